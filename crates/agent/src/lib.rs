@@ -1,0 +1,1 @@
+//! The node agent: host facts, journal, link and task supervision.

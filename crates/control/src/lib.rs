@@ -1,0 +1,1 @@
+//! Cluster state and its decisions, free of I/O.

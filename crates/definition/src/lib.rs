@@ -1,0 +1,1 @@
+//! Task definitions: reading, validation, defaults and advice.

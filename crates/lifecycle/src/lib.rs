@@ -1,0 +1,1 @@
+//! One task on one node: ordering, health, restart and stop, free of I/O.

@@ -1,0 +1,187 @@
+//! The agent link: JSON text messages on a WebSocket that the agent dials.
+//!
+//! The agent sends `Hello`. The server answers `Refused` and closes, or `Welcome` and then the
+//! complete desired set, and from there on only changes. After `Welcome` the agent reports every
+//! task that has not been released, and from there on only changes. Either side may drop the
+//! connection at any time, since the next one starts from the whole truth again. Both sides skip
+//! message types that they do not know.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::id::{InstanceId, StoreIdentity, TaskId};
+use crate::node::NodeFacts;
+use crate::observation::{Stop, TaskReport};
+use crate::spec::TaskSpec;
+use crate::time::Timestamp;
+
+pub const PROTOCOL_VERSION: u32 = 1;
+pub const LINK_PATH: &str = "/agent/link";
+/// Followed by `/` and the ticket of a [`ServerMessage::OpenLogs`].
+pub const STREAM_PATH: &str = "/agent/stream";
+
+/// The largest message that an agent may send. It splits reports to stay below.
+pub const MAX_AGENT_MESSAGE_BYTES: usize = 1 << 20;
+/// The largest message that an agent accepts.
+pub const MAX_SERVER_MESSAGE_BYTES: usize = 64 << 20;
+/// A side that has heard nothing for this many heartbeats drops the connection.
+pub const MISSED_HEARTBEATS: u32 = 3;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum AgentMessage {
+    Hello(Box<Hello>),
+    Reports {
+        reports: Vec<TaskReport>,
+    },
+    /// Deregisters this node. The server closes the link once that is committed.
+    Leave,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    /// The node's credential: a secret of 32 to 128 characters that the agent made and saved before
+    /// it first dialled. The same key is always the same node.
+    pub key: String,
+    /// Looked at only when the key is new to the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// The cluster that the agent was configured for, if any. Another one is refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// The id of the store that this node joined, once it has. Another one is refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub store: Option<String>,
+    pub facts: NodeFacts,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ServerMessage {
+    Welcome(Welcome),
+    Refused(Refusal),
+    Desired(Desired),
+    /// Asks the agent to dial [`STREAM_PATH`] and send the task's output there as [`LogFrame`]s,
+    /// from its beginning until every container has stopped, and then to close that connection.
+    OpenLogs {
+        ticket: String,
+        task: TaskId,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub protocol: u32,
+    pub store: StoreIdentity,
+    pub instance: InstanceId,
+    pub cluster: String,
+    pub region: String,
+    /// A task's ARN is this followed by its id.
+    pub task_arn_prefix: String,
+    /// The agent sends a WebSocket ping this often, and the server answers each.
+    pub heartbeat_milliseconds: u64,
+}
+
+impl Welcome {
+    pub fn heartbeat(&self) -> Duration {
+        Duration::from_millis(self.heartbeat_milliseconds)
+    }
+}
+
+/// Dialling again with the same `Hello` would be refused again, unless the code is `Unavailable`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub code: RefusalCode,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefusalCode {
+    /// The key is new, and the token is missing or not valid.
+    Token,
+    /// The node was deregistered, which revoked its key.
+    Deregistered,
+    /// The node joined another store. It keeps its tasks running until an operator decides.
+    OtherStore,
+    /// Another connection presented the same key. May also arrive after `Welcome`, as may `Deregistered`.
+    Displaced,
+    /// The server cannot take the node now.
+    Unavailable,
+    /// The protocol version, the cluster or the facts are not acceptable.
+    #[serde(other)]
+    Invalid,
+}
+
+/// A task is in its node's desired set from placement until the server has committed its end.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Desired {
+    /// Rises within one connection. A message that is not newer than the last is dropped.
+    pub generation: u64,
+    /// `run` and `stop` are the whole set, so any other task counts as released.
+    pub complete: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub run: Vec<RunOrder>,
+    /// A task that the agent has never heard of is reported stopped at once.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stop: Vec<StopOrder>,
+    /// The server has recorded these as stopped and wants no more reports. One that still runs is a
+    /// leftover from when the node was given up as lost, and the agent stops it. The exception is a
+    /// task that was assigned under another store incarnation, which the agent leaves running.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub release: Vec<TaskId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunOrder {
+    pub spec: Arc<TaskSpec>,
+    pub tasks: Vec<TaskId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StopOrder {
+    pub task: TaskId,
+    pub stop: Stop,
+}
+
+/// One text message on a log connection.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum LogFrame {
+    Lines {
+        container: String,
+        lines: Vec<LogLine>,
+    },
+    /// The container has stopped for good, or will never start, and all its lines have been sent.
+    /// `problem` says why its output could not be read, if so.
+    End {
+        container: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        problem: Option<String>,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogLine {
+    pub at: Timestamp,
+    pub stream: OutputStream,
+    /// Without its line ending. Invalid UTF-8 is replaced, and a line is split at 16 KiB.
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OutputStream {
+    Stdout,
+    Stderr,
+}

@@ -1,0 +1,370 @@
+//! A validated task, as an agent runs it: defaults filled in, overrides applied, names checked.
+//!
+//! Only what has an effect is here. An agent ignores fields that are newer than it, so a new field
+//! whose loss would matter must come with a capability that older agents lack.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::is_default;
+use crate::resources::{CpuUnits, Demand, HostPort, Mebibytes, PortRange, Protocol};
+
+pub const TOOLBOX_IMAGE: &str = "stowline://toolbox";
+pub const HOST_IMAGE: &str = "stowline://host";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskSpec {
+    pub family: String,
+    pub revision: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub network_mode: NetworkMode,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pid_mode: Namespace,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ipc_mode: Namespace,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cpu: Option<CpuUnits>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory: Option<Mebibytes>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub volumes: Vec<Volume>,
+    pub containers: Vec<ContainerSpec>,
+    /// Things the task asks for that cannot be given and must not be dropped, each as a sentence.
+    /// The agent stops such a task before it starts anything, with these as the reason.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unsupported: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NetworkMode {
+    #[default]
+    Bridge,
+    Host,
+    Awsvpc,
+    None,
+}
+
+/// Whose process or IPC namespace a container uses.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Namespace {
+    #[default]
+    Private,
+    Host,
+    Task,
+    None,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Volume {
+    pub name: String,
+    pub source: VolumeSource,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum VolumeSource {
+    HostPath(String),
+    /// Made for the task and removed with it.
+    Task(VolumeDriver),
+    /// Known to Docker by the volume's own name, and kept.
+    Shared {
+        driver: VolumeDriver,
+        autoprovision: bool,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VolumeDriver {
+    pub name: Option<String>,
+    pub options: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ContainerSpec {
+    pub name: String,
+    pub image: String,
+    pub essential: bool,
+    pub cpu: CpuUnits,
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory: Option<Mebibytes>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory_reservation: Option<Mebibytes>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gpus: u32,
+    /// Empty means the image's own, here and for `command`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub entry_point: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub command: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub environment: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub working_directory: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ports: Vec<PortMapping>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mounts: Vec<Mount>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub volumes_from: Vec<VolumesFrom>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub links: Vec<Link>,
+    /// The edges that were written. [`TaskSpec::edges`] adds the implied ones.
+    #[serde(skip_serializing_if = "is_default")]
+    pub depends_on: Vec<Dependency>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub start_timeout_seconds: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stop_timeout_seconds: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub health_check: Option<HealthCheck>,
+    /// Present only when enabled.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restart_policy: Option<RestartPolicy>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub log: Option<LogConfiguration>,
+    /// It has a FireLens configuration, so containers that log to `awsfirelens` wait for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub log_router: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub docker: DockerOptions,
+}
+
+/// How an image is run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ImageKind {
+    Ordinary,
+    Toolbox,
+    Host,
+}
+
+impl ContainerSpec {
+    pub fn image_kind(&self) -> ImageKind {
+        match self.image.as_str() {
+            TOOLBOX_IMAGE => ImageKind::Toolbox,
+            HOST_IMAGE => ImageKind::Host,
+            _ => ImageKind::Ordinary,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortMapping {
+    pub container: PortRange,
+    /// `None` leaves the choice to the node, and is the only form that a range takes.
+    pub host: Option<u16>,
+    pub protocol: Protocol,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub volume: String,
+    pub path: String,
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumesFrom {
+    pub container: String,
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    pub container: String,
+    pub alias: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dependency {
+    pub container: String,
+    pub condition: Condition,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    /// Implied by `volumesFrom`; it cannot be written.
+    Create,
+    Start,
+    Complete,
+    Success,
+    Healthy,
+}
+
+impl Condition {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Start => "START",
+            Self::Complete => "COMPLETE",
+            Self::Success => "SUCCESS",
+            Self::Healthy => "HEALTHY",
+        }
+    }
+}
+
+/// The container at index `waiter` may not start until `condition` has held for `dependency`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Edge {
+    pub waiter: usize,
+    pub dependency: usize,
+    pub condition: Condition,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HealthCheck {
+    pub command: HealthCommand,
+    pub interval_seconds: u32,
+    pub timeout_seconds: u32,
+    pub retries: u32,
+    pub start_period_seconds: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HealthCommand {
+    Exec(Vec<String>),
+    /// A line for the container's default shell.
+    Shell(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RestartPolicy {
+    pub ignored_exit_codes: Vec<i32>,
+    pub attempt_period_seconds: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogConfiguration {
+    pub driver: String,
+    pub options: BTreeMap<String, String>,
+}
+
+/// Settings that only mean something to a container engine.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DockerOptions {
+    pub labels: BTreeMap<String, String>,
+    pub hostname: Option<String>,
+    pub user: Option<String>,
+    pub disable_networking: bool,
+    pub privileged: bool,
+    pub read_only_root: bool,
+    pub interactive: bool,
+    pub terminal: bool,
+    pub init: bool,
+    pub dns_servers: Vec<String>,
+    pub dns_search_domains: Vec<String>,
+    pub extra_hosts: Vec<ExtraHost>,
+    pub security_options: Vec<String>,
+    pub ulimits: Vec<Ulimit>,
+    pub sysctls: BTreeMap<String, String>,
+    pub add_capabilities: Vec<String>,
+    pub drop_capabilities: Vec<String>,
+    pub devices: Vec<Device>,
+    pub tmpfs: Vec<Tmpfs>,
+    pub shared_memory: Option<Mebibytes>,
+    pub max_swap: Option<Mebibytes>,
+    pub swappiness: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExtraHost {
+    pub name: String,
+    pub address: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ulimit {
+    pub name: String,
+    pub soft: i64,
+    pub hard: i64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    pub host_path: String,
+    pub container_path: String,
+    /// Some of the letters `r`, `w` and `m`.
+    pub permissions: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tmpfs {
+    pub path: String,
+    pub size: Mebibytes,
+    pub options: Vec<String>,
+}
+
+impl TaskSpec {
+    pub fn position(&self, container: &str) -> Option<usize> {
+        self.containers.iter().position(|candidate| candidate.name == container)
+    }
+
+    /// Every ordering edge, written or implied, sorted and without repeats. Unknown names give none.
+    pub fn edges(&self) -> Vec<Edge> {
+        let mut edges = Vec::new();
+        for (waiter, container) in self.containers.iter().enumerate() {
+            let written = container.depends_on.iter().map(|edge| (&edge.container, edge.condition));
+            let links = container.links.iter().map(|link| (&link.container, Condition::Start));
+            let volumes = container.volumes_from.iter().map(|from| (&from.container, Condition::Create));
+            edges.extend(written.chain(links).chain(volumes).filter_map(|(name, condition)| {
+                Some(Edge { waiter, dependency: self.position(name)?, condition })
+            }));
+        }
+        // A router that waits for anything gets no implied edge, which could close a cycle.
+        let router = self.containers.iter().position(|container| container.log_router);
+        if let Some(router) = router.filter(|&router| edges.iter().all(|edge| edge.waiter != router)) {
+            for (waiter, container) in self.containers.iter().enumerate() {
+                let routed = container.log.as_ref().is_some_and(|log| log.driver == "awsfirelens");
+                let linked = edges.iter().any(|edge| (edge.waiter, edge.dependency) == (waiter, router));
+                if routed && !linked && waiter != router {
+                    edges.push(Edge { waiter, dependency: router, condition: Condition::Start });
+                }
+            }
+        }
+        edges.sort_unstable();
+        edges.dedup();
+        edges
+    }
+
+    /// The task-level size where there is one, else the sum over containers, where a memory
+    /// reservation counts in place of the limit.
+    pub fn demand(&self) -> Demand {
+        let sum = |of: fn(&ContainerSpec) -> u32| self.containers.iter().map(of).fold(0, u32::saturating_add);
+        let mut demand = Demand {
+            cpu: self.cpu.unwrap_or_else(|| CpuUnits(sum(|container| container.cpu.0))),
+            memory: self.memory.unwrap_or_else(|| {
+                Mebibytes(sum(|container| {
+                    container.memory_reservation.or(container.memory).map_or(0, |m| m.0)
+                }))
+            }),
+            gpus: sum(|container| container.gpus),
+            ..Demand::default()
+        };
+        for mapping in self.containers.iter().flat_map(|container| &container.ports) {
+            let protocol = mapping.protocol;
+            match (self.network_mode, mapping.host) {
+                (NetworkMode::Awsvpc | NetworkMode::None, _) => {}
+                (NetworkMode::Host, _) => {
+                    demand.ports.insert(HostPort { protocol, number: mapping.container.first });
+                }
+                (NetworkMode::Bridge, Some(number)) => {
+                    demand.ports.insert(HostPort { protocol, number });
+                }
+                (NetworkMode::Bridge, None) => match protocol {
+                    Protocol::Tcp => demand.dynamic_tcp_ports += mapping.container.count(),
+                    Protocol::Udp => demand.dynamic_udp_ports += mapping.container.count(),
+                },
+            }
+        }
+        demand
+    }
+}

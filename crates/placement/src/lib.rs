@@ -1,0 +1,1 @@
+//! Exact task placement that explains itself.

@@ -1,0 +1,1 @@
+//! Runs containers on Docker or as host processes.

@@ -1,0 +1,1 @@
+//! The control plane: HTTP, SigV4, operations and agent links.

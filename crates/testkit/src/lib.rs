@@ -1,0 +1,1 @@
+//! Local images and registries for tests.

@@ -1,0 +1,1372 @@
+// Written by `cargo xtask codegen`. Do not edit.
+
+use std::collections::BTreeMap;
+
+use crate::Timestamp;
+
+/// Every operation of the ECS API, served or not.
+pub const OPERATIONS: &[&str] = &[
+    "ContinueServiceDeployment",
+    "CreateCapacityProvider",
+    "CreateCluster",
+    "CreateDaemon",
+    "CreateExpressGatewayService",
+    "CreateService",
+    "CreateTaskSet",
+    "DeleteAccountSetting",
+    "DeleteAttributes",
+    "DeleteCapacityProvider",
+    "DeleteCluster",
+    "DeleteDaemon",
+    "DeleteDaemonTaskDefinition",
+    "DeleteExpressGatewayService",
+    "DeleteService",
+    "DeleteTaskDefinitions",
+    "DeleteTaskSet",
+    "DeregisterContainerInstance",
+    "DeregisterTaskDefinition",
+    "DescribeCapacityProviders",
+    "DescribeClusters",
+    "DescribeContainerInstances",
+    "DescribeDaemon",
+    "DescribeDaemonDeployments",
+    "DescribeDaemonRevisions",
+    "DescribeDaemonTaskDefinition",
+    "DescribeExpressGatewayService",
+    "DescribeServiceDeployments",
+    "DescribeServiceRevisions",
+    "DescribeServices",
+    "DescribeTaskDefinition",
+    "DescribeTaskSets",
+    "DescribeTasks",
+    "DiscoverPollEndpoint",
+    "ExecuteCommand",
+    "GetTaskProtection",
+    "ListAccountSettings",
+    "ListAttributes",
+    "ListClusters",
+    "ListContainerInstances",
+    "ListDaemonDeployments",
+    "ListDaemonTaskDefinitions",
+    "ListDaemons",
+    "ListServiceDeployments",
+    "ListServices",
+    "ListServicesByNamespace",
+    "ListTagsForResource",
+    "ListTaskDefinitionFamilies",
+    "ListTaskDefinitions",
+    "ListTasks",
+    "PutAccountSetting",
+    "PutAccountSettingDefault",
+    "PutAttributes",
+    "PutClusterCapacityProviders",
+    "RegisterContainerInstance",
+    "RegisterDaemonTaskDefinition",
+    "RegisterTaskDefinition",
+    "RunTask",
+    "StartTask",
+    "StopServiceDeployment",
+    "StopTask",
+    "SubmitAttachmentStateChanges",
+    "SubmitContainerStateChange",
+    "SubmitTaskStateChange",
+    "TagResource",
+    "UntagResource",
+    "UpdateCapacityProvider",
+    "UpdateCluster",
+    "UpdateClusterSettings",
+    "UpdateContainerAgent",
+    "UpdateContainerInstancesState",
+    "UpdateDaemon",
+    "UpdateExpressGatewayService",
+    "UpdateService",
+    "UpdateServicePrimaryTaskSet",
+    "UpdateTaskProtection",
+    "UpdateTaskSet",
+];
+
+operation!(crate::ECS_PREFIX, "CreateCluster", CreateClusterRequest, CreateClusterResponse);
+operation!(crate::ECS_PREFIX, "DeleteCluster", DeleteClusterRequest, DeleteClusterResponse);
+operation!(crate::ECS_PREFIX, "DescribeClusters", DescribeClustersRequest, DescribeClustersResponse);
+operation!(crate::ECS_PREFIX, "ListClusters", ListClustersRequest, ListClustersResponse);
+operation!(crate::ECS_PREFIX, "UpdateCluster", UpdateClusterRequest, UpdateClusterResponse);
+operation!(crate::ECS_PREFIX, "UpdateClusterSettings", UpdateClusterSettingsRequest, UpdateClusterSettingsResponse);
+operation!(crate::ECS_PREFIX, "RegisterTaskDefinition", RegisterTaskDefinitionRequest, RegisterTaskDefinitionResponse);
+operation!(crate::ECS_PREFIX, "DeregisterTaskDefinition", DeregisterTaskDefinitionRequest, DeregisterTaskDefinitionResponse);
+operation!(crate::ECS_PREFIX, "DeleteTaskDefinitions", DeleteTaskDefinitionsRequest, DeleteTaskDefinitionsResponse);
+operation!(crate::ECS_PREFIX, "DescribeTaskDefinition", DescribeTaskDefinitionRequest, DescribeTaskDefinitionResponse);
+operation!(crate::ECS_PREFIX, "ListTaskDefinitions", ListTaskDefinitionsRequest, ListTaskDefinitionsResponse);
+operation!(crate::ECS_PREFIX, "ListTaskDefinitionFamilies", ListTaskDefinitionFamiliesRequest, ListTaskDefinitionFamiliesResponse);
+operation!(crate::ECS_PREFIX, "RunTask", RunTaskRequest, RunTaskResponse);
+operation!(crate::ECS_PREFIX, "StartTask", StartTaskRequest, StartTaskResponse);
+operation!(crate::ECS_PREFIX, "StopTask", StopTaskRequest, StopTaskResponse);
+operation!(crate::ECS_PREFIX, "DescribeTasks", DescribeTasksRequest, DescribeTasksResponse);
+operation!(crate::ECS_PREFIX, "ListTasks", ListTasksRequest, ListTasksResponse);
+operation!(crate::ECS_PREFIX, "DeregisterContainerInstance", DeregisterContainerInstanceRequest, DeregisterContainerInstanceResponse);
+operation!(crate::ECS_PREFIX, "DescribeContainerInstances", DescribeContainerInstancesRequest, DescribeContainerInstancesResponse);
+operation!(crate::ECS_PREFIX, "ListContainerInstances", ListContainerInstancesRequest, ListContainerInstancesResponse);
+operation!(crate::ECS_PREFIX, "UpdateContainerInstancesState", UpdateContainerInstancesStateRequest, UpdateContainerInstancesStateResponse);
+operation!(crate::ECS_PREFIX, "PutAttributes", PutAttributesRequest, PutAttributesResponse);
+operation!(crate::ECS_PREFIX, "DeleteAttributes", DeleteAttributesRequest, DeleteAttributesResponse);
+operation!(crate::ECS_PREFIX, "ListAttributes", ListAttributesRequest, ListAttributesResponse);
+operation!(crate::ECS_PREFIX, "TagResource", TagResourceRequest, TagResourceResponse);
+operation!(crate::ECS_PREFIX, "UntagResource", UntagResourceRequest, UntagResourceResponse);
+operation!(crate::ECS_PREFIX, "ListTagsForResource", ListTagsForResourceRequest, ListTagsForResourceResponse);
+operation!(crate::ECS_PREFIX, "PutAccountSetting", PutAccountSettingRequest, PutAccountSettingResponse);
+operation!(crate::ECS_PREFIX, "PutAccountSettingDefault", PutAccountSettingDefaultRequest, PutAccountSettingDefaultResponse);
+operation!(crate::ECS_PREFIX, "DeleteAccountSetting", DeleteAccountSettingRequest, DeleteAccountSettingResponse);
+operation!(crate::ECS_PREFIX, "ListAccountSettings", ListAccountSettingsRequest, ListAccountSettingsResponse);
+
+enumeration! { AgentUpdateStatus
+    "PENDING" Pending,
+    "STAGING" Staging,
+    "STAGED" Staged,
+    "UPDATING" Updating,
+    "UPDATED" Updated,
+    "FAILED" Failed,
+}
+
+enumeration! { ApplicationProtocol
+    "http" Http,
+    "http2" Http2,
+    "grpc" Grpc,
+}
+
+enumeration! { AssignPublicIp
+    "ENABLED" Enabled,
+    "DISABLED" Disabled,
+}
+
+structure! { Attachment
+    "id" id: String,
+    "type" r#type: String,
+    "status" status: String,
+    "details" details: Vec<KeyValuePair>,
+}
+
+structure! { Attribute
+    "name" name: String,
+    "value" value: String,
+    "targetType" target_type: TargetType,
+    "targetId" target_id: String,
+}
+
+structure! { AwsVpcConfiguration
+    "subnets" subnets: Vec<String>,
+    "securityGroups" security_groups: Vec<String>,
+    "assignPublicIp" assign_public_ip: AssignPublicIp,
+}
+
+enumeration! { CpuArchitecture
+    "X86_64" X8664,
+    "ARM64" Arm64,
+}
+
+structure! { CapacityProviderStrategyItem
+    "capacityProvider" capacity_provider: String,
+    "weight" weight: i32,
+    "base" base: i32,
+}
+
+structure! { Cluster
+    "clusterArn" cluster_arn: String,
+    "clusterName" cluster_name: String,
+    "configuration" configuration: ClusterConfiguration,
+    "status" status: String,
+    "registeredContainerInstancesCount" registered_container_instances_count: i32,
+    "runningTasksCount" running_tasks_count: i32,
+    "pendingTasksCount" pending_tasks_count: i32,
+    "activeServicesCount" active_services_count: i32,
+    "statistics" statistics: Vec<KeyValuePair>,
+    "tags" tags: Vec<Tag>,
+    "settings" settings: Vec<ClusterSetting>,
+    "capacityProviders" capacity_providers: Vec<String>,
+    "defaultCapacityProviderStrategy" default_capacity_provider_strategy: Vec<CapacityProviderStrategyItem>,
+    "attachments" attachments: Vec<Attachment>,
+    "attachmentsStatus" attachments_status: String,
+    "serviceConnectDefaults" service_connect_defaults: ClusterServiceConnectDefaults,
+}
+
+structure! { ClusterConfiguration
+    "executeCommandConfiguration" execute_command_configuration: ExecuteCommandConfiguration,
+    "managedStorageConfiguration" managed_storage_configuration: ManagedStorageConfiguration,
+}
+
+enumeration! { ClusterField
+    "ATTACHMENTS" Attachments,
+    "CONFIGURATIONS" Configurations,
+    "SETTINGS" Settings,
+    "STATISTICS" Statistics,
+    "TAGS" Tags,
+}
+
+structure! { ClusterServiceConnectDefaults
+    "namespace" namespace: String,
+}
+
+structure! { ClusterServiceConnectDefaultsRequest
+    "namespace" namespace: String,
+}
+
+structure! { ClusterSetting
+    "name" name: ClusterSettingName,
+    "value" value: String,
+}
+
+enumeration! { ClusterSettingName
+    "containerInsights" ContainerInsights,
+}
+
+enumeration! { Compatibility
+    "EC2" Ec2,
+    "FARGATE" Fargate,
+    "EXTERNAL" External,
+    "MANAGED_INSTANCES" ManagedInstances,
+}
+
+enumeration! { Connectivity
+    "CONNECTED" Connected,
+    "DISCONNECTED" Disconnected,
+}
+
+structure! { Container
+    "containerArn" container_arn: String,
+    "taskArn" task_arn: String,
+    "name" name: String,
+    "image" image: String,
+    "imageDigest" image_digest: String,
+    "runtimeId" runtime_id: String,
+    "lastStatus" last_status: String,
+    "exitCode" exit_code: i32,
+    "reason" reason: String,
+    "networkBindings" network_bindings: Vec<NetworkBinding>,
+    "networkInterfaces" network_interfaces: Vec<NetworkInterface>,
+    "healthStatus" health_status: HealthStatus,
+    "managedAgents" managed_agents: Vec<ManagedAgent>,
+    "cpu" cpu: String,
+    "memory" memory: String,
+    "memoryReservation" memory_reservation: String,
+    "gpuIds" gpu_ids: Vec<String>,
+}
+
+enumeration! { ContainerCondition
+    "START" Start,
+    "COMPLETE" Complete,
+    "SUCCESS" Success,
+    "HEALTHY" Healthy,
+}
+
+structure! { ContainerDefinition
+    "name" name: String,
+    "image" image: String,
+    "repositoryCredentials" repository_credentials: RepositoryCredentials,
+    "cpu" cpu: i32,
+    "memory" memory: i32,
+    "memoryReservation" memory_reservation: i32,
+    "links" links: Vec<String>,
+    "portMappings" port_mappings: Vec<PortMapping>,
+    "essential" essential: bool,
+    "restartPolicy" restart_policy: ContainerRestartPolicy,
+    "entryPoint" entry_point: Vec<String>,
+    "command" command: Vec<String>,
+    "environment" environment: Vec<KeyValuePair>,
+    "environmentFiles" environment_files: Vec<EnvironmentFile>,
+    "mountPoints" mount_points: Vec<MountPoint>,
+    "volumesFrom" volumes_from: Vec<VolumeFrom>,
+    "linuxParameters" linux_parameters: LinuxParameters,
+    "secrets" secrets: Vec<Secret>,
+    "dependsOn" depends_on: Vec<ContainerDependency>,
+    "startTimeout" start_timeout: i32,
+    "stopTimeout" stop_timeout: i32,
+    "versionConsistency" version_consistency: VersionConsistency,
+    "hostname" hostname: String,
+    "user" user: String,
+    "workingDirectory" working_directory: String,
+    "disableNetworking" disable_networking: bool,
+    "privileged" privileged: bool,
+    "readonlyRootFilesystem" readonly_root_filesystem: bool,
+    "dnsServers" dns_servers: Vec<String>,
+    "dnsSearchDomains" dns_search_domains: Vec<String>,
+    "extraHosts" extra_hosts: Vec<HostEntry>,
+    "dockerSecurityOptions" docker_security_options: Vec<String>,
+    "interactive" interactive: bool,
+    "pseudoTerminal" pseudo_terminal: bool,
+    "dockerLabels" docker_labels: BTreeMap<String, String>,
+    "ulimits" ulimits: Vec<Ulimit>,
+    "logConfiguration" log_configuration: LogConfiguration,
+    "healthCheck" health_check: HealthCheck,
+    "systemControls" system_controls: Vec<SystemControl>,
+    "resourceRequirements" resource_requirements: Vec<ResourceRequirement>,
+    "firelensConfiguration" firelens_configuration: FirelensConfiguration,
+    "credentialSpecs" credential_specs: Vec<String>,
+}
+
+structure! { ContainerDependency
+    "containerName" container_name: String,
+    "condition" condition: ContainerCondition,
+}
+
+structure! { ContainerInstance
+    "containerInstanceArn" container_instance_arn: String,
+    "ec2InstanceId" ec2_instance_id: String,
+    "capacityProviderName" capacity_provider_name: String,
+    "version" version: i64,
+    "versionInfo" version_info: VersionInfo,
+    "remainingResources" remaining_resources: Vec<Resource>,
+    "registeredResources" registered_resources: Vec<Resource>,
+    "status" status: String,
+    "statusReason" status_reason: String,
+    "agentConnected" agent_connected: bool,
+    "runningTasksCount" running_tasks_count: i32,
+    "pendingTasksCount" pending_tasks_count: i32,
+    "agentUpdateStatus" agent_update_status: AgentUpdateStatus,
+    "attributes" attributes: Vec<Attribute>,
+    "registeredAt" registered_at: Timestamp,
+    "attachments" attachments: Vec<Attachment>,
+    "tags" tags: Vec<Tag>,
+    "healthStatus" health_status: ContainerInstanceHealthStatus,
+}
+
+enumeration! { ContainerInstanceField
+    "TAGS" Tags,
+    "CONTAINER_INSTANCE_HEALTH" ContainerInstanceHealth,
+}
+
+structure! { ContainerInstanceHealthStatus
+    "overallStatus" overall_status: InstanceHealthCheckState,
+    "details" details: Vec<InstanceHealthCheckResult>,
+}
+
+enumeration! { ContainerInstanceStatus
+    "ACTIVE" Active,
+    "DRAINING" Draining,
+    "REGISTERING" Registering,
+    "DEREGISTERING" Deregistering,
+    "REGISTRATION_FAILED" RegistrationFailed,
+}
+
+structure! { ContainerOverride
+    "name" name: String,
+    "command" command: Vec<String>,
+    "environment" environment: Vec<KeyValuePair>,
+    "environmentFiles" environment_files: Vec<EnvironmentFile>,
+    "cpu" cpu: i32,
+    "memory" memory: i32,
+    "memoryReservation" memory_reservation: i32,
+    "resourceRequirements" resource_requirements: Vec<ResourceRequirement>,
+}
+
+structure! { ContainerRestartPolicy
+    "enabled" enabled: bool,
+    "ignoredExitCodes" ignored_exit_codes: Vec<i32>,
+    "restartAttemptPeriod" restart_attempt_period: i32,
+}
+
+structure! { CreateClusterRequest
+    "clusterName" cluster_name: String,
+    "tags" tags: Vec<Tag>,
+    "settings" settings: Vec<ClusterSetting>,
+    "configuration" configuration: ClusterConfiguration,
+    "capacityProviders" capacity_providers: Vec<String>,
+    "defaultCapacityProviderStrategy" default_capacity_provider_strategy: Vec<CapacityProviderStrategyItem>,
+    "serviceConnectDefaults" service_connect_defaults: ClusterServiceConnectDefaultsRequest,
+}
+
+structure! { CreateClusterResponse
+    "cluster" cluster: Cluster,
+}
+
+structure! { DeleteAccountSettingRequest
+    "name" name: SettingName,
+    "principalArn" principal_arn: String,
+}
+
+structure! { DeleteAccountSettingResponse
+    "setting" setting: Setting,
+}
+
+structure! { DeleteAttributesRequest
+    "cluster" cluster: String,
+    "attributes" attributes: Vec<Attribute>,
+}
+
+structure! { DeleteAttributesResponse
+    "attributes" attributes: Vec<Attribute>,
+}
+
+structure! { DeleteClusterRequest
+    "cluster" cluster: String,
+}
+
+structure! { DeleteClusterResponse
+    "cluster" cluster: Cluster,
+}
+
+structure! { DeleteTaskDefinitionsRequest
+    "taskDefinitions" task_definitions: Vec<String>,
+}
+
+structure! { DeleteTaskDefinitionsResponse
+    "taskDefinitions" task_definitions: Vec<TaskDefinition>,
+    "failures" failures: Vec<Failure>,
+}
+
+structure! { DeregisterContainerInstanceRequest
+    "cluster" cluster: String,
+    "containerInstance" container_instance: String,
+    "force" force: bool,
+}
+
+structure! { DeregisterContainerInstanceResponse
+    "containerInstance" container_instance: ContainerInstance,
+}
+
+structure! { DeregisterTaskDefinitionRequest
+    "taskDefinition" task_definition: String,
+}
+
+structure! { DeregisterTaskDefinitionResponse
+    "taskDefinition" task_definition: TaskDefinition,
+}
+
+structure! { DescribeClustersRequest
+    "clusters" clusters: Vec<String>,
+    "include" include: Vec<ClusterField>,
+}
+
+structure! { DescribeClustersResponse
+    "clusters" clusters: Vec<Cluster>,
+    "failures" failures: Vec<Failure>,
+}
+
+structure! { DescribeContainerInstancesRequest
+    "cluster" cluster: String,
+    "containerInstances" container_instances: Vec<String>,
+    "include" include: Vec<ContainerInstanceField>,
+}
+
+structure! { DescribeContainerInstancesResponse
+    "containerInstances" container_instances: Vec<ContainerInstance>,
+    "failures" failures: Vec<Failure>,
+}
+
+structure! { DescribeTaskDefinitionRequest
+    "taskDefinition" task_definition: String,
+    "include" include: Vec<TaskDefinitionField>,
+}
+
+structure! { DescribeTaskDefinitionResponse
+    "taskDefinition" task_definition: TaskDefinition,
+    "tags" tags: Vec<Tag>,
+}
+
+structure! { DescribeTasksRequest
+    "cluster" cluster: String,
+    "tasks" tasks: Vec<String>,
+    "include" include: Vec<TaskField>,
+}
+
+structure! { DescribeTasksResponse
+    "tasks" tasks: Vec<Task>,
+    "failures" failures: Vec<Failure>,
+}
+
+enumeration! { DesiredStatus
+    "RUNNING" Running,
+    "PENDING" Pending,
+    "STOPPED" Stopped,
+}
+
+structure! { Device
+    "hostPath" host_path: String,
+    "containerPath" container_path: String,
+    "permissions" permissions: Vec<DeviceCgroupPermission>,
+}
+
+enumeration! { DeviceCgroupPermission
+    "read" Read,
+    "write" Write,
+    "mknod" Mknod,
+}
+
+structure! { DockerVolumeConfiguration
+    "scope" scope: Scope,
+    "autoprovision" autoprovision: bool,
+    "driver" driver: String,
+    "driverOpts" driver_opts: BTreeMap<String, String>,
+    "labels" labels: BTreeMap<String, String>,
+}
+
+enumeration! { EbsResourceType
+    "volume" Volume,
+}
+
+structure! { EbsTagSpecification
+    "resourceType" resource_type: EbsResourceType,
+    "tags" tags: Vec<Tag>,
+    "propagateTags" propagate_tags: PropagateTags,
+}
+
+structure! { EfsAuthorizationConfig
+    "accessPointId" access_point_id: String,
+    "iam" iam: EfsAuthorizationConfigIam,
+}
+
+enumeration! { EfsAuthorizationConfigIam
+    "ENABLED" Enabled,
+    "DISABLED" Disabled,
+}
+
+enumeration! { EfsTransitEncryption
+    "ENABLED" Enabled,
+    "DISABLED" Disabled,
+}
+
+structure! { EfsVolumeConfiguration
+    "fileSystemId" file_system_id: String,
+    "rootDirectory" root_directory: String,
+    "transitEncryption" transit_encryption: EfsTransitEncryption,
+    "transitEncryptionPort" transit_encryption_port: i32,
+    "authorizationConfig" authorization_config: EfsAuthorizationConfig,
+}
+
+structure! { EnvironmentFile
+    "value" value: String,
+    "type" r#type: EnvironmentFileType,
+}
+
+enumeration! { EnvironmentFileType
+    "s3" S3,
+}
+
+structure! { EphemeralStorage
+    "sizeInGiB" size_in_gi_b: i32,
+}
+
+structure! { ExecuteCommandConfiguration
+    "kmsKeyId" kms_key_id: String,
+    "logging" logging: ExecuteCommandLogging,
+    "logConfiguration" log_configuration: ExecuteCommandLogConfiguration,
+}
+
+structure! { ExecuteCommandLogConfiguration
+    "cloudWatchLogGroupName" cloud_watch_log_group_name: String,
+    "cloudWatchEncryptionEnabled" cloud_watch_encryption_enabled: bool,
+    "s3BucketName" s3_bucket_name: String,
+    "s3EncryptionEnabled" s3_encryption_enabled: bool,
+    "s3KeyPrefix" s3_key_prefix: String,
+}
+
+enumeration! { ExecuteCommandLogging
+    "NONE" None,
+    "DEFAULT" Default,
+    "OVERRIDE" Override,
+}
+
+structure! { FSxWindowsFileServerAuthorizationConfig
+    "credentialsParameter" credentials_parameter: String,
+    "domain" domain: String,
+}
+
+structure! { FSxWindowsFileServerVolumeConfiguration
+    "fileSystemId" file_system_id: String,
+    "rootDirectory" root_directory: String,
+    "authorizationConfig" authorization_config: FSxWindowsFileServerAuthorizationConfig,
+}
+
+structure! { Failure
+    "arn" arn: String,
+    "reason" reason: String,
+    "detail" detail: String,
+}
+
+structure! { FirelensConfiguration
+    "type" r#type: FirelensConfigurationType,
+    "options" options: BTreeMap<String, String>,
+}
+
+enumeration! { FirelensConfigurationType
+    "fluentd" Fluentd,
+    "fluentbit" Fluentbit,
+}
+
+structure! { HealthCheck
+    "command" command: Vec<String>,
+    "interval" interval: i32,
+    "timeout" timeout: i32,
+    "retries" retries: i32,
+    "startPeriod" start_period: i32,
+}
+
+enumeration! { HealthStatus
+    "HEALTHY" Healthy,
+    "UNHEALTHY" Unhealthy,
+    "UNKNOWN" Unknown,
+}
+
+structure! { HostEntry
+    "hostname" hostname: String,
+    "ipAddress" ip_address: String,
+}
+
+structure! { HostVolumeProperties
+    "sourcePath" source_path: String,
+}
+
+structure! { InferenceAccelerator
+    "deviceName" device_name: String,
+    "deviceType" device_type: String,
+}
+
+structure! { InferenceAcceleratorOverride
+    "deviceName" device_name: String,
+    "deviceType" device_type: String,
+}
+
+structure! { InstanceHealthCheckResult
+    "type" r#type: InstanceHealthCheckType,
+    "status" status: InstanceHealthCheckState,
+    "statusReason" status_reason: String,
+    "lastUpdated" last_updated: Timestamp,
+    "lastStatusChange" last_status_change: Timestamp,
+}
+
+enumeration! { InstanceHealthCheckState
+    "OK" Ok,
+    "IMPAIRED" Impaired,
+    "INSUFFICIENT_DATA" InsufficientData,
+    "INITIALIZING" Initializing,
+}
+
+enumeration! { InstanceHealthCheckType
+    "CONTAINER_RUNTIME" ContainerRuntime,
+    "ACCELERATED_COMPUTE" AcceleratedCompute,
+    "DAEMON" Daemon,
+}
+
+enumeration! { IpcMode
+    "host" Host,
+    "task" Task,
+    "none" None,
+}
+
+structure! { KernelCapabilities
+    "add" add: Vec<String>,
+    "drop" drop: Vec<String>,
+}
+
+structure! { KeyValuePair
+    "name" name: String,
+    "value" value: String,
+}
+
+enumeration! { LaunchType
+    "EC2" Ec2,
+    "FARGATE" Fargate,
+    "EXTERNAL" External,
+    "MANAGED_INSTANCES" ManagedInstances,
+}
+
+structure! { LinuxParameters
+    "capabilities" capabilities: KernelCapabilities,
+    "devices" devices: Vec<Device>,
+    "initProcessEnabled" init_process_enabled: bool,
+    "sharedMemorySize" shared_memory_size: i32,
+    "tmpfs" tmpfs: Vec<Tmpfs>,
+    "maxSwap" max_swap: i32,
+    "swappiness" swappiness: i32,
+}
+
+structure! { ListAccountSettingsRequest
+    "name" name: SettingName,
+    "value" value: String,
+    "principalArn" principal_arn: String,
+    "effectiveSettings" effective_settings: bool,
+    "nextToken" next_token: String,
+    "maxResults" max_results: i32,
+}
+
+structure! { ListAccountSettingsResponse
+    "settings" settings: Vec<Setting>,
+    "nextToken" next_token: String,
+}
+
+structure! { ListAttributesRequest
+    "cluster" cluster: String,
+    "targetType" target_type: TargetType,
+    "attributeName" attribute_name: String,
+    "attributeValue" attribute_value: String,
+    "nextToken" next_token: String,
+    "maxResults" max_results: i32,
+}
+
+structure! { ListAttributesResponse
+    "attributes" attributes: Vec<Attribute>,
+    "nextToken" next_token: String,
+}
+
+structure! { ListClustersRequest
+    "nextToken" next_token: String,
+    "maxResults" max_results: i32,
+}
+
+structure! { ListClustersResponse
+    "clusterArns" cluster_arns: Vec<String>,
+    "nextToken" next_token: String,
+}
+
+structure! { ListContainerInstancesRequest
+    "cluster" cluster: String,
+    "filter" filter: String,
+    "nextToken" next_token: String,
+    "maxResults" max_results: i32,
+    "status" status: ContainerInstanceStatus,
+}
+
+structure! { ListContainerInstancesResponse
+    "containerInstanceArns" container_instance_arns: Vec<String>,
+    "nextToken" next_token: String,
+}
+
+structure! { ListTagsForResourceRequest
+    "resourceArn" resource_arn: String,
+}
+
+structure! { ListTagsForResourceResponse
+    "tags" tags: Vec<Tag>,
+}
+
+structure! { ListTaskDefinitionFamiliesRequest
+    "familyPrefix" family_prefix: String,
+    "status" status: TaskDefinitionFamilyStatus,
+    "nextToken" next_token: String,
+    "maxResults" max_results: i32,
+}
+
+structure! { ListTaskDefinitionFamiliesResponse
+    "families" families: Vec<String>,
+    "nextToken" next_token: String,
+}
+
+structure! { ListTaskDefinitionsRequest
+    "familyPrefix" family_prefix: String,
+    "status" status: TaskDefinitionStatus,
+    "sort" sort: SortOrder,
+    "nextToken" next_token: String,
+    "maxResults" max_results: i32,
+}
+
+structure! { ListTaskDefinitionsResponse
+    "taskDefinitionArns" task_definition_arns: Vec<String>,
+    "nextToken" next_token: String,
+}
+
+structure! { ListTasksRequest
+    "cluster" cluster: String,
+    "containerInstance" container_instance: String,
+    "family" family: String,
+    "nextToken" next_token: String,
+    "maxResults" max_results: i32,
+    "startedBy" started_by: String,
+    "serviceName" service_name: String,
+    "desiredStatus" desired_status: DesiredStatus,
+    "launchType" launch_type: LaunchType,
+    "daemonName" daemon_name: String,
+}
+
+structure! { ListTasksResponse
+    "taskArns" task_arns: Vec<String>,
+    "nextToken" next_token: String,
+}
+
+structure! { LogConfiguration
+    "logDriver" log_driver: LogDriver,
+    "options" options: BTreeMap<String, String>,
+    "secretOptions" secret_options: Vec<Secret>,
+}
+
+enumeration! { LogDriver
+    "json-file" JsonFile,
+    "syslog" Syslog,
+    "journald" Journald,
+    "gelf" Gelf,
+    "fluentd" Fluentd,
+    "awslogs" Awslogs,
+    "splunk" Splunk,
+    "awsfirelens" Awsfirelens,
+}
+
+structure! { ManagedAgent
+    "lastStartedAt" last_started_at: Timestamp,
+    "name" name: ManagedAgentName,
+    "reason" reason: String,
+    "lastStatus" last_status: String,
+}
+
+enumeration! { ManagedAgentName
+    "ExecuteCommandAgent" ExecuteCommandAgent,
+}
+
+structure! { ManagedStorageConfiguration
+    "kmsKeyId" kms_key_id: String,
+    "fargateEphemeralStorageKmsKeyId" fargate_ephemeral_storage_kms_key_id: String,
+}
+
+structure! { MountPoint
+    "sourceVolume" source_volume: String,
+    "containerPath" container_path: String,
+    "readOnly" read_only: bool,
+}
+
+structure! { NetworkBinding
+    "bindIP" bind_ip: String,
+    "containerPort" container_port: i32,
+    "hostPort" host_port: i32,
+    "protocol" protocol: TransportProtocol,
+    "containerPortRange" container_port_range: String,
+    "hostPortRange" host_port_range: String,
+}
+
+structure! { NetworkConfiguration
+    "awsvpcConfiguration" awsvpc_configuration: AwsVpcConfiguration,
+}
+
+structure! { NetworkInterface
+    "attachmentId" attachment_id: String,
+    "privateIpv4Address" private_ipv4_address: String,
+    "ipv6Address" ipv6_address: String,
+}
+
+enumeration! { NetworkMode
+    "bridge" Bridge,
+    "host" Host,
+    "awsvpc" Awsvpc,
+    "none" None,
+}
+
+enumeration! { OsFamily
+    "WINDOWS_SERVER_2019_FULL" WindowsServer2019Full,
+    "WINDOWS_SERVER_2019_CORE" WindowsServer2019Core,
+    "WINDOWS_SERVER_2016_FULL" WindowsServer2016Full,
+    "WINDOWS_SERVER_2004_CORE" WindowsServer2004Core,
+    "WINDOWS_SERVER_2022_CORE" WindowsServer2022Core,
+    "WINDOWS_SERVER_2022_FULL" WindowsServer2022Full,
+    "WINDOWS_SERVER_2025_CORE" WindowsServer2025Core,
+    "WINDOWS_SERVER_2025_FULL" WindowsServer2025Full,
+    "WINDOWS_SERVER_20H2_CORE" WindowsServer20h2Core,
+    "LINUX" Linux,
+}
+
+enumeration! { PidMode
+    "host" Host,
+    "task" Task,
+}
+
+structure! { PlacementConstraint
+    "type" r#type: PlacementConstraintType,
+    "expression" expression: String,
+}
+
+enumeration! { PlacementConstraintType
+    "distinctInstance" DistinctInstance,
+    "memberOf" MemberOf,
+}
+
+structure! { PlacementStrategy
+    "type" r#type: PlacementStrategyType,
+    "field" field: String,
+}
+
+enumeration! { PlacementStrategyType
+    "random" Random,
+    "spread" Spread,
+    "binpack" Binpack,
+}
+
+structure! { PortMapping
+    "containerPort" container_port: i32,
+    "hostPort" host_port: i32,
+    "protocol" protocol: TransportProtocol,
+    "name" name: String,
+    "appProtocol" app_protocol: ApplicationProtocol,
+    "containerPortRange" container_port_range: String,
+}
+
+enumeration! { PropagateTags
+    "TASK_DEFINITION" TaskDefinition,
+    "SERVICE" Service,
+    "NONE" None,
+}
+
+structure! { ProxyConfiguration
+    "type" r#type: ProxyConfigurationType,
+    "containerName" container_name: String,
+    "properties" properties: Vec<KeyValuePair>,
+}
+
+enumeration! { ProxyConfigurationType
+    "APPMESH" Appmesh,
+}
+
+structure! { PutAccountSettingDefaultRequest
+    "name" name: SettingName,
+    "value" value: String,
+}
+
+structure! { PutAccountSettingDefaultResponse
+    "setting" setting: Setting,
+}
+
+structure! { PutAccountSettingRequest
+    "name" name: SettingName,
+    "value" value: String,
+    "principalArn" principal_arn: String,
+}
+
+structure! { PutAccountSettingResponse
+    "setting" setting: Setting,
+}
+
+structure! { PutAttributesRequest
+    "cluster" cluster: String,
+    "attributes" attributes: Vec<Attribute>,
+}
+
+structure! { PutAttributesResponse
+    "attributes" attributes: Vec<Attribute>,
+}
+
+structure! { RegisterTaskDefinitionRequest
+    "family" family: String,
+    "taskRoleArn" task_role_arn: String,
+    "executionRoleArn" execution_role_arn: String,
+    "networkMode" network_mode: NetworkMode,
+    "containerDefinitions" container_definitions: Vec<ContainerDefinition>,
+    "volumes" volumes: Vec<Volume>,
+    "placementConstraints" placement_constraints: Vec<TaskDefinitionPlacementConstraint>,
+    "requiresCompatibilities" requires_compatibilities: Vec<Compatibility>,
+    "cpu" cpu: String,
+    "memory" memory: String,
+    "tags" tags: Vec<Tag>,
+    "pidMode" pid_mode: PidMode,
+    "ipcMode" ipc_mode: IpcMode,
+    "proxyConfiguration" proxy_configuration: ProxyConfiguration,
+    "inferenceAccelerators" inference_accelerators: Vec<InferenceAccelerator>,
+    "ephemeralStorage" ephemeral_storage: EphemeralStorage,
+    "runtimePlatform" runtime_platform: RuntimePlatform,
+    "enableFaultInjection" enable_fault_injection: bool,
+}
+
+structure! { RegisterTaskDefinitionResponse
+    "taskDefinition" task_definition: TaskDefinition,
+    "tags" tags: Vec<Tag>,
+}
+
+structure! { RepositoryCredentials
+    "credentialsParameter" credentials_parameter: String,
+}
+
+structure! { Resource
+    "name" name: String,
+    "type" r#type: String,
+    "doubleValue" double_value: f64,
+    "longValue" long_value: i64,
+    "integerValue" integer_value: i32,
+    "stringSetValue" string_set_value: Vec<String>,
+}
+
+structure! { ResourceRequirement
+    "value" value: String,
+    "type" r#type: ResourceType,
+}
+
+enumeration! { ResourceType
+    "GPU" Gpu,
+    "InferenceAccelerator" InferenceAccelerator,
+}
+
+structure! { RunTaskRequest
+    "capacityProviderStrategy" capacity_provider_strategy: Vec<CapacityProviderStrategyItem>,
+    "cluster" cluster: String,
+    "count" count: i32,
+    "enableECSManagedTags" enable_ecs_managed_tags: bool,
+    "enableExecuteCommand" enable_execute_command: bool,
+    "group" group: String,
+    "launchType" launch_type: LaunchType,
+    "networkConfiguration" network_configuration: NetworkConfiguration,
+    "overrides" overrides: TaskOverride,
+    "placementConstraints" placement_constraints: Vec<PlacementConstraint>,
+    "placementStrategy" placement_strategy: Vec<PlacementStrategy>,
+    "platformVersion" platform_version: String,
+    "propagateTags" propagate_tags: PropagateTags,
+    "referenceId" reference_id: String,
+    "startedBy" started_by: String,
+    "tags" tags: Vec<Tag>,
+    "taskDefinition" task_definition: String,
+    "clientToken" client_token: String,
+    "volumeConfigurations" volume_configurations: Vec<TaskVolumeConfiguration>,
+}
+
+structure! { RunTaskResponse
+    "tasks" tasks: Vec<Task>,
+    "failures" failures: Vec<Failure>,
+}
+
+structure! { RuntimePlatform
+    "cpuArchitecture" cpu_architecture: CpuArchitecture,
+    "operatingSystemFamily" operating_system_family: OsFamily,
+}
+
+structure! { S3FilesVolumeConfiguration
+    "fileSystemArn" file_system_arn: String,
+    "rootDirectory" root_directory: String,
+    "transitEncryptionPort" transit_encryption_port: i32,
+    "accessPointArn" access_point_arn: String,
+}
+
+enumeration! { Scope
+    "task" Task,
+    "shared" Shared,
+}
+
+structure! { Secret
+    "name" name: String,
+    "valueFrom" value_from: String,
+}
+
+structure! { Setting
+    "name" name: SettingName,
+    "value" value: String,
+    "principalArn" principal_arn: String,
+    "type" r#type: SettingType,
+}
+
+enumeration! { SettingName
+    "serviceLongArnFormat" ServiceLongArnFormat,
+    "taskLongArnFormat" TaskLongArnFormat,
+    "containerInstanceLongArnFormat" ContainerInstanceLongArnFormat,
+    "awsvpcTrunking" AwsvpcTrunking,
+    "containerInsights" ContainerInsights,
+    "fargateFIPSMode" FargateFipsMode,
+    "tagResourceAuthorization" TagResourceAuthorization,
+    "fargateTaskRetirementWaitPeriod" FargateTaskRetirementWaitPeriod,
+    "guardDutyActivate" GuardDutyActivate,
+    "defaultLogDriverMode" DefaultLogDriverMode,
+    "fargateEventWindows" FargateEventWindows,
+}
+
+enumeration! { SettingType
+    "user" User,
+    "aws_managed" AwsManaged,
+}
+
+enumeration! { SortOrder
+    "ASC" Asc,
+    "DESC" Desc,
+}
+
+structure! { StartTaskRequest
+    "cluster" cluster: String,
+    "containerInstances" container_instances: Vec<String>,
+    "enableECSManagedTags" enable_ecs_managed_tags: bool,
+    "enableExecuteCommand" enable_execute_command: bool,
+    "group" group: String,
+    "networkConfiguration" network_configuration: NetworkConfiguration,
+    "overrides" overrides: TaskOverride,
+    "propagateTags" propagate_tags: PropagateTags,
+    "referenceId" reference_id: String,
+    "startedBy" started_by: String,
+    "tags" tags: Vec<Tag>,
+    "taskDefinition" task_definition: String,
+    "volumeConfigurations" volume_configurations: Vec<TaskVolumeConfiguration>,
+}
+
+structure! { StartTaskResponse
+    "tasks" tasks: Vec<Task>,
+    "failures" failures: Vec<Failure>,
+}
+
+structure! { StopTaskRequest
+    "cluster" cluster: String,
+    "task" task: String,
+    "reason" reason: String,
+}
+
+structure! { StopTaskResponse
+    "task" task: Task,
+}
+
+structure! { SystemControl
+    "namespace" namespace: String,
+    "value" value: String,
+}
+
+structure! { Tag
+    "key" key: String,
+    "value" value: String,
+}
+
+structure! { TagResourceRequest
+    "resourceArn" resource_arn: String,
+    "tags" tags: Vec<Tag>,
+}
+
+structure! { TagResourceResponse
+}
+
+enumeration! { TargetType
+    "container-instance" ContainerInstance,
+}
+
+structure! { Task
+    "attachments" attachments: Vec<Attachment>,
+    "attributes" attributes: Vec<Attribute>,
+    "availabilityZone" availability_zone: String,
+    "capacityProviderName" capacity_provider_name: String,
+    "clusterArn" cluster_arn: String,
+    "connectivity" connectivity: Connectivity,
+    "connectivityAt" connectivity_at: Timestamp,
+    "containerInstanceArn" container_instance_arn: String,
+    "containers" containers: Vec<Container>,
+    "cpu" cpu: String,
+    "createdAt" created_at: Timestamp,
+    "desiredStatus" desired_status: String,
+    "enableExecuteCommand" enable_execute_command: bool,
+    "executionStoppedAt" execution_stopped_at: Timestamp,
+    "group" group: String,
+    "healthStatus" health_status: HealthStatus,
+    "inferenceAccelerators" inference_accelerators: Vec<InferenceAccelerator>,
+    "lastStatus" last_status: String,
+    "launchType" launch_type: LaunchType,
+    "memory" memory: String,
+    "overrides" overrides: TaskOverride,
+    "platformVersion" platform_version: String,
+    "platformFamily" platform_family: String,
+    "pullStartedAt" pull_started_at: Timestamp,
+    "pullStoppedAt" pull_stopped_at: Timestamp,
+    "startedAt" started_at: Timestamp,
+    "startedBy" started_by: String,
+    "stopCode" stop_code: TaskStopCode,
+    "stoppedAt" stopped_at: Timestamp,
+    "stoppedReason" stopped_reason: String,
+    "stoppingAt" stopping_at: Timestamp,
+    "tags" tags: Vec<Tag>,
+    "taskArn" task_arn: String,
+    "taskDefinitionArn" task_definition_arn: String,
+    "version" version: i64,
+    "ephemeralStorage" ephemeral_storage: EphemeralStorage,
+    "fargateEphemeralStorage" fargate_ephemeral_storage: TaskEphemeralStorage,
+}
+
+structure! { TaskDefinition
+    "taskDefinitionArn" task_definition_arn: String,
+    "containerDefinitions" container_definitions: Vec<ContainerDefinition>,
+    "family" family: String,
+    "taskRoleArn" task_role_arn: String,
+    "executionRoleArn" execution_role_arn: String,
+    "networkMode" network_mode: NetworkMode,
+    "revision" revision: i32,
+    "volumes" volumes: Vec<Volume>,
+    "status" status: TaskDefinitionStatus,
+    "requiresAttributes" requires_attributes: Vec<Attribute>,
+    "placementConstraints" placement_constraints: Vec<TaskDefinitionPlacementConstraint>,
+    "compatibilities" compatibilities: Vec<Compatibility>,
+    "runtimePlatform" runtime_platform: RuntimePlatform,
+    "requiresCompatibilities" requires_compatibilities: Vec<Compatibility>,
+    "cpu" cpu: String,
+    "memory" memory: String,
+    "inferenceAccelerators" inference_accelerators: Vec<InferenceAccelerator>,
+    "pidMode" pid_mode: PidMode,
+    "ipcMode" ipc_mode: IpcMode,
+    "proxyConfiguration" proxy_configuration: ProxyConfiguration,
+    "registeredAt" registered_at: Timestamp,
+    "deregisteredAt" deregistered_at: Timestamp,
+    "deleteRequestedAt" delete_requested_at: Timestamp,
+    "registeredBy" registered_by: String,
+    "ephemeralStorage" ephemeral_storage: EphemeralStorage,
+    "enableFaultInjection" enable_fault_injection: bool,
+}
+
+enumeration! { TaskDefinitionFamilyStatus
+    "ACTIVE" Active,
+    "INACTIVE" Inactive,
+    "ALL" All,
+}
+
+enumeration! { TaskDefinitionField
+    "TAGS" Tags,
+}
+
+structure! { TaskDefinitionPlacementConstraint
+    "type" r#type: TaskDefinitionPlacementConstraintType,
+    "expression" expression: String,
+}
+
+enumeration! { TaskDefinitionPlacementConstraintType
+    "memberOf" MemberOf,
+}
+
+enumeration! { TaskDefinitionStatus
+    "ACTIVE" Active,
+    "INACTIVE" Inactive,
+    "DELETE_IN_PROGRESS" DeleteInProgress,
+}
+
+structure! { TaskEphemeralStorage
+    "sizeInGiB" size_in_gi_b: i32,
+    "kmsKeyId" kms_key_id: String,
+}
+
+enumeration! { TaskField
+    "TAGS" Tags,
+}
+
+enumeration! { TaskFilesystemType
+    "ext3" Ext3,
+    "ext4" Ext4,
+    "xfs" Xfs,
+    "ntfs" Ntfs,
+}
+
+structure! { TaskManagedEbsVolumeConfiguration
+    "encrypted" encrypted: bool,
+    "kmsKeyId" kms_key_id: String,
+    "volumeType" volume_type: String,
+    "sizeInGiB" size_in_gi_b: i32,
+    "snapshotId" snapshot_id: String,
+    "volumeInitializationRate" volume_initialization_rate: i32,
+    "iops" iops: i32,
+    "throughput" throughput: i32,
+    "tagSpecifications" tag_specifications: Vec<EbsTagSpecification>,
+    "roleArn" role_arn: String,
+    "terminationPolicy" termination_policy: TaskManagedEbsVolumeTerminationPolicy,
+    "filesystemType" filesystem_type: TaskFilesystemType,
+}
+
+structure! { TaskManagedEbsVolumeTerminationPolicy
+    "deleteOnTermination" delete_on_termination: bool,
+}
+
+structure! { TaskOverride
+    "containerOverrides" container_overrides: Vec<ContainerOverride>,
+    "cpu" cpu: String,
+    "inferenceAcceleratorOverrides" inference_accelerator_overrides: Vec<InferenceAcceleratorOverride>,
+    "executionRoleArn" execution_role_arn: String,
+    "memory" memory: String,
+    "taskRoleArn" task_role_arn: String,
+    "ephemeralStorage" ephemeral_storage: EphemeralStorage,
+}
+
+enumeration! { TaskStopCode
+    "TaskFailedToStart" TaskFailedToStart,
+    "EssentialContainerExited" EssentialContainerExited,
+    "UserInitiated" UserInitiated,
+    "ServiceSchedulerInitiated" ServiceSchedulerInitiated,
+    "SpotInterruption" SpotInterruption,
+    "TerminationNotice" TerminationNotice,
+}
+
+structure! { TaskVolumeConfiguration
+    "name" name: String,
+    "managedEBSVolume" managed_ebs_volume: TaskManagedEbsVolumeConfiguration,
+}
+
+structure! { Tmpfs
+    "containerPath" container_path: String,
+    "size" size: i32,
+    "mountOptions" mount_options: Vec<String>,
+}
+
+enumeration! { TransportProtocol
+    "tcp" Tcp,
+    "udp" Udp,
+}
+
+structure! { Ulimit
+    "name" name: UlimitName,
+    "softLimit" soft_limit: i32,
+    "hardLimit" hard_limit: i32,
+}
+
+enumeration! { UlimitName
+    "core" Core,
+    "cpu" Cpu,
+    "data" Data,
+    "fsize" Fsize,
+    "locks" Locks,
+    "memlock" Memlock,
+    "msgqueue" Msgqueue,
+    "nice" Nice,
+    "nofile" Nofile,
+    "nproc" Nproc,
+    "rss" Rss,
+    "rtprio" Rtprio,
+    "rttime" Rttime,
+    "sigpending" Sigpending,
+    "stack" Stack,
+}
+
+structure! { UntagResourceRequest
+    "resourceArn" resource_arn: String,
+    "tagKeys" tag_keys: Vec<String>,
+}
+
+structure! { UntagResourceResponse
+}
+
+structure! { UpdateClusterRequest
+    "cluster" cluster: String,
+    "settings" settings: Vec<ClusterSetting>,
+    "configuration" configuration: ClusterConfiguration,
+    "serviceConnectDefaults" service_connect_defaults: ClusterServiceConnectDefaultsRequest,
+}
+
+structure! { UpdateClusterResponse
+    "cluster" cluster: Cluster,
+}
+
+structure! { UpdateClusterSettingsRequest
+    "cluster" cluster: String,
+    "settings" settings: Vec<ClusterSetting>,
+}
+
+structure! { UpdateClusterSettingsResponse
+    "cluster" cluster: Cluster,
+}
+
+structure! { UpdateContainerInstancesStateRequest
+    "cluster" cluster: String,
+    "containerInstances" container_instances: Vec<String>,
+    "status" status: ContainerInstanceStatus,
+}
+
+structure! { UpdateContainerInstancesStateResponse
+    "containerInstances" container_instances: Vec<ContainerInstance>,
+    "failures" failures: Vec<Failure>,
+}
+
+enumeration! { VersionConsistency
+    "enabled" Enabled,
+    "disabled" Disabled,
+}
+
+structure! { VersionInfo
+    "agentVersion" agent_version: String,
+    "agentHash" agent_hash: String,
+    "dockerVersion" docker_version: String,
+}
+
+structure! { Volume
+    "name" name: String,
+    "host" host: HostVolumeProperties,
+    "dockerVolumeConfiguration" docker_volume_configuration: DockerVolumeConfiguration,
+    "efsVolumeConfiguration" efs_volume_configuration: EfsVolumeConfiguration,
+    "s3filesVolumeConfiguration" s3files_volume_configuration: S3FilesVolumeConfiguration,
+    "fsxWindowsFileServerVolumeConfiguration" fsx_windows_file_server_volume_configuration: FSxWindowsFileServerVolumeConfiguration,
+    "configuredAtLaunch" configured_at_launch: bool,
+}
+
+structure! { VolumeFrom
+    "sourceContainer" source_container: String,
+    "readOnly" read_only: bool,
+}
