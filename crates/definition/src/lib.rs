@@ -1,1 +1,24 @@
-//! Task definitions: reading, validation, defaults and advice.
+//! Task definitions: what registers, with which defaults, and what it means for a task.
+//!
+//! Nothing here does I/O. A definition is judged once, by [`normalise`]. [`plan`] takes a stored one
+//! as it is, because the rules may have tightened since it was registered.
+
+mod capabilities;
+mod compatibility;
+mod constraints;
+mod fields;
+mod invalid;
+mod members;
+mod normalise;
+mod overrides;
+mod plan;
+mod size;
+mod spec;
+mod tags;
+mod validate;
+
+pub use constraints::unsatisfiable;
+pub use invalid::Invalid;
+pub use normalise::{Normalised, normalise};
+pub use plan::{Plan, plan};
+pub use tags::validate_tags;

@@ -1,0 +1,222 @@
+//! The fields that register and are echoed, but that Stowline does not act on.
+//!
+//! [`FIELDS`] drives the warnings of `check`, `TaskSpec::unsupported` and the table in
+//! docs/task-definitions.md. To implement a field, remove its row.
+
+use stowline_model::spec::HOST_IMAGE;
+use stowline_wire::ecs::{
+    ContainerDefinition, IpcMode, LogConfiguration, LogDriver, NetworkMode, PidMode, PortMapping,
+    ResourceType, TaskDefinition, VersionConsistency, Volume,
+};
+
+use self::Finder::{Container, MountedVolume, Task, Within};
+use self::Outcome::{NoEffect, NotPlaced, Stopped};
+use crate::members::{declares_windows, entries, given, gpus, in_use, list, port, text};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    /// The task runs without it.
+    NoEffect,
+    /// It requires a capability that only simulated nodes advertise.
+    NotPlaced,
+    /// Running without it would lose data or isolation, so the task stops before it starts.
+    Stopped,
+}
+
+pub(crate) struct Field {
+    /// The member's path, from the task, container or volume that holds it.
+    pub(crate) name: &'static str,
+    /// Narrows the row to some uses of the member; empty if it covers all.
+    pub(crate) when: &'static str,
+    pub(crate) outcome: Outcome,
+    pub(crate) reason: &'static str,
+    finder: Finder,
+}
+
+enum Finder {
+    Task(fn(&TaskDefinition) -> bool),
+    Container(fn(&ContainerDefinition) -> bool),
+    MountedVolume(fn(&Volume) -> bool),
+    /// Gives the paths within a container, where a row stands for several.
+    Within(fn(&ContainerDefinition) -> Vec<String>),
+}
+
+const fn row(
+    name: &'static str,
+    when: &'static str,
+    outcome: Outcome,
+    reason: &'static str,
+    finder: Finder,
+) -> Field {
+    Field { name, when, outcome, reason, finder }
+}
+
+const NO_AWS: &str = "tasks get no AWS credentials";
+const NO_SERVICE_CONNECT: &str = "there is no Service Connect";
+const CAPTURED: &str = "output stays on the node and is not sent to AWS";
+const WINDOWS_SIZES: &str = "Windows tasks are sized by their containers alone";
+const NO_SHARING: &str = "agents cannot share a namespace within a task";
+
+#[rustfmt::skip]
+pub(crate) const FIELDS: &[Field] = &[
+    row("taskRoleArn", "", NoEffect, NO_AWS,
+        Task(|task| given(&task.task_role_arn).is_some())),
+    row("executionRoleArn", "", NoEffect, "agents make no calls to AWS",
+        Task(|task| given(&task.execution_role_arn).is_some())),
+    row("proxyConfiguration", "", NoEffect, "traffic is not redirected to the proxy",
+        Task(|task| task.proxy_configuration.is_some())),
+    row("ephemeralStorage", "", NoEffect, "containers share the node's disk, with no quota",
+        Task(|task| task.ephemeral_storage.is_some())),
+    row("inferenceAccelerators", "", NoEffect, "no accelerator is attached",
+        Task(|task| !list(&task.inference_accelerators).is_empty())),
+    row("enableFaultInjection", "", NoEffect, "there are no fault injection endpoints",
+        Task(|task| task.enable_fault_injection == Some(true))),
+    row("cpu", "of a Windows task", NoEffect, WINDOWS_SIZES,
+        Task(|task| declares_windows(task) && given(&task.cpu).is_some())),
+    row("memory", "of a Windows task", NoEffect, WINDOWS_SIZES,
+        Task(|task| declares_windows(task) && given(&task.memory).is_some())),
+    row("repositoryCredentials", "", NoEffect, "the image is pulled without them",
+        Container(|container| container.repository_credentials.is_some())),
+    row("versionConsistency", "", NoEffect, "image tags are not pinned to a digest",
+        Container(|container| container.version_consistency == Some(VersionConsistency::Enabled))),
+    row("firelensConfiguration", "", NoEffect, "the router starts first, but is sent no logs",
+        Container(|container| container.firelens_configuration.is_some())),
+    row("logConfiguration.options", "of awslogs and awsfirelens", NoEffect, CAPTURED,
+        Container(|container| log(container, true).and_then(|log| log.options.as_ref()).is_some_and(|o| !o.is_empty()))),
+    row("logConfiguration.secretOptions", "of awslogs and awsfirelens", NoEffect, CAPTURED,
+        Container(|container| log(container, true).is_some_and(|log| !list(&log.secret_options).is_empty()))),
+    row("portMappings.name", "", NoEffect, NO_SERVICE_CONNECT,
+        Within(|container| mappings(container, "name", |mapping| given(&mapping.name).is_some()))),
+    row("portMappings.appProtocol", "", NoEffect, NO_SERVICE_CONNECT,
+        Within(|container| mappings(container, "appProtocol", |mapping| mapping.app_protocol.is_some()))),
+    row("resourceRequirements", "of type InferenceAccelerator", NoEffect, "no accelerator is attached",
+        Container(|container| list(&container.resource_requirements).iter()
+            .any(|requirement| requirement.r#type == Some(ResourceType::InferenceAccelerator)))),
+
+    row("networkMode", "set to awsvpc", NotPlaced, "agents cannot give a task a network of its own",
+        Task(|task| task.network_mode == Some(NetworkMode::Awsvpc))),
+    row("pidMode", "set to task", NotPlaced, NO_SHARING,
+        Task(|task| task.pid_mode == Some(PidMode::Task))),
+    row("ipcMode", "set to task", NotPlaced, NO_SHARING,
+        Task(|task| task.ipc_mode == Some(IpcMode::Task))),
+    row("secrets", "", NotPlaced, "there is no secret store",
+        Container(|container| !list(&container.secrets).is_empty())),
+
+    row("efsVolumeConfiguration", "of a mounted volume", Stopped, "agents cannot mount EFS",
+        MountedVolume(|volume| volume.efs_volume_configuration.is_some())),
+    row("fsxWindowsFileServerVolumeConfiguration", "of a mounted volume", Stopped, "agents cannot mount FSx",
+        MountedVolume(|volume| volume.fsx_windows_file_server_volume_configuration.is_some())),
+    row("s3filesVolumeConfiguration", "of a mounted volume", Stopped, "agents cannot mount S3 Files",
+        MountedVolume(|volume| volume.s3files_volume_configuration.is_some())),
+    row("configuredAtLaunch", "of a mounted volume", Stopped, "agents cannot attach EBS volumes",
+        MountedVolume(|volume| volume.configured_at_launch == Some(true))),
+    row("environmentFiles", "", Stopped, "agents cannot read files from S3",
+        Container(|container| !list(&container.environment_files).is_empty())),
+    row("credentialSpecs", "", Stopped, "agents cannot fetch Active Directory credentials",
+        Container(|container| !list(&container.credential_specs).is_empty())),
+    row("logConfiguration.secretOptions", "of other drivers", Stopped, "there is no secret store",
+        Container(|container| log(container, false).is_some_and(|log| !list(&log.secret_options).is_empty()))),
+    row("image", "stowline://host with a container-only setting", Stopped, "a host process is not a container",
+        Within(|container| if text(&container.image) == HOST_IMAGE { container_only_settings(container) } else { Vec::new() })),
+    row("networkMode", "set to none with stowline://host", Stopped, "a host process uses the node's network",
+        Task(|task| task.network_mode == Some(NetworkMode::None)
+            && list(&task.container_definitions).iter().any(|container| text(&container.image) == HOST_IMAGE))),
+];
+
+/// One place where a definition uses a field.
+pub(crate) struct Use {
+    pub(crate) path: String,
+    /// Such as `efsVolumeConfiguration of volume 'data'`.
+    pub(crate) subject: String,
+}
+
+impl Field {
+    pub(crate) fn uses(&self, definition: &TaskDefinition) -> Vec<Use> {
+        let place = |list: &str, index: usize, owner: &str, name: &Option<String>, member: &str| Use {
+            path: format!("{list}[{index}].{member}"),
+            subject: format!("{member} of {owner} '{}'", text(name)),
+        };
+        let in_containers = |members: &dyn Fn(&ContainerDefinition) -> Vec<String>| {
+            let mut uses = Vec::new();
+            for (index, container) in entries(&definition.container_definitions) {
+                for member in members(container) {
+                    uses.push(place("containerDefinitions", index, "container", &container.name, &member));
+                }
+            }
+            uses
+        };
+        let name = || self.name.to_owned();
+        match self.finder {
+            Task(used) => Vec::from_iter(used(definition).then(|| Use { path: name(), subject: name() })),
+            Container(used) => in_containers(&|container| Vec::from_iter(used(container).then(name))),
+            Within(members) => in_containers(&members),
+            MountedVolume(used) => entries(&definition.volumes)
+                .filter(|(_, volume)| used(volume) && is_mounted(definition, volume))
+                .map(|(index, volume)| place("volumes", index, "volume", &volume.name, self.name))
+                .collect(),
+        }
+    }
+}
+
+/// Why the task must not be started, one sentence for each cause.
+pub(crate) fn unsupported(definition: &TaskDefinition) -> Vec<String> {
+    let mut sentences = Vec::new();
+    for field in FIELDS.iter().filter(|field| field.outcome == Stopped) {
+        for Use { subject, .. } in field.uses(definition) {
+            sentences.push(format!("The setting {subject} is not supported: {}.", field.reason));
+        }
+    }
+    sentences
+}
+
+/// The settings that a host process would lose, to the cost of its data, isolation or address.
+pub(crate) fn container_only_settings(container: &ContainerDefinition) -> Vec<String> {
+    const MEMBERS: [&str; 14] = [
+        "mountPoints",
+        "user",
+        "privileged",
+        "readonlyRootFilesystem",
+        "disableNetworking",
+        "dnsServers",
+        "dnsSearchDomains",
+        "extraHosts",
+        "dockerSecurityOptions",
+        "ulimits",
+        "systemControls",
+        "linuxParameters.capabilities",
+        "linuxParameters.devices",
+        "linuxParameters.tmpfs",
+    ];
+    let mut members: Vec<_> = in_use(container, &MEMBERS).into_iter().map(str::to_owned).collect();
+    members.extend(mappings(container, "containerPortRange", |it| given(&it.container_port_range).is_some()));
+    members.extend(mappings(container, "hostPort", |it| {
+        port(it.host_port).is_some() && it.host_port != it.container_port
+    }));
+    if log(container, false).is_some_and(|log| log.log_driver != Some(LogDriver::JsonFile)) {
+        members.push("logConfiguration.logDriver".to_owned());
+    }
+    if gpus(container) > 0 {
+        members.push("resourceRequirements".to_owned());
+    }
+    members
+}
+
+/// The log configuration, if it is of the given sort: captured by the agent, or left to Docker.
+fn log(container: &ContainerDefinition, captured: bool) -> Option<&LogConfiguration> {
+    let log = container.log_configuration.as_ref()?;
+    (matches!(log.log_driver, Some(LogDriver::Awslogs | LogDriver::Awsfirelens)) == captured).then_some(log)
+}
+
+fn mappings(container: &ContainerDefinition, member: &str, used: fn(&PortMapping) -> bool) -> Vec<String> {
+    entries(&container.port_mappings)
+        .filter(|(_, mapping)| used(mapping))
+        .map(|(index, _)| format!("portMappings[{index}].{member}"))
+        .collect()
+}
+
+fn is_mounted(definition: &TaskDefinition, volume: &Volume) -> bool {
+    list(&definition.container_definitions)
+        .iter()
+        .flat_map(|container| list(&container.mount_points))
+        .any(|mount| mount.source_volume == volume.name)
+}
