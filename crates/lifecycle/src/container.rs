@@ -1,0 +1,383 @@
+//! One container's steps. It knows nothing of its siblings.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stowline_model::observation::{ContainerObservation, ContainerStatus, Health};
+use stowline_model::spec::ContainerSpec;
+use stowline_model::time::Timestamp;
+
+use crate::event::{Exit, Found, Operation, Outcome, Started, Verdict};
+use crate::probes::Schedule;
+use crate::reason;
+
+const KILL_ATTEMPTS: u32 = 5;
+/// How long a kill is given to take effect before the next.
+const KILL_PAUSE: Duration = Duration::from_secs(5);
+const KILLED_EXIT_CODE: i32 = 137;
+
+/// What is stored of a container.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Record {
+    pub(crate) phase: Phase,
+    /// Its id and timeline are set once and never cleared. They are the facts that conditions
+    /// rest on, so a condition that has held stays met.
+    pub(crate) seen: ContainerObservation,
+    /// The dependency that made it fail.
+    pub(crate) blocked_by: Option<usize>,
+    run_started_at: Option<Timestamp>,
+    failed_probes: u32,
+    /// When the next kill is due, from the delivery of the stop signal.
+    kill_at: Option<Timestamp>,
+    kills: u32,
+    /// It is reported stopped without the runtime's word for that.
+    given_up: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    /// For its conditions, its image or both.
+    #[default]
+    Waiting,
+    Creating,
+    /// Durable before the runtime is asked, so a crash here leads to an inspection.
+    Starting,
+    Running,
+    /// It exited with `code`, at or before `since`, and is being started again.
+    Restarting {
+        code: i32,
+        since: Timestamp,
+    },
+    Stopped,
+}
+
+/// What is lost in a crash: the operations in flight and the probe schedule.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Live {
+    pulling: bool,
+    inspecting: bool,
+    /// A signal or a kill has not been answered yet.
+    stopping: bool,
+    kill_problem: Option<String>,
+    probes: Option<Schedule>,
+    last_probe: u64,
+    /// It was adopted and has not been probed since.
+    health_is_stale: bool,
+}
+
+impl Live {
+    /// Whether it may have become healthy or exited unseen, so that no wait for it can time out yet.
+    pub(crate) fn is_uncertain(&self) -> bool {
+        self.inspecting || self.health_is_stale
+    }
+
+    pub(crate) fn deadline(&self, record: &Record, awaited: bool) -> Option<Timestamp> {
+        if record.phase != Phase::Running || self.inspecting || self.stopping {
+            return None;
+        }
+        record.kill_at.or_else(|| self.probes.as_ref()?.due_at(awaited))
+    }
+}
+
+impl Record {
+    pub(crate) fn has_started(&self) -> bool {
+        self.seen.timeline.started_at.is_some()
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.phase == Phase::Stopped
+    }
+
+    /// The number of the run that is under way or being started.
+    pub(crate) fn run(&self) -> u32 {
+        self.seen.restarts.saturating_add(matches!(self.phase, Phase::Restarting { .. }).into())
+    }
+}
+
+/// A container for the length of one step.
+pub(crate) struct Container<'a> {
+    pub(crate) spec: &'a ContainerSpec,
+    pub(crate) record: &'a mut Record,
+    pub(crate) live: &'a mut Live,
+    pub(crate) now: Timestamp,
+    pub(crate) task_is_stopping: bool,
+    pub(crate) default_stop_timeout: Duration,
+}
+
+impl Container<'_> {
+    /// The first step after a crash.
+    pub(crate) fn resume(&mut self) -> Option<Operation> {
+        match self.record.phase {
+            Phase::Waiting => None,
+            Phase::Creating => Some(Operation::Create),
+            Phase::Starting | Phase::Running | Phase::Restarting { .. } => self.inspect(),
+            Phase::Stopped => self.record.given_up.then_some(Operation::Discard),
+        }
+    }
+
+    /// Moves a waiting container towards its start.
+    pub(crate) fn prepare(&mut self, unblocked: bool, pull_upfront: bool) -> Option<Operation> {
+        let timeline = &mut self.record.seen.timeline;
+        if unblocked {
+            timeline.unblocked_at.get_or_insert(self.now);
+        }
+        if timeline.pull_stopped_at.is_some() {
+            return unblocked.then(|| {
+                self.record.phase = Phase::Creating;
+                Operation::Create
+            });
+        }
+        ((unblocked || pull_upfront) && !self.live.pulling).then(|| {
+            self.live.pulling = true;
+            timeline.pull_started_at.get_or_insert(self.now);
+            Operation::Pull
+        })
+    }
+
+    /// Ends a container whose start has not been asked for.
+    pub(crate) fn cancel(&mut self, code: Option<i32>, reason: Option<String>) -> Option<Operation> {
+        let pulling = self.live.pulling;
+        self.end(code, reason);
+        pulling.then_some(Operation::CancelPull)
+    }
+
+    pub(crate) fn probe_if_due(&mut self, awaited: bool) -> Option<Operation> {
+        let schedule = self.live.probes.as_mut()?;
+        (schedule.due_at(awaited)? <= self.now).then(|| {
+            self.live.last_probe += 1;
+            schedule.begin(self.live.last_probe, self.now);
+            Operation::Probe { number: self.live.last_probe }
+        })
+    }
+
+    pub(crate) fn stop_probing(&mut self) {
+        self.live.probes = None;
+    }
+
+    /// Signals a running container, then kills it, and in the end gives it up.
+    pub(crate) fn wind_down(&mut self) -> Option<Operation> {
+        if self.live.inspecting || self.live.stopping {
+            return None;
+        }
+        let operation = match self.record.kill_at {
+            None => Operation::Signal,
+            Some(due) if due > self.now => return None,
+            Some(_) if self.record.kills < KILL_ATTEMPTS => Operation::Kill,
+            Some(_) => {
+                let problem = self.live.kill_problem.take().unwrap_or_else(|| "it did not exit".to_owned());
+                let reason = format!("CannotStopContainerError: {KILL_ATTEMPTS} kills failed: {problem}");
+                return self.give_up(None, reason);
+            }
+        };
+        self.record.kills += u32::from(operation == Operation::Kill);
+        self.record.seen.timeline.signalled_at.get_or_insert(self.now);
+        self.live.stopping = true;
+        Some(operation)
+    }
+
+    /// Keeps the short timers from growing when the clock is set back.
+    pub(crate) fn rewind(&mut self, by: Duration) {
+        self.record.kill_at = self.record.kill_at.map(|due| due.before(by));
+        if let Some(schedule) = &mut self.live.probes {
+            schedule.rewind(by);
+        }
+    }
+
+    /// An outcome that does not fit the phase is late or repeated, and changes nothing.
+    pub(crate) fn handle(&mut self, outcome: Outcome) -> Option<Operation> {
+        let phase = self.record.phase;
+        let starting = matches!(phase, Phase::Starting | Phase::Restarting { .. });
+        match outcome {
+            Outcome::Pulled { digest } if self.live.pulling => {
+                self.finish_pull();
+                self.record.seen.image_digest = digest;
+            }
+            Outcome::PullFailed { reason } if self.live.pulling => {
+                self.finish_pull();
+                self.end(None, Some(reason));
+            }
+            Outcome::Created { runtime, id } if phase == Phase::Creating => {
+                self.record.seen.runtime = Some(runtime);
+                self.record.seen.runtime_id = Some(id);
+                self.record.phase = Phase::Starting;
+                return Some(Operation::Start);
+            }
+            Outcome::CreateFailed { reason } if phase == Phase::Creating => self.end(None, Some(reason)),
+            Outcome::Started(started) if starting => self.begin_run(started),
+            // The exit overtook the news of the start.
+            Outcome::Started(started)
+                if self.record.has_started() && self.record.seen.bindings.is_empty() =>
+            {
+                self.record.seen.bindings = started.bindings;
+            }
+            Outcome::StartFailed { reason } if starting => self.end(self.earlier_code(), Some(reason)),
+            Outcome::Lost { reason } if starting || phase == Phase::Running => { return self.give_up(self.earlier_code(), reason); }
+                return self.give_up(self.earlier_code(), reason);
+            }
+            Outcome::InDoubt if starting && !self.live.inspecting => return self.inspect(),
+            Outcome::Inspected(found) if self.live.inspecting => return self.adopt(found),
+            Outcome::Exited(exit) if starting || phase == Phase::Running => return self.exited(exit),
+            Outcome::Probed { number, verdict } => self.probed(number, verdict),
+            Outcome::Signalled if self.live.stopping && self.record.kill_at.is_none() => {
+                self.live.stopping = false;
+                let own = self.spec.stop_timeout_seconds.filter(|&seconds| seconds > 0);
+                let grace = own.map_or(self.default_stop_timeout, |own| Duration::from_secs(own.into()));
+                self.record.kill_at = Some(self.now + grace);
+            }
+            Outcome::Killed { problem } if self.live.stopping && self.record.kills > 0 => {
+                self.live.stopping = false;
+                self.live.kill_problem = problem;
+                self.record.kill_at = Some(self.now + KILL_PAUSE);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn finish_pull(&mut self) {
+        self.live.pulling = false;
+        self.record.seen.timeline.pull_stopped_at = Some(self.now);
+    }
+
+    fn inspect(&mut self) -> Option<Operation> {
+        self.live.inspecting = true;
+        Some(Operation::Inspect)
+    }
+
+    /// The exit code that stands if a restart does not happen.
+    fn earlier_code(&self) -> Option<i32> {
+        match self.record.phase {
+            Phase::Restarting { code, .. } => Some(code),
+            _ => None,
+        }
+    }
+
+    fn adopt(&mut self, found: Found) -> Option<Operation> {
+        self.live.inspecting = false;
+        match (self.record.phase, found) {
+            (Phase::Running, Found::Running(_)) => {
+                self.schedule_probes();
+                self.live.health_is_stale =
+                    self.live.probes.is_some() && self.record.seen.timeline.healthy_at.is_none();
+            }
+            (_, Found::Running(started)) => self.begin_run(started),
+            (Phase::Starting, Found::NeverStarted) => return self.start_unless_stopping(),
+            (Phase::Restarting { since, .. }, Found::Exited(Exit { at: Some(at), .. })) if at <= since => {
+                return self.start_unless_stopping();
+            }
+            (_, Found::Exited(exit)) => return self.exited(exit),
+            // Even if its start was only asked for, it may have run, so it is not made again.
+            (_, Found::Missing | Found::NeverStarted) => {
+                self.end(self.earlier_code(), Some(reason::VANISHED.to_owned()));
+            }
+        }
+        None
+    }
+
+    fn start_unless_stopping(&mut self) -> Option<Operation> {
+        if self.task_is_stopping {
+            self.end(self.earlier_code(), None);
+            return None;
+        }
+        Some(Operation::Start)
+    }
+
+    fn begin_run(&mut self, started: Started) {
+        let record = &mut *self.record;
+        record.seen.restarts = record.run();
+        record.phase = Phase::Running;
+        record.run_started_at = Some(self.now);
+        record.seen.status = ContainerStatus::Running;
+        record.seen.bindings = started.bindings;
+        record.seen.timeline.started_at.get_or_insert(self.now);
+        self.live.inspecting = false;
+        self.schedule_probes();
+    }
+
+    fn schedule_probes(&mut self) {
+        let has_passed = self.record.seen.health == Health::Healthy;
+        self.live.probes =
+            self.spec.health_check.as_ref().map(|check| Schedule::new(check, has_passed, self.now));
+    }
+
+    fn exited(&mut self, exit: Exit) -> Option<Operation> {
+        if self.record.phase != Phase::Running {
+            self.begin_run(Started::default());
+        }
+        let began = self.record.run_started_at.unwrap_or(self.now);
+        let ended = exit.at.unwrap_or(self.now).min(self.now).max(began);
+        if let Some(code) = exit.code.filter(|&code| self.may_restart(code, ended.since(began))) {
+            self.record.phase = Phase::Restarting { code, since: self.now.max(exit.at.unwrap_or(self.now)) };
+            self.record.seen.health = Health::Unknown;
+            self.record.failed_probes = 0;
+            *self.live = Live::default();
+            return Some(Operation::Start);
+        }
+        let reason = match exit.code {
+            None => Some(reason::VANISHED),
+            Some(0) => None,
+            // The flag may be left from a child's death, when the kill was in fact ours.
+            Some(KILLED_EXIT_CODE) if self.record.kills > 0 => None,
+            Some(_) => exit.out_of_memory.then_some(reason::OUT_OF_MEMORY),
+        };
+        self.end(exit.code, reason.map(str::to_owned));
+        self.record.seen.timeline.stopped_at = Some(ended);
+        None
+    }
+
+    fn may_restart(&self, code: i32, ran_for: Duration) -> bool {
+        !self.task_is_stopping
+            && self.spec.restart_policy.as_ref().is_some_and(|policy| {
+                !policy.ignored_exit_codes.contains(&code)
+                    && ran_for >= Duration::from_secs(policy.attempt_period_seconds.into())
+            })
+    }
+
+    fn probed(&mut self, number: u64, verdict: Verdict) {
+        let (Some(schedule), Some(check)) = (&mut self.live.probes, &self.spec.health_check) else { return };
+        let Some(probe) = schedule.finish(number, verdict == Verdict::Passed, self.now) else { return };
+        self.live.health_is_stale = false;
+        let record = &mut *self.record;
+        match verdict {
+            Verdict::Passed => {
+                record.failed_probes = 0;
+                record.seen.health = Health::Healthy;
+                record.seen.health_output = None;
+                record.seen.timeline.healthy_at.get_or_insert(self.now);
+            }
+            Verdict::Failed { output } => {
+                // Early probes are frequent, and each new output would cost a commit and a report.
+                if probe.counted || record.seen.health_output.is_none() {
+                    record.seen.health_output = Some(reason::clip(output));
+                }
+                let age = probe.at.since(record.run_started_at.unwrap_or(probe.at));
+                let excused = record.seen.health == Health::Unknown
+                    && age < Duration::from_secs(check.start_period_seconds.into());
+                if probe.counted && !excused {
+                    record.failed_probes = record.failed_probes.saturating_add(1).min(check.retries);
+                    if record.failed_probes == check.retries {
+                        record.seen.health = Health::Unhealthy;
+                    }
+                }
+            }
+            Verdict::Unknown => {}
+        }
+    }
+
+    fn give_up(&mut self, code: Option<i32>, reason: String) -> Option<Operation> {
+        self.end(code, Some(reason));
+        self.record.given_up = true;
+        Some(Operation::Discard)
+    }
+
+    fn end(&mut self, code: Option<i32>, reason: Option<String>) {
+        self.record.phase = Phase::Stopped;
+        self.record.seen.status = ContainerStatus::Stopped;
+        self.record.seen.exit_code = code;
+        self.record.seen.reason = reason.map(reason::clip);
+        self.record.seen.timeline.stopped_at = Some(self.now);
+        *self.live = Live::default();
+    }
+}

@@ -1,0 +1,138 @@
+//! What a lifecycle is told and what it asks for.
+
+use stowline_model::observation::{Binding, RuntimeKind, Stop};
+use stowline_model::time::Timestamp;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Event {
+    /// Time has passed.
+    Tick,
+    /// The control plane wants the task stopped.
+    Stop(Stop),
+    /// News of a container, with the `container` and `run` of the action that led to it.
+    Container { container: usize, run: u32, outcome: Outcome },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Action {
+    /// A position in the task's specification.
+    pub container: usize,
+    /// How often the container has been restarted. It tells a late answer from a current one.
+    pub run: u32,
+    pub operation: Operation,
+}
+
+impl Action {
+    pub fn answer(self, outcome: Outcome) -> Event {
+        Event::Container { container: self.container, run: self.run, outcome }
+    }
+}
+
+/// The driver bounds the time of each. While the runtime cannot be reached it waits and tries
+/// again, except where another answer is named.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    /// Answered by `Pulled`, also when a cached image stands in, or by `PullFailed`.
+    Pull,
+    /// The pull is no longer wanted. Not answered.
+    CancelPull,
+    /// Answered by `Created` or `CreateFailed`. It is repeated after a crash, and must then find
+    /// or replace the container that it made before.
+    Create,
+    /// Answered by `Started` and in time `Exited`, or by `StartFailed`, `InDoubt` or `Lost`.
+    /// With a `run` above zero it is a restart.
+    Start,
+    /// Answered by `Inspected` or `Lost`. If that finds it running, `Exited` follows in time.
+    Inspect,
+    /// Run the health check once. Answered by `Probed` with the same number.
+    Probe { number: u64 },
+    /// Ask the container to stop. Answered by `Signalled`, whether or not the runtime obeyed.
+    Signal,
+    /// Answered by `Killed`.
+    Kill,
+    /// It is given up as stopped, so kill it if it is ever found running. Not answered.
+    Discard,
+}
+
+impl Operation {
+    /// Whether a crash must not leave this done but unrecorded.
+    pub const fn needs_commit(self) -> bool {
+        match self {
+            Self::Start | Self::Signal | Self::Kill | Self::Discard => true,
+            Self::Pull | Self::CancelPull | Self::Create | Self::Inspect | Self::Probe { .. } => false,
+        }
+    }
+}
+
+/// Each `reason` is in ECS's form, `Name: detail`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    Pulled {
+        digest: Option<String>,
+    },
+    PullFailed {
+        reason: String,
+    },
+    Created {
+        runtime: RuntimeKind,
+        id: String,
+    },
+    CreateFailed {
+        reason: String,
+    },
+    Started(Started),
+    /// It did not start and will not.
+    StartFailed {
+        reason: String,
+    },
+    /// The runtime answers, but has not said within the time limit whether the container runs.
+    Lost {
+        reason: String,
+    },
+    /// The runtime went away during the start, which may or may not have happened.
+    InDoubt,
+    Inspected(Found),
+    Exited(Exit),
+    Probed {
+        number: u64,
+        verdict: Verdict,
+    },
+    Signalled,
+    /// `problem` is what the runtime said, if it refused.
+    Killed {
+        problem: Option<String>,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Started {
+    pub bindings: Vec<Binding>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Exit {
+    /// `None` when the container vanished.
+    pub code: Option<i32>,
+    /// The runtime's flag, which it also sets when only a child process was killed.
+    pub out_of_memory: bool,
+    /// When it happened, if the runtime knows.
+    pub at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Found {
+    Missing,
+    NeverStarted,
+    Running(Started),
+    Exited(Exit),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Passed,
+    Failed {
+        output: String,
+    },
+    /// The check could not be run through no fault of the container.
+    Unknown,
+}

@@ -1,0 +1,68 @@
+//! When a running container's health check is due. One probe runs at a time.
+//!
+//! Probes on the `interval` schedule are the only ones whose failures count. Early probes come in
+//! between until the first pass, so a quick container is known to be healthy long before `interval`.
+
+use std::time::Duration;
+
+use stowline_model::spec::HealthCheck;
+use stowline_model::time::Timestamp;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// The longest pause while a sibling waits, for [`EAGER_PERIOD`] after the start.
+const EAGER_PAUSE: Duration = Duration::from_millis(750);
+const EAGER_PERIOD: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Schedule {
+    interval: Duration,
+    began_at: Timestamp,
+    counted_at: Timestamp,
+    /// When the last probe ended and the pause after it. `None` once a probe has passed.
+    early: Option<(Timestamp, Duration)>,
+    in_flight: Option<InFlight>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct InFlight {
+    number: u64,
+    pub(crate) at: Timestamp,
+    pub(crate) counted: bool,
+}
+
+impl Schedule {
+    pub(crate) fn new(check: &HealthCheck, has_passed: bool, now: Timestamp) -> Self {
+        let interval = Duration::from_secs(check.interval_seconds.max(1).into());
+        let early = (!has_passed).then_some((now, FIRST_PAUSE));
+        Self { interval, began_at: now, counted_at: now + interval, early, in_flight: None }
+    }
+
+    pub(crate) fn due_at(&self, awaited: bool) -> Option<Timestamp> {
+        if self.in_flight.is_some() {
+            return None;
+        }
+        let Some((last, pause)) = self.early else { return Some(self.counted_at) };
+        let eager = awaited && last.since(self.began_at) < EAGER_PERIOD;
+        Some(self.counted_at.min(last + if eager { pause.min(EAGER_PAUSE) } else { pause }))
+    }
+
+    pub(crate) fn begin(&mut self, number: u64, now: Timestamp) {
+        self.in_flight = Some(InFlight { number, at: now, counted: now >= self.counted_at });
+    }
+
+    /// `None` for an answer to any probe but the one in flight.
+    pub(crate) fn finish(&mut self, number: u64, passed: bool, now: Timestamp) -> Option<InFlight> {
+        let probe = self.in_flight.take_if(|probe| probe.number == number)?;
+        if probe.counted {
+            self.counted_at = now + self.interval;
+        }
+        self.early = self.early.filter(|_| !passed).map(|(_, pause)| (now, pause.saturating_mul(2)));
+        Some(probe)
+    }
+
+    pub(crate) fn rewind(&mut self, by: Duration) {
+        self.began_at = self.began_at.before(by);
+        self.counted_at = self.counted_at.before(by);
+        self.early = self.early.map(|(last, pause)| (last.before(by), pause));
+    }
+}
