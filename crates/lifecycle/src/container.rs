@@ -213,7 +213,7 @@ impl Container<'_> {
                 self.record.seen.bindings = started.bindings;
             }
             Outcome::StartFailed { reason } if starting => self.end(self.earlier_code(), Some(reason)),
-            Outcome::Lost { reason } if starting || phase == Phase::Running => { return self.give_up(self.earlier_code(), reason); }
+            Outcome::Lost { reason } if starting || phase == Phase::Running => {
                 return self.give_up(self.earlier_code(), reason);
             }
             Outcome::InDoubt if starting && !self.live.inspecting => return self.inspect(),
