@@ -1,0 +1,124 @@
+//! The results of a dry run. They are an API reply and the output of `stowline explain --json`, so a
+//! field may be added (with `#[serde(default)]`) but never renamed.
+
+use serde::{Deserialize, Serialize};
+use stowline_model::id::InstanceId;
+
+/// What would happen if `requested` copies of a task were run now.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub requested: u32,
+    /// How many of those would be placed.
+    pub placed: u32,
+    /// How many copies the cluster could take in all. `None` when nothing limits them.
+    pub room: Option<u64>,
+    /// How many instances the cluster has.
+    pub instances: u32,
+    /// Where the copies would go, most copies first. With the `random` strategy it is one possible
+    /// outcome. When more than 100,000 copies are asked for and all fit, it covers the first 100,000.
+    pub placements: Vec<Share>,
+    /// For the first copy when all fit. Otherwise this, `nearest` and `relaxations` are for the first
+    /// copy that does not, with those before it in place.
+    pub funnel: Vec<FunnelStep>,
+    /// Nearest first, and one for each distinct set of failed rules.
+    pub nearest: Vec<NearMiss>,
+    pub relaxations: Vec<Relaxation>,
+    /// Why no instance could ever meet the constraints.
+    pub contradiction: Option<String>,
+}
+
+impl Explanation {
+    pub fn fits(&self) -> bool {
+        self.placed == self.requested
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Share {
+    pub instance: InstanceId,
+    pub host_name: String,
+    pub copies: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RuleKind {
+    Active,
+    Connected,
+    RuntimePlatform,
+    RequiredAttribute,
+    MemberOf,
+    /// A task that names no OS uses Linux when both systems suit it.
+    LinuxFirst,
+    DistinctInstance,
+    Cpu,
+    Memory,
+    TcpPorts,
+    Gpu,
+    UdpPorts,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FunnelStep {
+    pub kind: RuleKind,
+    pub rule: String,
+    /// The instances for which this is the first rule failed.
+    pub removed: u32,
+    pub remaining: u32,
+    /// All the instances that fail this rule, whatever else they fail.
+    pub failing: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NearMiss {
+    pub instance: InstanceId,
+    pub host_name: String,
+    /// The checks that it fails. RunTask reports the reason of the first.
+    pub lacks: Vec<Check>,
+    /// How many other instances fail exactly the same rules.
+    pub alike: u32,
+}
+
+/// One change that would be enough to place one more copy.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Relaxation {
+    pub kind: RuleKind,
+    pub rule: String,
+    pub change: String,
+    /// How many instances could then take the task.
+    pub instances: u32,
+}
+
+/// One rule applied to one instance.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Check {
+    pub kind: RuleKind,
+    pub rule: String,
+    pub passed: bool,
+    /// What the instance is or has, as far as the rule cares.
+    pub detail: String,
+    /// ECS's failure reason, if it failed.
+    pub reason: Option<String>,
+}
+
+/// Every rule applied to one instance.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verdict {
+    pub instance: InstanceId,
+    pub host_name: String,
+    pub checks: Vec<Check>,
+    pub contradiction: Option<String>,
+}
+
+impl Verdict {
+    pub fn fits(&self) -> bool {
+        self.checks.iter().all(|check| check.passed)
+    }
+}

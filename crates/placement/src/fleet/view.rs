@@ -1,0 +1,142 @@
+//! One instance, as it would be with some more copies of a request's task.
+//!
+//! Planning and explaining never change the fleet. They look through this instead.
+
+use stowline_model::id::InstanceId;
+use stowline_model::resources::HostPort;
+use stowline_model::time::Timestamp;
+use stowline_query::{Instance, Test};
+
+use super::{Fleet, Host, Slot};
+use crate::request::Request;
+use crate::resource::Resource;
+use crate::rule::{MAX_RESERVED_PORTS, Rule};
+
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    fleet: &'a Fleet,
+    slot: Slot,
+    /// The request and its number of copies, which is never zero.
+    planned: Option<(&'a Request, u32)>,
+}
+
+impl Fleet {
+    pub(crate) fn view(&self, slot: Slot) -> View<'_> {
+        View { fleet: self, slot, planned: None }
+    }
+}
+
+impl<'a> View<'a> {
+    pub(crate) fn with(self, request: &'a Request, copies: u32) -> Self {
+        Self { planned: (copies > 0).then_some((request, copies)), ..self }
+    }
+
+    fn host(&self) -> &'a Host {
+        &self.fleet.hosts[self.slot]
+    }
+
+    pub(crate) fn id(&self) -> InstanceId {
+        self.host().id
+    }
+
+    pub(crate) fn free(&self, resource: Resource) -> u32 {
+        let planned =
+            |(request, copies): (&Request, u32)| resource.needed(request.demand()).saturating_mul(copies);
+        self.fleet.free(resource)[self.slot].saturating_sub(self.planned.map_or(0, planned))
+    }
+
+    pub(crate) fn tasks_of(&self, group: &str) -> u32 {
+        let planned =
+            self.planned.filter(|(request, _)| request.group() == group).map_or(0, |(_, copies)| copies);
+        self.fleet.groups.tasks_on(self.slot, group).saturating_add(planned)
+    }
+
+    pub(crate) fn reserves(&self, port: HostPort) -> bool {
+        self.host().facts.reserved_ports.binary_search(&port).is_ok()
+    }
+
+    pub(crate) fn is_free(&self, port: HostPort) -> bool {
+        !self.reserves(port)
+            && self.host().taken_ports.binary_search(&port).is_err()
+            && !self.planned.is_some_and(|(request, _)| request.demand().ports.contains(&port))
+    }
+
+    /// How many distinct ports would be reserved or taken if `request`'s were.
+    pub(crate) fn ports_with(&self, request: &Request) -> usize {
+        let host = self.host();
+        let taken = host.taken_ports.chunk_by(PartialEq::eq).filter(|same| !self.reserves(same[0])).count();
+        let unplanned = self.with(request, 0);
+        let added = request.demand().ports.iter().filter(|&&port| unplanned.is_free(port)).count();
+        host.facts.reserved_ports.len() + taken + added
+    }
+
+    /// The meaning of each rule. [`Fleet::passing`] gives the same answers for all instances at once.
+    pub(crate) fn passes(&self, rule: &Rule, request: &Request) -> bool {
+        match rule {
+            Rule::Active => self.fleet.active.contains(self.slot),
+            Rule::Connected => self.agent_connected(),
+            Rule::Attribute(_, test) | Rule::LinuxFirst(test) => test.matches(self),
+            Rule::MemberOf(clause) => clause.term.matches(self),
+            Rule::DistinctInstance => self.tasks_of(request.group()) == 0,
+            Rule::Amount(resource) => self.free(*resource) >= resource.needed(request.demand()),
+            Rule::Ports(protocol) => request.ports(*protocol).all(|port| self.is_free(port)),
+            Rule::PortLimit(_) => self.ports_with(request) <= MAX_RESERVED_PORTS,
+        }
+    }
+
+    /// How many copies in a row an instance can take that passes every rule now. `None` is no limit.
+    pub(crate) fn room(&self, request: &'a Request) -> Option<u32> {
+        let limit = |rule: &Rule| match rule {
+            Rule::Amount(resource) => self.free(*resource).checked_div(resource.needed(request.demand())),
+            Rule::DistinctInstance | Rule::Ports(_) => Some(1),
+            Rule::MemberOf(clause) => {
+                // The clause can change its mind only when the group arrives or a count is reached or passed.
+                let turns = clause.occupancy_tests.iter().flat_map(|test| match *test {
+                    Test::RunningTasksCount(_, count) => {
+                        let ahead = count.saturating_sub(self.running_tasks_count().into());
+                        [ahead, ahead.saturating_add(1)]
+                    }
+                    _ => [1, 1],
+                });
+                let turns = turns.filter_map(|copies| u32::try_from(copies).ok());
+                turns.filter(|&copies| !clause.term.matches(&self.with(request, copies))).min()
+            }
+            Rule::Active
+            | Rule::Connected
+            | Rule::Attribute(..)
+            | Rule::LinuxFirst(_)
+            | Rule::PortLimit(_) => None,
+        };
+        request.rules().iter().filter_map(limit).min()
+    }
+}
+
+impl Instance for View<'_> {
+    fn attribute(&self, name: &str) -> Option<Option<&str>> {
+        self.fleet.attributes.get(&self.host().facts.attributes, name)
+    }
+
+    fn task_groups(&self) -> impl Iterator<Item = &str> {
+        self.fleet.groups.names(&self.host().groups).chain(self.planned.map(|(request, _)| request.group()))
+    }
+
+    fn agent_connected(&self) -> bool {
+        self.fleet.connected.contains(self.slot)
+    }
+
+    fn ec2_instance_id(&self) -> &str {
+        &self.host().facts.host_name
+    }
+
+    fn agent_version(&self) -> &str {
+        &self.host().facts.agent_version
+    }
+
+    fn running_tasks_count(&self) -> u32 {
+        self.host().tasks.saturating_add(self.planned.map_or(0, |(_, copies)| copies))
+    }
+
+    fn registered_at(&self) -> Timestamp {
+        self.host().facts.registered_at
+    }
+}

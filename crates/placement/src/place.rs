@@ -1,0 +1,146 @@
+//! Placing tasks, and the dry runs that share its rules and ranking.
+
+use std::cmp::Reverse;
+
+use fastrand::Rng;
+use stowline_model::id::InstanceId;
+use stowline_query::Instance;
+
+use crate::explanation::{Explanation, Share, Verdict};
+use crate::fleet::{Fleet, Slot};
+use crate::os_choice::OsChoice;
+use crate::request::Request;
+use crate::rule::reason;
+use crate::survey::{Survey, size};
+use crate::{rank, report, wording};
+
+/// A dry run ranks at most this many copies, however many are asked for.
+const MAX_RANKED: u32 = 100_000;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Placement {
+    /// One for each task placed, in the order chosen.
+    pub instances: Vec<InstanceId>,
+    /// Why the next task found no place: at most 10 instances, nearest first, covering every reason.
+    /// Empty when all were placed, and when the fleet is.
+    pub failures: Vec<Failure>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    pub instance: InstanceId,
+    /// ECS's text for the first check that the instance fails. See [`reason`].
+    pub reason: &'static str,
+    /// One line, safe to print: what the instance lacks, the funnel, and any contradiction.
+    pub detail: String,
+}
+
+impl Fleet {
+    /// Places as many as fit of `count` identical tasks, and reserves them.
+    pub fn place(&mut self, request: &Request, count: u32, rng: &mut Rng) -> Placement {
+        let mut eligible = self.present().clone();
+        for (_, rule) in OsChoice::new(self, request).rules_in_force() {
+            if !rule.concerns_named_ports() {
+                eligible.intersect_with(&self.passing(rule, request));
+            }
+        }
+        let slots = rank::choose(self, request, &eligible, count as usize, rng);
+        self.reserve_on(&slots, request.demand(), request.group());
+        Placement {
+            instances: slots.iter().map(|&slot| self.view(slot).id()).collect(),
+            failures: if slots.len() < count as usize { self.failures(request) } else { Vec::new() },
+        }
+    }
+
+    fn failures(&self, request: &Request) -> Vec<Failure> {
+        let survey = Survey::new(self, request);
+        let funnel = survey.funnel();
+        let failure = |(slot, reason)| {
+            let view = self.view(slot);
+            let detail = report::one_line(
+                view.ec2_instance_id(),
+                &survey.lacks(slot),
+                &funnel,
+                request.contradiction(),
+            );
+            Failure { instance: view.id(), reason, detail }
+        };
+        survey.rejected().into_iter().map(failure).collect()
+    }
+
+    /// Makes the same checks on one instance, and reserves the task if it passes.
+    pub fn place_on(&mut self, id: InstanceId, request: &Request) -> Result<(), Failure> {
+        let Some(slot) = self.slot(id) else {
+            let detail = "The cluster has no such container instance.".to_owned();
+            return Err(Failure { instance: id, reason: reason::MISSING, detail });
+        };
+        let view = self.view(slot);
+        let rules = OsChoice::new(self, request).rules_in_force().map(|(_, rule)| rule);
+        let failed: Vec<_> = rules.filter(|rule| !view.passes(rule, request)).collect();
+        if let Some(first) = failed.first() {
+            let lacks: Vec<_> = failed.iter().map(|rule| wording::check(rule, request, &view)).collect();
+            let detail = report::one_line(view.ec2_instance_id(), &lacks, &[], request.contradiction());
+            return Err(Failure { instance: id, reason: first.reason(), detail });
+        }
+        self.reserve_on(&[slot], request.demand(), request.group());
+        Ok(())
+    }
+
+    /// What [`Self::place_on`] would find, check by check. `None` for an unknown instance.
+    pub fn verdict(&self, id: InstanceId, request: &Request) -> Option<Verdict> {
+        let view = self.view(self.slot(id)?);
+        let rules = OsChoice::new(self, request).rules_in_force();
+        Some(Verdict {
+            instance: id,
+            host_name: view.ec2_instance_id().to_owned(),
+            checks: rules.map(|(_, rule)| wording::check(rule, request, &view)).collect(),
+            contradiction: request.contradiction().map(ToString::to_string),
+        })
+    }
+
+    /// What [`Self::place`] would do, and why.
+    pub fn explain(&self, request: &Request, count: u32) -> Explanation {
+        let mut survey = Survey::new(self, request);
+        let eligible = survey.eligible();
+        let rooms: Option<Vec<(Slot, u32)>> =
+            eligible.ones().map(|slot| Some((slot, self.view(slot).room(request)?))).collect();
+        let room =
+            rooms.as_ref().map(|rooms| rooms.iter().map(|&(_, copies)| u64::from(copies)).sum::<u64>());
+        let placed = room.and_then(|room| u32::try_from(room).ok()).map_or(count, |room| room.min(count));
+
+        let (shares, nearest, relaxations) = match rooms {
+            // Every eligible instance is filled before a copy fails, whatever the strategy.
+            Some(rooms) if placed < count => {
+                rooms.iter().for_each(|&(slot, copies)| survey.suppose(slot, copies));
+                (rooms, survey.nearest(), survey.relaxations())
+            }
+            _ => {
+                let ranked = count.min(MAX_RANKED) as usize;
+                let mut slots = rank::choose(self, request, &eligible, ranked, &mut Rng::with_seed(0));
+                slots.sort_unstable();
+                let shares = slots.chunk_by(PartialEq::eq).map(|same| (same[0], same.len() as u32));
+                (shares.collect(), Vec::new(), Vec::new())
+            }
+        };
+        Explanation {
+            requested: count,
+            placed,
+            room,
+            instances: size(self.present()),
+            placements: self.placements(shares),
+            funnel: survey.funnel(),
+            nearest,
+            relaxations,
+            contradiction: request.contradiction().map(ToString::to_string),
+        }
+    }
+
+    fn placements(&self, mut shares: Vec<(Slot, u32)>) -> Vec<Share> {
+        shares.sort_unstable_by_key(|&(slot, copies)| (Reverse(copies), self.seniority()[slot]));
+        let share = |(slot, copies)| {
+            let view = self.view(slot);
+            Share { instance: view.id(), host_name: view.ec2_instance_id().to_owned(), copies }
+        };
+        shares.into_iter().map(share).collect()
+    }
+}

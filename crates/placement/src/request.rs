@@ -1,0 +1,141 @@
+//! A task's needs and rules, compiled once and placed any number of times.
+
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+
+use stowline_model::attribute::{CPU_ARCHITECTURE, OS_FAMILY, OS_TYPE, OS_TYPE_DETAILED};
+use stowline_model::platform::OsType;
+use stowline_model::resources::{Demand, HostPort, Protocol};
+use stowline_model::rules::{Rules, Strategy};
+use stowline_query::{Contradiction, Expression, ParseError, Term, Test, contradiction};
+
+use crate::rank;
+use crate::resource::Resource;
+use crate::rule::{Clause, Requirement, Rule};
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    demand: Demand,
+    group: String,
+    /// In the order of ECS's failure reasons, so the first that an instance fails is the one to report.
+    rules: Vec<Rule>,
+    strategies: Vec<Strategy>,
+    os_family: Option<String>,
+    cpu_architecture: Option<String>,
+    expressions: Vec<Expression>,
+    /// Found at the first failure, so that a request that places never pays for the search.
+    contradiction: OnceLock<Option<Contradiction>>,
+}
+
+impl Request {
+    /// Strategies beyond ECS's limit of five are ignored.
+    pub fn new(demand: Demand, group: &str, rules: &Rules) -> Result<Self, ParseError> {
+        let expressions: Vec<_> =
+            rules.member_of.iter().map(|source| Expression::parse(source)).collect::<Result<_, _>>()?;
+
+        let mut checks = vec![Rule::Active, Rule::Connected];
+        checks.extend(attribute_rules(rules));
+        // The definition and the request often repeat a clause, and dropping either alone would not help.
+        let mut seen = BTreeSet::new();
+        for (term, text) in expressions.iter().flat_map(Expression::clauses) {
+            if seen.insert(text) {
+                checks.push(Rule::MemberOf(clause(term, text)));
+            }
+        }
+        checks.push(Rule::LinuxFirst(Test::attribute_equals(OS_TYPE, OsType::Linux.as_str())));
+        checks.extend(rules.distinct_instance.then_some(Rule::DistinctInstance));
+        checks.extend(resource_rules(&demand));
+
+        Ok(Self {
+            demand,
+            group: group.to_owned(),
+            rules: checks,
+            strategies: rank::effective_strategies(&rules.strategies),
+            os_family: rules.os_family.clone(),
+            cpu_architecture: rules.cpu_architecture.clone(),
+            expressions,
+            contradiction: OnceLock::new(),
+        })
+    }
+
+    pub fn demand(&self) -> &Demand {
+        &self.demand
+    }
+
+    pub fn group(&self) -> &str {
+        &self.group
+    }
+
+    /// Why no instance could ever meet the constraints, if that is certain.
+    pub fn contradiction(&self) -> Option<&Contradiction> {
+        let find = || {
+            let expressions: Vec<_> = self.expressions.iter().collect();
+            contradiction(self.os_family.as_deref(), self.cpu_architecture.as_deref(), &expressions)
+        };
+        self.contradiction.get_or_init(find).as_ref()
+    }
+
+    pub(crate) fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    pub(crate) fn strategies(&self) -> &[Strategy] {
+        &self.strategies
+    }
+
+    pub(crate) fn ports(&self, protocol: Protocol) -> impl Iterator<Item = HostPort> {
+        self.demand.ports.iter().copied().filter(move |port| port.protocol == protocol)
+    }
+}
+
+fn attribute_rules(rules: &Rules) -> Vec<Rule> {
+    let family = rules.os_family.iter().map(|family| {
+        Rule::Attribute(Requirement::OsFamily(family.clone()), Test::attribute_equals(OS_FAMILY, family))
+    });
+    let architecture = rules.cpu_architecture.iter().map(|architecture| {
+        let test = Test::attribute_equals(CPU_ARCHITECTURE, &architecture.to_ascii_lowercase());
+        Rule::Attribute(Requirement::CpuArchitecture(architecture.to_ascii_uppercase()), test)
+    });
+    let required = &rules.required_attributes;
+    let capabilities =
+        required.iter().enumerate().filter(|&(at, name)| !required[..at].contains(name)).map(|(_, name)| {
+            Rule::Attribute(Requirement::Capability(name.clone()), Test::attribute_exists(name))
+        });
+    family.chain(architecture).chain(capabilities).collect()
+}
+
+fn clause(term: &Term, text: &str) -> Clause {
+    let tests = term.tests();
+    let names_os = tests.iter().any(|test| {
+        matches!(test, Test::Attribute { name, predicate, .. }
+            if predicate.takes_value() && [OS_TYPE, OS_FAMILY, OS_TYPE_DETAILED].contains(&name.as_str()))
+    });
+    let occupancy_tests =
+        tests.into_iter().filter(|test| matches!(test, Test::TaskGroup(_) | Test::RunningTasksCount(..)));
+    Clause {
+        term: term.clone(),
+        text: text.to_owned(),
+        occupancy_tests: occupancy_tests.cloned().collect(),
+        names_os,
+    }
+}
+
+/// Only for what the task takes, so an instance that is short of anything else still qualifies.
+fn resource_rules(demand: &Demand) -> impl Iterator<Item = Rule> {
+    let amount = |resource: Resource| (resource.needed(demand) > 0).then_some(Rule::Amount(resource));
+    let [tcp, udp] =
+        [Protocol::Tcp, Protocol::Udp].map(|p| demand.ports.iter().any(|port| port.protocol == p));
+    [
+        amount(Resource::Cpu),
+        amount(Resource::Memory),
+        tcp.then_some(Rule::Ports(Protocol::Tcp)),
+        tcp.then_some(Rule::PortLimit(Protocol::Tcp)),
+        amount(Resource::DynamicTcpPorts),
+        amount(Resource::Gpus),
+        udp.then_some(Rule::Ports(Protocol::Udp)),
+        (udp && !tcp).then_some(Rule::PortLimit(Protocol::Udp)),
+        amount(Resource::DynamicUdpPorts),
+    ]
+    .into_iter()
+    .flatten()
+}

@@ -1,0 +1,37 @@
+//! The resources that are counted, as opposed to named ports.
+
+use stowline_model::resources::{Capacity, Demand};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Resource {
+    Cpu,
+    Memory,
+    Gpus,
+    DynamicTcpPorts,
+    DynamicUdpPorts,
+}
+
+impl Resource {
+    /// In the order of their discriminants, which index the fleet's columns.
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Cpu, Self::Memory, Self::Gpus, Self::DynamicTcpPorts, Self::DynamicUdpPorts];
+
+    pub(crate) fn offered(self, capacity: &Capacity) -> u32 {
+        match self {
+            Self::Cpu => capacity.cpu.0,
+            Self::Memory => capacity.memory.0,
+            Self::Gpus => capacity.gpus.len().try_into().unwrap_or(u32::MAX),
+            Self::DynamicTcpPorts | Self::DynamicUdpPorts => capacity.dynamic_ports,
+        }
+    }
+
+    pub(crate) fn needed(self, demand: &Demand) -> u32 {
+        match self {
+            Self::Cpu => demand.cpu.0,
+            Self::Memory => demand.memory.0,
+            Self::Gpus => demand.gpus,
+            Self::DynamicTcpPorts => demand.dynamic_tcp_ports,
+            Self::DynamicUdpPorts => demand.dynamic_udp_ports,
+        }
+    }
+}
