@@ -7,6 +7,7 @@ mod capabilities;
 mod compatibility;
 mod constraints;
 mod fields;
+pub mod file;
 mod invalid;
 mod members;
 mod normalise;

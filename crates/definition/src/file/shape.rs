@@ -1,0 +1,115 @@
+//! Brings each form that a definition is saved in to the form of a RegisterTaskDefinition request.
+
+use super::Finding;
+use super::tree::{Entry, Node, Value};
+use crate::tags::is_reserved;
+
+/// What describe output and boto3 add to a definition.
+const READ_ONLY: [&str; 10] = [
+    "taskDefinitionArn",
+    "revision",
+    "status",
+    "requiresAttributes",
+    "compatibilities",
+    "registeredAt",
+    "registeredBy",
+    "deregisteredAt",
+    "deleteRequestedAt",
+    "ResponseMetadata",
+];
+const CONTAINERS: &str = "containerDefinitions";
+
+pub(super) fn request(name: &str, root: Node) -> Result<Node, Finding> {
+    refuse_template(&root)?;
+    let span = root.span.clone();
+    let mut entries = match root.value {
+        Value::Object(entries) => unwrap_described(entries),
+        Value::List(ref items) => {
+            let is_definition =
+                |item: &&Node| item.entry(CONTAINERS).or(item.entry("taskDefinition")).is_some();
+            if let Some(item) = items.iter().find(is_definition) {
+                let finding =
+                    Finding::error("the file holds a list of task definitions").at(item.span.clone());
+                return Err(finding.help("put each in a file of its own, without the outer list"));
+            }
+            let family = Node { span: span.clone(), value: Value::Text(family(name)) };
+            let entry = |key: &str, node| Entry { key: key.to_owned(), key_span: span.clone(), node };
+            vec![entry("family", family), entry(CONTAINERS, root)]
+        }
+        _ => {
+            let expected = "expected a task definition or a list of containers";
+            return Err(Finding::error(format!("{expected}, but found {}", root.describe())).at(span));
+        }
+    };
+    entries.retain(|entry| !READ_ONLY.iter().any(|key| entry.is(key)) && !is_default_network(entry));
+    entries.iter_mut().for_each(tidy);
+    Ok(Node { span, value: Value::Object(entries) })
+}
+
+fn refuse_template(root: &Node) -> Result<(), Finding> {
+    let is_resource = |node: &Node| {
+        node.entry("Type").and_then(|kind| kind.node.scalar()).is_some_and(|kind| kind.starts_with("AWS::"))
+    };
+    let holds_resources = |node: &Node| match &node.value {
+        Value::Object(entries) => entries.iter().any(|entry| is_resource(&entry.node)),
+        _ => false,
+    };
+    let Value::Object(entries) = &root.value else { return Ok(()) };
+    let sign = entries.iter().find(|entry| {
+        entry.is("AWSTemplateFormatVersion")
+            || (entry.is("Resources") && holds_resources(&entry.node))
+            || (entry.is("Type") && is_resource(root))
+            || is_resource(&entry.node)
+    });
+    sign.map_or(Ok(()), |entry| {
+        Err(Finding::error("this is a CloudFormation template, which is not supported")
+            .at(entry.key_span.clone())
+            .help(
+                "save the Properties of its AWS::ECS::TaskDefinition, with references filled in, as a file",
+            ))
+    })
+}
+
+/// Describe output has the tags beside the definition, not in it.
+fn unwrap_described(mut outer: Vec<Entry>) -> Vec<Entry> {
+    let Some(index) = outer.iter().position(|entry| entry.is("taskDefinition")) else { return outer };
+    let Value::Object(inner) = &mut outer[index].node.value else { return outer };
+    let mut entries = std::mem::take(inner);
+    outer.remove(index);
+    entries.extend(outer);
+    entries.retain(|entry| match &entry.node.value {
+        Value::Null => !entry.is("tags"),
+        Value::List(items) => !(entry.is("tags") && items.is_empty()),
+        _ => true,
+    });
+    entries
+}
+
+/// The console's name for leaving the choice to the node.
+fn is_default_network(entry: &Entry) -> bool {
+    entry.is("networkMode") && matches!(entry.node.scalar(), Some("default" | "<default>"))
+}
+
+fn tidy(entry: &mut Entry) {
+    if (entry.is("cpu") || entry.is("memory"))
+        && let Some(number) = entry.node.whole_number()
+    {
+        entry.node.value = Value::Text(number.to_string());
+    } else if entry.is("tags")
+        && let Value::List(tags) = &mut entry.node.value
+    {
+        // AWS adds these itself, so they are read-only too.
+        tags.retain(|tag| !tag.entry("key").and_then(|key| key.node.scalar()).is_some_and(is_reserved));
+    }
+}
+
+/// The file's name up to its first full stop, in the characters that a family allows.
+fn family(name: &str) -> String {
+    let file = name.rsplit(['/', '\\']).next().unwrap_or(name);
+    let stem = file.split('.').find(|part| !part.is_empty()).unwrap_or_default();
+    let family = stem.replace(|character: char| !character.is_ascii_alphanumeric() && character != '_', "-");
+    match family.trim_matches('-') {
+        "" => "task".to_owned(),
+        family => family.to_owned(),
+    }
+}
