@@ -1,1 +1,133 @@
 //! The node agent: host facts, journal, link and task supervision.
+//!
+//! Decisions about a task are made by `stowline-lifecycle`, and about the server's orders by
+//! [`roster`]; `stowline-runtime` acts. The rest of this crate connects them, and sees to it that
+//! nothing is started or reported before the journal has it.
+
+mod config;
+mod error;
+mod facts;
+mod host;
+mod journal;
+mod link;
+pub mod roster;
+pub mod simulate;
+mod supervisor;
+mod variables;
+
+use std::path::Path;
+
+use stowline_model::link::Welcome;
+use stowline_runtime::Runtimes;
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub use self::config::Config;
+pub use self::error::Error;
+use self::host::Host;
+use self::journal::{Database, Journal};
+use self::link::Endpoint;
+use self::supervisor::{Parts, Status, Supervisor};
+
+/// Dropping it begins the same shutdown as [`Agent::shutdown`], without waiting.
+pub struct Agent {
+    runtimes: Runtimes,
+    status: watch::Receiver<Status>,
+    stopping: DropGuard,
+    supervisor: JoinHandle<()>,
+    journal_closed: oneshot::Receiver<()>,
+}
+
+impl Agent {
+    /// Locks the data directory and takes up the journal's tasks. The server is dialled in the background.
+    pub async fn start(config: Config) -> Result<Self, Error> {
+        let endpoint = Endpoint::parse(&config.server)?;
+        let host = blocking(|| Ok(Host::read())).await?;
+        let facts = facts::of_host(&host, &config)?;
+        let directory = config.data_dir.clone();
+        let (identity, records, database) = blocking(move || {
+            let database = Database::open(&directory)?;
+            Ok((database.identity()?, database.tasks()?, database))
+        })
+        .await?;
+        let runtimes = Runtimes::new(config.runtime(&identity.agent_id)).await?;
+        let (journal, journal_closed) = Journal::start(database)?;
+        let (sender, status) = watch::channel(Status::default());
+        let stopping = CancellationToken::new();
+        let parts = Parts {
+            config,
+            endpoint,
+            facts,
+            processors: host.processors,
+            identity,
+            journal,
+            runtimes: runtimes.clone(),
+            status: sender,
+            stopping: stopping.clone(),
+        };
+        let supervisor = tokio::spawn(Supervisor::new(parts, records)?.run());
+        Ok(Self { runtimes, status, stopping: stopping.drop_guard(), supervisor, journal_closed })
+    }
+
+    /// Why there is no engine and what to do. The agent runs without one, and picks it up when it appears.
+    pub fn docker_problem(&self) -> Option<String> {
+        self.runtimes.engine().err()
+    }
+
+    /// The first `Welcome`, or what ended the agent before one came.
+    pub async fn joined(&self) -> Result<Welcome, Error> {
+        let mut status = self.status.clone();
+        let settled = status.wait_for(|status| status.welcome.is_some() || status.failure.is_some()).await;
+        match settled.ok().and_then(|status| status.welcome.clone()) {
+            Some(welcome) => Ok(welcome),
+            None => Err(self.failed().await),
+        }
+    }
+
+    /// Resolves only if the agent cannot go on. Its containers are left as they are.
+    pub async fn failed(&self) -> Error {
+        let mut status = self.status.clone();
+        let failure =
+            status.wait_for(|status| status.failure.is_some()).await.ok().and_then(|it| it.failure.clone());
+        failure.unwrap_or_else(|| Error::Internal("its supervisor has ended".to_owned()))
+    }
+
+    /// Containers keep running, and host processes end. The data directory is free on return.
+    pub async fn shutdown(self) {
+        drop(self.stopping);
+        let _ = self.supervisor.await;
+        let _ = self.journal_closed.await;
+    }
+}
+
+/// Removes every container, volume and process of the stopped agent that used this directory. Fails
+/// with [`Error::InUse`] if that agent is alive.
+pub async fn purge(data_dir: &Path, docker_host: Option<String>) -> Result<(), Error> {
+    let directory = data_dir.to_owned();
+    let opened = blocking(move || {
+        let database = Database::exists(&directory).then(|| Database::open(&directory)).transpose()?;
+        database.map(|database| Ok((database.identity()?, database))).transpose()
+    });
+    let Some((identity, database)) = opened.await? else { return Ok(()) };
+    let mut config = stowline_runtime::Config::new(identity.agent_id, data_dir, host::OS);
+    config.docker_host = docker_host;
+    let purged = async { Runtimes::new(config).await?.purge().await }.await;
+    // The lock is held until here, so that no agent starts in the meantime.
+    blocking(move || {
+        drop(database);
+        Ok(purged?)
+    })
+    .await
+}
+
+/// Whether the agent of this directory has been welcomed by a server, and so needs no token.
+pub fn has_joined(data_dir: &Path) -> bool {
+    Database::has_joined(data_dir)
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Internal(error.to_string()))?
+}

@@ -1,0 +1,105 @@
+//! The agent's settings and their defaults.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use stowline_lifecycle::Settings;
+use stowline_model::attribute::Attributes;
+use stowline_model::resources::{CpuUnits, Mebibytes};
+use stowline_runtime::{Limits, PullBehavior};
+
+use crate::host;
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// `http://host:port`, on a loopback address.
+    pub server: String,
+    /// Needed for the first join only.
+    pub token: Option<String>,
+    pub data_dir: PathBuf,
+    /// The server refuses the node if its token or its earlier join names another cluster.
+    pub cluster: Option<String>,
+    pub attributes: Attributes,
+    /// Applied at the first join only.
+    pub tags: BTreeMap<String, String>,
+    pub advertise_address: Option<String>,
+    pub host_name: Option<String>,
+    pub allow_host_processes: bool,
+    pub disable_privileged: bool,
+    pub docker_host: Option<String>,
+    /// Bounds the wait for a dependency that has no `startTimeout`.
+    pub dependency_deadline: Duration,
+    /// Advertised in place of what the host has, as `memory` is.
+    pub cpu: Option<CpuUnits>,
+    pub memory: Option<Mebibytes>,
+    /// Taken off the memory that is advertised.
+    pub reserved_memory: Mebibytes,
+    pub reserved_tcp_ports: BTreeSet<u16>,
+    pub reserved_udp_ports: BTreeSet<u16>,
+    /// Advertised beside those that every node has.
+    pub logging_drivers: BTreeSet<String>,
+    pub pull_behavior: PullBehavior,
+    pub pull_upfront: bool,
+    /// For containers that have no `stopTimeout`.
+    pub stop_timeout: Duration,
+    /// How long a stopped task's containers and output are kept.
+    pub cleanup_wait: Duration,
+    pub limits: Limits,
+    /// The program that serves as the toolbox. `None` is the current executable.
+    pub executable: Option<PathBuf>,
+}
+
+impl Config {
+    pub fn new(server: String, data_dir: PathBuf) -> Self {
+        let settings = Settings::default();
+        let mut limits = Limits::for_os(host::OS);
+        limits.dynamic_ports = host::ephemeral_ports().unwrap_or(limits.dynamic_ports);
+        Self {
+            server,
+            token: None,
+            data_dir,
+            cluster: None,
+            attributes: Attributes::new(),
+            tags: BTreeMap::new(),
+            advertise_address: None,
+            host_name: None,
+            allow_host_processes: false,
+            disable_privileged: false,
+            docker_host: None,
+            dependency_deadline: settings.dependency_deadline,
+            cpu: None,
+            memory: None,
+            reserved_memory: Mebibytes(0),
+            reserved_tcp_ports: host::OS.reserved_tcp_ports().iter().copied().collect(),
+            reserved_udp_ports: BTreeSet::new(),
+            logging_drivers: BTreeSet::new(),
+            pull_behavior: PullBehavior::Default,
+            pull_upfront: settings.pull_upfront,
+            stop_timeout: settings.stop_timeout,
+            cleanup_wait: Duration::from_secs(3 * 3600),
+            limits,
+            executable: None,
+        }
+    }
+
+    pub(crate) fn lifecycle(&self) -> Settings {
+        Settings {
+            dependency_deadline: self.dependency_deadline,
+            stop_timeout: self.stop_timeout,
+            pull_upfront: self.pull_upfront,
+            pull_failure_stops_task: match self.pull_behavior {
+                PullBehavior::Always | PullBehavior::Once => true,
+                PullBehavior::Default | PullBehavior::PreferCached => false,
+            },
+        }
+    }
+
+    pub(crate) fn runtime(&self, agent_id: &str) -> stowline_runtime::Config {
+        let mut config = stowline_runtime::Config::new(agent_id, &self.data_dir, host::OS);
+        config.docker_host.clone_from(&self.docker_host);
+        config.executable.clone_from(&self.executable);
+        config.limits = self.limits.clone();
+        config
+    }
+}

@@ -1,0 +1,64 @@
+use std::path::PathBuf;
+
+use stowline_model::link::{Refusal, RefusalCode};
+
+/// Each displays as one line that says what to do.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the server URL {url:?} {problem}")]
+    ServerUrl { url: String, problem: &'static str },
+    #[error("{name} is {value:?}, but must be {form}")]
+    Variable { name: String, value: String, form: String },
+    #[error("{0}")]
+    Setting(String),
+    #[error("{0}")]
+    Fleet(String),
+    #[error("another agent is using {}; stop it, or give this one its own --data-dir", .0.display())]
+    InUse(PathBuf),
+    #[error(
+        "{} has journal format {found}, and this release reads up to {supported}; run the newer release",
+        path.display()
+    )]
+    NewerJournal { path: PathBuf, found: u32, supported: u32 },
+    #[error("cannot use {}: {problem}; check its permissions and the free disk space", path.display())]
+    Storage { path: PathBuf, problem: String },
+    #[error("the journal {} is damaged ({problem}); move it away to join as a new node", path.display())]
+    DamagedJournal { path: PathBuf, problem: String },
+    #[error("the server refused this node: {}; {}", one_line(&.0.message), advice(.0.code))]
+    Refused(Refusal),
+    #[error(
+        "cannot reach the server at {server}: {problem}; check that it is running and that the URL is right"
+    )]
+    Unreachable { server: String, problem: String },
+    #[error(
+        "{nodes} simulated nodes need {needed} open files, and the limit is {limit}; raise it with `ulimit -n {needed}`"
+    )]
+    OpenFiles { nodes: usize, needed: u64, limit: u64 },
+    #[error("{0} simulated nodes could not be deregistered; remove them with DeregisterContainerInstance")]
+    NotLeft(usize),
+    #[error("the container runtime failed: {0}")]
+    Runtime(#[from] stowline_runtime::Error),
+    #[error("the agent cannot go on: {0}; start it again")]
+    Internal(String),
+}
+
+fn one_line(message: &str) -> String {
+    message.split_whitespace().collect::<Vec<_>>().join(" ").trim_end_matches('.').to_owned()
+}
+
+fn advice(code: RefusalCode) -> &'static str {
+    match code {
+        RefusalCode::Token => "pass --token with a token from `stowline token create`",
+        RefusalCode::Deregistered => {
+            "its containers are left as they are; to join afresh, remove them and start the agent with an \
+             empty --data-dir and a new token"
+        }
+        RefusalCode::OtherStore => {
+            "its tasks keep running; point it at the server that it joined, or join this one with an empty \
+             --data-dir"
+        }
+        RefusalCode::Displaced => "each agent needs its own data directory, never a copy of another's",
+        RefusalCode::Unavailable => "try again later",
+        RefusalCode::Invalid => "correct the agent's settings and start it again",
+    }
+}

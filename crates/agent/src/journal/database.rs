@@ -1,0 +1,189 @@
+//! The journal's files and SQL. Every call here blocks.
+
+use std::fmt::Display;
+use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, Row, params};
+use serde::de::DeserializeOwned;
+
+use super::{Change, Identity, TaskRecord};
+use crate::{Error, host};
+
+const DATABASE_FILE: &str = "agent.db";
+const LOCK_FILE: &str = "agent.lock";
+
+/// Entry `n` takes a journal from format `n` to format `n + 1`. Released entries never change.
+const MIGRATIONS: [&str; 1] = ["
+    CREATE TABLE node (
+        only INTEGER PRIMARY KEY CHECK (only = 1),
+        agent_id TEXT NOT NULL,
+        key TEXT NOT NULL,
+        store TEXT
+    ) STRICT;
+    CREATE TABLE task (
+        id TEXT PRIMARY KEY,
+        assignment TEXT NOT NULL,
+        progress TEXT NOT NULL
+    ) STRICT;
+"];
+const FORMAT: u32 = MIGRATIONS.len() as u32;
+
+/// An open journal, together with the lock on its directory.
+pub(crate) struct Database {
+    connection: Connection,
+    path: PathBuf,
+    _lock: Lock,
+}
+
+struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing would not be enough while a child between fork and exec holds a copy of the file.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+impl Database {
+    pub(crate) fn exists(directory: &Path) -> bool {
+        directory.join(DATABASE_FILE).exists()
+    }
+
+    /// Creates what is missing, the node's key included.
+    pub(crate) fn open(directory: &Path) -> Result<Self, Error> {
+        let lock = lock(directory)?;
+        let path = directory.join(DATABASE_FILE);
+        // SQLite gives its other files the permissions of this one.
+        drop(private_file(&path)?);
+        let found = read_only(&path).and_then(|it| format(&it)).map_err(|error| failure(&path, &error))?;
+        if found > FORMAT {
+            return Err(Error::NewerJournal { path, found, supported: FORMAT });
+        }
+        let (agent_id, key) = (host::random_hex::<8>()?, host::random_hex::<32>()?);
+        let connection = prepare(&path, found, &agent_id, &key).map_err(|error| failure(&path, &error))?;
+        Ok(Self { connection, path, _lock: lock })
+    }
+
+    /// Takes no lock, so it works beside a running agent.
+    pub(crate) fn has_joined(directory: &Path) -> bool {
+        let query = "SELECT store IS NOT NULL FROM node";
+        read_only(&directory.join(DATABASE_FILE))
+            .and_then(|connection| connection.query_row(query, [], |row| row.get(0)))
+            .unwrap_or(false)
+    }
+
+    pub(crate) fn identity(&self) -> Result<Identity, Error> {
+        let read =
+            |row: &Row<'_>| Ok(Identity { agent_id: row.get(0)?, key: row.get(1)?, store: json(row, 2)? });
+        let query = "SELECT agent_id, key, coalesce(store, 'null') FROM node";
+        self.connection.query_row(query, [], read).map_err(|error| failure(&self.path, &error))
+    }
+
+    pub(crate) fn tasks(&self) -> Result<Vec<TaskRecord>, Error> {
+        let read = |row: &Row<'_>| Ok(TaskRecord { assignment: json(row, 0)?, progress: json(row, 1)? });
+        let all = || -> rusqlite::Result<Vec<TaskRecord>> {
+            self.connection.prepare("SELECT assignment, progress FROM task")?.query_map([], read)?.collect()
+        };
+        all().map_err(|error| failure(&self.path, &error))
+    }
+
+    /// All or nothing, and durable on return.
+    pub(crate) fn commit<'a>(&mut self, changes: impl IntoIterator<Item = &'a Change>) -> Result<(), Error> {
+        let all = || {
+            let transaction = self.connection.transaction()?;
+            changes.into_iter().try_for_each(|change| apply(&transaction, change))?;
+            transaction.commit()
+        };
+        all().map_err(|error| failure(&self.path, &error))
+    }
+}
+
+fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
+    let execute = |sql, values: &[&dyn rusqlite::ToSql]| connection.prepare_cached(sql)?.execute(values);
+    match change {
+        Change::Joined(store) => execute("UPDATE node SET store = ?1", params![text(store)?]),
+        Change::Add(TaskRecord { assignment, progress }) => execute(
+            "INSERT OR REPLACE INTO task VALUES (?1, ?2, ?3)",
+            params![assignment.task.to_string(), text(assignment)?, text(progress)?],
+        ),
+        Change::Advance(task, progress) => {
+            execute("UPDATE task SET progress = ?2 WHERE id = ?1", params![task.to_string(), text(progress)?])
+        }
+        Change::Remove(task) => execute("DELETE FROM task WHERE id = ?1", params![task.to_string()]),
+    }
+    .map(drop)
+}
+
+fn prepare(path: &Path, found: u32, agent_id: &str, key: &str) -> rusqlite::Result<Connection> {
+    let mut connection = Connection::open(path)?;
+    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
+    if found < FORMAT {
+        let transaction = connection.transaction()?;
+        MIGRATIONS.iter().skip(found as usize).try_for_each(|step| transaction.execute_batch(step))?;
+        transaction.execute("INSERT OR IGNORE INTO node VALUES (1, ?1, ?2, NULL)", [agent_id, key])?;
+        transaction.pragma_update(None, "user_version", FORMAT)?;
+        transaction.commit()?;
+    }
+    Ok(connection)
+}
+
+fn read_only(path: &Path) -> rusqlite::Result<Connection> {
+    Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+}
+
+fn format(connection: &Connection) -> rusqlite::Result<u32> {
+    match connection.pragma_query_value(None, "user_version", |row| row.get(0)) {
+        // Only a crash while the file was first set up leaves a rollback for a writer to finish.
+        Err(error) if is_rollback(&error) => Ok(0),
+        other => other,
+    }
+}
+
+fn is_rollback(error: &rusqlite::Error) -> bool {
+    error.sqlite_error().is_some_and(|it| it.extended_code.get() == rusqlite::ffi::SQLITE_READONLY_ROLLBACK)
+}
+
+fn lock(directory: &Path) -> Result<Lock, Error> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(directory).map_err(|error| storage(directory, &error))?;
+    let path = directory.join(LOCK_FILE);
+    let file = private_file(&path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Lock(file)),
+        Err(TryLockError::WouldBlock) => Err(Error::InUse(directory.to_owned())),
+        Err(TryLockError::Error(error)) => Err(storage(&path, &error)),
+    }
+}
+
+fn private_file(path: &Path) -> Result<File, Error> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).write(true).truncate(false).open(path).map_err(|error| storage(path, &error))
+}
+
+fn text(value: &impl serde::Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+}
+
+fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_str(&row.get::<_, String>(column)?).map_err(|error| {
+        rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Text, error.into())
+    })
+}
+
+fn storage(path: &Path, problem: &dyn Display) -> Error {
+    Error::Storage { path: path.to_owned(), problem: problem.to_string() }
+}
+
+fn failure(path: &Path, error: &rusqlite::Error) -> Error {
+    match error.sqlite_error_code() {
+        None | Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
+            Error::DamagedJournal { path: path.to_owned(), problem: error.to_string() }
+        }
+        Some(_) => storage(path, error),
+    }
+}

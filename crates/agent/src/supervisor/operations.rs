@@ -1,0 +1,212 @@
+//! Carries out one lifecycle action on a runtime, and turns what happens into outcomes.
+//!
+//! An engine that does not answer is a passing fault. Only a pull or a create gives up on it, since
+//! until then nothing can be running.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stowline_lifecycle::{Action, Exit, Found, Operation, Outcome, Started, Verdict};
+use stowline_runtime::{Context, Error, Runtime, State};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Shared;
+use super::task::Command;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// For calls that a sound engine answers at once.
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const DISCARD_PAUSE: Duration = Duration::from_secs(5);
+
+/// One container and the runtime that has it.
+#[derive(Clone)]
+pub(super) struct Target {
+    pub(super) runtime: Arc<dyn Runtime>,
+    pub(super) context: Context,
+}
+
+pub(super) struct Job {
+    pub(super) action: Action,
+    pub(super) target: Target,
+    pub(super) shared: Arc<Shared>,
+    pub(super) task: mpsc::UnboundedSender<Command>,
+}
+
+impl Job {
+    pub(super) async fn run(self) {
+        let Target { runtime, context } = &self.target;
+        let config = &self.shared.config;
+        let outcome = match self.action.operation {
+            Operation::Pull => match self
+                .briefly(|| runtime.ensure_image(context, config.pull_behavior))
+                .await
+            {
+                Ok(image) => Outcome::Pulled { digest: image.digest },
+                Err(error) => Outcome::PullFailed { reason: format!("CannotPullContainerError: {error}") },
+            },
+            Operation::Create => match self.briefly(|| runtime.create(context)).await {
+                Ok(id) => Outcome::Created { runtime: runtime.kind(), id },
+                Err(error) => Outcome::CreateFailed { reason: reason("Create", "created", &error) },
+            },
+            Operation::Start => self.start().await,
+            Operation::Inspect => self.inspect().await,
+            Operation::Probe { number } => Outcome::Probed { number, verdict: self.probe().await },
+            Operation::Signal => {
+                // The kill that follows deals with a refusal.
+                let _ = patiently(|| promptly(runtime.signal(context))).await;
+                Outcome::Signalled
+            }
+            Operation::Kill => {
+                let result = patiently(|| promptly(runtime.kill(context))).await;
+                Outcome::Killed { problem: result.err().map(|error| error.to_string()) }
+            }
+            Operation::Discard => return self.discard().await,
+            Operation::CancelPull => return,
+        };
+        let running = matches!(outcome, Outcome::Started(_) | Outcome::Inspected(Found::Running(_)));
+        self.answer(outcome);
+        if running {
+            self.answer(self.wait().await);
+        }
+    }
+
+    fn answer(&self, outcome: Outcome) {
+        let _ = self.task.send(Command::Handle(self.action.answer(outcome)));
+    }
+
+    async fn start(&self) -> Outcome {
+        let Target { runtime, context } = &self.target;
+        let call = if self.action.run == 0 { runtime.start(context) } else { runtime.restart(context) };
+        match call.await {
+            Ok(started) => Outcome::Started(Started { bindings: started.bindings }),
+            Err(Error::Unreachable(_)) => {
+                sleep(RETRY_PAUSE).await;
+                Outcome::InDoubt
+            }
+            Err(error @ Error::TimedOut(_)) => Outcome::Lost { reason: reason("Start", "started", &error) },
+            Err(error) => Outcome::StartFailed { reason: reason("Start", "started", &error) },
+        }
+    }
+
+    async fn inspect(&self) -> Outcome {
+        let Target { runtime, context } = &self.target;
+        Outcome::Inspected(match self.insist(|| promptly(runtime.inspect(context))).await {
+            Ok(State::Missing) | Err(Error::Missing) => Found::Missing,
+            Ok(State::Created { .. }) => Found::NeverStarted,
+            Ok(State::Running { started, .. }) => Found::Running(Started { bindings: started.bindings }),
+            Ok(State::Exited { exit: found, .. }) => Found::Exited(exit(found)),
+            Err(error) => return lost(&error),
+        })
+    }
+
+    async fn wait(&self) -> Outcome {
+        let Target { runtime, context } = &self.target;
+        match self.insist(|| runtime.wait(context)).await {
+            Ok(found) => Outcome::Exited(exit(found)),
+            Err(Error::Missing) => Outcome::Exited(Exit::default()),
+            Err(error) => lost(&error),
+        }
+    }
+
+    async fn probe(&self) -> Verdict {
+        let Target { runtime, context } = &self.target;
+        let container = context.spec.containers.get(context.index);
+        let Some(check) = container.and_then(|it| it.health_check.as_ref()) else { return Verdict::Unknown };
+        let _permit = self.shared.probes.acquire().await;
+        let limit = Duration::from_secs(check.timeout_seconds.into());
+        let Ok(Ok(probe)) =
+            timeout(limit + CALL_TIMEOUT, runtime.probe(context, &check.command, limit)).await
+        else {
+            return Verdict::Unknown;
+        };
+        let output = match (probe.exit_code, probe.output.trim()) {
+            (Some(0), _) => return Verdict::Passed,
+            (Some(code), "") => format!("exit code {code}"),
+            (Some(_), output) => output.to_owned(),
+            (None, _) => format!("Health check exceeded timeout ({}s)", check.timeout_seconds),
+        };
+        Verdict::Failed { output }
+    }
+
+    /// Goes on until the task is removed, because a start that timed out may yet succeed.
+    async fn discard(&self) {
+        let Target { runtime, context } = &self.target;
+        loop {
+            match promptly(runtime.inspect(context)).await {
+                Ok(State::Missing) => return,
+                Ok(State::Created { .. } | State::Exited { .. }) => {}
+                Ok(State::Running { .. }) | Err(_) => drop(promptly(runtime.kill(context)).await),
+            }
+            sleep(DISCARD_PAUSE).await;
+        }
+    }
+
+    /// Repeats a call while the engine is away, for as long as a create may take.
+    async fn briefly<T, F>(&self, call: impl Fn() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        self.repeat(call, |error| matches!(error, Error::Unreachable(_))).await
+    }
+
+    /// Repeats a question while the engine is away, and for a while when it answers with an error.
+    async fn insist<T, F>(&self, call: impl Fn() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        self.repeat(|| patiently(&call), |error| *error != Error::Missing).await
+    }
+
+    async fn repeat<T, F>(&self, call: impl Fn() -> F, passing: fn(&Error) -> bool) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut first_failure = None;
+        loop {
+            let result = call().await;
+            let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
+            if !result.as_ref().is_err_and(passing) || failing_for >= self.shared.config.limits.create_timeout
+            {
+                return result;
+            }
+            drop(result);
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+}
+
+/// Repeats a call for as long as the engine is away.
+async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    loop {
+        match call().await {
+            Err(Error::Unreachable(_)) => {}
+            result => return result,
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// An engine that hangs counts as one that is away.
+pub(super) async fn promptly<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let silent = || Error::Unreachable(format!("no answer within {} s", CALL_TIMEOUT.as_secs()));
+    timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| Err(silent()))
+}
+
+fn reason(verb: &str, state: &str, error: &Error) -> String {
+    match error {
+        Error::TimedOut(_) => format!("DockerTimeoutError: Could not transition to {state}; {error}"),
+        _ => format!("Cannot{verb}ContainerError: {error}"),
+    }
+}
+
+fn lost(error: &Error) -> Outcome {
+    Outcome::Lost { reason: reason("Inspect", "inspecting", error) }
+}
+
+fn exit(exit: stowline_runtime::Exit) -> Exit {
+    Exit { code: exit.code, out_of_memory: exit.out_of_memory, at: Some(exit.at) }
+}

@@ -1,0 +1,254 @@
+//! Drives one task's lifecycle, from its arrival until its containers are removed.
+//!
+//! Commits run beside the work. Only reports, and the actions that need it, wait for theirs, so one
+//! fsync stands between a task's arrival and the start of its first container.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, join_all};
+use futures_util::stream::FuturesOrdered;
+use stowline_lifecycle::{Action, Event, Lifecycle, Operation};
+use stowline_model::id::TaskId;
+use stowline_model::observation::{RuntimeKind, Stop, StopCode, TaskObservation, TaskReport};
+use stowline_model::time::Timestamp;
+use stowline_runtime::Context;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use super::operations::{Job, Target, promptly};
+use super::{News, Shared};
+use crate::journal::{Assignment, Change, Progress, TaskRecord};
+use crate::{Error, host};
+
+/// The longest sleep, so that a change of the wall clock is noticed.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+const REMOVAL_PAUSE: Duration = Duration::from_secs(10);
+/// How long a host process has to exit when the agent shuts down.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+pub(super) enum Command {
+    Handle(Event),
+    Release,
+    Reclaim { incarnation: String },
+}
+
+/// The supervisor's side of a task.
+#[derive(Clone)]
+pub(super) struct Handle {
+    pub(super) commands: mpsc::UnboundedSender<Command>,
+    pub(super) observation: watch::Receiver<TaskObservation>,
+    pub(super) targets: Arc<[Target]>,
+}
+
+/// What waits for one commit.
+#[derive(Default)]
+struct Held {
+    actions: Vec<Action>,
+    report: Option<TaskReport>,
+}
+
+pub(super) struct Task {
+    shared: Arc<Shared>,
+    assignment: Arc<Assignment>,
+    handle: Handle,
+    inbox: mpsc::UnboundedReceiver<Command>,
+    published: watch::Sender<TaskObservation>,
+    lifecycle: Lifecycle,
+    /// As last submitted to the journal, and the observation that goes with its sequence number.
+    progress: Progress,
+    observation: Option<TaskObservation>,
+    in_journal: bool,
+    commits: FuturesOrdered<BoxFuture<'static, Result<Held, Error>>>,
+    jobs: JoinSet<()>,
+    pulls: BTreeMap<usize, AbortHandle>,
+}
+
+impl Task {
+    /// Nothing happens until the future is polled. It ends with the task's removal or the agent's shutdown.
+    pub(super) fn prepare(
+        shared: Arc<Shared>,
+        record: TaskRecord,
+        in_journal: bool,
+    ) -> Result<(Handle, impl Future<Output = Result<TaskId, Error>> + use<>), Error> {
+        let TaskRecord { assignment, progress } = record;
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let (published, observation) = watch::channel(TaskObservation::default());
+        let handle = Handle { commands, observation, targets: targets(&shared, &assignment)? };
+        let (spec, settings) = (Arc::clone(&assignment.spec), shared.config.lifecycle());
+        let (lifecycle, actions) = Lifecycle::restore(spec, settings, progress.state.clone(), host::now());
+        let task = Self {
+            shared,
+            assignment,
+            handle: handle.clone(),
+            inbox,
+            published,
+            lifecycle,
+            progress,
+            observation: None,
+            in_journal,
+            commits: FuturesOrdered::new(),
+            jobs: JoinSet::new(),
+            pulls: BTreeMap::new(),
+        };
+        Ok((handle, task.run(actions)))
+    }
+
+    async fn run(mut self, actions: Vec<Action>) -> Result<TaskId, Error> {
+        let stopping = self.shared.stopping.clone();
+        match stopping.run_until_cancelled(self.live(actions)).await {
+            Some(result) => result?,
+            None => self.end_host_processes().await,
+        }
+        Ok(self.assignment.task)
+    }
+
+    async fn live(&mut self, actions: Vec<Action>) -> Result<(), Error> {
+        self.shared.owned.lock().await.insert(self.assignment.task);
+        self.step(actions, false);
+        loop {
+            let (now, removal) = (host::now(), self.removal_time());
+            if removal.is_some_and(|time| time <= now) {
+                return self.remove().await;
+            }
+            let wake = self.lifecycle.deadline().or(removal).map(|time| time.since(now).min(LONGEST_SLEEP));
+            tokio::select! {
+                // News that is already here goes before a deadline that has passed meanwhile.
+                biased;
+                Some(held) = self.commits.next() => self.let_go(held?),
+                Some(command) = self.inbox.recv() => self.obey(command),
+                Some(job) = self.jobs.join_next() => {
+                    if let Some(error) = job.err().filter(|error| error.is_panic()) {
+                        return Err(Error::Internal(error.to_string()));
+                    }
+                }
+                () = sleep(wake.unwrap_or_default()), if wake.is_some() => self.obey(Command::Handle(Event::Tick)),
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        let (event, standing_changed) = match command {
+            Command::Handle(event) => (event, false),
+            Command::Release => {
+                self.progress.released = true;
+                let reason = "The server no longer has this task on this node".to_owned();
+                (Event::Stop(Stop { code: StopCode::TerminationNotice, reason }), true)
+            }
+            Command::Reclaim { incarnation } => {
+                self.progress.released = false;
+                self.progress.incarnation = incarnation;
+                (Event::Tick, true)
+            }
+        };
+        let actions = self.lifecycle.handle(event, host::now());
+        self.step(actions, standing_changed);
+    }
+
+    fn step(&mut self, actions: Vec<Action>, standing_changed: bool) {
+        let mut held = Held::default();
+        for action in actions {
+            if action.operation.needs_commit() { held.actions.push(action) } else { self.launch(action) }
+        }
+        let changed =
+            standing_changed || self.observation.is_none() || self.progress.state != *self.lifecycle.state();
+        if !changed {
+            // They still queue behind the commits that are under way.
+            if !held.actions.is_empty() {
+                self.commits.push_back(Box::pin(async { Ok(held) }));
+            }
+            return;
+        }
+        self.progress.state.clone_from(self.lifecycle.state());
+        let (task, observation) = (self.assignment.task, self.lifecycle.observation());
+        if self.observation.as_ref() != Some(&observation) {
+            self.progress.sequence += 1;
+            self.observation = Some(observation.clone());
+            held.report = Some(TaskReport { task, sequence: self.progress.sequence, observation });
+        }
+        let progress = self.progress.clone();
+        let commit = self.shared.journal.commit(if std::mem::replace(&mut self.in_journal, true) {
+            Change::Advance(task, progress)
+        } else {
+            Change::Add(TaskRecord { assignment: Arc::clone(&self.assignment), progress })
+        });
+        self.commits.push_back(Box::pin(async { commit.await.map(|()| held) }));
+    }
+
+    fn let_go(&mut self, held: Held) {
+        for action in held.actions {
+            self.launch(action);
+        }
+        if let Some(report) = held.report {
+            self.published.send_replace(report.observation.clone());
+            let _ = self.shared.news.send(News::Report(report));
+        }
+    }
+
+    fn launch(&mut self, action: Action) {
+        if action.operation == Operation::CancelPull {
+            return self.pulls.remove(&action.container).iter().for_each(AbortHandle::abort);
+        }
+        let Some(target) = self.handle.targets.get(action.container).cloned() else { return };
+        let job =
+            Job { action, target, shared: Arc::clone(&self.shared), task: self.handle.commands.clone() };
+        let running = self.jobs.spawn(job.run());
+        if action.operation == Operation::Pull {
+            self.pulls.insert(action.container, running);
+        }
+    }
+
+    fn removal_time(&self) -> Option<Timestamp> {
+        let stopped_at = self.observation.as_ref()?.stopped_at?;
+        (self.progress.released && self.commits.is_empty())
+            .then(|| stopped_at + self.shared.config.cleanup_wait)
+    }
+
+    /// The journal's record goes last, so a crash on the way leads to another try.
+    async fn remove(&mut self) -> Result<(), Error> {
+        let task = self.assignment.task;
+        self.jobs.shutdown().await;
+        let mut warned = false;
+        while let Err(error) = promptly(self.shared.runtimes.remove_task(task)).await {
+            if !std::mem::replace(&mut warned, true) {
+                tracing::warn!("cannot remove the containers of task {task} yet: {error}");
+            }
+            sleep(REMOVAL_PAUSE).await;
+        }
+        self.shared.journal.commit(Change::Remove(task)).await?;
+        self.shared.owned.lock().await.remove(&task);
+        Ok(())
+    }
+
+    /// The next agent finds out how they ended.
+    async fn end_host_processes(&mut self) {
+        self.jobs.shutdown().await;
+        let processes = self.handle.targets.iter().filter(|it| it.runtime.kind() == RuntimeKind::Process);
+        join_all(processes.map(|Target { runtime, context }| async move {
+            let _ = runtime.signal(context).await;
+            if timeout(SHUTDOWN_GRACE, runtime.wait(context)).await.is_err() {
+                let _ = runtime.kill(context).await;
+                let _ = timeout(SHUTDOWN_GRACE, runtime.wait(context)).await;
+            }
+        }))
+        .await;
+    }
+}
+
+fn targets(shared: &Shared, assignment: &Assignment) -> Result<Arc<[Target]>, Error> {
+    let target = |(index, &kind)| {
+        let context = Context {
+            task: assignment.task,
+            task_arn: assignment.task_arn.clone(),
+            cluster: assignment.cluster.clone(),
+            region: assignment.region.clone(),
+            spec: Arc::clone(&assignment.spec),
+            index,
+        };
+        Ok(Target { runtime: shared.runtimes.of_kind(kind)?, context })
+    };
+    assignment.runtimes.iter().enumerate().map(target).collect()
+}
