@@ -168,7 +168,7 @@ impl Container<'_> {
             Some(_) => {
                 let problem = self.live.kill_problem.take().unwrap_or_else(|| "it did not exit".to_owned());
                 let reason = format!("CannotStopContainerError: {KILL_ATTEMPTS} kills failed: {problem}");
-                return self.give_up(None, reason);
+                return self.give_up(reason);
             }
         };
         self.record.kills += u32::from(operation == Operation::Kill);
@@ -214,7 +214,7 @@ impl Container<'_> {
             }
             Outcome::StartFailed { reason } if starting => self.end(self.earlier_code(), Some(reason)),
             Outcome::Lost { reason } if starting || phase == Phase::Running => {
-                return self.give_up(self.earlier_code(), reason);
+                return self.give_up(reason);
             }
             Outcome::InDoubt if starting && !self.live.inspecting => return self.inspect(),
             Outcome::Inspected(found) if self.live.inspecting => return self.adopt(found),
@@ -270,7 +270,7 @@ impl Container<'_> {
             (_, Found::Exited(exit)) => return self.exited(exit),
             // Even if its start was only asked for, it may have run, so it is not made again.
             (_, Found::Missing | Found::NeverStarted) => {
-                self.end(self.earlier_code(), Some(reason::VANISHED.to_owned()));
+                self.end(None, Some(reason::VANISHED.to_owned()));
             }
         }
         None
@@ -366,8 +366,8 @@ impl Container<'_> {
         }
     }
 
-    fn give_up(&mut self, code: Option<i32>, reason: String) -> Option<Operation> {
-        self.end(code, Some(reason));
+    fn give_up(&mut self, reason: String) -> Option<Operation> {
+        self.end(None, Some(reason));
         self.record.given_up = true;
         Some(Operation::Discard)
     }

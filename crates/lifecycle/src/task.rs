@@ -205,9 +205,9 @@ impl Lifecycle {
         let records = &self.state.containers;
         let explain = |index: usize| {
             let seen = &records.get(index)?.seen;
-            let output = || seen.health_output.as_deref().map(str::trim).filter(|output| !output.is_empty());
-            let why =
-                seen.reason.clone().or_else(|| Some(format!("its health check said: {}", output()?)))?;
+            let awaited = |edge: &Edge| edge.dependency == index && edge.condition == Condition::Healthy;
+            let output = seen.health_output.as_ref().filter(|_| self.edges.iter().any(awaited));
+            let why = seen.reason.clone().or_else(|| Some(format!("its health check said: {}", output?)))?;
             Some(format!("container {}: {why}", self.spec.containers[index].name))
         };
         let chain = std::iter::successors(Some(index), |&link| records.get(link)?.blocked_by);

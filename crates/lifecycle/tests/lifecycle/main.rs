@@ -1,0 +1,9 @@
+//! The lifecycle on a virtual clock, against a scripted runtime.
+#![allow(clippy::unwrap_used)]
+
+mod cases;
+mod checker;
+mod random;
+mod rules;
+mod script;
+mod world;
