@@ -141,7 +141,7 @@ impl Explanation {
 
     fn write_relaxations(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if self.relaxations.is_empty() {
-            return writeln!(f, "\nNo single change would help: every instance fails more than one rule.");
+            return writeln!(f, "\nNo single change would help.");
         }
         writeln!(
             f,

@@ -211,7 +211,10 @@ impl<'a> Survey<'a> {
             }
             self.relaxation(step.rule, gained.ones().collect())
         };
-        self.steps.iter().filter_map(relax).collect()
+        // Giving up a constraint changes what the task is for, so those come last.
+        let (constraints, others): (Vec<_>, Vec<_>) =
+            self.steps.iter().partition(|step| step.rule.is_constraint());
+        others.into_iter().rev().chain(constraints).filter_map(relax).collect()
     }
 
     /// `gained` are the instances that would take the task if `rule` were gone.

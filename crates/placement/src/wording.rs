@@ -167,11 +167,11 @@ pub(crate) fn remedy(rule: &Rule, request: &Request, example: &View<'_>) -> Stri
     let host = excerpt(example.ec2_instance_id());
     match rule {
         Rule::Active => format!("set a DRAINING instance such as {host} to ACTIVE"),
-        Rule::Connected => format!("reconnect an agent such as that of {host}"),
+        Rule::Connected => format!("reconnect an instance such as {host}"),
         Rule::Attribute(Requirement::Capability(name), _) => match name.as_str() {
             capability::DOCKER => format!("start Docker on an instance such as {host}"),
             capability::HOST_PROCESSES => {
-                format!("start an agent such as that of {host} with --allow-host-processes")
+                format!("give --allow-host-processes to the agent of an instance such as {host}")
             }
             _ => format!("do without {}", excerpt(name)),
         },
@@ -187,7 +187,7 @@ pub(crate) fn remedy(rule: &Rule, request: &Request, example: &View<'_>) -> Stri
             free => format!("ask for at most {}", amount(*resource, free)),
         },
         Rule::Ports(protocol) => {
-            format!("use a dynamic or another host port for {}", ports(request.ports(*protocol)))
+            format!("use a dynamic or a different host port in place of {}", ports(request.ports(*protocol)))
         }
         Rule::PortLimit(_) => "use dynamic host ports".to_owned(),
     }

@@ -6,6 +6,7 @@
 
 mod subject;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use stowline_model::attribute::{CPU_ARCHITECTURE, OS_FAMILY, OS_TYPE};
@@ -78,10 +79,14 @@ pub fn contradiction(
         }
     }
 
-    let mut search = Search { work_left: WORK_LIMIT, assumed: Vec::new(), open_choices: 0 };
+    let mut search =
+        Search { work_left: WORK_LIMIT, assumed: Vec::new(), open_choices: 0, blamed: BTreeSet::new() };
     if search.possible(clauses.iter()) {
         return None;
     }
+    clauses.retain(|clause| {
+        clause.term.tests().into_iter().any(|test| search.blamed.contains(&Subject::of(test)))
+    });
     // Dropping from the end leaves the first clash when there are several.
     for index in (0..clauses.len()).rev() {
         if !search.possible(clauses[..index].iter().chain(&clauses[index + 1..])) {
@@ -98,6 +103,8 @@ struct Search<'a> {
     work_left: usize,
     assumed: Vec<Assumption<'a>>,
     open_choices: usize,
+    /// The subjects on which some way of meeting the constraints has failed.
+    blamed: BTreeSet<Subject<'a>>,
 }
 
 impl<'a> Search<'a> {
@@ -136,6 +143,7 @@ impl<'a> Search<'a> {
                 return true;
             }
             if cost.is_some() && !subject.possible(&related) {
+                self.blamed.insert(subject);
                 return false;
             }
         }
