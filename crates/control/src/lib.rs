@@ -1,1 +1,90 @@
-//! Cluster state and its decisions, free of I/O.
+//! The live state of every cluster, and every decision about it.
+//!
+//! [`Control`] does no I/O and reads no clock. Its caller hands it the time, calls one method at a
+//! time, and drains it with [`Control::take_batch`]. Nothing that a method returned, and no effect,
+//! may leave the server until the changes of that batch and of all earlier ones are durable.
+//!
+//! A method that fails has changed nothing.
+
+mod attributes;
+mod batch;
+mod clusters;
+mod definitions;
+mod error;
+mod instances;
+mod launch;
+mod links;
+mod load;
+mod settings;
+mod tags;
+mod tasks;
+mod timers;
+mod tokens;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use attributes::AttributeChange;
+pub use batch::{Batch, Effect};
+pub use clusters::ClusterState;
+pub use error::{Error, Limited};
+pub use instances::InstanceState;
+pub use launch::{LaunchRequest, Launched};
+pub use links::{Greeting, LinkId};
+pub use load::Orphan;
+use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
+use stowline_model::record::{Counters, JoinToken, LaunchedTask};
+pub use tags::Resource;
+
+use crate::batch::Pending;
+use crate::definitions::FamilyState;
+use crate::timers::Timers;
+
+pub const DEFAULT_CLUSTER: &str = "default";
+
+/// How long a deleted cluster, a deleted definition or a deregistered instance can still be described.
+const AFTERLIFE: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Clone)]
+pub struct Limits {
+    /// How long a node may be silent before its tasks are given up.
+    pub lost_after: Duration,
+    pub max_clusters: usize,
+    pub max_instances: usize,
+    /// Tasks that have not stopped, over all clusters.
+    pub max_tasks: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            lost_after: Duration::from_secs(60),
+            max_clusters: 10_000,
+            max_instances: 50_000,
+            max_tasks: 1_000_000,
+        }
+    }
+}
+
+pub struct Control {
+    limits: Limits,
+    identity: StoreIdentity,
+    rng: fastrand::Rng,
+    counters: Counters,
+    clusters: BTreeMap<String, ClusterState>,
+    families: BTreeMap<String, FamilyState>,
+    instances: BTreeMap<InstanceId, InstanceState>,
+    instance_by_key: BTreeMap<String, InstanceId>,
+    /// Tasks that have not ended. Boxed, because B-tree nodes filled in order stay half empty.
+    tasks: BTreeMap<TaskId, Box<LaunchedTask>>,
+    tokens: BTreeMap<String, JoinToken>,
+    settings: BTreeMap<(Option<String>, String), String>,
+    timers: Timers,
+    pending: Pending,
+}
+
+impl Control {
+    pub fn identity(&self) -> &StoreIdentity {
+        &self.identity
+    }
+}

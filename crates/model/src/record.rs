@@ -1,1 +1,261 @@
-//! Stored records.
+//! What the server keeps on disk. The control core writes these, and the store holds them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::attribute::Attributes;
+use crate::id::{InstanceId, StoreIdentity, TaskId};
+use crate::is_default;
+use crate::node::NodeFacts;
+use crate::observation::{Stop, TaskObservation};
+use crate::resources::Demand;
+use crate::spec::TaskSpec;
+use crate::time::Timestamp;
+
+/// Text that the API layer wrote so that it can echo it. Nothing below that layer looks inside.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Document(pub Arc<str>);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tag {
+    pub key: String,
+    pub value: String,
+}
+
+/// The last sequence numbers that were handed out.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    pub instance: u64,
+    pub launch: u64,
+    pub task: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cluster {
+    pub name: String,
+    /// Settings and configuration.
+    pub details: Document,
+    pub tags: Vec<Tag>,
+    pub deleted_at: Option<Timestamp>,
+}
+
+/// Outlives its revisions, so that their numbers are never used again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Family {
+    pub name: String,
+    pub last_revision: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    pub family: String,
+    pub number: u32,
+    pub definition: Document,
+    pub tags: Vec<Tag>,
+    pub registered_at: Timestamp,
+    pub registered_by: String,
+    pub deregistered_at: Option<Timestamp>,
+    pub delete_requested_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RevisionStatus {
+    Active,
+    Inactive,
+    DeleteInProgress,
+}
+
+impl Revision {
+    pub fn status(&self) -> RevisionStatus {
+        match (self.deregistered_at, self.delete_requested_at) {
+            (_, Some(_)) => RevisionStatus::DeleteInProgress,
+            (Some(_), None) => RevisionStatus::Inactive,
+            (None, None) => RevisionStatus::Active,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub cluster: String,
+    /// A digest of the node's key. The key itself is only on the node.
+    pub key_digest: String,
+    pub facts: NodeFacts,
+    /// Set through the API.
+    pub put_attributes: Attributes,
+    /// Deleted through the API, though the agent still advertises them.
+    pub hidden_attributes: BTreeSet<String>,
+    pub tags: Vec<Tag>,
+    pub draining: bool,
+    pub version: u64,
+    pub registered_at: Timestamp,
+    pub deregistered_at: Option<Timestamp>,
+}
+
+impl Instance {
+    /// The attributes that placement and the API see.
+    pub fn attributes(&self) -> Attributes {
+        let advertised =
+            self.facts.attributes.iter().filter(|(name, _)| !self.hidden_attributes.contains(*name));
+        advertised.chain(&self.put_attributes).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
+    /// One value out of [`Instance::attributes`].
+    pub fn value_of(&self, name: &str) -> Option<&String> {
+        let advertised =
+            || self.facts.attributes.get(name).filter(|_| !self.hidden_attributes.contains(name));
+        self.put_attributes.get(name).or_else(advertised)?.as_ref()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JoinToken {
+    /// A digest of the token, which is shown once and never stored.
+    pub digest: String,
+    pub cluster: String,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AccountSetting {
+    /// `None` is the default for the whole account.
+    pub principal: Option<String>,
+    pub name: String,
+    pub value: String,
+}
+
+/// The kinds of record that are few enough to be loaded whole.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Counters(Counters),
+    Cluster(Cluster),
+    Family(Family),
+    Revision(Revision),
+    Instance(Box<Instance>),
+    JoinToken(JoinToken),
+    AccountSetting(AccountSetting),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RecordKey {
+    Counters,
+    Cluster(String),
+    Family(String),
+    Revision(String, u32),
+    Instance(InstanceId),
+    JoinToken(String),
+    AccountSetting(Option<String>, String),
+}
+
+/// What the tasks of one request share. It never changes, so a task runs as it was launched
+/// whatever becomes of its definition.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    pub key: u64,
+    pub cluster: String,
+    pub spec: Arc<TaskSpec>,
+    /// Kept, not derived, so that a task gives back exactly what it took.
+    pub demand: Demand,
+    pub group: String,
+    pub started_by: Option<String>,
+    pub launch_type: String,
+    pub tags: Vec<Tag>,
+    /// Overrides and the other members of the request that are only echoed.
+    pub details: Document,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: TaskId,
+    pub launch: u64,
+    pub instance: InstanceId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zone: Option<String>,
+    pub created_at: Timestamp,
+    pub version: u64,
+    /// Replaces the launch's tags, once this task's own have been changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tags: Option<Vec<Tag>>,
+    /// The first cause that the server learned of. With one, the desired status is STOPPED.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stop: Option<Stop>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stop_requested_at: Option<Timestamp>,
+    /// When the server recorded the end. Retention counts from here, since a node's clock may be wrong.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ended_at: Option<Timestamp>,
+    /// The sequence number of the report that `observation` came from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reported: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observation: TaskObservation,
+}
+
+/// A task with what it shares.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LaunchedTask {
+    pub task: Task,
+    pub launch: Arc<Launch>,
+}
+
+impl LaunchedTask {
+    pub fn tags(&self) -> &[Tag] {
+        self.task.tags.as_deref().unwrap_or(&self.launch.tags)
+    }
+}
+
+/// Selects tasks of one cluster. A field that is `None` selects all.
+#[derive(Debug, Clone, Default)]
+pub struct TaskFilter {
+    pub cluster: String,
+    pub instance: Option<InstanceId>,
+    pub family: Option<String>,
+    pub group: Option<String>,
+    pub started_by: Option<String>,
+    pub launch_type: Option<String>,
+}
+
+/// What a request with a client token did, so that a retry gets the same answer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub cluster: String,
+    pub client_token: String,
+    pub request_digest: String,
+    pub expires_at: Timestamp,
+    pub tasks: Vec<TaskId>,
+    pub failures: Document,
+}
+
+/// Changes that become durable together or not at all.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Changes {
+    /// `None` deletes the record.
+    pub records: Vec<(RecordKey, Option<Record>)>,
+    pub launches: Vec<Arc<Launch>>,
+    pub tasks: Vec<Task>,
+    pub receipts: Vec<Receipt>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+            && self.launches.is_empty()
+            && self.tasks.is_empty()
+            && self.receipts.is_empty()
+    }
+}
+
+/// Everything that a server holds in memory: all but ended tasks and receipts.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Snapshot {
+    pub identity: StoreIdentity,
+    pub records: Vec<Record>,
+    pub launches: Vec<Launch>,
+    pub tasks: Vec<Task>,
+}

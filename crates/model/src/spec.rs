@@ -304,6 +304,11 @@ pub struct Tmpfs {
 }
 
 impl TaskSpec {
+    /// The group of a task whose request names none.
+    pub fn default_group(&self) -> String {
+        format!("family:{}", self.family)
+    }
+
     pub fn position(&self, container: &str) -> Option<usize> {
         self.containers.iter().position(|candidate| candidate.name == container)
     }

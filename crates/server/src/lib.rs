@@ -1,1 +1,156 @@
-//! The control plane: HTTP, SigV4, operations and agent links.
+//! The control plane: the ECS API over HTTP, and the links to agents.
+//!
+//! Requests are verified, parsed and validated here, decided by the control core, and answered once
+//! the store has committed what the answer rests on.
+
+mod api;
+pub mod data_dir;
+mod engine;
+mod error;
+pub mod extension;
+mod hub;
+mod link;
+mod logs;
+mod routes;
+mod secret;
+pub mod sigv4;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::serve::ListenerExt;
+pub use stowline_control::Limits;
+use stowline_model::id::StoreIdentity;
+use stowline_model::time::Timestamp;
+use stowline_store::Store;
+use tokio::net::TcpSocket;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::api::Api;
+use crate::engine::Engine;
+
+/// How long requests that are under way get to finish at shutdown.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+/// A whole fleet dials at once after a restart.
+const BACKLOG: u32 = 4096;
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub listen: SocketAddr,
+    pub account_id: String,
+    pub region: String,
+    pub keep_stopped: Duration,
+    /// Refuses to register a definition whose constraints no node could meet.
+    pub strict_constraints: bool,
+    pub limits: Limits,
+}
+
+impl Config {
+    pub fn new(data_dir: PathBuf, listen: SocketAddr) -> Self {
+        Self {
+            data_dir,
+            listen,
+            account_id: "000000000000".to_owned(),
+            region: "us-east-1".to_owned(),
+            keep_stopped: Duration::from_secs(7 * 24 * 3600),
+            strict_constraints: false,
+            limits: Limits::default(),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{0} is already in use; stop what listens there, or choose another address with --listen")]
+    AddressInUse(SocketAddr),
+    #[error("cannot listen on {address}: {cause}; choose another address with --listen")]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error(
+        "{0} is not a loopback address, and this release speaks only plain HTTP, which would expose keys; \
+         listen on 127.0.0.1 and reach it through a tunnel"
+    )]
+    NotLoopback(SocketAddr),
+    #[error(transparent)]
+    DataDir(#[from] data_dir::Error),
+    #[error(transparent)]
+    Store(#[from] stowline_store::Error),
+    #[error("the store is damaged: {0}")]
+    Damaged(#[from] stowline_control::Orphan),
+    #[error("cannot start the store's thread: {0}")]
+    Thread(io::Error),
+}
+
+/// A running server. It serves until [`Server::shutdown`].
+pub struct Server {
+    url: String,
+    data_dir: PathBuf,
+    engine: Arc<Engine>,
+    closing: CancellationToken,
+    serving: JoinHandle<()>,
+}
+
+impl Server {
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        let address = config.listen;
+        if !address.ip().is_loopback() {
+            return Err(StartError::NotLoopback(address));
+        }
+        data_dir::create(&config.data_dir)?;
+        let fresh = StoreIdentity { id: secret::random_hex::<16>(), incarnation: secret::random_hex::<16>() };
+        let store = Store::open(&config.data_dir, &fresh)?;
+        let admin = data_dir::ensure_admin_key(&config.data_dir)?;
+        let listen = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            // On Windows this option would let a second program take the port.
+            socket.set_reuseaddr(cfg!(unix))?;
+            socket.bind(address)?;
+            Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
+        };
+        let (bound, listener) = listen().map_err(|cause: io::Error| match cause.kind() {
+            io::ErrorKind::AddrInUse => StartError::AddressInUse(address),
+            _ => StartError::Listen { address, cause },
+        })?;
+        let url = format!("http://{bound}");
+        let engine = Engine::start(store, config.limits.clone(), config.keep_stopped)?;
+        let announced = data_dir::Announcement { url: url.clone(), region: config.region.clone() };
+        if let Err(error) = data_dir::announce(&config.data_dir, &announced) {
+            engine.stop().await;
+            return Err(error.into());
+        }
+
+        let closing = CancellationToken::new();
+        let api = Arc::new(Api::new(&config, Arc::clone(&engine), admin, closing.clone()));
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let serve = axum::serve(listener, routes::router(api))
+            .with_graceful_shutdown(closing.clone().cancelled_owned());
+        let serving = tokio::spawn(async move {
+            if let Err(error) = serve.await {
+                tracing::error!("stopped serving: {error}");
+            }
+        });
+        Ok(Self { url, data_dir: config.data_dir, engine, closing, serving })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Lets requests finish, commits what is pending and frees the data directory.
+    pub async fn shutdown(mut self) {
+        data_dir::withdraw(&self.data_dir);
+        self.closing.cancel();
+        if tokio::time::timeout(SHUTDOWN_GRACE, &mut self.serving).await.is_err() {
+            self.serving.abort();
+        }
+        self.engine.stop().await;
+    }
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}

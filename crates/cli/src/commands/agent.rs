@@ -1,0 +1,52 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use stowline_agent::Agent;
+
+use crate::options::{Daemon, NodeOptions};
+use crate::system::{self, Interrupts};
+use crate::terminal;
+
+/// Join this machine to a cluster and run its tasks.
+///
+/// Also reads DOCKER_HOST and the ECS_* variables. Containers keep running when the agent stops.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  stowline agent --server http://127.0.0.1:8470 --token \"$(stowline token create)\""
+)]
+pub(crate) struct Args {
+    /// The server to join.
+    #[arg(long, env = "STOWLINE_SERVER", value_name = "URL")]
+    server: String,
+    /// From `stowline token create`. Needed only for the first join.
+    #[arg(long, env = "STOWLINE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Where the node's key and journal are kept [default: ~/.local/share/stowline/agent]
+    #[arg(long, env = "STOWLINE_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Refuse to join any other cluster [default: the token's]
+    #[arg(long, env = "STOWLINE_CLUSTER", value_name = "NAME")]
+    cluster: Option<String>,
+    #[command(flatten)]
+    daemon: Daemon,
+    #[command(flatten)]
+    node: NodeOptions,
+}
+
+pub(crate) async fn execute(args: Args) -> Result<()> {
+    args.daemon.start_logging();
+    let mut interrupts = Interrupts::catch()?;
+    let data_dir =
+        args.data_dir.map_or_else(|| system::default_data_dir().map(|base| base.join("agent")), Ok)?;
+    let mut config = args.node.config(args.server, data_dir)?;
+    config.token = args.token.filter(|token| !token.trim().is_empty());
+    config.cluster = args.cluster.or(config.cluster);
+    let agent = Agent::start(config).await?;
+    agent.docker_problem().inspect(|problem| terminal::warning(problem));
+    let outcome = tokio::select! {
+        () = interrupts.next() => Ok(()),
+        error = agent.failed() => Err(error.into()),
+    };
+    agent.shutdown().await;
+    outcome
+}

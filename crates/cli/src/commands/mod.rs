@@ -1,0 +1,9 @@
+pub(crate) mod agent;
+pub(crate) mod check;
+pub(crate) mod env;
+pub(crate) mod explain;
+pub(crate) mod run;
+pub(crate) mod server;
+pub(crate) mod simulate;
+pub(crate) mod token;
+pub(crate) mod up;

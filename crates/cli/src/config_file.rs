@@ -1,0 +1,91 @@
+//! Fills in flags from the TOML file that `--config` names.
+//!
+//! A key is turned into its flag, unless the command line or a variable has already set that flag,
+//! so the file is checked by the same rules and has the lowest rank.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Command, Parser};
+use toml::Value;
+
+use crate::{files, terminal};
+
+pub(crate) fn parse<P: Parser>(mut arguments: Vec<OsString>) -> Result<P, clap::Error> {
+    // The file may hold flags that are required, so errors wait for the second reading.
+    let cli = P::command();
+    let first = cli.clone().ignore_errors(true).try_get_matches_from(&arguments);
+    if let Some((name, given)) = first.as_ref().ok().and_then(ArgMatches::subcommand)
+        && let Ok(Some(path)) = given.try_get_one::<PathBuf>("config")
+        && let Some(command) = cli.find_subcommand(name)
+    {
+        let flags = flags(path, command, given).map_err(|problem| {
+            let lines: Vec<_> = problem.lines().map(terminal::text).collect();
+            clap::Error::raw(ErrorKind::InvalidValue, format!("{}: {}\n", path.display(), lines.join("\n")))
+        })?;
+        arguments.extend(flags.into_iter().map(OsString::from));
+    }
+    P::try_parse_from(arguments)
+}
+
+fn flags(path: &Path, command: &Command, given: &ArgMatches) -> Result<Vec<String>, String> {
+    let (_, bytes) = files::read(path).map_err(|error| error.root_cause().to_string())?;
+    let table: toml::Table =
+        stowline_definition::file::decode(&bytes)?.parse().map_err(|error| format!("{error}"))?;
+    let known = || command.get_arguments().filter_map(|argument| Some((argument, argument.get_long()?)));
+    let mut flags = Vec::new();
+    for (key, value) in &table {
+        let spelt = key.to_lowercase().replace('_', "-");
+        let Some((argument, long)) =
+            known().find(|(_, long)| *long != "config" && [*long, &format!("{long}s")].contains(&&*spelt))
+        else {
+            let nearest =
+                known().map(|(_, long)| long).min_by_key(|long| strsim::damerau_levenshtein(long, &spelt));
+            let hint = nearest.filter(|long| strsim::damerau_levenshtein(long, &spelt) <= 3);
+            let hint = hint.map(|long| format!("; did you mean `{long}`?")).unwrap_or_default();
+            return Err(format!("`stowline {}` has no setting `{key}`{hint}", command.get_name()));
+        };
+        if given
+            .value_source(argument.get_id().as_str())
+            .is_some_and(|source| source != ValueSource::DefaultValue)
+        {
+            continue;
+        }
+        for text in texts(value) {
+            let flag = match (argument.get_action().takes_values(), text.to_lowercase().as_str()) {
+                (true, _) => format!("--{long}={text}"),
+                (false, "true") => format!("--{long}"),
+                (false, "false") => continue,
+                (false, _) => return Err(format!("`{key}` must be true or false")),
+            };
+            // Tried alone, so that a bad value is blamed on the file.
+            if let Err(error) = command.clone().try_get_matches_from([command.get_name(), &flag])
+                && matches!(error.kind(), ErrorKind::ValueValidation | ErrorKind::InvalidValue)
+            {
+                let cause =
+                    std::error::Error::source(&error).map(|cause| format!(": {cause}")).unwrap_or_default();
+                return Err(format!("`{key}` cannot be {text:?}{cause}"));
+            }
+            flags.push(flag);
+        }
+    }
+    Ok(flags)
+}
+
+/// A list repeats its flag, and a table gives `NAME=VALUE` for each key, dotted or not.
+fn texts(value: &Value) -> Vec<String> {
+    match value {
+        Value::String(text) => vec![text.clone()],
+        Value::Array(items) => items.iter().flat_map(texts).collect(),
+        Value::Table(table) => table
+            .iter()
+            .flat_map(|(name, inner)| {
+                let joint = if inner.is_table() { '.' } else { '=' };
+                texts(inner).into_iter().map(move |text| format!("{name}{joint}{text}"))
+            })
+            .collect(),
+        other => vec![other.to_string()],
+    }
+}

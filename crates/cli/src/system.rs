@@ -1,0 +1,67 @@
+//! Signals, limits and well-known places of the system that the program runs on.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+/// Where `server` and `up` keep their data, and clients look, unless told otherwise.
+pub(crate) fn default_data_dir() -> Result<PathBuf> {
+    let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let base = if cfg!(windows) {
+        path("LOCALAPPDATA")
+    } else {
+        path("XDG_DATA_HOME").or_else(|| Some(env::home_dir()?.join(".local/share")))
+    };
+    let default = path("STOWLINE_DATA_DIR").or_else(|| Some(base?.join("stowline")));
+    default.context("there is no home directory to keep data in; pass --data-dir")
+}
+
+/// An empty variable counts as not set.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// Every agent link is an open file, and the usual soft limit is 1,024.
+pub(crate) fn raise_open_file_limit() {
+    #[cfg(unix)]
+    {
+        use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+        if let Ok((_, hard)) = getrlimit(RLIMIT_NOFILE) {
+            // Where the system refuses, the old limit stands and is reported when it is reached.
+            let _ = setrlimit(RLIMIT_NOFILE, hard, hard);
+        }
+    }
+}
+
+/// Ctrl-C and SIGTERM. Once this exists they no longer end the process, and none is missed.
+pub(crate) struct Interrupts {
+    #[cfg(unix)]
+    signals: [tokio::signal::unix::Signal; 2],
+    #[cfg(windows)]
+    signals: (tokio::signal::windows::CtrlC, tokio::signal::windows::CtrlBreak),
+}
+
+impl Interrupts {
+    pub(crate) fn catch() -> Result<Self> {
+        #[cfg(unix)]
+        let signals = {
+            use tokio::signal::unix::{SignalKind, signal};
+            [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]
+        };
+        #[cfg(windows)]
+        let signals = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
+        Ok(Self { signals })
+    }
+
+    pub(crate) async fn next(&mut self) {
+        #[cfg(unix)]
+        let [first, second] = &mut self.signals;
+        #[cfg(windows)]
+        let (first, second) = &mut self.signals;
+        tokio::select! {
+            _ = first.recv() => {}
+            _ = second.recv() => {}
+        }
+    }
+}

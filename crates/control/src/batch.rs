@@ -1,0 +1,93 @@
+//! Collects what has changed, so that many changes to one thing cost one write and one message.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+
+use stowline_model::id::{InstanceId, TaskId};
+use stowline_model::link::{Desired, Refusal};
+use stowline_model::record::{AccountSetting, Changes, Family, Launch, Receipt, Record, RecordKey, Task};
+
+use crate::{Control, LinkId};
+
+/// Something to tell an agent once the changes of its batch are durable.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Effect {
+    Send(LinkId, Desired),
+    Close(LinkId, Option<Refusal>),
+}
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub changes: Changes,
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Default)]
+pub(crate) struct Pending {
+    pub(crate) records: BTreeSet<RecordKey>,
+    pub(crate) launches: Vec<Arc<Launch>>,
+    pub(crate) tasks: BTreeSet<TaskId>,
+    /// These have left memory, so they wait here to be written.
+    pub(crate) ended: Vec<Task>,
+    pub(crate) receipts: Vec<Receipt>,
+    /// The tasks that each agent must hear about.
+    pub(crate) news: BTreeMap<InstanceId, BTreeSet<TaskId>>,
+    pub(crate) closes: Vec<Effect>,
+}
+
+impl Control {
+    /// Whether memory is ahead of every batch taken so far.
+    pub fn has_changes(&self) -> bool {
+        let Pending { records, launches, tasks, ended, receipts, news: _, closes: _ } = &self.pending;
+        !(records.is_empty()
+            && launches.is_empty()
+            && tasks.is_empty()
+            && ended.is_empty()
+            && receipts.is_empty())
+    }
+
+    pub fn has_batch(&self) -> bool {
+        self.has_changes() || !self.pending.news.is_empty() || !self.pending.closes.is_empty()
+    }
+
+    pub fn take_batch(&mut self) -> Batch {
+        let Pending { records, launches, tasks, mut ended, receipts, news, closes: mut effects } =
+            mem::take(&mut self.pending);
+        let records = records.into_iter().map(|key| (self.record(&key), key));
+        let records = records.map(|(record, key)| (key, record)).collect();
+        ended.extend(tasks.iter().filter_map(|id| self.tasks.get(id)).map(|live| live.task.clone()));
+        effects.extend(news.into_iter().filter_map(|(instance, tasks)| self.desired(instance, &tasks)));
+        Batch { changes: Changes { records, launches, tasks: ended, receipts }, effects }
+    }
+
+    /// Makes a receipt durable together with the tasks that it lists.
+    pub fn keep_receipt(&mut self, receipt: Receipt) {
+        self.pending.receipts.push(receipt);
+    }
+
+    pub(crate) fn touch(&mut self, key: RecordKey) {
+        self.pending.records.insert(key);
+    }
+
+    fn record(&self, key: &RecordKey) -> Option<Record> {
+        Some(match key {
+            RecordKey::Counters => Record::Counters(self.counters),
+            RecordKey::Cluster(name) => Record::Cluster(self.clusters.get(name)?.record.clone()),
+            RecordKey::Family(name) => Record::Family(Family {
+                name: name.clone(),
+                last_revision: self.families.get(name)?.last_revision,
+            }),
+            RecordKey::Revision(family, number) => {
+                Record::Revision(self.revision(family, Some(*number)).ok()?.clone())
+            }
+            RecordKey::Instance(id) => Record::Instance(Box::new(self.instances.get(id)?.record.clone())),
+            RecordKey::JoinToken(digest) => Record::JoinToken(self.tokens.get(digest)?.clone()),
+            RecordKey::AccountSetting(principal, name) => Record::AccountSetting(AccountSetting {
+                principal: principal.clone(),
+                name: name.clone(),
+                value: self.settings.get(&(principal.clone(), name.clone()))?.clone(),
+            }),
+        })
+    }
+}

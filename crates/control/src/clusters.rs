@@ -1,0 +1,125 @@
+//! Clusters.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
+use stowline_model::id::InstanceId;
+use stowline_model::observation::TaskStatus;
+use stowline_model::record::{Cluster, Document, RecordKey, Tag};
+use stowline_model::time::Timestamp;
+use stowline_placement::Fleet;
+
+use crate::error::{Limited, within};
+use crate::timers::Timer;
+use crate::{AFTERLIFE, Control, Error, tags};
+
+pub struct ClusterState {
+    pub record: Cluster,
+    /// Those that are active or draining.
+    pub instances: BTreeSet<InstanceId>,
+    pub fleet: Fleet,
+    /// How many tasks are in each status that is not STOPPED.
+    counts: [usize; 3],
+}
+
+impl ClusterState {
+    pub(crate) fn new(record: Cluster) -> Self {
+        Self { record, instances: BTreeSet::new(), fleet: Fleet::default(), counts: [0; 3] }
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.record.deleted_at.is_none()
+    }
+
+    pub fn count(&self, status: TaskStatus) -> usize {
+        self.counts.get(status as usize).copied().unwrap_or(0)
+    }
+
+    /// A new task comes from `Stopped`, which is not counted.
+    pub(crate) fn recount(&mut self, from: TaskStatus, to: TaskStatus) {
+        if let Some(count) = self.counts.get_mut(from as usize) {
+            *count -= 1;
+        }
+        if let Some(count) = self.counts.get_mut(to as usize) {
+            *count += 1;
+        }
+    }
+}
+
+impl Control {
+    pub fn cluster(&self, name: &str) -> Result<&ClusterState, Error> {
+        self.any_cluster(name).filter(|cluster| cluster.is_active()).ok_or(Error::ClusterNotFound)
+    }
+
+    /// Finds a recently deleted cluster too.
+    pub fn any_cluster(&self, name: &str) -> Option<&ClusterState> {
+        self.clusters.get(name)
+    }
+
+    pub(crate) fn cluster_mut(&mut self, name: &str) -> Result<&mut ClusterState, Error> {
+        self.clusters.get_mut(name).filter(|cluster| cluster.is_active()).ok_or(Error::ClusterNotFound)
+    }
+
+    /// The names of the active clusters, in order.
+    pub fn cluster_names(&self, after: Option<&str>) -> impl Iterator<Item = &str> {
+        let clusters = self
+            .clusters
+            .range::<str, _>((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        clusters.filter(|(_, cluster)| cluster.is_active()).map(|(name, _)| name.as_str())
+    }
+
+    /// Creates the cluster if it is missing, then adds the tags and replaces the details, if given.
+    pub fn ensure_cluster(
+        &mut self,
+        name: &str,
+        details: Option<Document>,
+        new_tags: Vec<Tag>,
+    ) -> Result<(), Error> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        if !(1..=255).contains(&name.len()) || !name.chars().all(allowed) {
+            return Err(Error::ClusterName(name.to_owned()));
+        }
+        let existing = self.cluster(name).ok().map(|cluster| cluster.record.tags.as_slice());
+        let tags = tags::merged(existing.unwrap_or_default(), new_tags)?;
+        if existing.is_none() {
+            within(Limited::Clusters, self.cluster_names(None).count() + 1, self.limits.max_clusters)?;
+            self.add_cluster(name);
+        }
+        let record = &mut self.cluster_mut(name)?.record;
+        record.tags = tags;
+        if let Some(details) = details {
+            record.details = details;
+        }
+        self.touch(RecordKey::Cluster(name.to_owned()));
+        Ok(())
+    }
+
+    pub(crate) fn add_cluster(&mut self, name: &str) {
+        let record = Cluster {
+            name: name.to_owned(),
+            details: Document::default(),
+            tags: Vec::new(),
+            deleted_at: None,
+        };
+        self.clusters.insert(name.to_owned(), ClusterState::new(record));
+        self.timers.cancel(&Timer::ForgetCluster(name.to_owned()));
+        self.touch(RecordKey::Cluster(name.to_owned()));
+    }
+
+    /// Its join tokens go with it, so that they cannot open a later cluster of the same name.
+    pub fn delete_cluster(&mut self, name: &str, now: Timestamp) -> Result<(), Error> {
+        let cluster = self.cluster_mut(name)?;
+        if cluster.counts.iter().any(|&count| count > 0) {
+            return Err(Error::ClusterHasTasks);
+        }
+        if !cluster.instances.is_empty() {
+            return Err(Error::ClusterHasInstances);
+        }
+        cluster.record.deleted_at = Some(now);
+        cluster.record.tags.clear();
+        self.touch(RecordKey::Cluster(name.to_owned()));
+        self.timers.set(Timer::ForgetCluster(name.to_owned()), now + AFTERLIFE);
+        self.revoke_tokens_of(name);
+        Ok(())
+    }
+}

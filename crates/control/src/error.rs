@@ -1,0 +1,69 @@
+use std::fmt;
+
+use stowline_model::attribute::{InvalidAttribute, MAX_CUSTOM};
+use stowline_model::id::InstanceId;
+
+use crate::tags::MAX_TAGS;
+
+/// Why a request was refused. Where clients match on ECS's wording, the text is ECS's.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("Cluster not found.")]
+    ClusterNotFound,
+    #[error("Cluster name {0:?} must be 1 to 255 letters, digits, hyphens and underscores.")]
+    ClusterName(String),
+    #[error("The Cluster cannot be deleted while Tasks are active.")]
+    ClusterHasTasks,
+    #[error("The Cluster cannot be deleted while Container Instances are active or draining.")]
+    ClusterHasInstances,
+    #[error("TaskDefinition not found.")]
+    DefinitionNotFound,
+    #[error("TaskDefinition is inactive")]
+    DefinitionInactive,
+    #[error("The specified task definition is still in ACTIVE status. Deregister it, then delete it.")]
+    DefinitionActive,
+    #[error("The task definition could not be deregistered because it is in the process of being deleted.")]
+    DefinitionBeingDeleted,
+    #[error("Container instance {0} was not found in the cluster.")]
+    InstanceNotFound(InstanceId),
+    #[error("Container instance {0} is inactive.")]
+    InstanceInactive(InstanceId),
+    #[error("Found running tasks on the instance.")]
+    InstanceHasTasks,
+    #[error("No Container Instances were found in your cluster.")]
+    NoInstances,
+    #[error("The referenced task was not found.")]
+    TaskNotFound,
+    #[error("Invalid attribute: {0}.")]
+    Attribute(#[from] InvalidAttribute),
+    #[error("Attribute {0} states a fact about the node, so only its agent can set or remove it.")]
+    AttributeReadOnly(String),
+    #[error("Container instance {0} would have more than {MAX_CUSTOM} custom attributes.")]
+    TooManyAttributes(InstanceId),
+    #[error("A resource can have at most {MAX_TAGS} tags.")]
+    TooManyTags,
+    #[error("This server is limited to {limit} {of}.")]
+    Limit { of: Limited, limit: usize },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Limited {
+    Clusters,
+    Instances,
+    Tasks,
+}
+
+impl fmt::Display for Limited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Clusters => "clusters",
+            Self::Instances => "container instances (--max-instances)",
+            Self::Tasks => "tasks that have not stopped (--max-tasks)",
+        })
+    }
+}
+
+/// Refuses to let `wanted` things exist where `limit` are allowed.
+pub(crate) fn within(of: Limited, wanted: usize, limit: usize) -> Result<(), Error> {
+    if wanted > limit { Err(Error::Limit { of, limit }) } else { Ok(()) }
+}

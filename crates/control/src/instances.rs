@@ -1,0 +1,143 @@
+//! Container instances: their records, their place in a fleet, and their end.
+
+use std::collections::BTreeSet;
+
+use stowline_model::id::{InstanceId, TaskId};
+use stowline_model::link::{Refusal, RefusalCode};
+use stowline_model::record::{Instance, RecordKey};
+use stowline_model::time::Timestamp;
+use stowline_placement::Node;
+
+use crate::links::Link;
+use crate::timers::Timer;
+use crate::{AFTERLIFE, Control, Effect, Error, LinkId};
+
+pub struct InstanceState {
+    pub record: Instance,
+    /// Its tasks that have not ended.
+    pub tasks: BTreeSet<TaskId>,
+    pub(crate) link: Option<Link>,
+}
+
+impl InstanceState {
+    /// `None` while its agent is not connected.
+    pub fn link(&self) -> Option<LinkId> {
+        self.link.as_ref().map(|link| link.id)
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.record.deregistered_at.is_none()
+    }
+}
+
+impl Control {
+    /// Finds a recently deregistered instance too.
+    pub fn instance(&self, cluster: &str, id: InstanceId) -> Result<&InstanceState, Error> {
+        self.any_instance(id)
+            .filter(|instance| instance.record.cluster == cluster)
+            .ok_or(Error::InstanceNotFound(id))
+    }
+
+    /// Looks in every cluster.
+    pub fn any_instance(&self, id: InstanceId) -> Option<&InstanceState> {
+        self.instances.get(&id)
+    }
+
+    pub fn registered_instance(&self, cluster: &str, id: InstanceId) -> Result<&InstanceState, Error> {
+        let instance = self.instance(cluster, id)?;
+        if instance.is_registered() { Ok(instance) } else { Err(Error::InstanceInactive(id)) }
+    }
+
+    pub(crate) fn add_instance(&mut self, record: Instance) {
+        let id = record.id;
+        self.instance_by_key.insert(record.key_digest.clone(), id);
+        self.instances.insert(id, InstanceState { record, tasks: BTreeSet::new(), link: None });
+        self.index_instance(id);
+    }
+
+    /// The one way to change an instance's record, so that the store and the fleet always follow.
+    pub(crate) fn change_instance(&mut self, id: InstanceId, change: impl FnOnce(&mut Instance)) {
+        let Some(instance) = self.instances.get_mut(&id) else { return };
+        change(&mut instance.record);
+        instance.record.version += 1;
+        self.touch(RecordKey::Instance(id));
+        self.index_instance(id);
+    }
+
+    fn index_instance(&mut self, id: InstanceId) {
+        let Some(instance) = self.instances.get(&id) else { return };
+        let record = &instance.record;
+        let Some(cluster) = self.clusters.get_mut(&record.cluster) else { return };
+        if instance.is_registered() {
+            cluster.instances.insert(id);
+            let node = Node {
+                host_name: record.facts.host_name.clone(),
+                agent_version: record.facts.agent_version.clone(),
+                registered_at: record.registered_at,
+                capacity: record.facts.capacity.clone(),
+                attributes: record.attributes(),
+                connected: instance.link.is_some(),
+                draining: record.draining,
+            };
+            cluster.fleet.upsert(id, node);
+        } else if cluster.instances.remove(&id) {
+            cluster.fleet.remove(id);
+        }
+    }
+
+    pub fn set_draining(&mut self, cluster: &str, id: InstanceId, draining: bool) -> Result<(), Error> {
+        if self.registered_instance(cluster, id)?.record.draining != draining {
+            self.change_instance(id, |record| record.draining = draining);
+        }
+        Ok(())
+    }
+
+    /// Revokes the node's key. With `force`, its tasks are recorded as stopped, though their
+    /// containers run on: the server no longer has a say on that machine.
+    pub fn deregister_instance(
+        &mut self,
+        cluster: &str,
+        id: InstanceId,
+        force: bool,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        if !self.registered_instance(cluster, id)?.tasks.is_empty() && !force {
+            return Err(Error::InstanceHasTasks);
+        }
+        self.retire(id, now);
+        Ok(())
+    }
+
+    pub(crate) fn retire(&mut self, id: InstanceId, now: Timestamp) {
+        self.abandon_tasks(id, "Container instance was deregistered", now);
+        if let Some(link) = self.instances.get_mut(&id).and_then(|instance| instance.link.take()) {
+            self.pending.closes.push(Effect::Close(link.id, Some(deregistered())));
+        }
+        self.change_instance(id, |record| {
+            record.deregistered_at = Some(now);
+            record.tags.clear();
+        });
+        self.timers.cancel(&Timer::Lost(id));
+        self.timers.set(Timer::ForgetInstance(id), now + AFTERLIFE);
+    }
+
+    pub(crate) fn give_up_on(&mut self, id: InstanceId, now: Timestamp) {
+        let silence = self.limits.lost_after.as_secs_f64();
+        self.abandon_tasks(
+            id,
+            &format!("Container instance was lost: its agent was silent for over {silence} s"),
+            now,
+        );
+    }
+
+    pub(crate) fn forget_instance(&mut self, id: InstanceId) {
+        if let Some(instance) = self.instances.remove(&id) {
+            self.instance_by_key.remove(&instance.record.key_digest);
+            self.touch(RecordKey::Instance(id));
+        }
+    }
+}
+
+pub(crate) fn deregistered() -> Refusal {
+    Refusal { code: RefusalCode::Deregistered, message: "this node was deregistered".to_owned() }
+}

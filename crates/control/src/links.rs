@@ -1,0 +1,222 @@
+//! The server's side of the agent link: who may join, and what each agent is told.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use stowline_model::attribute::{self, MAX_CUSTOM, OS_FAMILY, OS_TYPE};
+use stowline_model::id::{InstanceId, TaskId};
+use stowline_model::link::{Desired, Refusal, RefusalCode, RunOrder, StopOrder};
+use stowline_model::node::NodeFacts;
+use stowline_model::observation::TaskReport;
+use stowline_model::platform::OsType;
+use stowline_model::record::{Instance, RecordKey, Tag};
+use stowline_model::time::Timestamp;
+
+use crate::attributes::custom_count;
+use crate::error::{Limited, within};
+use crate::instances::deregistered;
+use crate::timers::Timer;
+use crate::{Control, Effect, tags};
+
+const MAX_ATTRIBUTES: usize = 200;
+const MAX_NAME_BYTES: usize = 255;
+
+/// One connection. The caller never uses a number twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LinkId(pub u64);
+
+pub(crate) struct Link {
+    pub(crate) id: LinkId,
+    /// Zero until the complete set has been sent.
+    generation: u64,
+}
+
+/// An agent's `Hello`, with its secrets replaced by their digests.
+#[derive(Debug, Clone)]
+pub struct Greeting {
+    pub key_digest: String,
+    pub token_digest: Option<String>,
+    pub cluster: Option<String>,
+    pub store: Option<String>,
+    pub facts: NodeFacts,
+}
+
+fn refusal(code: RefusalCode, message: impl Into<String>) -> Refusal {
+    Refusal { code, message: message.into() }
+}
+
+/// The contradiction check relies on every node having an OS type and a family that agree.
+fn check_facts(facts: &NodeFacts) -> Result<(), String> {
+    let names = [
+        Some(&facts.host_name),
+        Some(&facts.agent_version),
+        facts.docker_version.as_ref(),
+        facts.address.as_ref(),
+    ];
+    if names.into_iter().flatten().any(|name| name.len() > MAX_NAME_BYTES || name.contains(char::is_control))
+    {
+        return Err(format!(
+            "a host name, address or version must be at most {MAX_NAME_BYTES} printable bytes"
+        ));
+    }
+    if facts.attributes.len() > MAX_ATTRIBUTES || custom_count(&facts.attributes) > MAX_CUSTOM {
+        return Err(format!(
+            "a node can have at most {MAX_CUSTOM} custom attributes, and {MAX_ATTRIBUTES} in all"
+        ));
+    }
+    for (name, value) in &facts.attributes {
+        attribute::validate(name, value.as_deref()).map_err(|error| error.to_string())?;
+    }
+    let value = |name| facts.attributes.get(name).and_then(Option::as_deref);
+    match (value(OS_TYPE), value(OS_FAMILY).and_then(OsType::of_family)) {
+        (Some(os), Some(of_family)) if os == of_family.as_str() => Ok(()),
+        _ => Err(format!("{OS_TYPE} must be linux or windows, and {OS_FAMILY} a family of that system")),
+    }
+}
+
+fn check_cluster(wanted: Option<&str>, actual: &str, holder: &str) -> Result<(), Refusal> {
+    match wanted {
+        Some(wanted) if wanted != actual => Err(refusal(
+            RefusalCode::Invalid,
+            format!(
+                "the agent is configured for cluster {wanted:?}, but {holder} belongs to cluster {actual:?}"
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+impl Control {
+    /// Admits an agent, as a new node if its key is new. Its desired set follows in the next batch.
+    pub fn connect(
+        &mut self,
+        link: LinkId,
+        greeting: Greeting,
+        now: Timestamp,
+    ) -> Result<&Instance, Refusal> {
+        if greeting.store.as_ref().is_some_and(|store| *store != self.identity.id) {
+            return Err(refusal(RefusalCode::OtherStore, "this node joined a server with a different store"));
+        }
+        check_facts(&greeting.facts).map_err(|problem| refusal(RefusalCode::Invalid, problem))?;
+        let id = match self.instance_by_key.get(&greeting.key_digest).and_then(|id| self.instances.get(id)) {
+            Some(known) if known.is_registered() => {
+                check_cluster(greeting.cluster.as_deref(), &known.record.cluster, "this node")?;
+                let id = known.record.id;
+                if known.record.facts != greeting.facts {
+                    self.change_instance(id, |record| record.facts = greeting.facts);
+                }
+                id
+            }
+            None if greeting.store.is_none() => self.join(greeting, now)?,
+            // A node that has joined and is no longer known was deregistered over an hour ago.
+            _ => return Err(deregistered()),
+        };
+        self.timers.cancel(&Timer::Lost(id));
+        self.pending.news.entry(id).or_default();
+        if let Some(earlier) = self.set_link(id, Some(Link { id: link, generation: 0 })) {
+            let displaced = refusal(RefusalCode::Displaced, "another agent connected with this node's key");
+            self.pending.closes.push(Effect::Close(earlier, Some(displaced)));
+        }
+        self.instances.get(&id).map(|instance| &instance.record).ok_or_else(deregistered)
+    }
+
+    fn join(&mut self, greeting: Greeting, now: Timestamp) -> Result<InstanceId, Refusal> {
+        let cluster = self.redeem(greeting.token_digest.as_deref(), now).map_err(|problem| {
+            refusal(RefusalCode::Token, format!("{problem}; make one with `stowline token create`"))
+        })?;
+        check_cluster(greeting.cluster.as_deref(), cluster, "its join token")?;
+        let registered: usize = self.clusters.values().map(|cluster| cluster.instances.len()).sum();
+        within(Limited::Instances, registered + 1, self.limits.max_instances)
+            .map_err(|error| refusal(RefusalCode::Invalid, error.to_string()))?;
+        let tags =
+            greeting.facts.tags.iter().map(|(key, value)| Tag { key: key.clone(), value: value.clone() });
+        let tags = tags::merged(&[], tags.collect())
+            .map_err(|error| refusal(RefusalCode::Invalid, error.to_string()))?;
+        let cluster = cluster.to_owned();
+
+        self.counters.instance += 1;
+        let id = InstanceId::new(self.counters.instance, self.rng.u64(..));
+        self.touch(RecordKey::Counters);
+        self.touch(RecordKey::Instance(id));
+        self.add_instance(Instance {
+            id,
+            cluster,
+            key_digest: greeting.key_digest,
+            facts: greeting.facts,
+            put_attributes: BTreeMap::new(),
+            hidden_attributes: BTreeSet::new(),
+            tags,
+            draining: false,
+            version: 1,
+            registered_at: now,
+            deregistered_at: None,
+        });
+        Ok(id)
+    }
+
+    /// Returns the link that was there before.
+    fn set_link(&mut self, id: InstanceId, link: Option<Link>) -> Option<LinkId> {
+        let instance = self.instances.get_mut(&id)?;
+        if let Some(cluster) = self.clusters.get_mut(&instance.record.cluster) {
+            cluster.fleet.set_connected(id, link.is_some());
+        }
+        std::mem::replace(&mut instance.link, link).map(|earlier| earlier.id)
+    }
+
+    /// A displaced link may still deliver messages, and must no longer speak for the node.
+    fn speaks_for(&self, link: LinkId, id: InstanceId) -> bool {
+        self.instances.get(&id).is_some_and(|instance| instance.link() == Some(link))
+    }
+
+    pub fn disconnect(&mut self, link: LinkId, id: InstanceId, last_heard: Timestamp) {
+        if self.speaks_for(link, id) {
+            self.set_link(id, None);
+            self.timers.set(Timer::Lost(id), last_heard + self.limits.lost_after);
+        }
+    }
+
+    pub fn report(&mut self, link: LinkId, id: InstanceId, reports: Vec<TaskReport>, now: Timestamp) {
+        if self.speaks_for(link, id) {
+            reports.into_iter().for_each(|report| self.observe(id, report, now));
+        }
+    }
+
+    /// Deregisters a node at its own wish.
+    pub fn leave(&mut self, link: LinkId, id: InstanceId, now: Timestamp) {
+        if self.speaks_for(link, id) {
+            // It asked, so it needs no refusal.
+            self.set_link(id, None);
+            self.pending.closes.push(Effect::Close(link, None));
+            self.retire(id, now);
+        }
+    }
+
+    /// Has the next batch say what the agent should do about a task.
+    pub(crate) fn tell(&mut self, instance: InstanceId, task: TaskId) {
+        self.pending.news.entry(instance).or_default().insert(task);
+    }
+
+    pub(crate) fn desired(&mut self, id: InstanceId, changed: &BTreeSet<TaskId>) -> Option<Effect> {
+        let instance = self.instances.get_mut(&id)?;
+        let link = instance.link.as_mut()?;
+        link.generation += 1;
+        let mut desired =
+            Desired { generation: link.generation, complete: link.generation == 1, ..Desired::default() };
+        for &task in if desired.complete { &instance.tasks } else { changed } {
+            let Some(live) = self.tasks.get(&task).filter(|live| live.task.instance == id) else {
+                desired.release.push(task);
+                continue;
+            };
+            if let Some(stop) = &live.task.stop {
+                desired.stop.push(StopOrder { task, stop: stop.clone() });
+            } else if let Some(order) =
+                desired.run.iter_mut().rfind(|order| Arc::ptr_eq(&order.spec, &live.launch.spec))
+            {
+                order.tasks.push(task);
+            } else {
+                desired.run.push(RunOrder { spec: Arc::clone(&live.launch.spec), tasks: vec![task] });
+            }
+        }
+        Some(Effect::Send(link.id, desired))
+    }
+}

@@ -1,0 +1,102 @@
+//! Rebuilds memory from the store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use stowline_model::id::TaskId;
+use stowline_model::record::{Counters, LaunchedTask, Record, RecordKey, Snapshot};
+use stowline_model::time::Timestamp;
+
+use crate::timers::Timer;
+use crate::{AFTERLIFE, ClusterState, Control, DEFAULT_CLUSTER, Limits};
+
+/// Every agent has to find a new server at once, so they get longer than usual.
+const STARTUP_PATIENCE: u32 = 3;
+
+/// The store holds a task without the launch or instance that it names.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("task {0} names a launch or container instance that is not stored")]
+pub struct Orphan(pub TaskId);
+
+impl Control {
+    pub fn load(snapshot: Snapshot, limits: Limits, seed: u64, now: Timestamp) -> Result<Self, Orphan> {
+        let Snapshot { identity, records, launches, tasks } = snapshot;
+        let mut control = Self {
+            limits,
+            identity,
+            rng: fastrand::Rng::with_seed(seed),
+            counters: Counters::default(),
+            clusters: BTreeMap::new(),
+            families: BTreeMap::new(),
+            instances: BTreeMap::new(),
+            instance_by_key: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+            tokens: BTreeMap::new(),
+            settings: BTreeMap::new(),
+            timers: Default::default(),
+            pending: Default::default(),
+        };
+        if records.is_empty() {
+            control.touch(RecordKey::Counters);
+            control.add_cluster(DEFAULT_CLUSTER);
+        }
+        // Instances join their cluster's fleet, so clusters come first.
+        let (clusters, others): (Vec<_>, Vec<_>) =
+            records.into_iter().partition(|record| matches!(record, Record::Cluster(_)));
+        for record in clusters.into_iter().chain(others) {
+            control.load_record(record, now);
+        }
+        let launches: BTreeMap<_, _> = launches
+            .into_iter()
+            .map(|mut launch| {
+                launch.spec = control.share_spec(launch.spec);
+                (launch.key, Arc::new(launch))
+            })
+            .collect();
+        for task in tasks {
+            let launch =
+                launches.get(&task.launch).filter(|_| control.instances.contains_key(&task.instance));
+            let launch = Arc::clone(launch.ok_or(Orphan(task.id))?);
+            let cluster = control.clusters.get_mut(&launch.cluster).ok_or(Orphan(task.id))?;
+            cluster.fleet.reserve(task.instance, &launch.demand, &launch.group);
+            control.add_task(LaunchedTask { task, launch });
+        }
+        Ok(control)
+    }
+
+    fn load_record(&mut self, record: Record, now: Timestamp) {
+        match record {
+            Record::Counters(counters) => self.counters = counters,
+            Record::Cluster(cluster) => {
+                if let Some(at) = cluster.deleted_at {
+                    self.timers.set(Timer::ForgetCluster(cluster.name.clone()), at + AFTERLIFE);
+                }
+                self.clusters.insert(cluster.name.clone(), ClusterState::new(cluster));
+            }
+            Record::Family(family) => {
+                self.families.entry(family.name).or_default().last_revision = family.last_revision;
+            }
+            Record::Revision(revision) => {
+                if let Some(at) = revision.delete_requested_at {
+                    self.timers
+                        .set(Timer::ForgetRevision(revision.family.clone(), revision.number), at + AFTERLIFE);
+                }
+                self.add_revision(revision);
+            }
+            Record::Instance(instance) => {
+                match instance.deregistered_at {
+                    Some(at) => self.timers.set(Timer::ForgetInstance(instance.id), at + AFTERLIFE),
+                    None => {
+                        let patience = self.limits.lost_after.saturating_mul(STARTUP_PATIENCE);
+                        self.timers.set(Timer::Lost(instance.id), now + patience);
+                    }
+                }
+                self.add_instance(*instance);
+            }
+            Record::JoinToken(token) => self.add_token(token),
+            Record::AccountSetting(setting) => {
+                self.settings.insert((setting.principal, setting.name), setting.value);
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Writes ARNs, and reads the names, ids and ARNs that requests use.
+//!
+//! Any region and account is accepted in input, so that ARNs saved from AWS keep working.
+
+use std::fmt::Display;
+
+use stowline_control::{DEFAULT_CLUSTER, Resource};
+use stowline_model::id::{InstanceId, TaskId};
+
+use crate::error::ApiError;
+
+pub(crate) struct Arns {
+    pub(crate) region: String,
+    pub(crate) account: String,
+}
+
+impl Arns {
+    fn of(&self, resource: std::fmt::Arguments<'_>) -> String {
+        format!("arn:aws:ecs:{}:{}:{resource}", self.region, self.account)
+    }
+
+    pub(super) fn cluster(&self, name: &str) -> String {
+        self.of(format_args!("cluster/{name}"))
+    }
+
+    pub(super) fn definition(&self, family: &str, revision: u32) -> String {
+        self.of(format_args!("task-definition/{family}:{revision}"))
+    }
+
+    pub(super) fn instance(&self, cluster: &str, id: impl Display) -> String {
+        self.of(format_args!("container-instance/{cluster}/{id}"))
+    }
+
+    pub(crate) fn task(&self, cluster: &str, id: impl Display) -> String {
+        self.of(format_args!("task/{cluster}/{id}"))
+    }
+
+    pub(super) fn container(&self, cluster: &str, task: TaskId, uuid: &str) -> String {
+        self.of(format_args!("container/{cluster}/{task}/{uuid}"))
+    }
+
+    /// The principal that the admin key stands for.
+    pub(super) fn root(&self) -> String {
+        format!("arn:aws:iam::{}:root", self.account)
+    }
+}
+
+/// The kind of resource that an ECS ARN names, and what follows it.
+fn split(arn: &str) -> Option<(&str, &str)> {
+    match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
+        ["arn", _, "ecs", _, _, resource] => resource.split_once('/'),
+        _ => None,
+    }
+}
+
+/// A reference without its ARN prefix. An ARN of another kind stays whole, and so matches nothing.
+fn short<'a>(reference: &'a str, kind: &str) -> &'a str {
+    split(reference).filter(|(found, _)| *found == kind).map_or(reference, |(_, rest)| rest)
+}
+
+/// Long ARNs have the cluster before the id, and legacy ones do not.
+fn id<T: std::str::FromStr>(reference: &str, kind: &str) -> Option<T> {
+    short(reference, kind)
+        .rsplit('/')
+        .next()
+        .filter(|_| split(reference).is_none_or(|(k, _)| k == kind))?
+        .parse()
+        .ok()
+}
+
+pub(super) fn cluster_name(reference: Option<&str>) -> &str {
+    reference.filter(|text| !text.is_empty()).map_or(DEFAULT_CLUSTER, |text| short(text, "cluster"))
+}
+
+pub(super) fn service_name(reference: &str) -> &str {
+    short(reference, "service").rsplit('/').next().unwrap_or_default()
+}
+
+pub(super) fn task_id(reference: &str) -> Option<TaskId> {
+    id(reference, "task")
+}
+
+pub(super) fn instance_id(reference: &str) -> Option<InstanceId> {
+    id(reference, "container-instance")
+}
+
+pub(super) fn known_instance_id(reference: &str) -> Result<InstanceId, ApiError> {
+    instance_id(reference).ok_or_else(|| {
+        ApiError::invalid(format!("{reference:?} is not the id or ARN of a container instance."))
+    })
+}
+
+/// How a failure names something that was not found: as given if that is an ARN, else as `arn`.
+pub(super) fn as_arn(reference: &str, arn: impl FnOnce() -> String) -> String {
+    if reference.starts_with("arn:") { reference.to_owned() } else { arn() }
+}
+
+/// A family, and a revision if one is named.
+pub(super) fn definition(reference: &str) -> Result<(&str, Option<u32>), ApiError> {
+    match short(reference, "task-definition").split_once(':') {
+        None => Ok((short(reference, "task-definition"), None)),
+        Some((family, revision)) => match revision.parse() {
+            Ok(revision) => Ok((family, Some(revision))),
+            Err(_) => Err(ApiError::client(format!("Invalid revision number. Number: {revision}"))),
+        },
+    }
+}
+
+pub(super) fn resource(arn: &str) -> Result<Resource, ApiError> {
+    let found = match split(arn) {
+        Some(("cluster", name)) => Some(Resource::Cluster(name.to_owned())),
+        Some(("task", _)) => task_id(arn).map(Resource::Task),
+        Some(("container-instance", _)) => instance_id(arn).map(Resource::Instance),
+        Some(("task-definition", _)) => {
+            let (family, revision) = definition(arn)?;
+            revision.map(|revision| Resource::Definition(family.to_owned(), revision))
+        }
+        _ => None,
+    };
+    found.ok_or_else(|| {
+        ApiError::invalid(format!(
+            "{arn:?} is not the ARN of a cluster, task definition, container instance or task."
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_is_named_by_its_id_or_by_either_form_of_arn_from_any_account() {
+        let id = TaskId::new(3, 99);
+        for prefix in ["", "arn:aws:ecs:eu-west-1:123456789012:task/", "arn:aws-cn:ecs:r:1:task/web/"] {
+            assert_eq!(task_id(&format!("{prefix}{id}")), Some(id), "{prefix}");
+        }
+        assert_eq!(task_id(&format!("arn:aws:ecs:r:1:container-instance/web/{id}")), None);
+        assert_eq!(task_id("web"), None);
+    }
+
+    #[test]
+    fn a_definition_is_named_with_or_without_its_revision() {
+        assert_eq!(definition("web"), Ok(("web", None)));
+        assert_eq!(definition("web:12"), Ok(("web", Some(12))));
+        assert_eq!(definition("arn:aws:ecs:r:1:task-definition/web"), Ok(("web", None)));
+        assert_eq!(definition("arn:aws:ecs:r:1:task-definition/web:12"), Ok(("web", Some(12))));
+        assert!(definition("web:latest").unwrap_err().body.message.contains("latest"));
+    }
+}

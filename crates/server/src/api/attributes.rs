@@ -1,0 +1,102 @@
+//! Attribute operations.
+
+use std::ops::Bound::{Included, Unbounded};
+
+use stowline_control::{AttributeChange, Error as Refused};
+use stowline_model::id::InstanceId;
+use stowline_wire::ecs::{self, TargetType};
+
+use super::arns::{cluster_name, instance_id};
+use super::input::{batch, present, required, required_text};
+use super::page::{MAX_RESULTS, Page};
+use super::{Api, Reply};
+use crate::error::ApiError;
+
+fn no_target(message: impl ToString) -> ApiError {
+    ApiError::new("TargetNotFoundException", message)
+}
+
+fn refused(error: Refused) -> ApiError {
+    match error {
+        Refused::InstanceNotFound(_) | Refused::InstanceInactive(_) => no_target(error),
+        other => other.into(),
+    }
+}
+
+fn changes(attributes: Option<Vec<ecs::Attribute>>) -> Result<Vec<AttributeChange>, ApiError> {
+    let change = |attribute: ecs::Attribute| {
+        let name = required_text(attribute.name, "attributes[].name")?;
+        let target = required_text(attribute.target_id, "attributes[].targetId")?;
+        let instance = instance_id(&target)
+            .ok_or_else(|| no_target(format!("{target:?} is not a container instance.")))?;
+        Ok(AttributeChange { instance, name, value: attribute.value })
+    };
+    batch(attributes, "attributes", 10)?.into_iter().map(change).collect()
+}
+
+fn views(api: &Api, cluster: &str, attributes: Vec<AttributeChange>) -> Option<Vec<ecs::Attribute>> {
+    let view = |AttributeChange { instance, name, value }| ecs::Attribute {
+        name: Some(name),
+        value,
+        target_type: Some(TargetType::ContainerInstance),
+        target_id: Some(api.arns.instance(cluster, instance)),
+    };
+    Some(attributes.into_iter().map(view).collect())
+}
+
+pub(super) async fn put(api: &Api, request: ecs::PutAttributesRequest) -> Reply<ecs::PutAttributesRequest> {
+    let cluster = cluster_name(request.cluster.as_deref());
+    let changes = changes(request.attributes)?;
+    api.decide(|control, _| control.put_attributes(cluster, &changes).map_err(refused)).await?;
+    Ok(ecs::PutAttributesResponse { attributes: views(api, cluster, changes) })
+}
+
+pub(super) async fn delete(
+    api: &Api,
+    request: ecs::DeleteAttributesRequest,
+) -> Reply<ecs::DeleteAttributesRequest> {
+    let cluster = cluster_name(request.cluster.as_deref());
+    let changes = changes(request.attributes)?;
+    let deleted =
+        api.decide(|control, _| control.delete_attributes(cluster, &changes).map_err(refused)).await?;
+    Ok(ecs::DeleteAttributesResponse { attributes: views(api, cluster, deleted) })
+}
+
+pub(super) async fn list(
+    api: &Api,
+    request: ecs::ListAttributesRequest,
+) -> Reply<ecs::ListAttributesRequest> {
+    let token = request.next_token.as_deref();
+    let page = Page::<(InstanceId, String)>::new::<ecs::ListAttributesRequest>(
+        request.max_results,
+        token,
+        MAX_RESULTS,
+    )?;
+    let cluster = cluster_name(request.cluster.as_deref());
+    required(request.target_type, "targetType")?;
+    let (name, value) = (present(request.attribute_name), present(request.attribute_value));
+    if name.is_none() && value.is_some() {
+        return Err(ApiError::invalid("attributeValue needs an attributeName."));
+    }
+    let selected = |found: &AttributeChange| {
+        page.after.as_ref().is_none_or(|(instance, name)| (found.instance, &found.name) > (*instance, name))
+            && name.as_ref().is_none_or(|name| *name == found.name)
+            && (value.is_none() || value == found.value)
+    };
+    api.decide(|control, _| {
+        let from = page.after.as_ref().map_or(Unbounded, |(instance, _)| Included(*instance));
+        let ids = control.cluster(cluster)?.instances.range((from, Unbounded));
+        let all = ids.filter_map(|&id| control.any_instance(id)).flat_map(|state| {
+            let instance = state.record.id;
+            state.record.attributes().into_iter().map(move |(name, value)| AttributeChange {
+                instance,
+                name,
+                value,
+            })
+        });
+        let (found, next_token) =
+            page.cut(all.filter(selected), |found| (found.instance, found.name.clone()));
+        Ok(ecs::ListAttributesResponse { attributes: views(api, cluster, found), next_token })
+    })
+    .await
+}

@@ -1,0 +1,50 @@
+//! ExplainPlacement: RunTask's decision, with its reasons, and with nothing placed.
+
+use stowline_control::Control;
+use stowline_wire::ecs;
+
+use super::arns::{cluster_name, instance_id};
+use super::input::present;
+use super::{Api, Reply, definitions, launch};
+use crate::error::ApiError;
+use crate::extension::{ExplainPlacement, MAX_EXPLAINED_COUNT, PlacementExplained, find_instance};
+
+fn named(control: &Control, cluster: &str, name: &str) -> Result<stowline_model::id::InstanceId, ApiError> {
+    if let Some(id) = instance_id(name) {
+        return Ok(control.registered_instance(cluster, id)?.record.id);
+    }
+    let instances = control.cluster(cluster)?.instances.iter().filter_map(|&id| control.any_instance(id));
+    find_instance(instances.map(|state| (state.record.id, state.record.facts.host_name.as_str())), name)
+        .map_err(ApiError::invalid)
+}
+
+pub(super) async fn explain(api: &Api, request: ExplainPlacement) -> Reply<ExplainPlacement> {
+    let cluster = cluster_name(request.cluster.as_deref());
+    let count = request.count.unwrap_or(1);
+    if !(1..=MAX_EXPLAINED_COUNT).contains(&count) {
+        return Err(ApiError::invalid(format!("count must be between 1 and {MAX_EXPLAINED_COUNT}.")));
+    }
+    let definition = match (present(request.task_definition), request.definition) {
+        (Some(reference), None) => definitions::active(api, cluster, &reference).await?.1,
+        (None, Some(definition)) => definitions::normalise(definition)?.definition,
+        _ => return Err(ApiError::invalid("Give either taskDefinition or definition.")),
+    };
+    let as_run = ecs::RunTaskRequest {
+        group: request.group,
+        overrides: request.overrides,
+        placement_constraints: request.placement_constraints,
+        placement_strategy: request.placement_strategy,
+        ..Default::default()
+    };
+    let (_, placement, _) = launch::plan(&definition, &as_run)?;
+    api.decide(|control, _| {
+        let fleet = &control.cluster(cluster)?.fleet;
+        let Some(name) = present(request.container_instance) else {
+            return Ok(PlacementExplained::Explanation(Box::new(fleet.explain(&placement, count))));
+        };
+        let id = named(control, cluster, &name)?;
+        let verdict = fleet.verdict(id, &placement).ok_or(stowline_control::Error::InstanceNotFound(id))?;
+        Ok(PlacementExplained::Verdict(Box::new(verdict)))
+    })
+    .await
+}

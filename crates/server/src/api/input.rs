@@ -1,0 +1,78 @@
+//! Reading requests, and the checks that many operations share.
+
+use serde::de::DeserializeOwned;
+use serde_json::error::Category;
+use stowline_model::record::Document;
+use stowline_wire::{Operation, ecs};
+
+use crate::error::ApiError;
+
+pub(super) fn parse<R: Operation>(body: &[u8]) -> Result<R, ApiError> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
+    let malformed = |problem| ApiError::new("SerializationException", problem);
+    // Derived code would read a list as an object's members in order.
+    if body.first().is_some_and(|&first| first != b'{') {
+        return Err(malformed("The body must be a JSON object.".to_owned()));
+    }
+    let mut json = serde_json::Deserializer::from_slice(if body.is_empty() { b"{}" } else { body });
+    let request = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+        let (path, cause) = (error.path(), error.inner());
+        if cause.classify() != Category::Data {
+            return malformed(format!("The body is not valid JSON: {cause}."));
+        }
+        let cause = cause.to_string();
+        match cause.strip_prefix("unknown variant") {
+            Some(rest) if R::NAME == ecs::RegisterTaskDefinitionRequest::NAME => {
+                ApiError::client(format!("{path} has the invalid value{rest}."))
+            }
+            Some(rest) => ApiError::invalid(format!("{path} has the invalid value{rest}.")),
+            None if path.iter().next().is_none() => malformed(format!("{cause}.")),
+            None => malformed(format!("{path}: {cause}.")),
+        }
+    })?;
+    json.end().map_err(|cause| malformed(format!("The body is not valid JSON: {cause}.")))?;
+    Ok(request)
+}
+
+pub(super) fn required<T>(value: Option<T>, member: &str) -> Result<T, ApiError> {
+    value.ok_or_else(|| ApiError::invalid(format!("{member} is required.")))
+}
+
+/// An empty string counts as absent, as scripts send it for a variable that is not set.
+pub(super) fn present(value: Option<String>) -> Option<String> {
+    value.filter(|text| !text.is_empty())
+}
+
+pub(super) fn required_text(value: Option<String>, member: &str) -> Result<String, ApiError> {
+    required(present(value), member)
+}
+
+/// A list of one to `limit` items.
+pub(super) fn batch<T>(items: Option<Vec<T>>, member: &str, limit: usize) -> Result<Vec<T>, ApiError> {
+    match items.unwrap_or_default() {
+        items if items.is_empty() => Err(ApiError::invalid(format!("{member} cannot be empty."))),
+        items if items.len() > limit => {
+            Err(ApiError::invalid(format!("{member} can have at most {limit} items.")))
+        }
+        items => Ok(items),
+    }
+}
+
+pub(super) fn at_most(text: Option<&str>, member: &str, limit: usize) -> Result<(), ApiError> {
+    if text.is_some_and(|text| text.chars().count() > limit) {
+        return Err(ApiError::invalid(format!("{member} can have at most {limit} characters.")));
+    }
+    Ok(())
+}
+
+pub(super) fn includes<T: PartialEq>(include: &Option<Vec<T>>, field: T) -> bool {
+    include.as_ref().is_some_and(|fields| fields.contains(&field))
+}
+
+pub(super) fn to_document(value: &impl serde::Serialize) -> Result<Document, ApiError> {
+    Ok(Document(serde_json::to_string(value)?.into()))
+}
+
+pub(super) fn from_document<T: DeserializeOwned + Default>(document: &Document) -> Result<T, ApiError> {
+    if document.0.is_empty() { Ok(T::default()) } else { Ok(serde_json::from_str(&document.0)?) }
+}

@@ -1,0 +1,222 @@
+//! RunTask and StartTask.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stowline_control::{LaunchRequest, Launched};
+use stowline_definition::Plan;
+use stowline_model::record::{LaunchedTask, Receipt, Tag};
+use stowline_model::spec::{NetworkMode, TaskSpec};
+use stowline_placement::Request;
+use stowline_wire::ecs::{self, LaunchType, PropagateTags};
+
+use super::arns::{as_arn, cluster_name, instance_id};
+use super::input::{at_most, batch, from_document, present, required_text, to_document};
+use super::render::Echo;
+use super::{Api, Reply, capacity, clusters, definitions, render, tags};
+use crate::error::ApiError;
+use crate::{now, secret};
+
+const MAX_COUNT: u32 = 10;
+const RECEIPT_LIFE: Duration = Duration::from_secs(24 * 3600);
+
+/// What a definition and the request that runs it ask of placement, and the task's group.
+pub(super) fn plan(
+    definition: &ecs::TaskDefinition,
+    request: &ecs::RunTaskRequest,
+) -> Result<(TaskSpec, Request, String), ApiError> {
+    at_most(request.group.as_deref(), "group", 255)?;
+    let Plan { spec, rules } = stowline_definition::plan(
+        definition,
+        request.overrides.as_ref(),
+        request.placement_constraints.as_deref().unwrap_or_default(),
+        request.placement_strategy.as_deref().unwrap_or_default(),
+    )
+    .map_err(ApiError::invalid)?;
+    let group = present(request.group.clone()).unwrap_or_else(|| spec.default_group());
+    let placement = Request::new(spec.demand(), &group, &rules).map_err(ApiError::invalid)?;
+    Ok((spec, placement, group))
+}
+
+fn check_request(request: &ecs::RunTaskRequest, network_mode: NetworkMode) -> Result<(), ApiError> {
+    at_most(request.started_by.as_deref(), "startedBy", 128)?;
+    if request.volume_configurations.as_ref().is_some_and(|volumes| !volumes.is_empty()) {
+        return Err(ApiError::unsupported(
+            "Stowline does not support volumeConfigurations, which attach EBS volumes.",
+        ));
+    }
+    let network =
+        request.network_configuration.as_ref().and_then(|network| network.awsvpc_configuration.as_ref());
+    match (network_mode == NetworkMode::Awsvpc, network.is_some()) {
+        (true, false) => Err(ApiError::invalid(
+            "Network Configuration must be provided when networkMode 'awsvpc' is specified.",
+        )),
+        (false, true) => Err(ApiError::invalid(
+            "Network Configuration is not valid for the given networkMode of this task definition.",
+        )),
+        _ => Ok(()),
+    }
+}
+
+async fn provider(
+    api: &Api,
+    cluster: &str,
+    request: &ecs::RunTaskRequest,
+) -> Result<Option<String>, ApiError> {
+    match (request.capacity_provider_strategy.as_deref().unwrap_or_default(), request.launch_type) {
+        ([], Some(_)) => Ok(None),
+        ([], None) => {
+            let details =
+                api.decide(|control, _| Ok(control.cluster(cluster)?.record.details.clone())).await?;
+            capacity::choose(
+                &from_document::<clusters::Details>(&details)?.default_strategy.unwrap_or_default(),
+            )
+        }
+        (strategy, None) => capacity::choose(strategy),
+        (_, Some(_)) => Err(ApiError::invalid(
+            "Specifying both a launch type and capacity provider strategy is not supported.",
+        )),
+    }
+}
+
+async fn prepare(api: &Api, cluster: &str, request: ecs::RunTaskRequest) -> Result<LaunchRequest, ApiError> {
+    let reference = required_text(request.task_definition.clone(), "taskDefinition")?;
+    let (revision, definition) = definitions::active(api, cluster, &reference).await?;
+    let (spec, placement, group) = plan(&definition, &request)?;
+    check_request(&request, spec.network_mode)?;
+    let capacity_provider = provider(api, cluster, &request).await?;
+
+    let mut tags = match request.propagate_tags {
+        Some(PropagateTags::TaskDefinition) => revision.tags,
+        Some(PropagateTags::None) | None => Vec::new(),
+        Some(PropagateTags::Service) => {
+            return Err(ApiError::invalid("propagateTags can be SERVICE only for a service."));
+        }
+    };
+    tags.extend(tags::accept(request.tags)?);
+    if request.enable_ecs_managed_tags == Some(true) {
+        tags.push(Tag { key: "aws:ecs:clusterName".to_owned(), value: cluster.to_owned() });
+    }
+    let implied = if capacity_provider.is_some() { LaunchType::Fargate } else { LaunchType::Ec2 };
+    let echo = Echo {
+        overrides: request.overrides,
+        enable_execute_command: request.enable_execute_command,
+        platform_version: request.platform_version,
+        capacity_provider,
+    };
+    Ok(LaunchRequest {
+        cluster: cluster.to_owned(),
+        spec: Arc::new(spec),
+        placement,
+        group,
+        started_by: present(request.started_by),
+        launch_type: request.launch_type.unwrap_or(implied).as_str().to_owned(),
+        tags,
+        details: to_document(&echo)?,
+    })
+}
+
+fn failures(api: &Api, cluster: &str, launched: &Launched) -> Vec<ecs::Failure> {
+    let render = |failure: &stowline_placement::Failure| {
+        render::failure(
+            api.arns.instance(cluster, failure.instance),
+            failure.reason,
+            Some(failure.detail.clone()),
+        )
+    };
+    launched.failures.iter().map(render).collect()
+}
+
+fn views(api: &Api, tasks: &[LaunchedTask]) -> Result<Option<Vec<ecs::Task>>, ApiError> {
+    tasks.iter().map(|task| render::task(&api.arns, task, true)).collect::<Result<_, _>>().map(Some)
+}
+
+/// Answers a request whose client token has been seen: with the same tasks, as they are now.
+async fn repeat(api: &Api, receipt: Receipt, request_digest: &str) -> Reply<ecs::RunTaskRequest> {
+    if receipt.request_digest != request_digest {
+        let mut conflict = ApiError::new(
+            "ConflictException",
+            "The clientToken was already used by a RunTask request with other parameters.",
+        );
+        conflict.body.resource_ids =
+            Some(receipt.tasks.iter().map(|id| api.arns.task(&receipt.cluster, id)).collect());
+        return Err(conflict);
+    }
+    let tasks: Vec<_> = api.find_tasks(None, receipt.tasks).await?.into_values().collect();
+    Ok(ecs::RunTaskResponse { tasks: views(api, &tasks)?, failures: Some(from_document(&receipt.failures)?) })
+}
+
+pub(super) async fn run(api: &Api, mut request: ecs::RunTaskRequest) -> Reply<ecs::RunTaskRequest> {
+    let cluster = cluster_name(request.cluster.take().as_deref()).to_owned();
+    let count =
+        u32::try_from(*request.count.get_or_insert(1)).ok().filter(|count| (1..=MAX_COUNT).contains(count));
+    let count =
+        count.ok_or_else(|| ApiError::invalid(format!("count must be between 1 and {MAX_COUNT}.")))?;
+
+    let mut retry = None;
+    if let Some(client_token) = present(request.client_token.take()) {
+        if client_token.len() > 64 || !client_token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(ApiError::invalid(
+                "clientToken must be at most 64 printable ASCII characters, with no spaces.",
+            ));
+        }
+        let request_digest = secret::digest(serde_json::to_vec(&request)?);
+        let turn = api.in_flight.turn(&cluster, &client_token).await;
+        let key = (cluster.clone(), client_token.clone());
+        if let Some(receipt) = api.engine.read(move |store| store.receipt(&key.0, &key.1, now())).await? {
+            return repeat(api, receipt, &request_digest).await;
+        }
+        retry = Some((turn, client_token, request_digest));
+    }
+
+    let launch = prepare(api, &cluster, request).await?;
+    let (launched, failures) = api
+        .decide(|control, now| {
+            let launched = control.run_tasks(launch, count, now)?;
+            let failures = failures(api, &cluster, &launched);
+            if let Some((_, client_token, request_digest)) = &retry {
+                control.keep_receipt(Receipt {
+                    cluster: cluster.clone(),
+                    client_token: client_token.clone(),
+                    request_digest: request_digest.clone(),
+                    expires_at: now + RECEIPT_LIFE,
+                    tasks: launched.tasks.iter().map(|launched| launched.task.id).collect(),
+                    failures: to_document(&failures)?,
+                });
+            }
+            Ok((launched, failures))
+        })
+        .await?;
+    Ok(ecs::RunTaskResponse { tasks: views(api, &launched.tasks)?, failures: Some(failures) })
+}
+
+pub(super) async fn start(api: &Api, request: ecs::StartTaskRequest) -> Reply<ecs::StartTaskRequest> {
+    let cluster = cluster_name(request.cluster.as_deref());
+    let (mut instances, mut unknown) = (Vec::new(), Vec::new());
+    for reference in batch(request.container_instances, "containerInstances", MAX_COUNT as usize)? {
+        match instance_id(&reference) {
+            Some(id) => instances.push(id),
+            None => {
+                unknown.push(render::missing(as_arn(&reference, || api.arns.instance(cluster, &reference))))
+            }
+        }
+    }
+    let as_run = ecs::RunTaskRequest {
+        enable_ecs_managed_tags: request.enable_ecs_managed_tags,
+        enable_execute_command: request.enable_execute_command,
+        group: request.group,
+        launch_type: Some(LaunchType::Ec2),
+        network_configuration: request.network_configuration,
+        overrides: request.overrides,
+        propagate_tags: request.propagate_tags,
+        started_by: request.started_by,
+        tags: request.tags,
+        task_definition: request.task_definition,
+        volume_configurations: request.volume_configurations,
+        ..Default::default()
+    };
+    let launch = prepare(api, cluster, as_run).await?;
+    let launched = api.decide(|control, now| Ok(control.start_tasks(launch, &instances, now)?)).await?;
+    unknown.extend(failures(api, cluster, &launched));
+    Ok(ecs::StartTaskResponse { tasks: views(api, &launched.tasks)?, failures: Some(unknown) })
+}

@@ -1,0 +1,92 @@
+//! The files through which a server tells local clients where it is and how to sign.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::secret;
+use crate::sigv4::AccessKey;
+
+const ADMIN_KEY_FILE: &str = "admin-key.json";
+const ANNOUNCEMENT_FILE: &str = "endpoint.json";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {path}: {cause}")]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("{path} is damaged ({cause}); delete it and start the server, which writes a new one")]
+    Damaged { path: PathBuf, cause: serde_json::Error },
+}
+
+fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Io { action, path: path.to_owned(), cause }
+}
+
+/// Written while a server runs. One that was killed leaves it behind.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Announcement {
+    pub url: String,
+    pub region: String,
+}
+
+pub(crate) fn create(directory: &Path) -> Result<(), Error> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(directory).map_err(failed("create the data directory", directory))
+}
+
+fn read<T: DeserializeOwned>(path: PathBuf) -> Result<Option<T>, Error> {
+    match fs::read(&path) {
+        Ok(bytes) => serde_json::from_slice(&bytes).map_err(|cause| Error::Damaged { path, cause }),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(failed("read", &path)(cause)),
+    }
+}
+
+/// A reader finds the whole file or none. Temporary files are born readable by their owner alone.
+fn write(directory: &Path, name: &str, value: &impl Serialize) -> Result<(), Error> {
+    let path = directory.join(name);
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        writeln!(file, "{}", serde_json::to_string_pretty(value)?)?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        #[cfg(unix)]
+        fs::File::open(directory)?.sync_all()?;
+        Ok(())
+    };
+    write().map_err(failed("write", &path))
+}
+
+pub fn admin_key(directory: &Path) -> Result<Option<AccessKey>, Error> {
+    read(directory.join(ADMIN_KEY_FILE))
+}
+
+pub(crate) fn ensure_admin_key(directory: &Path) -> Result<AccessKey, Error> {
+    if let Some(key) = admin_key(directory)? {
+        return Ok(key);
+    }
+    let key = AccessKey {
+        access_key_id: format!("STOW{}", secret::random_hex::<8>().to_uppercase()),
+        secret_access_key: secret::random_hex::<20>(),
+    };
+    write(directory, ADMIN_KEY_FILE, &key)?;
+    Ok(key)
+}
+
+pub fn announcement(directory: &Path) -> Result<Option<Announcement>, Error> {
+    read(directory.join(ANNOUNCEMENT_FILE))
+}
+
+pub(crate) fn announce(directory: &Path, announcement: &Announcement) -> Result<(), Error> {
+    write(directory, ANNOUNCEMENT_FILE, announcement)
+}
+
+pub(crate) fn withdraw(directory: &Path) {
+    // Clients check that an announced server answers, so a file that stays does no harm.
+    let _ = fs::remove_file(directory.join(ANNOUNCEMENT_FILE));
+}

@@ -1,0 +1,225 @@
+//! Joins the control core to the store.
+//!
+//! Callers decide under a lock, one at a time, and then wait for the batch that holds the state they
+//! saw. One thread commits batches in order, and the next batch fills while it does. After a failed
+//! commit or a panic, memory may be ahead of the disk or half changed, so it is dropped and reloaded.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use stowline_control::{Control, Limits};
+use stowline_model::time::Timestamp;
+use stowline_store::{Reader, Store};
+use tokio::sync::watch;
+
+use crate::hub::Hub;
+use crate::{StartError, now, secret};
+
+const RELOAD_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PRUNE_INTERVAL: Duration = Duration::from_secs(60);
+const MIN_PRUNE_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("The server cannot use its store ({0}). The request may or may not have taken effect.")]
+pub(crate) struct Unavailable(String);
+
+/// `None` until the batch has been committed or given up.
+type Outcome = Option<Result<(), Unavailable>>;
+
+struct State {
+    control: Result<Control, Unavailable>,
+    /// The batch that is filling.
+    open: watch::Sender<Outcome>,
+    /// The batch that was last handed to the store.
+    taken: watch::Sender<Outcome>,
+    stopping: bool,
+}
+
+pub(crate) struct Engine {
+    state: Mutex<State>,
+    work: Condvar,
+    reader: Arc<Reader>,
+    pub(crate) hub: Hub,
+    /// Changes after every commit, for requests that wait for news.
+    pub(crate) commits: watch::Sender<()>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+fn load(store: &Store, limits: &Limits) -> Result<Control, StartError> {
+    Ok(Control::load(store.load()?, limits.clone(), u64::from_le_bytes(secret::random()), now())?)
+}
+
+impl State {
+    /// Runs a step on the core. A panic leaves no core.
+    fn step<T>(&mut self, step: impl FnOnce(&mut Control) -> T) -> Result<T, Unavailable> {
+        let control = self.control.as_mut().map_err(|error| error.clone())?;
+        catch_unwind(AssertUnwindSafe(|| step(control)))
+            .map_err(|_| self.fail("an internal fault".to_owned()))
+    }
+
+    fn fail(&mut self, cause: String) -> Unavailable {
+        let error = Unavailable(cause);
+        self.control = Err(error.clone());
+        std::mem::take(&mut self.open).send_replace(Some(Err(error.clone())));
+        error
+    }
+}
+
+impl Engine {
+    pub(crate) fn start(
+        store: Store,
+        limits: Limits,
+        keep_stopped: Duration,
+    ) -> Result<Arc<Self>, StartError> {
+        let state = State {
+            control: Ok(load(&store, &limits)?),
+            open: watch::Sender::default(),
+            taken: watch::Sender::new(Some(Ok(()))),
+            stopping: false,
+        };
+        let engine = Arc::new(Self {
+            state: Mutex::new(state),
+            work: Condvar::new(),
+            reader: Arc::new(store.reader()),
+            hub: Hub::default(),
+            commits: watch::Sender::default(),
+            thread: Mutex::default(),
+        });
+        let writer =
+            Writer { engine: Arc::clone(&engine), store, limits, keep_stopped, next_prune: Instant::now() };
+        let thread = std::thread::Builder::new().name("store".to_owned()).spawn(|| writer.run());
+        *engine.thread.lock() = Some(thread.map_err(StartError::Thread)?);
+        Ok(engine)
+    }
+
+    /// Decides at once. The future gives the result when all that it rests on is durable, and may be
+    /// dropped by a caller that has nothing to tell anyone.
+    pub(crate) fn decide<T, F>(&self, decide: F) -> impl Future<Output = Result<T, Unavailable>> + use<T, F>
+    where
+        F: FnOnce(&mut Control, Timestamp) -> T,
+    {
+        let mut state = self.state.lock();
+        let decided = state.step(|control| {
+            let deadline = control.next_deadline();
+            let result = decide(control, now());
+            (result, control.has_changes(), control.has_batch() || control.next_deadline() != deadline)
+        });
+        let mut batch =
+            if matches!(decided, Ok((_, true, _))) { &state.open } else { &state.taken }.subscribe();
+        drop(state);
+        if !matches!(decided, Ok((_, _, false))) {
+            self.work.notify_one();
+        }
+        async move {
+            let (result, ..) = decided?;
+            let outcome = batch.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+            outcome.unwrap_or_else(|| Err(Unavailable("it is shutting down".to_owned()))).map(|()| result)
+        }
+    }
+
+    /// Reads the store, which holds at least what any finished [`Engine::decide`] saw.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Reader) -> Result<T, stowline_store::Error> + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let reader = Arc::clone(&self.reader);
+        let result = tokio::task::spawn_blocking(move || read(&reader)).await;
+        result
+            .map_err(|error| Unavailable(error.to_string()))?
+            .map_err(|error| Unavailable(error.to_string()))
+    }
+
+    pub(crate) fn is_serving(&self) -> bool {
+        self.state.lock().control.is_ok()
+    }
+
+    /// Commits what is pending and closes the store.
+    pub(crate) async fn stop(&self) {
+        self.state.lock().stopping = true;
+        self.work.notify_one();
+        let thread = self.thread.lock().take();
+        if let Some(thread) = thread {
+            let _ = tokio::task::spawn_blocking(|| thread.join()).await;
+        }
+    }
+}
+
+struct Writer {
+    engine: Arc<Engine>,
+    store: Store,
+    limits: Limits,
+    keep_stopped: Duration,
+    next_prune: Instant,
+}
+
+impl Writer {
+    fn run(mut self) {
+        let engine = Arc::clone(&self.engine);
+        let mut state = engine.state.lock();
+        loop {
+            if Instant::now() >= self.next_prune {
+                MutexGuard::unlocked(&mut state, || self.prune());
+            }
+            let next = state.step(|control| {
+                control.tick(now());
+                (control.has_batch().then(|| control.take_batch()), control.next_deadline())
+            });
+            match next {
+                Ok((Some(batch), _)) => self.commit(&mut state, batch),
+                _ if state.stopping => break,
+                Ok((None, deadline)) => {
+                    let pause = self.next_prune.saturating_duration_since(Instant::now());
+                    engine.work.wait_for(&mut state, deadline.map_or(pause, |at| at.since(now()).min(pause)));
+                }
+                Err(_) => self.reload(&mut state),
+            }
+        }
+        state.fail("it is shutting down".to_owned());
+        engine.hub.close_all();
+    }
+
+    fn commit(&mut self, state: &mut MutexGuard<'_, State>, batch: stowline_control::Batch) {
+        let outcome = std::mem::take(&mut state.open);
+        state.taken = outcome.clone();
+        let committed = MutexGuard::unlocked(state, || {
+            if !batch.changes.is_empty() {
+                self.store.commit(&batch.changes)?;
+            }
+            outcome.send_replace(Some(Ok(())));
+            self.engine.hub.dispatch(batch.effects);
+            self.engine.commits.send_replace(());
+            Ok::<_, stowline_store::Error>(())
+        });
+        if let Err(error) = committed {
+            tracing::error!("a commit failed, so the state is reloaded: {error}");
+            outcome.send_replace(Some(Err(state.fail(error.to_string()))));
+        }
+    }
+
+    fn reload(&mut self, state: &mut MutexGuard<'_, State>) {
+        // Agents dial again, and the new core then tells each the whole truth.
+        self.engine.hub.close_all();
+        match MutexGuard::unlocked(state, || load(&self.store, &self.limits)) {
+            Ok(control) => {
+                state.control = Ok(control);
+                state.taken = watch::Sender::new(Some(Ok(())));
+            }
+            Err(error) => {
+                tracing::error!("cannot reload the state, and will try again: {error}");
+                self.engine.work.wait_while_for(state, |state| !state.stopping, RELOAD_PAUSE);
+            }
+        }
+    }
+
+    fn prune(&mut self) {
+        let more = self.store.prune(now().before(self.keep_stopped), now()).unwrap_or_else(|error| {
+            tracing::warn!("cannot delete old tasks: {error}");
+            false
+        });
+        let interval = (self.keep_stopped / 4).clamp(MIN_PRUNE_INTERVAL, MAX_PRUNE_INTERVAL);
+        self.next_prune = Instant::now() + if more { Duration::ZERO } else { interval };
+    }
+}

@@ -1,0 +1,95 @@
+//! The one place where failures become ECS exceptions.
+
+use http::StatusCode;
+use stowline_control::Error as Refused;
+use stowline_wire::ErrorBody;
+
+use crate::engine::Unavailable;
+use crate::sigv4;
+
+/// Messages quote what the caller sent, which may be as long as a request.
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct ApiError {
+    pub(crate) status: StatusCode,
+    pub(crate) body: ErrorBody,
+}
+
+impl ApiError {
+    pub(crate) fn new(kind: &str, message: impl ToString) -> Self {
+        let mut message = message.to_string();
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        Self {
+            status: StatusCode::BAD_REQUEST,
+            body: ErrorBody { kind: kind.to_owned(), message, resource_ids: None },
+        }
+    }
+
+    pub(crate) fn client(message: impl ToString) -> Self {
+        Self::new("ClientException", message)
+    }
+
+    pub(crate) fn invalid(message: impl ToString) -> Self {
+        Self::new("InvalidParameterException", message)
+    }
+
+    pub(crate) fn unsupported(message: impl ToString) -> Self {
+        Self::new("UnsupportedFeatureException", message)
+    }
+
+    pub(crate) fn server(message: impl ToString) -> Self {
+        Self { status: StatusCode::INTERNAL_SERVER_ERROR, ..Self::new("ServerException", message) }
+    }
+}
+
+impl From<Refused> for ApiError {
+    fn from(error: Refused) -> Self {
+        let kind = match error {
+            Refused::ClusterNotFound => "ClusterNotFoundException",
+            Refused::ClusterHasTasks => "ClusterContainsTasksException",
+            Refused::ClusterHasInstances => "ClusterContainsContainerInstancesException",
+            Refused::TooManyAttributes(_) => "AttributeLimitExceededException",
+            Refused::Limit { .. } => "LimitExceededException",
+            Refused::DefinitionNotFound | Refused::DefinitionActive | Refused::DefinitionBeingDeleted => {
+                "ClientException"
+            }
+            Refused::ClusterName(_)
+            | Refused::DefinitionInactive
+            | Refused::InstanceNotFound(_)
+            | Refused::InstanceInactive(_)
+            | Refused::InstanceHasTasks
+            | Refused::NoInstances
+            | Refused::TaskNotFound
+            | Refused::Attribute(_)
+            | Refused::AttributeReadOnly(_)
+            | Refused::TooManyTags => "InvalidParameterException",
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<sigv4::Error> for ApiError {
+    fn from(error: sigv4::Error) -> Self {
+        let kind = match error {
+            sigv4::Error::Missing => "MissingAuthenticationTokenException",
+            sigv4::Error::Incomplete(_) => "IncompleteSignatureException",
+            sigv4::Error::UnknownKey => "UnrecognizedClientException",
+            sigv4::Error::Expired { .. } | sigv4::Error::Mismatch => "InvalidSignatureException",
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<Unavailable> for ApiError {
+    fn from(error: Unavailable) -> Self {
+        Self::server(error)
+    }
+}
+
+/// Requests are parsed elsewhere, so this is only ever a stored document or a reply.
+impl From<serde_json::Error> for ApiError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::server(format!("A stored document is damaged: {error}"))
+    }
+}

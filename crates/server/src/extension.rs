@@ -1,0 +1,123 @@
+//! The shapes of the operations under the target prefix `Stowline_V1`.
+
+use serde::{Deserialize, Serialize};
+use stowline_model::id::InstanceId;
+use stowline_placement::{Explanation, Verdict};
+use stowline_wire::{EXTENSION_PREFIX, Timestamp, ecs, operation};
+
+operation!(EXTENSION_PREFIX, "CreateJoinToken", CreateJoinToken, JoinToken);
+operation!(EXTENSION_PREFIX, "ExplainPlacement", ExplainPlacement, PlacementExplained);
+operation!(EXTENSION_PREFIX, "DescribeTaskTimeline", DescribeTaskTimeline, TaskTimeline);
+// Its reply is a stream of these, one a line.
+operation!(EXTENSION_PREFIX, "FollowTaskLogs", FollowTaskLogs, stowline_model::link::LogFrame);
+
+/// Creates the cluster too, if it is missing.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CreateJoinToken {
+    pub cluster: Option<String>,
+    pub ttl_seconds: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JoinToken {
+    pub token: String,
+    pub cluster: String,
+    pub expires_at: Timestamp,
+}
+
+/// A dry run of RunTask, whose members these are.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ExplainPlacement {
+    pub cluster: Option<String>,
+    pub task_definition: Option<String>,
+    /// A definition that need not be registered, in place of `taskDefinition`.
+    pub definition: Option<ecs::RegisterTaskDefinitionRequest>,
+    pub count: Option<u32>,
+    pub group: Option<String>,
+    pub overrides: Option<ecs::TaskOverride>,
+    pub placement_constraints: Option<Vec<ecs::PlacementConstraint>>,
+    pub placement_strategy: Option<Vec<ecs::PlacementStrategy>>,
+    /// An ARN, an id, the start of one, or a host name. Asks for this instance's verdict alone.
+    pub container_instance: Option<String>,
+}
+
+/// The dry run holds up other requests while it places its copies.
+pub const MAX_EXPLAINED_COUNT: u32 = 10_000;
+
+/// The one instance whose host name is `name`, or else whose id begins with it.
+pub fn find_instance<'a>(
+    instances: impl Iterator<Item = (InstanceId, &'a str)> + Clone,
+    name: &str,
+) -> Result<InstanceId, String> {
+    let mut found: Vec<_> = instances.clone().filter(|(_, host_name)| *host_name == name).collect();
+    if found.is_empty() {
+        found.extend(instances.filter(|(id, _)| id.to_string().starts_with(name)));
+    }
+    match found[..] {
+        [(id, _)] => Ok(id),
+        [] => Err(format!("No container instance has the id or host name {name:?}.")),
+        _ => Err(format!("{name:?} matches {} container instances; give a whole id.", found.len())),
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PlacementExplained {
+    Explanation(Box<Explanation>),
+    Verdict(Box<Verdict>),
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DescribeTaskTimeline {
+    pub cluster: Option<String>,
+    pub task: String,
+    /// Holds the reply, for up to 20 seconds, until the task's version is past this one.
+    pub after_version: Option<i64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskTimeline {
+    pub task: ecs::Task,
+    /// In the order of `task.containers`.
+    pub containers: Vec<ContainerTimeline>,
+}
+
+/// What ECS's `Container` has no member for. Times are those of the node's clock.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerTimeline {
+    pub name: String,
+    pub essential: bool,
+    pub runtime: Option<stowline_model::observation::RuntimeKind>,
+    pub restarts: u32,
+    pub health_output: Option<String>,
+    /// Its conditions, written and implied.
+    pub waits_for: Vec<Wait>,
+    pub unblocked_at: Option<Timestamp>,
+    pub pull_started_at: Option<Timestamp>,
+    pub pull_stopped_at: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
+    pub healthy_at: Option<Timestamp>,
+    pub signalled_at: Option<Timestamp>,
+    pub stopped_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Wait {
+    pub container_name: String,
+    /// One of ECS's four, or CREATE for the edge that `volumesFrom` implies.
+    pub condition: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FollowTaskLogs {
+    pub cluster: Option<String>,
+    pub task: String,
+}
