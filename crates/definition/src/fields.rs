@@ -11,7 +11,7 @@ use stowline_wire::ecs::{
 
 use self::Finder::{Container, MountedVolume, Task, Within};
 use self::Outcome::{NoEffect, NotPlaced, Stopped};
-use crate::members::{declares_windows, entries, given, gpus, in_use, list, port, text};
+use crate::members::{declares_windows, entries, given, gpus, in_use, list, map, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -82,7 +82,7 @@ pub(crate) const FIELDS: &[Field] = &[
     row("firelensConfiguration", "", NoEffect, "the router starts first, but is sent no logs",
         Container(|container| container.firelens_configuration.is_some())),
     row("logConfiguration.options", "of awslogs and awsfirelens", NoEffect, CAPTURED,
-        Container(|container| log(container, true).and_then(|log| log.options.as_ref()).is_some_and(|o| !o.is_empty()))),
+        Container(|container| log(container, true).is_some_and(|log| !map(&log.options).is_empty()))),
     row("logConfiguration.secretOptions", "of awslogs and awsfirelens", NoEffect, CAPTURED,
         Container(|container| log(container, true).is_some_and(|log| !list(&log.secret_options).is_empty()))),
     row("portMappings.name", "", NoEffect, NO_SERVICE_CONNECT,
@@ -117,10 +117,10 @@ pub(crate) const FIELDS: &[Field] = &[
     row("logConfiguration.secretOptions", "of other drivers", Stopped, "there is no secret store",
         Container(|container| log(container, false).is_some_and(|log| !list(&log.secret_options).is_empty()))),
     row("image", "stowline://host with a container-only setting", Stopped, "a host process is not a container",
-        Within(|container| if text(&container.image) == HOST_IMAGE { container_only_settings(container) } else { Vec::new() })),
+        Within(beyond_a_host_process)),
     row("networkMode", "set to none with stowline://host", Stopped, "a host process uses the node's network",
         Task(|task| task.network_mode == Some(NetworkMode::None)
-            && list(&task.container_definitions).iter().any(|container| text(&container.image) == HOST_IMAGE))),
+            && list(&task.container_definitions).iter().any(|it| text(&it.image) == HOST_IMAGE))),
 ];
 
 /// One place where a definition uses a field.
@@ -169,7 +169,7 @@ pub(crate) fn unsupported(definition: &TaskDefinition) -> Vec<String> {
     sentences
 }
 
-/// The settings that a host process would lose, to the cost of its data, isolation or address.
+/// The settings that a host process would lose, to the cost of its data or isolation.
 pub(crate) fn container_only_settings(container: &ContainerDefinition) -> Vec<String> {
     const MEMBERS: [&str; 14] = [
         "mountPoints",
@@ -188,10 +188,6 @@ pub(crate) fn container_only_settings(container: &ContainerDefinition) -> Vec<St
         "linuxParameters.tmpfs",
     ];
     let mut members: Vec<_> = in_use(container, &MEMBERS).into_iter().map(str::to_owned).collect();
-    members.extend(mappings(container, "containerPortRange", |it| given(&it.container_port_range).is_some()));
-    members.extend(mappings(container, "hostPort", |it| {
-        port(it.host_port).is_some() && it.host_port != it.container_port
-    }));
     if log(container, false).is_some_and(|log| log.log_driver != Some(LogDriver::JsonFile)) {
         members.push("logConfiguration.logDriver".to_owned());
     }
@@ -199,6 +195,14 @@ pub(crate) fn container_only_settings(container: &ContainerDefinition) -> Vec<St
         members.push("resourceRequirements".to_owned());
     }
     members
+}
+
+fn beyond_a_host_process(container: &ContainerDefinition) -> Vec<String> {
+    if text(&container.image) != HOST_IMAGE {
+        return Vec::new();
+    }
+    let shared = in_use(container, &["volumesFrom"]).into_iter().map(str::to_owned);
+    shared.chain(container_only_settings(container)).collect()
 }
 
 /// The log configuration, if it is of the given sort: captured by the agent, or left to Docker.
@@ -219,4 +223,27 @@ fn is_mounted(definition: &TaskDefinition, volume: &Volume) -> bool {
         .iter()
         .flat_map(|container| list(&container.mount_points))
         .any(|mount| mount.source_volume == volume.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_in_the_docs_is_this_one() {
+        let row = |field: &Field| {
+            let outcome = match field.outcome {
+                NoEffect => "no effect",
+                NotPlaced => "not placed",
+                Stopped => "stopped",
+            };
+            let subject = format!("`{}` {}", field.name, field.when);
+            format!("| {} | {outcome} | {} |", subject.trim_end(), field.reason)
+        };
+        let expected: Vec<_> = FIELDS.iter().map(row).collect();
+        let docs = include_str!("../../../docs/task-definitions.md");
+        let table = docs.lines().skip_while(|line| *line != "| Field | Outcome | Why |").skip(2);
+        let written: Vec<_> = table.take_while(|line| line.starts_with('|')).collect();
+        assert!(written == expected, "the table's rows should be:\n{}\n", expected.join("\n"));
+    }
 }

@@ -48,9 +48,11 @@ impl<'a> Report<'a> {
         self.found.push(Invalid::new(format!("{}{member}", self.prefix), message));
     }
 
-    /// For ECS's messages that do not say where the fault is.
+    /// For ECS's messages that do not say which container or volume is at fault.
     pub(crate) fn quote(&mut self, member: impl Display, message: impl Display) {
-        self.say(&member, format!("{message} ({member} of {})", self.owner));
+        let place =
+            if self.prefix.is_empty() { String::new() } else { format!(" ({member} of {})", self.owner) };
+        self.say(member, format!("{message}{place}"));
     }
 
     pub(crate) fn refuse(&mut self, member: impl Display, rule: impl Display) {

@@ -30,8 +30,8 @@ fn group<'a>(name: &'a str, source: &'a str, finding: &'a Finding) -> Group<'a> 
     let group = if finding.places.is_empty() {
         title.element(Origin::path(name))
     } else {
-        let marks =
-            finding.places.iter().take(MAX_PLACES).map(|place| AnnotationKind::Primary.span(place.clone()));
+        let kinds = std::iter::once(AnnotationKind::Primary).chain([AnnotationKind::Context; MAX_PLACES - 1]);
+        let marks = kinds.zip(&finding.places).map(|(kind, place)| kind.span(place.clone()));
         title.element(Snippet::source(source).path(name).annotations(marks))
     };
     group.elements(finding.help.as_ref().map(|help| Level::HELP.message(help)))

@@ -17,10 +17,17 @@ const READ_ONLY: [&str; 10] = [
     "deleteRequestedAt",
     "ResponseMetadata",
 ];
+/// More than fit in the 64 KiB of a definition. It bounds the passes of the reader.
+const MAX_VALUES: usize = 32_768;
 const CONTAINERS: &str = "containerDefinitions";
 
 pub(super) fn request(name: &str, root: Node) -> Result<Node, Finding> {
     refuse_template(&root)?;
+    if root.count() > MAX_VALUES {
+        return Err(Finding::error(format!(
+            "the file holds more than {MAX_VALUES} values, too many for a task definition"
+        )));
+    }
     let span = root.span.clone();
     let mut entries = match root.value {
         Value::Object(entries) => unwrap_described(entries),

@@ -11,7 +11,7 @@ pub(super) struct SourceMap(BTreeMap<String, Location>);
 pub(super) struct Location {
     /// Absent for an item of a list.
     pub(super) key: Option<Span>,
-    /// Absent for a list or an object, which may span many lines.
+    /// Absent for null, and for a list or an object, which may span many lines.
     pub(super) scalar: Option<Span>,
     pub(super) start: usize,
 }

@@ -42,6 +42,7 @@ fn diagnose(source: &str, fault: Finding) -> Finding {
     let Some(place) = fault.places.first() else { return fault };
     let offset = source.floor_char_boundary(place.start);
     let line_start = source[..offset].rfind('\n').map_or(0, |at| at + 1);
+    let previous_start = source[..line_start].trim_end().rfind('\n').map_or(0, |at| at + 1);
     let line = source[line_start..].lines().next().unwrap_or_default();
     let rest = &line[offset - line_start..];
     let indent = &line[..line.len() - line.trim_start().len()];
@@ -54,6 +55,9 @@ fn diagnose(source: &str, fault: Finding) -> Finding {
         smart_quote(offset..offset + 1)
     } else if indent.contains('\u{a0}') {
         no_break_space(line_start..line_start + indent.len())
+    } else if let Some(at) = source[previous_start..line_start + line.len()].find(":\u{a0}") {
+        // YAML reads on past such a key, so the fault may show a line later.
+        no_break_space(previous_start + at + 1..previous_start + at + 2)
     } else if fault.help.is_some() {
         fault
     } else if line.contains(SMART_QUOTES) {

@@ -64,6 +64,15 @@ impl Node {
         text.parse().ok().or_else(|| text.parse().ok().filter(is_whole).map(|number| number as i64))
     }
 
+    /// This value and all within it.
+    pub(super) fn count(&self) -> usize {
+        1 + match &self.value {
+            Value::List(items) => items.iter().map(Self::count).sum(),
+            Value::Object(entries) => entries.iter().map(|entry| entry.node.count()).sum(),
+            _ => 0,
+        }
+    }
+
     pub(super) fn describe(&self) -> String {
         match &self.value {
             Value::Null => "null".to_owned(),

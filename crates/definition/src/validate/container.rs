@@ -96,7 +96,12 @@ fn image(report: &mut Report, container: &ContainerDefinition) {
     if image.trim().is_empty() {
         report.quote("image", "Container.image should not be null or empty.");
     } else if image == HOST_IMAGE {
-        if list(&container.command).first().is_none_or(String::is_empty) {
+        if list(&container.entry_point)
+            .iter()
+            .chain(list(&container.command))
+            .next()
+            .is_none_or(String::is_empty)
+        {
             report.refuse("command", format!("must name the program that {HOST_IMAGE} runs"));
         }
     } else if image != TOOLBOX_IMAGE && image.trim().to_ascii_lowercase().starts_with("stowline://") {

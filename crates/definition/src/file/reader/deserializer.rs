@@ -132,7 +132,10 @@ impl<'a> Cursor<'a> {
             return Err(Cause::Expected("an object").into());
         };
         let mut children = self.children(entries, fields);
-        children.retain(|child| keep_nulls || !matches!(child.node.value, Value::Null));
+        let unset = |child: &mut Child| !keep_nulls && matches!(child.node.value, Value::Null);
+        for Child { node, path, key, .. } in children.extract_if(.., unset) {
+            self.reader.map.insert(path, Location { key, scalar: None, start: node.span.start });
+        }
         visitor.visit_map(self.walk(children))
     }
 }

@@ -8,7 +8,7 @@ pub(super) fn help(written: &str, names: &[&str]) -> String {
     match nearest(written, names) {
         Some(name) => format!("did you mean '{name}'?"),
         None if names.len() <= MAX_LISTED => format!("expected one of {}", names.join(", ")),
-        None => format!("expected one of {}, ...", names[..MAX_LISTED].join(", ")),
+        None => "ECS has nothing of a similar name here; remove it".to_owned(),
     }
 }
 

@@ -1,0 +1,222 @@
+//! What `check` says, and where it points.
+
+use serde_json::json;
+use stowline_definition::file::{Checked, Severity, check};
+
+use crate::{SHOP_JSON, SHOP_YAML, single};
+
+const DOCS: &str = include_str!("../../../../docs/task-definitions.md");
+const LINUX: &str = "attribute:ecs.os-type == linux";
+
+fn json_with(from: &str, to: &str) -> Checked {
+    check("shop.json", SHOP_JSON.replacen(from, to, 1).as_bytes())
+}
+
+fn yaml_with(from: &str, to: &str) -> Checked {
+    check("shop.yaml", SHOP_YAML.replacen(from, to, 1).as_bytes())
+}
+
+/// There is one finding, on these lines, and what is drawn holds each piece of text.
+#[track_caller]
+fn says(checked: &Checked, severity: Severity, lines: &[usize], pieces: &[&str]) {
+    let report = checked.render(false);
+    let found: Vec<_> =
+        checked.findings.iter().map(|finding| (finding.severity, &finding.lines[..])).collect();
+    assert_eq!(found, [(severity, lines)], "{report}");
+    assert!(pieces.iter().all(|piece| report.contains(piece)), "{report}");
+    assert_eq!(checked.has_errors(), severity == Severity::Error);
+}
+
+#[track_caller]
+fn refuses(checked: Checked, lines: &[usize], pieces: &[&str]) {
+    says(&checked, Severity::Error, lines, pieces);
+    assert_eq!(checked.normalised, None);
+}
+
+#[test]
+fn an_unknown_key_gets_its_line_and_a_suggestion() {
+    for (written, meant) in [
+        ("portMapings", "portMappings"),
+        ("port_mappings", "portMappings"),
+        ("ports", "portMappings"),
+        ("env", "environment"),
+    ] {
+        let message = format!("unknown key '{written}' in containerDefinitions[1]");
+        refuses(json_with("portMappings", written), &[17], &[&message, &format!("did you mean '{meant}'?")]);
+    }
+    refuses(yaml_with("hostPort", "published"), &[16], &["expected one of containerPort, hostPort,"]);
+}
+
+#[test]
+fn a_value_of_the_wrong_kind_is_named() {
+    let port = "containerDefinitions[1].portMappings[0].containerPort must be a whole number";
+    for written in ["\"http\"", "80.5", "\"8.080\"", "\"1.000\"", "true", "[80]", "4294967376"] {
+        refuses(json_with("8080", written), &[17], &[port]);
+    }
+    refuses(json_with("8080", "\"${port}\""), &[17], &[port, "placeholders are not supported"]);
+    refuses(json_with("false", "\"nope\""), &[9], &["must be true or false, but is the text 'nope'"]);
+    refuses(yaml_with("[migrate, --steps, 10, \"\"]", "migrate up"), &[9], &["command must be a list"]);
+    refuses(yaml_with("shop/web:2", "!Ref Image"), &[11], &["must be text, but is the YAML tag !Ref"]);
+    refuses(json_with("SUCCESS", "SUCESS"), &[25], &["cannot be 'SUCESS'", "did you mean 'SUCCESS'?"]);
+    refuses(
+        json_with("memberOf", "distinctInstance"),
+        &[28],
+        &["constraint.type 'distinctInstance' is not supported."],
+    );
+}
+
+#[test]
+fn several_faults_are_found_in_one_run() {
+    let text = SHOP_JSON
+        .replace("false", "7")
+        .replace("\"10\"", "null")
+        .replace("256", "{}")
+        .replace("tags", "tgas");
+    let lines: Vec<_> =
+        check("shop.json", text.as_bytes()).findings.iter().map(|finding| finding.lines[0]).collect();
+    assert_eq!(lines, [9, 10, 15, 29]);
+}
+
+#[test]
+fn a_repeated_key_is_shown_in_both_places() {
+    refuses(json_with("\"memory\"", "\"cpu\""), &[4, 3], &["duplicate key 'cpu'"]);
+    refuses(yaml_with("memory:", "Cpu:"), &[4, 3], &["duplicate key 'Cpu'"]);
+    refuses(yaml_with("Name: Web", "name: Web"), &[28, 27], &["duplicate key 'name'"]);
+}
+
+#[test]
+fn syntax_errors_name_their_cause() {
+    refuses(json_with("\"shop\"", "“shop”"), &[2], &["smart quotes"]);
+    refuses(json_with("\"family\"", "“family”"), &[2], &["smart quotes"]);
+    refuses(json_with("\"shop\"", "\"shop”"), &[2], &["not closed", "smart quotes"]);
+    refuses(yaml_with("shop/web:2", "“shop/web:2”"), &[11], &["smart quotes"]);
+    refuses(json_with("\"shop\"", "\"shop"), &[2], &["this string is not closed on its line"]);
+    refuses(json_with("\"shop\",", "\"shop\""), &[2], &["expected comma"]);
+    refuses(json_with("shop/web:2", r"C:\web"), &[14], &["write a backslash twice"]);
+    refuses(json_with("256", "${cpu}"), &[15], &["placeholders are not supported"]);
+    refuses(yaml_with("256", "{{ cpu }}"), &[12], &["placeholders are not supported"]);
+    refuses(yaml_with("    cpu", "\u{a0}\u{a0}\u{a0}\u{a0}cpu"), &[12], &["no-break space"]);
+    refuses(json_with("  \"cpu\"", "<<<<<<< HEAD\n\"cpu\""), &[3], &["merge conflict"]);
+    refuses(yaml_with("family: ", "family:\u{a0}"), &[2], &["no-break space"]);
+    refuses(json_with("{", "```json\n{"), &[1], &["Markdown fence"]);
+    refuses(yaml_with("tags:", "---\ntags:"), &[36], &["more than one YAML document"]);
+    refuses(check("cut.json", b"{\n  \"family\": \"shop\",\n"), &[1], &["cut short"]);
+}
+
+#[test]
+fn files_that_hold_no_definition_say_what_they_hold() {
+    for (text, lines, cause) in [
+        ("", &[][..], "the file is empty"),
+        ("\u{feff} \r\n", &[], "the file is empty"),
+        ("# nothing\n---\n", &[], "apart from comments"),
+        ("// nothing", &[], "apart from comments"),
+        ("a: b\n\0c: d", &[], "line 2 holds a NUL byte"),
+        ("hello", &[1], "but found the text 'hello'"),
+        ("[{\"containerDefinitions\": []}]", &[1], "a list of task definitions"),
+        ("AWSTemplateFormatVersion: 2010-09-09", &[1], "CloudFormation template, which is not supported"),
+        (
+            "Outputs: !Ref A\nResources:\n  A: {Type: AWS::ECS::TaskDefinition}",
+            &[2],
+            "CloudFormation template",
+        ),
+        ("Type: AWS::ECS::TaskDefinition\nProperties: {}", &[1], "CloudFormation template"),
+    ] {
+        refuses(check("input", text.as_bytes()), lines, &[cause, "input"]);
+    }
+}
+
+#[test]
+fn broken_rules_point_at_their_member_or_its_container() {
+    refuses(
+        json_with("\"containerName\": \"migrate\"", "\"containerName\": \"ghost\""),
+        &[25],
+        &["25:40", "Cannot depend"],
+    );
+    refuses(json_with("\"image\": \"shop/web:2\",", ""), &[13], &["Container.image should not be null"]);
+    refuses(json_with("\"family\": \"shop\",", ""), &[], &["Family should not be null"]);
+    refuses(yaml_with("family: shop", "family:"), &[2], &["Family should not be null"]);
+    refuses(yaml_with("SUCCESS", "HEALTHY"), &[31], &["31:20", "must have health check configured"]);
+    refuses(yaml_with("==", "is"), &[34], &["34:39", "Invalid memberOf expression"]);
+}
+
+#[test]
+fn constraints_that_clash_are_an_error_in_both_places_but_still_register() {
+    let platform =
+        yaml_with("tags:", "runtimePlatform:\n  operatingSystemFamily: WINDOWS_SERVER_2019_FULL\ntags:");
+    let pair = yaml_with(
+        "tags:",
+        "  - {type: memberOf, expression: \"attribute:ecs.os-family == WINDOWS_SERVER_2019_FULL\"}\ntags:",
+    );
+    says(&pair, Severity::Error, &[34, 35], &["can never be placed"]);
+    assert_eq!(
+        (platform.findings[0].severity, &platform.findings[0].lines[..]),
+        (Severity::Error, &[36, 34][..])
+    );
+    assert!(platform.normalised.is_some() && pair.normalised.is_some());
+}
+
+#[test]
+fn a_near_miss_in_a_constraint_is_a_warning() {
+    says(&json_with("ecs.os-type", "ecs.os-typ"), Severity::Warning, &[28], &["did you mean 'ecs.os-type'?"]);
+}
+
+#[test]
+fn constraints_alone_can_make_a_task_a_windows_task() {
+    let under = |expression| {
+        let text = SHOP_YAML.replace(LINUX, expression).replace("cpu: 256", "privileged: true")
+            + "networkMode: bridge";
+        check("shop.yaml", text.as_bytes())
+    };
+    for expression in
+        ["attribute:ecs.os-type != linux", "attribute:ecs.os-family == WINDOWS_SERVER_2019_FULL"]
+    {
+        says(&under(expression), Severity::Error, &[12], &["'privileged' is not supported on Windows"]);
+        assert!(under(expression).normalised.is_some());
+    }
+    assert_eq!(under("attribute:ecs.os-type == windows or attribute:disk exists").findings, []);
+}
+
+#[test]
+fn each_field_without_effect_is_one_warning_by_name() {
+    let credentials = "repositoryCredentials: {credentialsParameter: arn}\n    image:";
+    let checked = check("shop.yaml", SHOP_YAML.replace("image:", credentials).as_bytes());
+    says(&checked, Severity::Warning, &[7, 12], &["repositoryCredentials has no effect"]);
+
+    let request = single(
+        json!({
+            "taskRoleArn": "a", "executionRoleArn": "b", "proxyConfiguration": {"containerName": "a"},
+            "ephemeralStorage": {"sizeInGiB": 30}, "inferenceAccelerators": [{}], "enableFaultInjection": true,
+            "networkMode": "awsvpc", "pidMode": "task", "ipcMode": "task",
+        }),
+        json!({
+            "versionConsistency": "enabled", "firelensConfiguration": {"type": "fluentbit"},
+            "logConfiguration": {"logDriver": "awslogs", "options": {"k": "v"}, "secretOptions": [{"name": "n", "valueFrom": "v"}]},
+            "portMappings": [{"containerPort": 80, "name": "http", "appProtocol": "http"}],
+            "resourceRequirements": [{"type": "InferenceAccelerator", "value": "d"}],
+            "secrets": [{"name": "n", "valueFrom": "v"}], "credentialSpecs": ["c"],
+        }),
+    );
+    let checked = check("all.json", request.to_string().as_bytes());
+    let named: Vec<_> =
+        checked.findings.iter().filter_map(|finding| finding.message.split(' ').next()).collect();
+    let expected = "taskRoleArn executionRoleArn proxyConfiguration ephemeralStorage inferenceAccelerators \
+                    enableFaultInjection versionConsistency firelensConfiguration logConfiguration.options \
+                    logConfiguration.secretOptions portMappings.name portMappings.appProtocol resourceRequirements \
+                    networkMode pidMode ipcMode secrets credentialSpecs";
+    assert_eq!(named.join(" "), expected);
+    assert!(!checked.has_errors());
+}
+
+#[test]
+fn colour_is_used_only_when_asked_for() {
+    let checked = json_with("tags", "tgas");
+    assert!(checked.render(true).contains('\u{1b}') && !checked.render(false).contains('\u{1b}'));
+}
+
+#[test]
+fn the_example_in_the_docs_is_real_output() {
+    let docs = DOCS.replace("\r\n", "\n");
+    let block =
+        |language: &str| docs.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap();
+    assert_eq!(check("iis.yaml", block("yaml").as_bytes()).render(false), block("text"));
+}

@@ -1,0 +1,56 @@
+//! The crate's behaviour through its public interface. One binary keeps linking short.
+
+mod defaults;
+mod findings;
+mod forms;
+mod planning;
+mod robustness;
+mod rules;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use stowline_definition::{Invalid, Normalised, normalise};
+use stowline_wire::ecs::TaskDefinition;
+
+const SHOP_JSON: &str = include_str!("../samples/shop.json");
+const SHOP_YAML: &str = include_str!("../samples/shop.yaml");
+
+fn wire<T: DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).expect("the test's JSON fits the wire type")
+}
+
+/// `base` with the members of `changes` laid over it.
+fn with(mut base: Value, changes: Value) -> Value {
+    for (key, value) in changes.as_object().expect("changes are an object") {
+        base[key] = value.clone();
+    }
+    base
+}
+
+/// A valid request whose containers, named a, b, c and so on, have the given changes.
+fn task(containers: impl IntoIterator<Item = Value>) -> Value {
+    let container = |(name, changes)| with(json!({"name": name, "image": "busybox", "memory": 64}), changes);
+    json!({"family": "demo", "containerDefinitions": Vec::from_iter(('a'..='z').zip(containers).map(container))})
+}
+
+/// A request with one container, and changes at both levels.
+fn single(task_changes: Value, container_changes: Value) -> Value {
+    with(task([container_changes]), task_changes)
+}
+
+fn register(request: Value) -> Result<Normalised, Vec<Invalid>> {
+    normalise(wire(request))
+}
+
+#[track_caller]
+fn registered(request: Value) -> TaskDefinition {
+    register(request).expect("the request registers").definition
+}
+
+fn windows() -> Value {
+    json!({"runtimePlatform": {"operatingSystemFamily": "WINDOWS_SERVER_2022_CORE"}})
+}
+
+fn member_of(expressions: &[&str]) -> Value {
+    expressions.iter().map(|expression| json!({"type": "memberOf", "expression": expression})).collect()
+}
