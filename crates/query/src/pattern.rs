@@ -3,10 +3,10 @@
 use regex_automata::meta::Regex;
 use regex_syntax::ast::{
     self, Ast, ClassAscii, ClassAsciiKind, ClassBracketed, ClassPerl, ClassPerlKind, ClassSet, ClassSetItem,
-    RepetitionKind,
+    Flag, Flags, RepetitionKind,
 };
-use regex_syntax::hir::translate::Translator;
-use regex_syntax::hir::{Hir, Look};
+use regex_syntax::hir::translate::TranslatorBuilder;
+use regex_syntax::hir::{ErrorKind, Hir, Look};
 
 /// The compiled size, in bytes, that the patterns of one expression share.
 pub(crate) const SIZE_BUDGET: usize = 512 << 10;
@@ -29,8 +29,14 @@ impl Pattern {
             }
             kind => kind.to_string(),
         })?;
-        read_as_java(&mut tree)?;
-        let body = Translator::new().translate(source, &tree).map_err(|error| error.kind().to_string())?;
+        let mut ignores_case = false;
+        read_as_java(&mut tree, &mut ignores_case)?;
+        // Java folds only ASCII. Folding Unicode would also let a short pattern take seconds to compile.
+        let mut translator = TranslatorBuilder::new().unicode(!ignores_case).utf8(false).build();
+        let body = translator.translate(source, &tree).map_err(|error| match error.kind() {
+            ErrorKind::UnicodeNotAllowed => "with `(?i)`, classes must be ASCII".to_owned(),
+            kind => kind.to_string(),
+        })?;
 
         // Anchors pasted around the text could be escaped by an alternation or a comment.
         let whole = Hir::concat(vec![Hir::look(Look::Start), body, Hir::look(Look::End)]);
@@ -51,7 +57,7 @@ impl Pattern {
 }
 
 /// In Java `\d`, `\s` and `\w` are ASCII, and `x*+` is possessive rather than a repeated repetition.
-fn read_as_java(tree: &mut Ast) -> Result<(), String> {
+fn read_as_java(tree: &mut Ast, ignores_case: &mut bool) -> Result<(), String> {
     match tree {
         Ast::ClassPerl(class) => {
             let kind = ClassSet::Item(ascii(class));
@@ -62,12 +68,28 @@ fn read_as_java(tree: &mut Ast) -> Result<(), String> {
             if outer.op.kind == RepetitionKind::OneOrMore && matches!(*outer.ast, Ast::Repetition(_)) {
                 return Err("possessive quantifiers are not supported".to_owned());
             }
-            read_as_java(&mut outer.ast)?;
+            read_as_java(&mut outer.ast, ignores_case)?;
         }
-        Ast::Group(group) => read_as_java(&mut group.ast)?,
-        Ast::Alternation(choice) => choice.asts.iter_mut().try_for_each(read_as_java)?,
-        Ast::Concat(sequence) => sequence.asts.iter_mut().try_for_each(read_as_java)?,
+        Ast::Flags(set) => read_flags(&set.flags, ignores_case)?,
+        Ast::Group(group) => {
+            group.flags().map_or(Ok(()), |flags| read_flags(flags, ignores_case))?;
+            read_as_java(&mut group.ast, ignores_case)?;
+        }
+        Ast::Alternation(choice) => {
+            choice.asts.iter_mut().try_for_each(|part| read_as_java(part, ignores_case))?
+        }
+        Ast::Concat(sequence) => {
+            sequence.asts.iter_mut().try_for_each(|part| read_as_java(part, ignores_case))?
+        }
         _ => {}
+    }
+    Ok(())
+}
+
+fn read_flags(flags: &Flags, ignores_case: &mut bool) -> Result<(), String> {
+    *ignores_case |= flags.flag_state(Flag::CaseInsensitive) == Some(true);
+    if [Flag::Unicode, Flag::SwapGreed, Flag::CRLF].into_iter().any(|flag| flags.flag_state(flag).is_some()) {
+        return Err("the supported flags are i, m, s and x".to_owned());
     }
     Ok(())
 }

@@ -32,6 +32,8 @@ fn an_error_marks_the_fault_and_says_what_was_expected() {
         (r"attribute:x =~ '(a)\1'", r"'(a)\1'", "backreferences"),
         ("attribute:x =~ '(?<=a)b'", "'(?<=a)b'", "look-around"),
         ("attribute:x =~ a*+", "a*+", "possessive"),
+        (r"attribute:x =~ '(?i)\pL'", r"'(?i)\pL'", "classes must be ASCII"),
+        ("attribute:x =~ '(?iu:a)'", "'(?iu:a)'", "supported flags"),
         ("attribute:x =~ *.large", "*.large", "glob"),
         ("agentConnected == True", "True", "`true` or `false`"),
         ("agentConnected in [true, 1]", "1", "`true` or `false`"),

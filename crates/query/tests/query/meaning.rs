@@ -112,6 +112,7 @@ fn patterns_match_whole_values_as_java_does() {
     assert!(holds("PROD", "=~ '(?i)prod'") && !holds("ab", "=~ '(?x) a # comment'"));
     assert!(!holds("٣", r"=~ \d") && !holds("é", r"=~ [x\w]") && holds("é", r"=~ \W") && holds("é", "=~ ."));
     assert!(holds(&"a".repeat(128), r"=~ \w{1,128}") && holds(&"a".repeat(255), "=~ .{1,255}"));
+    assert!(holds("Aé-é", "=~ '(?i)aé[^x].*'") && !holds("É", "=~ '(?i)é'") && holds("É", r"=~ \p{Upper}"));
     assert!(!holds(&"a".repeat(100), "=~ '(a*)*b'"));
 }
 
