@@ -86,7 +86,7 @@ impl<'a> View<'a> {
 
     /// How many copies in a row an instance can take that passes every rule now. `None` is no limit.
     pub(crate) fn room(&self, request: &'a Request) -> Option<u32> {
-        let limit = |rule: &Rule| match rule {
+        let limit = |rule: &Rule, so_far: Option<u32>| match rule {
             Rule::Amount(resource) => self.free(*resource).checked_div(resource.needed(request.demand())),
             Rule::DistinctInstance | Rule::Ports(_) => Some(1),
             Rule::MemberOf(clause) => {
@@ -99,6 +99,7 @@ impl<'a> View<'a> {
                     _ => [1, 1],
                 });
                 let turns = turns.filter_map(|copies| u32::try_from(copies).ok());
+                let turns = turns.filter(|&copies| copies > 0 && so_far.is_none_or(|most| copies < most));
                 turns.filter(|&copies| !clause.term.matches(&self.with(request, copies))).min()
             }
             Rule::Active
@@ -107,7 +108,12 @@ impl<'a> View<'a> {
             | Rule::LinuxFirst(_)
             | Rule::PortLimit(_) => None,
         };
-        request.rules().iter().filter_map(limit).min()
+        // Backwards, so that the resources' limits spare the clauses some work.
+        request
+            .rules()
+            .iter()
+            .rev()
+            .fold(None, |so_far, rule| limit(rule, so_far).into_iter().chain(so_far).min())
     }
 }
 
