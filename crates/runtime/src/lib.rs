@@ -5,6 +5,13 @@
 //! repeat after an agent crash, and to cancel by dropping its future. Calls for different containers may
 //! overlap freely; `wait`, `output`, `probe`, `signal` and `kill` may overlap on one container too.
 
+mod common;
+mod docker;
+mod output;
+mod ports;
+mod process;
+mod runtimes;
+mod sys;
 pub mod toolbox;
 
 use std::collections::BTreeSet;
@@ -21,8 +28,10 @@ use stowline_model::link::LogLine;
 use stowline_model::observation::{Binding, RuntimeKind};
 use stowline_model::platform::OsType;
 use stowline_model::resources::PortRange;
-use stowline_model::spec::{ContainerSpec, HealthCommand, ImageKind, TaskSpec};
+use stowline_model::spec::{ContainerSpec, HealthCommand, TaskSpec};
 use stowline_model::time::Timestamp;
+
+pub use crate::runtimes::Runtimes;
 
 /// A probe's output is cut to this many bytes.
 pub const MAX_PROBE_OUTPUT_BYTES: usize = 4096;
@@ -295,57 +304,4 @@ pub trait Runtime: Send + Sync {
 
     /// Every task of which this agent has anything here.
     async fn tasks(&self) -> Result<BTreeSet<TaskId>, Error>;
-}
-
-/// The runtimes of one agent. Clones share everything.
-#[derive(Clone)]
-pub struct Runtimes {}
-
-impl Runtimes {
-    /// Looks for the engine once. Finding none is no error; an unusable data directory is.
-    pub async fn new(_config: Config) -> Result<Self, Error> {
-        Err(absent())
-    }
-
-    /// What the latest look found, or one line on why there is no engine and what to do about it.
-    pub fn engine(&self) -> Result<Engine, String> {
-        Err(absent().to_string())
-    }
-
-    /// Looks for the engine again. Takes a few seconds at most.
-    pub async fn find_engine(&self) -> Result<Engine, String> {
-        self.engine()
-    }
-
-    /// The runtime for a new container, going by the latest look. An ordinary image needs Docker. The
-    /// toolbox uses Docker on a Linux node that has it, and is a host process elsewhere.
-    pub fn for_image(&self, _image: ImageKind) -> Result<Arc<dyn Runtime>, Error> {
-        Err(absent())
-    }
-
-    /// The runtime that a journal names. Docker is given even while it is away: its calls then fail as
-    /// `Unreachable`, and work again when it is back.
-    pub fn of_kind(&self, _kind: RuntimeKind) -> Result<Arc<dyn Runtime>, Error> {
-        Err(absent())
-    }
-
-    /// [`Runtime::remove_task`] on both runtimes. A missing engine is an error only if this agent has
-    /// ever created a container on one.
-    pub async fn remove_task(&self, _task: TaskId) -> Result<(), Error> {
-        Err(absent())
-    }
-
-    /// [`Runtime::tasks`] of both runtimes, with the same rule for a missing engine.
-    pub async fn tasks(&self) -> Result<BTreeSet<TaskId>, Error> {
-        Err(absent())
-    }
-
-    /// Removes every task that belongs to this agent id. Shared volumes and images stay.
-    pub async fn purge(&self) -> Result<(), Error> {
-        Err(absent())
-    }
-}
-
-fn absent() -> Error {
-    Error::Unsupported("this build has no runtimes".to_owned())
 }

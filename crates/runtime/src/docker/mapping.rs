@@ -1,0 +1,303 @@
+//! A container of a task as Docker's create request. No I/O, and only fields of API 1.41.
+
+use std::collections::{BTreeMap, HashMap};
+
+use bollard::models::{
+    ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
+    MountVolumeOptions, MountVolumeOptionsDriverConfig, PortBinding, PortMap, ResourcesUlimits,
+};
+use stowline_model::platform::OsType;
+use stowline_model::resources::{CpuUnits, Mebibytes, PortRange};
+use stowline_model::spec::{
+    ContainerSpec, ImageKind, Namespace, NetworkMode, PortMapping, TaskSpec, VolumeDriver, VolumeSource,
+};
+
+use super::toolbox_image;
+use crate::common::{environment, scoped_name, supported};
+use crate::{Context, Error, toolbox};
+
+pub(super) const AGENT_LABEL: &str = "stowline.agent";
+pub(super) const TASK_LABEL: &str = "stowline.task";
+
+/// What the request depends on besides the task.
+pub(super) struct Facts<'a> {
+    pub(super) agent_id: &'a str,
+    /// The engine's.
+    pub(super) os: OsType,
+    /// The engine's. Read only where [`needs_processors`] says so.
+    pub(super) processors: u32,
+    /// What the engine calls the image.
+    pub(super) image: &'a str,
+    pub(super) image_sets_region: bool,
+    /// A block for each port range among [`published`], in order.
+    pub(super) blocks: &'a [PortRange],
+    pub(super) output_bytes: u64,
+}
+
+pub(super) fn needs_processors(task: &TaskSpec, os: OsType) -> bool {
+    os == OsType::Windows || task.cpu.is_some()
+}
+
+/// The mappings that the engine is asked to bind.
+pub(super) fn published<'a>(task: &TaskSpec, container: &'a ContainerSpec) -> &'a [PortMapping] {
+    let bridged = task.network_mode == NetworkMode::Bridge && !container.docker.disable_networking;
+    if bridged { &container.ports } else { &[] }
+}
+
+pub(super) fn request(context: &Context, facts: &Facts) -> Result<ContainerCreateBody, Error> {
+    let (task, container) = (&*context.spec, supported(context)?);
+    let options = &container.docker;
+    let mut host = engine_options(context, container, facts)?;
+    limit_cpu(&mut host, task, container, facts);
+    limit_memory(&mut host, task, container, facts.os)?;
+    mount(&mut host, context, container, facts.agent_id)?;
+    host.port_bindings = port_bindings(published(task, container), facts.blocks);
+    let mut exposed: Vec<_> = host.port_bindings.iter().flat_map(HashMap::keys).cloned().collect();
+    exposed.sort_unstable();
+
+    let (entrypoint, cmd) = match container.image_kind() {
+        ImageKind::Ordinary => (container.entry_point.clone(), container.command.clone()),
+        ImageKind::Toolbox => {
+            (vec![toolbox_image::EXECUTABLE.to_owned()], toolbox::container_arguments(container))
+        }
+        ImageKind::Host => return Err(Error::Unsupported("a host process is not run by Docker".to_owned())),
+    };
+    let variables = environment(context, container, facts.image_sets_region);
+    let mut labels = owned(&options.labels, facts.agent_id, context);
+    let ecs = [
+        ("task-arn", context.task_arn.clone()),
+        ("container-name", container.name.clone()),
+        ("task-definition-family", task.family.clone()),
+        ("task-definition-version", task.revision.to_string()),
+        ("cluster", context.cluster.clone()),
+    ];
+    labels.extend(ecs.map(|(name, value)| (format!("com.amazonaws.ecs.{name}"), value)));
+    Ok(ContainerCreateBody {
+        image: Some(facts.image.to_owned()),
+        entrypoint: list(entrypoint),
+        cmd: list(cmd),
+        env: list(variables.iter().map(|(name, value)| format!("{name}={value}"))),
+        working_dir: container.working_directory.clone(),
+        labels: Some(labels),
+        hostname: options.hostname.clone(),
+        user: options.user.clone(),
+        network_disabled: flag(options.disable_networking),
+        open_stdin: flag(options.interactive),
+        tty: flag(options.terminal),
+        exposed_ports: list(exposed),
+        // The agent runs the task's check itself, and ECS ignores the image's.
+        healthcheck: Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() }),
+        host_config: Some(host),
+        ..Default::default()
+    })
+}
+
+fn engine_options(context: &Context, container: &ContainerSpec, facts: &Facts) -> Result<HostConfig, Error> {
+    let (task, options) = (&context.spec, &container.docker);
+    let network_mode = match (task.network_mode, facts.os) {
+        (NetworkMode::None, _) => Some("none"),
+        (NetworkMode::Host, OsType::Linux) => Some("host"),
+        (NetworkMode::Bridge, OsType::Linux) => Some("bridge"),
+        // Windows calls its default network `nat`, and has no bridge.
+        (NetworkMode::Bridge, OsType::Windows) => None,
+        (NetworkMode::Host, OsType::Windows) | (NetworkMode::Awsvpc, _) => {
+            return Err(Error::Unsupported("this node offers only the default network and none".to_owned()));
+        }
+    };
+    let ipc_mode = match task.ipc_mode {
+        Namespace::Host => Some("host"),
+        Namespace::None => Some("none"),
+        Namespace::Private | Namespace::Task => None,
+    };
+    let sibling = |name: &str| scoped_name(facts.agent_id, context, name);
+    Ok(HostConfig {
+        network_mode: network_mode.map(str::to_owned),
+        ipc_mode: ipc_mode.map(str::to_owned),
+        pid_mode: (task.pid_mode == Namespace::Host).then(|| "host".to_owned()),
+        links: list(
+            container.links.iter().map(|link| format!("{}:{}", sibling(&link.container), link.alias)),
+        ),
+        volumes_from: list(
+            container.volumes_from.iter().map(|from| sibling(&from.container) + access(from.read_only)),
+        ),
+        log_config: log_config(container, facts.output_bytes),
+        privileged: flag(options.privileged),
+        readonly_rootfs: flag(options.read_only_root),
+        init: flag(options.init),
+        dns: list(options.dns_servers.clone()),
+        dns_search: list(options.dns_search_domains.clone()),
+        extra_hosts: list(options.extra_hosts.iter().map(|host| format!("{}:{}", host.name, host.address))),
+        security_opt: list(options.security_options.clone()),
+        ulimits: list(options.ulimits.iter().map(|limit| ResourcesUlimits {
+            name: Some(limit.name.clone()),
+            soft: Some(limit.soft),
+            hard: Some(limit.hard),
+        })),
+        sysctls: table(options.sysctls.clone()),
+        cap_add: list(options.add_capabilities.clone()),
+        cap_drop: list(options.drop_capabilities.clone()),
+        devices: list(options.devices.iter().map(|device| DeviceMapping {
+            path_on_host: Some(device.host_path.clone()),
+            path_in_container: Some(device.container_path.clone()),
+            cgroup_permissions: Some(device.permissions.clone()),
+        })),
+        tmpfs: table(options.tmpfs.iter().map(|tmpfs| {
+            let size = [format!("size={}m", tmpfs.size.0)];
+            (tmpfs.path.clone(), [&tmpfs.options[..], &size].concat().join(","))
+        })),
+        shm_size: options.shared_memory.map(Mebibytes::bytes),
+        ..Default::default()
+    })
+}
+
+fn limit_cpu(host: &mut HostConfig, task: &TaskSpec, container: &ContainerSpec, facts: &Facts) {
+    let (own, processors) = (i64::from(container.cpu.0), i64::from(facts.processors.max(1)));
+    let cap = task.cpu.filter(|&cpu| cpu > CpuUnits(0)).map(|cpu| i64::from(cpu.0));
+    match facts.os {
+        OsType::Linux => {
+            const PROCESSOR: i64 = 1_000_000_000;
+            host.cpu_shares = Some(own.clamp(2, 262_144));
+            // Docker takes from a hundredth of a processor up to all that it has.
+            let nanos =
+                |units: i64| (units * PROCESSOR / 1024).clamp(PROCESSOR / 100, processors * PROCESSOR);
+            host.nano_cpus = cap.map(nanos);
+        }
+        OsType::Windows => {
+            let units = cap.map_or(own, |cap| if own == 0 { cap } else { own.min(cap) });
+            host.cpu_percent = Some((units * 100 / (processors * 1024)).clamp(1, 100));
+        }
+    }
+}
+
+fn limit_memory(
+    host: &mut HostConfig,
+    task: &TaskSpec,
+    container: &ContainerSpec,
+    os: OsType,
+) -> Result<(), Error> {
+    let set = |size: Option<Mebibytes>| size.filter(|size| size.0 > 0);
+    if let (Some(own), Some(cap)) = (set(container.memory), set(task.memory))
+        && own > cap
+    {
+        return Err(Error::Refused(format!("memory of {} MiB is more than the task's {} MiB", own.0, cap.0)));
+    }
+    let floor = match os {
+        OsType::Linux => Mebibytes(6),
+        OsType::Windows => Mebibytes(256),
+    };
+    let limit = set(container.memory).or(set(task.memory)).map(|size| size.max(floor).bytes());
+    host.memory = limit;
+    if os == OsType::Linux {
+        let reservation = set(container.memory_reservation).map(|size| size.max(floor).bytes());
+        host.memory_reservation = reservation.map(|bytes| bytes.min(limit.unwrap_or(bytes)));
+        // Docker counts memory and swap together. As on ECS, swappiness needs `maxSwap`.
+        let options = &container.docker;
+        host.memory_swap = limit.zip(options.max_swap).map(|(limit, swap)| limit + swap.bytes());
+        host.memory_swappiness = options.max_swap.and(options.swappiness).map(i64::from);
+    }
+    Ok(())
+}
+
+/// The engine makes a missing volume as it mounts it, which saves a call for each.
+fn mount(
+    host: &mut HostConfig,
+    context: &Context,
+    container: &ContainerSpec,
+    agent_id: &str,
+) -> Result<(), Error> {
+    for point in &container.mounts {
+        let volume = context.spec.volumes.iter().find(|volume| volume.name == point.volume);
+        let volume =
+            volume.ok_or_else(|| Error::Refused(format!("the task has no volume {}", point.volume)))?;
+        let (name, options) = match &volume.source {
+            // Unlike a mount, a bind makes a missing directory, as ECS does.
+            VolumeSource::HostPath(path) => {
+                let bind = format!("{path}:{}{}", point.path, access(point.read_only));
+                host.binds.get_or_insert_default().push(bind);
+                continue;
+            }
+            VolumeSource::Task(driver) => {
+                let labels = owned(&driver.labels, agent_id, context);
+                (scoped_name(agent_id, context, &volume.name), Some(volume_options(driver, labels)))
+            }
+            VolumeSource::Shared { driver, autoprovision } => {
+                let labels = driver.labels.clone().into_iter().collect();
+                (volume.name.clone(), autoprovision.then(|| volume_options(driver, labels)))
+            }
+        };
+        host.mounts.get_or_insert_default().push(Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(name),
+            target: Some(point.path.clone()),
+            read_only: flag(point.read_only),
+            volume_options: options,
+            ..Default::default()
+        });
+    }
+    Ok(())
+}
+
+fn volume_options(driver: &VolumeDriver, labels: HashMap<String, String>) -> MountVolumeOptions {
+    let name = Some(driver.name.clone().unwrap_or_else(|| "local".to_owned()));
+    let driver_config = Some(MountVolumeOptionsDriverConfig { name, options: table(driver.options.clone()) });
+    MountVolumeOptions { labels: table(labels), driver_config, ..Default::default() }
+}
+
+fn port_bindings(mappings: &[PortMapping], blocks: &[PortRange]) -> Option<PortMap> {
+    let (mut all, mut blocks) = (PortMap::new(), blocks.iter());
+    for mapping in mappings {
+        let block = if mapping.container.count() > 1 { blocks.next() } else { None };
+        let first_host = block.map(|block| block.first).or(mapping.host);
+        for (offset, port) in (0u32..).zip(mapping.container.first..=mapping.container.last) {
+            // An empty host port leaves the choice to Docker.
+            let host_port =
+                first_host.map(|first| (u32::from(first) + offset).to_string()).unwrap_or_default();
+            let bindings = all.entry(format!("{port}/{}", mapping.protocol)).or_default();
+            bindings.get_or_insert_default().push(PortBinding { host_ip: None, host_port: Some(host_port) });
+        }
+    }
+    (!all.is_empty()).then_some(all)
+}
+
+/// No configuration leaves the engine's own default in force.
+fn log_config(container: &ContainerSpec, output_bytes: u64) -> Option<HostConfigLogConfig> {
+    let log = container.log.as_ref()?;
+    // Docker's `awslogs` would call AWS, and it has no `awsfirelens`.
+    if matches!(log.driver.as_str(), "awslogs" | "awsfirelens") {
+        let options = [("max-size", (output_bytes / 2).max(1)), ("max-file", 2)];
+        let config = table(options.map(|(name, value)| (name.to_owned(), value.to_string())));
+        return Some(HostConfigLogConfig { typ: Some("json-file".to_owned()), config });
+    }
+    let mut options = log.options.clone();
+    if options.get("mode").is_some_and(|mode| mode == "non-blocking") {
+        options.entry("max-buffer-size".to_owned()).or_insert_with(|| "10m".to_owned());
+    }
+    Some(HostConfigLogConfig { typ: Some(log.driver.clone()), config: table(options) })
+}
+
+/// The user's labels under those by which the agent finds what is its own.
+fn owned(labels: &BTreeMap<String, String>, agent_id: &str, context: &Context) -> HashMap<String, String> {
+    let ours =
+        [(AGENT_LABEL.to_owned(), agent_id.to_owned()), (TASK_LABEL.to_owned(), context.task.to_string())];
+    labels.clone().into_iter().chain(ours).collect()
+}
+
+fn access(read_only: bool) -> &'static str {
+    if read_only { ":ro" } else { "" }
+}
+
+/// These three leave out what is unset, so that the image's and the engine's defaults apply.
+fn flag(set: bool) -> Option<bool> {
+    set.then_some(true)
+}
+
+fn list<T>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
+    Some(Vec::from_iter(items)).filter(|items| !items.is_empty())
+}
+
+fn table(pairs: impl IntoIterator<Item = (String, String)>) -> Option<HashMap<String, String>> {
+    Some(HashMap::from_iter(pairs)).filter(|pairs| !pairs.is_empty())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,110 @@
+//! What to run on the host for a container or its health check. No I/O.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use stowline_model::platform::OsType;
+use stowline_model::spec::{ContainerSpec, HealthCommand, ImageKind, NetworkMode};
+
+use super::keeper::Launch;
+use crate::common::{environment, shell, supported};
+use crate::{Context, Error, toolbox};
+
+pub(super) struct Plan<'a> {
+    context: &'a Context,
+    pub(super) container: &'a ContainerSpec,
+    os: OsType,
+    /// Set for the toolbox.
+    executable: Option<&'a Path>,
+    /// The default working directory and home.
+    pub(super) scratch: PathBuf,
+    pub(super) private_ports: Option<PathBuf>,
+}
+
+impl<'a> Plan<'a> {
+    /// `directory` is the container's own.
+    pub(super) fn new(
+        context: &'a Context,
+        os: OsType,
+        executable: &'a Path,
+        directory: &Path,
+    ) -> Result<Self, Error> {
+        let container = supported(context)?;
+        let executable = match container.image_kind() {
+            ImageKind::Toolbox => Some(executable),
+            ImageKind::Host => refuse_isolation(context, container).map(|()| None)?,
+            ImageKind::Ordinary => {
+                return Err(Error::Unsupported(format!("the image {} needs Docker", container.image)));
+            }
+        };
+        let private = executable.is_some() && context.spec.network_mode != NetworkMode::Host;
+        let private_ports = private.then(|| directory.join("ports"));
+        Ok(Self { context, container, os, executable, scratch: directory.join("work"), private_ports })
+    }
+
+    pub(super) fn main(&self) -> Result<Launch, Error> {
+        match self.executable {
+            Some(executable) => Ok(self.launch(executable, toolbox::container_arguments(self.container))),
+            None => self.words([&self.container.entry_point[..], &self.container.command].concat()),
+        }
+    }
+
+    pub(super) fn probe(&self, command: &HealthCommand) -> Result<Launch, Error> {
+        match (self.executable, command) {
+            (Some(executable), _) => Ok(self.launch(executable, toolbox::probe_arguments(command))),
+            (None, HealthCommand::Exec(words)) => self.words(words.clone()),
+            (None, HealthCommand::Shell(line)) => self.words([shell(self.os), vec![line.clone()]].concat()),
+        }
+    }
+
+    fn words(&self, words: Vec<String>) -> Result<Launch, Error> {
+        let (program, arguments) =
+            words.split_first().ok_or_else(|| Error::Refused("a host process needs a command".to_owned()))?;
+        Ok(self.launch(Path::new(program), arguments.to_vec()))
+    }
+
+    fn launch(&self, program: &Path, arguments: Vec<String>) -> Launch {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let home = text(&self.scratch);
+        let basics: &[(&str, &str)] = match self.os {
+            OsType::Linux => {
+                &[("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"), ("HOME", &home)]
+            }
+            OsType::Windows => &[
+                ("PATH", r"C:\Windows\System32;C:\Windows;C:\Windows\System32\WindowsPowerShell\v1.0"),
+                ("SystemRoot", r"C:\Windows"),
+                ("USERPROFILE", &home),
+                ("TEMP", &home),
+            ],
+        };
+        let mut all: BTreeMap<_, _> =
+            basics.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let mut directory = self.scratch.clone();
+        // The toolbox needs no isolation only while it runs its own code, so it gets nothing that the
+        // task chose: `LD_PRELOAD` would be enough to change that.
+        if self.executable.is_none() {
+            all.extend(environment(self.context, self.container, false));
+            directory.extend(&self.container.working_directory);
+        }
+        all.extend(
+            self.private_ports.as_ref().map(|path| (toolbox::PRIVATE_PORTS_VARIABLE.into(), text(path))),
+        );
+        Launch { program: program.to_owned(), arguments, environment: all, directory }
+    }
+}
+
+/// Ignoring any of these would lose data or isolation.
+fn refuse_isolation(context: &Context, container: &ContainerSpec) -> Result<(), Error> {
+    let asked = [
+        ("mountPoints", !container.mounts.is_empty()),
+        ("volumesFrom", !container.volumes_from.is_empty()),
+        ("user", container.docker.user.is_some()),
+        ("readonlyRootFilesystem", container.docker.read_only_root),
+        ("disableNetworking", container.docker.disable_networking),
+        ("networkMode none", context.spec.network_mode == NetworkMode::None),
+    ];
+    match asked.into_iter().find(|(_, asked)| *asked) {
+        Some((field, _)) => Err(Error::Unsupported(format!("a host process cannot honour {field}"))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,263 @@
+//! Containers as processes of the host: the toolbox where there is no Docker, and `stowline://host`.
+//!
+//! A container exists while its directory, `<task>/<index>`, does. Its process ends with the agent, so a
+//! start on record that this agent did not make is over.
+
+pub(crate) mod keeper;
+mod launch;
+mod publish;
+mod run;
+mod spool;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+use stowline_model::id::TaskId;
+use stowline_model::observation::RuntimeKind;
+use stowline_model::spec::HealthCommand;
+
+use self::keeper::{Event, Keeper};
+use self::launch::Plan;
+use self::publish::Published;
+use self::run::{Record, Run, exit_of};
+use crate::common::{file_error, remove_directory, scoped_name, task_directories, within};
+use crate::output::ProbeOutput;
+use crate::ports::Blocks;
+use crate::sys::Ending;
+use crate::{
+    Config, Context, Error, Exit, Image, Output, Position, Probe, PullBehavior, Runtime, Started, State,
+};
+
+/// A container's latest run under this agent. Its lock is held through a start.
+type Slot = Arc<tokio::sync::Mutex<Option<Run>>>;
+
+#[derive(Clone)]
+pub(crate) struct Processes(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    directory: PathBuf,
+    executable: PathBuf,
+    blocks: Arc<Blocks>,
+    slots: parking_lot::Mutex<BTreeMap<(TaskId, usize), Slot>>,
+}
+
+impl Processes {
+    pub(crate) fn new(
+        config: &Config,
+        directory: PathBuf,
+        executable: PathBuf,
+        blocks: Arc<Blocks>,
+    ) -> Result<Self, Error> {
+        std::fs::create_dir_all(&directory).map_err(|error| file_error("create", &directory, &error))?;
+        let slots = parking_lot::Mutex::default();
+        Ok(Self(Arc::new(Shared { config: config.clone(), directory, executable, blocks, slots })))
+    }
+
+    fn directory(&self, context: &Context) -> PathBuf {
+        self.0.directory.join(context.task.to_string()).join(context.index.to_string())
+    }
+
+    fn plan<'a>(&'a self, context: &'a Context) -> Result<Plan<'a>, Error> {
+        Plan::new(context, self.0.config.os, &self.0.executable, &self.directory(context))
+    }
+
+    fn id(&self, context: &Context) -> Result<String, Error> {
+        Ok(scoped_name(&self.0.config.agent_id, context, &context.container()?.name))
+    }
+
+    async fn run(&self, context: &Context) -> Option<Run> {
+        let slot = self.0.slots.lock().get(&(context.task, context.index)).cloned()?;
+        slot.lock().await.clone()
+    }
+
+    async fn state(&self, context: &Context, run: Option<&Run>) -> Result<State, Error> {
+        let (id, directory) = (self.id(context)?, self.directory(context));
+        if let Some(Run { started, exit, .. }) = run {
+            return Ok(match *exit.borrow() {
+                None => State::Running { id, started: started.clone() },
+                Some(exit) => State::Exited { id, started_at: started.at, exit },
+            });
+        }
+        let Some(record) = Record::load(&directory).await? else {
+            return Ok(if directory.is_dir() { State::Created { id } } else { State::Missing });
+        };
+        let exit = match record.ended_at {
+            Some(at) => Exit { code: record.code, at, out_of_memory: false },
+            None => record.end(&directory, None).await,
+        };
+        Ok(State::Exited { id, started_at: record.started_at, exit })
+    }
+
+    /// Runs as a task of its own, so that a caller who gives up leaves nothing half started.
+    async fn begin(&self, context: &Context, again: bool) -> Result<Started, Error> {
+        if !self.directory(context).is_dir() {
+            return Err(Error::Missing);
+        }
+        let slot = self.0.slots.lock().entry((context.task, context.index)).or_default().clone();
+        let mut slot = slot.lock_owned().await;
+        let (this, context) = (self.clone(), context.clone());
+        let start = tokio::spawn(async move {
+            match this.state(&context, slot.as_ref()).await? {
+                State::Missing => Err(Error::Missing),
+                State::Running { started, .. } => Ok(started),
+                State::Exited { started_at, .. } if !again => {
+                    Ok(Started { at: started_at, bindings: Vec::new() })
+                }
+                State::Created { .. } | State::Exited { .. } => {
+                    Ok(slot.insert(this.launch(&context).await?).started.clone())
+                }
+            }
+        });
+        start.await.map_err(|error| Error::Refused(error.to_string()))?
+    }
+
+    async fn launch(&self, context: &Context) -> Result<Run, Error> {
+        let (plan, directory) = (self.plan(context)?, self.directory(context));
+        let (launch, limits) = (plan.main()?, &self.0.config.limits);
+        if let Some(ports) = &plan.private_ports {
+            remove_directory(ports).await?;
+            create_directory(ports).await?;
+        }
+        let (mode, private) = (context.spec.network_mode, plan.private_ports.as_ref());
+        let published = Published::open(mode, &plan.container.ports, private, &self.0.blocks)?;
+        let writer = spool::Writer::open(&directory, limits.output_bytes).await;
+        let writer = writer.map_err(|error| file_error("keep output in", &directory, &error))?;
+
+        let (earlier, record) = (Record::load(&directory).await?, Record::begun());
+        record.save(&directory).await?;
+        let failure = match within(limits.start_timeout, Keeper::launch(&self.0.executable, &launch)).await {
+            Ok(Ok(keeper)) => return Ok(Run::watch(directory, record, keeper, writer, published)),
+            Ok(Err(not_started)) => Error::Refused(not_started.message),
+            Err(error) => error,
+        };
+        published.close().await;
+        match earlier {
+            Some(earlier) => earlier.save(&directory).await?,
+            None => drop(tokio::fs::remove_file(Record::path(&directory)).await),
+        }
+        Err(failure)
+    }
+
+    async fn end(&self, context: &Context, ending: Ending) -> Result<(), Error> {
+        if let Some(run) = self.run(context).await {
+            run.end(ending).await;
+        }
+        Ok(())
+    }
+}
+
+async fn create_directory(path: &Path) -> Result<(), Error> {
+    tokio::fs::create_dir_all(path).await.map_err(|error| file_error("create", path, &error))
+}
+
+#[async_trait]
+impl Runtime for Processes {
+    fn kind(&self) -> RuntimeKind {
+        RuntimeKind::Process
+    }
+
+    async fn ensure_image(&self, context: &Context, _: PullBehavior) -> Result<Image, Error> {
+        self.plan(context).map(|_| Image::default())
+    }
+
+    async fn create(&self, context: &Context) -> Result<String, Error> {
+        let plan = self.plan(context)?;
+        plan.main()?;
+        create_directory(&plan.scratch).await?;
+        self.id(context)
+    }
+
+    async fn start(&self, context: &Context) -> Result<Started, Error> {
+        self.begin(context, false).await
+    }
+
+    async fn restart(&self, context: &Context) -> Result<Started, Error> {
+        self.begin(context, true).await
+    }
+
+    async fn wait(&self, context: &Context) -> Result<Exit, Error> {
+        if let Some(exit) = self.run(context).await.map(|run| run.exit) {
+            return Ok(exit_of(exit).await);
+        }
+        match self.state(context, None).await? {
+            State::Exited { exit, .. } => Ok(exit),
+            State::Missing => Ok(Exit::vanished()),
+            State::Created { .. } | State::Running { .. } => Err(Error::never_started()),
+        }
+    }
+
+    async fn inspect(&self, context: &Context) -> Result<State, Error> {
+        self.state(context, self.run(context).await.as_ref()).await
+    }
+
+    async fn signal(&self, context: &Context) -> Result<(), Error> {
+        self.end(context, Ending::Ask).await
+    }
+
+    async fn kill(&self, context: &Context) -> Result<(), Error> {
+        self.end(context, Ending::Kill).await
+    }
+
+    async fn probe(
+        &self,
+        context: &Context,
+        command: &HealthCommand,
+        timeout: Duration,
+    ) -> Result<Probe, Error> {
+        match self.inspect(context).await? {
+            State::Running { .. } => {}
+            State::Missing => return Err(Error::Missing),
+            State::Created { .. } | State::Exited { .. } => {
+                return Err(Error::Refused("the container is not running".to_owned()));
+            }
+        }
+        let launch = self.plan(context)?.probe(command)?;
+        let limit = self.0.config.limits.start_timeout;
+        let mut keeper = match within(limit, Keeper::launch(&self.0.executable, &launch)).await? {
+            Ok(keeper) => keeper,
+            Err(failure) => {
+                return Ok(Probe { exit_code: Some(failure.code.into()), output: failure.message });
+            }
+        };
+        let mut output = ProbeOutput::default();
+        let finished = tokio::time::timeout(timeout, async {
+            loop {
+                match keeper.next().await {
+                    Event::Output(_, bytes) => output.push(&bytes),
+                    Event::Ended(code) => return code,
+                }
+            }
+        });
+        Ok(Probe { exit_code: finished.await.ok().flatten(), output: output.into_text() })
+    }
+
+    fn output(&self, context: &Context, from: Position) -> Output {
+        let (this, context) = (self.clone(), context.clone());
+        let open = async move {
+            let run = this.run(&context).await.map(|run| run.exit);
+            spool::follow(this.directory(&context), from, run)
+        };
+        stream::once(open).flatten().boxed()
+    }
+
+    async fn remove_task(&self, task: TaskId) -> Result<(), Error> {
+        let all = (task, 0)..=(task, usize::MAX);
+        let slots: Vec<_> = self.0.slots.lock().extract_if(all, |_, _| true).collect();
+        for (_, slot) in slots {
+            if let Some(run) = slot.lock().await.take() {
+                run.end(Ending::Kill).await;
+                exit_of(run.exit.clone()).await;
+            }
+        }
+        remove_directory(&self.0.directory.join(task.to_string())).await
+    }
+
+    async fn tasks(&self) -> Result<BTreeSet<TaskId>, Error> {
+        task_directories(&self.0.directory).await
+    }
+}

@@ -1,0 +1,186 @@
+//! Every Unix system call of this crate.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Stdio};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::unistd::Pid;
+
+pub(crate) use std::os::unix::net::UnixStream as BlockingSocket;
+pub(crate) use tokio::net::UnixStream as Socket;
+
+/// A connected pair. The second end is to be a child's standard input.
+pub(crate) fn socket_to_child() -> io::Result<(Socket, Stdio)> {
+    let (ours, theirs) = BlockingSocket::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((Socket::from_std(ours)?, OwnedFd::from(theirs).into()))
+}
+
+pub(crate) fn socket_to_parent() -> io::Result<BlockingSocket> {
+    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
+}
+
+/// Makes the process exit with 0 on SIGTERM or SIGINT, and reap any child. Call it before other threads
+/// start. The kernel delivers blocked signals even to pid 1, which it shields from unhandled ones.
+pub(crate) fn exit_on_stop_signal() -> io::Result<()> {
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGCHLD]);
+    signals.thread_block()?;
+    std::thread::Builder::new().spawn(move || {
+        while signals.wait() == Ok(Signal::SIGCHLD) {
+            reap_ended();
+        }
+        std::process::exit(0)
+    })?;
+    Ok(())
+}
+
+/// Children inherit this, so call it once they have been spawned.
+pub(crate) fn ignore_stop_signals() -> io::Result<()> {
+    Ok(SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]).thread_block()?)
+}
+
+/// Also keeps a terminal's Ctrl-C from reaching the child.
+pub(crate) fn own_group(command: &mut Command) {
+    command.process_group(0);
+}
+
+/// Spawns the root of a tree that cannot slip away: on Linux its orphans become this process's children,
+/// and the root dies with the calling thread.
+pub(crate) fn spawn_tree(command: &mut Command) -> io::Result<u32> {
+    own_group(command);
+    #[cfg(target_os = "linux")]
+    {
+        use nix::sys::prctl;
+        prctl::set_child_subreaper(true)?;
+        // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
+        #[allow(unsafe_code, reason = "the death signal can only be set in the child")]
+        unsafe {
+            command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?));
+        }
+    }
+    Ok(command.spawn()?.id())
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Ending {
+    Ask,
+    Kill,
+}
+
+/// Signals the group of `root`, and every descendant of this process that has left that group.
+pub(crate) fn end_tree(root: u32, ending: Ending) {
+    let signal = match ending {
+        Ending::Ask => Signal::SIGTERM,
+        Ending::Kill => Signal::SIGKILL,
+    };
+    let root = root.cast_signed();
+    let all = processes();
+    let _ = killpg(Pid::from_raw(root), signal);
+    let mut parents = vec![std::process::id().cast_signed()];
+    while let Some(parent) = parents.pop() {
+        for child in all.iter().filter(|process| process.parent == parent) {
+            if child.group != root {
+                let _ = kill(Pid::from_raw(child.pid), signal);
+            }
+            parents.push(child.pid);
+        }
+    }
+}
+
+struct Process {
+    pid: i32,
+    parent: i32,
+    group: i32,
+}
+
+/// Empty where there is no `/proc`.
+fn processes() -> Vec<Process> {
+    let read = |entry: std::fs::DirEntry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The name in brackets may hold anything; the state, the parent and the group follow it.
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace().skip(1);
+        Some(Process { pid, parent: fields.next()?.parse().ok()?, group: fields.next()?.parse().ok()? })
+    };
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+}
+
+fn wait_any(options: libc::c_int) -> Result<(u32, ExitStatus), Errno> {
+    let mut status = 0;
+    // SAFETY: `status` is valid for the one write.
+    #[allow(unsafe_code, reason = "nix loses the pid of a child that a real-time signal ended")]
+    let pid = Errno::result(unsafe { libc::waitpid(-1, &raw mut status, options) })?;
+    Ok((pid.cast_unsigned(), ExitStatus::from_raw(status)))
+}
+
+/// Reaps children until `pid` is among them.
+pub(crate) fn reap_until(pid: u32) -> io::Result<ExitStatus> {
+    loop {
+        match wait_any(0) {
+            Ok((ended, status)) if ended == pid => return Ok(status),
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// Reaps the children that have ended, and tells whether any is left.
+pub(crate) fn reap_ended() -> bool {
+    loop {
+        match wait_any(libc::WNOHANG) {
+            Ok((0, _)) => return true,
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(_) => return false,
+        }
+    }
+}
+
+/// Whether every live descendant is a child, or the descendant of one.
+pub(crate) const ADOPTS_ORPHANS: bool = cfg!(target_os = "linux");
+
+pub(crate) fn exit_code(status: ExitStatus) -> Option<i32> {
+    status.code().or(status.signal().map(|signal| 128 + signal))
+}
+
+/// Kills the group that `pid` leads, if this machine shows it to be in the given container. A remote
+/// engine's pids, or those of another namespace, mean nothing here.
+pub(crate) fn kill_group_in_container(pid: i64, container_id: &str) -> bool {
+    let Ok(pid @ 2..) = i32::try_from(pid) else { return false };
+    let groups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+    !container_id.is_empty()
+        && groups.contains(container_id)
+        && killpg(Pid::from_raw(pid), Signal::SIGKILL).is_ok()
+}
+
+/// The loader and libraries of this process, under the names by which they were looked up.
+/// `/proc/self/maps` will not do, since it resolves links.
+pub(crate) fn loaded_libraries() -> Vec<PathBuf> {
+    #[allow(unused_mut, reason = "only Linux fills it")]
+    let mut names: Vec<Vec<u8>> = Vec::new();
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code, reason = "only the loader knows these names")]
+    {
+        unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, names: *mut libc::c_void) -> i32 {
+            // SAFETY: the loader passes a valid record, and the pointer that it was given below.
+            let (name, names) = unsafe { ((*info).dlpi_name, &mut *names.cast::<Vec<Vec<u8>>>()) };
+            if !name.is_null() {
+                // SAFETY: a name is a C string that lives as long as its library.
+                names.push(unsafe { std::ffi::CStr::from_ptr(name) }.to_bytes().to_vec());
+            }
+            0
+        }
+        // SAFETY: `note` runs only during this call, while `names` is not otherwise used.
+        unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut names).cast()) };
+    }
+    // The first is the program itself, and the kernel's own library has no path.
+    let paths = names.into_iter().skip(1).map(|name| PathBuf::from(OsString::from_vec(name)));
+    paths.filter(|path| path.is_absolute()).collect()
+}
