@@ -86,7 +86,7 @@ pub(crate) async fn task_directories(parent: &Path) -> Result<BTreeSet<TaskId>, 
     list.await.map_err(|error| file_error("read", parent, &error))
 }
 
-/// What runs a `CMD-SHELL` line, unless an image names another shell.
+/// What runs a `CMD-SHELL` line. As in Docker's own checks, an image's `SHELL` does not change it.
 pub(crate) fn shell(os: OsType) -> Vec<String> {
     let words: &[&str] = match os {
         OsType::Linux => &["/bin/sh", "-c"],

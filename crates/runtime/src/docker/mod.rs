@@ -318,9 +318,7 @@ impl Runtime for Docker {
             (_, HealthCommand::Exec(words)) => words.clone(),
             (_, HealthCommand::Shell(line)) => {
                 let os = self.client.connection().await?.engine.os;
-                let config = self.look(context).await?.ok_or(Error::Missing)?.config;
-                let own = config.and_then(|config| config.shell).filter(|shell| !shell.is_empty());
-                [own.unwrap_or_else(|| shell(os)), vec![line.clone()]].concat()
+                [shell(os), vec![line.clone()]].concat()
             }
         };
         probe::run(&self.client, &self.name(context)?, words, timeout).await

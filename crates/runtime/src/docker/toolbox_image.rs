@@ -94,8 +94,8 @@ impl Content {
             let place = if loader { library.to_owned() } else { Path::new(LIBRARIES).join(name) };
             files.push((place, library.to_owned()));
         }
-        let mut hash = Sha256::new();
-        write_layer(&files, io::BufWriter::with_capacity(256 << 10, &mut hash))?;
+        let mut hash = Hashing(Sha256::new());
+        write_layer(&files, &mut hash)?;
         let architecture = match std::env::consts::ARCH {
             "x86_64" => "amd64",
             "aarch64" => "arm64",
@@ -107,7 +107,7 @@ impl Content {
             "os": "linux",
             "created": "1970-01-01T00:00:00Z",
             "config": {"Entrypoint": [EXECUTABLE, "toolbox"], "Env": [format!("LD_LIBRARY_PATH={LIBRARIES}")]},
-            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", hex::encode(hash.finalize()))]},
+            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", hex::encode(hash.0.finalize()))]},
         })
         .to_string();
         let name = format!("stowline-toolbox:{}", hex::encode(&Sha256::digest(&config)[..10]));
@@ -128,6 +128,19 @@ impl Content {
         let mut file = archive.into_inner()?;
         file.rewind()?;
         Ok(file)
+    }
+}
+
+struct Hashing(Sha256);
+
+impl Write for Hashing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

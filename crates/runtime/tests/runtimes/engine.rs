@@ -1,0 +1,100 @@
+//! Finding the engine, and losing it. A relay of the test's own stands in front of the real one.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use stowline_model::observation::RuntimeKind;
+use stowline_model::platform::OsType;
+use stowline_model::spec::ImageKind;
+use stowline_runtime::{Error, Position};
+use stowline_testkit::{BUSYBOX_IMAGE, engine, free_port, wait_for};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UnixStream};
+use tokio::task::{JoinHandle, JoinSet};
+
+use crate::node::{Node, script, texts};
+
+/// The first line of each request.
+type Requests = Arc<Mutex<Vec<String>>>;
+
+fn relay(node: &Node, port: u16, socket: &str, requests: &Requests) -> JoinHandle<()> {
+    let listener = node.block(TcpListener::bind(("127.0.0.1", port))).unwrap();
+    let (socket, requests) = (socket.to_owned(), requests.clone());
+    node.tokio.spawn(async move {
+        let mut connections = JoinSet::new();
+        while let Ok((outer, _)) = listener.accept().await {
+            connections.spawn(pass(outer, socket.clone(), requests.clone()));
+        }
+    })
+}
+
+async fn pass(mut outer: TcpStream, socket: String, requests: Requests) -> std::io::Result<()> {
+    let (mut inner, mut head) = (UnixStream::connect(socket).await?, Vec::with_capacity(4096));
+    outer.read_buf(&mut head).await?;
+    requests.lock().extend(String::from_utf8_lossy(&head).lines().next().map(str::to_owned));
+    inner.write_all(&head).await?;
+    tokio::io::copy_bidirectional(&mut outer, &mut inner).await.map(drop)
+}
+
+#[test]
+fn without_an_engine_only_built_in_images_run() {
+    let node = Node::without_docker();
+    let why = node.runtimes.engine().unwrap_err();
+    assert!(why.contains("absent.sock") && why.contains("start Docker") && !why.contains('\n'), "{why}");
+    assert_eq!(node.runtimes.for_image(ImageKind::Ordinary).err(), Some(Error::Unreachable(why)));
+    for image in [ImageKind::Toolbox, ImageKind::Host] {
+        assert_eq!(node.runtimes.for_image(image).unwrap().kind(), RuntimeKind::Process);
+    }
+    let (processes, app) = (node.runtimes.of_kind(RuntimeKind::Process).unwrap(), script("nginx", "true"));
+    assert!(matches!(node.block(processes.create(&app)), Err(Error::Unsupported(_))));
+    assert_eq!(node.block(node.runtimes.purge()), Ok(()));
+}
+
+#[test]
+fn an_unusable_address_is_one_line_of_advice() {
+    for address in ["ssh://build", "docker.sock", "tcp://", "tcp://[", "unix://"] {
+        let why =
+            Node::new(|config| config.docker_host = Some(address.to_owned())).runtimes.engine().unwrap_err();
+        assert!(why.contains(address) && why.contains("DOCKER_HOST") && !why.contains('\n'), "{why}");
+    }
+}
+
+#[test]
+fn a_windows_node_runs_the_toolbox_as_a_process() {
+    let Some(node) = Node::docker_with(|config| config.os = OsType::Windows) else { return };
+    assert_eq!(node.runtimes.for_image(ImageKind::Ordinary).unwrap().kind(), RuntimeKind::Docker);
+    assert_eq!(node.runtimes.for_image(ImageKind::Toolbox).unwrap().kind(), RuntimeKind::Process);
+}
+
+#[test]
+fn an_engine_may_come_late_and_go_away() {
+    let (port, address, requests) = (free_port(), engine::address(), Requests::default());
+    let host = Some(format!("tcp://127.0.0.1:{port}"));
+    let Some(node) = Node::docker_with(|config| config.docker_host = host) else { return };
+    let Some(socket) = address.strip_prefix("unix://") else { return };
+    assert!(node.runtimes.engine().is_err());
+    let first = relay(&node, port, socket, &requests);
+    let found = node.block(node.runtimes.find_engine()).unwrap();
+    assert!(found.api >= (1, 41) && found.os == OsType::Linux, "{found:?}");
+
+    requests.lock().clear();
+    let app = script(BUSYBOX_IMAGE, "echo hello; sleep 1000");
+    node.launch(&app);
+    let start_path = requests.lock().clone();
+    assert!(start_path.len() == 4 && start_path.iter().all(|line| line.contains(" /v1.")), "{start_path:?}");
+
+    let (id, runtime, waited) = (node.create(&app).unwrap(), node.runtime(&app), app.clone());
+    let exit = node.tokio.spawn(async move { runtime.wait(&waited).await });
+    wait_for("the wait to begin", || requests.lock().iter().any(|line| line.contains("/wait")));
+    assert_eq!(node.first_line(&app), "hello");
+    first.abort();
+    assert!(node.block(first).is_err());
+    assert!(matches!(node.block(node.runtime(&app).inspect(&app)), Err(Error::Unreachable(_))));
+    assert!(node.block(node.runtimes.find_engine()).is_err());
+    assert!(matches!(node.block(node.runtimes.remove_task(app.task)), Err(Error::Unreachable(_))));
+
+    engine::kill(&id);
+    let _second = relay(&node, port, socket, &requests);
+    assert_eq!(node.block(exit).unwrap().unwrap().code, Some(137));
+    assert_eq!(texts(&node.output(&app, Position::default())), ["hello"]);
+}

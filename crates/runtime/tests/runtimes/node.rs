@@ -1,0 +1,180 @@
+//! An agent's runtimes with a blocking face, and short ways to write tasks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt};
+use serde_json::{Value, json};
+use stowline_model::id::TaskId;
+use stowline_model::link::LogLine;
+use stowline_model::platform::OsType;
+use stowline_model::spec::{HealthCommand, TaskSpec};
+use stowline_runtime::{
+    Config, Context, Error, Exit, Image, Position, Probe, PullBehavior, Runtime, Runtimes, Started, State,
+};
+use stowline_testkit::engine::{self, Sweep};
+use stowline_testkit::{DEADLINE, busybox_image, unique};
+use tempfile::TempDir;
+
+pub(crate) const TOOLBOX: &str = env!("CARGO_BIN_EXE_stowline-test-toolbox");
+
+/// Fields drop in order: processes end before the sweep, and both before the directory goes.
+pub(crate) struct Node {
+    pub(crate) runtimes: Runtimes,
+    pub(crate) tokio: tokio::runtime::Runtime,
+    pub(crate) config: Config,
+    pub(crate) sweep: Option<Sweep>,
+    pub(crate) directory: TempDir,
+}
+
+impl Node {
+    /// `None` skips the test.
+    pub(crate) fn docker() -> Option<Self> {
+        Self::docker_with(|_| {})
+    }
+
+    pub(crate) fn docker_with(change: impl FnOnce(&mut Config)) -> Option<Self> {
+        busybox_image()?;
+        let mut node = Self::new(|config| {
+            config.docker_host = Some(engine::address());
+            change(config);
+        });
+        node.sweep = Some(Sweep::label("stowline.agent", &node.config.agent_id));
+        Some(node)
+    }
+
+    pub(crate) fn without_docker() -> Self {
+        Self::new(|_| {})
+    }
+
+    pub(crate) fn new(change: impl FnOnce(&mut Config)) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let mut config = Config::new(unique("test"), directory.path(), OsType::Linux);
+        config.docker_host = Some(format!("unix://{}/absent.sock", directory.path().display()));
+        config.executable = Some(TOOLBOX.into());
+        config.limits.pull_retry_pause = Duration::from_millis(1);
+        change(&mut config);
+        let tokio =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtimes = tokio.block_on(Runtimes::new(config.clone())).unwrap();
+        Self { runtimes, tokio, config, sweep: None, directory }
+    }
+
+    /// Forgets all that is in memory, as an agent does when it restarts.
+    pub(crate) fn restart_agent(&mut self) {
+        self.runtimes = self.block(Runtimes::new(self.config.clone())).unwrap();
+    }
+
+    pub(crate) fn block<T>(&self, call: impl Future<Output = T>) -> T {
+        self.tokio.block_on(async { tokio::time::timeout(DEADLINE, call).await }).expect("the call ends")
+    }
+
+    pub(crate) fn runtime(&self, context: &Context) -> Arc<dyn Runtime> {
+        self.runtimes.for_image(context.spec.containers[context.index].image_kind()).unwrap()
+    }
+
+    pub(crate) fn pull(&self, context: &Context, behavior: PullBehavior) -> Result<Image, Error> {
+        self.block(self.runtime(context).ensure_image(context, behavior))
+    }
+
+    pub(crate) fn create(&self, context: &Context) -> Result<String, Error> {
+        self.pull(context, PullBehavior::PreferCached)?;
+        self.block(self.runtime(context).create(context))
+    }
+
+    pub(crate) fn start(&self, context: &Context) -> Result<Started, Error> {
+        self.block(self.runtime(context).start(context))
+    }
+
+    pub(crate) fn launch(&self, context: &Context) -> Started {
+        self.create(context).unwrap();
+        self.start(context).unwrap()
+    }
+
+    pub(crate) fn restart(&self, context: &Context) -> Started {
+        self.block(self.runtime(context).restart(context)).unwrap()
+    }
+
+    pub(crate) fn wait(&self, context: &Context) -> Exit {
+        self.block(self.runtime(context).wait(context)).unwrap()
+    }
+
+    pub(crate) fn inspect(&self, context: &Context) -> State {
+        self.block(self.runtime(context).inspect(context)).unwrap()
+    }
+
+    pub(crate) fn signal(&self, context: &Context) {
+        self.block(self.runtime(context).signal(context)).unwrap();
+    }
+
+    pub(crate) fn kill(&self, context: &Context) {
+        self.block(self.runtime(context).kill(context)).unwrap();
+    }
+
+    pub(crate) fn probe(&self, context: &Context, command: &HealthCommand, timeout: Duration) -> Probe {
+        self.block(self.runtime(context).probe(context, command, timeout)).unwrap()
+    }
+
+    /// Runs a `CMD-SHELL` check.
+    pub(crate) fn check(&self, context: &Context, line: &str) -> Probe {
+        self.probe(context, &HealthCommand::Shell(line.to_owned()), DEADLINE)
+    }
+
+    /// Follows the output to its end.
+    pub(crate) fn output(&self, context: &Context, from: Position) -> Vec<(LogLine, Position)> {
+        self.block(self.runtime(context).output(context, from).try_collect()).unwrap()
+    }
+
+    pub(crate) fn first_line(&self, context: &Context) -> String {
+        let mut output = self.runtime(context).output(context, Position::default());
+        self.block(output.next()).expect("it prints a line").unwrap().0.text
+    }
+
+    /// Runs a container that succeeds, and gives what it printed.
+    pub(crate) fn run(&self, context: &Context) -> Vec<String> {
+        self.launch(context);
+        let printed = texts(&self.output(context, Position::default()));
+        assert_eq!(self.wait(context).code, Some(0), "{printed:?}");
+        printed
+    }
+}
+
+pub(crate) fn texts(lines: &[(LogLine, Position)]) -> Vec<String> {
+    lines.iter().map(|(line, _)| line.text.clone()).collect()
+}
+
+/// A new task, from a specification in its stored form.
+pub(crate) fn task<const N: usize>(spec: Value) -> [Context; N] {
+    let spec = TaskSpec { family: "test".to_owned(), revision: 1, ..serde_json::from_value(spec).unwrap() };
+    let (task, spec) = (TaskId::new(1, fastrand::u64(..)), Arc::new(spec));
+    std::array::from_fn(|index| Context {
+        task,
+        task_arn: format!("arn:aws:ecs:eu-west-1:000000000000:task/lab/{task}"),
+        cluster: "lab".to_owned(),
+        region: "eu-west-1".to_owned(),
+        spec: spec.clone(),
+        index,
+    })
+}
+
+/// A task of one container, with `extra` members. It has no network unless it needs one, which is quicker.
+pub(crate) fn single(image: &str, command: &[&str], extra: Value) -> Context {
+    let networked = image.starts_with("stowline://") || extra.get("ports").is_some();
+    let mode = if networked { "bridge" } else { "none" };
+    let [context] =
+        task(json!({"network_mode": mode, "containers": [container("app", image, command, extra)]}));
+    context
+}
+
+pub(crate) fn container(name: &str, image: &str, command: &[&str], mut extra: Value) -> Value {
+    (extra["name"], extra["image"], extra["command"]) = (name.into(), image.into(), command.into());
+    extra
+}
+
+pub(crate) fn script(image: &str, line: &str) -> Context {
+    single(image, &["sh", "-c", line], json!({}))
+}
+
+pub(crate) fn port(first: u16, last: u16, host: Option<u16>) -> Value {
+    json!({"container": {"first": first, "last": last}, "host": host, "protocol": "tcp"})
+}
