@@ -8,8 +8,8 @@ use crate::explanation::{Check, Explanation, FunnelStep, RuleKind, Verdict};
 use crate::wording::{counted, listed};
 
 const MAX_PLACEMENTS_SHOWN: usize = 10;
-/// A longer entry pushes its own row's next column along, instead of widening the whole table.
-const MAX_COLUMN_WIDTH: usize = 60;
+/// A longer entry overflows its column, instead of widening the whole table.
+const MAX_COLUMN_WIDTH: usize = 48;
 
 fn instances(count: u32) -> String {
     counted(count, "instance", "instances")
@@ -131,7 +131,7 @@ impl Explanation {
         for miss in &self.nearest {
             write!(f, "  {}  {}", excerpt(&miss.host_name), miss.instance)?;
             if miss.alike > 0 {
-                write!(f, "  (and {} more like it)", miss.alike)?;
+                write!(f, "  (and {} more failing the same rules)", miss.alike)?;
             }
             writeln!(f)?;
             miss.lacks.iter().try_for_each(|check| writeln!(f, "    {}", lack(check)))?;
@@ -170,10 +170,13 @@ impl Display for Verdict {
         let width = width(self.checks.iter().filter(|check| explained(check)).map(|check| &check.rule));
         for check in &self.checks {
             let (mark, rule) = (if check.passed { "ok" } else { "FAIL" }, escape(&check.rule));
-            if explained(check) {
-                writeln!(f, "  {mark:4}  {rule:width$}  {}", escape(&check.detail))?;
-            } else {
+            let detail = escape(&check.detail);
+            if !explained(check) {
                 writeln!(f, "  {mark:4}  {rule}")?;
+            } else if rule.chars().count() > width {
+                writeln!(f, "  {mark:4}  {rule}\n  {:4}  {:width$}  {detail}", "", "")?;
+            } else {
+                writeln!(f, "  {mark:4}  {rule:width$}  {detail}")?;
             }
         }
         Ok(())
