@@ -33,6 +33,7 @@ pub(crate) fn exit_on_stop_signal() -> io::Result<()> {
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGCHLD]);
     signals.thread_block()?;
     std::thread::Builder::new().spawn(move || {
+        reap_ended();
         while signals.wait() == Ok(Signal::SIGCHLD) {
             reap_ended();
         }

@@ -144,7 +144,7 @@ impl Registry {
         self.state.lock().downloads
     }
 
-    /// How many held downloads the engine has hung up on.
+    /// How many downloads the engine has hung up on.
     pub fn abandoned(&self) -> usize {
         self.state.lock().abandoned
     }
@@ -238,11 +238,10 @@ fn look_up(state: &mut State, path: &str) -> (u16, Arc<Document>) {
 }
 
 fn download(mut socket: &TcpStream, bytes: &[u8], state: &Mutex<State>) -> io::Result<()> {
-    let (first, second) = bytes.split_at(bytes.len() / 2);
+    let (mut next, mut rest) = bytes.split_at(bytes.len() / 2);
     state.lock().downloads += 1;
-    let mut connected = socket.write_all(first).is_ok();
-    socket.set_read_timeout(Some(Duration::from_millis(10)))?;
     loop {
+        socket.write_all(next).inspect_err(|_| state.lock().abandoned += 1)?;
         let (closed, held) = {
             let state = state.lock();
             (state.closed, state.held)
@@ -250,13 +249,11 @@ fn download(mut socket: &TcpStream, bytes: &[u8], state: &Mutex<State>) -> io::R
         if closed {
             return Ok(());
         } else if !held {
-            return socket.write_all(second);
-        } else if !connected {
-            state.lock().abandoned += 1;
-            return Ok(());
+            return socket.write_all(rest);
         }
-        // The engine sends nothing more, so a read ends before its time only when it hangs up.
-        let waiting = [io::ErrorKind::WouldBlock, io::ErrorKind::TimedOut, io::ErrorKind::Interrupted];
-        connected = socket.read(&mut [0]).is_err_and(|error| waiting.contains(&error.kind()));
+        // The engine notices a cancelled pull only when a read returns. One byte is enough for that, and
+        // too little to show as progress. The last is kept back, so that the download cannot end.
+        std::thread::sleep(Duration::from_millis(20));
+        (next, rest) = rest.split_at(usize::from(rest.len() > 1));
     }
 }

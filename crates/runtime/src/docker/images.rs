@@ -148,9 +148,16 @@ async fn attempt(client: &Client, inactivity: Duration, reference: &str) -> Resu
             Ok(Some(Ok(_))) => {}
             Ok(Some(Err(error))) => {
                 let rejected = matches!(status(&error), Some(400..=404));
-                let error = client.error(error);
-                let lasting = matches!(&error, Error::Refused(words) if rejected || is_lasting(words));
-                return Err(Failure { error, lasting });
+                return Err(match client.error(error) {
+                    Error::Refused(words) => {
+                        let lasting = rejected || is_lasting(&words);
+                        // A bare "manifest unknown" would leave the reader to guess which image.
+                        let named = words.contains(repository(reference));
+                        let words = if named { words } else { format!("{reference}: {words}") };
+                        Failure { error: Error::Refused(words), lasting }
+                    }
+                    error => Failure { error, lasting: false },
+                });
             }
             Err(_) => {
                 let stall = humantime::format_duration(inactivity);

@@ -12,6 +12,7 @@ use hyper::body::Incoming;
 use stowline_model::link::{LogLine, OutputStream};
 
 use super::client::Client;
+use crate::common::now;
 use crate::output::{Cursor, without_line_ending};
 use crate::{Error, Output, Position};
 
@@ -122,13 +123,16 @@ fn framed_message(bytes: &[u8]) -> Result<Option<Message<'_>>, Error> {
 }
 
 /// A terminal's messages have no frames, and one that was split or cut off by an exit has no newline. The
-/// next then shows by its time: one that the program printed itself is earlier than its message's.
+/// next then shows by its time. A time that the program printed is earlier than its message's, or else in
+/// the future.
 fn terminal_message(bytes: &[u8], ended: bool) -> Option<Message<'_>> {
-    let own = stamp(bytes).unwrap_or(i64::MAX);
+    let present = (now().0 + DISORDER_SECONDS * 1000).saturating_mul(1_000_000);
+    let possible = stamp(bytes).map(|own| own..=own.max(present));
     let boundary = (1..=bytes.len()).find(|&end| {
+        let next = stamp(&bytes[end..]).zip(possible.as_ref());
         bytes[end - 1] == b'\n'
             || end == MAX_MESSAGE_BYTES
-            || stamp(&bytes[end..]).is_some_and(|next| next >= own)
+            || next.is_some_and(|(next, possible)| possible.contains(&next))
     });
     let (message, rest) = bytes.split_at(boundary.or((ended && !bytes.is_empty()).then_some(bytes.len()))?);
     Some((OutputStream::Stdout, message, rest))
@@ -166,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_terminals_messages_are_told_apart_without_newlines() {
-        let printed = format!("logged at {}by the program", at(1));
+        let printed = format!("logged at {}, due 2200-01-01T00:00:00.000000000Z sharp", at(1));
         let body = format!("{}{printed}\r\n{}prompt$ {}again\r\n{}end", at(2), at(3), at(4), at(5));
         let expected = [(2, printed), (3, "prompt$ ".into()), (4, "again".into()), (5, "end".into())];
         for chunk in [1, 7, 1000] {

@@ -55,14 +55,16 @@ pub(super) fn request(context: &Context, facts: &Facts) -> Result<ContainerCreat
     let mut exposed: Vec<_> = host.port_bindings.iter().flat_map(HashMap::keys).cloned().collect();
     exposed.sort_unstable();
 
+    let mut variables = environment(context, container, facts.image_sets_region);
     let (entrypoint, cmd) = match container.image_kind() {
         ImageKind::Ordinary => (container.entry_point.clone(), container.command.clone()),
         ImageKind::Toolbox => {
+            // The image finds its libraries by this.
+            variables.remove("LD_LIBRARY_PATH");
             (vec![toolbox_image::EXECUTABLE.to_owned()], toolbox::container_arguments(container))
         }
         ImageKind::Host => return Err(Error::Unsupported("a host process is not run by Docker".to_owned())),
     };
-    let variables = environment(context, container, facts.image_sets_region);
     let mut labels = owned(&options.labels, facts.agent_id, context);
     let ecs = [
         ("task-arn", context.task_arn.clone()),

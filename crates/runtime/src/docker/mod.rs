@@ -98,6 +98,10 @@ impl Docker {
         self.directory.join(context.task.to_string()).join(format!("{}.killed", context.index))
     }
 
+    async fn killed_run(&self, context: &Context) -> Option<Timestamp> {
+        tokio::fs::read_to_string(self.kill_mark(context)).await.ok()?.parse().ok().map(Timestamp)
+    }
+
     fn name(&self, context: &Context) -> Result<String, Error> {
         Ok(scoped_name(&self.agent_id, context, &context.container()?.name))
     }
@@ -279,11 +283,8 @@ impl Runtime for Docker {
 
     async fn inspect(&self, context: &Context) -> Result<State, Error> {
         let Some(reply) = self.look(context).await? else { return Ok(State::Missing) };
-        let mut killed_run = None;
-        if reply.state.as_ref().is_some_and(|state| state.oom_killed == Some(true)) {
-            let mark = tokio::fs::read_to_string(self.kill_mark(context)).await;
-            killed_run = mark.ok().and_then(|text| text.parse().ok()).map(Timestamp);
-        }
+        let flagged = reply.state.as_ref().is_some_and(|state| state.oom_killed == Some(true));
+        let killed_run = if flagged { self.killed_run(context).await } else { None };
         Ok(state::read(&reply, context.spec.network_mode, &context.container()?.ports, killed_run))
     }
 
@@ -297,9 +298,12 @@ impl Runtime for Docker {
         let State::Running { started, .. } = self.inspect(context).await? else { return Ok(()) };
         // The mark only sharpens the out-of-memory verdict, so a full disk must not hold up the kill.
         let mark = self.kill_mark(context);
-        let _ = tokio::fs::create_dir_all(self.directory.join(context.task.to_string())).await;
-        let _ = tokio::fs::write(&mark, started.at.0.to_string()).await;
-        if !self.send(context, "SIGKILL".to_owned()).await? {
+        let first = self.killed_run(context).await != Some(started.at);
+        if first {
+            let _ = tokio::fs::create_dir_all(self.directory.join(context.task.to_string())).await;
+            let _ = tokio::fs::write(&mark, started.at.0.to_string()).await;
+        }
+        if !self.send(context, "SIGKILL".to_owned()).await? && first {
             let _ = tokio::fs::remove_file(&mark).await;
         }
         Ok(())

@@ -19,6 +19,7 @@ use futures_util::{StreamExt, stream};
 use stowline_model::id::TaskId;
 use stowline_model::observation::RuntimeKind;
 use stowline_model::spec::HealthCommand;
+use tokio::sync::OwnedMutexGuard;
 
 use self::keeper::{Event, Keeper};
 use self::launch::Plan;
@@ -70,11 +71,21 @@ impl Processes {
         Ok(scoped_name(&self.0.config.agent_id, context, &context.container()?.name))
     }
 
+    /// `None` if the container is missing.
+    async fn lock(&self, context: &Context) -> Option<OwnedMutexGuard<Option<Run>>> {
+        if !self.directory(context).is_dir() {
+            return None;
+        }
+        let slot = self.0.slots.lock().entry((context.task, context.index)).or_default().clone();
+        Some(slot.lock_owned().await)
+    }
+
     async fn run(&self, context: &Context) -> Option<Run> {
         let slot = self.0.slots.lock().get(&(context.task, context.index)).cloned()?;
         slot.lock().await.clone()
     }
 
+    /// Needs the lock, or a start in progress would look like one by an earlier agent.
     async fn state(&self, context: &Context, run: Option<&Run>) -> Result<State, Error> {
         let (id, directory) = (self.id(context)?, self.directory(context));
         if let Some(Run { started, exit, .. }) = run {
@@ -95,11 +106,7 @@ impl Processes {
 
     /// Runs as a task of its own, so that a caller who gives up leaves nothing half started.
     async fn begin(&self, context: &Context, again: bool) -> Result<Started, Error> {
-        if !self.directory(context).is_dir() {
-            return Err(Error::Missing);
-        }
-        let slot = self.0.slots.lock().entry((context.task, context.index)).or_default().clone();
-        let mut slot = slot.lock_owned().await;
+        let mut slot = self.lock(context).await.ok_or(Error::Missing)?;
         let (this, context) = (self.clone(), context.clone());
         let start = tokio::spawn(async move {
             match this.state(&context, slot.as_ref()).await? {
@@ -184,7 +191,7 @@ impl Runtime for Processes {
         if let Some(exit) = self.run(context).await.map(|run| run.exit) {
             return Ok(exit_of(exit).await);
         }
-        match self.state(context, None).await? {
+        match self.inspect(context).await? {
             State::Exited { exit, .. } => Ok(exit),
             State::Missing => Ok(Exit::vanished()),
             State::Created { .. } | State::Running { .. } => Err(Error::never_started()),
@@ -192,7 +199,8 @@ impl Runtime for Processes {
     }
 
     async fn inspect(&self, context: &Context) -> Result<State, Error> {
-        self.state(context, self.run(context).await.as_ref()).await
+        let Some(slot) = self.lock(context).await else { return Ok(State::Missing) };
+        self.state(context, slot.as_ref()).await
     }
 
     async fn signal(&self, context: &Context) -> Result<(), Error> {

@@ -167,6 +167,20 @@ fn the_images_signal_and_region_count_but_not_its_health_check() {
 #[test]
 fn the_toolbox_runs_as_any_user_in_little_memory() {
     let Some(node) = Node::docker() else { return };
-    let options = json!({"memory": 16, "docker": {"user": "1234", "read_only_root": true}});
+    let options = json!({
+        "memory": 16,
+        "environment": {"LD_LIBRARY_PATH": "/opt/lib"},
+        "docker": {"user": "1234", "read_only_root": true},
+    });
     assert_eq!(node.run(&single(TOOLBOX_IMAGE, &["echo", "hello", "there"], options)), ["hello there"]);
+}
+
+#[test]
+fn the_toolbox_obeys_a_signal_sent_straight_after_its_start() {
+    let Some(node) = Node::docker() else { return };
+    let containers = [container("app", TOOLBOX_IMAGE, &[], json!({}))];
+    let [app] = task(json!({"network_mode": "none", "containers": containers}));
+    node.launch(&app);
+    node.signal(&app);
+    assert_eq!(node.wait(&app).code, Some(0));
 }

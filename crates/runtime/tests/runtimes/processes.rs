@@ -143,3 +143,14 @@ fn the_toolbox_exits_as_told() {
         assert_eq!(pause.wait().unwrap().code(), Some(0));
     }
 }
+
+#[test]
+fn pause_reaps_the_children_it_inherits() {
+    let node = Node::without_docker();
+    let app = script(HOST_IMAGE, &format!("sleep 1000 & echo $!; exec '{TOOLBOX}' toolbox pause"));
+    node.launch(&app);
+    let child = node.first_line(&app);
+    kill(Pid::from_raw(child.parse().unwrap()), Signal::SIGKILL).unwrap();
+    wait_for("the child to be reaped", || !std::path::Path::new("/proc").join(&child).exists());
+    assert!(matches!(node.inspect(&app), State::Running { .. }));
+}

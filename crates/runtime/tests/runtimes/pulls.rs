@@ -49,10 +49,10 @@ fn only_passing_faults_are_tried_again() {
     let app = script(&registry.reference("app"), "true");
     let refused = |words: &str, pulls: usize| {
         let Err(Error::Refused(message)) = node.pull(&app, Default) else { panic!("it was not refused") };
-        assert!(message.contains(words), "{message}");
+        assert!(message.contains(words) && message.contains("/app"), "{message}");
         assert_eq!(registry.pulls(), pulls, "{message}");
     };
-    refused("not found", 1);
+    refused("manifest unknown", 1);
     registry.publish("app");
     registry.fail(1, 403);
     refused("denied", 2);
