@@ -85,7 +85,7 @@ pub enum Outcome {
     StartFailed {
         reason: String,
     },
-    /// The runtime answers, but has not said within the time limit whether the container runs.
+    /// How it ends will not be known, as when the runtime answers but does not say in time whether it runs.
     Lost {
         reason: String,
     },

@@ -114,8 +114,9 @@ impl Lifecycle {
             .min()
     }
 
-    pub fn spec(&self) -> &Arc<TaskSpec> {
-        &self.spec
+    /// The container's current `run`, for news that answers no action.
+    pub fn run(&self, container: usize) -> u32 {
+        self.state.containers.get(container).map_or(0, Record::run)
     }
 
     pub fn state(&self) -> &State {

@@ -129,12 +129,15 @@ impl Job {
         Verdict::Failed { output }
     }
 
-    /// Goes on until the task is removed, because a start that timed out may yet succeed.
+    /// Keeps watch for a while even if it is not running, because a start that timed out may yet succeed.
     async fn discard(&self) {
         let Target { runtime, context } = &self.target;
+        let since = Instant::now();
         loop {
+            let overdue = since.elapsed() > self.shared.config.limits.start_timeout;
             match promptly(runtime.inspect(context)).await {
                 Ok(State::Missing) => return,
+                Ok(State::Created { .. } | State::Exited { .. }) if overdue => return,
                 Ok(State::Created { .. } | State::Exited { .. }) => {}
                 Ok(State::Running { .. }) | Err(_) => drop(promptly(runtime.kill(context)).await),
             }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesOrdered;
-use stowline_lifecycle::{Action, Event, Lifecycle, Operation};
+use stowline_lifecycle::{Action, Event, Lifecycle, Operation, Outcome};
 use stowline_model::id::TaskId;
 use stowline_model::observation::{RuntimeKind, Stop, StopCode, TaskObservation, TaskReport};
 use stowline_model::time::Timestamp;
@@ -223,10 +223,24 @@ impl Task {
         Ok(())
     }
 
-    /// The next agent finds out how they ended.
+    /// They are written off before they are signalled, so that an interrupted job which exits with
+    /// code 0 cannot pass for a success. What follows from that is left to the next agent.
     async fn end_host_processes(&mut self) {
         self.jobs.shutdown().await;
-        let processes = self.handle.targets.iter().filter(|it| it.runtime.kind() == RuntimeKind::Process);
+        while let Ok(command) = self.inbox.try_recv() {
+            if let Command::Handle(event) = command {
+                self.lifecycle.handle(event, host::now());
+            }
+        }
+        let targets = Arc::clone(&self.handle.targets);
+        let processes = targets.iter().filter(|it| it.runtime.kind() == RuntimeKind::Process);
+        for container in processes.clone().map(|it| it.context.index) {
+            let reason = "ContainerVanishedError: The host process ended with its agent".to_owned();
+            let (run, outcome) = (self.lifecycle.run(container), Outcome::Lost { reason });
+            self.lifecycle.handle(Event::Container { container, run, outcome }, host::now());
+        }
+        self.step(Vec::new(), false);
+        while self.commits.next().await.is_some() {}
         join_all(processes.map(|Target { runtime, context }| async move {
             let _ = runtime.signal(context).await;
             if timeout(SHUTDOWN_GRACE, runtime.wait(context)).await.is_err() {

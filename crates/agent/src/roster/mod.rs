@@ -4,6 +4,9 @@
 //! [`Roster::connect`] at each `Welcome`, [`Roster::handle`] for each `Desired`, and
 //! [`Roster::record`] once a report is durable; send what [`Roster::poll_reports`] gives.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 

@@ -1,0 +1,11 @@
+//! The agent against a scripted server, with real containers and real processes.
+#![cfg(unix)]
+#![allow(clippy::unwrap_used)]
+
+mod link;
+mod logs;
+mod node;
+mod pulls;
+mod server;
+mod simulate;
+mod tasks;
