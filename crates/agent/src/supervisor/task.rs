@@ -16,7 +16,7 @@ use stowline_model::observation::{RuntimeKind, Stop, StopCode, TaskObservation, 
 use stowline_model::time::Timestamp;
 use stowline_runtime::Context;
 use tokio::sync::{mpsc, watch};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::operations::{Job, Target, promptly};
@@ -27,6 +27,7 @@ use crate::{Error, host};
 /// The longest sleep, so that a change of the wall clock is noticed.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const REMOVAL_PAUSE: Duration = Duration::from_secs(10);
+const CREATE_GRACE: Duration = Duration::from_secs(10);
 /// How long a host process has to exit when the agent shuts down.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
@@ -65,6 +66,8 @@ pub(super) struct Task {
     commits: FuturesOrdered<BoxFuture<'static, Result<Held, Error>>>,
     jobs: JoinSet<()>,
     pulls: BTreeMap<usize, AbortHandle>,
+    /// Apart from the other jobs, because they are given time to finish.
+    creates: JoinSet<()>,
 }
 
 impl Task {
@@ -93,6 +96,7 @@ impl Task {
             commits: FuturesOrdered::new(),
             jobs: JoinSet::new(),
             pulls: BTreeMap::new(),
+            creates: JoinSet::new(),
         };
         Ok((handle, task.run(actions)))
     }
@@ -101,7 +105,10 @@ impl Task {
         let stopping = self.shared.stopping.clone();
         match stopping.run_until_cancelled(self.live(actions)).await {
             Some(result) => result?,
-            None => self.end_host_processes().await,
+            None => {
+                self.end_host_processes().await;
+                self.end_jobs().await;
+            }
         }
         Ok(self.assignment.task)
     }
@@ -120,11 +127,8 @@ impl Task {
                 biased;
                 Some(held) = self.commits.next() => self.let_go(held?),
                 Some(command) = self.inbox.recv() => self.obey(command),
-                Some(job) = self.jobs.join_next() => {
-                    if let Some(error) = job.err().filter(|error| error.is_panic()) {
-                        return Err(Error::Internal(error.to_string()));
-                    }
-                }
+                Some(job) = self.jobs.join_next() => unless_panicked(job)?,
+                Some(job) = self.creates.join_next() => unless_panicked(job)?,
                 () = sleep(wake.unwrap_or_default()), if wake.is_some() => self.obey(Command::Handle(Event::Tick)),
             }
         }
@@ -195,10 +199,18 @@ impl Task {
         let Some(target) = self.handle.targets.get(action.container).cloned() else { return };
         let job =
             Job { action, target, shared: Arc::clone(&self.shared), task: self.handle.commands.clone() };
-        let running = self.jobs.spawn(job.run());
+        let jobs = if action.operation == Operation::Create { &mut self.creates } else { &mut self.jobs };
+        let running = jobs.spawn(job.run());
         if action.operation == Operation::Pull {
             self.pulls.insert(action.container, running);
         }
+    }
+
+    /// The engine finishes a create even if its caller hangs up, and a removal in between would miss it.
+    async fn end_jobs(&mut self) {
+        self.jobs.shutdown().await;
+        let _ = timeout(CREATE_GRACE, async { while self.creates.join_next().await.is_some() {} }).await;
+        self.creates.shutdown().await;
     }
 
     fn removal_time(&self) -> Option<Timestamp> {
@@ -210,7 +222,7 @@ impl Task {
     /// The journal's record goes last, so a crash on the way leads to another try.
     async fn remove(&mut self) -> Result<(), Error> {
         let task = self.assignment.task;
-        self.jobs.shutdown().await;
+        self.end_jobs().await;
         let mut warned = false;
         while let Err(error) = promptly(self.shared.runtimes.remove_task(task)).await {
             if !std::mem::replace(&mut warned, true) {
@@ -250,6 +262,10 @@ impl Task {
         }))
         .await;
     }
+}
+
+fn unless_panicked(job: Result<(), JoinError>) -> Result<(), Error> {
+    job.err().filter(JoinError::is_panic).map_or(Ok(()), |error| Err(Error::Internal(error.to_string())))
 }
 
 fn targets(shared: &Shared, assignment: &Assignment) -> Result<Arc<[Target]>, Error> {
