@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask COMMAND`.
 
 mod codegen;
+mod suites;
 mod tools;
 
 use clap::Parser;
@@ -14,10 +15,25 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Installs outside programs and runs them against the real binary.
+    Interop {
+        /// All of them, if none is named.
+        suite: Option<suites::Suite>,
+        /// Passed to pytest.
+        #[arg(last = true)]
+        pytest: Vec<String>,
+    },
+    /// Checks the Python of the interop suites with ruff and mypy.
+    LintPython,
+    /// Installs the Debian packages without which `cargo test` skips some Docker tests.
+    InstallTestTools,
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Codegen { check } => codegen::run(check),
+        Task::Interop { suite, pytest } => suites::run(suite, &pytest),
+        Task::LintPython => suites::lint(),
+        Task::InstallTestTools => tools::debian(&["busybox-static"]),
     }
 }

@@ -1,17 +1,40 @@
-//! Outside programs, installed once into `target/tools`.
+//! Outside programs, installed once into the user's cache directory.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
 pub(crate) fn workspace() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask).to_owned()
 }
 
-fn cache() -> PathBuf {
-    workspace().join("target/tools")
+pub(crate) fn target() -> PathBuf {
+    env::var_os("CARGO_TARGET_DIR").map_or_else(|| workspace().join("target"), |path| workspace().join(path))
+}
+
+/// Outside the checkout, because some of these programs take gigabytes and minutes to install.
+pub(crate) fn cache() -> PathBuf {
+    let base =
+        env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    base.unwrap_or_else(target).join("stowline-tools")
+}
+
+pub(crate) fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // Some build scripts watch these, and `cargo run` has set them for this program.
+    for (name, _) in env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        {
+            cargo.env_remove(name);
+        }
+    }
+    cargo.current_dir(workspace());
+    cargo
 }
 
 pub(crate) fn run(command: &mut Command) -> Result<()> {
@@ -27,17 +50,63 @@ pub(crate) fn output(command: &mut Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
+/// A directory of the cache that `install` has filled. It is filled again when `recipe` changes, or
+/// when an earlier attempt did not finish.
+pub(crate) fn cached(name: &str, recipe: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    fs::create_dir_all(cache())?;
+    let (directory, stamp) = (cache().join(name), cache().join(format!("{name}.recipe")));
+    let lock = fs::File::create(cache().join(format!("{name}.lock")))?;
+    lock.lock()?;
+    if !directory.exists() || fs::read_to_string(&stamp).ok().as_deref() != Some(recipe) {
+        eprintln!("installing {name} into {}", directory.display());
+        fs::write(&stamp, "")?;
+        if directory.exists() {
+            fs::remove_dir_all(&directory)?;
+        }
+        install(&directory)?;
+        fs::write(stamp, recipe)?;
+    }
+    Ok(directory)
+}
+
 /// The `bin` directory of a Python environment that holds `interop/requirements.txt`.
 pub(crate) fn python_environment() -> Result<PathBuf> {
     let requirements = workspace().join("interop/requirements.txt");
-    let wanted = fs::read_to_string(&requirements)?;
-    let environment = cache().join("python");
-    let stamp = environment.join("requirements.txt");
-    if fs::read_to_string(&stamp).ok().as_ref() != Some(&wanted) {
-        eprintln!("installing Python tools into {}", environment.display());
-        run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&environment))?;
-        run(Command::new(environment.join("bin/pip")).args(["install", "--quiet", "-r"]).arg(&requirements))?;
-        fs::write(stamp, wanted)?;
-    }
+    let environment = cached("python", &fs::read_to_string(&requirements)?, |directory| {
+        run(Command::new("python3").args(["-m", "venv"]).arg(directory))?;
+        run(Command::new(directory.join("bin/pip")).args(["install", "--quiet", "-r"]).arg(&requirements))
+    })?;
     Ok(environment.join("bin"))
+}
+
+/// Installs those of these Debian packages that are missing, which takes root.
+pub(crate) fn debian(packages: &[&str]) -> Result<()> {
+    let installed = |package: &&str| {
+        let status = Command::new("dpkg-query").args(["-W", "-f=${db:Status-Status}", package]).output();
+        status.is_ok_and(|status| status.stdout == b"installed")
+    };
+    let missing: Vec<_> = packages.iter().filter(|package| !installed(package)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let apt = |action: &str| {
+        let mut apt = Command::new("apt-get");
+        apt.env("DEBIAN_FRONTEND", "noninteractive").args(["-qq", "-o", "DPkg::Lock::Timeout=600", action]);
+        apt.stdout(Stdio::null());
+        apt
+    };
+    eprintln!("installing {missing:?}");
+    run(&mut apt("update"))
+        .and_then(|()| run(apt("install").args(["--yes", "--no-install-recommends"]).args(&missing)))
+        .with_context(|| format!("install the Debian packages {missing:?}, or run this as root"))
+}
+
+/// The prefix of a conda-forge environment that holds these packages. It takes `micromamba`.
+#[allow(dead_code)]
+pub(crate) fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    cached(name, &packages.join(" "), |prefix| {
+        let options =
+            ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
+        run(Command::new("micromamba").args(options).arg(prefix).args(packages))
+    })
 }

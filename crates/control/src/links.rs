@@ -121,9 +121,9 @@ impl Control {
     }
 
     fn join(&mut self, greeting: Greeting, now: Timestamp) -> Result<InstanceId, Refusal> {
-        let cluster = self.redeem(greeting.token_digest.as_deref(), now).map_err(|problem| {
-            refusal(RefusalCode::Token, format!("{problem}; make one with `stowline token create`"))
-        })?;
+        let cluster = self
+            .redeem(greeting.token_digest.as_deref(), now)
+            .map_err(|problem| refusal(RefusalCode::Token, problem))?;
         check_cluster(greeting.cluster.as_deref(), cluster, "its join token")?;
         let registered: usize = self.clusters.values().map(|cluster| cluster.instances.len()).sum();
         within(Limited::Instances, registered + 1, self.limits.max_instances)

@@ -21,10 +21,12 @@ pub(super) fn parse<R: Operation>(body: &[u8]) -> Result<R, ApiError> {
             return malformed(format!("The body is not valid JSON: {cause}."));
         }
         let cause = cause.to_string();
+        let registering = R::NAME == ecs::RegisterTaskDefinitionRequest::NAME;
         match cause.strip_prefix("unknown variant") {
-            Some(rest) if R::NAME == ecs::RegisterTaskDefinitionRequest::NAME => {
-                ApiError::client(format!("{path} has the invalid value{rest}."))
+            Some(rest) if registering && rest.starts_with(" `distinctInstance`") => {
+                ApiError::client("constraint.type 'distinctInstance' is not supported.")
             }
+            Some(rest) if registering => ApiError::client(format!("{path} has the invalid value{rest}.")),
             Some(rest) => ApiError::invalid(format!("{path} has the invalid value{rest}.")),
             None if path.iter().next().is_none() => malformed(format!("{cause}.")),
             None => malformed(format!("{path}: {cause}.")),

@@ -1,0 +1,14 @@
+//! The real binary, over real sockets, with real containers where an engine answers.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used)]
+
+mod api;
+mod commands;
+mod crashes;
+mod harness;
+mod ordering;
+mod placement;
+mod protocol;
+mod run;
+mod tasks;
