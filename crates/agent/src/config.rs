@@ -1,6 +1,7 @@
 //! The agent's settings and their defaults.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,8 +14,14 @@ use crate::host;
 
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// `http://host:port`, on a loopback address.
+    /// `https://host:port`, or `http://` on a loopback address.
     pub server: String,
+    /// Dialled under TLS in place of what the URL's host resolves to.
+    pub server_address: Option<SocketAddr>,
+    /// The CA that the server's certificate must come from.
+    pub ca_file: Option<PathBuf>,
+    /// Addresses that containers must not reach. With none, the firewall is left alone.
+    pub blocked_addresses: Vec<IpAddr>,
     /// Needed for the first join only.
     pub token: Option<String>,
     pub data_dir: PathBuf,
@@ -57,6 +64,9 @@ impl Config {
         limits.dynamic_ports = host::ephemeral_ports().unwrap_or(limits.dynamic_ports);
         Self {
             server,
+            server_address: None,
+            ca_file: None,
+            blocked_addresses: Vec::new(),
             token: None,
             data_dir,
             cluster: None,

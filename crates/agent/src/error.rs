@@ -1,12 +1,18 @@
 use std::path::PathBuf;
 
 use stowline_model::link::{Refusal, RefusalCode};
+use stowline_trust::certificate::FileError;
+use stowline_trust::{DialError, InvalidUrl};
 
 /// Each displays as one line that says what to do.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    #[error("the server URL {url:?} {problem}")]
-    ServerUrl { url: String, problem: &'static str },
+    #[error(transparent)]
+    ServerUrl(#[from] InvalidUrl),
+    #[error(transparent)]
+    CaFile(#[from] FileError),
+    #[error("--block-instance-metadata cannot be honoured: {0}")]
+    Guard(String),
     #[error("{name} is {value:?}, but must be {form}")]
     Variable { name: String, value: String, form: String },
     #[error("{0}")]
@@ -26,10 +32,10 @@ pub enum Error {
     DamagedJournal { path: PathBuf, problem: String },
     #[error("the server refused this node: {}; {}", one_line(&.0.message), advice(.0.code))]
     Refused(Refusal),
-    #[error(
-        "cannot reach the server at {server}: {problem}; check that it is running and that the URL is right"
-    )]
-    Unreachable { server: String, problem: String },
+    #[error(transparent)]
+    Unreachable(DialError),
+    #[error(transparent)]
+    Untrusted(DialError),
     #[error(
         "{nodes} simulated nodes need {needed} open files, and the limit is {limit}; raise it with `ulimit -n {needed}`"
     )]
@@ -40,6 +46,25 @@ pub enum Error {
     Runtime(#[from] stowline_runtime::Error),
     #[error("the agent cannot go on: {0}; start it again")]
     Internal(String),
+}
+
+impl From<DialError> for Error {
+    fn from(error: DialError) -> Self {
+        match error {
+            DialError::Unreachable { .. } => Self::Unreachable(error),
+            DialError::Untrusted { .. } => Self::Untrusted(error),
+        }
+    }
+}
+
+impl Error {
+    /// A link that ended so is redialled slowly at most, since only an operator can cure it.
+    pub(crate) fn needs_operator(&self) -> bool {
+        match self {
+            Self::Refused(refusal) => refusal.code != RefusalCode::Unavailable,
+            other => !matches!(other, Self::Unreachable(_)),
+        }
+    }
 }
 
 fn one_line(message: &str) -> String {

@@ -5,13 +5,17 @@
 //! nothing is started or reported before the journal has it.
 
 mod config;
+mod ecs_config;
 mod error;
 mod facts;
+mod files;
+mod guard;
 mod host;
 mod journal;
 mod link;
 pub mod roster;
 pub mod simulate;
+pub mod status;
 mod supervisor;
 mod variables;
 
@@ -24,11 +28,16 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::config::Config;
+pub use self::ecs_config::SYSTEM_ECS_CONFIG;
 pub use self::error::Error;
+use self::guard::Guard;
+pub use self::guard::METADATA_ADDRESSES;
 use self::host::Host;
 use self::journal::{Database, Journal};
 use self::link::Endpoint;
+use self::status::Publisher;
 use self::supervisor::{Parts, Status, Supervisor};
+pub use self::variables::check_logging_driver;
 
 /// Dropping it begins the same shutdown as [`Agent::shutdown`], without waiting.
 pub struct Agent {
@@ -42,15 +51,33 @@ pub struct Agent {
 impl Agent {
     /// Locks the data directory and takes up the journal's tasks. The server is dialled in the background.
     pub async fn start(config: Config) -> Result<Self, Error> {
-        let endpoint = Endpoint::parse(&config.server)?;
+        let data_dir = config.data_dir.clone();
+        Self::launch(config).await.inspect_err(|error| {
+            if !matches!(error, Error::InUse(_)) {
+                status::record_failure(&data_dir, error);
+            }
+        })
+    }
+
+    async fn launch(config: Config) -> Result<Self, Error> {
         let host = blocking(|| Ok(Host::read())).await?;
         let facts = facts::of_host(&host, &config)?;
         let directory = config.data_dir.clone();
-        let (identity, records, database) = blocking(move || {
+        let (identity, records, publisher, database) = blocking(move || {
             let database = Database::open(&directory)?;
-            Ok((database.identity()?, database.tasks()?, database))
+            Ok((database.identity()?, database.tasks()?, Publisher::start(&directory)?, database))
         })
         .await?;
+        let endpoint = Endpoint::for_agent(&config, identity.store.is_some())?;
+        let guard = if config.blocked_addresses.is_empty() {
+            Guard::remove(&config.data_dir, &identity.agent_id).await;
+            None
+        } else {
+            Some(
+                Guard::install(host::OS, &config.data_dir, &identity.agent_id, &config.blocked_addresses)
+                    .await?,
+            )
+        };
         let runtimes = Runtimes::new(config.runtime(&identity.agent_id)).await?;
         let (journal, journal_closed) = Journal::start(database)?;
         let (sender, status) = watch::channel(Status::default());
@@ -58,6 +85,8 @@ impl Agent {
         let parts = Parts {
             config,
             endpoint,
+            guard,
+            publisher,
             facts,
             processors: host.processors,
             identity,
@@ -75,12 +104,12 @@ impl Agent {
         self.runtimes.engine().err()
     }
 
-    /// The first `Welcome`, or what ended the agent before one came.
+    /// The first `Welcome`, or what keeps the agent from getting one until an operator acts.
     pub async fn joined(&self) -> Result<Welcome, Error> {
         let mut status = self.status.clone();
-        let settled = status.wait_for(|status| status.welcome.is_some() || status.failure.is_some()).await;
-        match settled.ok().and_then(|status| status.welcome.clone()) {
-            Some(welcome) => Ok(welcome),
+        let settled = status.wait_for(|status| status.admission.is_some() || status.failure.is_some()).await;
+        match settled.ok().and_then(|status| status.admission.clone()) {
+            Some(admission) => admission,
             None => Err(self.failed().await),
         }
     }
@@ -110,15 +139,24 @@ pub async fn purge(data_dir: &Path, docker_host: Option<String>) -> Result<(), E
         database.map(|database| Ok((database.identity()?, database))).transpose()
     });
     let Some((identity, database)) = opened.await? else { return Ok(()) };
-    let mut config = stowline_runtime::Config::new(identity.agent_id, data_dir, host::OS);
+    let mut config = stowline_runtime::Config::new(&identity.agent_id, data_dir, host::OS);
     config.docker_host = docker_host;
     let purged = async { Runtimes::new(config).await?.purge().await }.await;
+    if purged.is_ok() {
+        Guard::remove(data_dir, &identity.agent_id).await;
+    }
     // The lock is held until here, so that no agent starts in the meantime.
     blocking(move || {
         drop(database);
         Ok(purged?)
     })
     .await
+}
+
+/// Has the stopped agent of this directory join as a new node at its next start, with its tasks.
+pub async fn forget_membership(data_dir: &Path) -> Result<(), Error> {
+    let directory = data_dir.to_owned();
+    blocking(move || Database::open(&directory)?.forget_membership()).await
 }
 
 /// Whether the agent of this directory has been welcomed by a server, and so needs no token.

@@ -30,26 +30,31 @@ impl Config {
         let mut changed = self.clone();
         let mut warnings = Vec::new();
         for (name, value) in variables.into_iter().collect::<BTreeMap<_, _>>() {
-            let text = unquote(value.trim());
-            let ours = name == "DOCKER_HOST" || (name.starts_with("ECS_") && !INJECTED.contains(&&*name));
-            if !ours || text.is_empty() {
-                continue;
-            }
-            match changed.apply(&name, text) {
-                Ok(true) => {}
-                Ok(false) => warnings.push(format!("{name} has no effect: {}", why_unused(&name))),
-                Err(form) => return Err(Error::Variable { name, value, form }),
+            if name == "DOCKER_HOST" || (name.starts_with("ECS_") && !INJECTED.contains(&&*name)) {
+                warnings.extend(changed.apply_variable(&name, unquote(value.trim()))?);
             }
         }
         *self = changed;
         Ok(warnings)
     }
 
+    /// Gives a warning if the variable has no effect. An empty value counts as unset.
+    pub(crate) fn apply_variable(&mut self, name: &str, text: &str) -> Result<Option<String>, Error> {
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let refuse = |form| Error::Variable { name: name.to_owned(), value: text.to_owned(), form };
+        if self.apply(name, text).map_err(refuse)? {
+            return Ok(None);
+        }
+        Ok(Some(format!("{name} has no effect: {}", why_unused(name, text).map_err(refuse)?)))
+    }
+
     /// Says whether the variable has an effect.
     fn apply(&mut self, name: &str, text: &str) -> Parsed<bool> {
         match name {
             "DOCKER_HOST" => self.docker_host = Some(text.to_owned()),
-            "ECS_CLUSTER" => self.cluster = Some(text.to_owned()),
+            "ECS_CLUSTER" => self.cluster = Some(cluster(text)?),
             "ECS_INSTANCE_ATTRIBUTES" => self.attributes.extend(attributes(text)?),
             "ECS_CONTAINER_INSTANCE_TAGS" => self.tags = json(text, r#"object such as {"team":"web"}"#)?,
             "ECS_RESERVED_MEMORY" => {
@@ -76,20 +81,43 @@ impl Config {
     }
 }
 
-fn why_unused(name: &str) -> &'static str {
+/// A value is checked even where it has no effect, since a fault there hints at others.
+fn why_unused(name: &str, text: &str) -> Parsed<&'static str> {
+    const IMAGES_STAY: &str = "the agent never removes images";
+    let switch = |why| boolean(text).map(|_| why);
     match name {
-        "ECS_BACKEND_HOST" => "the agent dials --server",
-        "ECS_DATADIR" => "the agent keeps its state in --data-dir",
-        "ECS_EXTERNAL" => "every node is external",
-        "ECS_ENGINE_AUTH_TYPE" | "ECS_ENGINE_AUTH_DATA" => "images are pulled without credentials",
+        "AWS_DEFAULT_REGION" | "AWS_REGION" => Ok("the region is the server's --region"),
+        "ECS_BACKEND_HOST" => Ok("the agent dials --server"),
+        "ECS_DATADIR" => Ok("the agent keeps its state in --data-dir"),
+        "ECS_LOGLEVEL" => Ok("the agent logs by --log-level"),
+        "ECS_ENGINE_AUTH_TYPE" | "ECS_ENGINE_AUTH_DATA" => Ok("images are pulled without credentials"),
+        "ECS_EXTERNAL" => switch("every node is external"),
         "ECS_ENABLE_TASK_IAM_ROLE" | "ECS_ENABLE_TASK_IAM_ROLE_NETWORK_HOST" => {
-            "tasks get no role credentials"
+            switch("tasks get no role credentials")
         }
-        "ECS_DISABLE_IMAGE_CLEANUP"
-        | "ECS_IMAGE_CLEANUP_INTERVAL"
-        | "ECS_IMAGE_MINIMUM_CLEANUP_AGE"
-        | "ECS_NUM_IMAGES_DELETE_PER_CYCLE" => "the agent never removes images",
-        _ => "the agent has no such setting",
+        "ECS_ENABLE_TASK_CPU_MEM_LIMIT" => switch("a task's limits need no switch on the node"),
+        "ECS_ENABLE_TASK_ENI" => switch("nodes attach no network interfaces"),
+        "ECS_AWSVPC_BLOCK_IMDS" => {
+            switch("--block-instance-metadata keeps containers from instance metadata")
+        }
+        "ECS_ENABLE_CONTAINER_METADATA" => switch("no metadata file is mounted"),
+        "ECS_ENABLE_GPU_SUPPORT" => switch("the agent offers no GPUs"),
+        "ECS_ENABLE_SPOT_INSTANCE_DRAINING" => switch("the agent asks no metadata service for notices"),
+        "ECS_TASK_METADATA_RPS_LIMIT" => match text.split_once(',') {
+            Some(rates) if <[&str; 2]>::from(rates).iter().all(|rate| rate.trim().parse::<u32>().is_ok()) => {
+                Ok("the agent limits no metadata requests")
+            }
+            _ => Err("a steady rate and a burst, such as 40,60".to_owned()),
+        },
+        "ECS_DISABLE_IMAGE_CLEANUP" => switch(IMAGES_STAY),
+        "ECS_IMAGE_CLEANUP_INTERVAL" | "ECS_IMAGE_MINIMUM_CLEANUP_AGE" => humantime::parse_duration(text)
+            .map(|_| IMAGES_STAY)
+            .map_err(|_| "a duration such as 30m".to_owned()),
+        "ECS_NUM_IMAGES_DELETE_PER_CYCLE" => {
+            text.parse::<u32>().map(|_| IMAGES_STAY).map_err(|_| "a number, such as 5".to_owned())
+        }
+        _ if name.contains(char::is_lowercase) => Ok("the agent's settings are written in capitals"),
+        _ => Ok("the agent has no such setting"),
     }
 }
 
@@ -100,6 +128,17 @@ fn unquote(text: &str) -> &str {
 
 fn json<T: DeserializeOwned>(text: &str, form: &str) -> Parsed<T> {
     serde_json::from_str(text).map_err(|_| format!("a JSON {form}"))
+}
+
+/// ECS takes an ARN too.
+fn cluster(text: &str) -> Parsed<String> {
+    let name =
+        text.split_once(":cluster/").filter(|_| text.starts_with("arn:")).map_or(text, |(_, name)| name);
+    let holds = (1..=255).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    holds
+        .then(|| name.to_owned())
+        .ok_or_else(|| "a name of letters, digits, hyphens and underscores".to_owned())
 }
 
 fn attributes(text: &str) -> Parsed<Attributes> {
@@ -118,10 +157,14 @@ fn ports(text: &str) -> Parsed<BTreeSet<u16>> {
 fn logging_drivers(text: &str) -> Parsed<BTreeSet<String>> {
     const FORM: &str = r#"list of driver names such as ["json-file","syslog"]"#;
     let drivers: BTreeSet<String> = json(text, FORM)?;
-    let valid = |driver: &String| {
-        !driver.is_empty() && attribute::validate(&capability::logging_driver(driver), None).is_ok()
-    };
-    if drivers.iter().all(valid) { Ok(drivers) } else { Err(format!("a JSON {FORM}")) }
+    let valid = drivers.iter().all(|driver| check_logging_driver(driver).is_ok());
+    if valid { Ok(drivers) } else { Err(format!("a JSON {FORM}")) }
+}
+
+/// A driver is advertised as part of an attribute's name.
+pub fn check_logging_driver(driver: &str) -> Result<(), &'static str> {
+    let valid = !driver.is_empty() && attribute::validate(&capability::logging_driver(driver), None).is_ok();
+    valid.then_some(()).ok_or("write the bare name of a driver, such as syslog")
 }
 
 fn port_range(text: &str) -> Parsed<PortRange> {

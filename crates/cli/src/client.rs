@@ -3,25 +3,24 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
+use http::Request;
 use http::header::{CONTENT_TYPE, HOST};
-use http::{Request, Uri};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
 use stowline_server::data_dir;
 use stowline_server::sigv4::{self, AccessKey};
+use stowline_trust::{Dialer, ServerUrl, Trust, certificate};
 use stowline_wire::{ErrorBody, Operation, ecs};
 
 use crate::system::{self, variable};
+use crate::transport::{self, collect};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Covers `stowline up & stowline env`, where the server is a moment behind.
 const STARTUP_WAIT: Duration = Duration::from_secs(3);
-const MAX_REPLY_BYTES: usize = 64 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Connection {
@@ -41,7 +40,8 @@ impl Connection {
                 "STOWLINE_ENDPOINT is set, but no key: set STOWLINE_ACCESS_KEY_ID and STOWLINE_SECRET_ACCESS_KEY",
             )?;
             let region = variable("AWS_DEFAULT_REGION").unwrap_or_else(|| "us-east-1".to_owned());
-            return Client::new(&endpoint, key, region).map(Some);
+            let ca_file = variable("STOWLINE_CA_FILE").or_else(|| variable("AWS_CA_BUNDLE"));
+            return Client::new(&endpoint, ca_file.map(PathBuf::from), key, region).map(Some);
         }
         let Ok(directory) = system::default_data_dir() else { return Ok(None) };
         Client::live(&directory).await
@@ -91,26 +91,20 @@ impl std::error::Error for Refused {}
 
 #[derive(Clone)]
 pub(crate) struct Client {
-    http: hyper_util::client::legacy::Client<HttpConnector, Full<Bytes>>,
-    authority: String,
+    dialer: Dialer,
+    /// Absent under plain HTTP, and for a certificate from a public CA.
+    pub(crate) ca_file: Option<PathBuf>,
     pub(crate) key: AccessKey,
     pub(crate) region: String,
 }
 
 impl Client {
-    fn new(endpoint: &str, key: AccessKey, region: String) -> Result<Self> {
-        let uri =
-            endpoint.parse::<Uri>().ok().filter(|uri| uri.scheme_str().is_none_or(|scheme| scheme == "http"));
-        let authority = uri.as_ref().and_then(Uri::authority).with_context(|| {
-            format!(
-                "{endpoint:?} is not an endpoint that this release can use; write it as http://127.0.0.1:8470"
-            )
-        })?;
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
-        Ok(Self { http, authority: authority.to_string(), key, region })
+    fn new(endpoint: &str, ca_file: Option<PathBuf>, key: AccessKey, region: String) -> Result<Self> {
+        let scheme = if endpoint.contains("://") { "" } else { "http://" };
+        let url: ServerUrl = format!("{scheme}{endpoint}").parse()?;
+        let ca_file = ca_file.filter(|_| url.is_tls()).map(std::path::absolute).transpose()?;
+        let authorities = ca_file.as_deref().map(certificate::read).transpose()?.unwrap_or_default();
+        Ok(Self { dialer: Dialer::new(url, Trust::in_certificates(authorities)), ca_file, key, region })
     }
 
     /// The server that last announced itself in a data directory, with its admin key.
@@ -119,7 +113,9 @@ impl Client {
         else {
             return Ok(None);
         };
-        Self::new(&server.url, key, server.region).map(Some)
+        let client =
+            Self::new(&server.url, server.ca_file.map(|file| directory.join(file)), key, server.region)?;
+        Ok(Some(Self { dialer: client.dialer.via(server.address), ..client }))
     }
 
     /// A killed server leaves its address behind, and another may have taken it. Only the right one
@@ -135,7 +131,7 @@ impl Client {
     }
 
     pub(crate) fn url(&self) -> String {
-        format!("http://{}", self.authority)
+        self.dialer.url().to_string()
     }
 
     pub(crate) async fn call<R: Operation>(&self, request: &R) -> Result<R::Reply> {
@@ -150,16 +146,14 @@ impl Client {
     /// The body of a successful reply, as it arrives.
     pub(crate) async fn stream<R: Operation>(&self, request: &R) -> Result<Incoming> {
         let body = Bytes::from(serde_json::to_vec(request)?);
-        let (mut head, ()) = Request::post(format!("{}/", self.url()))
-            .header(HOST, &self.authority)
+        let (mut head, ()) = Request::post("/")
+            .header(HOST, self.dialer.url().authority())
             .header(CONTENT_TYPE, stowline_wire::CONTENT_TYPE)
             .header(sigv4::TARGET_HEADER, format!("{}.{}", R::PREFIX, R::NAME))
             .body(())?
             .into_parts();
         sigv4::sign(&mut head, &body, &self.key, &self.region, SystemTime::now())?;
-        let reply = self.http.request(Request::from_parts(head, Full::new(body))).await.map_err(|error| {
-            anyhow!("cannot reach {} ({}); is the server running?", self.url(), anyhow!(error).root_cause())
-        })?;
+        let reply = transport::send(&self.dialer, Request::from_parts(head, Full::new(body))).await?;
         let status = reply.status();
         if status.is_success() {
             return Ok(reply.into_body());
@@ -170,8 +164,4 @@ impl Client {
             Err(_) => bail!("{} answered {status}; is it a Stowline server?", self.url()),
         }
     }
-}
-
-async fn collect(body: Incoming) -> Result<Bytes> {
-    Ok(Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(|error| anyhow!(error))?.to_bytes())
 }

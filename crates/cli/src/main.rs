@@ -5,15 +5,18 @@ mod commands;
 mod config_file;
 mod files;
 mod options;
+mod server_facts;
+mod service;
 mod system;
 mod terminal;
+mod transport;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{agent, check, env, explain, run, server, simulate, token, up};
+use crate::commands::{agent, bootstrap, check, env, explain, run, server, simulate, token, up};
 
 /// A self-hosted container orchestrator that speaks the Amazon ECS API.
 #[derive(Parser)]
@@ -35,6 +38,8 @@ enum Command {
     Env(env::Args),
     #[command(subcommand)]
     Token(token::Command),
+    #[command(subcommand)]
+    Bootstrap(bootstrap::Command),
     Simulate(simulate::Args),
 }
 
@@ -44,6 +49,7 @@ impl Command {
             Self::Run(args) => return run::execute(args).await,
             Self::Check(args) => return check::execute(&args),
             Self::Explain(args) => return explain::execute(args).await,
+            Self::Bootstrap(command) => return bootstrap::execute(command).await,
             Self::Up(args) => up::execute(args).await,
             Self::Server(args) => server::execute(args).await,
             Self::Agent(args) => agent::execute(args).await,
@@ -61,16 +67,14 @@ fn main() -> ExitCode {
     if arguments.get(1).is_some_and(|first| first == "toolbox") {
         return stowline_runtime::toolbox::main(arguments[2..].to_vec());
     }
-    let command = config_file::parse::<Cli>(arguments).unwrap_or_else(|error| error.exit()).command;
+    let as_service = service::is_requested(&arguments);
+    let command = match config_file::parse::<Cli>(arguments).map(|cli| cli.command) {
+        Ok(Command::Agent(args)) if args.service => return service::run(Ok(args)),
+        Err(error) if as_service && error.use_stderr() => return service::run(Err(error)),
+        parsed => parsed.unwrap_or_else(|error| error.exit()),
+    };
     let failure = if matches!(command, Command::Run(_)) { run::NEVER_RAN.into() } else { ExitCode::FAILURE };
-    system::raise_open_file_limit();
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(command.execute());
-        // Nothing that is left matters, and a blocked read must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
-    outcome.unwrap_or_else(|error| {
+    system::block_on(command.execute()).unwrap_or_else(|error| {
         terminal::error(&error);
         failure
     })

@@ -1,16 +1,20 @@
 //! Flags that several commands share.
 
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
 use stowline_model::attribute;
 use stowline_model::resources::{CpuUnits, Mebibytes};
+use stowline_runtime::PullBehavior;
+use stowline_server::CertificateFiles;
+use stowline_server::programs::PLATFORMS;
+use stowline_trust::ServerUrl;
 use tracing::level_filters::LevelFilter;
 
-use crate::{system, terminal};
+use crate::{files, system, terminal};
 
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -26,7 +30,7 @@ fn at_least_a_second(text: &str) -> Result<Duration, String> {
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let text = text.trim_start_matches("http://").trim_end_matches('/');
+    let text = text.trim_start_matches("http://").trim_start_matches("https://").trim_end_matches('/');
     let text = match text.trim_start_matches(':').parse::<u16>() {
         Ok(port) => format!("127.0.0.1:{port}"),
         Err(_) => text.to_owned(),
@@ -48,10 +52,23 @@ fn region(text: &str) -> Result<String, &'static str> {
         .ok_or("a region is lower-case letters, digits and hyphens, such as eu-west-1")
 }
 
-fn attribute(text: &str) -> Result<(String, Option<String>), attribute::InvalidAttribute> {
+pub(crate) fn attribute(text: &str) -> Result<(String, Option<String>), attribute::InvalidAttribute> {
     let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.trim())));
     attribute::validate(name.trim(), value)?;
     Ok((name.trim().to_owned(), value.map(str::to_owned)))
+}
+
+fn program(text: &str) -> Result<(String, PathBuf), String> {
+    match text.split_once('=') {
+        Some((platform, path)) if PLATFORMS.contains(&platform.trim()) => {
+            Ok((platform.trim().into(), path.into()))
+        }
+        _ => Err(format!("write PLATFORM=PATH, where PLATFORM is one of {}", PLATFORMS.join(", "))),
+    }
+}
+
+fn logging_driver(text: &str) -> Result<String, &'static str> {
+    stowline_agent::check_logging_driver(text.trim()).map(|()| text.trim().to_owned())
 }
 
 /// What `server`, `agent` and `up` all take.
@@ -76,9 +93,27 @@ pub(crate) struct ServerOptions {
     /// Where the state is kept [default: ~/.local/share/stowline]
     #[arg(long, env = "STOWLINE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// A loopback address to serve on. Port 0 takes any free port.
+    /// Where to serve: plain HTTP on a loopback address, TLS on any other. Port 0 takes any free port.
     #[arg(long, env = "STOWLINE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8470", value_parser = address)]
     listen: SocketAddr,
+    /// The URL by which other machines reach the server, for its certificate and for user data.
+    #[arg(long, env = "STOWLINE_ADVERTISE_URL", value_name = "URL")]
+    advertise_url: Option<ServerUrl>,
+    /// Use TLS on a loopback address too.
+    #[arg(long, env = "STOWLINE_TLS", value_parser = BoolishValueParser::new())]
+    tls: bool,
+    /// Your own certificate and its chain, in PEM [default: one from a CA that the server makes]
+    #[arg(long, env = "STOWLINE_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The private key of --tls-cert.
+    #[arg(long, env = "STOWLINE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The private CA of --tls-cert, if the chain lacks it.
+    #[arg(long, env = "STOWLINE_TLS_CA", value_name = "FILE", requires = "tls_cert")]
+    tls_ca: Option<PathBuf>,
+    /// A Stowline executable to hand out to new nodes. Repeat it, or use commas [default: this one]
+    #[arg(long, env = "STOWLINE_PROGRAM", value_name = "PLATFORM=PATH", value_delimiter = ',', value_parser = program)]
+    program: Vec<(String, PathBuf)>,
     /// The account in ARNs [default: 000000000000]
     #[arg(long, env = "STOWLINE_ACCOUNT_ID", value_name = "ID", value_parser = account_id)]
     account_id: Option<String>,
@@ -106,6 +141,14 @@ impl ServerOptions {
     pub(crate) fn config(self) -> Result<stowline_server::Config> {
         let data_dir = self.data_dir.map_or_else(system::default_data_dir, Ok)?;
         let mut config = stowline_server::Config::new(data_dir, self.listen);
+        config.advertise_url = self.advertise_url;
+        config.tls = self.tls;
+        config.certificate = self.tls_cert.zip(self.tls_key).map(|(chain, key)| CertificateFiles {
+            chain,
+            key,
+            ca: self.tls_ca,
+        });
+        config.programs = self.program;
         config.account_id = self.account_id.unwrap_or(config.account_id);
         config.region = self.region.unwrap_or(config.region);
         config.keep_stopped = self.keep_stopped.unwrap_or(config.keep_stopped);
@@ -148,12 +191,50 @@ pub(crate) struct NodeOptions {
     /// How long a stopped task's containers and output are kept [default: 3h]
     #[arg(long, env = "STOWLINE_CLEANUP_WAIT", value_name = "DURATION", value_parser = duration)]
     cleanup_wait: Option<Duration>,
+    /// The CA that the server's certificate must come from [default: the one that the token names]
+    #[arg(long, env = "STOWLINE_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// A Docker logging driver to offer to tasks. Repeat it, or separate several with commas.
+    #[arg(long, env = "STOWLINE_LOGGING_DRIVER", value_name = "NAME", value_delimiter = ',', value_parser = logging_driver)]
+    logging_driver: Vec<String>,
+    /// default, always, once or prefer-cached.
+    #[arg(long, env = "STOWLINE_IMAGE_PULL_BEHAVIOR", value_name = "BEHAVIOR")]
+    image_pull_behavior: Option<PullBehavior>,
+    /// Keep containers from instance metadata, with nftables. Host-network containers are not covered.
+    #[arg(long, env = "STOWLINE_BLOCK_INSTANCE_METADATA", value_parser = BoolishValueParser::new())]
+    block_instance_metadata: bool,
+    /// An address for --block-instance-metadata to block, in place of EC2's two. Repeat it, or use commas.
+    #[arg(long, env = "STOWLINE_METADATA_ADDRESS", value_name = "IP", value_delimiter = ',')]
+    metadata_address: Vec<IpAddr>,
+    /// A file of ECS_* variables [default: for `agent`, /etc/ecs/ecs.config if it exists]
+    #[arg(long, env = "STOWLINE_ECS_CONFIG", value_name = "FILE")]
+    ecs_config: Option<PathBuf>,
 }
 
 impl NodeOptions {
-    /// Reads `DOCKER_HOST` and the `ECS_*` variables first, so that flags win over them.
+    /// For a machine's own agent, which heeds the machine's `ecs.config` and leaves word if it cannot start.
+    pub(crate) fn agent_config(
+        mut self,
+        server: String,
+        data_dir: PathBuf,
+    ) -> Result<stowline_agent::Config> {
+        let system_file = Path::new(stowline_agent::SYSTEM_ECS_CONFIG);
+        if cfg!(unix) && self.ecs_config.is_none() && system_file.exists() {
+            self.ecs_config = Some(system_file.to_owned());
+        }
+        self.config(server, data_dir.clone())
+            .inspect_err(|error| stowline_agent::status::record_failure(&data_dir, format!("{error:#}")))
+    }
+
+    /// Flags win over `DOCKER_HOST` and the `ECS_*` variables, and those over an `ecs.config`.
     pub(crate) fn config(self, server: String, data_dir: PathBuf) -> Result<stowline_agent::Config> {
         let mut config = stowline_agent::Config::new(server, data_dir);
+        if let Some(path) = &self.ecs_config {
+            let (name, bytes) = files::read(path)?;
+            let text =
+                stowline_definition::file::decode(&bytes).map_err(|problem| anyhow!("{name}: {problem}"))?;
+            config.apply_ecs_config(&name, &text)?.iter().for_each(|warning| terminal::warning(warning));
+        }
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         config.apply_variables(variables)?.iter().for_each(|warning| terminal::warning(warning));
@@ -166,6 +247,17 @@ impl NodeOptions {
         config.reserved_memory = self.reserved_memory.map_or(config.reserved_memory, Mebibytes);
         config.dependency_deadline = self.dependency_deadline.unwrap_or(config.dependency_deadline);
         config.cleanup_wait = self.cleanup_wait.unwrap_or(config.cleanup_wait);
+        config.ca_file = self.ca_file;
+        config.logging_drivers.extend(self.logging_driver);
+        config.pull_behavior = self.image_pull_behavior.unwrap_or(config.pull_behavior);
+        match (self.block_instance_metadata, self.metadata_address.is_empty()) {
+            (true, true) => config.blocked_addresses = stowline_agent::METADATA_ADDRESSES.into(),
+            (true, false) => config.blocked_addresses = self.metadata_address,
+            (false, false) => {
+                terminal::warning("--metadata-address has no effect without --block-instance-metadata")
+            }
+            (false, true) => {}
+        }
         Ok(config)
     }
 }

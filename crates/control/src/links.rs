@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use stowline_model::attribute::{self, MAX_CUSTOM, OS_FAMILY, OS_TYPE};
+use stowline_model::attribute::{
+    self, Attributes, CPU_ARCHITECTURE, MAX_CUSTOM, OS_FAMILY, OS_TYPE, OS_TYPE_DETAILED,
+};
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::link::{Desired, Refusal, RefusalCode, RunOrder, StopOrder};
 use stowline_model::node::NodeFacts;
@@ -74,6 +76,24 @@ fn check_facts(facts: &NodeFacts) -> Result<(), String> {
     }
 }
 
+/// A pin replaces what the agent says, but it cannot make a machine another platform.
+fn pin(facts: &mut NodeFacts, pins: &Attributes) -> Result<(), Refusal> {
+    for (name, pinned) in pins {
+        if ![OS_TYPE, OS_FAMILY, OS_TYPE_DETAILED, CPU_ARCHITECTURE].contains(&name.as_str()) {
+            facts.attributes.insert(name.clone(), pinned.clone());
+            continue;
+        }
+        let actual = facts.attributes.get(name).and_then(Option::as_deref).unwrap_or_default();
+        let pinned = pinned.as_deref().unwrap_or(actual);
+        if !pinned.eq_ignore_ascii_case(actual) {
+            let problem = format!("its join token is for nodes whose {name} is {pinned}, not {actual}");
+            return Err(refusal(RefusalCode::Token, problem));
+        }
+    }
+    check_facts(facts)
+        .map_err(|problem| refusal(RefusalCode::Invalid, format!("with its token's pins, {problem}")))
+}
+
 fn check_cluster(wanted: Option<&str>, actual: &str, holder: &str) -> Result<(), Refusal> {
     match wanted {
         Some(wanted) if wanted != actual => Err(refusal(
@@ -91,7 +111,7 @@ impl Control {
     pub fn connect(
         &mut self,
         link: LinkId,
-        greeting: Greeting,
+        mut greeting: Greeting,
         now: Timestamp,
     ) -> Result<&Instance, Refusal> {
         if greeting.store.as_ref().is_some_and(|store| *store != self.identity.id) {
@@ -101,6 +121,7 @@ impl Control {
         let id = match self.instance_by_key.get(&greeting.key_digest).and_then(|id| self.instances.get(id)) {
             Some(known) if known.is_registered() => {
                 check_cluster(greeting.cluster.as_deref(), &known.record.cluster, "this node")?;
+                pin(&mut greeting.facts, &known.record.pinned_attributes)?;
                 let id = known.record.id;
                 if known.record.facts != greeting.facts {
                     self.change_instance(id, |record| record.facts = greeting.facts);
@@ -120,11 +141,12 @@ impl Control {
         self.instances.get(&id).map(|instance| &instance.record).ok_or_else(deregistered)
     }
 
-    fn join(&mut self, greeting: Greeting, now: Timestamp) -> Result<InstanceId, Refusal> {
-        let cluster = self
-            .redeem(greeting.token_digest.as_deref(), now)
+    fn join(&mut self, mut greeting: Greeting, now: Timestamp) -> Result<InstanceId, Refusal> {
+        let token = self
+            .usable_token(greeting.token_digest.as_deref(), now)
             .map_err(|problem| refusal(RefusalCode::Token, problem))?;
-        check_cluster(greeting.cluster.as_deref(), cluster, "its join token")?;
+        check_cluster(greeting.cluster.as_deref(), &token.cluster, "its join token")?;
+        pin(&mut greeting.facts, &token.attributes)?;
         let registered: usize = self.clusters.values().map(|cluster| cluster.instances.len()).sum();
         within(Limited::Instances, registered + 1, self.limits.max_instances)
             .map_err(|error| refusal(RefusalCode::Invalid, error.to_string()))?;
@@ -132,8 +154,9 @@ impl Control {
             greeting.facts.tags.iter().map(|(key, value)| Tag { key: key.clone(), value: value.clone() });
         let tags = tags::merged(&[], tags.collect())
             .map_err(|error| refusal(RefusalCode::Invalid, error.to_string()))?;
-        let cluster = cluster.to_owned();
+        let (cluster, pinned_attributes) = (token.cluster.clone(), token.attributes.clone());
 
+        self.spend_token(token.digest.clone());
         self.counters.instance += 1;
         let id = InstanceId::new(self.counters.instance, self.rng.u64(..));
         self.touch(RecordKey::Counters);
@@ -145,6 +168,7 @@ impl Control {
             facts: greeting.facts,
             put_attributes: BTreeMap::new(),
             hidden_attributes: BTreeSet::new(),
+            pinned_attributes,
             tags,
             draining: false,
             version: 1,

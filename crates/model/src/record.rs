@@ -89,6 +89,9 @@ pub struct Instance {
     pub put_attributes: Attributes,
     /// Deleted through the API, though the agent still advertises them.
     pub hidden_attributes: BTreeSet<String>,
+    /// From its join token. They replace the agent's in `facts` at every connection.
+    #[serde(default, skip_serializing_if = "Attributes::is_empty")]
+    pub pinned_attributes: Attributes,
     pub tags: Vec<Tag>,
     pub draining: bool,
     pub version: u64,
@@ -112,13 +115,56 @@ impl Instance {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JoinToken {
     /// A digest of the token, which is shown once and never stored.
     pub digest: String,
     pub cluster: String,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
+    /// How many nodes have joined with it.
+    #[serde(default)]
+    pub uses: u32,
+    pub max_uses: Option<u32>,
+    #[serde(default)]
+    pub revoked: bool,
+    /// Pinned on each of its nodes.
+    #[serde(default)]
+    pub attributes: Attributes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum JoinTokenStatus {
+    Active,
+    Revoked,
+    Expired,
+    UsedUp,
+}
+
+impl JoinTokenStatus {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Active => "ACTIVE",
+            Self::Revoked => "REVOKED",
+            Self::Expired => "EXPIRED",
+            Self::UsedUp => "USED_UP",
+        }
+    }
+}
+
+impl JoinToken {
+    pub fn status(&self, now: Timestamp) -> JoinTokenStatus {
+        if self.revoked {
+            JoinTokenStatus::Revoked
+        } else if self.expires_at <= now {
+            JoinTokenStatus::Expired
+        } else if self.max_uses.is_some_and(|limit| self.uses >= limit) {
+            JoinTokenStatus::UsedUp
+        } else {
+            JoinTokenStatus::Active
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -30,6 +31,10 @@ fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error 
 pub struct Announcement {
     pub url: String,
     pub region: String,
+    /// Where it listens, since the name in an operator's certificate need not lead here.
+    pub address: Option<SocketAddr>,
+    /// The CA's file in the data directory.
+    pub ca_file: Option<PathBuf>,
 }
 
 pub(crate) fn create(directory: &Path) -> Result<(), Error> {
@@ -47,12 +52,18 @@ fn read<T: DeserializeOwned>(path: PathBuf) -> Result<Option<T>, Error> {
     }
 }
 
-/// A reader finds the whole file or none. Temporary files are born readable by their owner alone.
 fn write(directory: &Path, name: &str, value: &impl Serialize) -> Result<(), Error> {
+    let text =
+        serde_json::to_string_pretty(value).map_err(|cause| failed("write", directory)(cause.into()))?;
+    write_text(directory, name, &format!("{text}\n"))
+}
+
+/// A reader finds the whole file or none. Temporary files are born readable by their owner alone.
+pub(crate) fn write_text(directory: &Path, name: &str, text: &str) -> Result<(), Error> {
     let path = directory.join(name);
     let write = || {
         let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        writeln!(file, "{}", serde_json::to_string_pretty(value)?)?;
+        file.write_all(text.as_bytes())?;
         file.as_file().sync_all()?;
         file.persist(&path)?;
         #[cfg(unix)]

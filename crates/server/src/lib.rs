@@ -10,28 +10,36 @@ mod error;
 pub mod extension;
 mod hub;
 mod link;
+mod listener;
 mod logs;
+pub mod programs;
 mod routes;
 mod secret;
 pub mod sigv4;
+mod tls;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use axum::serve::ListenerExt;
 pub use stowline_control::Limits;
 use stowline_model::id::StoreIdentity;
 use stowline_model::time::Timestamp;
 use stowline_store::Store;
+use stowline_trust::ServerUrl;
+use stowline_trust::certificate::{Certificate, FileError};
 use tokio::net::TcpSocket;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::Api;
 use crate::engine::Engine;
+use crate::listener::Listener;
+use crate::programs::Programs;
+pub use crate::tls::CertificateFiles;
+use crate::tls::Tls;
 
 /// How long requests that are under way get to finish at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -42,6 +50,14 @@ const BACKLOG: u32 = 4096;
 pub struct Config {
     pub data_dir: PathBuf,
     pub listen: SocketAddr,
+    /// Asks for TLS on a loopback address. Any other always has it.
+    pub tls: bool,
+    /// Shown in place of one from the server's own CA.
+    pub certificate: Option<CertificateFiles>,
+    /// Where other machines reach the server.
+    pub advertise_url: Option<ServerUrl>,
+    /// Platforms and their executables, handed out beside or in place of the server's own.
+    pub programs: Vec<(String, PathBuf)>,
     pub account_id: String,
     pub region: String,
     pub keep_stopped: Duration,
@@ -55,6 +71,10 @@ impl Config {
         Self {
             data_dir,
             listen,
+            tls: false,
+            certificate: None,
+            advertise_url: None,
+            programs: Vec::new(),
             account_id: "000000000000".to_owned(),
             region: "us-east-1".to_owned(),
             keep_stopped: Duration::from_secs(7 * 24 * 3600),
@@ -70,11 +90,10 @@ pub enum StartError {
     AddressInUse(SocketAddr),
     #[error("cannot listen on {address}: {cause}; choose another address with --listen")]
     Listen { address: SocketAddr, cause: io::Error },
-    #[error(
-        "{0} is not a loopback address, and this release speaks only plain HTTP, which would expose keys; \
-         listen on 127.0.0.1 and reach it through a tunnel"
-    )]
-    NotLoopback(SocketAddr),
+    #[error(transparent)]
+    Tls(#[from] tls::Error),
+    #[error(transparent)]
+    Program(#[from] FileError),
     #[error(transparent)]
     DataDir(#[from] data_dir::Error),
     #[error(transparent)]
@@ -85,9 +104,16 @@ pub enum StartError {
     Thread(io::Error),
 }
 
+/// What a node needs in order to find the server and know it.
+pub(crate) struct Front {
+    pub(crate) url: String,
+    pub(crate) ca: Option<Certificate>,
+}
+
 /// A running server. It serves until [`Server::shutdown`].
 pub struct Server {
     url: String,
+    public_url: String,
     data_dir: PathBuf,
     engine: Arc<Engine>,
     closing: CancellationToken,
@@ -97,13 +123,13 @@ pub struct Server {
 impl Server {
     pub async fn start(config: Config) -> Result<Self, StartError> {
         let address = config.listen;
-        if !address.ip().is_loopback() {
-            return Err(StartError::NotLoopback(address));
-        }
+        let programs = Programs::open(&config.data_dir, &config.programs)?;
         data_dir::create(&config.data_dir)?;
         let fresh = StoreIdentity { id: secret::random_hex::<16>(), incarnation: secret::random_hex::<16>() };
         let store = Store::open(&config.data_dir, &fresh)?;
         let admin = data_dir::ensure_admin_key(&config.data_dir)?;
+        let tls = Tls::open(&config)?;
+        let acceptor = tls.as_ref().map(|tls| tls.acceptor()).transpose()?;
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             // On Windows this option would let a second program take the port.
@@ -111,33 +137,59 @@ impl Server {
             socket.bind(address)?;
             Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
         };
-        let (bound, listener) = listen().map_err(|cause: io::Error| match cause.kind() {
+        let (mut local, listener) = listen().map_err(|cause: io::Error| match cause.kind() {
             io::ErrorKind::AddrInUse => StartError::AddressInUse(address),
             _ => StartError::Listen { address, cause },
         })?;
-        let url = format!("http://{bound}");
+        if local.ip().is_unspecified() {
+            local.set_ip(if local.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        let (url, guessed_url) = match &tls {
+            Some(tls) => (tls.local_url(local), tls.public_url(local)),
+            None => (format!("http://{local}"), format!("http://{local}")),
+        };
+        let public_url = config.advertise_url.as_ref().map_or(guessed_url, ToString::to_string);
         let engine = Engine::start(store, config.limits.clone(), config.keep_stopped)?;
-        let announced = data_dir::Announcement { url: url.clone(), region: config.region.clone() };
+        let announced = data_dir::Announcement {
+            url: url.clone(),
+            region: config.region.clone(),
+            address: Some(local),
+            ca_file: tls.as_ref().and_then(|tls| tls.ca_file.as_ref()?.file_name()).map(PathBuf::from),
+        };
         if let Err(error) = data_dir::announce(&config.data_dir, &announced) {
             engine.stop().await;
             return Err(error.into());
         }
 
         let closing = CancellationToken::new();
-        let api = Arc::new(Api::new(&config, Arc::clone(&engine), admin, closing.clone()));
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let serve = axum::serve(listener, routes::router(api))
-            .with_graceful_shutdown(closing.clone().cancelled_owned());
+        let front = Front { url: public_url.clone(), ca: tls.as_ref().and_then(|tls| tls.ca.clone()) };
+        let api = Arc::new(Api::new(&config, Arc::clone(&engine), admin, front, closing.clone()));
+        if let Some(tls) = tls {
+            tokio::spawn(closing.clone().run_until_cancelled_owned(tls.keep_renewed()));
+        }
+        let serve =
+            axum::serve(Listener::new(listener, acceptor), routes::router(api).merge(programs.router()))
+                .with_graceful_shutdown(closing.clone().cancelled_owned());
         let serving = tokio::spawn(async move {
             if let Err(error) = serve.await {
                 tracing::error!("stopped serving: {error}");
             }
         });
-        Ok(Self { url, data_dir: config.data_dir, engine, closing, serving })
+        Ok(Self { url, public_url, data_dir: config.data_dir, engine, closing, serving })
     }
 
+    /// For clients on this machine.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// For other machines.
+    pub fn public_url(&self) -> &str {
+        &self.public_url
     }
 
     /// Lets requests finish, commits what is pending and frees the data directory.

@@ -63,7 +63,7 @@ fn greeting(text: &str) -> Result<Greeting, Refusal> {
     let tags =
         facts.tags.iter().map(|(key, value)| Tag { key: Some(key.clone()), value: Some(value.clone()) });
     stowline_definition::validate_tags(&tags.collect::<Vec<_>>()).map_err(invalid)?;
-    let token_digest = token.map(|token| secret::digest(token.trim()));
+    let token_digest = token.map(|token| secret::digest(stowline_trust::token::credential(&token)));
     Ok(Greeting { key_digest: secret::digest(key), token_digest, cluster, store, facts })
 }
 

@@ -12,6 +12,7 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use stowline_model::link::{LINK_PATH, STREAM_PATH};
+use stowline_trust::certificate;
 
 use crate::api::Api;
 use crate::error::ApiError;
@@ -25,6 +26,7 @@ pub(crate) fn router(api: Arc<Api>) -> Router {
     Router::new()
         .route("/", post(operation))
         .route("/healthz", get(health))
+        .route("/ca.pem", get(ca))
         .route(LINK_PATH, get(agent_link))
         .route(&format!("{STREAM_PATH}/{{ticket}}"), get(agent_stream))
         .with_state(api)
@@ -35,6 +37,13 @@ async fn health(State(api): State<Arc<Api>>) -> (StatusCode, &'static str) {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "the store is not available\n")
+    }
+}
+
+async fn ca(State(api): State<Arc<Api>>) -> Response {
+    match api.front.ca.as_slice() {
+        [] => (StatusCode::NOT_FOUND, "this server has no CA of its own\n").into_response(),
+        ca => ([(CONTENT_TYPE, "application/x-pem-file")], certificate::to_pem(ca)).into_response(),
     }
 }
 

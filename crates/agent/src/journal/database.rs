@@ -1,13 +1,13 @@
 //! The journal's files and SQL. Every call here blocks.
 
-use std::fmt::Display;
-use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, Row, params};
 use serde::de::DeserializeOwned;
 
 use super::{Change, Identity, TaskRecord};
+use crate::files::{private_file, storage};
 use crate::{Error, host};
 
 const DATABASE_FILE: &str = "agent.db";
@@ -80,6 +80,13 @@ impl Database {
         self.connection.query_row(query, [], read).map_err(|error| failure(&self.path, &error))
     }
 
+    /// Makes the node a stranger to every server. Its tasks and its containers' label stay.
+    pub(crate) fn forget_membership(&self) -> Result<(), Error> {
+        let forgotten =
+            self.connection.execute("UPDATE node SET key = ?1, store = NULL", [host::random_hex::<32>()?]);
+        forgotten.map(drop).map_err(|error| failure(&self.path, &error))
+    }
+
     pub(crate) fn tasks(&self) -> Result<Vec<TaskRecord>, Error> {
         let read = |row: &Row<'_>| Ok(TaskRecord { assignment: json(row, 0)?, progress: json(row, 1)? });
         let all = || -> rusqlite::Result<Vec<TaskRecord>> {
@@ -145,10 +152,7 @@ fn is_rollback(error: &rusqlite::Error) -> bool {
 }
 
 fn lock(directory: &Path) -> Result<Lock, Error> {
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(directory).map_err(|error| storage(directory, &error))?;
+    host::create_private(directory).map_err(|error| storage(directory, &error))?;
     let path = directory.join(LOCK_FILE);
     let file = private_file(&path)?;
     match file.try_lock() {
@@ -156,13 +160,6 @@ fn lock(directory: &Path) -> Result<Lock, Error> {
         Err(TryLockError::WouldBlock) => Err(Error::InUse(directory.to_owned())),
         Err(TryLockError::Error(error)) => Err(storage(&path, &error)),
     }
-}
-
-fn private_file(path: &Path) -> Result<File, Error> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.create(true).write(true).truncate(false).open(path).map_err(|error| storage(path, &error))
 }
 
 fn text(value: &impl serde::Serialize) -> rusqlite::Result<String> {
@@ -173,10 +170,6 @@ fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T
     serde_json::from_str(&row.get::<_, String>(column)?).map_err(|error| {
         rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Text, error.into())
     })
-}
-
-fn storage(path: &Path, problem: &dyn Display) -> Error {
-    Error::Storage { path: path.to_owned(), problem: problem.to_string() }
 }
 
 fn failure(path: &Path, error: &rusqlite::Error) -> Error {

@@ -1,114 +1,118 @@
-//! The server's address, and dialling a WebSocket there.
+//! Whom a node trusts as its server, and dialling a WebSocket there.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 
 use stowline_model::link::{MAX_SERVER_MESSAGE_BYTES, STREAM_PATH};
-use tokio::net::TcpStream;
-use tokio_tungstenite::tungstenite::http::Uri;
+use stowline_trust::certificate::{self, Fingerprint};
+use stowline_trust::{Dialer, ServerUrl, Stream, Trust, token};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
-use crate::Error;
+use crate::{Config, Error, files};
 
 /// The library's default of 128 KiB would come to 1.3 GB for 10,000 simulated nodes.
 const READ_BUFFER_BYTES: usize = 2048;
+/// The CA that vouched for the server at the last connection.
+const KEPT_CA_FILE: &str = "server-ca.pem";
 
-pub(crate) type Socket = WebSocketStream<TcpStream>;
+pub(crate) type Socket = WebSocketStream<Stream>;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Endpoint {
-    authority: String,
-    addresses: Vec<SocketAddr>,
+#[derive(Clone)]
+pub(crate) struct Endpoint(Dialer);
+
+/// A node that has not joined goes by its token and its CA file, which must agree.
+fn first_trust(url: &ServerUrl, token: Option<&str>, ca_file: Option<&Path>) -> Result<Trust, Error> {
+    let fingerprint = token.and_then(token::fingerprint);
+    let refuse = |problem: String| Err(Error::Setting(problem));
+    if !url.is_tls() && fingerprint.is_some() {
+        return refuse(format!(
+            "the join token is for a server that speaks TLS; write https://{}",
+            url.authority()
+        ));
+    }
+    if url.is_tls() && token.is_some_and(|token| !token::is_well_formed(token)) {
+        return refuse(
+            "the join token is cut short or mistyped; copy all that `stowline token create` prints".into(),
+        );
+    }
+    let Some(file) = ca_file.filter(|_| url.is_tls()) else {
+        return Ok(Trust { fingerprint, ..Trust::default() });
+    };
+    let mut certificates = certificate::read(file)?;
+    certificates.retain(|ca| fingerprint.is_none_or(|named| named == Fingerprint::of(ca)));
+    if certificates.is_empty() {
+        return refuse(format!(
+            "{} does not hold the CA that the join token names; take both from the same server",
+            file.display()
+        ));
+    }
+    Ok(Trust::in_certificates(certificates))
 }
 
 impl Endpoint {
-    pub(crate) fn parse(url: &str) -> Result<Self, Error> {
-        let refuse = |problem| Error::ServerUrl { url: url.to_owned(), problem };
-        let malformed = || refuse("must have the form http://127.0.0.1:8470");
-        let uri: Uri = url.parse().map_err(|_| malformed())?;
-        if uri.scheme_str() == Some("https") {
-            return Err(refuse(
-                "needs TLS, which the agent does not speak; use http:// on a loopback address",
-            ));
-        }
-        let plain = uri.scheme_str() == Some("http") && uri.path() == "/" && uri.query().is_none();
-        let authority = uri.authority().filter(|_| plain).ok_or_else(malformed)?;
-        let host = authority.host();
-        let port = match authority.as_str().strip_prefix(host) {
-            Some("") => 80,
-            Some(_) => authority.port_u16().ok_or_else(malformed)?,
-            None => return Err(malformed()),
-        };
-        let hosts = match host.trim_matches(['[', ']']).parse::<IpAddr>() {
-            Ok(address) if address.is_loopback() => vec![address],
-            Err(_) if host.eq_ignore_ascii_case("localhost") => {
-                vec![Ipv6Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()]
-            }
-            _ => {
-                return Err(refuse(
-                    "is not a loopback address, and without TLS the node's key would travel in the clear; \
-                     reach the server through a tunnel, such as `ssh -L 8470:127.0.0.1:8470`",
-                ));
-            }
-        };
-        let addresses = hosts.into_iter().map(|host| SocketAddr::new(host, port)).collect();
-        Ok(Self { authority: authority.to_string(), addresses })
+    pub(crate) fn for_new_node(
+        server: &str,
+        token: Option<&str>,
+        ca_file: Option<&Path>,
+    ) -> Result<Self, Error> {
+        let url = server.parse()?;
+        let trust = first_trust(&url, token, ca_file)?;
+        Ok(Self(Dialer::new(url, trust)))
     }
 
-    pub(crate) async fn dial_stream(&self, ticket: &str) -> Result<Socket, String> {
+    /// Once a node has joined, its old token may linger in its settings, so a CA file overrules it.
+    /// A new token is the other way to move the node to a new CA.
+    pub(crate) fn for_agent(config: &Config, has_joined: bool) -> Result<Self, Error> {
+        let (token, kept) = (config.token.as_deref(), config.data_dir.join(KEPT_CA_FILE));
+        let url: ServerUrl = config.server.parse()?;
+        let trust = match &config.ca_file {
+            _ if !has_joined => first_trust(&url, token, config.ca_file.as_deref())?,
+            _ if !url.is_tls() => Trust::default(),
+            Some(file) => Trust::in_certificates(certificate::read(file)?),
+            None => Trust {
+                certificates: if kept.exists() { certificate::read(&kept)? } else { Vec::new() },
+                fingerprint: token.and_then(token::fingerprint),
+            },
+        };
+        Ok(Self(Dialer::new(url, trust).via(config.server_address)))
+    }
+
+    /// Durable on return.
+    pub(crate) fn keep_ca(&self, data_dir: &Path) -> Result<(), Error> {
+        let (text, path) = (certificate::to_pem(&self.0.authorities()), data_dir.join(KEPT_CA_FILE));
+        if text.is_empty() || std::fs::read(&path).is_ok_and(|kept| kept == text.as_bytes()) {
+            return Ok(());
+        }
+        files::replace_durably(&path, &text)
+    }
+
+    pub(crate) fn unreachable(&self, problem: impl ToString) -> Error {
+        self.0.unreachable(problem).into()
+    }
+
+    pub(crate) async fn dial_stream(&self, ticket: &str) -> Result<Socket, Error> {
         self.dial(&format!("{STREAM_PATH}/{ticket}")).await
     }
 
     /// The caller bounds the time.
-    pub(crate) async fn dial(&self, path: &str) -> Result<Socket, String> {
-        let stream =
-            TcpStream::connect(self.addresses.as_slice()).await.map_err(|error| error.to_string())?;
-        stream.set_nodelay(true).map_err(|error| error.to_string())?;
+    pub(crate) async fn dial(&self, path: &str) -> Result<Socket, Error> {
+        let stream = self.0.dial().await?;
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER_BYTES)
             .write_buffer_size(0)
             .max_message_size(Some(MAX_SERVER_MESSAGE_BYTES))
             .max_frame_size(Some(MAX_SERVER_MESSAGE_BYTES));
-        let request = format!("ws://{}{path}", self.authority);
+        let request = format!("ws://{}{path}", self.0.url().authority());
         match client_async_with_config(request, stream, Some(config)).await {
             Ok((socket, _)) => Ok(socket),
-            Err(error) => Err(error.to_string()),
+            Err(error) => Err(self.unreachable(error)),
         }
     }
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "http://{}", self.authority)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn loopback_urls_are_taken() {
-        for url in ["http://127.0.0.1:8470", "http://localhost:8470/", "http://[::1]:8470"] {
-            assert!(Endpoint::parse(url).unwrap().addresses.iter().all(|address| address.port() == 8470));
-        }
-    }
-
-    #[test]
-    fn other_urls_are_refused_with_the_cause() {
-        for (url, cause) in [
-            ("https://127.0.0.1:8470", "TLS"),
-            ("http://203.0.113.7:8470", "loopback"),
-            ("http://localhost.example:8470", "loopback"),
-            ("127.0.0.1:8470", "form"),
-            ("http://127.0.0.1:99999", "form"),
-            ("http://user@127.0.0.1:8470", "form"),
-            ("http://127.0.0.1:8470/api", "form"),
-            ("", "form"),
-        ] {
-            let error = Endpoint::parse(url).unwrap_err().to_string();
-            assert!(error.contains(cause), "{error}");
-        }
+        self.0.url().fmt(f)
     }
 }

@@ -21,8 +21,8 @@ use crate::{Error, host};
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// Only an operator can cure a node that has met another store.
-const OTHER_STORE_PAUSE: Duration = Duration::from_secs(60);
+/// Only an operator can cure a node that has met another store, or a certificate that it cannot trust.
+const OPERATOR_PAUSE: Duration = Duration::from_secs(60);
 
 pub(crate) trait Node: Send {
     /// `None` ends the link without dialling.
@@ -49,6 +49,7 @@ pub(crate) enum Wish {
 
 /// Why a connection is over.
 enum End {
+    Undialled(Error),
     Broken(String),
     Refused(Refusal),
     Redial,
@@ -97,12 +98,12 @@ pub(crate) async fn maintain(
             End::Left => return Ok(()),
             End::Redial => continue,
             End::Failed(error) => return Err(error),
-            End::Broken(problem) => {
-                (Error::Unreachable { server: endpoint.to_string(), problem }, pause(failures))
-            }
+            End::Undialled(error) if error.needs_operator() => (error, OPERATOR_PAUSE),
+            End::Undialled(error) => (error, pause(failures)),
+            End::Broken(problem) => (endpoint.unreachable(problem), pause(failures)),
             End::Refused(refusal) => match refusal.code {
                 RefusalCode::Unavailable => (Error::Refused(refusal), pause(failures)),
-                RefusalCode::OtherStore => (Error::Refused(refusal), OTHER_STORE_PAUSE),
+                RefusalCode::OtherStore => (Error::Refused(refusal), OPERATOR_PAUSE),
                 RefusalCode::Deregistered if node.wish() == Wish::Leave => return Ok(()),
                 RefusalCode::Deregistered
                 | RefusalCode::Token
@@ -135,7 +136,7 @@ async fn meanwhile<T>(node: &mut impl Node, work: impl Future<Output = T>) -> Re
 }
 
 async fn greet(endpoint: &Endpoint, hello: Hello) -> Result<(Socket, Welcome), End> {
-    let mut socket = endpoint.dial(LINK_PATH).await.map_err(End::Broken)?;
+    let mut socket = endpoint.dial(LINK_PATH).await.map_err(End::Undialled)?;
     socket.send(encode(&AgentMessage::Hello(Box::new(hello)))?).await?;
     loop {
         if let ServerMessage::Welcome(welcome) = decode(socket.next().await)? {

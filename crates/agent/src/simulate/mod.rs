@@ -3,6 +3,7 @@
 mod fleet;
 mod node;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,9 +48,14 @@ struct Census {
 
 impl Simulation {
     /// Returns when every node has joined. If one cannot, those that did are deregistered.
-    pub async fn start(server: &str, token: &str, nodes: Vec<NodeFacts>) -> Result<Self, Error> {
+    pub async fn start(
+        server: &str,
+        token: &str,
+        ca_file: Option<&Path>,
+        nodes: Vec<NodeFacts>,
+    ) -> Result<Self, Error> {
         let fleet = Arc::new(Fleet {
-            endpoint: Endpoint::parse(server)?,
+            endpoint: Endpoint::for_new_node(server, Some(token), ca_file)?,
             token: token.to_owned(),
             size: nodes.len(),
             dials: Semaphore::new(CONCURRENT_DIALS),

@@ -84,9 +84,8 @@ impl Node for Simulated {
     }
 
     fn disconnected(&mut self, cause: Error, failures: u32) -> Result<(), Error> {
-        let other_store = matches!(&cause, Error::Refused(it) if it.code == RefusalCode::OtherStore);
         let spent = failures >= ATTEMPTS && (self.leaving || self.store.is_none());
-        if other_store || spent { Err(cause) } else { Ok(()) }
+        if cause.needs_operator() || spent { Err(cause) } else { Ok(()) }
     }
 
     fn roster(&mut self) -> &mut Roster {

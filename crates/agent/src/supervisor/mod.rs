@@ -20,10 +20,12 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::task::{Command, Handle, Task};
+use crate::guard::Guard;
 use crate::journal::{Assignment, Change, Identity, Journal, Progress, TaskRecord};
 use crate::link::{self, Endpoint, Node, Wish};
 use crate::roster::{Order, Roster};
-use crate::{Config, Error, facts};
+use crate::status::{Publisher, State};
+use crate::{Config, Error, blocking, facts};
 
 /// A probe takes some 64 ms of CPU, but one that hangs holds its place until its timeout.
 const PROBES_PER_PROCESSOR: usize = 4;
@@ -33,7 +35,8 @@ const QUIET_FAILURES: u32 = 3;
 /// What the agent's owner can see.
 #[derive(Debug, Default)]
 pub(crate) struct Status {
-    pub(crate) welcome: Option<Welcome>,
+    /// The first welcome. Until then, a refusal that the agent outlives.
+    pub(crate) admission: Option<Result<Welcome, Error>>,
     pub(crate) failure: Option<Error>,
 }
 
@@ -41,6 +44,8 @@ pub(crate) struct Status {
 pub(crate) struct Parts {
     pub(crate) config: Config,
     pub(crate) endpoint: Endpoint,
+    pub(crate) guard: Option<Arc<Guard>>,
+    pub(crate) publisher: Publisher,
     pub(crate) facts: NodeFacts,
     pub(crate) processors: u32,
     pub(crate) identity: Identity,
@@ -53,6 +58,7 @@ pub(crate) struct Parts {
 /// What every task uses.
 struct Shared {
     config: Config,
+    guard: Option<Arc<Guard>>,
     journal: Journal,
     runtimes: Runtimes,
     probes: Semaphore,
@@ -69,6 +75,8 @@ enum News {
 }
 
 pub(crate) struct Supervisor {
+    /// Comes before the journal, so that its lock is the first to be released.
+    publisher: Publisher,
     shared: Arc<Shared>,
     endpoint: Endpoint,
     identity: Identity,
@@ -93,6 +101,7 @@ impl Supervisor {
         let (sender, news) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared {
             config: parts.config,
+            guard: parts.guard,
             journal: parts.journal,
             runtimes: parts.runtimes,
             probes: Semaphore::new(parts.processors.clamp(2, 64) as usize * PROBES_PER_PROCESSOR),
@@ -101,6 +110,7 @@ impl Supervisor {
             stopping: parts.stopping,
         });
         let mut supervisor = Self {
+            publisher: parts.publisher,
             shared: Arc::clone(&shared),
             endpoint: parts.endpoint,
             identity: parts.identity,
@@ -125,6 +135,9 @@ impl Supervisor {
             Ok(engine) => supervisor.advertise(&engine),
             Err(_) => drop(supervisor.chores.spawn(upkeep::await_engine(Arc::clone(&shared)))),
         }
+        if let Some(guard) = shared.guard.clone() {
+            supervisor.chores.spawn(guard.keep());
+        }
         supervisor.chores.spawn(upkeep::sweep_strays(shared));
         Ok(supervisor)
     }
@@ -136,7 +149,10 @@ impl Supervisor {
         if let Some(Err(error)) =
             stopping.run_until_cancelled(link::maintain(&mut self, &endpoint, &dials)).await
         {
+            self.publisher.set(State::Failed { reason: error.to_string() });
             self.status.send_modify(|status| status.failure = Some(error));
+        } else {
+            self.publisher.set(State::Waiting { reason: "the agent is stopping".to_owned() });
         }
         stopping.cancel();
         self.chores.shutdown().await;
@@ -224,22 +240,34 @@ impl Node for Supervisor {
     }
 
     async fn welcomed(&mut self, welcome: Welcome) -> Result<(), Error> {
+        // First, since a node that has joined is started without its token.
+        let (endpoint, data_dir) = (self.endpoint.clone(), self.shared.config.data_dir.clone());
+        blocking(move || endpoint.keep_ca(&data_dir)).await?;
         if self.identity.store.as_ref() != Some(&welcome.store) {
             self.shared.journal.commit(Change::Joined(welcome.store.clone())).await?;
             self.identity.store = Some(welcome.store.clone());
         }
+        self.publisher.set(State::Connected { cluster: welcome.cluster.clone(), instance: welcome.instance });
         if self.warned_of.take().is_some() {
             tracing::info!("connected to the server at {}", self.endpoint);
         }
         if self.welcome.is_none() {
-            self.status.send_modify(|status| status.welcome = Some(welcome.clone()));
+            self.status.send_modify(|status| status.admission = Some(Ok(welcome.clone())));
         }
         self.welcome = Some(welcome);
         Ok(())
     }
 
     fn disconnected(&mut self, cause: Error, failures: u32) -> Result<(), Error> {
-        let notable = failures >= QUIET_FAILURES || matches!(cause, Error::Refused(_));
+        let (is_stuck, reason) = (cause.needs_operator(), cause.to_string());
+        if is_stuck && self.identity.store.is_none() {
+            return Err(cause);
+        }
+        self.publisher.set(if is_stuck { State::Failed { reason } } else { State::Waiting { reason } });
+        if is_stuck && self.welcome.is_none() {
+            self.status.send_modify(|status| status.admission = Some(Err(cause.clone())));
+        }
+        let notable = is_stuck || failures >= QUIET_FAILURES || matches!(cause, Error::Refused(_));
         if notable && self.warned_of.as_ref() != Some(&cause) {
             tracing::warn!("{cause} (the agent keeps trying)");
             self.warned_of = Some(cause);

@@ -76,6 +76,11 @@ impl Job {
     }
 
     async fn start(&self) -> Outcome {
+        if let Some(guard) = &self.shared.guard
+            && let Err(error) = guard.ensure().await
+        {
+            return Outcome::StartFailed { reason: format!("CannotStartContainerError: {error}") };
+        }
         let Target { runtime, context } = &self.target;
         let call = if self.action.run == 0 { runtime.start(context) } else { runtime.restart(context) };
         match call.await {

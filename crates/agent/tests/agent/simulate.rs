@@ -13,7 +13,8 @@ use crate::node::{FIRST, task, toolbox};
 use crate::server::{Link, Server, in_time, read};
 
 async fn start(server: &Server, count: usize) -> Result<Simulation, Error> {
-    in_time(Simulation::start(&server.url(), "token", parse_fleet(&json!([{"count": count}])).unwrap())).await
+    in_time(Simulation::start(&server.url(), "token", None, parse_fleet(&json!([{"count": count}])).unwrap()))
+        .await
 }
 
 async fn links(server: &Server, count: usize) -> Vec<Link> {

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::BoolishValueParser;
 use stowline_agent::Agent;
 
 use crate::options::{Daemon, NodeOptions};
@@ -27,18 +28,30 @@ pub(crate) struct Args {
     /// Refuse to join any other cluster [default: the token's]
     #[arg(long, env = "STOWLINE_CLUSTER", value_name = "NAME")]
     cluster: Option<String>,
+    /// Run under systemd or the Windows service manager, and tell it when a restart cannot help.
+    #[arg(long, env = "STOWLINE_SERVICE", value_parser = BoolishValueParser::new())]
+    pub(crate) service: bool,
     #[command(flatten)]
     daemon: Daemon,
     #[command(flatten)]
     node: NodeOptions,
 }
 
+impl Args {
+    pub(crate) fn data_dir(&self) -> Result<PathBuf> {
+        self.data_dir.clone().map_or_else(default_data_dir, Ok)
+    }
+}
+
+pub(crate) fn default_data_dir() -> Result<PathBuf> {
+    Ok(system::default_data_dir()?.join("agent"))
+}
+
 pub(crate) async fn execute(args: Args) -> Result<()> {
     args.daemon.start_logging();
     let mut interrupts = Interrupts::catch()?;
-    let data_dir =
-        args.data_dir.map_or_else(|| system::default_data_dir().map(|base| base.join("agent")), Ok)?;
-    let mut config = args.node.config(args.server, data_dir)?;
+    let data_dir = args.data_dir()?;
+    let mut config = args.node.agent_config(args.server, data_dir)?;
     config.token = args.token.filter(|token| !token.trim().is_empty());
     config.cluster = args.cluster.or(config.cluster);
     let agent = Agent::start(config).await?;

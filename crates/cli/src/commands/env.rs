@@ -1,4 +1,4 @@
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::client::{Client, Connection};
 use crate::terminal;
@@ -39,27 +39,36 @@ fn profile_name(name: &str) -> Result<String, &'static str> {
 }
 
 impl Shell {
-    fn assignment(self, name: &str, value: &str) -> String {
-        // Only the brackets of an IPv6 address get this far and need quotes.
-        let quote = if is_plain(value) { "" } else { "'" };
-        match self {
-            Self::Sh => format!("export {name}={quote}{value}{quote}"),
-            Self::Fish => format!("set -gx {name} {quote}{value}{quote};"),
-            Self::Powershell => format!("$env:{name} = '{value}'"),
-            Self::Cmd => format!("set \"{name}={value}\""),
-        }
+    fn assignment(self, name: &str, value: &str) -> Result<String> {
+        Ok(match self {
+            Self::Sh if is_plain(value) => format!("export {name}={value}"),
+            Self::Sh => format!("export {name}='{}'", value.replace('\'', r"'\''")),
+            Self::Fish if is_plain(value) => format!("set -gx {name} {value};"),
+            Self::Fish => format!("set -gx {name} '{}';", value.replace('\\', r"\\").replace('\'', r"\'")),
+            Self::Powershell => {
+                // PowerShell takes typographic quotes for quotes too.
+                let times = |c| if matches!(c, '\'' | '\u{2018}'..='\u{201b}') { 2 } else { 1 };
+                let value: String = value.chars().flat_map(|c| std::iter::repeat_n(c, times(c))).collect();
+                format!("$env:{name} = '{value}'")
+            }
+            Self::Cmd => {
+                ensure!(!value.contains(['"', '%', '!']), "cmd has no way to quote the value of {name}");
+                format!("set \"{name}={value}\"")
+            }
+        })
     }
 }
 
-fn profile(name: &str, client: &Client) -> String {
+fn profile(name: &str, client: &Client, ca_bundle: Option<&str>) -> String {
     let (key, section) = (&client.key, if name == "default" { "" } else { "profile " });
+    let ca_bundle = ca_bundle.map(|path| format!("ca_bundle = {path}\n")).unwrap_or_default();
     // The blank line keeps it apart from a last line that has no line ending.
     [
         format!("\n[{section}{name}]"),
         format!("region = {}", client.region),
         format!("aws_access_key_id = {}", key.access_key_id),
         format!("aws_secret_access_key = {}", key.secret_access_key),
-        format!("services = {name}-stowline\n"),
+        format!("{ca_bundle}services = {name}-stowline\n"),
         format!("[services {name}-stowline]"),
         format!("ecs =\n  endpoint_url = {}", client.url()),
     ]
@@ -69,7 +78,9 @@ fn profile(name: &str, client: &Client) -> String {
 pub(crate) async fn execute(args: Args) -> Result<()> {
     let client = args.connection.connect().await?;
     let url = client.url();
-    let variables = [
+    let ca_bundle = client.ca_file.as_ref().map(|path| path.to_str().context("the CA's path is not UTF-8"));
+    let ca_bundle = ca_bundle.transpose()?;
+    let mut variables = vec![
         ("STOWLINE_ENDPOINT", url.as_str()),
         ("AWS_ENDPOINT_URL", &url),
         ("AWS_ACCESS_KEY_ID", &client.key.access_key_id),
@@ -77,15 +88,16 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
         ("AWS_DEFAULT_REGION", &client.region),
         ("AWS_EC2_METADATA_DISABLED", "true"),
     ];
-    for (name, value) in variables {
-        ensure!(
-            is_plain(&value.replace(['[', ']'], "")),
-            "{name} would hold characters that a shell acts on"
-        );
+    variables.extend(ca_bundle.map(|path| ("AWS_CA_BUNDLE", path)));
+    for (name, value) in &variables {
+        ensure!(!value.contains(char::is_control), "{name} would hold a control character");
     }
     let text = match &args.profile {
-        Some(name) => profile(name, &client),
-        None => variables.map(|(name, value)| args.shell.assignment(name, value)).join("\n"),
+        Some(name) => profile(name, &client, ca_bundle),
+        None => {
+            let lines = variables.iter().map(|(name, value)| args.shell.assignment(name, value));
+            lines.collect::<Result<Vec<_>>>()?.join("\n")
+        }
     };
     Ok(terminal::print(text)?)
 }

@@ -1,4 +1,5 @@
 pub(crate) mod agent;
+pub(crate) mod bootstrap;
 pub(crate) mod check;
 pub(crate) mod env;
 pub(crate) mod explain;
@@ -7,3 +8,4 @@ pub(crate) mod server;
 pub(crate) mod simulate;
 pub(crate) mod token;
 pub(crate) mod up;
+pub(crate) mod verify;

@@ -20,7 +20,7 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
     let config = args.server.config()?;
     let data_dir = config.data_dir.clone();
     let server = Server::start(config).await?;
-    tracing::info!("serving the ECS API at {}, with data in {}", server.url(), data_dir.display());
+    tracing::info!("serving the ECS API at {}, with data in {}", server.public_url(), data_dir.display());
     interrupts.next().await;
     server.shutdown().await;
     Ok(())

@@ -23,6 +23,9 @@ pub(crate) struct Args {
     /// From `stowline token create`.
     #[arg(long, env = "STOWLINE_TOKEN", hide_env_values = true)]
     token: String,
+    /// The CA that the server's certificate must come from [default: the one that the token names]
+    #[arg(long, env = "STOWLINE_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
 }
 
 pub(crate) async fn execute(args: Args) -> Result<()> {
@@ -30,7 +33,7 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
     let nodes = files::fleet(&args.fleet)?;
     let count = nodes.len();
     let mut interrupts = Interrupts::catch()?;
-    let simulation = Simulation::start(&args.server, &args.token, nodes).await?;
+    let simulation = Simulation::start(&args.server, &args.token, args.ca_file.as_deref(), nodes).await?;
     terminal::print(format_args!(
         "{count} simulated {} ready",
         if count == 1 { "node is" } else { "nodes are" }

@@ -2,8 +2,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use stowline_agent::Agent;
-use stowline_server::Server;
+use stowline_model::link::RefusalCode;
 use stowline_server::extension::CreateJoinToken;
+use stowline_server::{Server, data_dir};
 
 use crate::client::Client;
 use crate::options::{Daemon, NodeOptions, ServerOptions};
@@ -64,21 +65,35 @@ impl LocalCluster {
     }
 }
 
+/// The local node exists for this server alone, so if the server no longer knows it, it joins afresh.
 async fn join(data_dir: &Path, mut config: stowline_agent::Config) -> Result<(Agent, Client, String)> {
-    let client =
-        Client::announced(data_dir)?.context("the server's files are gone from its data directory")?;
-    if !stowline_agent::has_joined(&config.data_dir) {
-        let request = CreateJoinToken { cluster: config.cluster.clone(), ttl_seconds: Some(600) };
-        config.token = Some(client.call(&request).await?.token);
-    }
-    let agent = Agent::start(config).await?;
-    match agent.joined().await {
-        Ok(welcome) => Ok((agent, client, welcome.cluster)),
-        Err(error) => {
-            agent.shutdown().await;
-            Err(error.into())
+    let gone = "the server's files are gone from its data directory";
+    let client = Client::announced(data_dir)?.context(gone)?;
+    config.server_address = data_dir::announcement(data_dir)?.context(gone)?.address;
+    config.ca_file.clone_from(&client.ca_file);
+    loop {
+        let is_new = !stowline_agent::has_joined(&config.data_dir);
+        if is_new {
+            let (cluster, ttl_seconds) = (config.cluster.clone(), Some(600));
+            let request = CreateJoinToken { cluster, ttl_seconds, max_uses: Some(1), ..Default::default() };
+            config.token = Some(client.call(&request).await?.token);
         }
+        let agent = Agent::start(config.clone()).await?;
+        let error = match agent.joined().await {
+            Ok(welcome) => return Ok((agent, client, welcome.cluster)),
+            Err(error) => error,
+        };
+        agent.shutdown().await;
+        let Some(refusal) = estrangement(&error).filter(|_| !is_new) else { return Err(error.into()) };
+        tracing::warn!("this machine joins as a new node, since {refusal}");
+        stowline_agent::forget_membership(&config.data_dir).await?;
     }
+}
+
+/// Why the server does not know the node, if that is what the error says.
+fn estrangement(error: &stowline_agent::Error) -> Option<&str> {
+    let stowline_agent::Error::Refused(refusal) = error else { return None };
+    matches!(refusal.code, RefusalCode::Deregistered | RefusalCode::OtherStore).then_some(&refusal.message)
 }
 
 pub(crate) async fn execute(args: Args) -> Result<()> {
@@ -89,7 +104,7 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
     let LocalCluster { server, agent, cluster, .. } =
         LocalCluster::start(config, args.node, args.cluster).await?;
     agent.docker_problem().inspect(|problem| terminal::warning(problem));
-    tracing::info!("serving the ECS API at {}, with this machine in cluster {cluster}", server.url());
+    tracing::info!("serving the ECS API at {}, with this machine in cluster {cluster}", server.public_url());
     tracing::info!("point the AWS CLI at it with: eval \"$(stowline env --data-dir {:?})\"", data_dir);
     let failure = tokio::select! {
         () = interrupts.next() => None,
@@ -98,7 +113,9 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
     agent.shutdown().await;
     // Other nodes and clients still need the server.
     if let Some(error) = failure {
-        tracing::error!("the local agent has stopped, and the server goes on: {error}");
+        let cause = estrangement(&error)
+            .map_or_else(|| error.to_string(), |why| format!("{why}; start `stowline up` again to rejoin"));
+        tracing::error!("the local agent has stopped, and the server goes on: {cause}");
         interrupts.next().await;
     }
     server.shutdown().await;

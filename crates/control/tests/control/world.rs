@@ -74,7 +74,8 @@ impl World {
         let (disk, now) = (Disk::default(), Timestamp(1_000_000));
         let mut world = Self { control: disk.load(limits, now), disk, now, links: 0 };
         let expires_at = now + Duration::from_secs(24 * 3600);
-        let token = JoinToken { digest: TOKEN.into(), cluster: CLUSTER.into(), created_at: now, expires_at };
+        let token =
+            JoinToken { digest: TOKEN.into(), cluster: CLUSTER.into(), expires_at, ..Default::default() };
         world.control.create_token(token).unwrap();
         world.register();
         world.commit();

@@ -33,13 +33,14 @@ use crate::error::ApiError;
 use crate::extension::{self, FollowTaskLogs};
 use crate::logs::{self, Tickets};
 use crate::sigv4::AccessKey;
-use crate::{Config, link};
+use crate::{Config, Front, link};
 
 type Reply<R> = Result<<R as Operation>::Reply, ApiError>;
 
 pub(crate) struct Api {
     pub(crate) engine: Arc<Engine>,
     pub(crate) admin: AccessKey,
+    pub(crate) front: Front,
     pub(crate) arns: Arns,
     pub(crate) heartbeat: Duration,
     pub(crate) tickets: Tickets,
@@ -53,11 +54,13 @@ impl Api {
         config: &Config,
         engine: Arc<Engine>,
         admin: AccessKey,
+        front: Front,
         closing: CancellationToken,
     ) -> Self {
         Self {
             engine,
             admin,
+            front,
             arns: Arns { region: config.region.clone(), account: config.account_id.clone() },
             heartbeat: link::heartbeat(config.limits.lost_after),
             tickets: Tickets::default(),
@@ -121,6 +124,8 @@ impl Api {
             ecs::DeleteAccountSettingRequest => settings::delete,
             ecs::ListAccountSettingsRequest => settings::list,
             extension::CreateJoinToken => tokens::create,
+            extension::ListJoinTokens => tokens::list,
+            extension::RevokeJoinToken => tokens::revoke,
             extension::DescribeTaskTimeline => tasks::timeline,
             extension::ExplainPlacement => explain::explain,
         }

@@ -1,0 +1,42 @@
+//! The small files of the data directory. A reader finds a whole one or none, and only the owner can.
+
+use std::fmt::Display;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::Error;
+
+pub(crate) fn storage(path: &Path, problem: &dyn Display) -> Error {
+    Error::Storage { path: path.to_owned(), problem: problem.to_string() }
+}
+
+pub(crate) fn private_file(path: &Path) -> Result<File, Error> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).write(true).truncate(false).open(path).map_err(|error| storage(path, &error))
+}
+
+fn write(path: &Path, text: &str, durably: bool) -> io::Result<()> {
+    let directory = path.parent().unwrap_or(path);
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(text.as_bytes())?;
+    if durably {
+        file.as_file().sync_all()?;
+    }
+    // Unlike `persist`, this can replace a file that a reader has open on Windows.
+    std::fs::rename(file.into_temp_path(), path)?;
+    if durably && cfg!(unix) {
+        File::open(directory)?.sync_all()?;
+    }
+    Ok(())
+}
+
+pub(crate) fn replace(path: &Path, text: &str) -> Result<(), Error> {
+    write(path, text, false).map_err(|error| storage(path, &error))
+}
+
+pub(crate) fn replace_durably(path: &Path, text: &str) -> Result<(), Error> {
+    write(path, text, true).map_err(|error| storage(path, &error))
+}

@@ -1,0 +1,171 @@
+//! Keeps containers away from instance metadata, where the join token and the machine's role are.
+//!
+//! The rules are in an nftables table of this agent's own. A drop there is final whatever Docker's
+//! chains say, and Docker leaves the table alone. They match all forwarded traffic, so no bridge can
+//! be missed. The host's own traffic, and so that of host-network containers, is not forwarded.
+
+use std::fmt::Write as _;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use stowline_model::platform::OsType;
+use tokio::process::Command;
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use crate::{Error, files};
+
+pub const METADATA_ADDRESSES: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(169, 254, 169, 254)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
+];
+
+/// Exists while the table may, so that an agent that never had the guard never runs `nft`.
+const RULES_FILE: &str = "guard.nft";
+/// A service's PATH, or a user's, may lack the sbin directories.
+const PROGRAMS: [&str; 3] = ["nft", "/usr/sbin/nft", "/sbin/nft"];
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const NFT_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub(crate) struct Guard {
+    table: String,
+    rules: String,
+    /// How `nft` listed the table when it was installed.
+    listing: Mutex<Option<String>>,
+}
+
+fn table(agent_id: &str) -> String {
+    format!("inet stowline_{agent_id}")
+}
+
+/// Adding first lets the deletion succeed when there is no table.
+fn removal(table: &str) -> String {
+    format!("add table {table}\ndelete table {table}\n")
+}
+
+/// One transaction, so there is no moment without the rules.
+fn rules(table: &str, addresses: &[IpAddr]) -> String {
+    let mut text = removal(table);
+    let _ = writeln!(text, "add table {table}");
+    let _ = writeln!(
+        text,
+        "add chain {table} metadata {{ type filter hook forward priority -10; policy accept; }}"
+    );
+    for address in addresses {
+        let family = if address.is_ipv4() { "ip" } else { "ip6" };
+        let _ = writeln!(text, "add rule {table} metadata {family} daddr {address} drop");
+    }
+    text
+}
+
+async fn nft(commands: &str) -> Result<String, String> {
+    for program in PROGRAMS {
+        let mut command = Command::new(program);
+        command.arg(commands).env("LC_ALL", "C").stdin(Stdio::null()).kill_on_drop(true);
+        let output = match timeout(NFT_TIMEOUT, command.output()).await.map_err(|_| "nft did not finish")? {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            other => other.map_err(|error| format!("nft cannot be run ({error})"))?,
+        };
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        return if output.status.success() {
+            Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        } else if complaint.contains("not permitted") || complaint.contains("must be root") {
+            Err("changing the firewall takes root or CAP_NET_ADMIN; run the agent with either".to_owned())
+        } else {
+            Err(format!("nft failed ({})", complaint.lines().next().unwrap_or("with no message")))
+        };
+    }
+    Err("nft is not installed; install the package nftables".to_owned())
+}
+
+impl Guard {
+    pub(crate) async fn install(
+        os: OsType,
+        data_dir: &Path,
+        agent_id: &str,
+        addresses: &[IpAddr],
+    ) -> Result<Arc<Self>, Error> {
+        match os {
+            OsType::Linux => {}
+            OsType::Windows => {
+                return Err(Error::Guard("Windows has no way to filter its containers' traffic".into()));
+            }
+        }
+        let (table, file) = (table(agent_id), data_dir.join(RULES_FILE));
+        let guard = Self { rules: rules(&table, addresses), table, listing: Mutex::default() };
+        let is_first = !file.exists();
+        files::replace_durably(&file, &guard.rules)?;
+        guard.ensure().await.inspect_err(|_| {
+            if is_first {
+                let _ = std::fs::remove_file(&file);
+            }
+        })?;
+        Ok(Arc::new(guard))
+    }
+
+    /// Removes the table that an earlier run with this directory left, if one did.
+    pub(crate) async fn remove(data_dir: &Path, agent_id: &str) {
+        let (table, file) = (table(agent_id), data_dir.join(RULES_FILE));
+        if file.exists() {
+            match nft(&removal(&table)).await {
+                Ok(_) => drop(std::fs::remove_file(file)),
+                Err(problem) => tracing::warn!("cannot remove the metadata guard's table {table}: {problem}"),
+            }
+        }
+    }
+
+    /// Puts the rules back if anything has removed or changed them.
+    pub(crate) async fn ensure(&self) -> Result<(), Error> {
+        let mut listing = self.listing.lock().await;
+        let list = format!("list table {}", self.table);
+        if listing.is_some() {
+            if nft(&list).await.ok() == *listing {
+                return Ok(());
+            }
+            tracing::debug!("the metadata guard's rules were changed, and are put back");
+        }
+        nft(&self.rules).await.map_err(Error::Guard)?;
+        *listing = Some(nft(&list).await.map_err(Error::Guard)?);
+        Ok(())
+    }
+
+    pub(crate) async fn keep(self: Arc<Self>) {
+        let mut last_failure = None;
+        loop {
+            sleep(CHECK_INTERVAL).await;
+            let failure = self.ensure().await.err();
+            if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
+                tracing::error!("{error} (no container starts until this is cured)");
+            }
+            last_failure = failure;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rules_drop_both_metadata_addresses_on_every_interface() {
+        let expected = "add table inet stowline_ab12
+delete table inet stowline_ab12
+add table inet stowline_ab12
+add chain inet stowline_ab12 metadata { type filter hook forward priority -10; policy accept; }
+add rule inet stowline_ab12 metadata ip daddr 169.254.169.254 drop
+add rule inet stowline_ab12 metadata ip6 daddr fd00:ec2::254 drop
+";
+        assert_eq!(rules(&table("ab12"), &METADATA_ADDRESSES), expected);
+    }
+
+    #[tokio::test]
+    async fn windows_refuses_the_guard_and_does_not_pretend() {
+        let directory = tempfile::tempdir().unwrap();
+        let refused = Guard::install(OsType::Windows, directory.path(), "ab12", &[]).await.err().unwrap();
+        assert!(refused.to_string().contains("Windows"), "{refused}");
+    }
+}

@@ -1,0 +1,84 @@
+//! What user data needs to know of a server: its CA, and the digests of the programs that it hands out.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use http::Request;
+use http::header::HOST;
+use stowline_server::programs::{self, Program};
+use stowline_trust::certificate::{self, Fingerprint};
+use stowline_trust::{DialError, Dialer, ServerUrl, Trust, token};
+
+use crate::transport;
+
+/// The first listing copies every program.
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub(crate) struct ServerFacts {
+    pub(crate) ca_pem: Option<String>,
+    /// From platform to SHA-256, in hex.
+    pub(crate) programs: BTreeMap<String, String>,
+}
+
+async fn list_programs(dialer: &Dialer) -> Result<BTreeMap<String, String>, DialError> {
+    let request =
+        Request::get(programs::PATH).header(HOST, dialer.url().authority()).body(Default::default());
+    let reply = transport::send(dialer, request.map_err(|error| dialer.unreachable(error))?).await?;
+    let status = reply.status();
+    let body = transport::collect(reply.into_body()).await.map_err(|error| dialer.unreachable(error))?;
+    let is_digest =
+        |it: &Program| it.sha256.len() == 64 && it.sha256.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let listing = serde_json::from_slice::<BTreeMap<String, Program>>(&body)
+        .ok()
+        .filter(|listing| listing.values().all(is_digest))
+        .ok_or_else(|| dialer.unreachable(format!("it answered {status} with no list of programs")))?;
+    Ok(listing.into_iter().map(|(platform, program)| (platform, program.sha256)).collect())
+}
+
+/// The token is never sent. Without a fingerprint in it, only a loopback server is asked, so that
+/// user data can be rendered offline with a placeholder.
+pub(crate) async fn fetch(server: &str, token: &str, ca_file: Option<&Path>) -> Result<ServerFacts> {
+    let fingerprint = token::fingerprint(token);
+    let mut certificates = ca_file.map(certificate::read).transpose()?.unwrap_or_default();
+    certificates.retain(|ca| fingerprint.is_none_or(|named| named == Fingerprint::of(ca)));
+    if let Some(file) = ca_file {
+        ensure!(
+            !certificates.is_empty(),
+            "{} does not hold the CA that the join token names; take both from the same server",
+            file.display()
+        );
+    }
+    let facts = |authorities: &[_], programs| ServerFacts {
+        ca_pem: Some(certificate::to_pem(authorities)).filter(|text| !text.is_empty()),
+        programs,
+    };
+    let offline = facts(&certificates, BTreeMap::new());
+    let url = match server.parse::<ServerUrl>() {
+        Ok(url) if fingerprint.is_some() || url.is_loopback() => url,
+        Err(error) if fingerprint.is_some() => bail!(error),
+        _ => return Ok(offline),
+    };
+    ensure!(
+        url.is_tls() || fingerprint.is_none(),
+        "the join token is for a server that speaks TLS; write https://{}",
+        url.authority()
+    );
+    let dialer = Dialer::new(url, Trust { certificates, fingerprint });
+    let listed = tokio::time::timeout(TIMEOUT, list_programs(&dialer)).await;
+    match listed.unwrap_or_else(|_| Err(dialer.unreachable("it did not answer"))) {
+        Ok(programs) if offline.ca_pem.is_some() => Ok(ServerFacts { programs, ..offline }),
+        Ok(programs) => Ok(facts(&dialer.authorities(), programs)),
+        Err(error @ DialError::Untrusted { .. }) if fingerprint.is_some() || ca_file.is_some() => {
+            bail!(error)
+        }
+        Err(error) if fingerprint.is_some() && ca_file.is_none() => {
+            bail!(
+                "{error}; or, to render without the server, pass --ca-file with the ca.pem of its data directory"
+            )
+        }
+        Err(_) => Ok(offline),
+    }
+}

@@ -1,0 +1,181 @@
+//! Hands out Stowline's executables to new nodes.
+//!
+//! A program is served from a copy named by its digest, so that user data that pins a digest still
+//! works after an upgrade. The copy is made at the first request, from a file opened at start.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{self, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::StatusCode;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use stowline_trust::certificate::FileError;
+use tokio::sync::Mutex;
+use tokio_util::io::ReaderStream;
+
+pub const PATH: &str = "/programs";
+pub const PLATFORMS: [&str; 3] = [LINUX_X86_64, LINUX_ARM64, WINDOWS_X86_64];
+const LINUX_X86_64: &str = "linux-x86_64";
+const LINUX_ARM64: &str = "linux-arm64";
+const WINDOWS_X86_64: &str = "windows-x86_64";
+
+const DIRECTORY: &str = "programs";
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// What the listing says of each platform.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Program {
+    pub sha256: String,
+    pub size: u64,
+}
+
+struct Source {
+    file: File,
+    copy: Option<Program>,
+}
+
+pub(crate) struct Programs {
+    directory: PathBuf,
+    sources: BTreeMap<&'static str, Arc<Mutex<Source>>>,
+}
+
+/// Reads the machine type from an ELF or PE header.
+fn platform_of(file: &mut (impl Read + Seek)) -> Option<&'static str> {
+    let mut head = [0; 64];
+    file.read_exact(&mut head).ok()?;
+    match head {
+        [0x7f, b'E', b'L', b'F', 2, 1, ..] => match head[16..20] {
+            [2 | 3, 0, 0x3e, 0] => Some(LINUX_X86_64),
+            [2 | 3, 0, 0xb7, 0] => Some(LINUX_ARM64),
+            _ => None,
+        },
+        [b'M', b'Z', .., a, b, c, d] => {
+            let mut signature = [0; 6];
+            file.seek(SeekFrom::Start(u32::from_le_bytes([a, b, c, d]).into())).ok()?;
+            file.read_exact(&mut signature).ok()?;
+            (signature == *b"PE\0\0\x64\x86").then_some(WINDOWS_X86_64)
+        }
+        _ => None,
+    }
+}
+
+impl Source {
+    fn copy_into(&mut self, directory: &Path) -> io::Result<Program> {
+        crate::data_dir::create(directory).map_err(io::Error::other)?;
+        let mut copy = tempfile::NamedTempFile::new_in(directory)?;
+        let (mut digest, mut chunk) = (Sha256::new(), vec![0; CHUNK_BYTES]);
+        self.file.rewind()?;
+        while let length @ 1.. = self.file.read(&mut chunk)? {
+            digest.update(&chunk[..length]);
+            copy.write_all(&chunk[..length])?;
+        }
+        let program = Program { sha256: hex::encode(digest.finalize()), size: copy.stream_position()? };
+        let path = directory.join(&program.sha256);
+        if !path.exists() {
+            copy.as_file().sync_all()?;
+            copy.persist(path)?;
+        }
+        Ok(self.copy.insert(program).clone())
+    }
+}
+
+impl Programs {
+    pub(crate) fn open(data_dir: &Path, given: &[(String, PathBuf)]) -> Result<Self, FileError> {
+        let mut files = BTreeMap::new();
+        if let Ok(mut own) = std::env::current_exe().and_then(File::open) {
+            files.extend(platform_of(&mut own).map(|platform| (platform, own)));
+        }
+        for (platform, path) in given {
+            let mut file = File::open(path).map_err(|error| FileError::new(path, error))?;
+            match platform_of(&mut file) {
+                Some(found) if found == platform => files.insert(found, file),
+                Some(found) => {
+                    return Err(FileError::new(path, format!("it is a program for {found}, not {platform}")));
+                }
+                None => return Err(FileError::new(path, format!("it is not a program for {platform}"))),
+            };
+        }
+        let source = |(platform, file)| (platform, Arc::new(Mutex::new(Source { file, copy: None })));
+        Ok(Self { directory: data_dir.join(DIRECTORY), sources: files.into_iter().map(source).collect() })
+    }
+
+    async fn current(&self, platform: &str) -> io::Result<Program> {
+        let source = self.sources.get(platform).ok_or(io::ErrorKind::NotFound)?;
+        let (mut source, directory) = (Arc::clone(source).lock_owned().await, self.directory.clone());
+        tokio::task::spawn_blocking(move || match &source.copy {
+            Some(copy) if directory.join(&copy.sha256).exists() => Ok(copy.clone()),
+            _ => source.copy_into(&directory),
+        })
+        .await?
+    }
+
+    async fn list(&self) -> io::Result<BTreeMap<&'static str, Program>> {
+        let mut listing = BTreeMap::new();
+        for &platform in self.sources.keys() {
+            listing.insert(platform, self.current(platform).await?);
+        }
+        Ok(listing)
+    }
+
+    async fn respond(&self, name: &str) -> io::Result<Response> {
+        if let Some(platform) = name.strip_suffix(".sha256") {
+            return Ok(format!("{}\n", self.current(platform).await?.sha256).into_response());
+        }
+        // Only hex digits ever become part of a path.
+        let is_digest = name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let digest = if is_digest { name.to_ascii_lowercase() } else { self.current(name).await?.sha256 };
+        let path = self.directory.join(digest);
+        if !tokio::fs::try_exists(&path).await? {
+            self.list().await?;
+        }
+        let file = tokio::fs::File::open(path).await?;
+        let length = [(CONTENT_LENGTH, file.metadata().await?.len())];
+        let body = Body::from_stream(ReaderStream::with_capacity(file, CHUNK_BYTES));
+        Ok(([(CONTENT_TYPE, "application/octet-stream")], length, body).into_response())
+    }
+
+    pub(crate) fn router(self) -> Router {
+        Router::new()
+            .route(PATH, get(list))
+            .route(&format!("{PATH}/{{name}}"), get(one))
+            .with_state(self.into())
+    }
+}
+
+async fn list(State(programs): State<Arc<Programs>>) -> Result<impl IntoResponse, Failure> {
+    let listing = serde_json::to_string(&programs.list().await?).map_err(io::Error::from)?;
+    Ok(([(CONTENT_TYPE, "application/json")], listing))
+}
+
+async fn one(
+    State(programs): State<Arc<Programs>>,
+    name: extract::Path<String>,
+) -> Result<Response, Failure> {
+    Ok(programs.respond(&name).await?)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot hand out a program: {0}")]
+struct Failure(#[from] io::Error);
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        if self.0.kind() == io::ErrorKind::NotFound {
+            let advice =
+                "no such program; the server takes one for each platform with --program PLATFORM=PATH\n";
+            return (StatusCode::NOT_FOUND, advice).into_response();
+        }
+        tracing::error!("{self}");
+        (StatusCode::INTERNAL_SERVER_ERROR, "the program cannot be read; see the server's log\n")
+            .into_response()
+    }
+}

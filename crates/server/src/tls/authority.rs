@@ -1,0 +1,83 @@
+//! The CA that a server makes for itself, and the certificates that it signs.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose, PublicKeyData,
+};
+use rustls::pki_types::PrivateKeyDer;
+use stowline_trust::certificate::{self, Certificate, FileError};
+
+use super::Error;
+use crate::{data_dir, secret};
+
+const KEY_FILE: &str = "ca-key.pem";
+const CERTIFICATE_FILE: &str = "ca.pem";
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const CA_LIFE: Duration = DAY.saturating_mul(30 * 365);
+pub(super) const SERVER_LIFE: Duration = DAY.saturating_mul(90);
+
+pub(super) struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pub(super) certificate: Certificate,
+    pub(super) file: PathBuf,
+}
+
+/// Begins a day early, for clients whose clocks are behind or in the wrong zone.
+fn parameters(
+    names: Vec<String>,
+    title: &str,
+    now: SystemTime,
+    life: Duration,
+) -> Result<CertificateParams, Error> {
+    let mut parameters = CertificateParams::new(names)?;
+    parameters.distinguished_name = DistinguishedName::new();
+    parameters.distinguished_name.push(DnType::CommonName, title);
+    (parameters.not_before, parameters.not_after) = ((now - DAY).into(), (now + life).into());
+    Ok(parameters)
+}
+
+impl Authority {
+    /// The key is written first and the CA's name follows from it, so a lost certificate can be made again.
+    pub(super) fn open(directory: &Path, now: SystemTime) -> Result<Self, Error> {
+        let (key_file, file) = (directory.join(KEY_FILE), directory.join(CERTIFICATE_FILE));
+        if !key_file.exists() {
+            if file.exists() {
+                return Err(Error::KeyLost { key: key_file, certificate: file });
+            }
+            data_dir::write_text(directory, KEY_FILE, &KeyPair::generate()?.serialize_pem())?;
+        }
+        let key = KeyPair::from_pem(&String::from_utf8_lossy(&certificate::read_pem(&key_file)?))
+            .map_err(|_| FileError::new(&key_file, "it is not a private key; restore it from a backup"))?;
+        let title = format!("Stowline CA {:.12}", secret::digest(key.der_bytes()));
+        let mut parameters = parameters(Vec::new(), &title, now, CA_LIFE)?;
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        if !file.exists() {
+            let made = parameters.self_signed(&key)?.into();
+            data_dir::write_text(directory, CERTIFICATE_FILE, &certificate::to_pem(&[made]))?;
+        }
+        let certificate = certificate::read(&file)?.swap_remove(0);
+        Ok(Self { issuer: Issuer::new(parameters, key), certificate, file })
+    }
+
+    /// A chain that ends with the CA, and its key, which never reaches the disk.
+    pub(super) fn issue(
+        &self,
+        names: Vec<String>,
+        now: SystemTime,
+    ) -> Result<(Vec<Certificate>, PrivateKeyDer<'static>), Error> {
+        let mut parameters = parameters(names, "Stowline server", now, SERVER_LIFE)?;
+        // Strict verifiers want both key identifiers, and rcgen writes the subject's only with this.
+        parameters.is_ca = IsCa::ExplicitNoCa;
+        parameters.use_authority_key_identifier_extension = true;
+        parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let key = KeyPair::generate()?;
+        let leaf = parameters.signed_by(&key, &self.issuer)?;
+        Ok((vec![leaf.into(), self.certificate.clone()], key.into()))
+    }
+}

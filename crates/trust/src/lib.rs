@@ -1,0 +1,23 @@
+//! How a client knows its server. The agent, the CLI and the server's own checks share this code.
+//!
+//! A [`Dialer`] hands out a connection only when the peer is on loopback, or has shown a certificate
+//! for the URL's host that leads to what the caller trusts. So no secret is sent before that.
+
+pub mod certificate;
+mod dial;
+pub mod token;
+mod url;
+mod verifier;
+
+pub use self::dial::{DialError, Dialer, Stream};
+pub use self::url::{InvalidUrl, ServerUrl};
+pub use self::verifier::Trust;
+
+/// The cryptography behind every TLS connection.
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but cross-compiles with only a C compiler"
+)]
+pub fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
