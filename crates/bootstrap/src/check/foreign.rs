@@ -1,0 +1,115 @@
+//! Recognises the commands of one system inside the scripts of the other.
+
+use std::collections::BTreeSet;
+
+use super::cursor::{Command, Scan};
+use super::report::{Reporter, quote};
+
+/// No Windows machine has these.
+const LINUX_COMMANDS: &str = "sudo yum dnf apt apt-get dpkg rpm zypper apk snap amazon-linux-extras systemctl \
+    journalctl chkconfig iptables ip6tables iptables-save iptables-restore nft firewall-cmd ufw sysctl modprobe \
+    chmod chown chgrp useradd usermod groupadd crontab umount mkfs hostnamectl timedatectl cloud-init-per \
+    export source unset fi then esac done";
+/// A Windows machine has these only if someone has installed them.
+const PORTED_COMMANDS: &str = "grep sed awk touch ln which";
+/// These take paths of the machine itself, where `docker` or `ssh` may name those of another.
+const FILE_COMMANDS: &str = "cat tee cp mv rm mkdir cd ls sed grep touch ln add-content set-content \
+    get-content out-file new-item";
+const LINUX_FOLDERS: [&str; 8] = ["/etc/", "/usr/", "/var/", "/opt/", "/bin/", "/sbin/", "/home/", "/dev/"];
+
+const CMDLET_VERBS: &str = "Add Clear ConvertFrom ConvertTo Copy Disable Enable Expand Export ForEach Format Get \
+    Import Initialize Install Invoke Join Move New Out Register Remove Rename Restart Select Set Start Stop Test \
+    Uninstall Update Wait Where Write";
+const WINDOWS_COMMANDS: &str = "netsh setx msiexec msiexec.exe sc.exe reg.exe schtasks icacls choco import-module \
+    initialize-ecsagent invoke-webrequest write-host";
+
+fn among(list: &str, word: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
+}
+
+fn report_syntax(scan: &Scan, reporter: &mut Reporter) {
+    for (line, message) in scan.faults.iter().chain(&scan.imbalance) {
+        reporter.error(*line, message);
+    }
+}
+
+pub(super) fn in_powershell(scan: &Scan, reporter: &mut Reporter) {
+    report_syntax(scan, reporter);
+    let defined: BTreeSet<_> = (scan.commands.iter())
+        .filter(|it| among("function filter set-alias new-alias", &it.words[0].to_ascii_lowercase()))
+        .flat_map(|it| it.words.iter().skip(1).take(2))
+        .collect();
+    for command in scan.commands.iter().filter(|command| !defined.contains(&command.words[0])) {
+        if let Some(problem) = linux_sign(command) {
+            reporter.error(command.line, format!("{problem}, inside PowerShell"));
+        } else if among(PORTED_COMMANDS, &command.words[0]) && !is_label(command) {
+            let name = quote(&command.words[0]);
+            reporter.warning(
+                command.line,
+                format!("{name} is a Linux command, which Windows has only as an extra"),
+            );
+        }
+    }
+}
+
+pub(super) fn in_shell(scan: &Scan, reporter: &mut Reporter) {
+    report_syntax(scan, reporter);
+    for command in scan.commands.iter().filter(|command| !scan.functions.contains(&command.words[0])) {
+        if let Some(problem) = windows_sign(command) {
+            reporter.error(command.line, format!("{problem}, inside a shell script"));
+        }
+    }
+}
+
+/// A key of a table, or a label of a `switch`.
+fn is_label(command: &Command) -> bool {
+    command.words.get(1).is_some_and(|second| second.starts_with(['=', '{']))
+}
+
+pub(super) fn linux_sign(command: &Command) -> Option<String> {
+    let (name, arguments) = command.words.split_first().filter(|_| !is_label(command))?;
+    let first = arguments.first().map_or("", String::as_str);
+    let is_path = |word: &&String| {
+        LINUX_FOLDERS.iter().any(|folder| word.trim_start_matches(['"', '\'']).starts_with(folder))
+    };
+    let names_files = among(FILE_COMMANDS, &name.to_ascii_lowercase());
+    let path = command.outputs.iter().chain(arguments.iter().filter(|_| names_files)).find(is_path);
+    let assigns = name.split_once('=').is_some_and(|(variable, value)| {
+        let plain = variable.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+        plain && variable.starts_with(char::is_alphabetic) && value.parse::<i64>().is_err()
+    });
+    if among(LINUX_COMMANDS, name) || (name.starts_with('/') && is_path(&name)) {
+        Some(format!("{} is a Linux command", quote(name)))
+    } else if let Some(path) = path {
+        Some(format!("{} is a Linux path", quote(path)))
+    } else if matches!((name.as_str(), first), ("rm", "-rf" | "-fr") | ("if" | "while", "[" | "[["))
+        || (name == "set" && among("-e -x -ex -xe -eu -eux -euo -euxo -o", first))
+        || (name == "service" && arguments.get(1).is_some_and(|verb| among("start stop restart save", verb)))
+    {
+        Some(format!("{} is a Linux command", quote(&format!("{name} {first}"))))
+    } else {
+        assigns.then(|| {
+            format!("{} is a Linux shell assignment", quote(name.split_inclusive('=').next().unwrap_or(name)))
+        })
+    }
+}
+
+pub(super) fn windows_sign(command: &Command) -> Option<String> {
+    let name = command.words.first()?;
+    let cmdlet = name.split_once('-').is_some_and(|(verb, noun)| {
+        among(CMDLET_VERBS, verb)
+            && noun.starts_with(char::is_uppercase)
+            && noun.chars().all(char::is_alphanumeric)
+    });
+    let variable = name.starts_with('$') && !name.starts_with("$(") && !name.starts_with("${");
+    if cmdlet || among(WINDOWS_COMMANDS, &name.to_ascii_lowercase()) {
+        Some(format!("{} is a PowerShell or Windows command", quote(name)))
+    } else if (name.starts_with('[') && name.contains("]::"))
+        || name.to_ascii_lowercase().starts_with("$env:")
+        || (variable && command.words.get(1).is_some_and(|second| second == "="))
+    {
+        Some(format!("{} is PowerShell syntax", quote(name.split('=').next().unwrap_or(name))))
+    } else {
+        None
+    }
+}

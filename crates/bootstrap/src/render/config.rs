@@ -1,0 +1,47 @@
+//! The agent's configuration file. Every line is printable ASCII, starts with a key and holds no
+//! tag, so the text can stand as it is in a here-document, a here-string or any wrapper.
+
+use crate::{Error, Join, Plan};
+
+pub(super) fn toml(plan: &Plan, join: &Join) -> Result<String, Error> {
+    let settings = &plan.settings;
+    let attributes = settings.attributes.iter().map(|(name, value)| match value {
+        Some(value) => format!("{name}={value}"),
+        None => name.clone(),
+    });
+    let entries = [
+        ("server", Some(string(join.server.as_str()))),
+        ("token", Some(string(join.checked_token()?))),
+        ("cluster", Some(string(&plan.cluster))),
+        ("attribute", list(attributes)),
+        ("logging-driver", list(settings.logging_drivers.iter().cloned())),
+        ("reserved-memory", settings.reserved_memory.map(|memory| memory.0.to_string())),
+        ("image-pull-behavior", settings.image_pull_behavior.map(|it| string(&it.to_string()))),
+        ("block-instance-metadata", plan.guards_metadata().then(|| true.to_string())),
+        ("allow-host-processes", settings.allow_host_processes.then(|| true.to_string())),
+        ("advertise-address", settings.advertise_address.as_deref().map(string)),
+        ("host-name", settings.host_name.as_deref().map(string)),
+    ];
+    let lines: Vec<_> =
+        entries.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}", value?))).collect();
+    Ok(lines.join("\n"))
+}
+
+fn list(items: impl Iterator<Item = String>) -> Option<String> {
+    let items: Vec<_> = items.map(|item| string(&item)).collect();
+    (!items.is_empty()).then(|| format!("[{}]", items.join(", ")))
+}
+
+/// Escapes more than TOML asks: launch agents act on `<`, and template engines on `$` and `{`.
+fn string(text: &str) -> String {
+    let escaped: String = text
+        .chars()
+        .map(|character| match character {
+            '"' | '\\' => format!("\\{character}"),
+            ' '..='~' if !"<${`".contains(character) => character.to_string(),
+            '\0'..='\u{ffff}' => format!("\\u{:04X}", u32::from(character)),
+            _ => format!("\\U{:08X}", u32::from(character)),
+        })
+        .collect();
+    format!("\"{escaped}\"")
+}

@@ -1,0 +1,74 @@
+//! Puts a script into the wrapper that its consumer recognises.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::{LinuxFormat, WindowsFormat};
+
+pub(super) fn linux(script: String, format: LinuxFormat, persist: bool) -> String {
+    match format {
+        LinuxFormat::Shell => script,
+        LinuxFormat::CloudConfig => cloud_config(&script, persist),
+        LinuxFormat::Mime => mime(script, persist),
+    }
+}
+
+pub(super) fn windows(script: String, format: WindowsFormat, persist: bool) -> String {
+    let pick = |always, once| if persist { always } else { once };
+    match format {
+        WindowsFormat::PowerShell => script,
+        WindowsFormat::Ec2LaunchV1 => {
+            format!("<powershell>\n{script}</powershell>\n{}", pick("<persist>true</persist>\n", ""))
+        }
+        // Version 1.1 needs a recent launch agent, and differs only in running before the SSM agent.
+        WindowsFormat::Ec2LaunchV2 => format!(
+            "version: 1.0\ntasks:\n- task: executeScript\n  inputs:\n  - frequency: {}\n    type: powershell\n    \
+             runAs: localSystem\n    content: |\n{}",
+            pick("always", "once"),
+            indented(&script, 6),
+        ),
+        // This exit code asks cloudbase-init to run the script again at the next boot.
+        WindowsFormat::CloudbaseInit => format!("#ps1_sysnative\n{script}{}", pick("exit 1002\n", "")),
+    }
+}
+
+fn cloud_config(script: &str, persist: bool) -> String {
+    let (path, run) = if persist {
+        ("/var/lib/cloud/scripts/per-boot/stowline-bootstrap.sh", String::new())
+    } else {
+        let path = "/var/lib/stowline/bootstrap.sh";
+        (path, format!("runcmd:\n- [bash, {path}]\n"))
+    };
+    let content = indented(script, 4);
+    format!(
+        "#cloud-config\nwrite_files:\n- path: {path}\n  permissions: '0700'\n  content: |\n{content}{run}"
+    )
+}
+
+fn mime(script: String, persist: bool) -> String {
+    // cloud-init damages 8-bit parts.
+    let (encoding, body) = if script.is_ascii() {
+        ("7bit", script)
+    } else {
+        ("base64", script.as_bytes().chunks(57).map(|line| BASE64_STANDARD.encode(line) + "\n").collect())
+    };
+    let mut number = 0_u32;
+    let boundary = loop {
+        let candidate = format!("stowline-{number}-boundary");
+        if !body.contains(&candidate) {
+            break candidate;
+        }
+        number += 1;
+    };
+    let kind = if persist { "text/x-shellscript-per-boot" } else { "text/x-shellscript" };
+    format!(
+        "Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n\n--{boundary}\n\
+         Content-Type: {kind}; charset=\"utf-8\"\nContent-Transfer-Encoding: {encoding}\n\
+         Content-Disposition: attachment; filename=\"stowline-bootstrap.sh\"\n\n{body}\n--{boundary}--\n"
+    )
+}
+
+/// The body of a YAML literal block. The script's first line sets the indentation, so it has none.
+fn indented(script: &str, width: usize) -> String {
+    let indent = |line: &str| format!("{:1$}{line}\n", "", if line.is_empty() { 0 } else { width });
+    script.lines().map(indent).collect()
+}

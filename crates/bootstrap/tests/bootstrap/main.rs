@@ -1,0 +1,47 @@
+#![allow(clippy::unwrap_used)]
+
+mod checking;
+mod containers;
+mod plans;
+mod rendering;
+mod robustness;
+
+use stowline_bootstrap::check::{Severity, check};
+use stowline_bootstrap::{Join, LinuxFormat, Plan, Recipe, Target, WindowsFormat};
+
+const DIGEST: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+
+fn linux(format: LinuxFormat) -> Plan {
+    Plan::new("lab", Target::Linux(Recipe { format, ..Recipe::default() }))
+}
+
+fn windows(format: WindowsFormat) -> Plan {
+    Plan::new("win-lab", Target::Windows(Recipe { format, ..Recipe::default() }))
+}
+
+fn every_format() -> impl Iterator<Item = Plan> {
+    LinuxFormat::ALL.iter().copied().map(linux).chain(WindowsFormat::ALL.iter().copied().map(windows))
+}
+
+/// With as much PEM as a 4096-bit RSA authority has.
+fn join() -> Join {
+    let mut join = Join::new(
+        "https://stowline.test:8470".parse().unwrap(),
+        format!("stow1_{}_{DIGEST}", "a".repeat(48)),
+    );
+    join.ca_pem = Some(pem::encode(&pem::Pem::new("CERTIFICATE", [7; 1400])));
+    join.programs =
+        ["linux-x86_64", "windows-x86_64"].map(|it| (it.to_owned(), DIGEST.parse().unwrap())).into();
+    join
+}
+
+/// Asserts that the errors are on these lines (0 is the whole), and hold these words.
+#[track_caller]
+fn assert_faults(input: impl AsRef<[u8]>, expected: &[(usize, &str)]) {
+    let report = check(input.as_ref(), None);
+    let errors: Vec<_> = report.findings.iter().filter(|it| it.severity == Severity::Error).collect();
+    let agree = (errors.iter().zip(expected))
+        .all(|(error, (line, words))| error.line.unwrap_or(0) == *line && error.message.contains(words));
+    assert!(agree && errors.len() == expected.len(), "{errors:#?}");
+    assert_eq!(report.has_faults(), !expected.is_empty());
+}
