@@ -2,7 +2,7 @@
 
 use stowline_model::attribute::{self, Attributes, capability};
 use stowline_model::node::NodeFacts;
-use stowline_model::platform::{LINUX_FAMILY, OsType};
+use stowline_model::platform::OsType;
 use stowline_model::resources::{Capacity, CpuUnits, HostPort, Mebibytes, Protocol};
 
 use crate::host::Host;
@@ -18,12 +18,8 @@ const MEASURED: [&str; 4] =
 pub(crate) fn of_host(host: &Host, config: &Config) -> Result<NodeFacts, Error> {
     check_attributes(&config.attributes).map_err(Error::Setting)?;
     let mut attributes = config.attributes.clone();
-    let family = match host.os {
-        OsType::Linux => LINUX_FAMILY,
-        OsType::Windows => host.os.as_str(),
-    };
     let release = host.release.as_deref().filter(|text| attribute::validate("release", Some(text)).is_ok());
-    attributes.extend(platform(host.os, family, release, host.architecture));
+    attributes.extend(platform(host.os, &host.family, release, host.architecture));
     attributes.extend(common_capabilities());
     attributes.extend(flags(config.logging_drivers.iter().map(|name| capability::logging_driver(name))));
     attributes.extend(flags(config.allow_host_processes.then_some(capability::HOST_PROCESSES)));
@@ -49,6 +45,9 @@ pub(crate) fn add_engine(facts: &mut NodeFacts, version: &str, privileged: bool)
     facts.docker_version = Some(version.to_owned());
     facts.attributes.extend(flags([capability::DOCKER, capability::PORT_RANGE]));
     facts.attributes.extend(flags(capability::DOCKER_API_LEVELS.map(capability::docker_api)));
+    // Windows has no privileged containers.
+    let os = facts.attributes.get(attribute::OS_TYPE).and_then(Option::as_deref);
+    let privileged = privileged && os == Some(OsType::Linux.as_str());
     facts.attributes.extend(flags(privileged.then_some(capability::PRIVILEGED)));
 }
 
@@ -130,6 +129,7 @@ mod tests {
     fn facts(change: impl FnOnce(&mut Config)) -> Result<NodeFacts, Error> {
         let host = Host {
             os: OsType::Linux,
+            family: "LINUX".to_owned(),
             release: Some("debian_12".to_owned()),
             architecture: "arm64",
             name: "box".to_owned(),
@@ -147,6 +147,20 @@ mod tests {
         assert_eq!((facts.capacity.cpu, facts.capacity.memory), (CpuUnits(4096), Mebibytes(7500)));
         let values = MEASURED.map(|name| facts.attributes[name].clone().unwrap());
         assert_eq!(values, ["linux", "LINUX", "debian_12", "arm64"]);
+    }
+
+    #[test]
+    fn a_windows_node_gives_its_family_twice_and_is_never_privileged() {
+        let family = "WINDOWS_SERVER_2019_CORE";
+        let host =
+            Host { os: OsType::Windows, family: family.to_owned(), architecture: "x86_64", ..Host::read() };
+        let mut config = Config::new(String::new(), "data".into());
+        config.memory = Some(Mebibytes(1024));
+        let mut facts = of_host(&host, &config).unwrap();
+        add_engine(&mut facts, "27.0", true);
+        let values = MEASURED.map(|name| facts.attributes[name].clone().unwrap());
+        assert_eq!(values, ["windows", family, family, "x86_64"]);
+        assert!(!facts.attributes.contains_key(capability::PRIVILEGED));
     }
 
     #[test]

@@ -2,8 +2,13 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
+use tokio_util::sync::CancellationToken;
+
+/// How a service manager that sends no signals ends [`Interrupts::next`].
+pub(crate) static STOP_REQUEST: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 
 /// Where `server` and `up` keep their data, and clients look, unless told otherwise.
 pub(crate) fn default_data_dir() -> Result<PathBuf> {
@@ -22,8 +27,18 @@ pub(crate) fn variable(name: &str) -> Option<String> {
     env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+/// Runs a command to its end.
+pub(crate) fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    raise_open_file_limit();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command);
+    // Nothing that is left matters, and a blocked read must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
 /// Every agent link is an open file, and the usual soft limit is 1,024.
-pub(crate) fn raise_open_file_limit() {
+fn raise_open_file_limit() {
     #[cfg(unix)]
     {
         use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
@@ -62,6 +77,7 @@ impl Interrupts {
         tokio::select! {
             _ = first.recv() => {}
             _ = second.recv() => {}
+            () = STOP_REQUEST.cancelled() => {}
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
@@ -22,13 +23,43 @@ pub(crate) fn text(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if harmful(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// Takes the place of standard error, once set.
+static DIVERSION: OnceLock<Mutex<Box<dyn Write + Send>>> = OnceLock::new();
+
+/// Sends notes, log lines and panics to `log`, for a process whose standard error leads nowhere.
+#[cfg(windows)]
+pub(crate) fn divert(log: impl Write + Send + 'static) {
+    let _ = DIVERSION.set(Mutex::new(Box::new(log)));
+    std::panic::set_hook(Box::new(|panic| note(panic)));
+}
+
+/// Standard error, or what it is diverted to.
+struct Errors;
+
+impl Write for Errors {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match DIVERSION.get() {
+            Some(log) => {
+                let plain = anstream::adapter::strip_bytes(bytes).into_vec();
+                log.lock().unwrap_or_else(PoisonError::into_inner).write_all(&plain)?;
+            }
+            None => anstream::stderr().write_all(bytes)?,
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub(crate) fn stderr_has_colour() -> bool {
     AutoStream::choice(&io::stderr()) != ColorChoice::Never
 }
 
 /// Writes to standard error. With that closed there is nobody left to tell.
 pub(crate) fn note(message: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{message}");
+    let _ = Errors.write_all(format!("{message}\n").as_bytes());
 }
 
 fn labelled(style: Style, label: &str, message: &str) {
@@ -66,7 +97,7 @@ pub(crate) fn start_logging(level: LevelFilter) {
         .with_default(level.min(LevelFilter::WARN))
         .with_target("stowline", level);
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(|| Errors)
         .with_ansi(stderr_has_colour())
         .with_target(false);
     tracing_subscriber::registry().with(lines).with(ours).init();

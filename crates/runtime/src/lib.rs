@@ -43,8 +43,8 @@ pub struct Config {
     pub agent_id: String,
     /// The runtimes keep their files in `runtime` under this.
     pub data_dir: PathBuf,
-    /// The value of `DOCKER_HOST` (`unix://` or `tcp://`), or `None` for the system's usual address.
-    /// The environment is never read here.
+    /// The value of `DOCKER_HOST` (`unix://`, `npipe://` or `tcp://`), or `None` for the system's usual
+    /// address. The variable itself is never read here.
     pub docker_host: Option<String>,
     pub os: OsType,
     /// A program that calls [`toolbox::main`] when its first argument is `toolbox`. It is the toolbox,
@@ -130,7 +130,7 @@ pub struct Engine {
     pub version: String,
     /// The newest API level that it speaks, as major and minor. At least 1.41.
     pub api: (u32, u32),
-    /// The system of its containers.
+    /// The system of its containers, which is the node's: any other engine counts as absent.
     pub os: OsType,
 }
 

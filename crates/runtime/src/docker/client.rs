@@ -21,8 +21,13 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Each call has a limit of its own, so bollard's is put out of the way.
 const NO_TIMEOUT_SECONDS: u64 = 365 * 24 * 3600;
 
+/// The kind of address that an engine on the same machine has.
+const LOCAL_SCHEME: &str = if cfg!(windows) { "npipe" } else { "unix" };
+
 pub(crate) struct Client {
     address: String,
+    /// The node's.
+    os: OsType,
     found: Mutex<Result<Connection, String>>,
 }
 
@@ -40,7 +45,7 @@ impl Client {
             OsType::Linux => "unix:///var/run/docker.sock",
             OsType::Windows => "npipe:////./pipe/docker_engine",
         });
-        Self { address: address.to_owned(), found: Mutex::new(Err(String::new())) }
+        Self { address: address.to_owned(), os, found: Mutex::new(Err(String::new())) }
     }
 
     pub(crate) fn engine(&self) -> Result<Engine, String> {
@@ -65,11 +70,20 @@ impl Client {
     async fn negotiate(&self) -> Result<Connection, String> {
         let (address, level) = (&self.address, bollard::API_DEFAULT_VERSION);
         let api = match address.split_once("://") {
-            Some(("unix", _)) => bollard::Docker::connect_with_socket(address, NO_TIMEOUT_SECONDS, level),
+            #[cfg(unix)]
+            Some((LOCAL_SCHEME, _)) => {
+                bollard::Docker::connect_with_socket(address, NO_TIMEOUT_SECONDS, level)
+            }
+            // The call above first asks whether the path exists, and a pipe may answer that it does not.
+            #[cfg(windows)]
+            Some((LOCAL_SCHEME, _)) => {
+                bollard::Docker::connect_with_named_pipe(address, NO_TIMEOUT_SECONDS, level)
+            }
             Some(("tcp", _)) => bollard::Docker::connect_with_http(address, NO_TIMEOUT_SECONDS, level),
             _ => {
                 return Err(format!(
-                    "cannot use the Docker address {address}; set DOCKER_HOST to unix://PATH or tcp://HOST:PORT"
+                    "cannot use the Docker address {address}; set DOCKER_HOST to {LOCAL_SCHEME}://PATH or \
+                     tcp://HOST:PORT"
                 ));
             }
         };
@@ -86,6 +100,14 @@ impl Client {
             reply.min_api_version.as_deref().and_then(api_level).unwrap_or_default().max(OLDEST_API);
         let prefix = format!("/v{major}.{minor}");
         let os = if reply.os.as_deref() == Some("windows") { OsType::Windows } else { OsType::Linux };
+        // Tasks are placed by the node's system, so every image that came here would be the wrong kind.
+        if os != self.os {
+            let (theirs, ours) = (os.as_str(), self.os.as_str());
+            return Err(format!(
+                "Docker at {address} runs {theirs} containers, and this is a {ours} node; switch it to {ours} \
+                 containers, or set DOCKER_HOST to an engine that runs them"
+            ));
+        }
         let api = with_prefix(api, prefix.clone());
         Ok(Connection { engine: Engine { version, api: newest, os }, api, prefix })
     }
@@ -93,6 +115,8 @@ impl Client {
     fn absent(&self, cause: &str) -> String {
         let advice = if cause.contains("ermission denied") {
             "add this user to the group that owns the socket"
+        } else if cause.contains("(os error 5)") && self.os == OsType::Windows {
+            "run as an administrator, or add this user to the group that Docker allows"
         } else {
             "start Docker, or set DOCKER_HOST to where it listens"
         };
@@ -134,7 +158,7 @@ impl Client {
         let request = request.map_err(|error| Error::Refused(error.to_string()))?;
         let response = async {
             match self.address.split_once("://") {
-                Some(("unix", path)) => send(sys::Socket::connect(path).await?, request).await,
+                Some((LOCAL_SCHEME, path)) => send(sys::connect_to_engine(path).await?, request).await,
                 other => {
                     let host = other.map_or("", |(_, host)| host.trim_end_matches('/'));
                     send(tokio::net::TcpStream::connect(host).await?, request).await

@@ -1,5 +1,7 @@
 //! A container of a task as Docker's create request. No I/O, and only fields of API 1.41.
 
+mod windows;
+
 use std::collections::{BTreeMap, HashMap};
 
 use bollard::models::{
@@ -46,11 +48,14 @@ pub(super) fn published<'a>(task: &TaskSpec, container: &'a ContainerSpec) -> &'
 
 pub(super) fn request(context: &Context, facts: &Facts) -> Result<ContainerCreateBody, Error> {
     let (task, container) = (&*context.spec, supported(context)?);
+    if facts.os == OsType::Windows {
+        windows::refuse_linux_fields(task, container)?;
+    }
     let options = &container.docker;
     let mut host = engine_options(context, container, facts)?;
     limit_cpu(&mut host, task, container, facts);
     limit_memory(&mut host, task, container, facts.os)?;
-    mount(&mut host, context, container, facts.agent_id)?;
+    mount(&mut host, context, container, facts)?;
     host.port_bindings = port_bindings(published(task, container), facts.blocks);
     let mut exposed: Vec<_> = host.port_bindings.iter().flat_map(HashMap::keys).cloned().collect();
     exposed.sort_unstable();
@@ -79,7 +84,7 @@ pub(super) fn request(context: &Context, facts: &Facts) -> Result<ContainerCreat
         entrypoint: list(entrypoint),
         cmd: list(cmd),
         env: list(variables.iter().map(|(name, value)| format!("{name}={value}"))),
-        working_dir: container.working_directory.clone(),
+        working_dir: container.working_directory.as_deref().map(|directory| path(facts.os, directory)),
         labels: Some(labels),
         hostname: options.hostname.clone(),
         user: options.user.clone(),
@@ -205,16 +210,17 @@ fn mount(
     host: &mut HostConfig,
     context: &Context,
     container: &ContainerSpec,
-    agent_id: &str,
+    &Facts { agent_id, os, .. }: &Facts,
 ) -> Result<(), Error> {
     for point in &container.mounts {
+        let target = path(os, &point.path);
         let volume = context.spec.volumes.iter().find(|volume| volume.name == point.volume);
         let volume =
             volume.ok_or_else(|| Error::Refused(format!("the task has no volume {}", point.volume)))?;
         let (name, options) = match &volume.source {
-            // Unlike a mount, a bind makes a missing directory, as ECS does.
-            VolumeSource::HostPath(path) => {
-                let bind = format!("{path}:{}{}", point.path, access(point.read_only));
+            // Unlike a mount, a bind on Linux makes a missing directory, as ECS does.
+            VolumeSource::HostPath(source) => {
+                let bind = format!("{}:{target}{}", path(os, source), access(point.read_only));
                 host.binds.get_or_insert_default().push(bind);
                 continue;
             }
@@ -230,13 +236,20 @@ fn mount(
         host.mounts.get_or_insert_default().push(Mount {
             typ: Some(MountType::VOLUME),
             source: Some(name),
-            target: Some(point.path.clone()),
+            target: Some(target),
             read_only: flag(point.read_only),
             volume_options: options,
             ..Default::default()
         });
     }
     Ok(())
+}
+
+fn path(os: OsType, written: &str) -> String {
+    match os {
+        OsType::Linux => written.to_owned(),
+        OsType::Windows => windows::path(written),
+    }
 }
 
 fn volume_options(driver: &VolumeDriver, labels: HashMap<String, String>) -> MountVolumeOptions {

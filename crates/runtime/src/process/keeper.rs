@@ -9,25 +9,28 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use stowline_model::link::OutputStream::{self, Stderr, Stdout};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, ChildStderr, ChildStdout};
+use tokio::process::Child;
 
-use crate::sys::{self, Ending};
+use crate::sys::{self, Ending, Tree};
 use crate::{Error, toolbox};
 
 const ASK: u8 = b'a';
 const KILL: u8 = b'k';
-/// A process that has changed its user may be beyond the keeper's reach, and must not hold up the exit.
+/// A process beyond the keeper's reach may hold the output open, and must not hold up the exit.
 const LINGER: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Launch {
     pub(super) program: PathBuf,
     pub(super) arguments: Vec<String>,
+    /// Ends a Windows command line, with no quoting.
+    pub(super) verbatim: Option<String>,
     /// The whole environment.
     pub(super) environment: BTreeMap<String, String>,
     pub(super) directory: PathBuf,
@@ -49,39 +52,33 @@ pub(crate) fn main() -> io::Result<u8> {
     let spawned = spawn(&serde_json::from_str(&line)?);
     // If the agent has gone already, the thread below finds out and ends the tree.
     let _ = writeln!(socket, "{}", serde_json::to_string(&spawned.as_ref().err())?);
-    let root = match spawned {
-        Ok(root) => root,
+    let tree = match spawned {
+        Ok(tree) => Arc::new(tree),
         Err(failure) => return Ok(failure.code),
     };
-    sys::ignore_stop_signals()?;
+    let ordered = Arc::clone(&tree);
     std::thread::Builder::new().spawn(move || {
         let mut orders = io::Read::bytes(orders);
         while let Some(Ok(ASK)) = orders.next() {
-            sys::end_tree(root, Ending::Ask);
+            ordered.end(Ending::Ask);
         }
-        sys::end_tree(root, Ending::Kill);
+        ordered.end(Ending::Kill);
     })?;
-    let status = sys::reap_until(root)?;
     // As in a container, nothing outlives the first process.
-    if !sys::ADOPTS_ORPHANS {
-        sys::end_tree(root, Ending::Kill);
-    }
-    let deadline = Instant::now() + LINGER;
-    while sys::reap_ended() && Instant::now() < deadline {
-        sys::end_tree(root, Ending::Kill);
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    Ok(sys::exit_code(status).and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
+    tree.wait()
 }
 
-fn spawn(launch: &Launch) -> Result<u32, NotStarted> {
+fn spawn(launch: &Launch) -> Result<Tree, NotStarted> {
     std::env::set_current_dir(&launch.directory).map_err(|error| NotStarted {
         code: 126,
         message: format!("cannot enter {}: {error}", launch.directory.display()),
     })?;
     let mut command = Command::new(&launch.program);
     command.args(&launch.arguments).env_clear().envs(&launch.environment).stdin(Stdio::null());
-    sys::spawn_tree(&mut command).map_err(|error| NotStarted {
+    if let Some(text) = &launch.verbatim {
+        sys::add_verbatim(&mut command, text);
+    }
+    Tree::spawn(&mut command).map_err(|error| NotStarted {
         code: if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 },
         message: format!("cannot run {}: {error}", launch.program.display()),
     })
@@ -91,8 +88,8 @@ fn spawn(launch: &Launch) -> Result<u32, NotStarted> {
 pub(super) struct Keeper {
     child: Child,
     socket: tokio::io::BufReader<sys::Socket>,
-    stdout: Option<ChildStdout>,
-    stderr: Option<ChildStderr>,
+    stdout: Option<sys::Pipe>,
+    stderr: Option<sys::Pipe>,
     ended: Option<(Option<i32>, Instant)>,
 }
 
@@ -109,19 +106,23 @@ impl Keeper {
         launch: &Launch,
     ) -> Result<Result<Self, NotStarted>, Error> {
         let attempt = async {
-            let (socket, theirs) = sys::socket_to_child()?;
+            let (socket, input) = sys::socket_to_child().await?;
+            let (stdout, output) = sys::pipe_from_child().await?;
+            let (stderr, errors) = sys::pipe_from_child().await?;
             let mut command = Command::new(executable);
             command.args(["toolbox", toolbox::KEEP]).env_clear();
-            command.stdin(theirs).stdout(Stdio::piped()).stderr(Stdio::piped());
+            // Windows finds parts of itself by this.
+            command.envs(std::env::var_os("SystemRoot").map(|root| ("SystemRoot", root)));
+            command.stdin(input).stdout(output).stderr(errors);
             sys::own_group(&mut command);
-            let mut child = tokio::process::Command::from(command).spawn()?;
+            let child = tokio::process::Command::from(command).spawn()?;
             let mut socket = tokio::io::BufReader::new(socket);
             socket.write_all((serde_json::to_string(launch)? + "\n").as_bytes()).await?;
             let mut answer = String::new();
             if socket.read_line(&mut answer).await? == 0 {
                 return Err(io::Error::other("it ended without an answer"));
             }
-            let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+            let (stdout, stderr) = (Some(stdout), Some(stderr));
             let failure: Option<NotStarted> = serde_json::from_str(&answer)?;
             Ok(failure.map_or(Ok(Self { child, socket, stdout, stderr, ended: None }), Err))
         };

@@ -7,6 +7,7 @@ use stowline_model::platform::OsType;
 use stowline_model::spec::{ContainerSpec, HealthCommand, ImageKind, NetworkMode};
 
 use super::keeper::Launch;
+use super::windows;
 use crate::common::{environment, shell, supported};
 use crate::{Context, Error, toolbox};
 
@@ -14,6 +15,7 @@ pub(super) struct Plan<'a> {
     context: &'a Context,
     pub(super) container: &'a ContainerSpec,
     os: OsType,
+    machine: &'a BTreeMap<String, String>,
     /// Set for the toolbox.
     executable: Option<&'a Path>,
     /// The default working directory and home.
@@ -22,10 +24,11 @@ pub(super) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// `directory` is the container's own.
+    /// `machine` is from [`machine_variables`], and `directory` is the container's own.
     pub(super) fn new(
         context: &'a Context,
         os: OsType,
+        machine: &'a BTreeMap<String, String>,
         executable: &'a Path,
         directory: &Path,
     ) -> Result<Self, Error> {
@@ -39,7 +42,15 @@ impl<'a> Plan<'a> {
         };
         let private = executable.is_some() && context.spec.network_mode != NetworkMode::Host;
         let private_ports = private.then(|| directory.join("ports"));
-        Ok(Self { context, container, os, executable, scratch: directory.join("work"), private_ports })
+        Ok(Self {
+            context,
+            container,
+            os,
+            machine,
+            executable,
+            scratch: directory.join("work"),
+            private_ports,
+        })
     }
 
     pub(super) fn main(&self) -> Result<Launch, Error> {
@@ -60,36 +71,49 @@ impl<'a> Plan<'a> {
     fn words(&self, words: Vec<String>) -> Result<Launch, Error> {
         let (program, arguments) =
             words.split_first().ok_or_else(|| Error::Refused("a host process needs a command".to_owned()))?;
-        Ok(self.launch(Path::new(program), arguments.to_vec()))
+        let mut arguments = arguments.to_vec();
+        let verbatim = match self.os {
+            OsType::Linux => None,
+            OsType::Windows => windows::take_shell_line(program, &mut arguments),
+        };
+        Ok(Launch { verbatim, ..self.launch(Path::new(program), arguments) })
     }
 
     fn launch(&self, program: &Path, arguments: Vec<String>) -> Launch {
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let home = text(&self.scratch);
-        let basics: &[(&str, &str)] = match self.os {
-            OsType::Linux => {
-                &[("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"), ("HOME", &home)]
-            }
-            OsType::Windows => &[
-                ("PATH", r"C:\Windows\System32;C:\Windows;C:\Windows\System32\WindowsPowerShell\v1.0"),
-                ("SystemRoot", r"C:\Windows"),
-                ("USERPROFILE", &home),
-                ("TEMP", &home),
-            ],
+        let homes: &[&str] = match self.os {
+            OsType::Linux => &["HOME"],
+            OsType::Windows => &["USERPROFILE", "APPDATA", "LOCALAPPDATA", "TEMP", "TMP"],
         };
-        let mut all: BTreeMap<_, _> =
-            basics.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let mut all = self.machine.clone();
+        all.extend(homes.iter().map(|&name| (name.to_owned(), text(&self.scratch))));
         let mut directory = self.scratch.clone();
         // The toolbox needs no isolation only while it runs its own code, so it gets nothing that the
         // task chose: `LD_PRELOAD` would be enough to change that.
         if self.executable.is_none() {
-            all.extend(environment(self.context, self.container, false));
+            let own = environment(self.context, self.container, false);
+            match self.os {
+                OsType::Linux => all.extend(own),
+                OsType::Windows => windows::override_variables(&mut all, own),
+            }
             directory.extend(&self.container.working_directory);
         }
         all.extend(
             self.private_ports.as_ref().map(|path| (toolbox::PRIVATE_PORTS_VARIABLE.into(), text(path))),
         );
-        Launch { program: program.to_owned(), arguments, environment: all, directory }
+        Launch { program: program.to_owned(), arguments, verbatim: None, environment: all, directory }
+    }
+}
+
+/// The variables that every host process starts from. `agents` looks up one of the agent's own.
+pub(super) fn machine_variables(
+    os: OsType,
+    agents: impl Fn(&str) -> Option<String>,
+) -> BTreeMap<String, String> {
+    const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    match os {
+        OsType::Linux => [("PATH".to_owned(), PATH.to_owned())].into(),
+        OsType::Windows => windows::machine_variables(agents),
     }
 }
 

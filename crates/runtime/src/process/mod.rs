@@ -8,6 +8,7 @@ mod launch;
 mod publish;
 mod run;
 mod spool;
+mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -43,6 +44,7 @@ struct Shared {
     config: Config,
     directory: PathBuf,
     executable: PathBuf,
+    machine_variables: BTreeMap<String, String>,
     blocks: Arc<Blocks>,
     slots: parking_lot::Mutex<BTreeMap<(TaskId, usize), Slot>>,
 }
@@ -56,7 +58,15 @@ impl Processes {
     ) -> Result<Self, Error> {
         std::fs::create_dir_all(&directory).map_err(|error| file_error("create", &directory, &error))?;
         let slots = parking_lot::Mutex::default();
-        Ok(Self(Arc::new(Shared { config: config.clone(), directory, executable, blocks, slots })))
+        let machine_variables = launch::machine_variables(config.os, |name| std::env::var(name).ok());
+        Ok(Self(Arc::new(Shared {
+            config: config.clone(),
+            directory,
+            executable,
+            machine_variables,
+            blocks,
+            slots,
+        })))
     }
 
     fn directory(&self, context: &Context) -> PathBuf {
@@ -64,7 +74,8 @@ impl Processes {
     }
 
     fn plan<'a>(&'a self, context: &'a Context) -> Result<Plan<'a>, Error> {
-        Plan::new(context, self.0.config.os, &self.0.executable, &self.directory(context))
+        let Shared { config, machine_variables, executable, .. } = &*self.0;
+        Plan::new(context, config.os, machine_variables, executable, &self.directory(context))
     }
 
     fn id(&self, context: &Context) -> Result<String, Error> {

@@ -60,9 +60,11 @@ fn an_unusable_address_is_one_line_of_advice() {
 }
 
 #[test]
-fn a_windows_node_runs_the_toolbox_as_a_process() {
+fn an_engine_for_the_other_system_counts_as_absent() {
     let Some(node) = Node::docker_with(|config| config.os = OsType::Windows) else { return };
-    assert_eq!(node.runtimes.for_image(ImageKind::Ordinary).unwrap().kind(), RuntimeKind::Docker);
+    let why = node.runtimes.engine().unwrap_err();
+    assert!(why.contains("runs linux containers, and this is a windows node"), "{why}");
+    assert!(node.runtimes.for_image(ImageKind::Ordinary).is_err());
     assert_eq!(node.runtimes.for_image(ImageKind::Toolbox).unwrap().kind(), RuntimeKind::Process);
 }
 

@@ -72,7 +72,12 @@ impl Scratch {
         let agent = agent_directory(&self.path);
         let purged = if agent.exists() { stowline_agent::purge(&agent, docker_host()).await } else { Ok(()) };
         match purged {
-            Ok(()) => drop(fs::remove_dir_all(&self.path)),
+            Ok(()) => {
+                let _ = fs::remove_dir_all(&self.path);
+                // On Windows a deleted file may keep its directory until it is closed.
+                drop(self._lock);
+                let _ = fs::remove_dir(&self.path);
+            }
             Err(error) => terminal::warning(&format!("cannot clean up {}: {error}", self.path.display())),
         }
     }

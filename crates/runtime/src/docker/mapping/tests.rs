@@ -156,10 +156,38 @@ fn windows_has_percentages_a_higher_floor_and_no_bridge() {
         [{"network_mode": "none"}, {}, {"NetworkMode": "none"}],
     ]);
     check_host(OsType::Windows, cases);
-    assert!(matches!(
-        map(OsType::Windows, json!({"network_mode": "host"}), json!({})),
-        Err(Error::Unsupported(_))
-    ));
+}
+
+#[test]
+fn windows_refuses_linux_fields_by_name() {
+    for (task, container, field) in [
+        (json!({"network_mode": "host"}), json!({}), "networkMode host"),
+        (json!({"pid_mode": "host"}), json!({}), "pidMode"),
+        (json!({}), json!({"links": [{"container": "db", "alias": "db"}]}), "links"),
+        (json!({}), json!({"docker": {"privileged": true}}), "privileged"),
+        (json!({}), json!({"docker": {"read_only_root": true}}), "readonlyRootFilesystem"),
+        (json!({}), json!({"docker": {"drop_capabilities": ["ALL"]}}), "linuxParameters.capabilities"),
+    ] {
+        assert!(map(OsType::Linux, task.clone(), container.clone()).is_ok());
+        let refusal = Error::Unsupported(format!("a Windows container cannot honour {field}"));
+        assert_eq!(map(OsType::Windows, task, container), Err(refusal));
+    }
+}
+
+#[test]
+fn every_path_of_a_windows_container_has_a_drive_and_backslashes() {
+    let task = json!({"volumes": [
+        {"name": "host", "source": {"host_path": "D:/logs/"}},
+        {"name": "own", "source": {"task": {}}},
+    ]});
+    let container = json!({"working_directory": "/app", "mounts": [
+        {"volume": "host", "path": "c:/logs", "read_only": true},
+        {"volume": "own", "path": "/cache", "read_only": false},
+    ]});
+    let body = map(OsType::Windows, task, container).unwrap();
+    assert_eq!(body["WorkingDir"], r"C:\app");
+    assert_eq!(body["HostConfig"]["Binds"], json!([r"D:\logs:c:\logs:ro"]));
+    assert_eq!(body["HostConfig"]["Mounts"][0]["Target"], r"C:\cache");
 }
 
 #[test]

@@ -1,26 +1,42 @@
-//! Every Unix system call of this crate.
+//! Unix sockets, process groups and signals.
 
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream as BlockingSocket;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::Pid;
 
-pub(crate) use std::os::unix::net::UnixStream as BlockingSocket;
-pub(crate) use tokio::net::UnixStream as Socket;
+use super::Ending;
+
+pub(crate) type Socket = tokio::net::UnixStream;
+pub(crate) type Pipe = tokio::net::unix::pipe::Receiver;
+
+/// A process that has changed its user may be out of reach, and must not hold up the exit.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub(crate) async fn connect_to_engine(path: &str) -> io::Result<Socket> {
+    Socket::connect(path).await
+}
 
 /// A connected pair. The second end is to be a child's standard input.
-pub(crate) fn socket_to_child() -> io::Result<(Socket, Stdio)> {
+pub(crate) async fn socket_to_child() -> io::Result<(Socket, Stdio)> {
     let (ours, theirs) = BlockingSocket::pair()?;
     ours.set_nonblocking(true)?;
     Ok((Socket::from_std(ours)?, OwnedFd::from(theirs).into()))
+}
+
+pub(crate) async fn pipe_from_child() -> io::Result<(Pipe, Stdio)> {
+    let (theirs, ours) = tokio::net::unix::pipe::pipe()?;
+    Ok((ours, theirs.into_blocking_fd()?.into()))
 }
 
 pub(crate) fn socket_to_parent() -> io::Result<BlockingSocket> {
@@ -42,41 +58,64 @@ pub(crate) fn exit_on_stop_signal() -> io::Result<()> {
     Ok(())
 }
 
-/// Children inherit this, so call it once they have been spawned.
-pub(crate) fn ignore_stop_signals() -> io::Result<()> {
-    Ok(SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]).thread_block()?)
-}
-
 /// Also keeps a terminal's Ctrl-C from reaching the child.
 pub(crate) fn own_group(command: &mut Command) {
     command.process_group(0);
 }
 
-/// Spawns the root of a tree that cannot slip away: on Linux its orphans become this process's children,
-/// and the root dies with the calling thread.
-pub(crate) fn spawn_tree(command: &mut Command) -> io::Result<u32> {
-    own_group(command);
-    #[cfg(target_os = "linux")]
-    {
-        use nix::sys::prctl;
-        prctl::set_child_subreaper(true)?;
-        // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
-        #[allow(unsafe_code, reason = "the death signal can only be set in the child")]
-        unsafe {
-            command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?));
-        }
-    }
-    Ok(command.spawn()?.id())
+/// Arguments are never quoted here, so this is one like any other.
+pub(crate) fn add_verbatim(command: &mut Command, text: &str) {
+    command.arg(text);
 }
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Ending {
-    Ask,
-    Kill,
+/// Processes that cannot slip away: on Linux their orphans become this process's children, and the root
+/// dies with the thread that spawned it.
+pub(crate) struct Tree {
+    root: u32,
+}
+
+impl Tree {
+    /// From here on, stop signals do not end this process. Call it before other threads start.
+    pub(crate) fn spawn(command: &mut Command) -> io::Result<Self> {
+        own_group(command);
+        #[cfg(target_os = "linux")]
+        {
+            use nix::sys::prctl;
+            prctl::set_child_subreaper(true)?;
+            // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
+            #[allow(unsafe_code, reason = "the death signal can only be set in the child")]
+            unsafe {
+                command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?));
+            }
+        }
+        let root = command.spawn()?.id();
+        // Only now, since a child would inherit it.
+        SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
+        Ok(Self { root })
+    }
+
+    pub(crate) fn end(&self, ending: Ending) {
+        end_tree(self.root, ending);
+    }
+
+    /// Waits for the first process, kills the rest, and gives the code to exit with.
+    pub(crate) fn wait(&self) -> io::Result<u8> {
+        let status = reap_until(self.root)?;
+        // Elsewhere an orphan is no child of this process, so the loop below would miss it.
+        if !cfg!(target_os = "linux") {
+            self.end(Ending::Kill);
+        }
+        let deadline = Instant::now() + LINGER;
+        while reap_ended() && Instant::now() < deadline {
+            self.end(Ending::Kill);
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        Ok(exit_code(status).and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
+    }
 }
 
 /// Signals the group of `root`, and every descendant of this process that has left that group.
-pub(crate) fn end_tree(root: u32, ending: Ending) {
+fn end_tree(root: u32, ending: Ending) {
     let signal = match ending {
         Ending::Ask => Signal::SIGTERM,
         Ending::Kill => Signal::SIGKILL,
@@ -123,7 +162,7 @@ fn wait_any(options: libc::c_int) -> Result<(u32, ExitStatus), Errno> {
 }
 
 /// Reaps children until `pid` is among them.
-pub(crate) fn reap_until(pid: u32) -> io::Result<ExitStatus> {
+fn reap_until(pid: u32) -> io::Result<ExitStatus> {
     loop {
         match wait_any(0) {
             Ok((ended, status)) if ended == pid => return Ok(status),
@@ -134,7 +173,7 @@ pub(crate) fn reap_until(pid: u32) -> io::Result<ExitStatus> {
 }
 
 /// Reaps the children that have ended, and tells whether any is left.
-pub(crate) fn reap_ended() -> bool {
+fn reap_ended() -> bool {
     loop {
         match wait_any(libc::WNOHANG) {
             Ok((0, _)) => return true,
@@ -143,9 +182,6 @@ pub(crate) fn reap_ended() -> bool {
         }
     }
 }
-
-/// Whether every live descendant is a child, or the descendant of one.
-pub(crate) const ADOPTS_ORPHANS: bool = cfg!(target_os = "linux");
 
 pub(crate) fn exit_code(status: ExitStatus) -> Option<i32> {
     status.code().or(status.signal().map(|signal| 128 + signal))

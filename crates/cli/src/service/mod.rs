@@ -1,0 +1,79 @@
+//! `stowline agent --service`: the agent under a service manager, which must learn whether starting it
+//! again can help.
+
+#[cfg(any(windows, test))]
+mod log;
+#[cfg(windows)]
+mod windows;
+
+use std::ffi::OsString;
+
+use stowline_agent::Error;
+use stowline_model::link::RefusalCode;
+
+use crate::commands::agent;
+use crate::{system, terminal};
+
+/// `EX_CONFIG`, which a systemd unit names in `RestartPreventExitStatus`.
+const LASTING_FAULT: u8 = 78;
+
+/// For a command line that cannot be parsed.
+pub(crate) fn is_requested(arguments: &[OsString]) -> bool {
+    arguments.get(1).is_some_and(|command| command == "agent")
+        && arguments.iter().any(|argument| argument == "--service")
+}
+
+/// Bad settings are a fault to report like any other.
+type Parsed = Result<agent::Args, clap::Error>;
+
+enum Outcome {
+    Stopped,
+    PassingFault,
+    LastingFault,
+}
+
+#[cfg(windows)]
+pub(crate) use self::windows::run;
+
+#[cfg(not(windows))]
+pub(crate) fn run(parsed: Parsed) -> std::process::ExitCode {
+    match attend(parsed) {
+        Outcome::Stopped => 0,
+        Outcome::PassingFault => 1,
+        Outcome::LastingFault => LASTING_FAULT,
+    }
+    .into()
+}
+
+/// Runs the agent to its end, and logs why it ended.
+fn attend(parsed: Parsed) -> Outcome {
+    let error = match parsed.map(|args| system::block_on(agent::execute(args))) {
+        Ok(Ok(())) => {
+            tracing::info!("stopped as the service manager asked");
+            return Outcome::Stopped;
+        }
+        Ok(Err(error)) => error,
+        Err(usage) => {
+            terminal::note(usage.render().to_string().trim_end());
+            return Outcome::LastingFault;
+        }
+    };
+    terminal::error(&error);
+    if may_pass(&error) { Outcome::PassingFault } else { Outcome::LastingFault }
+}
+
+fn may_pass(error: &anyhow::Error) -> bool {
+    match error.downcast_ref() {
+        Some(Error::Refused(refusal)) => refusal.code == RefusalCode::Unavailable,
+        Some(error) => matches!(
+            error,
+            Error::InUse(_)
+                | Error::Storage { .. }
+                | Error::Unreachable { .. }
+                | Error::Runtime(_)
+                | Error::Internal(_)
+        ),
+        // The system is short of threads or files.
+        None => error.is::<std::io::Error>(),
+    }
+}

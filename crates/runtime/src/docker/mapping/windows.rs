@@ -1,0 +1,70 @@
+//! What an engine for Windows containers takes, and how it wants paths spelt.
+
+use stowline_model::spec::{ContainerSpec, Namespace, NetworkMode, TaskSpec};
+
+use crate::Error;
+
+/// The engine would drop some of these in silence, and refuse the rest without the field's name.
+pub(super) fn refuse_linux_fields(task: &TaskSpec, container: &ContainerSpec) -> Result<(), Error> {
+    let options = &container.docker;
+    let capabilities = !options.add_capabilities.is_empty() || !options.drop_capabilities.is_empty();
+    let asked = [
+        ("networkMode host", task.network_mode == NetworkMode::Host),
+        ("pidMode", task.pid_mode != Namespace::Private),
+        ("ipcMode", task.ipc_mode != Namespace::Private),
+        ("links", !container.links.is_empty()),
+        ("privileged", options.privileged),
+        ("readonlyRootFilesystem", options.read_only_root),
+        ("ulimits", !options.ulimits.is_empty()),
+        ("systemControls", !options.sysctls.is_empty()),
+        ("linuxParameters.capabilities", capabilities),
+        ("linuxParameters.devices", !options.devices.is_empty()),
+        ("linuxParameters.initProcessEnabled", options.init),
+        ("linuxParameters.sharedMemorySize", options.shared_memory.is_some()),
+        ("linuxParameters.tmpfs", !options.tmpfs.is_empty()),
+    ];
+    asked.into_iter().find(|(_, asked)| *asked).map_or(Ok(()), |(field, _)| {
+        Err(Error::Unsupported(format!("a Windows container cannot honour {field}")))
+    })
+}
+
+/// Backslashes only, a drive, and no `.` or `..`. Pipes and shares keep their own form.
+pub(super) fn path(written: &str) -> String {
+    let path = written.replace('/', r"\");
+    let (drive, rest) = match path.as_bytes() {
+        [b'\\', b'\\', ..] => return path,
+        [b'\\', ..] => ("C:", path.as_str()),
+        [letter, b':', b'\\', ..] if letter.is_ascii_alphabetic() => path.split_at(2),
+        // A whole drive, or something for the engine to refuse.
+        _ => return path,
+    };
+    let mut parts = Vec::new();
+    for part in rest.split('\\') {
+        match part {
+            "" | "." => {}
+            ".." => _ = parts.pop(),
+            name => parts.push(name),
+        }
+    }
+    format!(r"{drive}\{}", parts.join(r"\"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn paths_are_spelt_as_the_engine_wants_them() {
+        for (written, spelt) in [
+            (r"C:\Data\", r"C:\Data"),
+            ("c:/data//a/./b/../c", r"c:\data\a\c"),
+            ("/data", r"C:\data"),
+            (r"D:\..\..", r"D:\"),
+            ("D:", "D:"),
+            ("//./pipe/docker_engine", r"\\.\pipe\docker_engine"),
+            (r"\\server\share", r"\\server\share"),
+            ("é:/a", r"é:\a"),
+            ("", ""),
+        ] {
+            assert_eq!(super::path(written), spelt);
+        }
+    }
+}
