@@ -16,7 +16,8 @@ use crate::host;
 pub struct Config {
     /// `https://host:port`, or `http://` on a loopback address.
     pub server: String,
-    /// Dialled under TLS in place of what the URL's host resolves to.
+    /// For a server in the same process: dialled in place of the URL's host, and known by `ca_file`
+    /// or a public CA, never by an earlier one.
     pub server_address: Option<SocketAddr>,
     /// The CA that the server's certificate must come from.
     pub ca_file: Option<PathBuf>,

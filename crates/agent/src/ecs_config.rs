@@ -33,7 +33,7 @@ fn value(text: &str) -> Result<String, &'static str> {
 
 fn assignment(line: &str) -> Result<Option<(&str, String)>, &'static str> {
     // Files that were joined keep a byte-order mark in the middle.
-    let line = line.trim_matches(|c: char| c.is_whitespace() || ['\u{feff}', '\u{1a}', '\0'].contains(&c));
+    let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     if line.is_empty() || line.starts_with(['#', ';']) {
         return Ok(None);
     }
@@ -52,8 +52,7 @@ impl Config {
     pub fn apply_ecs_config(&mut self, file: &str, text: &str) -> Result<Vec<String>, Error> {
         let at = |line: usize, remark: &dyn std::fmt::Display| format!("{file}, line {line}: {remark}");
         let (mut last, mut warnings) = (BTreeMap::new(), BTreeMap::new());
-        let text = text.replace("\r\n", "\n");
-        for (line, content) in (1..).zip(text.split(['\n', '\r'])) {
+        for (line, content) in (1..).zip(text.lines()) {
             let Some((name, value)) =
                 assignment(content).map_err(|problem| Error::Setting(at(line, &problem)))?
             else {
@@ -89,7 +88,7 @@ mod tests {
             r#"A="{"k":"v # w"}""#,
             r#"A="{\"k\":\"v # w\"}" # it's "so""#,
             r#"  export  A = {"k":"v # w"}  # why"#,
-            "\u{feff}A={\"k\":\"v # w\"}\u{1a}",
+            "\u{feff}A={\"k\":\"v # w\"}",
         ] {
             assert_eq!(assignment(line), Ok(Some(("A", r#"{"k":"v # w"}"#.to_owned()))), "{line}");
         }

@@ -89,13 +89,16 @@ fn why_unused(name: &str, text: &str) -> Parsed<&'static str> {
         "AWS_DEFAULT_REGION" | "AWS_REGION" => Ok("the region is the server's --region"),
         "ECS_BACKEND_HOST" => Ok("the agent dials --server"),
         "ECS_DATADIR" => Ok("the agent keeps its state in --data-dir"),
-        "ECS_LOGLEVEL" => Ok("the agent logs by --log-level"),
+        "ECS_LOGLEVEL" => match text.to_ascii_lowercase().as_str() {
+            "none" | "crit" | "error" | "warn" | "info" | "debug" => Ok("the agent logs by --log-level"),
+            _ => Err("crit, error, warn, info or debug".to_owned()),
+        },
         "ECS_ENGINE_AUTH_TYPE" | "ECS_ENGINE_AUTH_DATA" => Ok("images are pulled without credentials"),
         "ECS_EXTERNAL" => switch("every node is external"),
         "ECS_ENABLE_TASK_IAM_ROLE" | "ECS_ENABLE_TASK_IAM_ROLE_NETWORK_HOST" => {
             switch("tasks get no role credentials")
         }
-        "ECS_ENABLE_TASK_CPU_MEM_LIMIT" => switch("a task's limits need no switch on the node"),
+        "ECS_ENABLE_TASK_CPU_MEM_LIMIT" => switch("the agent has no such switch for a task's limits"),
         "ECS_ENABLE_TASK_ENI" => switch("nodes attach no network interfaces"),
         "ECS_AWSVPC_BLOCK_IMDS" => {
             switch("--block-instance-metadata keeps containers from instance metadata")

@@ -23,21 +23,45 @@ pub(crate) fn parse<P: Parser>(mut arguments: Vec<OsString>) -> Result<P, clap::
     {
         let flags = flags(path, command, given).map_err(|problem| {
             let lines: Vec<_> = problem.lines().map(terminal::text).collect();
-            clap::Error::raw(ErrorKind::InvalidValue, format!("{}: {}\n", path.display(), lines.join("\n")))
+            let message = format!("{}: {}", path.display(), lines.join("\n"));
+            if let Some(directory) = data_dir(path, given).filter(|_| name == "agent") {
+                stowline_agent::status::record_failure(&directory, &message);
+            }
+            clap::Error::raw(ErrorKind::InvalidValue, message + "\n")
         })?;
         arguments.extend(flags.into_iter().map(OsString::from));
     }
     P::try_parse_from(arguments)
 }
 
-fn flags(path: &Path, command: &Command, given: &ArgMatches) -> Result<Vec<String>, String> {
+fn read(path: &Path) -> Result<String, String> {
     let (_, bytes) = files::read(path).map_err(|error| error.root_cause().to_string())?;
-    let table: toml::Table =
-        stowline_definition::file::decode(&bytes)?.parse().map_err(|error| format!("{error}"))?;
+    stowline_definition::file::source(&bytes)
+}
+
+/// Where `bootstrap verify` looks for word of a failure, if a faulty file still tells.
+fn data_dir(path: &Path, given: &ArgMatches) -> Option<PathBuf> {
+    let on_line = |line: &str| {
+        let (key, value) = line.parse::<toml::Table>().ok()?.into_iter().next()?;
+        value.as_str().filter(|_| spelling(&key) == "data-dir").map(PathBuf::from)
+    };
+    let flag = given.try_get_one::<PathBuf>("data_dir").ok().flatten().cloned();
+    flag.or_else(|| read(path).ok()?.lines().find_map(on_line))
+}
+
+fn spelling(key: &str) -> String {
+    key.to_lowercase().replace('_', "-")
+}
+
+fn flags(path: &Path, command: &Command, given: &ArgMatches) -> Result<Vec<String>, String> {
+    let text = read(path)?;
+    // Text pasted from a web page has no-break spaces, which TOML allows only inside strings.
+    let table = text.parse::<toml::Table>().or_else(|_| text.replace(['\u{a0}', '\u{202f}'], " ").parse());
+    let table = table.map_err(|error| error.to_string())?;
     let known = || command.get_arguments().filter_map(|argument| Some((argument, argument.get_long()?)));
     let mut flags = Vec::new();
     for (key, value) in &table {
-        let spelt = key.to_lowercase().replace('_', "-");
+        let spelt = spelling(key);
         let Some((argument, long)) =
             known().find(|(_, long)| *long != "config" && [*long, &format!("{long}s")].contains(&&*spelt))
         else {
@@ -53,7 +77,8 @@ fn flags(path: &Path, command: &Command, given: &ArgMatches) -> Result<Vec<Strin
         {
             continue;
         }
-        for text in texts(value) {
+        // A template leaves an empty string for a setting that it was not given.
+        for text in texts(value).into_iter().filter(|text| !text.trim().is_empty()) {
             let flag = match (argument.get_action().takes_values(), text.to_lowercase().as_str()) {
                 (true, _) => format!("--{long}={text}"),
                 (false, "true") => format!("--{long}"),

@@ -232,7 +232,7 @@ impl NodeOptions {
         if let Some(path) = &self.ecs_config {
             let (name, bytes) = files::read(path)?;
             let text =
-                stowline_definition::file::decode(&bytes).map_err(|problem| anyhow!("{name}: {problem}"))?;
+                stowline_definition::file::source(&bytes).map_err(|problem| anyhow!("{name}: {problem}"))?;
             config.apply_ecs_config(&name, &text)?.iter().for_each(|warning| terminal::warning(warning));
         }
         let variables = std::env::vars_os()

@@ -1,6 +1,10 @@
 //! The interop suites. Each is a folder of pytest files under `interop/`, and a function that
 //! installs what those need and tells them where it is.
 
+mod bootstrap;
+mod guard;
+mod windows;
+
 use std::process::Command;
 
 use anyhow::Result;
@@ -12,12 +16,21 @@ use crate::tools;
 pub(crate) enum Suite {
     /// The AWS CLI and boto3.
     Aws,
+    /// Rendered user data, under its checkers and on a bare host.
+    Bootstrap,
+    /// The metadata guard, on a Docker engine in a network namespace of its own.
+    Guard,
+    /// The Windows program, under Wine.
+    Windows,
 }
 
 impl Suite {
-    fn prepare(self, _pytest: &mut Command) -> Result<()> {
+    fn prepare(self, pytest: &mut Command) -> Result<()> {
         match self {
             Self::Aws => tools::debian(&["busybox-static"]),
+            Self::Bootstrap => bootstrap::prepare(pytest),
+            Self::Guard => guard::prepare(),
+            Self::Windows => windows::prepare(pytest),
         }
     }
 }

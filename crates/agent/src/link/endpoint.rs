@@ -70,6 +70,7 @@ impl Endpoint {
             _ if !has_joined => first_trust(&url, token, config.ca_file.as_deref())?,
             _ if !url.is_tls() => Trust::default(),
             Some(file) => Trust::in_certificates(certificate::read(file)?),
+            None if config.server_address.is_some() => Trust::default(),
             None => Trust {
                 certificates: if kept.exists() { certificate::read(&kept)? } else { Vec::new() },
                 fingerprint: token.and_then(token::fingerprint),

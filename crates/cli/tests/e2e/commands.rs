@@ -5,16 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Finished, Home, example, loopback_address, text};
-
-#[track_caller]
-fn assert_one_line(Finished { code, out, err }: Finished, expected_code: i32, words: &str) {
-    let errors: Vec<_> = err.lines().filter(|line| !line.starts_with("warning:")).collect();
-    assert!(
-        code == Some(expected_code) && out.is_empty() && errors.len() == 1 && err.contains(words),
-        "{code:?} {out}{err}"
-    );
-}
+use crate::harness::{Cluster, Finished, Home, assert_one_line, example, loopback_address, text};
 
 #[test]
 fn a_server_that_cannot_start_says_why_in_one_line() {

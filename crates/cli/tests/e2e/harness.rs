@@ -61,6 +61,15 @@ pub(crate) struct Finished {
     pub(crate) err: String,
 }
 
+#[track_caller]
+pub(crate) fn assert_one_line(Finished { code, out, err }: Finished, expected_code: i32, words: &str) {
+    let errors: Vec<_> = err.lines().filter(|line| !line.starts_with("warning:")).collect();
+    assert!(
+        code == Some(expected_code) && out.is_empty() && errors.len() == 1 && err.contains(words),
+        "{code:?} {out}{err}"
+    );
+}
+
 impl Process {
     pub(crate) fn out(&self) -> String {
         fs::read_to_string(&self.out).unwrap()
@@ -147,6 +156,14 @@ impl Home {
 
     pub(crate) fn run(&self, arguments: &[&str]) -> Finished {
         self.spawn(arguments).finish()
+    }
+
+    /// An agent whose data directory and host name are `name`.
+    pub(crate) fn agent(&self, url: &str, name: &str, flags: &[&str]) -> Process {
+        let directory = self.path(name);
+        self.spawn(
+            &[&["agent", "--server", url, "--data-dir", &directory, "--host-name", name], flags].concat(),
+        )
     }
 
     /// The standard output of a command that must succeed.
@@ -360,12 +377,9 @@ impl Cluster {
 
     /// Starts, or starts again, the agent whose host name is `name`. Gives its instance's ARN too.
     pub(crate) fn agent(&self, name: &str, flags: &[&str]) -> (Process, String) {
-        let (url, directory, token) = (self.url(), self.home.path(name), self.token());
-        let mut arguments = vec!["agent", "--server", &url, "--data-dir", &directory, "--host-name", name];
-        if !Path::new(&directory).exists() {
-            arguments.extend(["--token", &token]);
-        }
-        let agent = self.home.spawn(&[&arguments, flags].concat());
+        let token = ["--token", &self.token()];
+        let token = if Path::new(&self.home.path(name)).exists() { &[] } else { &token[..] };
+        let agent = self.home.agent(&self.url(), name, &[token, flags].concat());
         (agent, self.wait_until_connected(name, true))
     }
 

@@ -6,9 +6,15 @@
 mod api;
 mod commands;
 mod crashes;
+mod ecs_config;
 mod harness;
 mod ordering;
 mod placement;
+mod programs;
 mod protocol;
 mod run;
+mod service;
 mod tasks;
+mod tls;
+mod tokens;
+mod verify;

@@ -28,7 +28,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
 }
 
 /// The text of a file, with every line ending as a line feed.
-pub(super) fn source(bytes: &[u8]) -> Result<String, String> {
+pub fn source(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20));
     }

@@ -15,7 +15,7 @@ mod syntax;
 mod tree;
 mod yaml;
 
-pub use encoding::decode;
+pub use encoding::{decode, source};
 pub use finding::{Finding, Severity};
 
 use crate::Normalised;

@@ -26,6 +26,11 @@ pub(super) struct Authority {
     pub(super) file: PathBuf,
 }
 
+/// P-256 is known to every client, and many times quicker than P-384 when a fleet dials at once.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// Begins a day early, for clients whose clocks are behind or in the wrong zone.
 fn parameters(
     names: Vec<String>,
@@ -48,7 +53,7 @@ impl Authority {
             if file.exists() {
                 return Err(Error::KeyLost { key: key_file, certificate: file });
             }
-            data_dir::write_text(directory, KEY_FILE, &KeyPair::generate()?.serialize_pem())?;
+            data_dir::write_text(directory, KEY_FILE, &new_key()?.serialize_pem())?;
         }
         let key = KeyPair::from_pem(&String::from_utf8_lossy(&certificate::read_pem(&key_file)?))
             .map_err(|_| FileError::new(&key_file, "it is not a private key; restore it from a backup"))?;
@@ -76,7 +81,7 @@ impl Authority {
         parameters.use_authority_key_identifier_extension = true;
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let leaf = parameters.signed_by(&key, &self.issuer)?;
         Ok((vec![leaf.into(), self.certificate.clone()], key.into()))
     }
