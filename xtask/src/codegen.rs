@@ -21,7 +21,9 @@ const SERVED: &str = "
     CreateCluster DeleteCluster DescribeClusters ListClusters UpdateCluster UpdateClusterSettings
     RegisterTaskDefinition DeregisterTaskDefinition DeleteTaskDefinitions DescribeTaskDefinition
     ListTaskDefinitions ListTaskDefinitionFamilies
-    RunTask StartTask StopTask DescribeTasks ListTasks
+    RunTask StartTask StopTask DescribeTasks ListTasks GetTaskProtection UpdateTaskProtection
+    CreateService UpdateService DeleteService DescribeServices ListServices
+    ListServiceDeployments DescribeServiceDeployments DescribeServiceRevisions StopServiceDeployment
     DeregisterContainerInstance DescribeContainerInstances ListContainerInstances UpdateContainerInstancesState
     PutAttributes DeleteAttributes ListAttributes
     TagResource UntagResource ListTagsForResource
@@ -53,6 +55,9 @@ enum Shape {
     /// A JSON map keeps the members in the model's order.
     Structure {
         members: Map<String, Value>,
+        /// Any JSON value.
+        #[serde(default)]
+        document: bool,
     },
     List {
         member: Reference,
@@ -80,7 +85,7 @@ impl Model {
             return;
         }
         match &self.shapes[name] {
-            Shape::Structure { members } => {
+            Shape::Structure { members, .. } => {
                 members.values().for_each(|m| self.reach(member_shape(m), reached))
             }
             Shape::List { member: inner } | Shape::Map { value: inner } => self.reach(&inner.shape, reached),
@@ -90,6 +95,7 @@ impl Model {
 
     fn rust_type(&self, name: &str) -> String {
         match &self.shapes[name] {
+            Shape::Structure { document: true, .. } => "serde_json::Value".into(),
             Shape::Structure { .. } | Shape::String { r#enum: Some(_) } => name.to_upper_camel_case(),
             Shape::List { member } => format!("Vec<{}>", self.rust_type(&member.shape)),
             Shape::Map { value } => format!("BTreeMap<String, {}>", self.rust_type(&value.shape)),
@@ -123,7 +129,7 @@ impl Model {
         for name in reached {
             let type_name = self.rust_type(name);
             match &self.shapes[name] {
-                Shape::Structure { members } => {
+                Shape::Structure { members, document: false } => {
                     writeln!(code, "\nstructure! {{ {type_name}")?;
                     for (member, shape) in members {
                         let field = match member.to_snake_case().as_str() {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::link::{Desired, Refusal};
 use stowline_model::record::{AccountSetting, Changes, Family, Launch, Receipt, Record, RecordKey, Task};
+use stowline_model::service::{History, ServiceKey};
 
 use crate::{Control, LinkId};
 
@@ -31,6 +32,7 @@ pub(crate) struct Pending {
     /// These have left memory, so they wait here to be written.
     pub(crate) ended: Vec<Task>,
     pub(crate) receipts: Vec<Receipt>,
+    pub(crate) history: Vec<(ServiceKey, History)>,
     /// The tasks that each agent must hear about.
     pub(crate) news: BTreeMap<InstanceId, BTreeSet<TaskId>>,
     pub(crate) closes: Vec<Effect>,
@@ -39,12 +41,14 @@ pub(crate) struct Pending {
 impl Control {
     /// Whether memory is ahead of every batch taken so far.
     pub fn has_changes(&self) -> bool {
-        let Pending { records, launches, tasks, ended, receipts, news: _, closes: _ } = &self.pending;
+        let Pending { records, launches, tasks, ended, receipts, history, news: _, closes: _ } =
+            &self.pending;
         !(records.is_empty()
             && launches.is_empty()
             && tasks.is_empty()
             && ended.is_empty()
-            && receipts.is_empty())
+            && receipts.is_empty()
+            && history.is_empty())
     }
 
     pub fn has_batch(&self) -> bool {
@@ -52,13 +56,13 @@ impl Control {
     }
 
     pub fn take_batch(&mut self) -> Batch {
-        let Pending { records, launches, tasks, mut ended, receipts, news, closes: mut effects } =
+        let Pending { records, launches, tasks, mut ended, receipts, history, news, closes: mut effects } =
             mem::take(&mut self.pending);
         let records = records.into_iter().map(|key| (self.record(&key), key));
         let records = records.map(|(record, key)| (key, record)).collect();
         ended.extend(tasks.iter().filter_map(|id| self.tasks.get(id)).map(|live| live.task.clone()));
         effects.extend(news.into_iter().filter_map(|(instance, tasks)| self.desired(instance, &tasks)));
-        Batch { changes: Changes { records, launches, tasks: ended, receipts }, effects }
+        Batch { changes: Changes { records, launches, tasks: ended, receipts, history }, effects }
     }
 
     /// Makes a receipt durable together with the tasks that it lists.
@@ -82,6 +86,7 @@ impl Control {
                 Record::Revision(self.revision(family, Some(*number)).ok()?.clone())
             }
             RecordKey::Instance(id) => Record::Instance(Box::new(self.instances.get(id)?.record.clone())),
+            RecordKey::Service(key) => Record::Service(Box::new(self.services.get(key)?.record.clone())),
             RecordKey::JoinToken(digest) => Record::JoinToken(self.tokens.get(digest)?.clone()),
             RecordKey::AccountSetting(principal, name) => Record::AccountSetting(AccountSetting {
                 principal: principal.clone(),

@@ -1,11 +1,12 @@
 //! Clusters.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use stowline_model::id::InstanceId;
+use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::observation::TaskStatus;
 use stowline_model::record::{Cluster, Document, RecordKey, Tag};
+use stowline_model::service::{ServiceKey, ServiceStatus};
 use stowline_model::time::Timestamp;
 use stowline_placement::Fleet;
 
@@ -20,11 +21,37 @@ pub struct ClusterState {
     pub fleet: Fleet,
     /// How many tasks are in each status that is not STOPPED.
     counts: [usize; 3],
+    /// How many of its instances have a link.
+    pub(crate) connected: usize,
+    /// How many instances each zone has. Those with no zone form one.
+    pub(crate) zones: BTreeMap<Option<String>, usize>,
+    /// Lost instances whose service tasks are left standing, because too many went at once.
+    pub(crate) spared: BTreeSet<InstanceId>,
+    /// Recently deleted ones too.
+    pub(crate) services: BTreeMap<String, ServiceKey>,
+    /// The services to look at again when an instance changes.
+    pub(crate) daemons: BTreeSet<ServiceKey>,
+    /// The services to look at again when there may be more room.
+    pub(crate) waiting: BTreeSet<ServiceKey>,
+    /// The tasks whose labels put them in an endpoint feed.
+    pub(crate) advertised: BTreeSet<TaskId>,
 }
 
 impl ClusterState {
     pub(crate) fn new(record: Cluster) -> Self {
-        Self { record, instances: BTreeSet::new(), fleet: Fleet::default(), counts: [0; 3] }
+        Self {
+            record,
+            instances: BTreeSet::new(),
+            fleet: Fleet::default(),
+            counts: [0; 3],
+            connected: 0,
+            zones: BTreeMap::new(),
+            spared: BTreeSet::new(),
+            services: BTreeMap::new(),
+            daemons: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+            advertised: BTreeSet::new(),
+        }
     }
 
     pub fn is_active(&self) -> bool {
@@ -44,6 +71,11 @@ impl ClusterState {
             *count += 1;
         }
     }
+}
+
+/// The rule for the names of clusters and services.
+pub(crate) fn is_name(name: &str) -> bool {
+    (1..=255).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
 }
 
 impl Control {
@@ -75,8 +107,7 @@ impl Control {
         details: Option<Document>,
         new_tags: Vec<Tag>,
     ) -> Result<(), Error> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
-        if !(1..=255).contains(&name.len()) || !name.chars().all(allowed) {
+        if !is_name(name) {
             return Err(Error::ClusterName(name.to_owned()));
         }
         let existing = self.cluster(name).ok().map(|cluster| cluster.record.tags.as_slice());
@@ -99,6 +130,7 @@ impl Control {
             name: name.to_owned(),
             details: Document::default(),
             tags: Vec::new(),
+            feed_tokens: Vec::new(),
             deleted_at: None,
         };
         self.clusters.insert(name.to_owned(), ClusterState::new(record));
@@ -108,6 +140,10 @@ impl Control {
 
     /// Its join tokens go with it, so that they cannot open a later cluster of the same name.
     pub fn delete_cluster(&mut self, name: &str, now: Timestamp) -> Result<(), Error> {
+        if self.services(name, None).any(|service| !matches!(service.status, ServiceStatus::Inactive { .. }))
+        {
+            return Err(Error::ClusterHasServices);
+        }
         let cluster = self.cluster_mut(name)?;
         if cluster.counts.iter().any(|&count| count > 0) {
             return Err(Error::ClusterHasTasks);

@@ -130,8 +130,13 @@ impl Control {
     }
 
     pub(crate) fn forget_revision(&mut self, family: String, number: u32, now: Timestamp) {
+        let deployed = self
+            .services
+            .values()
+            .flat_map(|service| service.record.deployments())
+            .any(|it| (&it.template.spec.family, it.template.spec.revision) == (&family, number));
         let Some(state) = self.families.get_mut(&family) else { return };
-        if state.revisions.get(&number).is_some_and(|revision| revision.live_tasks > 0) {
+        if deployed || state.revisions.get(&number).is_some_and(|revision| revision.live_tasks > 0) {
             self.timers.set(Timer::ForgetRevision(family, number), now + AFTERLIFE);
         } else {
             state.revisions.remove(&number);

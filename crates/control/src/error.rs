@@ -16,6 +16,26 @@ pub enum Error {
     ClusterHasTasks,
     #[error("The Cluster cannot be deleted while Container Instances are active or draining.")]
     ClusterHasInstances,
+    #[error("The Cluster cannot be deleted while Services are active.")]
+    ClusterHasServices,
+    #[error("Service not found.")]
+    ServiceNotFound,
+    #[error("Service was not ACTIVE.")]
+    ServiceNotActive,
+    #[error("Service name {0:?} must be 1 to 255 letters, digits, hyphens and underscores.")]
+    ServiceName(String),
+    #[error("Creation of service was not idempotent.")]
+    ServiceExists,
+    #[error("Unable to Start a service that is still Draining.")]
+    ServiceDraining,
+    #[error("The service cannot be stopped while it is scaled above 0.")]
+    ServiceScaled,
+    #[error("The service deployment is not in progress.")]
+    RolloutOver,
+    #[error("The service has no completed deployment to roll back to.")]
+    NothingToRollBackTo,
+    #[error("The task does not belong to a service, or is stopping.")]
+    TaskNotProtectable,
     #[error("TaskDefinition not found.")]
     DefinitionNotFound,
     #[error("TaskDefinition is inactive")]
@@ -49,7 +69,9 @@ pub enum Error {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Limited {
     Clusters,
+    FeedTokens,
     Instances,
+    Services,
     Tasks,
 }
 
@@ -57,6 +79,8 @@ impl fmt::Display for Limited {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Clusters => "clusters",
+            Self::FeedTokens => "feed tokens in a cluster",
+            Self::Services => "services",
             Self::Instances => "container instances (--max-instances)",
             Self::Tasks => "tasks that have not stopped (--max-tasks)",
         })

@@ -1,7 +1,9 @@
 //! Container instances: their records, their place in a fleet, and their end.
 
 use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
 
+use stowline_model::attribute::AVAILABILITY_ZONE;
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::link::{Refusal, RefusalCode};
 use stowline_model::record::{Instance, RecordKey};
@@ -17,6 +19,8 @@ pub struct InstanceState {
     /// Its tasks that have not ended.
     pub tasks: BTreeSet<TaskId>,
     pub(crate) link: Option<Link>,
+    /// The zone that its cluster counts it in.
+    pub(crate) zone: Option<String>,
 }
 
 impl InstanceState {
@@ -51,7 +55,7 @@ impl Control {
     pub(crate) fn add_instance(&mut self, record: Instance) {
         let id = record.id;
         self.instance_by_key.insert(record.key_digest.clone(), id);
-        self.instances.insert(id, InstanceState { record, tasks: BTreeSet::new(), link: None });
+        self.instances.insert(id, InstanceState { record, tasks: BTreeSet::new(), link: None, zone: None });
         self.index_instance(id);
     }
 
@@ -65,11 +69,22 @@ impl Control {
     }
 
     fn index_instance(&mut self, id: InstanceId) {
-        let Some(instance) = self.instances.get(&id) else { return };
+        let Some(instance) = self.instances.get_mut(&id) else { return };
         let record = &instance.record;
         let Some(cluster) = self.clusters.get_mut(&record.cluster) else { return };
-        if instance.is_registered() {
+        let zones = cluster.zones.len();
+        if cluster.instances.remove(&id)
+            && let Entry::Occupied(mut zone) = cluster.zones.entry(instance.zone.take())
+        {
+            *zone.get_mut() -= 1;
+            if *zone.get() == 0 {
+                zone.remove();
+            }
+        }
+        if record.deregistered_at.is_none() {
             cluster.instances.insert(id);
+            instance.zone = record.value_of(AVAILABILITY_ZONE).cloned();
+            *cluster.zones.entry(instance.zone.clone()).or_default() += 1;
             let node = Node {
                 host_name: record.facts.host_name.clone(),
                 agent_version: record.facts.agent_version.clone(),
@@ -80,9 +95,14 @@ impl Control {
                 draining: record.draining,
             };
             cluster.fleet.upsert(id, node);
-        } else if cluster.instances.remove(&id) {
+        } else {
             cluster.fleet.remove(id);
         }
+        // A service that was even may not be, now that there is another zone to spread over.
+        if cluster.zones.len() > zones {
+            cluster.waiting.extend(cluster.services.values());
+        }
+        self.instance_changed(id);
     }
 
     pub fn set_draining(&mut self, cluster: &str, id: InstanceId, draining: bool) -> Result<(), Error> {
@@ -109,25 +129,16 @@ impl Control {
     }
 
     pub(crate) fn retire(&mut self, id: InstanceId, now: Timestamp) {
-        self.abandon_tasks(id, "Container instance was deregistered", now);
-        if let Some(link) = self.instances.get_mut(&id).and_then(|instance| instance.link.take()) {
-            self.pending.closes.push(Effect::Close(link.id, Some(deregistered())));
+        self.abandon_tasks(id, "Container instance was deregistered", now, |_| true);
+        if let Some(link) = self.set_link(id, None) {
+            self.pending.closes.push(Effect::Close(link, Some(deregistered())));
         }
         self.change_instance(id, |record| {
             record.deregistered_at = Some(now);
             record.tags.clear();
         });
-        self.timers.cancel(&Timer::Lost(id));
+        self.no_longer_missed(id, now);
         self.timers.set(Timer::ForgetInstance(id), now + AFTERLIFE);
-    }
-
-    pub(crate) fn give_up_on(&mut self, id: InstanceId, now: Timestamp) {
-        let silence = self.limits.lost_after.as_secs_f64();
-        self.abandon_tasks(
-            id,
-            &format!("Container instance was lost: its agent was silent for over {silence} s"),
-            now,
-        );
     }
 
     pub(crate) fn forget_instance(&mut self, id: InstanceId) {

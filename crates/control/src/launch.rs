@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use stowline_model::attribute::AVAILABILITY_ZONE;
 use stowline_model::id::{InstanceId, TaskId};
-use stowline_model::observation::TaskObservation;
 use stowline_model::record::{Document, Launch, LaunchedTask, RecordKey, Tag, Task};
+use stowline_model::service::Owner;
 use stowline_model::spec::TaskSpec;
 use stowline_model::time::Timestamp;
 use stowline_placement::{Failure, Request};
@@ -48,7 +47,7 @@ impl Control {
         }
         let placement = cluster.fleet.place(&request.placement, count, &mut self.rng);
         Ok(Launched {
-            tasks: self.create_tasks(request, &placement.instances, now),
+            tasks: self.create_tasks(request, None, &placement.instances, now),
             failures: placement.failures,
         })
     }
@@ -76,7 +75,7 @@ impl Control {
                 Err(failure) => failures.push(failure),
             }
         }
-        Ok(Launched { tasks: self.create_tasks(request, &placed, now), failures })
+        Ok(Launched { tasks: self.create_tasks(request, None, &placed, now), failures })
     }
 
     /// Every check that can fail, so that none is left for after resources are reserved.
@@ -87,9 +86,11 @@ impl Control {
         within(Limited::Tasks, self.tasks.len() + count, self.limits.max_tasks)
     }
 
-    fn create_tasks(
+    /// The caller has already reserved their resources.
+    pub(crate) fn create_tasks(
         &mut self,
         request: LaunchRequest,
+        owner: Option<Owner>,
         instances: &[InstanceId],
         now: Timestamp,
     ) -> Vec<LaunchedTask> {
@@ -101,6 +102,7 @@ impl Control {
         let launch = Arc::new(Launch {
             key: self.counters.launch,
             cluster: request.cluster,
+            owner,
             spec: self.share_spec(request.spec),
             demand: request.placement.demand().clone(),
             group: request.group,
@@ -114,24 +116,8 @@ impl Control {
         for &instance in instances {
             self.counters.task += 1;
             let id = TaskId::new(self.counters.task, self.rng.u64(..));
-            let task = Task {
-                id,
-                launch: launch.key,
-                instance,
-                zone: self
-                    .instances
-                    .get(&instance)
-                    .and_then(|state| state.record.value_of(AVAILABILITY_ZONE))
-                    .cloned(),
-                created_at: now,
-                version: 1,
-                tags: None,
-                stop: None,
-                stop_requested_at: None,
-                ended_at: None,
-                reported: 0,
-                observation: TaskObservation::default(),
-            };
+            let zone = self.instances.get(&instance).and_then(|state| state.zone.clone());
+            let task = Task { zone, ..Task::new(id, launch.key, instance, now) };
             let task = LaunchedTask { task, launch: Arc::clone(&launch) };
             created.push(task.clone());
             self.add_task(task);

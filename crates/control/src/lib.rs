@@ -11,17 +11,20 @@ mod batch;
 mod clusters;
 mod definitions;
 mod error;
+mod feeds;
 mod instances;
 mod launch;
 mod links;
 mod load;
+mod lost;
+mod services;
 mod settings;
 mod tags;
 mod tasks;
 mod timers;
 mod tokens;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use attributes::AttributeChange;
@@ -32,8 +35,10 @@ pub use instances::InstanceState;
 pub use launch::{LaunchRequest, Launched};
 pub use links::{Greeting, LinkId};
 pub use load::Orphan;
+pub use services::{NewService, ServiceState};
 use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
 use stowline_model::record::{Counters, JoinToken, LaunchedTask};
+use stowline_model::service::{Scheduling, ServiceKey};
 pub use tags::Resource;
 
 use crate::batch::Pending;
@@ -42,13 +47,17 @@ use crate::timers::Timers;
 
 pub const DEFAULT_CLUSTER: &str = "default";
 
-/// How long a deleted cluster, a deleted definition or a deregistered instance can still be described.
+/// How long a deleted cluster, definition or service, or a deregistered instance can still be described.
 const AFTERLIFE: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone)]
 pub struct Limits {
     /// How long a node may be silent before its tasks are given up.
     pub lost_after: Duration,
+    /// How long a task with no health check must run before it counts as healthy.
+    pub settle_time: Duration,
+    /// How long a task is out of the endpoint feeds before it is signalled.
+    pub deactivation_delay: Duration,
     pub max_clusters: usize,
     pub max_instances: usize,
     /// Tasks that have not stopped, over all clusters.
@@ -59,6 +68,8 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             lost_after: Duration::from_secs(60),
+            settle_time: Duration::from_secs(5),
+            deactivation_delay: Duration::from_secs(10),
             max_clusters: 10_000,
             max_instances: 50_000,
             max_tasks: 1_000_000,
@@ -77,6 +88,11 @@ pub struct Control {
     instance_by_key: BTreeMap<String, InstanceId>,
     /// Tasks that have not ended. Boxed, because B-tree nodes filled in order stay half empty.
     tasks: BTreeMap<TaskId, Box<LaunchedTask>>,
+    services: BTreeMap<ServiceKey, ServiceState>,
+    /// The services that something has happened to. [`Control::tick`] reconciles them, in this order.
+    stirred: BTreeSet<(Scheduling, ServiceKey)>,
+    /// The replica service that had the last turn.
+    last_reconciled: ServiceKey,
     tokens: BTreeMap<String, JoinToken>,
     settings: BTreeMap<(Option<String>, String), String>,
     timers: Timers,

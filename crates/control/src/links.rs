@@ -132,12 +132,12 @@ impl Control {
             // A node that has joined and is no longer known was deregistered over an hour ago.
             _ => return Err(deregistered()),
         };
-        self.timers.cancel(&Timer::Lost(id));
         self.pending.news.entry(id).or_default();
         if let Some(earlier) = self.set_link(id, Some(Link { id: link, generation: 0 })) {
             let displaced = refusal(RefusalCode::Displaced, "another agent connected with this node's key");
             self.pending.closes.push(Effect::Close(earlier, Some(displaced)));
         }
+        self.no_longer_missed(id, now);
         self.instances.get(&id).map(|instance| &instance.record).ok_or_else(deregistered)
     }
 
@@ -179,12 +179,16 @@ impl Control {
     }
 
     /// Returns the link that was there before.
-    fn set_link(&mut self, id: InstanceId, link: Option<Link>) -> Option<LinkId> {
+    pub(crate) fn set_link(&mut self, id: InstanceId, link: Option<Link>) -> Option<LinkId> {
         let instance = self.instances.get_mut(&id)?;
         if let Some(cluster) = self.clusters.get_mut(&instance.record.cluster) {
             cluster.fleet.set_connected(id, link.is_some());
+            cluster.connected =
+                cluster.connected + usize::from(link.is_some()) - usize::from(instance.link.is_some());
         }
-        std::mem::replace(&mut instance.link, link).map(|earlier| earlier.id)
+        let earlier = std::mem::replace(&mut instance.link, link);
+        self.instance_changed(id);
+        earlier.map(|earlier| earlier.id)
     }
 
     /// A displaced link may still deliver messages, and must no longer speak for the node.
@@ -231,7 +235,7 @@ impl Control {
                 desired.release.push(task);
                 continue;
             };
-            if let Some(stop) = &live.task.stop {
+            if let (Some(stop), None) = (&live.task.stop, live.task.signal_at) {
                 desired.stop.push(StopOrder { task, stop: stop.clone() });
             } else if let Some(order) =
                 desired.run.iter_mut().rfind(|order| Arc::ptr_eq(&order.spec, &live.launch.spec))

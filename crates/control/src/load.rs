@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use stowline_model::id::TaskId;
 use stowline_model::record::{Counters, LaunchedTask, Record, RecordKey, Snapshot};
+use stowline_model::service::ServiceKey;
 use stowline_model::time::Timestamp;
 
 use crate::timers::Timer;
@@ -31,6 +32,9 @@ impl Control {
             instances: BTreeMap::new(),
             instance_by_key: BTreeMap::new(),
             tasks: BTreeMap::new(),
+            services: BTreeMap::new(),
+            stirred: Default::default(),
+            last_reconciled: ServiceKey(0),
             tokens: BTreeMap::new(),
             settings: BTreeMap::new(),
             timers: Default::default(),
@@ -40,7 +44,7 @@ impl Control {
             control.touch(RecordKey::Counters);
             control.add_cluster(DEFAULT_CLUSTER);
         }
-        // Instances join their cluster's fleet, so clusters come first.
+        // Instances and services join their cluster, so clusters come first.
         let (clusters, others): (Vec<_>, Vec<_>) =
             records.into_iter().partition(|record| matches!(record, Record::Cluster(_)));
         for record in clusters.into_iter().chain(others) {
@@ -93,6 +97,7 @@ impl Control {
                 }
                 self.add_instance(*instance);
             }
+            Record::Service(service) => self.add_service(*service),
             Record::JoinToken(token) => self.add_token(token),
             Record::AccountSetting(setting) => {
                 self.settings.insert((setting.principal, setting.name), setting.value);

@@ -2,6 +2,7 @@
 
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::record::{RecordKey, Tag};
+use stowline_model::service::Service;
 
 use crate::{Control, Error};
 
@@ -12,6 +13,8 @@ pub enum Resource {
     Cluster(String),
     Definition(String, u32),
     Instance(InstanceId),
+    /// A cluster and a name in it.
+    Service(String, String),
     Task(TaskId),
 }
 
@@ -39,6 +42,7 @@ impl Control {
                 let cluster = &self.any_instance(*id).ok_or(Error::InstanceNotFound(*id))?.record.cluster;
                 &self.registered_instance(cluster, *id)?.record.tags
             }
+            Resource::Service(cluster, name) => &self.active_service(cluster, name)?.tags,
             Resource::Task(id) => self.task(*id).ok_or(Error::TaskNotFound)?.tags(),
         })
     }
@@ -64,6 +68,10 @@ impl Control {
                 self.touch(RecordKey::Revision(family.clone(), *number));
             }
             Resource::Instance(id) => self.change_instance(*id, |record| record.tags = tags),
+            Resource::Service(cluster, name) => {
+                let service = self.active_service(cluster, name)?.clone();
+                self.save_service(Service { tags, ..service });
+            }
             Resource::Task(id) => self.change_task(*id, |task| task.tags = Some(tags)),
         }
         Ok(())

@@ -9,9 +9,10 @@ use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::observation::{
     ContainerObservation, ContainerStatus, Health, Stop, StopCode, TaskReport, TaskStatus,
 };
-use stowline_model::record::{LaunchedTask, Task, TaskFilter};
+use stowline_model::record::{Launch, LaunchedTask, Task, TaskFilter};
 use stowline_model::time::Timestamp;
 
+use crate::timers::Timer;
 use crate::{Control, Error};
 
 impl Control {
@@ -52,11 +53,41 @@ impl Control {
     ) -> Result<LaunchedTask, Error> {
         self.cluster(cluster)?;
         let live = self.task(id).filter(|live| live.launch.cluster == cluster).ok_or(Error::TaskNotFound)?;
-        if live.task.stop.is_none() {
-            self.tell(live.task.instance, id);
-            self.change_task(id, |task| want_stopped(task, stop, now));
-        }
+        self.request_stop(live.task.id, stop, now);
         self.task(id).cloned().ok_or(Error::TaskNotFound)
+    }
+
+    /// A task that proxies may be sending requests to is signalled only once they have had time to notice.
+    pub(crate) fn request_stop(&mut self, id: TaskId, stop: Stop, now: Timestamp) {
+        let Some(live) = self.task(id).filter(|live| live.task.stop.is_none()) else { return };
+        let delay = self.limits.deactivation_delay;
+        let serving = live.task.observation.status == TaskStatus::Running && live.launch.spec.is_advertised();
+        let signal_at = (serving && !delay.is_zero()).then(|| now + delay);
+        match signal_at {
+            Some(at) => self.timers.set(Timer::Signal(id), at),
+            None => self.tell(live.task.instance, id),
+        }
+        self.change_task(id, |task| {
+            want_stopped(task, stop, now);
+            task.signal_at = signal_at;
+        });
+    }
+
+    pub(crate) fn signal(&mut self, id: TaskId) {
+        if let Some(live) = self.task(id).filter(|live| live.task.signal_at.is_some()) {
+            self.tell(live.task.instance, id);
+            self.change_task(id, |task| task.signal_at = None);
+        }
+    }
+
+    /// Whether it runs and has passed its checks or, if it has none, has run for the settle time.
+    pub(crate) fn is_healthy(&self, LaunchedTask { task, launch }: &LaunchedTask, now: Timestamp) -> bool {
+        task.observation.status == TaskStatus::Running
+            && if launch.spec.is_health_checked() {
+                task.observation.health == Health::Healthy
+            } else {
+                task.running_at.is_some_and(|at| at + self.limits.settle_time <= now)
+            }
     }
 
     /// The caller has already reserved the task's resources.
@@ -67,7 +98,17 @@ impl Control {
         }
         if let Some(cluster) = self.clusters.get_mut(&launch.cluster) {
             cluster.recount(TaskStatus::Stopped, task.observation.status);
+            cluster.advertised.extend(launch.spec.is_advertised().then_some(task.id));
         }
+        if let Some(service) = launch.owner.and_then(|owner| self.services.get_mut(&owner.service)) {
+            service.tasks.insert(task.id);
+        }
+        if let Some(at) = task.signal_at {
+            self.timers.set(Timer::Signal(task.id), at);
+        }
+        // A service may be waiting to sit beside this task's group.
+        self.wake_waiting(&launch.cluster);
+        launch.owner.inspect(|owner| self.stir(owner.service));
         if let Ok(revision) = self.revision_mut(&launch.spec.family, launch.spec.revision) {
             revision.live_tasks += 1;
         }
@@ -84,6 +125,7 @@ impl Control {
         if let Some(cluster) = self.clusters.get_mut(&live.launch.cluster) {
             cluster.recount(before, after);
         }
+        live.launch.owner.inspect(|owner| self.stir(owner.service));
         if after == TaskStatus::Stopped {
             self.remove_task(id);
         } else {
@@ -99,6 +141,15 @@ impl Control {
         }
         if let Some(cluster) = self.clusters.get_mut(&launch.cluster) {
             cluster.fleet.release(task.instance, &launch.demand, &launch.group);
+            cluster.advertised.remove(&id);
+        }
+        if let Some(service) = launch.owner.and_then(|owner| self.services.get_mut(&owner.service)) {
+            service.tasks.remove(&id);
+        }
+        self.wake_waiting(&launch.cluster);
+        // Its daemons may have been waiting for this task.
+        if self.instances.get(&task.instance).is_some_and(|instance| instance.record.draining) {
+            self.instance_changed(task.instance);
         }
         if let Ok(revision) = self.revision_mut(&launch.spec.family, launch.spec.revision) {
             revision.live_tasks -= 1;
@@ -125,7 +176,15 @@ impl Control {
                 reason: "The agent gave no reason".to_owned(),
             })
         });
+        if cause.is_some() && live.task.stop.is_none() {
+            self.blame(id, self.is_healthy(live, now), now);
+        }
         self.change_task(id, |task| {
+            match observation.status {
+                TaskStatus::Pending => {}
+                TaskStatus::Running => _ = task.running_at.get_or_insert(now),
+                TaskStatus::Stopping | TaskStatus::Stopped => task.signal_at = None,
+            }
             task.reported = sequence;
             task.observation = observation;
             if let Some(cause) = cause {
@@ -137,11 +196,18 @@ impl Control {
         });
     }
 
-    /// Records the end of every task on a node that will not report it.
-    pub(crate) fn abandon_tasks(&mut self, instance: InstanceId, reason: &str, now: Timestamp) {
+    /// Records the end of tasks on a node that will not report it.
+    pub(crate) fn abandon_tasks(
+        &mut self,
+        instance: InstanceId,
+        reason: &str,
+        now: Timestamp,
+        which: impl Fn(&Launch) -> bool,
+    ) {
         let ids = self.instances.get(&instance).map(|state| state.tasks.clone()).unwrap_or_default();
         for id in ids {
-            let containers = self.task(id).map_or(0, |live| live.launch.spec.containers.len());
+            let Some(live) = self.task(id).filter(|live| which(&live.launch)) else { continue };
+            let containers = live.launch.spec.containers.len();
             self.change_task(id, |task| {
                 want_stopped(
                     task,
@@ -165,6 +231,7 @@ fn want_stopped(task: &mut Task, stop: Stop, now: Timestamp) {
 /// `reason` goes to each container whose own end was not seen.
 fn end(task: &mut Task, containers: usize, reason: Option<&str>, now: Timestamp) {
     task.ended_at = Some(now);
+    task.signal_at = None;
     let observation = &mut task.observation;
     observation.status = TaskStatus::Stopped;
     observation.stopped_at.get_or_insert(now);

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use stowline_model::id::InstanceId;
+use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::record::RecordKey;
+use stowline_model::service::ServiceKey;
 use stowline_model::time::Timestamp;
 
 use crate::Control;
@@ -14,6 +15,9 @@ const MAX_FIRED_PER_TICK: usize = 100;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
     Lost(InstanceId),
+    Signal(TaskId),
+    Reconcile(ServiceKey),
+    ForgetService(ServiceKey),
     ForgetInstance(InstanceId),
     ForgetCluster(String),
     ForgetRevision(String, u32),
@@ -49,14 +53,22 @@ impl Timers {
 impl Control {
     /// When [`Control::tick`] next has work. It may already have passed.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.timers.queue.first().map(|(at, _)| *at)
+        if self.stirred.is_empty() {
+            self.timers.queue.first().map(|(at, _)| *at)
+        } else {
+            Some(Timestamp(0))
+        }
     }
 
+    /// Fires deadlines, then reconciles the services that something has happened to.
     pub fn tick(&mut self, now: Timestamp) {
         for _ in 0..MAX_FIRED_PER_TICK {
-            let Some(timer) = self.timers.pop(now) else { return };
+            let Some(timer) = self.timers.pop(now) else { break };
             match timer {
                 Timer::Lost(id) => self.give_up_on(id, now),
+                Timer::Signal(id) => self.signal(id),
+                Timer::Reconcile(key) => self.stir(key),
+                Timer::ForgetService(key) => self.forget_service(key),
                 Timer::ForgetInstance(id) => self.forget_instance(id),
                 Timer::ForgetRevision(family, number) => self.forget_revision(family, number, now),
                 Timer::ForgetCluster(name) => {
@@ -69,5 +81,6 @@ impl Control {
                 }
             }
         }
+        self.reconcile(now);
     }
 }

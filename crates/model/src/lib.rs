@@ -12,6 +12,7 @@ pub mod platform;
 pub mod record;
 pub mod resources;
 pub mod rules;
+pub mod service;
 pub mod spec;
 pub mod time;
 

@@ -11,6 +11,7 @@ use crate::is_default;
 use crate::node::NodeFacts;
 use crate::observation::{Stop, TaskObservation};
 use crate::resources::Demand;
+use crate::service::{History, Owner, Service, ServiceKey};
 use crate::spec::TaskSpec;
 use crate::time::Timestamp;
 
@@ -30,6 +31,7 @@ pub struct Tag {
 pub struct Counters {
     pub instance: u64,
     pub launch: u64,
+    pub service: u64,
     pub task: u64,
 }
 
@@ -39,6 +41,8 @@ pub struct Cluster {
     /// Settings and configuration.
     pub details: Document,
     pub tags: Vec<Tag>,
+    /// Digests of the tokens that may read its endpoint feeds.
+    pub feed_tokens: Vec<String>,
     pub deleted_at: Option<Timestamp>,
 }
 
@@ -184,6 +188,7 @@ pub enum Record {
     Family(Family),
     Revision(Revision),
     Instance(Box<Instance>),
+    Service(Box<Service>),
     JoinToken(JoinToken),
     AccountSetting(AccountSetting),
 }
@@ -195,6 +200,7 @@ pub enum RecordKey {
     Family(String),
     Revision(String, u32),
     Instance(InstanceId),
+    Service(ServiceKey),
     JoinToken(String),
     AccountSetting(Option<String>, String),
 }
@@ -205,6 +211,7 @@ pub enum RecordKey {
 pub struct Launch {
     pub key: u64,
     pub cluster: String,
+    pub owner: Option<Owner>,
     pub spec: Arc<TaskSpec>,
     /// Kept, not derived, so that a task gives back exactly what it took.
     pub demand: Demand,
@@ -233,6 +240,17 @@ pub struct Task {
     pub stop: Option<Stop>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stop_requested_at: Option<Timestamp>,
+    /// While this is set the task is DEACTIVATING: out of the endpoint feeds, and not yet signalled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signal_at: Option<Timestamp>,
+    /// When the server heard that it was RUNNING.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub running_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protected_until: Option<Timestamp>,
+    /// Its failure has been counted against its deployment.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub blamed: bool,
     /// When the server recorded the end. Retention counts from here, since a node's clock may be wrong.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ended_at: Option<Timestamp>,
@@ -241,6 +259,35 @@ pub struct Task {
     pub reported: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub observation: TaskObservation,
+}
+
+impl Task {
+    /// A task that has just been placed.
+    pub fn new(id: TaskId, launch: u64, instance: InstanceId, created_at: Timestamp) -> Self {
+        Self {
+            id,
+            launch,
+            instance,
+            zone: None,
+            created_at,
+            version: 1,
+            tags: None,
+            stop: None,
+            stop_requested_at: None,
+            signal_at: None,
+            running_at: None,
+            protected_until: None,
+            blamed: false,
+            ended_at: None,
+            reported: 0,
+            observation: TaskObservation::default(),
+        }
+    }
+
+    /// ECS's `lastStatus`.
+    pub fn last_status(&self) -> &'static str {
+        if self.signal_at.is_some() { "DEACTIVATING" } else { self.observation.status.as_str() }
+    }
 }
 
 /// A task with what it shares.
@@ -286,6 +333,7 @@ pub struct Changes {
     pub launches: Vec<Arc<Launch>>,
     pub tasks: Vec<Task>,
     pub receipts: Vec<Receipt>,
+    pub history: Vec<(ServiceKey, History)>,
 }
 
 impl Changes {
@@ -294,10 +342,11 @@ impl Changes {
             && self.launches.is_empty()
             && self.tasks.is_empty()
             && self.receipts.is_empty()
+            && self.history.is_empty()
     }
 }
 
-/// Everything that a server holds in memory: all but ended tasks and receipts.
+/// Everything that a server holds in memory: all but ended tasks, receipts and services' history.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Snapshot {
     pub identity: StoreIdentity,

@@ -144,7 +144,20 @@ pub enum ImageKind {
     Host,
 }
 
+/// The label that puts a container in the Traefik feed, when it is `true`.
+pub const TRAEFIK_LABEL: &str = "traefik.enable";
+/// The labels that put a container in the Prometheus feed. Each holds a container port.
+pub const PROMETHEUS_LABELS: [&str; 2] = ["ECS_PROMETHEUS_EXPORTER_PORT", "prometheus.io/port"];
+
 impl ContainerSpec {
+    /// Whether its labels put it in an endpoint feed.
+    pub fn is_advertised(&self) -> bool {
+        self.docker.labels.iter().any(|(name, value)| {
+            PROMETHEUS_LABELS.contains(&name.as_str())
+                || (name.eq_ignore_ascii_case(TRAEFIK_LABEL) && value.trim().eq_ignore_ascii_case("true"))
+        })
+    }
+
     pub fn image_kind(&self) -> ImageKind {
         match self.image.as_str() {
             TOOLBOX_IMAGE => ImageKind::Toolbox,
@@ -307,6 +320,15 @@ impl TaskSpec {
     /// The group of a task whose request names none.
     pub fn default_group(&self) -> String {
         format!("family:{}", self.family)
+    }
+
+    pub fn is_advertised(&self) -> bool {
+        self.containers.iter().any(ContainerSpec::is_advertised)
+    }
+
+    /// Whether the task has a health of its own, which only essential containers give it.
+    pub fn is_health_checked(&self) -> bool {
+        self.containers.iter().any(|container| container.essential && container.health_check.is_some())
     }
 
     pub fn position(&self, container: &str) -> Option<usize> {

@@ -34,15 +34,28 @@ impl<'a> OsChoice<'a> {
         if kept.clone().any(Rule::names_os) {
             return false;
         }
+        let suited = self.meeting(kept);
+        systems.iter().all(|system| !system.is_disjoint(&suited))
+    }
+
+    /// The instances of the kind that these rules ask for, however busy they are.
+    fn meeting(&self, rules: impl Iterator<Item = &'a Rule>) -> FixedBitSet {
         let mut suited = self.fleet.present().clone();
-        for rule in kept {
+        for rule in rules {
             match rule {
                 Rule::Attribute(_, test) => suited.intersect_with(&self.fleet.select_test(test)),
                 Rule::MemberOf(clause) => suited.intersect_with(&self.fleet.select_when_idle(&clause.term)),
                 _ => {}
             }
         }
-        systems.iter().all(|system| !system.is_disjoint(&suited))
+        suited
+    }
+
+    /// The instances that suit the request, under this rule too.
+    pub(crate) fn suited(&self) -> FixedBitSet {
+        let mut suited = self.meeting(self.request.rules().iter());
+        self.narrow(&mut suited, usize::MAX);
+        suited
     }
 
     /// Removes from `set` the instances that would be passed over if the rule at `dropped` were gone.

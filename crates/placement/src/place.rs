@@ -86,6 +86,14 @@ impl Fleet {
         Ok(())
     }
 
+    /// The instances that meet the constraints, whether or not they are full, draining or away. Sorted.
+    pub fn suited(&self, request: &Request) -> Vec<InstanceId> {
+        let suited = OsChoice::new(self, request).suited();
+        let mut ids: Vec<_> = suited.ones().map(|slot| self.view(slot).id()).collect();
+        ids.sort_unstable();
+        ids
+    }
+
     /// What [`Self::place_on`] would find, check by check. `None` for an unknown instance.
     pub fn verdict(&self, id: InstanceId, request: &Request) -> Option<Verdict> {
         let view = self.view(self.slot(id)?);

@@ -49,6 +49,10 @@ impl From<Refused> for ApiError {
             Refused::ClusterNotFound => "ClusterNotFoundException",
             Refused::ClusterHasTasks => "ClusterContainsTasksException",
             Refused::ClusterHasInstances => "ClusterContainsContainerInstancesException",
+            Refused::ClusterHasServices => "ClusterContainsServicesException",
+            Refused::ServiceNotFound => "ServiceNotFoundException",
+            Refused::ServiceNotActive => "ServiceNotActiveException",
+            Refused::RolloutOver | Refused::NothingToRollBackTo => "ConflictException",
             Refused::TooManyAttributes(_) => "AttributeLimitExceededException",
             Refused::Limit { .. } => "LimitExceededException",
             Refused::DefinitionNotFound | Refused::DefinitionActive | Refused::DefinitionBeingDeleted => {
@@ -60,7 +64,12 @@ impl From<Refused> for ApiError {
             | Refused::InstanceInactive(_)
             | Refused::InstanceHasTasks
             | Refused::NoInstances
+            | Refused::ServiceName(_)
+            | Refused::ServiceExists
+            | Refused::ServiceDraining
+            | Refused::ServiceScaled
             | Refused::TaskNotFound
+            | Refused::TaskNotProtectable
             | Refused::Attribute(_)
             | Refused::AttributeReadOnly(_)
             | Refused::TooManyTags => "InvalidParameterException",

@@ -1,8 +1,10 @@
 //! Durable cluster state in SQLite.
 //!
 //! [`Store`] is the one writer, and holds the directory's lock. A [`Reader`] sees every commit that
-//! has returned, and serves what the server does not keep in memory: ended tasks and receipts.
+//! has returned, and serves what the server does not keep in memory: ended tasks, receipts and
+//! the history of services.
 
+mod history;
 mod read;
 mod schema;
 mod write;

@@ -15,7 +15,7 @@ use crate::{Error, Store, decode, key};
 
 const IDLE_CONNECTIONS: usize = 4;
 
-fn bodies<T: DeserializeOwned>(
+pub(crate) fn bodies<T: DeserializeOwned>(
     connection: &Connection,
     query: &str,
     parameters: impl Params,
@@ -53,7 +53,7 @@ impl Reader {
     }
 
     /// Each call has a connection to itself, so a long listing holds up no look-up.
-    fn with<T>(&self, read: impl FnOnce(&Connection) -> Result<T, Error>) -> Result<T, Error> {
+    pub(crate) fn with<T>(&self, read: impl FnOnce(&Connection) -> Result<T, Error>) -> Result<T, Error> {
         let idle = self.idle.lock().pop();
         let connection = match idle {
             Some(connection) => connection,

@@ -41,6 +41,13 @@ const MIGRATIONS: &[&str] = &["
         PRIMARY KEY (cluster, client_token)
     ) STRICT;
     CREATE INDEX receipts_by_expiry ON receipts (expires_at);
+    CREATE TABLE history (
+        service INTEGER NOT NULL,
+        kind TEXT NOT NULL,
+        sequence INTEGER NOT NULL,
+        body TEXT NOT NULL,
+        PRIMARY KEY (service, kind, sequence)
+    ) STRICT;
 "];
 
 pub const FORMAT_VERSION: u32 = MIGRATIONS.len() as u32;

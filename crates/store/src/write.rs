@@ -7,7 +7,7 @@ use serde_json::to_string as encode;
 use stowline_model::record::{Changes, RecordKey};
 use stowline_model::time::Timestamp;
 
-use crate::{Error, Store, key};
+use crate::{Error, Store, history, key};
 
 /// Bounds one pass of [`Store::prune`], which shares the writer with commits.
 const PRUNED_PER_PASS: u32 = 1000;
@@ -19,6 +19,7 @@ fn record_key(key: &RecordKey) -> String {
         RecordKey::Family(name) => format!("family/{name}"),
         RecordKey::Revision(family, number) => format!("revision/{family}/{number}"),
         RecordKey::Instance(id) => format!("instance/{}", id.sequence()),
+        RecordKey::Service(key) => format!("service/{}", key.0),
         RecordKey::JoinToken(digest) => format!("token/{digest}"),
         RecordKey::AccountSetting(None, name) => format!("setting/{name}"),
         RecordKey::AccountSetting(Some(principal), name) => format!("setting/{name}/{principal}"),
@@ -75,6 +76,7 @@ impl Store {
                 ))?;
             }
         }
+        history::write(&transaction, &changes.history)?;
         Ok(transaction.commit()?)
     }
 

@@ -9,6 +9,7 @@ use rusqlite::Connection;
 use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
 use stowline_model::observation::{Stop, StopCode};
 use stowline_model::record::{Changes, Counters, Launch, Receipt, Record, RecordKey, Task, TaskFilter};
+use stowline_model::service::{Event, History, ServiceKey};
 use stowline_model::time::Timestamp;
 use stowline_store::{Error, FORMAT_VERSION, Store};
 use tempfile::TempDir;
@@ -27,6 +28,7 @@ fn launch(key: u64, started_by: &str) -> Arc<Launch> {
     Arc::new(Launch {
         key,
         cluster: "default".into(),
+        owner: None,
         spec: Arc::default(),
         demand: Default::default(),
         group: "group".into(),
@@ -39,18 +41,9 @@ fn launch(key: u64, started_by: &str) -> Arc<Launch> {
 
 fn task(sequence: u64, launch: u64, ended_at: Option<i64>) -> Task {
     Task {
-        id: TaskId::new(sequence, 7),
-        launch,
-        instance: InstanceId::new(1, 7),
-        zone: None,
-        created_at: Timestamp(1),
-        version: 1,
-        tags: None,
         stop: ended_at.map(|_| Stop { code: StopCode::UserInitiated, reason: "asked".into() }),
-        stop_requested_at: None,
         ended_at: ended_at.map(Timestamp),
-        reported: 0,
-        observation: Default::default(),
+        ..Task::new(TaskId::new(sequence, 7), launch, InstanceId::new(1, 7), Timestamp(1))
     }
 }
 
@@ -68,7 +61,7 @@ fn a_reopened_store_loads_its_identity_and_live_tasks_and_finds_ended_ones() {
             records,
             launches,
             tasks: vec![task(1, 1, None), task(2, 2, None)],
-            receipts: vec![],
+            ..Changes::default()
         })
         .unwrap();
     store.commit(&Changes { tasks: vec![task(1, 1, Some(50))], ..Changes::default() }).unwrap();
@@ -130,7 +123,9 @@ fn pruning_takes_old_tasks_their_last_launch_and_expired_receipts_in_bounded_pas
         failures: Default::default(),
     };
     let launches = vec![launch(1, "a"), launch(2, "b")];
-    store.commit(&Changes { records: vec![], launches, tasks, receipts: vec![receipt.clone()] }).unwrap();
+    store
+        .commit(&Changes { launches, tasks, receipts: vec![receipt.clone()], ..Changes::default() })
+        .unwrap();
     assert_eq!(store.reader().receipt("default", "t", Timestamp(99)).unwrap(), Some(receipt));
     assert_eq!(store.reader().receipt("default", "t", Timestamp(100)).unwrap(), None);
 
@@ -173,4 +168,17 @@ fn a_newer_foreign_or_damaged_file_is_refused_and_left_as_it_is() {
         refusal(&|path| fs::write(path, [b'x'; 4096]).unwrap())
             .contains("stowline.db: file is not a database")
     );
+}
+
+#[test]
+fn a_service_keeps_its_newest_hundred_events_until_it_is_forgotten() {
+    let (_directory, mut store) = fresh();
+    let event = |sequence| History::Event(Event { sequence, at: Timestamp(0), message: String::new() });
+    let history = (1..=130).map(|n| (ServiceKey(1), event(n))).chain([(ServiceKey(2), event(1))]).collect();
+    store.commit(&Changes { history, ..Changes::default() }).unwrap();
+    let reader = store.reader();
+    let kept = |key| reader.events(ServiceKey(key)).unwrap().iter().map(|e| e.sequence).collect::<Vec<_>>();
+    assert_eq!(kept(1), (31..=130).rev().collect::<Vec<_>>());
+    store.commit(&Changes { history: vec![(ServiceKey(1), History::Forget)], ..Changes::default() }).unwrap();
+    assert_eq!((kept(1), kept(2)), (vec![], vec![1]));
 }

@@ -6,8 +6,12 @@ use std::fmt::Display;
 
 use stowline_control::{DEFAULT_CLUSTER, Resource};
 use stowline_model::id::{InstanceId, TaskId};
+use stowline_model::service::Service;
 
 use crate::error::ApiError;
+
+pub(super) const ROLLOUT: &str = "service-deployment";
+pub(super) const SERVICE_REVISION: &str = "service-revision";
 
 pub(crate) struct Arns {
     pub(crate) region: String,
@@ -39,8 +43,17 @@ impl Arns {
         self.of(format_args!("container/{cluster}/{task}/{uuid}"))
     }
 
+    pub(super) fn service(&self, cluster: &str, name: &str) -> String {
+        self.of(format_args!("service/{cluster}/{name}"))
+    }
+
+    /// `kind` is [`ROLLOUT`] or [`SERVICE_REVISION`].
+    pub(super) fn under_service(&self, kind: &str, service: &Service, id: impl Display) -> String {
+        self.of(format_args!("{kind}/{}/{}/{id}", service.cluster, service.name))
+    }
+
     /// The principal that the admin key stands for.
-    pub(super) fn root(&self) -> String {
+    pub(crate) fn root(&self) -> String {
         format!("arn:aws:iam::{}:root", self.account)
     }
 }
@@ -76,6 +89,19 @@ pub(super) fn service_name(reference: &str) -> &str {
     short(reference, "service").rsplit('/').next().unwrap_or_default()
 }
 
+/// The cluster in a service's long ARN.
+pub(super) fn service_cluster(reference: &str) -> Option<&str> {
+    Some(split(reference).filter(|(kind, _)| *kind == "service")?.1.split_once('/')?.0)
+}
+
+/// The cluster, service and id in an ARN that [`Arns::under_service`] wrote.
+pub(super) fn under_service<'a>(arn: &'a str, kind: &str) -> Result<[&'a str; 3], ApiError> {
+    let parts =
+        split(arn).filter(|(found, _)| *found == kind).map(|(_, rest)| rest.split('/').collect::<Vec<_>>());
+    let parts = parts.and_then(|parts| parts.try_into().ok());
+    parts.ok_or_else(|| ApiError::invalid(format!("{arn:?} is not the ARN of a {}.", kind.replace('-', " "))))
+}
+
 pub(super) fn task_id(reference: &str) -> Option<TaskId> {
     id(reference, "task")
 }
@@ -109,6 +135,10 @@ pub(super) fn definition(reference: &str) -> Result<(&str, Option<u32>), ApiErro
 pub(super) fn resource(arn: &str) -> Result<Resource, ApiError> {
     let found = match split(arn) {
         Some(("cluster", name)) => Some(Resource::Cluster(name.to_owned())),
+        Some(("service", _)) => Some(Resource::Service(
+            cluster_name(service_cluster(arn)).to_owned(),
+            service_name(arn).to_owned(),
+        )),
         Some(("task", _)) => task_id(arn).map(Resource::Task),
         Some(("container-instance", _)) => instance_id(arn).map(Resource::Instance),
         Some(("task-definition", _)) => {
@@ -119,7 +149,7 @@ pub(super) fn resource(arn: &str) -> Result<Resource, ApiError> {
     };
     found.ok_or_else(|| {
         ApiError::invalid(format!(
-            "{arn:?} is not the ARN of a cluster, task definition, container instance or task."
+            "{arn:?} is not the ARN of a cluster, task definition, service, container instance or task."
         ))
     })
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use stowline_control::Control;
 use stowline_model::observation::TaskStatus;
 use stowline_model::record::Tag;
+use stowline_model::service::ServiceStatus;
 use stowline_wire::ecs::{self, ClusterField, ClusterSetting, ClusterSettingName, SettingName};
 
 use super::arns::{as_arn, cluster_name};
@@ -63,6 +64,7 @@ fn view(
         vec![ClusterSetting { name: Some(ClusterSettingName::ContainerInsights), value }]
     });
     let (running, pending) = (cluster.count(TaskStatus::Running), cluster.count(TaskStatus::Pending));
+    let active = control.services(name, None).filter(|service| service.status == ServiceStatus::Active);
     let statistic = |(name, count): (&str, usize)| ecs::KeyValuePair {
         name: Some(name.to_owned()),
         value: Some(count.to_string()),
@@ -76,7 +78,7 @@ fn view(
         registered_container_instances_count: render::int(cluster.instances.len()),
         running_tasks_count: render::int(running),
         pending_tasks_count: render::int(pending),
-        active_services_count: Some(0),
+        active_services_count: render::int(active.count()),
         configuration: details.configuration.filter(|_| wants(ClusterField::Configurations)),
         statistics: Some(if wants(ClusterField::Statistics) { statistics.into() } else { Vec::new() }),
         tags: Some(if wants(ClusterField::Tags) { tags::render(&cluster.record.tags) } else { Vec::new() }),

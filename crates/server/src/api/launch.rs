@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_control::{LaunchRequest, Launched};
+use stowline_control::{Control, LaunchRequest, Launched};
 use stowline_definition::Plan;
 use stowline_model::record::{LaunchedTask, Receipt, Tag};
 use stowline_model::spec::{NetworkMode, TaskSpec};
@@ -13,7 +13,7 @@ use stowline_wire::ecs::{self, LaunchType, PropagateTags};
 use super::arns::{as_arn, cluster_name, instance_id};
 use super::input::{at_most, batch, from_document, present, required_text, to_document};
 use super::render::Echo;
-use super::{Api, Reply, capacity, clusters, definitions, render, tags};
+use super::{Api, Reply, capacity, definitions, render, tags};
 use crate::error::ApiError;
 use crate::{now, secret};
 
@@ -38,16 +38,12 @@ pub(super) fn plan(
     Ok((spec, placement, group))
 }
 
-fn check_request(request: &ecs::RunTaskRequest, network_mode: NetworkMode) -> Result<(), ApiError> {
-    at_most(request.started_by.as_deref(), "startedBy", 128)?;
-    if request.volume_configurations.as_ref().is_some_and(|volumes| !volumes.is_empty()) {
-        return Err(ApiError::unsupported(
-            "Stowline does not support volumeConfigurations, which attach EBS volumes.",
-        ));
-    }
-    let network =
-        request.network_configuration.as_ref().and_then(|network| network.awsvpc_configuration.as_ref());
-    match (network_mode == NetworkMode::Awsvpc, network.is_some()) {
+pub(super) fn check_network(
+    mode: NetworkMode,
+    network: Option<&ecs::NetworkConfiguration>,
+) -> Result<(), ApiError> {
+    match (mode == NetworkMode::Awsvpc, network.is_some_and(|network| network.awsvpc_configuration.is_some()))
+    {
         (true, false) => Err(ApiError::invalid(
             "Network Configuration must be provided when networkMode 'awsvpc' is specified.",
         )),
@@ -58,33 +54,35 @@ fn check_request(request: &ecs::RunTaskRequest, network_mode: NetworkMode) -> Re
     }
 }
 
-async fn provider(
-    api: &Api,
-    cluster: &str,
-    request: &ecs::RunTaskRequest,
-) -> Result<Option<String>, ApiError> {
-    match (request.capacity_provider_strategy.as_deref().unwrap_or_default(), request.launch_type) {
-        ([], Some(_)) => Ok(None),
-        ([], None) => {
-            let details =
-                api.decide(|control, _| Ok(control.cluster(cluster)?.record.details.clone())).await?;
-            capacity::choose(
-                &from_document::<clusters::Details>(&details)?.default_strategy.unwrap_or_default(),
-            )
-        }
-        (strategy, None) => capacity::choose(strategy),
-        (_, Some(_)) => Err(ApiError::invalid(
-            "Specifying both a launch type and capacity provider strategy is not supported.",
+pub(super) fn check_no_volumes<T>(volumes: Option<&[T]>) -> Result<(), ApiError> {
+    match volumes {
+        Some([_, ..]) => Err(ApiError::unsupported(
+            "Stowline does not support volumeConfigurations, which attach EBS volumes.",
         )),
+        _ => Ok(()),
     }
+}
+
+pub(super) fn check_client_token(token: &str, limit: usize) -> Result<(), ApiError> {
+    if token.len() > limit || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(ApiError::invalid(format!(
+            "clientToken must be at most {limit} printable ASCII characters, with no spaces."
+        )));
+    }
+    Ok(())
 }
 
 async fn prepare(api: &Api, cluster: &str, request: ecs::RunTaskRequest) -> Result<LaunchRequest, ApiError> {
     let reference = required_text(request.task_definition.clone(), "taskDefinition")?;
     let (revision, definition) = definitions::active(api, cluster, &reference).await?;
     let (spec, placement, group) = plan(&definition, &request)?;
-    check_request(&request, spec.network_mode)?;
-    let capacity_provider = provider(api, cluster, &request).await?;
+    at_most(request.started_by.as_deref(), "startedBy", 128)?;
+    check_no_volumes(request.volume_configurations.as_deref())?;
+    check_network(spec.network_mode, request.network_configuration.as_ref())?;
+    let strategy = |control: &mut Control, _| {
+        capacity::strategy(control, cluster, request.capacity_provider_strategy, request.launch_type)
+    };
+    let capacity_provider = capacity::choose(&api.decide(strategy).await?)?;
 
     let mut tags = match request.propagate_tags {
         Some(PropagateTags::TaskDefinition) => revision.tags,
@@ -97,7 +95,7 @@ async fn prepare(api: &Api, cluster: &str, request: ecs::RunTaskRequest) -> Resu
     if request.enable_ecs_managed_tags == Some(true) {
         tags.push(Tag { key: "aws:ecs:clusterName".to_owned(), value: cluster.to_owned() });
     }
-    let implied = if capacity_provider.is_some() { LaunchType::Fargate } else { LaunchType::Ec2 };
+    let launch_type = capacity::launch_type(request.launch_type, capacity_provider.is_some());
     let echo = Echo {
         overrides: request.overrides,
         enable_execute_command: request.enable_execute_command,
@@ -110,7 +108,7 @@ async fn prepare(api: &Api, cluster: &str, request: ecs::RunTaskRequest) -> Resu
         placement,
         group,
         started_by: present(request.started_by),
-        launch_type: request.launch_type.unwrap_or(implied).as_str().to_owned(),
+        launch_type,
         tags,
         details: to_document(&echo)?,
     })
@@ -155,11 +153,7 @@ pub(super) async fn run(api: &Api, mut request: ecs::RunTaskRequest) -> Reply<ec
 
     let mut retry = None;
     if let Some(client_token) = present(request.client_token.take()) {
-        if client_token.len() > 64 || !client_token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(ApiError::invalid(
-                "clientToken must be at most 64 printable ASCII characters, with no spaces.",
-            ));
-        }
+        check_client_token(&client_token, 64)?;
         let request_digest = secret::digest(serde_json::to_vec(&request)?);
         let turn = api.in_flight.turn(&cluster, &client_token).await;
         let key = (cluster.clone(), client_token.clone());

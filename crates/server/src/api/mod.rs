@@ -10,8 +10,10 @@ mod input;
 mod instances;
 mod launch;
 mod page;
+mod protection;
 mod render;
 mod retries;
+mod services;
 mod settings;
 mod tags;
 mod tasks;
@@ -109,6 +111,17 @@ impl Api {
             ecs::StopTaskRequest => tasks::stop,
             ecs::DescribeTasksRequest => tasks::describe,
             ecs::ListTasksRequest => tasks::list,
+            ecs::GetTaskProtectionRequest => protection::get,
+            ecs::UpdateTaskProtectionRequest => protection::update,
+            ecs::CreateServiceRequest => services::create,
+            ecs::UpdateServiceRequest => services::update,
+            ecs::DeleteServiceRequest => services::delete,
+            ecs::DescribeServicesRequest => services::describe,
+            ecs::ListServicesRequest => services::list,
+            ecs::ListServiceDeploymentsRequest => services::rollouts::list,
+            ecs::DescribeServiceDeploymentsRequest => services::rollouts::describe,
+            ecs::DescribeServiceRevisionsRequest => services::rollouts::describe_revisions,
+            ecs::StopServiceDeploymentRequest => services::rollouts::stop,
             ecs::DeregisterContainerInstanceRequest => instances::deregister,
             ecs::DescribeContainerInstancesRequest => instances::describe,
             ecs::ListContainerInstancesRequest => instances::list,

@@ -35,6 +35,15 @@ impl<K: Serialize + DeserializeOwned> Page<K> {
         Ok(Self { operation: R::NAME, size, after: after.transpose()? })
     }
 
+    /// For a listing whose default size is less than its largest.
+    pub(super) fn sized<R: Operation>(
+        size: Option<i32>,
+        token: Option<&str>,
+        default: i32,
+    ) -> Result<Self, ApiError> {
+        Self::new::<R>(size.or(Some(default)), token, MAX_RESULTS)
+    }
+
     /// How many items it takes to know whether another page follows.
     pub(super) fn wanted(&self) -> usize {
         self.size + 1

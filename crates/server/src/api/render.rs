@@ -143,7 +143,7 @@ pub(super) fn task(arns: &Arns, launched: &LaunchedTask, with_tags: bool) -> Res
         attachments: Some(Vec::new()),
         containers: Some(containers(launched).map(container).collect()),
         desired_status: Some(if task.stop.is_some() { "STOPPED" } else { "RUNNING" }.to_owned()),
-        last_status: Some(observation.status.as_str().to_owned()),
+        last_status: Some(task.last_status().to_owned()),
         health_status: health(observation.health),
         connectivity: (task.reported > 0).then_some(ecs::Connectivity::Connected),
         stop_code: task.stop.as_ref().map(|stop| stop_code(stop.code)),

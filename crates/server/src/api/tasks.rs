@@ -98,11 +98,12 @@ pub(super) async fn list(api: &Api, request: ecs::ListTasksRequest) -> Reply<ecs
         return Err(ApiError::unsupported("Stowline does not support daemonName."));
     }
     let cluster = cluster_name(request.cluster.as_deref());
+    let service = present(request.service_name);
     let filter = TaskFilter {
         cluster: cluster.to_owned(),
         instance: present(request.container_instance).as_deref().map(known_instance_id).transpose()?,
         family: present(request.family),
-        group: present(request.service_name).map(|name| format!("service:{}", service_name(&name))),
+        group: service.as_deref().map(|name| format!("service:{}", service_name(name))),
         started_by: present(request.started_by),
         launch_type: request.launch_type.map(|kind| kind.as_str().to_owned()),
     };
@@ -110,6 +111,7 @@ pub(super) async fn list(api: &Api, request: ecs::ListTasksRequest) -> Reply<ecs
         (request.desired_status.unwrap_or(DesiredStatus::Running), page.after, page.wanted());
     let wanted = api.decide(|control, _| {
         control.cluster(cluster)?;
+        service.map(|name| control.service(cluster, service_name(&name))).transpose()?;
         filter.instance.map(|id| control.instance(cluster, id)).transpose()?;
         Ok((status == DesiredStatus::Running).then(|| control.wanted_tasks(&filter, after, limit)))
     });

@@ -102,6 +102,17 @@ operation!(crate::ECS_PREFIX, "StartTask", StartTaskRequest, StartTaskResponse);
 operation!(crate::ECS_PREFIX, "StopTask", StopTaskRequest, StopTaskResponse);
 operation!(crate::ECS_PREFIX, "DescribeTasks", DescribeTasksRequest, DescribeTasksResponse);
 operation!(crate::ECS_PREFIX, "ListTasks", ListTasksRequest, ListTasksResponse);
+operation!(crate::ECS_PREFIX, "GetTaskProtection", GetTaskProtectionRequest, GetTaskProtectionResponse);
+operation!(crate::ECS_PREFIX, "UpdateTaskProtection", UpdateTaskProtectionRequest, UpdateTaskProtectionResponse);
+operation!(crate::ECS_PREFIX, "CreateService", CreateServiceRequest, CreateServiceResponse);
+operation!(crate::ECS_PREFIX, "UpdateService", UpdateServiceRequest, UpdateServiceResponse);
+operation!(crate::ECS_PREFIX, "DeleteService", DeleteServiceRequest, DeleteServiceResponse);
+operation!(crate::ECS_PREFIX, "DescribeServices", DescribeServicesRequest, DescribeServicesResponse);
+operation!(crate::ECS_PREFIX, "ListServices", ListServicesRequest, ListServicesResponse);
+operation!(crate::ECS_PREFIX, "ListServiceDeployments", ListServiceDeploymentsRequest, ListServiceDeploymentsResponse);
+operation!(crate::ECS_PREFIX, "DescribeServiceDeployments", DescribeServiceDeploymentsRequest, DescribeServiceDeploymentsResponse);
+operation!(crate::ECS_PREFIX, "DescribeServiceRevisions", DescribeServiceRevisionsRequest, DescribeServiceRevisionsResponse);
+operation!(crate::ECS_PREFIX, "StopServiceDeployment", StopServiceDeploymentRequest, StopServiceDeploymentResponse);
 operation!(crate::ECS_PREFIX, "DeregisterContainerInstance", DeregisterContainerInstanceRequest, DeregisterContainerInstanceResponse);
 operation!(crate::ECS_PREFIX, "DescribeContainerInstances", DescribeContainerInstancesRequest, DescribeContainerInstancesResponse);
 operation!(crate::ECS_PREFIX, "ListContainerInstances", ListContainerInstancesRequest, ListContainerInstancesResponse);
@@ -116,6 +127,18 @@ operation!(crate::ECS_PREFIX, "PutAccountSetting", PutAccountSettingRequest, Put
 operation!(crate::ECS_PREFIX, "PutAccountSettingDefault", PutAccountSettingDefaultRequest, PutAccountSettingDefaultResponse);
 operation!(crate::ECS_PREFIX, "DeleteAccountSetting", DeleteAccountSettingRequest, DeleteAccountSettingResponse);
 operation!(crate::ECS_PREFIX, "ListAccountSettings", ListAccountSettingsRequest, ListAccountSettingsResponse);
+
+enumeration! { AccessType
+    "PUBLIC" Public,
+    "PRIVATE" Private,
+}
+
+structure! { AdvancedConfiguration
+    "alternateTargetGroupArn" alternate_target_group_arn: String,
+    "productionListenerRule" production_listener_rule: String,
+    "testListenerRule" test_listener_rule: String,
+    "roleArn" role_arn: String,
+}
 
 enumeration! { AgentUpdateStatus
     "PENDING" Pending,
@@ -151,6 +174,11 @@ structure! { Attribute
     "targetId" target_id: String,
 }
 
+enumeration! { AvailabilityZoneRebalancing
+    "ENABLED" Enabled,
+    "DISABLED" Disabled,
+}
+
 structure! { AwsVpcConfiguration
     "subnets" subnets: Vec<String>,
     "securityGroups" security_groups: Vec<String>,
@@ -160,6 +188,11 @@ structure! { AwsVpcConfiguration
 enumeration! { CpuArchitecture
     "X86_64" X8664,
     "ARM64" Arm64,
+}
+
+structure! { CanaryConfiguration
+    "canaryPercent" canary_percent: f64,
+    "canaryBakeTimeInMinutes" canary_bake_time_in_minutes: i32,
 }
 
 structure! { CapacityProviderStrategyItem
@@ -306,6 +339,12 @@ structure! { ContainerDependency
     "condition" condition: ContainerCondition,
 }
 
+structure! { ContainerImage
+    "containerName" container_name: String,
+    "imageDigest" image_digest: String,
+    "image" image: String,
+}
+
 structure! { ContainerInstance
     "containerInstanceArn" container_instance_arn: String,
     "ec2InstanceId" ec2_instance_id: String,
@@ -376,6 +415,44 @@ structure! { CreateClusterResponse
     "cluster" cluster: Cluster,
 }
 
+structure! { CreateServiceRequest
+    "cluster" cluster: String,
+    "serviceName" service_name: String,
+    "taskDefinition" task_definition: String,
+    "availabilityZoneRebalancing" availability_zone_rebalancing: AvailabilityZoneRebalancing,
+    "loadBalancers" load_balancers: Vec<LoadBalancer>,
+    "serviceRegistries" service_registries: Vec<ServiceRegistry>,
+    "desiredCount" desired_count: i32,
+    "clientToken" client_token: String,
+    "launchType" launch_type: LaunchType,
+    "capacityProviderStrategy" capacity_provider_strategy: Vec<CapacityProviderStrategyItem>,
+    "platformVersion" platform_version: String,
+    "role" role: String,
+    "deploymentConfiguration" deployment_configuration: DeploymentConfiguration,
+    "placementConstraints" placement_constraints: Vec<PlacementConstraint>,
+    "placementStrategy" placement_strategy: Vec<PlacementStrategy>,
+    "networkConfiguration" network_configuration: NetworkConfiguration,
+    "healthCheckGracePeriodSeconds" health_check_grace_period_seconds: i32,
+    "schedulingStrategy" scheduling_strategy: SchedulingStrategy,
+    "deploymentController" deployment_controller: DeploymentController,
+    "tags" tags: Vec<Tag>,
+    "enableECSManagedTags" enable_ecs_managed_tags: bool,
+    "propagateTags" propagate_tags: PropagateTags,
+    "enableExecuteCommand" enable_execute_command: bool,
+    "serviceConnectConfiguration" service_connect_configuration: ServiceConnectConfiguration,
+    "volumeConfigurations" volume_configurations: Vec<ServiceVolumeConfiguration>,
+    "vpcLatticeConfigurations" vpc_lattice_configurations: Vec<VpcLatticeConfiguration>,
+}
+
+structure! { CreateServiceResponse
+    "service" service: Service,
+}
+
+structure! { CreatedAt
+    "before" before: Timestamp,
+    "after" after: Timestamp,
+}
+
 structure! { DeleteAccountSettingRequest
     "name" name: SettingName,
     "principalArn" principal_arn: String,
@@ -402,6 +479,16 @@ structure! { DeleteClusterResponse
     "cluster" cluster: Cluster,
 }
 
+structure! { DeleteServiceRequest
+    "cluster" cluster: String,
+    "service" service: String,
+    "force" force: bool,
+}
+
+structure! { DeleteServiceResponse
+    "service" service: Service,
+}
+
 structure! { DeleteTaskDefinitionsRequest
     "taskDefinitions" task_definitions: Vec<String>,
 }
@@ -409,6 +496,132 @@ structure! { DeleteTaskDefinitionsRequest
 structure! { DeleteTaskDefinitionsResponse
     "taskDefinitions" task_definitions: Vec<TaskDefinition>,
     "failures" failures: Vec<Failure>,
+}
+
+structure! { Deployment
+    "id" id: String,
+    "status" status: String,
+    "taskDefinition" task_definition: String,
+    "desiredCount" desired_count: i32,
+    "pendingCount" pending_count: i32,
+    "runningCount" running_count: i32,
+    "failedTasks" failed_tasks: i32,
+    "createdAt" created_at: Timestamp,
+    "updatedAt" updated_at: Timestamp,
+    "capacityProviderStrategy" capacity_provider_strategy: Vec<CapacityProviderStrategyItem>,
+    "launchType" launch_type: LaunchType,
+    "platformVersion" platform_version: String,
+    "platformFamily" platform_family: String,
+    "networkConfiguration" network_configuration: NetworkConfiguration,
+    "rolloutState" rollout_state: DeploymentRolloutState,
+    "rolloutStateReason" rollout_state_reason: String,
+    "serviceConnectConfiguration" service_connect_configuration: ServiceConnectConfiguration,
+    "serviceConnectResources" service_connect_resources: Vec<ServiceConnectServiceResource>,
+    "volumeConfigurations" volume_configurations: Vec<ServiceVolumeConfiguration>,
+    "fargateEphemeralStorage" fargate_ephemeral_storage: DeploymentEphemeralStorage,
+    "vpcLatticeConfigurations" vpc_lattice_configurations: Vec<VpcLatticeConfiguration>,
+}
+
+structure! { DeploymentAlarms
+    "alarmNames" alarm_names: Vec<String>,
+    "rollback" rollback: bool,
+    "enable" enable: bool,
+}
+
+structure! { DeploymentCircuitBreaker
+    "enable" enable: bool,
+    "rollback" rollback: bool,
+}
+
+structure! { DeploymentConfiguration
+    "deploymentCircuitBreaker" deployment_circuit_breaker: DeploymentCircuitBreaker,
+    "maximumPercent" maximum_percent: i32,
+    "minimumHealthyPercent" minimum_healthy_percent: i32,
+    "alarms" alarms: DeploymentAlarms,
+    "strategy" strategy: DeploymentStrategy,
+    "bakeTimeInMinutes" bake_time_in_minutes: i32,
+    "lifecycleHooks" lifecycle_hooks: Vec<DeploymentLifecycleHook>,
+    "linearConfiguration" linear_configuration: LinearConfiguration,
+    "canaryConfiguration" canary_configuration: CanaryConfiguration,
+}
+
+structure! { DeploymentController
+    "type" r#type: DeploymentControllerType,
+}
+
+enumeration! { DeploymentControllerType
+    "ECS" Ecs,
+    "CODE_DEPLOY" CodeDeploy,
+    "EXTERNAL" External,
+}
+
+structure! { DeploymentEphemeralStorage
+    "kmsKeyId" kms_key_id: String,
+}
+
+structure! { DeploymentLifecycleHook
+    "targetType" target_type: DeploymentLifecycleHookTargetType,
+    "hookTargetArn" hook_target_arn: String,
+    "roleArn" role_arn: String,
+    "lifecycleStages" lifecycle_stages: Vec<DeploymentLifecycleHookStage>,
+    "hookDetails" hook_details: serde_json::Value,
+    "timeoutConfiguration" timeout_configuration: DeploymentLifecycleHookTimeoutConfiguration,
+}
+
+enumeration! { DeploymentLifecycleHookAction
+    "ROLLBACK" Rollback,
+    "CONTINUE" Continue,
+}
+
+structure! { DeploymentLifecycleHookDetail
+    "hookId" hook_id: String,
+    "targetType" target_type: DeploymentLifecycleHookTargetType,
+    "targetArn" target_arn: String,
+    "status" status: DeploymentLifecycleHookStatus,
+    "expiresAt" expires_at: Timestamp,
+    "timeoutAction" timeout_action: DeploymentLifecycleHookAction,
+}
+
+enumeration! { DeploymentLifecycleHookStage
+    "RECONCILE_SERVICE" ReconcileService,
+    "PRE_SCALE_UP" PreScaleUp,
+    "POST_SCALE_UP" PostScaleUp,
+    "TEST_TRAFFIC_SHIFT" TestTrafficShift,
+    "POST_TEST_TRAFFIC_SHIFT" PostTestTrafficShift,
+    "PRE_PRODUCTION_TRAFFIC_SHIFT" PreProductionTrafficShift,
+    "PRODUCTION_TRAFFIC_SHIFT" ProductionTrafficShift,
+    "POST_PRODUCTION_TRAFFIC_SHIFT" PostProductionTrafficShift,
+}
+
+enumeration! { DeploymentLifecycleHookStatus
+    "AWAITING_ACTION" AwaitingAction,
+    "IN_PROGRESS" InProgress,
+    "SUCCEEDED" Succeeded,
+    "FAILED" Failed,
+    "TIMED_OUT" TimedOut,
+}
+
+enumeration! { DeploymentLifecycleHookTargetType
+    "AWS_LAMBDA" AwsLambda,
+    "PAUSE" Pause,
+}
+
+structure! { DeploymentLifecycleHookTimeoutConfiguration
+    "timeoutInMinutes" timeout_in_minutes: i32,
+    "action" action: DeploymentLifecycleHookAction,
+}
+
+enumeration! { DeploymentRolloutState
+    "COMPLETED" Completed,
+    "FAILED" Failed,
+    "IN_PROGRESS" InProgress,
+}
+
+enumeration! { DeploymentStrategy
+    "ROLLING" Rolling,
+    "BLUE_GREEN" BlueGreen,
+    "LINEAR" Linear,
+    "CANARY" Canary,
 }
 
 structure! { DeregisterContainerInstanceRequest
@@ -447,6 +660,35 @@ structure! { DescribeContainerInstancesRequest
 
 structure! { DescribeContainerInstancesResponse
     "containerInstances" container_instances: Vec<ContainerInstance>,
+    "failures" failures: Vec<Failure>,
+}
+
+structure! { DescribeServiceDeploymentsRequest
+    "serviceDeploymentArns" service_deployment_arns: Vec<String>,
+}
+
+structure! { DescribeServiceDeploymentsResponse
+    "serviceDeployments" service_deployments: Vec<ServiceDeployment>,
+    "failures" failures: Vec<Failure>,
+}
+
+structure! { DescribeServiceRevisionsRequest
+    "serviceRevisionArns" service_revision_arns: Vec<String>,
+}
+
+structure! { DescribeServiceRevisionsResponse
+    "serviceRevisions" service_revisions: Vec<ServiceRevision>,
+    "failures" failures: Vec<Failure>,
+}
+
+structure! { DescribeServicesRequest
+    "cluster" cluster: String,
+    "services" services: Vec<String>,
+    "include" include: Vec<ServiceField>,
+}
+
+structure! { DescribeServicesResponse
+    "services" services: Vec<Service>,
     "failures" failures: Vec<Failure>,
 }
 
@@ -505,6 +747,14 @@ structure! { EbsTagSpecification
     "resourceType" resource_type: EbsResourceType,
     "tags" tags: Vec<Tag>,
     "propagateTags" propagate_tags: PropagateTags,
+}
+
+structure! { EcsManagedResources
+    "ingressPaths" ingress_paths: Vec<ManagedIngressPath>,
+    "autoScaling" auto_scaling: ManagedAutoScaling,
+    "metricAlarms" metric_alarms: Vec<ManagedMetricAlarm>,
+    "serviceSecurityGroups" service_security_groups: Vec<ManagedSecurityGroup>,
+    "logGroups" log_groups: Vec<ManagedLogGroup>,
 }
 
 structure! { EfsAuthorizationConfig
@@ -590,6 +840,16 @@ enumeration! { FirelensConfigurationType
     "fluentbit" Fluentbit,
 }
 
+structure! { GetTaskProtectionRequest
+    "cluster" cluster: String,
+    "tasks" tasks: Vec<String>,
+}
+
+structure! { GetTaskProtectionResponse
+    "protectedTasks" protected_tasks: Vec<ProtectedTask>,
+    "failures" failures: Vec<Failure>,
+}
+
 structure! { HealthCheck
     "command" command: Vec<String>,
     "interval" interval: i32,
@@ -667,6 +927,11 @@ enumeration! { LaunchType
     "MANAGED_INSTANCES" ManagedInstances,
 }
 
+structure! { LinearConfiguration
+    "stepPercent" step_percent: f64,
+    "stepBakeTimeInMinutes" step_bake_time_in_minutes: i32,
+}
+
 structure! { LinuxParameters
     "capabilities" capabilities: KernelCapabilities,
     "devices" devices: Vec<Device>,
@@ -728,6 +993,34 @@ structure! { ListContainerInstancesResponse
     "nextToken" next_token: String,
 }
 
+structure! { ListServiceDeploymentsRequest
+    "service" service: String,
+    "cluster" cluster: String,
+    "status" status: Vec<ServiceDeploymentStatus>,
+    "createdAt" created_at: CreatedAt,
+    "nextToken" next_token: String,
+    "maxResults" max_results: i32,
+}
+
+structure! { ListServiceDeploymentsResponse
+    "serviceDeployments" service_deployments: Vec<ServiceDeploymentBrief>,
+    "nextToken" next_token: String,
+}
+
+structure! { ListServicesRequest
+    "cluster" cluster: String,
+    "nextToken" next_token: String,
+    "maxResults" max_results: i32,
+    "launchType" launch_type: LaunchType,
+    "schedulingStrategy" scheduling_strategy: SchedulingStrategy,
+    "resourceManagementType" resource_management_type: ResourceManagementType,
+}
+
+structure! { ListServicesResponse
+    "serviceArns" service_arns: Vec<String>,
+    "nextToken" next_token: String,
+}
+
 structure! { ListTagsForResourceRequest
     "resourceArn" resource_arn: String,
 }
@@ -779,6 +1072,14 @@ structure! { ListTasksResponse
     "nextToken" next_token: String,
 }
 
+structure! { LoadBalancer
+    "targetGroupArn" target_group_arn: String,
+    "loadBalancerName" load_balancer_name: String,
+    "containerName" container_name: String,
+    "containerPort" container_port: i32,
+    "advancedConfiguration" advanced_configuration: AdvancedConfiguration,
+}
+
 structure! { LogConfiguration
     "logDriver" log_driver: LogDriver,
     "options" options: BTreeMap<String, String>,
@@ -807,9 +1108,116 @@ enumeration! { ManagedAgentName
     "ExecuteCommandAgent" ExecuteCommandAgent,
 }
 
+structure! { ManagedApplicationAutoScalingPolicy
+    "arn" arn: String,
+    "status" status: ManagedResourceStatus,
+    "statusReason" status_reason: String,
+    "updatedAt" updated_at: Timestamp,
+    "policyType" policy_type: String,
+    "targetValue" target_value: f64,
+    "metric" metric: String,
+}
+
+structure! { ManagedAutoScaling
+    "scalableTarget" scalable_target: ManagedScalableTarget,
+    "applicationAutoScalingPolicies" application_auto_scaling_policies: Vec<ManagedApplicationAutoScalingPolicy>,
+}
+
+structure! { ManagedCertificate
+    "arn" arn: String,
+    "status" status: ManagedResourceStatus,
+    "statusReason" status_reason: String,
+    "updatedAt" updated_at: Timestamp,
+    "domainName" domain_name: String,
+}
+
+structure! { ManagedIngressPath
+    "accessType" access_type: AccessType,
+    "endpoint" endpoint: String,
+    "loadBalancer" load_balancer: ManagedLoadBalancer,
+    "loadBalancerSecurityGroups" load_balancer_security_groups: Vec<ManagedSecurityGroup>,
+    "certificate" certificate: ManagedCertificate,
+    "listener" listener: ManagedListener,
+    "rule" rule: ManagedListenerRule,
+    "targetGroups" target_groups: Vec<ManagedTargetGroup>,
+}
+
+structure! { ManagedListener
+    "arn" arn: String,
+    "status" status: ManagedResourceStatus,
+    "statusReason" status_reason: String,
+    "updatedAt" updated_at: Timestamp,
+}
+
+structure! { ManagedListenerRule
+    "arn" arn: String,
+    "status" status: ManagedResourceStatus,
+    "statusReason" status_reason: String,
+    "updatedAt" updated_at: Timestamp,
+}
+
+structure! { ManagedLoadBalancer
+    "arn" arn: String,
+    "status" status: ManagedResourceStatus,
+    "statusReason" status_reason: String,
+    "updatedAt" updated_at: Timestamp,
+    "scheme" scheme: String,
+    "subnetIds" subnet_ids: Vec<String>,
+    "securityGroupIds" security_group_ids: Vec<String>,
+}
+
+structure! { ManagedLogGroup
+    "arn" arn: String,
+    "status" status: ManagedResourceStatus,
+    "statusReason" status_reason: String,
+    "updatedAt" updated_at: Timestamp,
+    "logGroupName" log_group_name: String,
+}
+
+structure! { ManagedMetricAlarm
+    "arn" arn: String,
+    "status" status: ManagedResourceStatus,
+    "statusReason" status_reason: String,
+    "updatedAt" updated_at: Timestamp,
+}
+
+enumeration! { ManagedResourceStatus
+    "PROVISIONING" Provisioning,
+    "ACTIVE" Active,
+    "DEPROVISIONING" Deprovisioning,
+    "DELETED" Deleted,
+    "FAILED" Failed,
+}
+
+structure! { ManagedScalableTarget
+    "arn" arn: String,
+    "status" status: ManagedResourceStatus,
+    "statusReason" status_reason: String,
+    "updatedAt" updated_at: Timestamp,
+    "minCapacity" min_capacity: i32,
+    "maxCapacity" max_capacity: i32,
+}
+
+structure! { ManagedSecurityGroup
+    "arn" arn: String,
+    "status" status: ManagedResourceStatus,
+    "statusReason" status_reason: String,
+    "updatedAt" updated_at: Timestamp,
+}
+
 structure! { ManagedStorageConfiguration
     "kmsKeyId" kms_key_id: String,
     "fargateEphemeralStorageKmsKeyId" fargate_ephemeral_storage_kms_key_id: String,
+}
+
+structure! { ManagedTargetGroup
+    "arn" arn: String,
+    "status" status: ManagedResourceStatus,
+    "statusReason" status_reason: String,
+    "updatedAt" updated_at: Timestamp,
+    "healthCheckPath" health_check_path: String,
+    "healthCheckPort" health_check_port: i32,
+    "port" port: i32,
 }
 
 structure! { MountPoint
@@ -898,6 +1306,12 @@ enumeration! { PropagateTags
     "NONE" None,
 }
 
+structure! { ProtectedTask
+    "taskArn" task_arn: String,
+    "protectionEnabled" protection_enabled: bool,
+    "expirationDate" expiration_date: Timestamp,
+}
+
 structure! { ProxyConfiguration
     "type" r#type: ProxyConfigurationType,
     "containerName" container_name: String,
@@ -966,6 +1380,10 @@ structure! { RepositoryCredentials
     "credentialsParameter" credentials_parameter: String,
 }
 
+structure! { ResolvedConfiguration
+    "loadBalancers" load_balancers: Vec<ServiceRevisionLoadBalancer>,
+}
+
 structure! { Resource
     "name" name: String,
     "type" r#type: String,
@@ -973,6 +1391,11 @@ structure! { Resource
     "longValue" long_value: i64,
     "integerValue" integer_value: i32,
     "stringSetValue" string_set_value: Vec<String>,
+}
+
+enumeration! { ResourceManagementType
+    "CUSTOMER" Customer,
+    "ECS" Ecs,
 }
 
 structure! { ResourceRequirement
@@ -983,6 +1406,12 @@ structure! { ResourceRequirement
 enumeration! { ResourceType
     "GPU" Gpu,
     "InferenceAccelerator" InferenceAccelerator,
+}
+
+structure! { Rollback
+    "reason" reason: String,
+    "startedAt" started_at: Timestamp,
+    "serviceRevisionArn" service_revision_arn: String,
 }
 
 structure! { RunTaskRequest
@@ -1024,6 +1453,20 @@ structure! { S3FilesVolumeConfiguration
     "accessPointArn" access_point_arn: String,
 }
 
+structure! { Scale
+    "value" value: f64,
+    "unit" unit: ScaleUnit,
+}
+
+enumeration! { ScaleUnit
+    "PERCENT" Percent,
+}
+
+enumeration! { SchedulingStrategy
+    "REPLICA" Replica,
+    "DAEMON" Daemon,
+}
+
 enumeration! { Scope
     "task" Task,
     "shared" Shared,
@@ -1032,6 +1475,267 @@ enumeration! { Scope
 structure! { Secret
     "name" name: String,
     "valueFrom" value_from: String,
+}
+
+structure! { Service
+    "serviceArn" service_arn: String,
+    "serviceName" service_name: String,
+    "clusterArn" cluster_arn: String,
+    "loadBalancers" load_balancers: Vec<LoadBalancer>,
+    "serviceRegistries" service_registries: Vec<ServiceRegistry>,
+    "status" status: String,
+    "desiredCount" desired_count: i32,
+    "runningCount" running_count: i32,
+    "pendingCount" pending_count: i32,
+    "launchType" launch_type: LaunchType,
+    "capacityProviderStrategy" capacity_provider_strategy: Vec<CapacityProviderStrategyItem>,
+    "platformVersion" platform_version: String,
+    "platformFamily" platform_family: String,
+    "taskDefinition" task_definition: String,
+    "deploymentConfiguration" deployment_configuration: DeploymentConfiguration,
+    "taskSets" task_sets: Vec<TaskSet>,
+    "deployments" deployments: Vec<Deployment>,
+    "roleArn" role_arn: String,
+    "events" events: Vec<ServiceEvent>,
+    "createdAt" created_at: Timestamp,
+    "currentServiceDeployment" current_service_deployment: String,
+    "currentServiceRevisions" current_service_revisions: Vec<ServiceCurrentRevisionSummary>,
+    "placementConstraints" placement_constraints: Vec<PlacementConstraint>,
+    "placementStrategy" placement_strategy: Vec<PlacementStrategy>,
+    "networkConfiguration" network_configuration: NetworkConfiguration,
+    "healthCheckGracePeriodSeconds" health_check_grace_period_seconds: i32,
+    "schedulingStrategy" scheduling_strategy: SchedulingStrategy,
+    "deploymentController" deployment_controller: DeploymentController,
+    "tags" tags: Vec<Tag>,
+    "createdBy" created_by: String,
+    "enableECSManagedTags" enable_ecs_managed_tags: bool,
+    "propagateTags" propagate_tags: PropagateTags,
+    "enableExecuteCommand" enable_execute_command: bool,
+    "availabilityZoneRebalancing" availability_zone_rebalancing: AvailabilityZoneRebalancing,
+    "resourceManagementType" resource_management_type: ResourceManagementType,
+}
+
+structure! { ServiceConnectAccessLogConfiguration
+    "format" format: ServiceConnectAccessLoggingFormat,
+    "includeQueryParameters" include_query_parameters: ServiceConnectIncludeQueryParameters,
+}
+
+enumeration! { ServiceConnectAccessLoggingFormat
+    "TEXT" Text,
+    "JSON" Json,
+}
+
+structure! { ServiceConnectClientAlias
+    "port" port: i32,
+    "dnsName" dns_name: String,
+    "testTrafficRules" test_traffic_rules: ServiceConnectTestTrafficRules,
+}
+
+structure! { ServiceConnectConfiguration
+    "enabled" enabled: bool,
+    "namespace" namespace: String,
+    "services" services: Vec<ServiceConnectService>,
+    "logConfiguration" log_configuration: LogConfiguration,
+    "accessLogConfiguration" access_log_configuration: ServiceConnectAccessLogConfiguration,
+}
+
+enumeration! { ServiceConnectIncludeQueryParameters
+    "DISABLED" Disabled,
+    "ENABLED" Enabled,
+}
+
+structure! { ServiceConnectService
+    "portName" port_name: String,
+    "discoveryName" discovery_name: String,
+    "clientAliases" client_aliases: Vec<ServiceConnectClientAlias>,
+    "ingressPortOverride" ingress_port_override: i32,
+    "timeout" timeout: TimeoutConfiguration,
+    "tls" tls: ServiceConnectTlsConfiguration,
+}
+
+structure! { ServiceConnectServiceResource
+    "discoveryName" discovery_name: String,
+    "discoveryArn" discovery_arn: String,
+}
+
+structure! { ServiceConnectTestTrafficHeaderMatchRules
+    "exact" exact: String,
+}
+
+structure! { ServiceConnectTestTrafficHeaderRules
+    "name" name: String,
+    "value" value: ServiceConnectTestTrafficHeaderMatchRules,
+}
+
+structure! { ServiceConnectTestTrafficRules
+    "header" header: ServiceConnectTestTrafficHeaderRules,
+}
+
+structure! { ServiceConnectTlsCertificateAuthority
+    "awsPcaAuthorityArn" aws_pca_authority_arn: String,
+}
+
+structure! { ServiceConnectTlsConfiguration
+    "issuerCertificateAuthority" issuer_certificate_authority: ServiceConnectTlsCertificateAuthority,
+    "kmsKey" kms_key: String,
+    "roleArn" role_arn: String,
+}
+
+structure! { ServiceCurrentRevisionSummary
+    "arn" arn: String,
+    "requestedTaskCount" requested_task_count: i32,
+    "runningTaskCount" running_task_count: i32,
+    "pendingTaskCount" pending_task_count: i32,
+}
+
+structure! { ServiceDeployment
+    "serviceDeploymentArn" service_deployment_arn: String,
+    "serviceArn" service_arn: String,
+    "clusterArn" cluster_arn: String,
+    "createdAt" created_at: Timestamp,
+    "startedAt" started_at: Timestamp,
+    "finishedAt" finished_at: Timestamp,
+    "stoppedAt" stopped_at: Timestamp,
+    "updatedAt" updated_at: Timestamp,
+    "sourceServiceRevisions" source_service_revisions: Vec<ServiceRevisionSummary>,
+    "targetServiceRevision" target_service_revision: ServiceRevisionSummary,
+    "status" status: ServiceDeploymentStatus,
+    "statusReason" status_reason: String,
+    "lifecycleStage" lifecycle_stage: ServiceDeploymentLifecycleStage,
+    "lifecycleHookDetails" lifecycle_hook_details: Vec<DeploymentLifecycleHookDetail>,
+    "deploymentConfiguration" deployment_configuration: DeploymentConfiguration,
+    "rollback" rollback: Rollback,
+    "deploymentCircuitBreaker" deployment_circuit_breaker: ServiceDeploymentCircuitBreaker,
+    "alarms" alarms: ServiceDeploymentAlarms,
+}
+
+structure! { ServiceDeploymentAlarms
+    "status" status: ServiceDeploymentRollbackMonitorsStatus,
+    "alarmNames" alarm_names: Vec<String>,
+    "triggeredAlarmNames" triggered_alarm_names: Vec<String>,
+}
+
+structure! { ServiceDeploymentBrief
+    "serviceDeploymentArn" service_deployment_arn: String,
+    "serviceArn" service_arn: String,
+    "clusterArn" cluster_arn: String,
+    "startedAt" started_at: Timestamp,
+    "createdAt" created_at: Timestamp,
+    "finishedAt" finished_at: Timestamp,
+    "targetServiceRevisionArn" target_service_revision_arn: String,
+    "status" status: ServiceDeploymentStatus,
+    "statusReason" status_reason: String,
+}
+
+structure! { ServiceDeploymentCircuitBreaker
+    "status" status: ServiceDeploymentRollbackMonitorsStatus,
+    "failureCount" failure_count: i32,
+    "threshold" threshold: i32,
+}
+
+enumeration! { ServiceDeploymentLifecycleStage
+    "RECONCILE_SERVICE" ReconcileService,
+    "PRE_SCALE_UP" PreScaleUp,
+    "SCALE_UP" ScaleUp,
+    "POST_SCALE_UP" PostScaleUp,
+    "TEST_TRAFFIC_SHIFT" TestTrafficShift,
+    "POST_TEST_TRAFFIC_SHIFT" PostTestTrafficShift,
+    "PRODUCTION_TRAFFIC_SHIFT" ProductionTrafficShift,
+    "POST_PRODUCTION_TRAFFIC_SHIFT" PostProductionTrafficShift,
+    "BAKE_TIME" BakeTime,
+    "CLEAN_UP" CleanUp,
+}
+
+enumeration! { ServiceDeploymentRollbackMonitorsStatus
+    "TRIGGERED" Triggered,
+    "MONITORING" Monitoring,
+    "MONITORING_COMPLETE" MonitoringComplete,
+    "DISABLED" Disabled,
+}
+
+enumeration! { ServiceDeploymentStatus
+    "PENDING" Pending,
+    "SUCCESSFUL" Successful,
+    "STOPPED" Stopped,
+    "STOP_REQUESTED" StopRequested,
+    "IN_PROGRESS" InProgress,
+    "ROLLBACK_REQUESTED" RollbackRequested,
+    "ROLLBACK_IN_PROGRESS" RollbackInProgress,
+    "ROLLBACK_SUCCESSFUL" RollbackSuccessful,
+    "ROLLBACK_FAILED" RollbackFailed,
+}
+
+structure! { ServiceEvent
+    "id" id: String,
+    "createdAt" created_at: Timestamp,
+    "message" message: String,
+}
+
+enumeration! { ServiceField
+    "TAGS" Tags,
+}
+
+structure! { ServiceManagedEbsVolumeConfiguration
+    "encrypted" encrypted: bool,
+    "kmsKeyId" kms_key_id: String,
+    "volumeType" volume_type: String,
+    "sizeInGiB" size_in_gi_b: i32,
+    "snapshotId" snapshot_id: String,
+    "volumeInitializationRate" volume_initialization_rate: i32,
+    "iops" iops: i32,
+    "throughput" throughput: i32,
+    "tagSpecifications" tag_specifications: Vec<EbsTagSpecification>,
+    "roleArn" role_arn: String,
+    "filesystemType" filesystem_type: TaskFilesystemType,
+}
+
+structure! { ServiceRegistry
+    "registryArn" registry_arn: String,
+    "port" port: i32,
+    "containerName" container_name: String,
+    "containerPort" container_port: i32,
+}
+
+structure! { ServiceRevision
+    "serviceRevisionArn" service_revision_arn: String,
+    "serviceArn" service_arn: String,
+    "clusterArn" cluster_arn: String,
+    "taskDefinition" task_definition: String,
+    "capacityProviderStrategy" capacity_provider_strategy: Vec<CapacityProviderStrategyItem>,
+    "launchType" launch_type: LaunchType,
+    "platformVersion" platform_version: String,
+    "platformFamily" platform_family: String,
+    "loadBalancers" load_balancers: Vec<LoadBalancer>,
+    "serviceRegistries" service_registries: Vec<ServiceRegistry>,
+    "networkConfiguration" network_configuration: NetworkConfiguration,
+    "containerImages" container_images: Vec<ContainerImage>,
+    "guardDutyEnabled" guard_duty_enabled: bool,
+    "serviceConnectConfiguration" service_connect_configuration: ServiceConnectConfiguration,
+    "volumeConfigurations" volume_configurations: Vec<ServiceVolumeConfiguration>,
+    "fargateEphemeralStorage" fargate_ephemeral_storage: DeploymentEphemeralStorage,
+    "createdAt" created_at: Timestamp,
+    "vpcLatticeConfigurations" vpc_lattice_configurations: Vec<VpcLatticeConfiguration>,
+    "resolvedConfiguration" resolved_configuration: ResolvedConfiguration,
+    "ecsManagedResources" ecs_managed_resources: EcsManagedResources,
+}
+
+structure! { ServiceRevisionLoadBalancer
+    "targetGroupArn" target_group_arn: String,
+    "productionListenerRule" production_listener_rule: String,
+}
+
+structure! { ServiceRevisionSummary
+    "arn" arn: String,
+    "requestedTaskCount" requested_task_count: i32,
+    "runningTaskCount" running_task_count: i32,
+    "pendingTaskCount" pending_task_count: i32,
+    "requestedTestTrafficWeight" requested_test_traffic_weight: f64,
+    "requestedProductionTrafficWeight" requested_production_traffic_weight: f64,
+}
+
+structure! { ServiceVolumeConfiguration
+    "name" name: String,
+    "managedEBSVolume" managed_ebs_volume: ServiceManagedEbsVolumeConfiguration,
 }
 
 structure! { Setting
@@ -1065,6 +1769,11 @@ enumeration! { SortOrder
     "DESC" Desc,
 }
 
+enumeration! { StabilityStatus
+    "STEADY_STATE" SteadyState,
+    "STABILIZING" Stabilizing,
+}
+
 structure! { StartTaskRequest
     "cluster" cluster: String,
     "containerInstances" container_instances: Vec<String>,
@@ -1084,6 +1793,20 @@ structure! { StartTaskRequest
 structure! { StartTaskResponse
     "tasks" tasks: Vec<Task>,
     "failures" failures: Vec<Failure>,
+}
+
+structure! { StopServiceDeploymentRequest
+    "serviceDeploymentArn" service_deployment_arn: String,
+    "stopType" stop_type: StopServiceDeploymentStopType,
+}
+
+structure! { StopServiceDeploymentResponse
+    "serviceDeploymentArn" service_deployment_arn: String,
+}
+
+enumeration! { StopServiceDeploymentStopType
+    "ABORT" Abort,
+    "ROLLBACK" Rollback,
 }
 
 structure! { StopTaskRequest
@@ -1257,6 +1980,34 @@ structure! { TaskOverride
     "ephemeralStorage" ephemeral_storage: EphemeralStorage,
 }
 
+structure! { TaskSet
+    "id" id: String,
+    "taskSetArn" task_set_arn: String,
+    "serviceArn" service_arn: String,
+    "clusterArn" cluster_arn: String,
+    "startedBy" started_by: String,
+    "externalId" external_id: String,
+    "status" status: String,
+    "taskDefinition" task_definition: String,
+    "computedDesiredCount" computed_desired_count: i32,
+    "pendingCount" pending_count: i32,
+    "runningCount" running_count: i32,
+    "createdAt" created_at: Timestamp,
+    "updatedAt" updated_at: Timestamp,
+    "launchType" launch_type: LaunchType,
+    "capacityProviderStrategy" capacity_provider_strategy: Vec<CapacityProviderStrategyItem>,
+    "platformVersion" platform_version: String,
+    "platformFamily" platform_family: String,
+    "networkConfiguration" network_configuration: NetworkConfiguration,
+    "loadBalancers" load_balancers: Vec<LoadBalancer>,
+    "serviceRegistries" service_registries: Vec<ServiceRegistry>,
+    "scale" scale: Scale,
+    "stabilityStatus" stability_status: StabilityStatus,
+    "stabilityStatusAt" stability_status_at: Timestamp,
+    "tags" tags: Vec<Tag>,
+    "fargateEphemeralStorage" fargate_ephemeral_storage: DeploymentEphemeralStorage,
+}
+
 enumeration! { TaskStopCode
     "TaskFailedToStart" TaskFailedToStart,
     "EssentialContainerExited" EssentialContainerExited,
@@ -1269,6 +2020,11 @@ enumeration! { TaskStopCode
 structure! { TaskVolumeConfiguration
     "name" name: String,
     "managedEBSVolume" managed_ebs_volume: TaskManagedEbsVolumeConfiguration,
+}
+
+structure! { TimeoutConfiguration
+    "idleTimeoutSeconds" idle_timeout_seconds: i32,
+    "perRequestTimeoutSeconds" per_request_timeout_seconds: i32,
 }
 
 structure! { Tmpfs
@@ -1345,6 +2101,47 @@ structure! { UpdateContainerInstancesStateResponse
     "failures" failures: Vec<Failure>,
 }
 
+structure! { UpdateServiceRequest
+    "cluster" cluster: String,
+    "service" service: String,
+    "desiredCount" desired_count: i32,
+    "taskDefinition" task_definition: String,
+    "capacityProviderStrategy" capacity_provider_strategy: Vec<CapacityProviderStrategyItem>,
+    "deploymentConfiguration" deployment_configuration: DeploymentConfiguration,
+    "availabilityZoneRebalancing" availability_zone_rebalancing: AvailabilityZoneRebalancing,
+    "networkConfiguration" network_configuration: NetworkConfiguration,
+    "placementConstraints" placement_constraints: Vec<PlacementConstraint>,
+    "placementStrategy" placement_strategy: Vec<PlacementStrategy>,
+    "platformVersion" platform_version: String,
+    "forceNewDeployment" force_new_deployment: bool,
+    "healthCheckGracePeriodSeconds" health_check_grace_period_seconds: i32,
+    "deploymentController" deployment_controller: DeploymentController,
+    "enableExecuteCommand" enable_execute_command: bool,
+    "enableECSManagedTags" enable_ecs_managed_tags: bool,
+    "loadBalancers" load_balancers: Vec<LoadBalancer>,
+    "propagateTags" propagate_tags: PropagateTags,
+    "serviceRegistries" service_registries: Vec<ServiceRegistry>,
+    "serviceConnectConfiguration" service_connect_configuration: ServiceConnectConfiguration,
+    "volumeConfigurations" volume_configurations: Vec<ServiceVolumeConfiguration>,
+    "vpcLatticeConfigurations" vpc_lattice_configurations: Vec<VpcLatticeConfiguration>,
+}
+
+structure! { UpdateServiceResponse
+    "service" service: Service,
+}
+
+structure! { UpdateTaskProtectionRequest
+    "cluster" cluster: String,
+    "tasks" tasks: Vec<String>,
+    "protectionEnabled" protection_enabled: bool,
+    "expiresInMinutes" expires_in_minutes: i32,
+}
+
+structure! { UpdateTaskProtectionResponse
+    "protectedTasks" protected_tasks: Vec<ProtectedTask>,
+    "failures" failures: Vec<Failure>,
+}
+
 enumeration! { VersionConsistency
     "enabled" Enabled,
     "disabled" Disabled,
@@ -1369,4 +2166,10 @@ structure! { Volume
 structure! { VolumeFrom
     "sourceContainer" source_container: String,
     "readOnly" read_only: bool,
+}
+
+structure! { VpcLatticeConfiguration
+    "roleArn" role_arn: String,
+    "targetGroupArn" target_group_arn: String,
+    "portName" port_name: String,
 }

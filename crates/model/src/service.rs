@@ -1,0 +1,262 @@
+//! What the server keeps on disk about services.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::{Document, Tag};
+use crate::rules::Rules;
+use crate::spec::TaskSpec;
+use crate::time::Timestamp;
+
+/// Tells a service from an earlier one of the same name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ServiceKey(pub u64);
+
+/// The 19 digits that name a deployment, and also its service revision.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct DeploymentId(pub u64);
+
+impl std::fmt::Display for DeploymentId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "ecs-svc/{}", self.0)
+    }
+}
+
+/// The deployment that launched a task.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub service: ServiceKey,
+    pub deployment: DeploymentId,
+}
+
+/// Daemons sort first, as they are placed first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scheduling {
+    Daemon,
+    Replica,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServiceStatus {
+    Active,
+    /// Deleted, with tasks that have yet to stop.
+    Draining,
+    Inactive {
+        since: Timestamp,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Service {
+    pub key: ServiceKey,
+    pub cluster: String,
+    pub name: String,
+    pub scheduling: Scheduling,
+    pub status: ServiceStatus,
+    pub settings: Settings,
+    pub tags: Vec<Tag>,
+    pub created_at: Timestamp,
+    /// A digest of the request that created it, if that had a client token.
+    pub creation_digest: Option<String>,
+    /// The deployment that the service is heading for.
+    pub primary: Deployment,
+    /// Newest first: those that still have tasks, and the one that a rollback would return to.
+    pub earlier: Vec<Deployment>,
+    pub rollout: Rollout,
+    /// The last sequence number used in its history.
+    pub history: u64,
+    /// It has been reported steady, and nothing has changed since.
+    pub steady: bool,
+    /// The trouble that was last reported, so that it is not reported at every look.
+    pub complaint: Option<Complaint>,
+    /// The task that is being replaced to even out the zones.
+    pub moving: Option<crate::id::TaskId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Complaint {
+    pub about: String,
+    pub at: Timestamp,
+}
+
+/// What can change without a new deployment.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    /// For a daemon, the scheduler writes this: the number of instances that should run it.
+    pub desired: u32,
+    pub minimum_percent: u32,
+    pub maximum_percent: u32,
+    pub on_failure: OnFailure,
+    pub grace_seconds: u32,
+    pub rebalance: bool,
+    /// The service's own constraints and strategies, which add to its definition's.
+    pub rules: Rules,
+    pub tags_from: Option<TagSource>,
+    pub managed_tags: bool,
+    /// What each new task echoes.
+    pub task_details: Document,
+    pub details: Document,
+}
+
+impl Settings {
+    /// The fewest healthy tasks that the scheduler will leave.
+    pub fn floor(&self) -> usize {
+        (u64::from(self.desired) * u64::from(self.minimum_percent)).div_ceil(100) as usize
+    }
+
+    /// The most tasks that the scheduler will have at once.
+    pub fn ceiling(&self) -> usize {
+        (u64::from(self.desired) * u64::from(self.maximum_percent) / 100) as usize
+    }
+
+    /// How many failed tasks trip the circuit breaker.
+    pub fn threshold(&self) -> u32 {
+        self.desired.div_ceil(2).clamp(3, 200)
+    }
+}
+
+/// The circuit breaker's setting.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFailure {
+    #[default]
+    KeepTrying,
+    Stop,
+    RollBack,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TagSource {
+    Definition,
+    Service,
+}
+
+/// What a deployment runs. It never changes, and outlives its task definition's deregistration.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Template {
+    pub spec: Arc<TaskSpec>,
+    /// The definition's own.
+    pub rules: Rules,
+    pub launch_type: String,
+    pub details: Document,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deployment {
+    pub id: DeploymentId,
+    pub template: Arc<Template>,
+    pub state: DeploymentState,
+    pub reason: String,
+    /// It has completed at some time, so it is fit to go back to.
+    pub proven: bool,
+    pub failed_tasks: u32,
+    pub back_off: Option<BackOff>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeploymentState {
+    InProgress,
+    Completed,
+    /// It launches nothing more.
+    Failed,
+}
+
+/// Launches have failed this many times in a row. Tasks that were launched together count once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BackOff {
+    pub rounds: u32,
+    pub since: Timestamp,
+}
+
+/// One move of a service to a new deployment: what ECS calls a service deployment.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rollout {
+    /// Its place in the service's history.
+    pub sequence: u64,
+    pub id: String,
+    pub target: DeploymentId,
+    pub sources: Vec<DeploymentId>,
+    pub status: RolloutStatus,
+    pub reason: Option<String>,
+    pub rollback: Option<Rollback>,
+    pub failed_tasks: u32,
+    pub tripped: bool,
+    /// The service's, as they last were while this was under way.
+    pub settings: Settings,
+    pub created_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RolloutStatus {
+    InProgress,
+    Successful,
+    Stopped,
+    RollingBack,
+    RolledBack,
+    RollbackFailed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rollback {
+    pub to: DeploymentId,
+    pub at: Timestamp,
+}
+
+/// The snapshot of a deployment that stays describable after its tasks are gone.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceRevision {
+    pub id: DeploymentId,
+    pub family: String,
+    pub revision: u32,
+    /// Each container's name and image.
+    pub images: Vec<(String, String)>,
+    pub details: Document,
+    pub created_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub sequence: u64,
+    pub at: Timestamp,
+    pub message: String,
+}
+
+/// A service's past, which only the store holds. It keeps the newest [`HISTORY_KEPT`] of each kind.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum History {
+    Event(Event),
+    /// Replaces the entry with the same sequence number.
+    Rollout(Box<Rollout>),
+    Revision(u64, ServiceRevision),
+    /// Deletes all of it.
+    Forget,
+}
+
+pub const HISTORY_KEPT: u32 = 100;
+
+impl Service {
+    /// The primary one first.
+    pub fn deployments(&self) -> impl Iterator<Item = &Deployment> {
+        std::iter::once(&self.primary).chain(&self.earlier)
+    }
+
+    pub fn deployment_mut(&mut self, id: DeploymentId) -> Option<&mut Deployment> {
+        std::iter::once(&mut self.primary).chain(&mut self.earlier).find(|deployment| deployment.id == id)
+    }
+
+    /// The group of its tasks.
+    pub fn group(&self) -> String {
+        format!("service:{}", self.name)
+    }
+}

@@ -1,0 +1,173 @@
+//! Service operations.
+
+mod configuration;
+pub(super) mod rollouts;
+mod view;
+
+use stowline_control::{Control, NewService};
+use stowline_model::service::{Scheduling, ServiceKey, ServiceStatus};
+use stowline_wire::ecs::{self, LaunchType, SchedulingStrategy, ServiceField};
+
+use self::configuration::Configuration;
+use super::arns::{as_arn, cluster_name, service_name};
+use super::input::{batch, includes, present, required_text};
+use super::page::Page;
+use super::{Api, Reply, arns, capacity, definitions, launch, render, tags};
+use crate::error::ApiError;
+use crate::secret;
+
+/// The definition that a request names, which must be active.
+fn named_definition(api: &Api, control: &Control, reference: &str) -> Result<ecs::TaskDefinition, ApiError> {
+    let (family, number) = arns::definition(reference)?;
+    definitions::view(api, control.active_revision(family, number).map_err(ApiError::client)?)
+}
+
+/// Adds what only the store has.
+async fn with_events(
+    api: &Api,
+    (key, mut service): (ServiceKey, ecs::Service),
+) -> Result<ecs::Service, ApiError> {
+    let events = api.engine.read(move |store| store.events(key)).await?;
+    service.events = Some(events.into_iter().map(|event| view::event(key, event)).collect());
+    Ok(service)
+}
+
+pub(super) async fn create(
+    api: &Api,
+    mut request: ecs::CreateServiceRequest,
+) -> Reply<ecs::CreateServiceRequest> {
+    let cluster = cluster_name(request.cluster.take().as_deref()).to_owned();
+    let name = required_text(request.service_name.clone(), "serviceName")?;
+    let reference = required_text(request.task_definition.clone(), "taskDefinition")?;
+    let client_token = present(request.client_token.clone());
+    client_token.as_deref().map(|token| launch::check_client_token(token, 36)).transpose()?;
+    let creation_digest =
+        client_token.map(|_| serde_json::to_vec(&request).map(secret::digest)).transpose()?;
+    let tags = tags::accept(request.tags.take())?;
+    let created = api.decide(|control, now| {
+        control.cluster(&cluster)?;
+        let definition = named_definition(api, control, &reference)?;
+        let strategy = capacity::strategy(
+            control,
+            &cluster,
+            request.capacity_provider_strategy.take(),
+            request.launch_type,
+        )?;
+        let configuration = Configuration::new(request, strategy)?;
+        let (settings, template) = configuration.resolve(&definition)?;
+        let scheduling = configuration.scheduling();
+        let new = NewService {
+            cluster: cluster.clone(),
+            name: name.clone(),
+            scheduling,
+            settings,
+            template,
+            tags,
+            creation_digest,
+        };
+        control.create_service(new, now)?;
+        view::service(api, control, &cluster, &name, true)
+    });
+    Ok(ecs::CreateServiceResponse { service: Some(with_events(api, created.await?).await?) })
+}
+
+pub(super) async fn update(
+    api: &Api,
+    mut request: ecs::UpdateServiceRequest,
+) -> Reply<ecs::UpdateServiceRequest> {
+    let cluster = cluster_name(request.cluster.take().as_deref()).to_owned();
+    let reference = required_text(request.service.take(), "service")?;
+    let name = service_name(&reference);
+    let updated = api.decide(|control, now| {
+        let service = control.active_service(&cluster, name)?;
+        let running = &service.primary.template.spec;
+        let definition = match present(request.task_definition.take()) {
+            Some(reference) => named_definition(api, control, &reference)?,
+            None => definitions::view(api, control.revision(&running.family, Some(running.revision))?)?,
+        };
+        let forced = request.force_new_deployment == Some(true);
+        let before = Configuration::of(service)?;
+        let after = before.clone().changed(request)?;
+        let (settings, template) = after.resolve(&definition)?;
+        let same_definition =
+            (&template.spec.family, template.spec.revision) == (&running.family, running.revision);
+        let deploys = forced || !same_definition || before.revision != after.revision;
+        control.update_service(&cluster, name, settings, deploys.then_some(template), now)?;
+        view::service(api, control, &cluster, name, false)
+    });
+    Ok(ecs::UpdateServiceResponse { service: Some(with_events(api, updated.await?).await?) })
+}
+
+pub(super) async fn delete(
+    api: &Api,
+    request: ecs::DeleteServiceRequest,
+) -> Reply<ecs::DeleteServiceRequest> {
+    let cluster = cluster_name(request.cluster.as_deref());
+    let reference = required_text(request.service, "service")?;
+    let deleted = api.decide(|control, now| {
+        control.delete_service(cluster, service_name(&reference), request.force.unwrap_or(false), now)?;
+        view::service(api, control, cluster, service_name(&reference), false)
+    });
+    Ok(ecs::DeleteServiceResponse { service: Some(with_events(api, deleted.await?).await?) })
+}
+
+pub(super) async fn describe(
+    api: &Api,
+    request: ecs::DescribeServicesRequest,
+) -> Reply<ecs::DescribeServicesRequest> {
+    let cluster = cluster_name(request.cluster.as_deref());
+    let references = batch(request.services, "services", 10)?;
+    let (mut found, mut failures) = (Vec::new(), Vec::new());
+    api.decide(|control, _| {
+        control.cluster(cluster)?;
+        for reference in &references {
+            let name = service_name(reference);
+            if control.service(cluster, name).is_ok() {
+                found.push(view::service(
+                    api,
+                    control,
+                    cluster,
+                    name,
+                    includes(&request.include, ServiceField::Tags),
+                )?);
+            } else {
+                failures.push(render::missing(as_arn(reference, || api.arns.service(cluster, name))));
+            }
+        }
+        Ok(())
+    })
+    .await?;
+    let mut services = Vec::new();
+    for service in found {
+        services.push(with_events(api, service).await?);
+    }
+    Ok(ecs::DescribeServicesResponse { services: Some(services), failures: Some(failures) })
+}
+
+pub(super) async fn list(api: &Api, request: ecs::ListServicesRequest) -> Reply<ecs::ListServicesRequest> {
+    let page = Page::<String>::sized::<ecs::ListServicesRequest>(
+        request.max_results,
+        request.next_token.as_deref(),
+        10,
+    )?;
+    let cluster = cluster_name(request.cluster.as_deref());
+    let scheduling = request.scheduling_strategy.map(|strategy| match strategy {
+        SchedulingStrategy::Replica => Scheduling::Replica,
+        SchedulingStrategy::Daemon => Scheduling::Daemon,
+    });
+    api.decide(|control, _| {
+        control.cluster(cluster)?;
+        let services = control.services(cluster, page.after.as_deref()).filter(|service| {
+            service.status == ServiceStatus::Active
+                && scheduling.is_none_or(|wanted| wanted == service.scheduling)
+                && request.launch_type.is_none_or(|wanted| {
+                    Some(wanted) == LaunchType::parse(&service.primary.template.launch_type)
+                })
+                && request.resource_management_type != Some(ecs::ResourceManagementType::Ecs)
+        });
+        let (services, next_token) = page.cut(services, |service| service.name.clone());
+        let arns = services.iter().map(|service| api.arns.service(cluster, &service.name)).collect();
+        Ok(ecs::ListServicesResponse { service_arns: Some(arns), next_token })
+    })
+    .await
+}

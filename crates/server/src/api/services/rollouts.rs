@@ -1,0 +1,227 @@
+//! Service deployments and service revisions, which come from a service's stored history.
+
+use std::collections::BTreeMap;
+
+use stowline_model::service::{DeploymentId, OnFailure, Rollout, RolloutStatus, Service};
+use stowline_wire::ecs::{
+    self, ServiceDeploymentRollbackMonitorsStatus as Monitor, ServiceDeploymentStatus as Status,
+    StopServiceDeploymentStopType,
+};
+
+use super::view::{self, Counts};
+use crate::api::arns::{self, ROLLOUT, SERVICE_REVISION, cluster_name, service_cluster, service_name};
+use crate::api::input::{batch, from_document, present, required_text};
+use crate::api::page::Page;
+use crate::api::{Api, Reply, render};
+use crate::error::ApiError;
+
+/// A service as it is now, with the task counts of its deployments.
+struct Present {
+    service: Service,
+    counts: BTreeMap<DeploymentId, Counts>,
+}
+
+async fn present_state(
+    api: &Api,
+    cluster: &str,
+    name: &str,
+) -> Result<Result<Present, stowline_control::Error>, ApiError> {
+    api.decide(|control, _| {
+        Ok(control.service(cluster, name).map(|state| Present {
+            service: state.record.clone(),
+            counts: state
+                .record
+                .deployments()
+                .map(|it| (it.id, view::counts(control, state, it.id)))
+                .collect(),
+        }))
+    })
+    .await
+}
+
+async fn history(api: &Api, service: &Service) -> Result<Vec<Rollout>, ApiError> {
+    let key = service.key;
+    Ok(api.engine.read(move |store| store.rollouts(key)).await?)
+}
+
+async fn find(api: &Api, arn: &str) -> Result<Option<(Present, Rollout)>, ApiError> {
+    let [cluster, name, id] = arns::under_service(arn, ROLLOUT)?;
+    let Ok(present) = present_state(api, cluster, name).await? else { return Ok(None) };
+    let found = history(api, &present.service).await?.into_iter().find(|rollout| rollout.id == id);
+    Ok(found.map(|rollout| (present, rollout)))
+}
+
+fn status(rollout: &Rollout) -> Status {
+    match rollout.status {
+        RolloutStatus::InProgress => Status::InProgress,
+        RolloutStatus::Successful => Status::Successful,
+        RolloutStatus::Stopped => Status::Stopped,
+        RolloutStatus::RollingBack => Status::RollbackInProgress,
+        RolloutStatus::RolledBack => Status::RollbackSuccessful,
+        RolloutStatus::RollbackFailed => Status::RollbackFailed,
+    }
+}
+
+fn whole(
+    api: &Api,
+    Present { service, counts }: &Present,
+    rollout: Rollout,
+) -> Result<ecs::ServiceDeployment, ApiError> {
+    let revision_arn = |id: DeploymentId| Some(api.arns.under_service(SERVICE_REVISION, service, id.0));
+    let summary = |id| {
+        let counts = counts.get(&id).copied().unwrap_or_default();
+        ecs::ServiceRevisionSummary {
+            arn: revision_arn(id),
+            requested_task_count: render::int(counts.requested),
+            running_task_count: render::int(counts.running),
+            pending_task_count: render::int(counts.pending),
+            ..Default::default()
+        }
+    };
+    let monitor = match (rollout.settings.on_failure, rollout.finished_at) {
+        _ if rollout.tripped => Monitor::Triggered,
+        (OnFailure::KeepTrying, _) => Monitor::Disabled,
+        (OnFailure::Stop | OnFailure::RollBack, None) => Monitor::Monitoring,
+        (OnFailure::Stop | OnFailure::RollBack, Some(_)) => Monitor::MonitoringComplete,
+    };
+    let rolled_back_at = rollout.rollback.as_ref().map(|rollback| rollback.at);
+    Ok(ecs::ServiceDeployment {
+        service_deployment_arn: Some(api.arns.under_service(ROLLOUT, service, &rollout.id)),
+        service_arn: Some(api.arns.service(&service.cluster, &service.name)),
+        cluster_arn: Some(api.arns.cluster(&service.cluster)),
+        created_at: Some(render::time(rollout.created_at)),
+        started_at: Some(render::time(rollout.created_at)),
+        finished_at: rollout.finished_at.map(render::time),
+        stopped_at: rollout
+            .finished_at
+            .filter(|_| rollout.status == RolloutStatus::Stopped)
+            .map(render::time),
+        updated_at: Some(render::time(rollout.finished_at.or(rolled_back_at).unwrap_or(rollout.created_at))),
+        source_service_revisions: Some(rollout.sources.iter().copied().map(summary).collect()),
+        target_service_revision: Some(summary(rollout.target)),
+        status: Some(status(&rollout)),
+        deployment_configuration: from_document::<ecs::CreateServiceRequest>(&rollout.settings.details)?
+            .deployment_configuration,
+        deployment_circuit_breaker: Some(ecs::ServiceDeploymentCircuitBreaker {
+            status: Some(monitor),
+            failure_count: render::int(rollout.failed_tasks),
+            threshold: render::int(rollout.settings.threshold()),
+        }),
+        rollback: rollout.rollback.map(|rollback| ecs::Rollback {
+            reason: rollout.reason.clone(),
+            started_at: Some(render::time(rollback.at)),
+            service_revision_arn: revision_arn(rollback.to),
+        }),
+        status_reason: rollout.reason,
+        ..Default::default()
+    })
+}
+
+pub(in crate::api) async fn list(
+    api: &Api,
+    request: ecs::ListServiceDeploymentsRequest,
+) -> Reply<ecs::ListServiceDeploymentsRequest> {
+    let page = Page::<u64>::sized::<ecs::ListServiceDeploymentsRequest>(
+        request.max_results,
+        request.next_token.as_deref(),
+        20,
+    )?;
+    let (reference, cluster) = (required_text(request.service, "service")?, present(request.cluster));
+    let cluster = cluster_name(cluster.as_deref().or(service_cluster(&reference)));
+    let Present { service, .. } = present_state(api, cluster, service_name(&reference)).await??;
+    let (window, statuses) = (request.created_at.unwrap_or_default(), request.status.unwrap_or_default());
+    let selected = history(api, &service).await?.into_iter().filter(|rollout| {
+        let at = render::time(rollout.created_at);
+        page.after.is_none_or(|last| rollout.sequence < last)
+            && (statuses.is_empty() || statuses.contains(&status(rollout)))
+            && window.after.is_none_or(|after| at >= after)
+            && window.before.is_none_or(|before| at <= before)
+    });
+    let (rollouts, next_token) = page.cut(selected, |rollout| rollout.sequence);
+    let brief = |rollout: Rollout| ecs::ServiceDeploymentBrief {
+        service_deployment_arn: Some(api.arns.under_service(ROLLOUT, &service, &rollout.id)),
+        service_arn: Some(api.arns.service(cluster, &service.name)),
+        cluster_arn: Some(api.arns.cluster(cluster)),
+        started_at: Some(render::time(rollout.created_at)),
+        created_at: Some(render::time(rollout.created_at)),
+        finished_at: rollout.finished_at.map(render::time),
+        target_service_revision_arn: Some(api.arns.under_service(
+            SERVICE_REVISION,
+            &service,
+            rollout.target.0,
+        )),
+        status: Some(status(&rollout)),
+        status_reason: rollout.reason,
+    };
+    Ok(ecs::ListServiceDeploymentsResponse {
+        service_deployments: Some(rollouts.into_iter().map(brief).collect()),
+        next_token,
+    })
+}
+
+pub(in crate::api) async fn describe(
+    api: &Api,
+    request: ecs::DescribeServiceDeploymentsRequest,
+) -> Reply<ecs::DescribeServiceDeploymentsRequest> {
+    let (mut found, mut failures) = (Vec::new(), Vec::new());
+    for arn in batch(request.service_deployment_arns, "serviceDeploymentArns", 20)? {
+        match find(api, &arn).await? {
+            Some((present, rollout)) => found.push(whole(api, &present, rollout)?),
+            None => failures.push(render::missing(arn)),
+        }
+    }
+    Ok(ecs::DescribeServiceDeploymentsResponse { service_deployments: Some(found), failures: Some(failures) })
+}
+
+pub(in crate::api) async fn stop(
+    api: &Api,
+    request: ecs::StopServiceDeploymentRequest,
+) -> Reply<ecs::StopServiceDeploymentRequest> {
+    let arn = required_text(request.service_deployment_arn, "serviceDeploymentArn")?;
+    let (Present { service, .. }, rollout) = find(api, &arn).await?.ok_or_else(|| {
+        ApiError::new("ServiceDeploymentNotFoundException", "Service deployment not found.")
+    })?;
+    let roll_back = request.stop_type.map(|kind| kind == StopServiceDeploymentStopType::Rollback);
+    api.decide(|control, now| {
+        Ok(control.stop_rollout(&service.cluster, &service.name, &rollout.id, roll_back, now)?)
+    })
+    .await?;
+    Ok(ecs::StopServiceDeploymentResponse { service_deployment_arn: Some(arn) })
+}
+
+async fn revision(api: &Api, arn: &str) -> Result<Option<ecs::ServiceRevision>, ApiError> {
+    let [cluster, name, id] = arns::under_service(arn, SERVICE_REVISION)?;
+    let Ok(Present { service, .. }) = present_state(api, cluster, name).await? else { return Ok(None) };
+    let revisions = api.engine.read(move |store| store.service_revisions(service.key)).await?;
+    let Some(revision) = revisions.into_iter().find(|revision| id.parse() == Ok(revision.id.0)) else {
+        return Ok(None);
+    };
+    let image = |(name, image)| ecs::ContainerImage {
+        container_name: Some(name),
+        image: Some(image),
+        image_digest: None,
+    };
+    Ok(Some(ecs::ServiceRevision {
+        service_revision_arn: Some(api.arns.under_service(SERVICE_REVISION, &service, id)),
+        service_arn: Some(api.arns.service(cluster, name)),
+        cluster_arn: Some(api.arns.cluster(cluster)),
+        task_definition: Some(api.arns.definition(&revision.family, revision.revision)),
+        container_images: Some(revision.images.into_iter().map(image).collect()),
+        created_at: Some(render::time(revision.created_at)),
+        ..from_document(&revision.details)?
+    }))
+}
+
+pub(in crate::api) async fn describe_revisions(
+    api: &Api,
+    request: ecs::DescribeServiceRevisionsRequest,
+) -> Reply<ecs::DescribeServiceRevisionsRequest> {
+    let (mut found, mut failures) = (Vec::new(), Vec::new());
+    for arn in batch(request.service_revision_arns, "serviceRevisionArns", 20)? {
+        match revision(api, &arn).await? {
+            Some(revision) => found.push(revision),
+            None => failures.push(render::missing(arn)),
+        }
+    }
+    Ok(ecs::DescribeServiceRevisionsResponse { service_revisions: Some(found), failures: Some(failures) })
+}
