@@ -123,6 +123,12 @@ pub(crate) struct ServerOptions {
     /// How long a node may be silent before its tasks count as stopped [default: 60s]
     #[arg(long, env = "STOWLINE_LOST_AFTER", value_name = "DURATION", value_parser = at_least_a_second)]
     lost_after: Option<Duration>,
+    /// How long a task with no health check must run to count as healthy [default: 5s]
+    #[arg(long, env = "STOWLINE_SETTLE_TIME", value_name = "DURATION", value_parser = duration)]
+    settle_time: Option<Duration>,
+    /// How long a task is out of the endpoint feeds before it is signalled [default: 10s]
+    #[arg(long, env = "STOWLINE_DEACTIVATION_DELAY", value_name = "DURATION", value_parser = duration)]
+    deactivation_delay: Option<Duration>,
     /// How long stopped tasks can be described [default: 7d]
     #[arg(long, env = "STOWLINE_KEEP_STOPPED", value_name = "DURATION", value_parser = at_least_a_second)]
     keep_stopped: Option<Duration>,
@@ -155,6 +161,8 @@ impl ServerOptions {
         config.strict_constraints = self.strict_constraints;
         let limits = &mut config.limits;
         limits.lost_after = self.lost_after.unwrap_or(limits.lost_after);
+        limits.settle_time = self.settle_time.unwrap_or(limits.settle_time);
+        limits.deactivation_delay = self.deactivation_delay.unwrap_or(limits.deactivation_delay);
         limits.max_instances = self.max_instances.unwrap_or(limits.max_instances);
         limits.max_tasks = self.max_tasks.unwrap_or(limits.max_tasks);
         Ok(config)

@@ -16,6 +16,7 @@ pub mod programs;
 mod routes;
 mod secret;
 pub mod sigv4;
+mod sts;
 mod tls;
 
 use std::io;

@@ -10,13 +10,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use http::request::Parts;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use stowline_model::link::{LINK_PATH, STREAM_PATH};
 use stowline_trust::certificate;
 
 use crate::api::Api;
 use crate::error::ApiError;
-use crate::{link, secret, sigv4};
+use crate::{link, secret, sigv4, sts};
 
 /// Many times the largest request that ECS's own limits allow.
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -64,6 +65,10 @@ async fn agent_stream(
 
 async fn operation(State(api): State<Arc<Api>>, request: Request) -> Response {
     let request_id = secret::as_uuid(&format!("{:032x}", fastrand::u128(..)));
+    if sts::is_form(request.headers()) {
+        let form = verified(&api, request, sts::SERVICE).await;
+        return sts::reply(form.and_then(|(_, form)| sts::answer(&api, &form)), &request_id);
+    }
     // In a task of its own, a request runs to its end even if the client hangs up.
     let outcome = tokio::spawn(serve(api, request)).await;
     let (status, body) =
@@ -78,16 +83,21 @@ async fn operation(State(api): State<Arc<Api>>, request: Request) -> Response {
         .into_response()
 }
 
-async fn serve(api: Arc<Api>, request: Request) -> Result<Body, ApiError> {
+/// The request, if it is signed for the service that it is meant for.
+async fn verified(api: &Api, request: Request, expected: &str) -> Result<(Parts, Bytes), ApiError> {
     let (head, body) = request.into_parts();
     let body = read(body).await?;
     let service = sigv4::verify(&head, &body, &api.admin, SystemTime::now())?;
-    if service != sigv4::SERVICE {
+    if service != expected {
         return Err(ApiError::unsupported(format!(
-            "The request is signed for the service {service:?}, and Stowline serves only {:?}.",
-            sigv4::SERVICE
+            "The request is signed for the service {service:?}. Stowline serves ECS, and GetCallerIdentity of STS."
         )));
     }
+    Ok((head, body))
+}
+
+async fn serve(api: Arc<Api>, request: Request) -> Result<Body, ApiError> {
+    let (head, body) = verified(&api, request, sigv4::SERVICE).await?;
     let target = head.headers.get(sigv4::TARGET_HEADER).and_then(|value| value.to_str().ok());
     api.dispatch(target.unwrap_or_default(), &body).await
 }

@@ -12,7 +12,7 @@ pub(crate) struct Args {
     /// The syntax to print.
     #[arg(long, value_enum, default_value = "sh", ignore_case = true)]
     shell: Shell,
-    /// Print an AWS config profile instead, which redirects ECS alone.
+    /// Print an AWS config profile instead, which redirects only ECS and STS.
     #[arg(long, value_name = "NAME", conflicts_with = "shell", value_parser = profile_name)]
     profile: Option<String>,
     #[command(flatten)]
@@ -71,6 +71,7 @@ fn profile(name: &str, client: &Client, ca_bundle: Option<&str>) -> String {
         format!("{ca_bundle}services = {name}-stowline\n"),
         format!("[services {name}-stowline]"),
         format!("ecs =\n  endpoint_url = {}", client.url()),
+        format!("sts =\n  endpoint_url = {}", client.url()),
     ]
     .join("\n")
 }

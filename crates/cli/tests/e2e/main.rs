@@ -14,6 +14,7 @@ mod programs;
 mod protocol;
 mod run;
 mod service;
+mod services;
 mod tasks;
 mod tls;
 mod tokens;

@@ -3,7 +3,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod accounting;
+mod daemons;
+mod lab;
 mod links;
 mod random_walk;
 mod retention;
+mod rolling;
+mod service_walk;
+mod services;
 mod world;

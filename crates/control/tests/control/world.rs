@@ -11,6 +11,7 @@ use stowline_model::observation::{Stop, StopCode, TaskObservation, TaskReport, T
 use stowline_model::record::{Document, JoinToken, Launch, Record, RecordKey, Snapshot, Task};
 use stowline_model::resources::{Capacity, CpuUnits, Mebibytes, PortRange, Protocol};
 use stowline_model::rules::Rules;
+use stowline_model::service::History;
 use stowline_model::spec::{ContainerSpec, PortMapping, TaskSpec};
 use stowline_model::time::Timestamp;
 use stowline_placement::Request;
@@ -49,6 +50,8 @@ pub(crate) struct World {
     pub(crate) control: Control,
     pub(crate) disk: Disk,
     pub(crate) now: Timestamp,
+    /// The messages of every service's events, oldest first.
+    pub(crate) events: Vec<String>,
     links: u64,
 }
 
@@ -72,7 +75,7 @@ impl World {
     /// A new store, with one token that lasts a day and the definition `app:1`.
     pub(crate) fn with(limits: Limits) -> Self {
         let (disk, now) = (Disk::default(), Timestamp(1_000_000));
-        let mut world = Self { control: disk.load(limits, now), disk, now, links: 0 };
+        let mut world = Self { control: disk.load(limits, now), disk, now, events: Vec::new(), links: 0 };
         let expires_at = now + Duration::from_secs(24 * 3600);
         let token =
             JoinToken { digest: TOKEN.into(), cluster: CLUSTER.into(), expires_at, ..Default::default() };
@@ -105,6 +108,11 @@ impl World {
             .launches
             .extend(batch.changes.launches.iter().map(|launch| (launch.key, Launch::clone(launch))));
         self.disk.tasks.extend(batch.changes.tasks.into_iter().map(|task| (task.id, task)));
+        for (_, entry) in batch.changes.history {
+            if let History::Event(event) = entry {
+                self.events.push(event.message);
+            }
+        }
         batch.effects
     }
 

@@ -1,0 +1,88 @@
+use stowline_control::AttributeChange;
+use stowline_model::observation::Health::Unknown;
+use stowline_model::observation::TaskStatus::{Stopped, Stopping};
+use stowline_model::service::DeploymentState::{Completed, InProgress};
+use stowline_model::service::Scheduling;
+
+use crate::lab::{Lab, settings, template};
+use crate::world::{CLUSTER, NODE_MEMORY};
+
+fn with_daemon(nodes: &[&str], minimum: u32, memory: u32) -> Lab {
+    let mut lab = Lab::new(nodes);
+    lab.create("logs", Scheduling::Daemon, settings(0, minimum, 100), template(1, memory));
+    lab.converge();
+    lab
+}
+
+#[test]
+fn a_daemon_follows_the_instances_that_suit_it() {
+    let mut lab = with_daemon(&["a1", "a2"], 0, 100);
+    lab.change("logs", None, |settings| settings.rules.member_of = vec!["attribute:rack == r1".into()]);
+    lab.join("b1");
+    lab.converge();
+    assert_eq!((lab.layout("logs").as_str(), lab.service("logs").settings.desired), ("a1 a2 b1", 3));
+    let moved =
+        AttributeChange { instance: lab.nodes["a1"].id, name: "rack".into(), value: Some("r2".into()) };
+    lab.control.put_attributes(CLUSTER, &[moved]).unwrap();
+    lab.cut_off("a2");
+    lab.wait(60);
+    lab.converge();
+    assert_eq!(
+        (lab.layout("logs").as_str(), lab.service("logs").settings.desired, lab.service("logs").steady),
+        ("b1", 1, true)
+    );
+}
+
+#[test]
+fn a_daemon_is_replaced_in_place_within_the_floor() {
+    let mut lab = with_daemon(&["a1", "a2", "a3", "a4"], 50, 100);
+    lab.deploy("logs", template(2, 100));
+    assert_eq!((lab.wanted("logs", 1).len(), lab.tasks("logs").len()), (2, 4));
+    lab.converge();
+    assert_eq!((lab.primary("logs"), lab.layout("logs").as_str()), ((2, Completed), "a1 a2 a3 a4"));
+}
+
+#[test]
+fn a_daemon_revision_that_fits_or_suits_no_instance_leaves_the_old_one_running() {
+    let mut unsuited = template(2, 100);
+    unsuited.rules.member_of = vec!["attribute:rack == nowhere".into()];
+    for bad in [template(2, NODE_MEMORY + 1), unsuited] {
+        let mut lab = with_daemon(&["a1", "a2"], 0, 100);
+        lab.deploy("logs", bad);
+        lab.converge();
+        assert_eq!(
+            (lab.primary("logs").1, lab.wanted("logs", 1).len(), lab.said("unable to place")),
+            (InProgress, 2, 1)
+        );
+    }
+}
+
+#[test]
+fn a_daemon_gets_its_room_before_replicas_and_keeps_it_while_it_backs_off() {
+    let mut lab = Lab::new(&[]);
+    lab.create("web", Scheduling::Replica, settings(4, 100, 200), template(1, 1024));
+    lab.create("logs", Scheduling::Daemon, settings(0, 0, 100), template(1, 1024));
+    lab.settle();
+    lab.join("a1");
+    lab.settle();
+    lab.see(lab.wanted("logs", 1)[0], Stopped, Unknown);
+    assert_eq!((lab.tasks("logs").len(), lab.tasks("web").len()), (0, 3));
+    lab.join("a2");
+    lab.settle();
+    assert_eq!(lab.layout("logs"), "a2", "one instance's failure does not hold up another");
+    lab.wait(1);
+    assert_eq!(lab.layout("logs"), "a1 a2");
+}
+
+#[test]
+fn in_a_drain_the_daemon_is_signalled_only_after_the_replica_has_stopped() {
+    let mut lab = with_daemon(&["a1"], 0, 100).with_web(settings(1, 0, 100), 100);
+    let replica = lab.wanted("web", 1)[0];
+    lab.drain("a1", true);
+    lab.settle();
+    lab.see(replica, Stopping, Unknown);
+    lab.wait(20);
+    assert_eq!(lab.layout("logs"), "a1");
+    lab.see(replica, Stopped, Unknown);
+    assert_eq!(lab.layout("logs"), "");
+}

@@ -1,0 +1,215 @@
+//! Rolling deployments, and what happens when they go wrong.
+
+use stowline_control::Error;
+use stowline_model::observation::Health::{Healthy, Unhealthy, Unknown};
+use stowline_model::observation::TaskStatus::{Running, Stopped, Stopping};
+use stowline_model::service::DeploymentState::{Completed, Failed, InProgress};
+use stowline_model::service::{OnFailure, RolloutStatus, Scheduling, Settings};
+
+use crate::lab::{Lab, edited, settings, template};
+use crate::world::{CLUSTER, NODE_MEMORY};
+
+const NO_ROOM: &str = "was unable to place a task because no container instance met all of its requirements.";
+
+fn guarded(desired: u32, on_failure: OnFailure) -> Settings {
+    Settings { on_failure, ..settings(desired, 100, 200) }
+}
+
+#[test]
+fn an_old_task_stops_only_once_a_new_one_is_healthy_even_where_the_floor_would_allow_more() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 50, 200), 100);
+    lab.deploy("web", template(2, 100));
+    let new = lab.wanted("web", 2);
+    lab.see(new[0], Running, Unknown);
+    assert_eq!((lab.wanted("web", 1).len(), new.len()), (2, 2));
+    lab.see(new[0], Running, Healthy);
+    assert_eq!(lab.wanted("web", 1).len(), 1);
+    lab.converge();
+    assert_eq!((lab.primary("web"), lab.service("web").earlier.len()), ((2, Completed), 0));
+    assert_eq!(
+        (lab.said("deployment completed."), lab.said("has reached a steady state."), lab.said("unable")),
+        (1, 1, 0)
+    );
+}
+
+#[test]
+fn a_task_with_no_health_check_counts_as_healthy_after_the_settle_time() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    lab.deploy("web", edited(template(2, 100), |container| container.health_check = None));
+    lab.see(lab.wanted("web", 2)[0], Running, Unknown);
+    lab.wait(4);
+    assert_eq!(lab.wanted("web", 1).len(), 1);
+    lab.wait(1);
+    assert_eq!(lab.wanted("web", 1).len(), 0);
+}
+
+#[test]
+fn percentages_that_leave_no_play_stall_with_one_event_until_they_are_changed() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(3, 100, 125), 100);
+    lab.deploy("web", template(2, 100));
+    lab.join("a2");
+    lab.converge();
+    assert_eq!((lab.wanted("web", 1).len(), lab.said("Update the minimumHealthyPercent")), (3, 1));
+    lab.change("web", None, |settings| settings.maximum_percent = 134);
+    lab.converge();
+    assert_eq!(lab.primary("web"), (2, Completed));
+}
+
+#[test]
+fn a_revision_that_fits_nowhere_says_why_and_costs_no_old_task() {
+    for maximum in [100, 200] {
+        let mut lab = Lab::new(&["a1"]).with_web(settings(2, 0, maximum), 100);
+        lab.deploy("web", template(2, NODE_MEMORY + 1));
+        lab.converge();
+        assert_eq!((lab.wanted("web", 1).len(), lab.primary("web")), (2, (2, InProgress)));
+        assert_eq!(
+            [NO_ROOM, "has insufficient memory available. ", "needs 4097 MiB"].map(|it| lab.said(it)),
+            [1; 3]
+        );
+    }
+}
+
+#[test]
+fn distinct_instance_on_one_node_blocks_a_rollout_unless_the_floor_is_zero() {
+    for (minimum, expected) in [(100, InProgress), (0, Completed)] {
+        let mut settings = settings(1, minimum, 200);
+        settings.rules.distinct_instance = true;
+        let mut lab = Lab::new(&["a1"]).with_web(settings, 100);
+        lab.deploy("web", template(2, 100));
+        lab.converge();
+        let blocked = usize::from(expected == InProgress);
+        assert_eq!((lab.primary("web").1, lab.wanted("web", 1).len()), (expected, blocked));
+        assert_eq!(
+            lab.said("encountered error \"DistinctInstance placement constraint unsatisfied.\""),
+            blocked
+        );
+    }
+}
+
+#[test]
+fn on_a_full_node_the_release_itself_starts_the_next_task() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 50, 200), NODE_MEMORY / 2);
+    lab.deploy("web", template(2, NODE_MEMORY / 2));
+    let leaving = lab.tasks("web").into_iter().find(|live| live.task.stop.is_some()).unwrap().task.id;
+    lab.see(leaving, Stopping, Unknown);
+    assert_eq!((lab.wanted("web", 1).len(), lab.wanted("web", 2).len()), (1, 0));
+    lab.see(leaving, Stopped, Unknown);
+    assert_eq!((lab.wanted("web", 2).len(), lab.said("unable")), (1, 0));
+}
+
+#[test]
+fn several_small_tasks_give_way_to_one_large_one() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(4, 0, 200), 1000);
+    lab.change("web", Some(template(2, 3500)), |settings| settings.desired = 1);
+    lab.converge();
+    assert_eq!(lab.primary("web"), (2, Completed));
+}
+
+#[test]
+fn tasks_that_start_and_then_crash_trip_the_breaker_and_roll_back() {
+    let mut lab = Lab::new(&["a1"]).with_web(guarded(1, OnFailure::RollBack), 100);
+    let (first, old) = (lab.service("web").primary.id, lab.wanted("web", 1));
+    lab.deploy("web", edited(template(2, 100), |container| container.health_check = None));
+    for failed in 0..3 {
+        assert_eq!(lab.service("web").primary.failed_tasks, failed);
+        let task = lab.wanted("web", 2)[0];
+        lab.see(task, Running, Unknown);
+        lab.wait(2);
+        lab.see(task, Stopped, Unknown);
+        lab.wait(2);
+    }
+    let service = lab.service("web");
+    assert_eq!(
+        (service.primary.id, service.primary.state, service.rollout.status),
+        (first, Completed, RolloutStatus::RolledBack)
+    );
+    assert_eq!(lab.wanted("web", 1), old);
+    assert_eq!(
+        [
+            lab.said("deployment failed: tasks failed to start."),
+            lab.said(&format!("rolling back to deployment {first}."))
+        ],
+        [1, 1]
+    );
+}
+
+fn fail_health_checks(lab: &mut Lab, revision: u32, times: usize) {
+    for _ in 0..times {
+        lab.wait(10);
+        lab.see(*lab.wanted("web", revision).last().unwrap(), Running, Unhealthy);
+        lab.converge_stops();
+    }
+}
+
+impl Lab {
+    fn converge_stops(&mut self) {
+        for task in self.live_tasks() {
+            if self.control.task(task).unwrap().task.stop.is_some() {
+                self.see(task, Stopped, Unknown);
+            }
+        }
+    }
+}
+
+#[test]
+fn failing_health_checks_roll_back_too_or_say_that_there_is_nothing_to_return_to() {
+    let mut lab = Lab::new(&["a1"]).with_web(guarded(1, OnFailure::RollBack), 100);
+    lab.deploy("web", template(2, 100));
+    fail_health_checks(&mut lab, 2, 3);
+    assert_eq!((lab.primary("web"), lab.tasks("web").len()), ((1, Completed), 1));
+
+    let mut lab = Lab::new(&["a1"]);
+    lab.create("web", Scheduling::Replica, guarded(1, OnFailure::RollBack), template(1, 100));
+    fail_health_checks(&mut lab, 1, 3);
+    let launched = lab.disk.tasks.len();
+    lab.wait(1000);
+    assert_eq!((lab.primary("web"), lab.disk.tasks.len()), ((1, Failed), launched));
+    assert_eq!(lab.said("no completed deployment to roll back to"), 1);
+}
+
+#[test]
+fn behind_a_failed_deployment_the_last_good_one_still_replaces_its_tasks() {
+    let mut lab = Lab::new(&["a1"]).with_web(guarded(2, OnFailure::Stop), 100);
+    lab.deploy("web", template(2, 100));
+    fail_health_checks(&mut lab, 2, 3);
+    assert_eq!(
+        (lab.primary("web"), lab.service("web").rollout.status),
+        ((2, Failed), RolloutStatus::Stopped)
+    );
+    lab.wanted("web", 2).into_iter().for_each(|task| lab.see(task, Stopped, Unknown));
+    lab.see(lab.wanted("web", 1)[0], Stopped, Unknown);
+    assert_eq!((lab.wanted("web", 1).len(), lab.wanted("web", 2).len()), (2, 0));
+}
+
+#[test]
+fn failed_launches_are_retried_at_doubling_pauses_that_a_success_ends() {
+    let mut lab = Lab::new(&["a1"]);
+    lab.create("web", Scheduling::Replica, settings(3, 100, 200), template(1, 100));
+    lab.settle();
+    for pause in [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300] {
+        lab.wanted("web", 1).into_iter().for_each(|task| lab.see(task, Stopped, Unknown));
+        lab.wait(pause - 1);
+        assert_eq!(lab.tasks("web").len(), 0, "{pause}");
+        lab.wait(1);
+        assert_eq!(lab.tasks("web").len(), 3, "{pause}");
+    }
+    assert_eq!(lab.said("is unable to consistently start tasks successfully."), 1);
+    lab.converge();
+    lab.see(lab.wanted("web", 1)[0], Stopped, Unknown);
+    assert_eq!(lab.tasks("web").len(), 3);
+}
+
+#[test]
+fn an_operator_can_stop_a_rollout_and_go_back() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let finished = lab.service("web").rollout.id.clone();
+    lab.deploy("web", template(2, 100));
+    let (id, now) = (lab.service("web").rollout.id.clone(), lab.now);
+    assert_eq!(lab.control.stop_rollout(CLUSTER, "web", &finished, None, now), Err(Error::RolloutOver));
+    lab.control.stop_rollout(CLUSTER, "web", &id, Some(true), now).unwrap();
+    lab.converge();
+    assert_eq!(
+        (lab.primary("web"), lab.service("web").rollout.status),
+        ((1, Completed), RolloutStatus::RolledBack)
+    );
+}

@@ -1,0 +1,207 @@
+//! A replica service between deployments: health, scaling, drains, lost nodes and its end.
+
+use std::time::Duration;
+
+use stowline_control::{Effect, Error};
+use stowline_model::observation::Health::{Healthy, Unhealthy, Unknown};
+use stowline_model::observation::TaskStatus::{Running, Stopped, Stopping};
+use stowline_model::rules::Strategy;
+use stowline_model::service::{Scheduling, ServiceStatus, Settings};
+use stowline_model::spec::TRAEFIK_LABEL;
+
+use crate::lab::{Lab, edited, settings, template};
+use crate::world::{CLUSTER, NODE_MEMORY};
+
+#[test]
+fn an_unhealthy_task_stays_until_its_replacement_is_healthy_or_out_of_grace() {
+    for recovers in [true, false] {
+        let mut lab =
+            Lab::new(&["a1"]).with_web(Settings { grace_seconds: 300, ..settings(1, 100, 200) }, 100);
+        let old = lab.wanted("web", 1)[0];
+        lab.wait(301);
+        lab.see(old, Running, Unhealthy);
+        lab.wait(1);
+        let new = lab.wanted("web", 1)[1];
+        lab.see(new, Running, Unhealthy);
+        lab.wait(90);
+        assert_eq!(lab.wanted("web", 1), [old, new]);
+        if recovers {
+            lab.see(new, Running, Healthy)
+        } else {
+            lab.wait(210)
+        }
+        assert_eq!(
+            lab.control.task(old).unwrap().task.stop.as_ref().unwrap().reason,
+            "Task failed container health checks"
+        );
+        assert_eq!(lab.wanted("web", 1)[0], new);
+    }
+}
+
+#[test]
+fn with_no_room_above_the_count_unhealthy_tasks_go_one_at_a_time() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(3, 100, 100), 100);
+    let sick = lab.wanted("web", 1);
+    sick.iter().for_each(|&task| lab.see(task, Running, Unhealthy));
+    lab.wait(60);
+    assert_eq!(lab.wanted("web", 1).len(), 2);
+    lab.converge();
+    assert!(lab.service("web").steady && lab.wanted("web", 1).iter().all(|task| !sick.contains(task)));
+}
+
+#[test]
+fn scaling_in_undoes_the_strategy() {
+    let mut lab = Lab::new(&["a1", "a2", "b1"]).with_web(settings(8, 100, 200), 100);
+    assert_eq!(lab.layout("web"), "a1 a1 a2 a2 b1 b1 b1 b1");
+    lab.change("web", None, |settings| settings.desired = 4);
+    lab.settle();
+    assert_eq!(lab.layout("web"), "a1 a2 b1 b1");
+
+    let mut packed = settings(6, 100, 200);
+    packed.rules.strategies = vec![Strategy::BinpackMemory];
+    let mut lab = Lab::new(&["a1", "a2"]).with_web(packed, 1000);
+    lab.see(lab.wanted("web", 1)[0], Stopped, Unknown);
+    lab.converge();
+    lab.change("web", None, |settings| settings.desired = 4);
+    lab.settle();
+    assert_eq!(lab.layout("web"), "a1 a1 a1 a1");
+}
+
+#[test]
+fn a_protected_task_outlasts_scale_in_and_a_deployment_until_its_time_is_up() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(3, 100, 200), 100);
+    let (kept, until) = (lab.wanted("web", 1)[2], lab.now + Duration::from_secs(60));
+    lab.control.protect_task(CLUSTER, kept, Some(until)).unwrap();
+    lab.change("web", None, |settings| settings.desired = 1);
+    lab.converge();
+    lab.deploy("web", template(2, 100));
+    lab.converge();
+    assert_eq!((lab.wanted("web", 1), lab.said("1 tasks under protection")), (vec![kept], 1));
+    lab.wait(60);
+    assert_eq!(lab.wanted("web", 1), []);
+}
+
+#[test]
+fn a_new_zone_gets_its_share_with_each_task_started_before_one_is_stopped() {
+    let mut lab = Lab::new(&["a1"]).with_web(Settings { rebalance: true, ..settings(5, 100, 200) }, 100);
+    lab.join("b1");
+    lab.settle();
+    assert_eq!(lab.layout("web"), "a1 a1 a1 a1 a1 b1");
+    lab.converge();
+    assert_eq!((lab.layout("web").as_str(), lab.service("web").steady), ("a1 a1 a1 b1 b1", true));
+
+    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 100, 200), 100);
+    lab.join("b1");
+    lab.converge();
+    assert_eq!(lab.layout("web"), "a1 a1");
+}
+
+#[test]
+fn a_waiting_service_places_as_soon_as_there_is_room_and_sets_no_timer() {
+    let mut lab = Lab::new(&[]);
+    let idle = lab.control.next_deadline();
+    lab.create("web", Scheduling::Replica, settings(2, 100, 200), template(1, NODE_MEMORY));
+    lab.settle();
+    assert_eq!((lab.said("No Container Instances were found"), lab.control.next_deadline()), (1, idle));
+    lab.join("a1");
+    lab.join("a2");
+    let other = lab.run(1, None);
+    lab.converge();
+    assert_eq!((lab.tasks("web").len(), lab.control.next_deadline()), (1, idle));
+    lab.see(other, Stopped, Unknown);
+    assert_eq!(lab.layout("web"), "a1 a2");
+}
+
+#[test]
+fn a_drain_starts_replacements_first_and_leaves_standalone_tasks() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 50, 200), 100);
+    let standalone = lab.run(1, None);
+    lab.join("a2");
+    lab.drain("a1", true);
+    lab.settle();
+    assert_eq!(lab.layout("web"), "a1 a1 a2 a2");
+    lab.converge();
+    assert_eq!((lab.layout("web").as_str(), lab.status(standalone)), ("a2 a2", Running));
+}
+
+#[test]
+fn with_nowhere_to_go_a_drain_stops_at_the_floor() {
+    for (minimum, maximum, left) in [(100, 200, "a1 a1"), (100, 100, "a1 a1"), (50, 200, "a1"), (0, 100, "")]
+    {
+        let mut lab = Lab::new(&["a1"]).with_web(settings(2, minimum, maximum), 100);
+        lab.drain("a1", true);
+        lab.converge();
+        assert_eq!((lab.layout("web").as_str(), lab.said("unable")), (left, 1), "{minimum}/{maximum}");
+    }
+}
+
+#[test]
+fn the_tasks_of_a_lost_node_are_replaced_without_blame() {
+    let mut lab = Lab::new(&["a1", "a2"]).with_web(settings(2, 100, 200), 100);
+    lab.cut_off("a2");
+    lab.wait(59);
+    assert_eq!(lab.layout("web"), "a1 a2");
+    lab.wait(1);
+    assert_eq!((lab.layout("web").as_str(), lab.service("web").primary.back_off), ("a1 a1", None));
+}
+
+#[test]
+fn replacement_pauses_while_over_a_third_of_a_large_fleet_is_gone() {
+    let names: Vec<_> = (0..10).map(|n| format!("a{n}")).collect();
+    let mut lab =
+        Lab::new(&names.iter().map(String::as_str).collect::<Vec<_>>()).with_web(settings(10, 100, 200), 100);
+    names[..4].iter().for_each(|name| lab.cut_off(name));
+    lab.wait(600);
+    assert_eq!((lab.layout("web"), lab.said("more than a third")), (names.join(" "), 1));
+    lab.join("a0");
+    lab.wait(59);
+    assert_eq!(lab.layout("web"), names.join(" "));
+    lab.wait(1);
+    assert_eq!(lab.layout("web"), "a0 a0 a4 a4 a5 a5 a6 a7 a8 a9");
+}
+
+#[test]
+fn a_task_leaves_the_feed_a_delay_before_it_is_signalled_even_across_a_restart() {
+    let mut lab = Lab::new(&["a1"]);
+    let exposed = edited(template(1, 100), |container| {
+        drop(container.docker.labels.insert(TRAEFIK_LABEL.into(), "true".into()))
+    });
+    lab.create("web", Scheduling::Replica, settings(1, 100, 200), exposed);
+    lab.settle();
+    let task = lab.wanted("web", 1)[0];
+    let endpoints = |lab: &Lab| lab.control.endpoints(CLUSTER, lab.now).unwrap().len();
+    lab.see(task, Running, Unknown);
+    assert_eq!(endpoints(&lab), 0);
+    lab.see(task, Running, Healthy);
+    lab.restart();
+    assert_eq!(endpoints(&lab), 1);
+
+    lab.change("web", None, |settings| settings.desired = 0);
+    lab.settle();
+    assert_eq!((endpoints(&lab), lab.control.task(task).unwrap().task.last_status()), (0, "DEACTIVATING"));
+    lab.restart();
+    lab.join("a1");
+    lab.advance(9);
+    assert_eq!(lab.desired().run[0].tasks, [task]);
+    lab.advance(1);
+    assert!(matches!(&lab.commit()[..], [Effect::Send(_, desired)] if desired.stop[0].task == task));
+}
+
+#[test]
+fn a_deleted_service_drains_then_frees_its_name_and_its_cluster() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let (task, now) = (lab.wanted("web", 1)[0], lab.now);
+    assert_eq!(lab.control.delete_service(CLUSTER, "web", false, now), Err(Error::ServiceScaled));
+    lab.control.delete_service(CLUSTER, "web", true, now).unwrap();
+    lab.settle();
+    lab.see(task, Stopping, Unknown);
+    assert_eq!(lab.service("web").status, ServiceStatus::Draining);
+    assert_eq!(lab.control.delete_cluster(CLUSTER, now), Err(Error::ClusterHasServices));
+    lab.see(task, Stopped, Unknown);
+    assert_eq!(lab.service("web").status, ServiceStatus::Inactive { since: now });
+
+    lab.create("web", Scheduling::Replica, settings(1, 100, 200), template(2, 100));
+    lab.wait(3600);
+    lab.restart();
+    assert_eq!(lab.wanted("web", 2).len(), 1);
+}
