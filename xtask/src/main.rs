@@ -3,6 +3,7 @@
 mod codegen;
 mod suites;
 mod tools;
+mod windows;
 
 use clap::Parser;
 
@@ -27,6 +28,11 @@ enum Task {
     LintPython,
     /// Installs the Debian packages without which `cargo test` skips some Docker tests.
     InstallTestTools,
+    /// Builds stowline.exe on Linux, and prints its path.
+    Windows {
+        #[arg(long)]
+        release: bool,
+    },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -35,5 +41,6 @@ fn main() -> anyhow::Result<()> {
         Task::Interop { suite, pytest } => suites::run(suite, &pytest),
         Task::LintPython => suites::lint(),
         Task::InstallTestTools => tools::debian(&["busybox-static"]),
+        Task::Windows { release } => windows::build(release).map(|program| println!("{}", program.display())),
     }
 }

@@ -102,7 +102,6 @@ pub(crate) fn debian(packages: &[&str]) -> Result<()> {
 }
 
 /// The prefix of a conda-forge environment that holds these packages. It takes `micromamba`.
-#[allow(dead_code)]
 pub(crate) fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     cached(name, &packages.join(" "), |prefix| {
         let options =

@@ -73,7 +73,7 @@ fn may_pass(error: &anyhow::Error) -> bool {
                 | Error::Runtime(_)
                 | Error::Internal(_)
         ),
-        // The system is short of threads or files.
-        None => error.is::<std::io::Error>(),
+        // A bare one means that the system is short of threads or files. Any other is about a setting.
+        None => error.chain().next().is_some_and(|first| first.is::<std::io::Error>()),
     }
 }

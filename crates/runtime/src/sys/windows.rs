@@ -8,12 +8,14 @@ use std::os::windows::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::ptr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::net::windows::named_pipe::{ClientOptions, NamedPipeClient, NamedPipeServer, ServerOptions};
 use windows_sys::Win32::Foundation::{ERROR_PIPE_BUSY, FALSE, TRUE};
-use windows_sys::Win32::System::Console::{CTRL_C_EVENT, GenerateConsoleCtrlEvent, SetConsoleCtrlHandler};
+use windows_sys::Win32::System::Console::{
+    CTRL_C_EVENT, GenerateConsoleCtrlEvent, GetConsoleProcessList, SetConsoleCtrlHandler,
+};
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION,
     JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
@@ -29,6 +31,10 @@ pub(crate) type Pipe = NamedPipeServer;
 
 /// What a kill gives on Linux, so that one number means it everywhere.
 const KILLED: u32 = 137;
+/// A Ctrl-C is lost on a program that has not yet joined its console, and a second one makes many quit
+/// without cleaning up. So a new program is given this long to join, and then this long to get ready.
+const JOINING: Duration = Duration::from_secs(5);
+const GETTING_READY: Duration = Duration::from_millis(500);
 
 fn check(result: BOOL) -> io::Result<()> {
     if result == FALSE { Err(io::Error::last_os_error()) } else { Ok(()) }
@@ -101,6 +107,7 @@ pub(crate) struct Tree {
     /// Closing it kills the job, so that is left to this process's end, however it comes.
     job: ManuallyDrop<OwnedHandle>,
     root: Mutex<Child>,
+    born: Instant,
 }
 
 #[allow(unsafe_code, reason = "the standard library has no job objects or console events")]
@@ -123,17 +130,32 @@ impl Tree {
             check(SetInformationJobObject(job.as_raw_handle(), class, (&raw const limits).cast(), size))?;
             check(AssignProcessToJobObject(job.as_raw_handle(), GetCurrentProcess()))?;
         }
-        Ok(Self { job, root: Mutex::new(command.spawn()?) })
+        Ok(Self { job, root: Mutex::new(command.spawn()?), born: Instant::now() })
     }
 
     /// A kill ends this process too.
     pub(crate) fn end(&self, ending: Ending) {
         match ending {
-            // Ctrl-Break could be aimed at a group, but Java and Python do not take it as a request to stop.
-            // SAFETY: it takes only numbers. Group 0 is every process on this console.
-            Ending::Ask => _ = unsafe { GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0) },
+            Ending::Ask => {
+                let born = self.born;
+                // On a thread of its own, so that a kill need not wait. If there is none, the kill ends it.
+                let _ = std::thread::Builder::new().spawn(move || Self::interrupt(born));
+            }
             Ending::Kill => self.terminate(KILLED),
         }
+    }
+
+    /// Ctrl-Break could be aimed at a group, but Java and Python do not take it as a request to stop.
+    fn interrupt(born: Instant) {
+        if born.elapsed() < JOINING {
+            // SAFETY: it writes at most the one id that there is room for, and gives the whole count.
+            while unsafe { GetConsoleProcessList(&mut 0, 1) } < 2 && born.elapsed() < JOINING {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            std::thread::sleep(GETTING_READY);
+        }
+        // SAFETY: it takes only numbers. Group 0 is every process on this console.
+        unsafe { GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0) };
     }
 
     /// Waits for the first process, then kills the rest and exits with its code, which has 32 bits.
