@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::tools;
 
-const HOST_PACKAGES: &str = "systemd,systemd-sysv,cloud-init,curl,nftables";
+const HOST_PACKAGES: &str = "systemd,systemd-sysv,cloud-init,curl,wget,nftables";
 
 pub(super) fn prepare(pytest: &mut Command) -> Result<()> {
     tools::debian(&["shellcheck", "mmdebstrap", "openssl"])?;

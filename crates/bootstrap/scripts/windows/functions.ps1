@@ -160,7 +160,7 @@ function Install-StowlineService {
     if ([IO.File]::Exists($paths.Started) -and [IO.File]::ReadAllText($paths.Started) -eq $state) {
         Start-Service -Name StowlineAgent
     } else {
-        Restart-Service -Name StowlineAgent
+        try { Restart-Service -Name StowlineAgent } catch { throw "$_ See agent.log in $($paths.Agent)" }
         $null = [IO.Directory]::CreateDirectory($paths.Data)
         [IO.File]::WriteAllText($paths.Started, $state)
     }

@@ -20,6 +20,7 @@ pub use report::{Finding, Report, Severity};
 pub(crate) use tags::first_tag;
 
 use crate::Platform;
+use document::Kind;
 use report::Reporter;
 
 /// More than this is not read, whether it is given or comes out of gzip.
@@ -56,6 +57,10 @@ pub fn check(bytes: &[u8], platform: Option<Platform>) -> Report {
         Err(problem) => reporter.whole(Severity::Error, problem),
         Ok(unwrapped) => {
             let kind = document::check(&unwrapped.content, &mut reporter);
+            if kind == Kind::PowerShell && platform == Some(Platform::Ec2) {
+                reporter
+                    .warning(1, "EC2 runs PowerShell only between `<powershell>` tags, or in EC2Launch YAML");
+            }
             let platform = platform.unwrap_or(kind.usual_platform());
             if unwrapped.size > platform.limit() {
                 reporter.whole(Severity::Error, platform.excess(unwrapped.size));

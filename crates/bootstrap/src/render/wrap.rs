@@ -1,5 +1,7 @@
 //! Puts a script into the wrapper that its consumer recognises.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::{LinuxFormat, WindowsFormat};
@@ -51,14 +53,10 @@ fn mime(script: String, persist: bool) -> String {
     } else {
         ("base64", script.as_bytes().chunks(57).map(|line| BASE64_STANDARD.encode(line) + "\n").collect())
     };
-    let mut number = 0_u32;
-    let boundary = loop {
-        let candidate = format!("stowline-{number}-boundary");
-        if !body.contains(&candidate) {
-            break candidate;
-        }
-        number += 1;
-    };
+    let taken: BTreeSet<usize> =
+        body.split("stowline-").filter_map(|rest| rest.split_once('-')?.0.parse().ok()).collect();
+    let free = (0..taken.len()).find(|number| !taken.contains(number)).unwrap_or(taken.len());
+    let boundary = format!("stowline-{free}-boundary");
     let kind = if persist { "text/x-shellscript-per-boot" } else { "text/x-shellscript" };
     format!(
         "Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n\n--{boundary}\n\

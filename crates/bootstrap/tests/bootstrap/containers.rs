@@ -47,6 +47,7 @@ fn marks_and_line_ends_are_faults_only_where_they_break_something() {
 fn text_that_nothing_would_run_is_a_fault() {
     assert_faults("yum install -y jq\n", &[(1, "nothing would run")]);
     assert_faults("reboot", &[(1, "nothing would run")]);
+    assert!(check(b"Get-Date", Some(Platform::Ec2)).findings[0].message.contains("tags"));
     assert_faults(" \n", &[(0, "empty")]);
     assert_faults("[settings.ecs]\ncluster = \"lab\"\n", &[]);
 }
