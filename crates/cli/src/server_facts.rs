@@ -8,8 +8,7 @@ use anyhow::{Result, bail, ensure};
 use http::Request;
 use http::header::HOST;
 use stowline_server::programs::{self, Program};
-use stowline_trust::certificate::{self, Fingerprint};
-use stowline_trust::{DialError, Dialer, ServerUrl, Trust, token};
+use stowline_trust::{DialError, Dialer, ServerUrl, Trust, certificate, token};
 
 use crate::transport;
 
@@ -42,15 +41,8 @@ async fn list_programs(dialer: &Dialer) -> Result<BTreeMap<String, String>, Dial
 /// user data can be rendered offline with a placeholder.
 pub(crate) async fn fetch(server: &str, token: &str, ca_file: Option<&Path>) -> Result<ServerFacts> {
     let fingerprint = token::fingerprint(token);
-    let mut certificates = ca_file.map(certificate::read).transpose()?.unwrap_or_default();
-    certificates.retain(|ca| fingerprint.is_none_or(|named| named == Fingerprint::of(ca)));
-    if let Some(file) = ca_file {
-        ensure!(
-            !certificates.is_empty(),
-            "{} does not hold the CA that the join token names; take both from the same server",
-            file.display()
-        );
-    }
+    let certificates = ca_file.map(|file| certificate::read_named(file, fingerprint));
+    let certificates = certificates.transpose()?.unwrap_or_default();
     let facts = |authorities: &[_], programs| ServerFacts {
         ca_pem: Some(certificate::to_pem(authorities)).filter(|text| !text.is_empty()),
         programs,

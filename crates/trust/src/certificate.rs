@@ -72,6 +72,17 @@ pub fn read(path: &Path) -> Result<Vec<Certificate>, FileError> {
     }
 }
 
+/// The certificates of a CA file. A join token's fingerprint narrows them to the one that it names.
+pub fn read_named(path: &Path, named: Option<Fingerprint>) -> Result<Vec<Certificate>, FileError> {
+    let mut found = read(path)?;
+    found.retain(|ca| named.is_none_or(|named| named == Fingerprint::of(ca)));
+    if found.is_empty() {
+        let problem = "it does not hold the CA that the join token names; take both from the same server";
+        return Err(FileError::new(path, problem));
+    }
+    Ok(found)
+}
+
 pub fn to_pem(certificates: &[Certificate]) -> String {
     let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
     certificates.iter().map(|der| pem::encode_config(&Pem::new(LABEL, der.to_vec()), config)).collect()

@@ -4,8 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use stowline_model::link::{MAX_SERVER_MESSAGE_BYTES, STREAM_PATH};
-use stowline_trust::certificate::{self, Fingerprint};
-use stowline_trust::{Dialer, ServerUrl, Stream, Trust, token};
+use stowline_trust::{Dialer, ServerUrl, Stream, Trust, certificate, token};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
@@ -36,18 +35,10 @@ fn first_trust(url: &ServerUrl, token: Option<&str>, ca_file: Option<&Path>) -> 
             "the join token is cut short or mistyped; copy all that `stowline token create` prints".into(),
         );
     }
-    let Some(file) = ca_file.filter(|_| url.is_tls()) else {
-        return Ok(Trust { fingerprint, ..Trust::default() });
-    };
-    let mut certificates = certificate::read(file)?;
-    certificates.retain(|ca| fingerprint.is_none_or(|named| named == Fingerprint::of(ca)));
-    if certificates.is_empty() {
-        return refuse(format!(
-            "{} does not hold the CA that the join token names; take both from the same server",
-            file.display()
-        ));
-    }
-    Ok(Trust::in_certificates(certificates))
+    Ok(match ca_file.filter(|_| url.is_tls()) {
+        Some(file) => Trust::in_certificates(certificate::read_named(file, fingerprint)?),
+        None => Trust { fingerprint, ..Trust::default() },
+    })
 }
 
 impl Endpoint {
