@@ -92,7 +92,7 @@ def test_cloud_init_joins_the_host_though_docker_waits_for_it(server, host, tmp_
 
 def test_each_failure_stops_the_script_loudly_and_a_sound_one_then_joins(server, host, mirror, tmp_path):
     token = server.token("lab")
-    script = user_data(server, token, "--after", "touch /root/after")
+    script = user_data(server, token, "--after", "touch /root/after; exit 0")
     ours = script[script.index("-----BEGIN") : script.index("\nSTOWLINE_CA\n")]
     odd_url = f"{server.url}/programs/it's$(touch)$A"
     other_program = [
@@ -104,7 +104,7 @@ def test_each_failure_stops_the_script_loudly_and_a_sound_one_then_joins(server,
     host.boot(tmp_path)
     for text, step, words in [
         (user_data(server, token, "--before", "false && true"), "before-1", ""),
-        (user_data(server, token, "--before", "exit 0"), "before-1", ""),
+        (user_data(server, token, "--before", "exit 0"), "before-1", "ended the script"),
         (script.replace(ours, mirror.other_ca.read_text()), "fetch", "certificate"),
         (user_data(server, token, *other_program), "fetch", "SHA-256"),
         (user_data(server, token, "--program-url", odd_url, "--program-sha256", "0" * 64), "fetch", odd_url),

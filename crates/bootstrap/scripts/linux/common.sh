@@ -18,7 +18,10 @@ stowline_fail() {
 stowline_end() {
   local status=$?
   rm -rf "$stowline_work"
-  [ "$stowline_step" != finished ] || exit "$status"
+  case $stowline_step:$status in
+    finished:0 | after-*:0) exit 0 ;;
+    *:0) echo 'stowline bootstrap: a command ended the script before the node was set up' >&2 ;;
+  esac
   echo "stowline bootstrap: FAILED in step $stowline_step" >&2
   exit $((status ? status : 1))
 }
