@@ -223,3 +223,6 @@ impl Writer {
         self.next_prune = Instant::now() + if more { Duration::ZERO } else { interval };
     }
 }
+
+#[cfg(test)]
+mod tests;
