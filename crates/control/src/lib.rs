@@ -39,6 +39,7 @@ pub use services::{NewService, ServiceState};
 use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
 use stowline_model::record::{Counters, JoinToken, LaunchedTask};
 use stowline_model::service::{Scheduling, ServiceKey};
+use stowline_model::time::Timestamp;
 pub use tags::Resource;
 
 use crate::batch::Pending;
@@ -91,6 +92,8 @@ pub struct Control {
     services: BTreeMap<ServiceKey, ServiceState>,
     /// The services that something has happened to. [`Control::tick`] reconciles them, in this order.
     stirred: BTreeSet<(Scheduling, ServiceKey)>,
+    /// When it was loaded. Agents are still finding their way back for a while after that.
+    loaded_at: Timestamp,
     /// The replica service that had the last turn.
     last_reconciled: ServiceKey,
     tokens: BTreeMap<String, JoinToken>,

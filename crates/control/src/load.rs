@@ -34,6 +34,7 @@ impl Control {
             tasks: BTreeMap::new(),
             services: BTreeMap::new(),
             stirred: Default::default(),
+            loaded_at: now,
             last_reconciled: ServiceKey(0),
             tokens: BTreeMap::new(),
             settings: BTreeMap::new(),

@@ -24,6 +24,11 @@ impl Control {
         self.clusters.get_mut(&self.instances.get(&id)?.record.cluster)
     }
 
+    /// Whether its agent is disconnected, and has not yet been silent for too long.
+    pub(crate) fn is_expected_back(&self, id: InstanceId) -> bool {
+        self.timers.is_set(&Timer::Lost(id))
+    }
+
     pub(crate) fn give_up_on(&mut self, id: InstanceId, now: Timestamp) {
         let Some(cluster) = self.cluster_of(id) else { return };
         let spare = cluster.has_lost_too_many();

@@ -43,6 +43,10 @@ impl Timers {
         }
     }
 
+    pub(crate) fn is_set(&self, timer: &Timer) -> bool {
+        self.due.contains_key(timer)
+    }
+
     fn pop(&mut self, now: Timestamp) -> Option<Timer> {
         let (_, timer) = self.queue.first().filter(|(at, _)| *at <= now)?.clone();
         self.cancel(&timer);

@@ -1,5 +1,6 @@
 //! What the server keeps on disk about services.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -72,16 +73,10 @@ pub struct Service {
     pub history: u64,
     /// It has been reported steady, and nothing has changed since.
     pub steady: bool,
-    /// The trouble that was last reported, so that it is not reported at every look.
-    pub complaint: Option<Complaint>,
+    /// When each kind of trouble was last reported, so that it is not reported at every look.
+    pub complaints: BTreeMap<String, Timestamp>,
     /// The task that is being replaced to even out the zones.
     pub moving: Option<crate::id::TaskId>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Complaint {
-    pub about: String,
-    pub at: Timestamp,
 }
 
 /// What can change without a new deployment.
@@ -253,6 +248,16 @@ impl Service {
 
     pub fn deployment_mut(&mut self, id: DeploymentId) -> Option<&mut Deployment> {
         std::iter::once(&mut self.primary).chain(&mut self.earlier).find(|deployment| deployment.id == id)
+    }
+
+    /// The earlier deployment that is fit to go back to.
+    pub fn fallback(&self) -> Option<&Deployment> {
+        self.earlier.iter().find(|deployment| deployment.proven)
+    }
+
+    /// The deployment that new tasks come from: the primary one, or its fallback once it has failed.
+    pub fn target(&self) -> Option<&Deployment> {
+        if self.primary.state == DeploymentState::Failed { self.fallback() } else { Some(&self.primary) }
     }
 
     /// The group of its tasks.

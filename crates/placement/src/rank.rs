@@ -117,7 +117,10 @@ struct Scores<'a> {
 
 impl<'a> Scores<'a> {
     fn new(fleet: &'a Fleet, request: &'a Request) -> Self {
-        let shares = || fleet.groups().shares(request.group());
+        let staying = |(slot, count): (Slot, u32)| {
+            (slot, count.saturating_sub(request.leaving_from(|| fleet.view(slot).id())))
+        };
+        let shares = || fleet.groups().shares(request.group()).map(staying);
         let free = |resource: Resource| Score::Free {
             column: fleet.free(resource),
             needed: resource.needed(request.demand()),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use stowline_model::attribute::{CPU_ARCHITECTURE, OS_FAMILY, OS_TYPE, OS_TYPE_DETAILED};
+use stowline_model::id::InstanceId;
 use stowline_model::platform::OsType;
 use stowline_model::resources::{Demand, HostPort, Protocol};
 use stowline_model::rules::{Rules, Strategy};
@@ -23,6 +24,8 @@ pub struct Request {
     os_family: Option<String>,
     cpu_architecture: Option<String>,
     expressions: Vec<Expression>,
+    /// Sorted, with an entry for each task of the group that spreading should overlook.
+    leaving: Vec<InstanceId>,
     /// Found at the first failure, so that a request that places never pays for the search.
     contradiction: OnceLock<Option<Contradiction>>,
 }
@@ -54,8 +57,27 @@ impl Request {
             os_family: rules.os_family.clone(),
             cpu_architecture: rules.cpu_architecture.clone(),
             expressions,
+            leaving: Vec::new(),
             contradiction: OnceLock::new(),
         })
+    }
+
+    /// Names the instance of each task of the group that is on its way out. Such a task still holds
+    /// its resources and counts for constraints, but `spread` evens out only those that will stay.
+    pub fn replacing(mut self, mut leaving: Vec<InstanceId>) -> Self {
+        leaving.sort_unstable();
+        self.leaving = leaving;
+        self
+    }
+
+    /// Most requests replace nothing, and then the instance is not even looked up.
+    pub(crate) fn leaving_from(&self, instance: impl FnOnce() -> InstanceId) -> u32 {
+        if self.leaving.is_empty() {
+            return 0;
+        }
+        let id = instance();
+        (self.leaving.partition_point(|&other| other <= id)
+            - self.leaving.partition_point(|&other| other < id)) as u32
     }
 
     pub fn demand(&self) -> &Demand {

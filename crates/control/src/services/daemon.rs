@@ -3,72 +3,108 @@
 use std::collections::BTreeSet;
 
 use stowline_model::id::InstanceId;
-use stowline_model::service::{DeploymentState, Scheduling};
+use stowline_model::service::{Deployment, Scheduling};
 use stowline_placement::{Failure, Request};
 
 use super::pass::{Fitness, Member, Pass};
 
 impl Pass<'_> {
     pub(super) fn keep_daemons(&mut self) {
-        let primary = self.service.primary.clone();
-        let Some(request) = self.request(&primary) else { return };
+        let target = self.service.target().cloned();
+        let deployment = target.clone().unwrap_or_else(|| self.service.primary.clone());
+        let Some(request) = self.request(&deployment) else { return };
         // Which instances suit it then depends on other tasks coming and going.
-        let rules = primary.template.rules.member_of.iter().chain(&self.service.settings.rules.member_of);
-        self.wants_room = rules.into_iter().any(|expression| expression.contains("task:group"));
+        let mut rules =
+            deployment.template.rules.member_of.iter().chain(&self.service.settings.rules.member_of);
+        self.wants_room = rules.any(|expression| expression.contains("task:group"));
 
+        let lingering = self.linger();
         let suited = self.fleet().suited(&request);
         let occupied: BTreeSet<_> = self.members.iter().map(|member| member.instance).collect();
+        let connected = |id: &InstanceId| self.control.instances[id].link.is_some();
         let owed = |id: &&InstanceId| {
-            let instance = &self.control.instances[*id];
-            !instance.record.draining && (instance.link.is_some() || occupied.contains(id))
+            (!self.control.instances[*id].record.draining || lingering.contains(id))
+                && (connected(id) || occupied.contains(id) || self.control.is_expected_back(**id))
         };
         let owed: Vec<_> = suited.iter().filter(owed).copied().collect();
+        let vacant: Vec<_> =
+            owed.iter().copied().filter(|id| connected(id) && !occupied.contains(id)).collect();
         self.service.settings.desired = owed.len() as u32;
 
+        // A deployment that suits no instance, or has failed, leaves the one before it running.
+        let keeps_earlier = owed.is_empty() || target.is_none();
         let unsuited = |member: &Member| suited.binary_search(&member.instance).is_err();
-        let failed = primary.state == DeploymentState::Failed;
-        let leaving = self.select(|member| {
-            if member.draining {
-                member.fitness == Fitness::Pending || self.only_daemons_on(member.instance)
-            } else {
-                // A deployment that suits no instance, or has failed, leaves the one before it running.
-                unsuited(member)
-                    && (member.deployment == primary.id || !(failed || owed.is_empty() || member.protected))
-            }
-        });
-        leaving.into_iter().for_each(|index| self.stop(index));
-        if failed {
+        let misplaced =
+            |it: &Member| unsuited(it) && (self.is_up_to_date(it) || !(keeps_earlier || it.protected));
+        self.select(|member| member.draining || misplaced(member))
+            .into_iter()
+            .for_each(|index| self.stop(index));
+        if target.is_none() {
             return;
         }
-        let backs_off = self.backs_off(&primary);
-        let mut refusal =
-            self.start_daemons(&request, owed.iter().filter(|id| !occupied.contains(id)), backs_off);
-        if owed.is_empty() && self.count(|member| !member.stopping && !member.draining) > 0 {
+
+        // For this daemon alone, those instances are still in service.
+        lingering.iter().for_each(|&id| self.fleet().set_draining(id, false));
+        let backs_off = self.backs_off(&deployment);
+        let mut refusal = self.start_daemons(&deployment, &request, vacant, backs_off);
+        if owed.is_empty() && self.count(|member| !member.stopping) > 0 {
             refusal = self.suppose(&request, 1).failures.into_iter().next();
         }
+        let stale = |it: &Member| !self.is_up_to_date(it) || it.fitness == Fitness::Unhealthy;
+        let replaceable =
+            self.select(|it| !backs_off && stale(it) && it.connected && !(it.stopping || unsuited(it)));
+        let held_back = self.retire(replaceable, &request, &mut refusal);
+        lingering.iter().for_each(|&id| self.fleet().set_draining(id, true));
 
-        let stale = |it: &Member| it.deployment != primary.id || it.fitness == Fitness::Unhealthy;
-        let mut replaceable =
-            self.select(|it| stale(it) && it.connected && !(it.stopping || it.draining || unsuited(it)));
-        replaceable.sort_by_key(|&index| self.members[index].fitness);
+        let in_flux =
+            |it: &Member| it.stopping || it.is_starting() || self.control.is_expected_back(it.instance);
+        if refusal.is_some() {
+            self.wants_room = true;
+            self.complain_of_room(refusal.as_ref());
+        } else if !held_back.is_empty() && self.count(in_flux) == 0 {
+            self.complain_of_stall(held_back.iter().filter(|&&index| self.members[index].protected).count());
+        }
+    }
+
+    /// The draining instances that had this daemon and still have tasks that may need it. Its tasks there
+    /// are treated as on any other instance.
+    fn linger(&mut self) -> BTreeSet<InstanceId> {
+        let known = self.control.services.get(&self.service.key).map(|state| state.lingering.clone());
+        let mut lingering = known.unwrap_or_default();
+        lingering.extend(self.members.iter().filter(|it| it.draining && !it.stopping).map(|it| it.instance));
+        let draining = |id: &InstanceId| self.control.instances.get(id).is_some_and(|it| it.record.draining);
+        lingering.retain(|id| draining(id) && !self.only_daemons_on(*id));
+        for member in self.members.iter_mut().filter(|member| lingering.contains(&member.instance)) {
+            member.draining = false;
+        }
+        if let Some(state) = self.control.services.get_mut(&self.service.key) {
+            state.lingering.clone_from(&lingering);
+        }
+        lingering
+    }
+
+    /// Stops each task whose successor will fit, down to the floor. Returns those that had to stay for
+    /// the floor or their protection.
+    fn retire(
+        &mut self,
+        mut stale: Vec<usize>,
+        request: &Request,
+        refusal: &mut Option<Failure>,
+    ) -> Vec<usize> {
+        stale.sort_by_key(|&index| self.members[index].fitness);
         let (mut spare, mut held_back) = (self.spare_healthy(), Vec::new());
-        for index in replaceable.into_iter().filter(|_| !backs_off) {
+        for index in stale {
             let cost = usize::from(self.members[index].is_healthy());
             if self.members[index].protected || cost > spare {
                 held_back.push(index);
-            } else if let Err(failure) = self.successor_fits(index, &request) {
+            } else if let Err(failure) = self.successor_fits(index, request) {
                 refusal.get_or_insert(failure);
             } else {
                 spare -= cost;
                 self.stop(index);
             }
         }
-        if refusal.is_some() {
-            self.wants_room = true;
-            self.complain_of_room(refusal.as_ref());
-        } else if !held_back.is_empty() && self.count(|member| member.stopping || member.is_starting()) == 0 {
-            self.complain_of_stall(held_back.iter().filter(|&&index| self.members[index].protected).count());
-        }
+        held_back
     }
 
     /// The other tasks may need their daemons until they have really stopped.
@@ -93,13 +129,13 @@ impl Pass<'_> {
 
     /// Returns the first refusal. Back-off applies only where a task has failed, and there the room is
     /// held, so that no other task takes it meanwhile.
-    fn start_daemons<'a>(
+    fn start_daemons(
         &mut self,
+        deployment: &Deployment,
         request: &Request,
-        instances: impl Iterator<Item = &'a InstanceId>,
+        instances: Vec<InstanceId>,
         backs_off: bool,
     ) -> Option<Failure> {
-        let instances: Vec<_> = instances.copied().collect();
         let allowed = self.admit(instances.len());
         let (mut placed, mut refusal) = (Vec::new(), None);
         for instance in instances {
@@ -115,7 +151,7 @@ impl Pass<'_> {
                 (Ok(()), _) => placed.push(instance),
             }
         }
-        self.start(&self.service.primary.clone(), request, &placed);
+        self.start(deployment, request, &placed);
         refusal
     }
 

@@ -5,6 +5,7 @@
 
 mod daemon;
 mod pass;
+mod progress;
 mod protection;
 mod replica;
 mod rollout;
@@ -40,6 +41,8 @@ pub struct ServiceState {
     holds: Vec<(InstanceId, Demand)>,
     /// Where its tasks have failed lately.
     failed_on: BTreeSet<InstanceId>,
+    /// The draining instances on which a daemon is staying for the sake of other tasks.
+    lingering: BTreeSet<InstanceId>,
 }
 
 pub struct NewService {
@@ -124,7 +127,7 @@ impl Control {
         service.settings = settings;
         service.moving = None;
         // Whoever changed something wants to hear if it has not helped.
-        service.complaint = None;
+        service.complaints.clear();
         if let Some(template) = template {
             self.deploy(&mut service, template, now);
         }
@@ -166,8 +169,13 @@ impl Control {
         if let ServiceStatus::Inactive { since } = record.status {
             self.timers.set(Timer::ForgetService(key), since + AFTERLIFE);
         }
-        let state =
-            ServiceState { record, tasks: BTreeSet::new(), holds: Vec::new(), failed_on: BTreeSet::new() };
+        let state = ServiceState {
+            record,
+            tasks: BTreeSet::new(),
+            holds: Vec::new(),
+            failed_on: BTreeSet::new(),
+            lingering: BTreeSet::new(),
+        };
         self.services.insert(key, state);
         self.stir(key);
     }

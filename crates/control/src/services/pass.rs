@@ -1,5 +1,6 @@
 //! One look at one service: what replicas and daemons have in common.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,11 +9,11 @@ use stowline_model::observation::{Health, Stop, StopCode, TaskStatus};
 use stowline_model::record::{Launch, LaunchedTask, Tag};
 use stowline_model::rules::Rules;
 use stowline_model::service::{
-    Complaint, Deployment, DeploymentId, DeploymentState, Owner, Scheduling, Service, ServiceKey,
-    ServiceStatus, TagSource,
+    Deployment, DeploymentId, DeploymentState, Owner, Scheduling, Service, ServiceKey, ServiceStatus,
+    TagSource,
 };
 use stowline_model::time::Timestamp;
-use stowline_placement::{Failure, Fleet, Request, reason};
+use stowline_placement::{Fleet, Request};
 
 use super::rollout::next_launch;
 use crate::timers::Timer;
@@ -20,9 +21,6 @@ use crate::{AFTERLIFE, ClusterState, Control, LaunchRequest};
 
 /// Bounds one pass. What it starts stirs the service again, so the rest follows.
 pub(super) const MAX_LAUNCHES: usize = 500;
-const COMPLAINT_LASTS: Duration = Duration::from_secs(6 * 3600);
-const IDS_IN_AN_EVENT: usize = 10;
-const NO_ROOM: &str = "was unable to place a task because no container instance met all of its requirements.";
 
 /// In the order that tasks are given up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +59,15 @@ impl Member {
     }
 }
 
+/// Whether each of its essential health checks has passed at some time.
+fn has_been_healthy(LaunchedTask { task, launch }: &LaunchedTask) -> bool {
+    let mut checked =
+        launch.spec.containers.iter().enumerate().filter(|(_, it)| it.essential && it.health_check.is_some());
+    checked.all(|(index, _)| {
+        task.observation.containers.get(index).is_some_and(|seen| seen.timeline.healthy_at.is_some())
+    })
+}
+
 pub(super) struct Pass<'a> {
     pub(super) control: &'a mut Control,
     /// A copy, which is saved at the end.
@@ -71,7 +78,7 @@ pub(super) struct Pass<'a> {
     /// More room in the cluster would let it do more.
     pub(super) wants_room: bool,
     wake_at: Option<Timestamp>,
-    stopped: Vec<(TaskId, Fitness)>,
+    pub(super) stopped: Vec<(TaskId, Fitness)>,
 }
 
 impl Pass<'_> {
@@ -143,7 +150,11 @@ impl Pass<'_> {
         for member in
             self.members.iter().filter(|member| member.fitness == Fitness::Unhealthy && !member.stopping)
         {
-            self.control.blame(member.id, false, self.now);
+            self.control.blame(
+                member.id,
+                self.control.task(member.id).is_some_and(has_been_healthy),
+                self.now,
+            );
         }
         let Some(state) = self.control.services.get_mut(&self.service.key) else { return };
         self.service.clone_from(&state.record);
@@ -153,13 +164,19 @@ impl Pass<'_> {
                 deployment.back_off.take_if(|back_off| back_off.since < member.created_at);
             }
         }
-        if self.service.primary.back_off.is_none() {
+        if self.service.deployments().all(|deployment| deployment.back_off.is_none()) {
             state.failed_on.clear();
         }
     }
 
     fn wind_down(&mut self) {
         (0..self.members.len()).for_each(|index| self.stop(index));
+        // Tasks on lost nodes were left standing for the service's sake, and it is gone.
+        let key = self.service.key;
+        for instance in self.spared_instances() {
+            let owned = |launch: &Launch| launch.owner.is_some_and(|owner| owner.service == key);
+            self.control.abandon_tasks(instance, "Container instance was lost", self.now, owned);
+        }
         if self.members.is_empty() {
             self.service.status = ServiceStatus::Inactive { since: self.now };
             self.service.tags.clear();
@@ -168,15 +185,7 @@ impl Pass<'_> {
     }
 
     fn conclude(mut self) -> usize {
-        let (pending, running): (Vec<_>, Vec<_>) =
-            self.stopped.iter().partition(|(_, was)| *was == Fitness::Pending);
-        if !running.is_empty() {
-            let ids: Vec<_> = running.into_iter().map(|(id, _)| id).collect();
-            self.event(&format!("has stopped {} running tasks: {}.", ids.len(), listed(&ids)));
-        }
-        if !pending.is_empty() {
-            self.event(&format!("stopped {} pending tasks.", pending.len()));
-        }
+        self.report_stops();
         let (members, completed) = (&self.members, self.service.primary.state == DeploymentState::Completed);
         self.service.earlier.retain(|it| {
             (it.proven && !completed) || members.iter().any(|member| member.deployment == it.id)
@@ -197,33 +206,6 @@ impl Pass<'_> {
         self.members.len()
     }
 
-    fn report_progress(&mut self) {
-        let (primary, desired) = (self.service.primary.id, self.service.settings.desired as usize);
-        let healthy = self.count(|member| member.is_healthy() && member.deployment == primary);
-        let arrived = healthy >= desired && self.members.iter().all(|member| member.deployment == primary);
-        if arrived && self.service.primary.state == DeploymentState::InProgress {
-            self.control.complete(&mut self.service, self.now);
-            // A completed deployment may be evened out over the zones.
-            self.control.stir(self.service.key);
-        }
-        let spared = &self.control.clusters[&self.service.cluster].spared;
-        if self.members.iter().any(|member| spared.contains(&member.instance)) {
-            self.service.steady = false;
-            return self.complain(
-                "lost nodes",
-                "is not replacing its tasks on lost container instances, because more than a third of the \
-                 cluster is disconnected. Deregister the instances that are gone for good.",
-            );
-        }
-        let settled = self.members.len() == desired && self.members.iter().all(|member| !member.draining);
-        let steady = arrived && settled && self.service.primary.state == DeploymentState::Completed;
-        if steady && !self.service.steady {
-            self.service.complaint = None;
-            self.event("has reached a steady state.");
-        }
-        self.service.steady = steady;
-    }
-
     pub(super) fn count(&self, which: impl Fn(&Member) -> bool) -> usize {
         self.members.iter().filter(|member| which(member)).count()
     }
@@ -233,9 +215,27 @@ impl Pass<'_> {
         (0..self.members.len()).filter(|&index| which(&self.members[index])).collect()
     }
 
-    /// How many healthy tasks can be stopped without going below the floor.
+    /// How many healthy tasks can be stopped without going below the floor. Those on silent nodes may
+    /// be dead, so they are not trusted to hold it.
     pub(super) fn spare_healthy(&self) -> usize {
-        self.count(Member::is_healthy).saturating_sub(self.service.settings.floor())
+        self.count(|member| member.is_healthy() && member.connected)
+            .saturating_sub(self.service.settings.floor())
+    }
+
+    /// Whether the service is content with the deployment that this task is of. What a failed deployment
+    /// did get healthy is left standing.
+    pub(super) fn is_up_to_date(&self, member: &Member) -> bool {
+        let of_primary = member.deployment == self.service.primary.id;
+        match self.service.target() {
+            Some(target) => member.deployment == target.id || (of_primary && member.is_healthy()),
+            None => of_primary,
+        }
+    }
+
+    /// The lost instances on which its tasks have been left standing.
+    pub(super) fn spared_instances(&self) -> BTreeSet<InstanceId> {
+        let spared = &self.control.clusters[&self.service.cluster].spared;
+        self.members.iter().map(|member| member.instance).filter(|id| spared.contains(id)).collect()
     }
 
     pub(super) fn cluster(&mut self) -> &mut ClusterState {
@@ -246,7 +246,7 @@ impl Pass<'_> {
         &mut self.cluster().fleet
     }
 
-    fn wake_at(&mut self, at: Timestamp) {
+    pub(super) fn wake_at(&mut self, at: Timestamp) {
         if at > self.now {
             self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
         }
@@ -326,7 +326,7 @@ impl Pass<'_> {
         let tasks = self.control.create_tasks(request, Some(owner), instances, self.now);
         let ids: Vec<_> = tasks.iter().map(|launched| launched.task.id).collect();
         ids.iter().for_each(|&id| self.enrol(id));
-        self.event(&format!("has started {} tasks: {}.", ids.len(), listed(&ids)));
+        self.report_starts(&ids);
     }
 
     pub(super) fn stop(&mut self, index: usize) {
@@ -350,60 +350,4 @@ impl Pass<'_> {
             self.now,
         );
     }
-
-    pub(super) fn event(&mut self, text: &str) {
-        self.control.event(&mut self.service, text, self.now);
-    }
-
-    /// An event that is not repeated while the trouble that it is `about` lasts.
-    pub(super) fn complain(&mut self, about: &str, text: &str) {
-        let said = self.service.complaint.as_ref();
-        if said.is_none_or(|said| said.about != about || said.at + COMPLAINT_LASTS <= self.now) {
-            self.service.complaint = Some(Complaint { about: about.to_owned(), at: self.now });
-            self.event(text);
-        }
-    }
-
-    /// ECS's words, which clients match on, and then the explanation. `None` is an empty cluster.
-    pub(super) fn complain_of_room(&mut self, nearest: Option<&Failure>) {
-        let Some(Failure { instance, reason, detail }) = nearest else {
-            return self.complain(
-                "empty",
-                &format!("{NO_ROOM} Reason: No Container Instances were found in your cluster."),
-            );
-        };
-        let cause = match *reason {
-            reason::MEMORY => "has insufficient memory available".to_owned(),
-            reason::CPU => "has insufficient CPU units available".to_owned(),
-            reason::PORTS | reason::UDP_PORTS => "is already using a port required by your task".to_owned(),
-            reason::ATTRIBUTE => "is missing an attribute required by your task".to_owned(),
-            other => format!("encountered error \"{other}\""),
-        };
-        self.complain(
-            reason,
-            &format!("{NO_ROOM} The closest matching (container-instance {instance}) {cause}. {detail}"),
-        );
-    }
-
-    /// The tasks that are in the way cannot be stopped, for protection or for the floor.
-    pub(super) fn complain_of_stall(&mut self, protected: usize) {
-        if protected > 0 {
-            let id = self.service.primary.id;
-            return self.complain(
-                "protection",
-                &format!("(deployment {id}) was unable to scale in due to (reason {protected} tasks under protection)."),
-            );
-        }
-        self.complain(
-            "stall",
-            "was unable to stop or start tasks during a deployment because of the service deployment \
-             configuration. Update the minimumHealthyPercent or maximumPercent value and try again.",
-        );
-    }
-}
-
-fn listed(ids: &[TaskId]) -> String {
-    let mut words: Vec<_> = ids.iter().take(IDS_IN_AN_EVENT).map(|id| format!("(task {id})")).collect();
-    words.extend((ids.len() > IDS_IN_AN_EVENT).then(|| format!("and {} more", ids.len() - IDS_IN_AN_EVENT)));
-    words.join(" ")
 }

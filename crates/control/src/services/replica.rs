@@ -11,34 +11,38 @@ use std::collections::BTreeMap;
 use stowline_model::attribute::AVAILABILITY_ZONE;
 use stowline_model::id::InstanceId;
 use stowline_model::rules::Strategy;
-use stowline_model::service::{Deployment, DeploymentState, Service};
+use stowline_model::service::{Deployment, DeploymentState};
 use stowline_placement::{Placement, Request};
 
 use super::pass::{Fitness, Member, Pass};
-
-fn is_current(service: &Service, member: &Member) -> bool {
-    !member.stopping
-        && member.deployment == service.primary.id
-        && member.fitness != Fitness::Unhealthy
-        && !member.draining
-        && service.moving != Some(member.id)
-}
-
-fn is_outgoing(service: &Service, member: &Member) -> bool {
-    !member.stopping && !is_current(service, member)
-}
+use super::rollout::keeps_failing;
 
 impl Pass<'_> {
+    fn is_current(&self, member: &Member) -> bool {
+        !member.stopping
+            && self.is_up_to_date(member)
+            && member.fitness != Fitness::Unhealthy
+            && !member.draining
+            && self.service.moving != Some(member.id)
+    }
+
+    fn is_outgoing(&self, member: &Member) -> bool {
+        !member.stopping && !self.is_current(member)
+    }
+
+    /// An outgoing task that is starting to hold the floor for a stuck deployment. It is not the first to
+    /// go, as other tasks that are not healthy are, or it would be started and stopped without end.
+    fn is_stand_in(&self, member: &Member) -> bool {
+        let of_fallback = self.service.fallback().is_some_and(|fallback| fallback.id == member.deployment);
+        of_fallback && member.is_starting() && !member.draining && self.is_outgoing(member)
+    }
+
     fn desired(&self) -> usize {
         self.service.settings.desired as usize
     }
 
-    fn current(&self) -> usize {
-        self.count(|member| is_current(&self.service, member))
-    }
-
     fn current_and_healthy(&self) -> usize {
-        self.count(|member| is_current(&self.service, member) && member.is_healthy())
+        self.count(|member| self.is_current(member) && member.is_healthy())
     }
 
     pub(super) fn keep_replicas(&mut self) {
@@ -52,31 +56,58 @@ impl Pass<'_> {
         self.rebalance();
         self.shed();
 
-        let primary = self.service.primary.clone();
-        let missing = self.desired().saturating_sub(self.current());
-        if primary.state == DeploymentState::Failed {
-            self.fall_back(self.desired());
-        } else if missing > 0 && (self.backs_off(&primary) || !self.launch_missing(&primary, missing)) {
-            self.fall_back(self.service.settings.floor());
+        let missing = self.desired().saturating_sub(self.count(|member| self.is_current(member)));
+        let Some(target) = self.service.target().cloned() else { return self.drain_to_floor(missing) };
+        if missing == 0 {
+            return;
+        }
+        let waits = self.backs_off(&target);
+        if waits || !self.launch_missing(&target, missing) {
+            let fallback = self.service.fallback().filter(|fallback| fallback.id != target.id).cloned();
+            fallback.as_ref().inspect(|fallback| self.hold_floor(fallback));
+            if waits && (fallback.is_some() || keeps_failing(&target)) {
+                self.drain_to_floor(missing);
+            }
         }
     }
 
     /// Stops the tasks that are more than the service needs.
     fn shed(&mut self) {
-        let current = self.select(|member| is_current(&self.service, member));
+        let current = self.select(|member| self.is_current(member));
         let surplus = current.len().saturating_sub(self.desired());
         let mut blocked = surplus - self.stop_some(current, surplus);
 
-        // A protected task that is not healthy stands in for nothing.
-        let outgoing = self.select(|it| is_outgoing(&self.service, it) && (it.is_healthy() || !it.protected));
+        // A protected task that is not healthy is kept, but makes no other one surplus.
+        let outgoing = self
+            .select(|it| self.is_outgoing(it) && !self.is_stand_in(it) && (it.is_healthy() || !it.protected));
         let replaced =
             (self.current_and_healthy() + outgoing.len()).saturating_sub(self.desired()).min(outgoing.len());
         blocked += replaced - self.stop_some(outgoing, replaced);
+
+        let stand_ins = self.select(|member| self.is_stand_in(member));
+        let sound = self.count(|member| member.is_healthy() && !member.draining) + stand_ins.len();
+        self.stop_some(stand_ins, sound.saturating_sub(self.desired()));
 
         let protected = self.count(|member| member.protected && !member.stopping);
         if blocked > 0 && protected > 0 && self.count(|member| member.stopping) == 0 {
             self.complain_of_stall(protected.min(blocked));
         }
+    }
+
+    /// A drain is for the machine's sake, so it goes as far as the floor even where `unreplaced` tasks
+    /// cannot be started. Tasks whose replacements are already starting wait for them.
+    fn drain_to_floor(&mut self, unreplaced: usize) {
+        let draining = self.select(|member| member.draining && !member.stopping);
+        let promised = self.count(|it| it.is_starting() && (self.is_current(it) || self.is_stand_in(it)));
+        let count = draining.len().saturating_sub(promised).min(unreplaced);
+        self.stop_some(draining, count);
+    }
+
+    /// What a deployment's tasks ask of placement, with the tasks that they replace left out of the spread.
+    fn replacement(&mut self, deployment: &Deployment) -> Option<Request> {
+        let leaving = self.members.iter().filter(|member| !self.is_current(member));
+        let leaving = leaving.map(|member| member.instance).collect();
+        Some(self.request(deployment)?.replacing(leaving))
     }
 
     /// Starts up to `wanted` tasks, within the ceiling. Stopping tasks count towards it, so a maximum
@@ -87,16 +118,16 @@ impl Pass<'_> {
         if tried == 0 {
             return (0, Placement::default());
         }
-        let placement = self.place(request, tried);
+        let placement = self.place_warily(request, tried);
         self.wants_room |= placement.instances.len() < tried;
         self.start(deployment, request, &placement.instances);
         (tried, placement)
     }
 
     /// Returns whether the deployment is getting anywhere.
-    fn launch_missing(&mut self, primary: &Deployment, missing: usize) -> bool {
-        let Some(request) = self.request(primary) else { return false };
-        let (tried, Placement { instances, failures }) = self.launch(primary, &request, missing);
+    fn launch_missing(&mut self, target: &Deployment, missing: usize) -> bool {
+        let Some(request) = self.replacement(target) else { return false };
+        let (tried, Placement { instances, failures }) = self.launch(target, &request, missing);
         let (missing, refused) = (missing - instances.len(), instances.len() < tried);
         let at_ceiling = self.members.len() >= self.service.settings.ceiling();
         if missing == 0 || !(refused || at_ceiling) {
@@ -109,65 +140,49 @@ impl Pass<'_> {
         }
         self.wants_room = true;
         let unplaceable = self.make_room(&request, missing, self.in_the_way());
-        if unplaceable > 0 {
-            // A drain is for the machine's sake, so it goes as far as the floor even with nowhere to go.
-            let draining = self.select(|member| member.draining && !member.stopping);
-            let promised = self.count(|member| is_current(&self.service, member) && member.is_starting());
-            self.stop_some(draining.clone(), draining.len().saturating_sub(promised).min(unplaceable));
-        }
+        self.drain_to_floor(unplaceable);
 
         // Deploy tools take any event that says "unable" for a failure, so a wait that will pass has none.
-        let outgoing = self.count(|member| is_outgoing(&self.service, member));
-        if self.count(|member| member.stopping) > 0 || (outgoing > 0 && self.count(Member::is_starting) > 0) {
+        let outgoing = self.count(|member| self.is_outgoing(member));
+        let in_flux =
+            |member: &Member| member.is_starting() || self.control.is_expected_back(member.instance);
+        if self.count(|member| member.stopping) > 0 || (outgoing > 0 && self.count(in_flux) > 0) {
             return true;
         }
+        let could_stop_one = self.spare_healthy() > 0 || self.count(Member::is_healthy) == 0;
         if refused {
             self.complain_of_room(failures.first());
-        } else if unplaceable == missing && (self.spare_healthy() > 0 || self.count(Member::is_healthy) == 0)
-        {
+        } else if unplaceable == missing && could_stop_one {
             let nearest = self.suppose(&request, 1).failures;
             self.complain_of_room(nearest.first());
         } else {
-            self.complain_of_stall(
-                self.count(|member| member.protected && is_outgoing(&self.service, member)),
-            );
+            self.complain_of_stall(self.count(|member| member.protected && self.is_outgoing(member)));
         }
         false
     }
 
     /// The outgoing tasks that may be stopped before their replacements have started.
     fn in_the_way(&self) -> Vec<usize> {
-        let fallback = self.service.earlier.iter().find(|it| it.proven).map(|it| it.id);
-        // The primary deployment's unhealthy tasks go one at a time, as they may still be of some use.
-        let mut turn =
-            self.count(|it| it.stopping || (is_current(&self.service, it) && it.is_starting())) == 0;
-        let mut candidates = self.select(|member| is_outgoing(&self.service, member) && !member.protected);
-        candidates.retain(|&index| match &self.members[index] {
-            member
-                if member.deployment == self.service.primary.id && member.fitness == Fitness::Unhealthy =>
-            {
-                std::mem::take(&mut turn)
-            }
-            // It was started to hold the floor.
-            member => !(member.is_starting() && Some(member.deployment) == fallback && !member.draining),
+        // Unhealthy tasks that are up to date go one at a time, as they may still be of some use.
+        let mut turn = self.count(|it| it.stopping || (self.is_current(it) && it.is_starting())) == 0;
+        let mut candidates = self.select(|it| self.is_outgoing(it) && !it.protected && !self.is_stand_in(it));
+        candidates.retain(|&index| {
+            let member = &self.members[index];
+            member.fitness != Fitness::Unhealthy || !self.is_up_to_date(member) || std::mem::take(&mut turn)
         });
         candidates
     }
 
-    /// While the primary deployment gets nowhere, the last proven one keeps the service at `strength`.
-    fn fall_back(&mut self, strength: usize) {
-        let Some(proven) = self.service.earlier.iter().find(|deployment| deployment.proven).cloned() else {
-            return;
-        };
-        let sound = |it: &Member| {
-            !it.draining && (it.is_healthy() || (it.is_starting() && it.deployment == proven.id))
-        };
-        let missing = strength.saturating_sub(self.count(sound));
-        if missing == 0 || self.backs_off(&proven) {
-            return;
-        }
-        if let Some(request) = self.request(&proven) {
-            self.launch(&proven, &request, missing);
+    /// While the primary deployment gets nowhere, the last proven one keeps the service at its floor.
+    fn hold_floor(&mut self, fallback: &Deployment) {
+        let sound =
+            self.count(|member| (member.is_healthy() && !member.draining) || self.is_stand_in(member));
+        let missing = self.service.settings.floor().saturating_sub(sound);
+        if missing > 0
+            && !self.backs_off(fallback)
+            && let Some(request) = self.request(fallback)
+        {
+            self.launch(fallback, &request, missing);
         }
     }
 

@@ -23,6 +23,10 @@ pub(super) fn next_launch(deployment: &Deployment) -> Option<Timestamp> {
     Some(since + Duration::from_secs(1 << rounds.saturating_sub(1).min(16)).min(LONGEST_BACK_OFF))
 }
 
+pub(super) fn keeps_failing(deployment: &Deployment) -> bool {
+    deployment.back_off.is_some_and(|back_off| back_off.rounds >= ROUNDS_WORTH_AN_EVENT)
+}
+
 fn set_state(deployment: &mut Deployment, state: DeploymentState, reason: String, now: Timestamp) {
     deployment.state = state;
     deployment.reason = reason;
@@ -124,7 +128,7 @@ impl Control {
             rollout,
             history: 1,
             steady: false,
-            complaint: None,
+            complaints: Default::default(),
             moving: None,
         }
     }
@@ -163,7 +167,7 @@ impl Control {
         set_state(&mut service.primary, DeploymentState::Failed, reason.clone(), now);
         self.event(service, &format!("(deployment {id}) deployment failed: {because}."), now);
         service.rollout.reason = Some(reason.clone());
-        service.complaint = None;
+        service.complaints.clear();
         match service.earlier.iter().position(|deployment| deployment.proven) {
             Some(index) if roll_back => {
                 let mut target = service.earlier.remove(index);
@@ -202,7 +206,7 @@ impl Control {
         now: Timestamp,
     ) -> Result<(), Error> {
         let mut service = self.active_service(cluster, name)?.clone();
-        let possible = service.earlier.iter().any(|deployment| deployment.proven);
+        let possible = service.fallback().is_some();
         match service.rollout.status {
             _ if service.rollout.id != id => return Err(Error::RolloutOver),
             RolloutStatus::InProgress if roll_back == Some(true) && !possible => {

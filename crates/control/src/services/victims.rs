@@ -108,9 +108,14 @@ impl Pass<'_> {
             return 0;
         }
         candidates.retain(|&index| !self.members[index].protected);
-        let free = candidates.iter().filter(|&&index| !self.members[index].is_healthy()).count();
-        // Those that are not healthy are chosen first.
-        let victims = self.choose_victims(candidates, count.min(free + self.spare_healthy()));
+        let among = |which: fn(&Member) -> bool| {
+            candidates.iter().filter(|&&index| which(&self.members[index])).count()
+        };
+        // Those that are not healthy are chosen first, and then those on silent nodes.
+        let above_floor = self.count(Member::is_healthy).saturating_sub(self.service.settings.floor());
+        let healthy = above_floor.min(among(|it| it.is_healthy() && !it.connected) + self.spare_healthy());
+        let allowed = among(|it| !it.is_healthy()) + healthy;
+        let victims = self.choose_victims(candidates, count.min(allowed));
         victims.iter().for_each(|&index| self.stop(index));
         victims.len()
     }

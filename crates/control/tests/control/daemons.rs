@@ -1,8 +1,8 @@
 use stowline_control::AttributeChange;
 use stowline_model::observation::Health::Unknown;
 use stowline_model::observation::TaskStatus::{Stopped, Stopping};
-use stowline_model::service::DeploymentState::{Completed, InProgress};
-use stowline_model::service::Scheduling;
+use stowline_model::service::DeploymentState::{Completed, Failed, InProgress};
+use stowline_model::service::{OnFailure, Scheduling};
 
 use crate::lab::{Lab, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY};
@@ -85,4 +85,38 @@ fn in_a_drain_the_daemon_is_signalled_only_after_the_replica_has_stopped() {
     assert_eq!(lab.layout("logs"), "a1");
     lab.see(replica, Stopped, Unknown);
     assert_eq!(lab.layout("logs"), "");
+}
+
+#[test]
+fn a_crashing_daemon_revision_is_not_completed_by_a_restart_and_gives_way_to_the_last_good_one() {
+    for (on_failure, primary) in [(OnFailure::RollBack, (1, Completed)), (OnFailure::Stop, (2, Failed))] {
+        let mut lab = with_daemon(&["a1"], 0, 100);
+        lab.change("logs", Some(template(2, 100)), |settings| settings.on_failure = on_failure);
+        for _ in 0..3 {
+            lab.converge_but_crash(|revision| revision == 2);
+            lab.restart();
+            lab.wait(10);
+            lab.join("a1");
+        }
+        lab.converge();
+        assert_eq!((lab.primary("logs"), lab.wanted("logs", 1).len()), (primary, 1));
+    }
+}
+
+#[test]
+fn while_other_tasks_stay_on_a_draining_instance_its_daemon_is_restarted_and_updated() {
+    let mut lab = with_daemon(&["a1"], 0, 100);
+    let standalone = lab.run(1, None);
+    lab.drain("a1", true);
+    lab.settle();
+    lab.see(lab.wanted("logs", 1)[0], Stopped, Unknown);
+    lab.deploy("logs", template(2, 100));
+    lab.converge();
+    assert_eq!(
+        (lab.primary("logs"), lab.layout("logs").as_str(), lab.service("logs").steady),
+        ((2, Completed), "a1", true)
+    );
+    assert_eq!(lab.launch(1, None, 1).unwrap().failures[0].reason, "DRAINING");
+    lab.see(standalone, Stopped, Unknown);
+    assert_eq!((lab.layout("logs").as_str(), lab.service("logs").settings.desired), ("", 0));
 }

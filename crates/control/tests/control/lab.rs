@@ -219,9 +219,20 @@ impl Lab {
 
     /// Lets every task behave well until nothing more happens. No time passes.
     pub(crate) fn converge(&mut self) {
+        self.converge_but_crash(|_| false);
+    }
+
+    /// The same, but tasks of the `bad` revisions stop before they have started.
+    pub(crate) fn converge_but_crash(&mut self, bad: impl Fn(u32) -> bool) {
+        let act = |lab: &mut Self, task| match lab.control.task(task).unwrap() {
+            live if bad(live.launch.spec.revision) && live.task.running_at.is_none() => {
+                lab.observe(task, TaskStatus::Stopped, Health::Unknown)
+            }
+            _ => lab.proceed(task),
+        };
         for _ in 0..200 {
             self.settle();
-            if self.live_tasks().into_iter().filter(|&task| self.proceed(task)).count() == 0 {
+            if self.live_tasks().into_iter().filter(|&task| act(self, task)).count() == 0 {
                 return;
             }
         }

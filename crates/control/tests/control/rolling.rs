@@ -213,3 +213,49 @@ fn an_operator_can_stop_a_rollout_and_go_back() {
         ((1, Completed), RolloutStatus::RolledBack)
     );
 }
+
+#[test]
+fn a_drain_goes_through_while_a_deployment_is_stuck_or_has_failed() {
+    for (memory, on_failure, minimum, maximum) in [
+        (NODE_MEMORY + 1, OnFailure::KeepTrying, 100, 200),
+        (100, OnFailure::KeepTrying, 100, 200),
+        (100, OnFailure::Stop, 100, 200),
+        (100, OnFailure::Stop, 50, 100),
+    ] {
+        let mut lab =
+            Lab::new(&["a1", "a2"]).with_web(Settings { on_failure, ..settings(2, minimum, maximum) }, 100);
+        lab.deploy("web", template(2, memory));
+        for _ in 0..3 {
+            lab.wait(10);
+            lab.converge_but_crash(|revision| revision == 2);
+        }
+        let launched = lab.disk.tasks.len();
+        lab.drain("a1", true);
+        lab.converge_but_crash(|revision| revision == 2);
+        assert_eq!(
+            (lab.layout("web").as_str(), lab.disk.tasks.len()),
+            ("a2 a2", launched + 1),
+            "{on_failure:?}"
+        );
+    }
+}
+
+#[test]
+fn a_task_on_a_silent_node_is_not_trusted_to_hold_the_floor() {
+    let mut lab = Lab::new(&["a1", "a2"]).with_web(settings(2, 50, 200), NODE_MEMORY);
+    lab.cut_off("a2");
+    lab.deploy("web", template(2, NODE_MEMORY));
+    assert_eq!((lab.layout("web").as_str(), lab.said("unable")), ("a1 a2", 0));
+    lab.join("a2");
+    lab.converge();
+    assert_eq!(lab.primary("web"), (2, Completed));
+}
+
+#[test]
+fn a_deployment_spreads_its_own_tasks_wherever_the_old_ones_are() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(4, 100, 200), 100);
+    lab.join("a2");
+    lab.deploy("web", template(2, 100));
+    lab.converge();
+    assert_eq!(lab.layout("web"), "a1 a1 a2 a2");
+}

@@ -104,6 +104,8 @@ fn disturb(lab: &mut Lab, rng: &mut Rng, revision: u32) {
         }
         (13..=14, Some(task)) => _ = lab.observe(task, TaskStatus::Stopped, Health::Unknown),
         (15..=16, Some(task)) => _ = lab.observe(task, TaskStatus::Running, Health::Unhealthy),
+        // With the clock stopped, back-off holds, so any further launches would be a loop.
+        (18, _) => lab.converge_but_crash(|revision| revision % 2 == 0),
         (17, Some(task)) => {
             let until = lab.now + std::time::Duration::from_secs(60);
             lab.control.protect_task(CLUSTER, task, Some(until)).unwrap();

@@ -205,3 +205,45 @@ fn a_deleted_service_drains_then_frees_its_name_and_its_cluster() {
     lab.restart();
     assert_eq!(lab.wanted("web", 2).len(), 1);
 }
+
+#[test]
+fn a_task_that_could_not_start_is_tried_on_another_node() {
+    let mut lab = Lab::new(&["a1", "a2"]);
+    lab.create("web", Scheduling::Replica, settings(1, 100, 200), template(1, 100));
+    lab.settle();
+    for (layout, pause) in [("a1", 1), ("a2", 2), ("a1", 4)] {
+        assert_eq!(lab.layout("web"), layout);
+        lab.see(lab.wanted("web", 1)[0], Stopped, Unknown);
+        lab.wait(pause);
+    }
+}
+
+#[test]
+fn a_server_that_has_just_started_waits_for_its_agents_before_it_says_that_there_is_no_room() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    lab.change("web", None, |settings| settings.desired = 2);
+    lab.commit();
+    lab.restart();
+    lab.wait(14);
+    assert_eq!(lab.said("unable"), 0);
+    lab.wait(1);
+    assert_eq!(lab.said("encountered error \"AGENT\""), 1);
+}
+
+#[test]
+fn two_troubles_are_each_reported_once_and_neither_keeps_a_service_from_being_deleted() {
+    let names: Vec<_> = (0..10).map(|n| format!("a{n}")).collect();
+    let mut lab = Lab::new(&names.iter().map(String::as_str).collect::<Vec<_>>())
+        .with_web(settings(10, 100, 200), NODE_MEMORY);
+    lab.change("web", None, |settings| settings.desired = 11);
+    names[..4].iter().for_each(|name| lab.cut_off(name));
+    for _ in 0..5 {
+        lab.join("a9");
+        lab.wait(60);
+    }
+    assert_eq!((lab.said("more than a third"), lab.said("insufficient memory")), (1, 1));
+    let now = lab.now;
+    lab.control.delete_service(CLUSTER, "web", true, now).unwrap();
+    lab.converge();
+    assert_eq!(lab.service("web").status, ServiceStatus::Inactive { since: now });
+}
