@@ -19,7 +19,7 @@ use windows_sys::Win32::System::Console::{
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION,
     JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
-    JobObjectExtendedLimitInformation, SetInformationJobObject, TerminateJobObject,
+    JobObjectExtendedLimitInformation, SetInformationJobObject,
 };
 use windows_sys::Win32::System::Threading::{CREATE_NO_WINDOW, GetCurrentProcess};
 use windows_sys::core::BOOL;
@@ -30,7 +30,7 @@ pub(crate) type Socket = NamedPipeServer;
 pub(crate) type Pipe = NamedPipeServer;
 
 /// What a kill gives on Linux, so that one number means it everywhere.
-const KILLED: u32 = 137;
+const KILLED: i32 = 137;
 /// A Ctrl-C is lost on a program that has not yet joined its console, and a second one makes many quit
 /// without cleaning up. So a new program is given this long to join, and then this long to get ready.
 const JOINING: Duration = Duration::from_secs(5);
@@ -102,10 +102,9 @@ pub(crate) fn add_verbatim(command: &mut Command, text: &str) {
     command.raw_arg(text);
 }
 
-/// A job that holds this process, and so everything that it starts, from their first instruction.
+/// A job that holds this process, and so everything that it starts, from their first instruction. This
+/// process has the only handle, so however it ends, the rest are killed.
 pub(crate) struct Tree {
-    /// Closing it kills the job, so that is left to this process's end, however it comes.
-    job: ManuallyDrop<OwnedHandle>,
     root: Mutex<Child>,
     born: Instant,
 }
@@ -119,6 +118,7 @@ impl Tree {
         on_console_event(ignore)?;
         // SAFETY: both arguments may be null, and the result is a new handle or null.
         let job = unsafe { HandleOrNull::from_raw_handle(CreateJobObjectW(ptr::null(), ptr::null())) };
+        // Closing it would kill this process too.
         let job = ManuallyDrop::new(OwnedHandle::try_from(job).map_err(|_| io::Error::last_os_error())?);
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
         // The second flag keeps a crashed program from waiting on a dialog that nobody sees.
@@ -130,7 +130,7 @@ impl Tree {
             check(SetInformationJobObject(job.as_raw_handle(), class, (&raw const limits).cast(), size))?;
             check(AssignProcessToJobObject(job.as_raw_handle(), GetCurrentProcess()))?;
         }
-        Ok(Self { job, root: Mutex::new(command.spawn()?), born: Instant::now() })
+        Ok(Self { root: Mutex::new(command.spawn()?), born: Instant::now() })
     }
 
     /// A kill ends this process too.
@@ -141,7 +141,7 @@ impl Tree {
                 // On a thread of its own, so that a kill need not wait. If there is none, the kill ends it.
                 let _ = std::thread::Builder::new().spawn(move || Self::interrupt(born));
             }
-            Ending::Kill => self.terminate(KILLED),
+            Ending::Kill => std::process::exit(KILLED),
         }
     }
 
@@ -158,15 +158,9 @@ impl Tree {
         unsafe { GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0) };
     }
 
-    /// Waits for the first process, then kills the rest and exits with its code, which has 32 bits.
+    /// Waits for the first process, and exits with its code, which has too many bits to return.
     pub(crate) fn wait(&self) -> io::Result<u8> {
-        self.terminate(self.root.lock().wait()?.code().map_or(KILLED, i32::cast_unsigned))
-    }
-
-    fn terminate(&self, code: u32) -> ! {
-        // SAFETY: the job is open.
-        unsafe { TerminateJobObject(self.job.as_raw_handle(), code) };
-        std::process::exit(code.cast_signed())
+        std::process::exit(self.root.lock().wait()?.code().unwrap_or(KILLED))
     }
 }
 
