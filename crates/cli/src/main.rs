@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{agent, bootstrap, check, env, explain, run, server, simulate, token, up};
+use crate::commands::{agent, bootstrap, check, env, explain, feed, run, server, simulate, token, up};
 
 /// A self-hosted container orchestrator that speaks the Amazon ECS API.
 #[derive(Parser)]
@@ -39,6 +39,8 @@ enum Command {
     #[command(subcommand)]
     Token(token::Command),
     #[command(subcommand)]
+    Feed(feed::Command),
+    #[command(subcommand)]
     Bootstrap(bootstrap::Command),
     Simulate(simulate::Args),
 }
@@ -55,6 +57,7 @@ impl Command {
             Self::Agent(args) => agent::execute(args).await,
             Self::Env(args) => env::execute(args).await,
             Self::Token(command) => token::execute(command).await,
+            Self::Feed(command) => feed::execute(command).await,
             Self::Simulate(args) => simulate::execute(args).await,
         }
         .map(|()| ExitCode::SUCCESS)

@@ -12,6 +12,9 @@ operation!(EXTENSION_PREFIX, "ListJoinTokens", ListJoinTokens, JoinTokens);
 operation!(EXTENSION_PREFIX, "RevokeJoinToken", RevokeJoinToken, JoinTokenState);
 operation!(EXTENSION_PREFIX, "ExplainPlacement", ExplainPlacement, PlacementExplained);
 operation!(EXTENSION_PREFIX, "DescribeTaskTimeline", DescribeTaskTimeline, TaskTimeline);
+operation!(EXTENSION_PREFIX, "CreateFeedToken", CreateFeedToken, FeedToken);
+operation!(EXTENSION_PREFIX, "RevokeFeedTokens", RevokeFeedTokens, FeedTokensRevoked);
+operation!(EXTENSION_PREFIX, "DescribeFeeds", DescribeFeeds, Feeds);
 // Its reply is a stream of these, one a line.
 operation!(EXTENSION_PREFIX, "FollowTaskLogs", FollowTaskLogs, stowline_model::link::LogFrame);
 
@@ -165,4 +168,59 @@ pub struct Wait {
 pub struct FollowTaskLogs {
     pub cluster: Option<String>,
     pub task: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct CreateFeedToken {
+    pub cluster: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FeedToken {
+    pub token: String,
+}
+
+/// Takes either `token` or `all`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RevokeFeedTokens {
+    pub cluster: Option<String>,
+    pub token: Option<String>,
+    #[serde(default)]
+    pub all: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FeedTokensRevoked {
+    pub revoked: usize,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct DescribeFeeds {
+    pub cluster: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Feeds {
+    pub traefik: serde_json::Value,
+    pub prometheus: serde_json::Value,
+    pub refusals: Vec<FeedRefusal>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Feed {
+    Traefik,
+    Prometheus,
+}
+
+/// A label that keeps a container out of a feed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FeedRefusal {
+    pub feed: Feed,
+    pub task_definition: String,
+    pub container: String,
+    pub label: String,
+    pub reason: String,
+    pub tasks: usize,
 }

@@ -8,6 +8,7 @@ pub mod data_dir;
 mod engine;
 mod error;
 pub mod extension;
+mod feeds;
 mod hub;
 mod link;
 mod listener;

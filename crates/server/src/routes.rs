@@ -17,7 +17,7 @@ use stowline_trust::certificate;
 
 use crate::api::Api;
 use crate::error::ApiError;
-use crate::{link, secret, sigv4, sts};
+use crate::{feeds, link, secret, sigv4, sts};
 
 /// Many times the largest request that ECS's own limits allow.
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -28,6 +28,7 @@ pub(crate) fn router(api: Arc<Api>) -> Router {
         .route("/", post(operation))
         .route("/healthz", get(health))
         .route("/ca.pem", get(ca))
+        .route("/feeds/{cluster}/{feed}", get(feeds::serve))
         .route(LINK_PATH, get(agent_link))
         .route(&format!("{STREAM_PATH}/{{ticket}}"), get(agent_stream))
         .with_state(api)

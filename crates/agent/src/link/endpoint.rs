@@ -20,6 +20,16 @@ pub(crate) type Socket = WebSocketStream<Stream>;
 #[derive(Clone)]
 pub(crate) struct Endpoint(Dialer);
 
+/// The address from which this node reaches its server. Loopback would mean nothing to other machines.
+pub(super) fn own_address(socket: &Socket) -> Option<String> {
+    let tcp = match socket.get_ref() {
+        Stream::Left(tcp) => tcp,
+        Stream::Right(tls) => tls.get_ref().0,
+    };
+    let address = tcp.local_addr().ok()?.ip().to_canonical();
+    (!address.is_loopback()).then(|| address.to_string())
+}
+
 /// A node that has not joined goes by its token and its CA file, which must agree.
 fn first_trust(url: &ServerUrl, token: Option<&str>, ca_file: Option<&Path>) -> Result<Trust, Error> {
     let fingerprint = token.and_then(token::fingerprint);

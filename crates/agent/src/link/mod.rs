@@ -135,8 +135,9 @@ async fn meanwhile<T>(node: &mut impl Node, work: impl Future<Output = T>) -> Re
     }
 }
 
-async fn greet(endpoint: &Endpoint, hello: Hello) -> Result<(Socket, Welcome), End> {
+async fn greet(endpoint: &Endpoint, mut hello: Hello) -> Result<(Socket, Welcome), End> {
     let mut socket = endpoint.dial(LINK_PATH).await.map_err(End::Undialled)?;
+    hello.facts.address = hello.facts.address.or_else(|| endpoint::own_address(&socket));
     socket.send(encode(&AgentMessage::Hello(Box::new(hello)))?).await?;
     loop {
         if let ServerMessage::Welcome(welcome) = decode(socket.next().await)? {

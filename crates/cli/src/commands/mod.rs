@@ -3,6 +3,7 @@ pub(crate) mod bootstrap;
 pub(crate) mod check;
 pub(crate) mod env;
 pub(crate) mod explain;
+pub(crate) mod feed;
 pub(crate) mod run;
 pub(crate) mod server;
 pub(crate) mod simulate;

@@ -7,6 +7,7 @@ mod api;
 mod commands;
 mod crashes;
 mod ecs_config;
+mod feeds;
 mod harness;
 mod ordering;
 mod placement;

@@ -6,6 +6,7 @@ mod capacity;
 mod clusters;
 mod definitions;
 mod explain;
+mod feeds;
 mod input;
 mod instances;
 mod launch;
@@ -139,6 +140,9 @@ impl Api {
             extension::CreateJoinToken => tokens::create,
             extension::ListJoinTokens => tokens::list,
             extension::RevokeJoinToken => tokens::revoke,
+            extension::CreateFeedToken => feeds::create_token,
+            extension::RevokeFeedTokens => feeds::revoke_tokens,
+            extension::DescribeFeeds => feeds::describe,
             extension::DescribeTaskTimeline => tasks::timeline,
             extension::ExplainPlacement => explain::explain,
         }

@@ -1,0 +1,107 @@
+use anyhow::Result;
+use serde_json::Value;
+use stowline_server::extension::{CreateFeedToken, DescribeFeeds, FeedRefusal, Feeds, RevokeFeedTokens};
+
+use crate::client::Connection;
+use crate::terminal;
+
+/// Manage the feeds from which Traefik and Prometheus learn where containers are.
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Print a new token that can read one cluster's feeds, and do nothing else.
+    #[command(after_help = "Example:\n  stowline feed token --cluster lab")]
+    Token(Target),
+    /// Revoke one feed token of a cluster, or all of them.
+    #[command(after_help = "Example:\n  stowline feed revoke --all --cluster lab")]
+    Revoke {
+        /// What `stowline feed token` printed.
+        #[arg(required_unless_present = "all", conflicts_with = "all")]
+        token: Option<String>,
+        /// Revoke every feed token of the cluster.
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Show what the feeds hold, and which labels keep a container out of them.
+    #[command(after_help = "Example:\n  stowline feed show --cluster lab")]
+    Show {
+        /// Print both feeds whole, and the refusals, as JSON.
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Target {
+    /// The cluster whose feeds are meant.
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    cluster: String,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn summary(feeds: &Feeds) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (protocol, sections) in members(&feeds.traefik) {
+        for (name, router) in members(&sections["routers"]) {
+            let rule = router["rule"].as_str().unwrap_or("everything");
+            lines.push(format!("{protocol} router {name}: {rule} -> {}", text(&router["service"])));
+        }
+        for (name, service) in members(&sections["services"]) {
+            let member = if protocol == "http" { "url" } else { "address" };
+            let servers: Vec<_> =
+                items(&service["loadBalancer"]["servers"]).map(|it| text(&it[member])).collect();
+            lines.push(format!("{protocol} service {name}: {}", servers.join(" ")));
+        }
+    }
+    for group in items(&feeds.prometheus) {
+        let (container, owner) =
+            (text(&group["labels"]["container_name"]), text(&group["labels"]["TaskGroup"]));
+        lines.push(format!("prometheus target {}: {container} of {owner}", text(&group["targets"][0])));
+    }
+    for FeedRefusal { feed, task_definition, container, label, reason, tasks } in &feeds.refusals {
+        let tasks = if *tasks == 1 { "1 task".to_owned() } else { format!("{tasks} tasks") };
+        lines.push(format!("refused for {feed:?}: container {container} of {task_definition}, in {tasks}"));
+        lines.push(format!("  {label}: {reason}"));
+    }
+    if lines.is_empty() {
+        lines.push("no healthy container has the label traefik.enable=true or a Prometheus port".to_owned());
+    }
+    lines
+}
+
+pub(crate) async fn execute(command: Command) -> Result<()> {
+    let (Command::Token(target) | Command::Revoke { target, .. } | Command::Show { target, .. }) = &command;
+    let (client, cluster) = (target.connection.connect().await?, Some(target.cluster.clone()));
+    match command {
+        Command::Token(_) => terminal::print(client.call(&CreateFeedToken { cluster }).await?.token)?,
+        Command::Revoke { token, all, .. } => {
+            let count = client.call(&RevokeFeedTokens { cluster, token, all }).await?.revoked;
+            terminal::print(format!("revoked {count} feed token{}", if count == 1 { "" } else { "s" }))?;
+        }
+        Command::Show { json, .. } => {
+            let feeds = client.call(&DescribeFeeds { cluster }).await?;
+            if json {
+                terminal::print(serde_json::to_string_pretty(&feeds)?)?;
+            } else {
+                summary(&feeds).iter().try_for_each(|line| terminal::print(terminal::text(line)))?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! The endpoint feeds: where a cluster's healthy containers are reached, for Traefik and Prometheus.
+//!
+//! A feed is a pure function of the endpoints, so the same state gives the same bytes. A container
+//! whose labels cannot be honoured in full is left out of that feed, and the reason is kept.
+
+mod endpoint;
+mod prometheus;
+mod routes;
+#[cfg(test)]
+mod tests;
+mod traefik;
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+pub(crate) use self::endpoint::{Endpoint, endpoints};
+pub(crate) use self::routes::serve;
+use crate::extension::{Feed, FeedRefusal};
+
+/// Why a container is left out.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Fault {
+    label: String,
+    reason: String,
+}
+
+impl Fault {
+    fn new(label: &str, reason: impl Into<String>) -> Self {
+        Self { label: label.to_owned(), reason: reason.into() }
+    }
+}
+
+/// How many tasks each fault keeps out, by definition and container.
+#[derive(Default)]
+struct Refusals(BTreeMap<(String, String, Fault), usize>);
+
+impl Refusals {
+    fn add(&mut self, endpoint: &Endpoint, fault: Fault) {
+        *self.0.entry((endpoint.definition(), endpoint.container().name.clone(), fault)).or_default() += 1;
+    }
+}
+
+pub(crate) fn render(feed: Feed, endpoints: &[Endpoint]) -> (Value, Vec<FeedRefusal>) {
+    let mut refusals = Refusals::default();
+    let document = match feed {
+        Feed::Traefik => traefik::document(endpoints, &mut refusals),
+        Feed::Prometheus => prometheus::document(endpoints, &mut refusals),
+    };
+    let refusals = refusals.0.into_iter().map(|((task_definition, container, fault), tasks)| FeedRefusal {
+        feed,
+        task_definition,
+        container,
+        label: fault.label,
+        reason: fault.reason,
+        tasks,
+    });
+    (document, refusals.collect())
+}
