@@ -3,6 +3,7 @@
 
 mod bootstrap;
 mod guard;
+mod services;
 mod windows;
 
 use std::process::Command;
@@ -20,6 +21,8 @@ pub(crate) enum Suite {
     Bootstrap,
     /// The metadata guard, on a Docker engine in a network namespace of its own.
     Guard,
+    /// Services, under Terraform, ecs-deploy, the waiters and Traefik.
+    Services,
     /// The Windows program, under Wine.
     Windows,
 }
@@ -30,6 +33,7 @@ impl Suite {
             Self::Aws => tools::debian(&["busybox-static"]),
             Self::Bootstrap => bootstrap::prepare(pytest),
             Self::Guard => guard::prepare(),
+            Self::Services => services::prepare(pytest),
             Self::Windows => windows::prepare(pytest),
         }
     }
