@@ -169,7 +169,7 @@ impl ServerOptions {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Node")]
 pub(crate) struct NodeOptions {
     /// An attribute for placement constraints. Repeat it, or separate several with commas.

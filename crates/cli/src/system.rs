@@ -1,6 +1,8 @@
 //! Signals, limits and well-known places of the system that the program runs on.
 
 use std::env;
+#[cfg(unix)]
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -53,6 +55,8 @@ fn raise_open_file_limit() {
 pub(crate) struct Interrupts {
     #[cfg(unix)]
     signals: [tokio::signal::unix::Signal; 2],
+    #[cfg(unix)]
+    hang_up: Option<tokio::signal::unix::Signal>,
     #[cfg(windows)]
     signals: (tokio::signal::windows::CtrlC, tokio::signal::windows::CtrlBreak),
 }
@@ -66,7 +70,22 @@ impl Interrupts {
         };
         #[cfg(windows)]
         let signals = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
-        Ok(Self { signals })
+        Ok(Self {
+            signals,
+            #[cfg(unix)]
+            hang_up: None,
+        })
+    }
+
+    /// Counts the closing of the terminal too. With no terminal, as under `nohup`, that signal is left alone.
+    pub(crate) fn catch_with_hang_up() -> Result<Self> {
+        let interrupts = Self::catch()?;
+        #[cfg(unix)]
+        if [std::io::stdout().is_terminal(), std::io::stderr().is_terminal()].contains(&true) {
+            let hang_up = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+            return Ok(Self { hang_up: Some(hang_up), ..interrupts });
+        }
+        Ok(interrupts)
     }
 
     pub(crate) async fn next(&mut self) {
@@ -74,7 +93,12 @@ impl Interrupts {
         let [first, second] = &mut self.signals;
         #[cfg(windows)]
         let (first, second) = &mut self.signals;
+        #[cfg(unix)]
+        let hang_up = async { self.hang_up.as_mut()?.recv().await };
+        #[cfg(windows)]
+        let hang_up = async { None::<()> };
         tokio::select! {
+            Some(()) = hang_up => {}
             _ = first.recv() => {}
             _ = second.recv() => {}
             () = STOP_REQUEST.cancelled() => {}

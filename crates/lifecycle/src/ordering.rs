@@ -58,6 +58,13 @@ impl Wait<'_> {
         Some(format!("CannotStartContainerError: dependency graph: {} {ending}", self.describe()))
     }
 
+    /// A sentence to append with what the dependency's health check last said, if it failed with words.
+    pub(crate) fn failed_check(&self) -> Option<String> {
+        let output =
+            self.record.seen.health_output.as_deref().map(str::trim).filter(|text| !text.is_empty())?;
+        Some(format!(". The health check of {} said: {output}", self.spec.name))
+    }
+
     /// Such as `db:HEALTHY (db is RUNNING, health UNKNOWN)`.
     pub(crate) fn describe(&self) -> String {
         let (name, seen) = (&self.spec.name, &self.record.seen);

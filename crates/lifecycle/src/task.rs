@@ -149,7 +149,9 @@ impl Lifecycle {
         let mut seen = self.state.containers[index].seen.clone();
         let waits: Vec<String> = self.blockers(index).map(|edge| self.wait(edge).describe()).collect();
         if !waits.is_empty() {
-            seen.reason = Some(reason::clip(format!("Waiting for {}", waits.join(" and "))));
+            let checked = self.blockers(index).filter(|edge| edge.condition == Condition::Healthy);
+            let said = checked.filter_map(|edge| self.wait(edge).failed_check()).collect::<String>();
+            seen.reason = Some(reason::clip(format!("Waiting for {}{said}", waits.join(" and "))));
         }
         seen
     }

@@ -126,6 +126,15 @@ impl Roster {
         }
     }
 
+    /// The tasks that the server is done with and that have not stopped. It no longer counts what they hold.
+    pub fn leftovers(&self) -> impl Iterator<Item = TaskId> {
+        let released = self.tasks.iter().filter(|(_, entry)| entry.standing == Standing::Released);
+        let runs = |entry: &Entry| {
+            entry.report.as_ref().is_none_or(|it| it.observation.status != TaskStatus::Stopped)
+        };
+        released.filter(move |(_, entry)| runs(entry)).map(|(&task, _)| task)
+    }
+
     pub fn report(&self, task: TaskId) -> Option<&TaskReport> {
         self.tasks.get(&task)?.report.as_deref()
     }

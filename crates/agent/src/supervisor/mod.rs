@@ -12,7 +12,8 @@ use stowline_lifecycle::Event;
 use stowline_model::id::TaskId;
 use stowline_model::link::{Hello, PROTOCOL_VERSION, Welcome};
 use stowline_model::node::NodeFacts;
-use stowline_model::observation::{RuntimeKind, TaskReport};
+use stowline_model::observation::{RuntimeKind, TaskReport, TaskStatus};
+use stowline_model::resources::Demand;
 use stowline_model::spec::{ContainerSpec, ImageKind, TaskSpec};
 use stowline_runtime::{Engine, Runtimes};
 use tokio::sync::{Mutex, Semaphore, mpsc, watch};
@@ -129,7 +130,7 @@ impl Supervisor {
         for record in records {
             let Progress { incarnation, released, .. } = &record.progress;
             supervisor.roster.adopt(record.assignment.task, incarnation, *released);
-            supervisor.spawn(record, true)?;
+            supervisor.spawn(record, true, Vec::new())?;
         }
         match shared.runtimes.engine() {
             Ok(engine) => supervisor.advertise(&engine),
@@ -175,6 +176,7 @@ impl Supervisor {
         let kind = |container: &ContainerSpec| {
             self.shared.runtimes.for_image(container.image_kind()).map_or(RuntimeKind::Docker, |it| it.kind())
         };
+        let obstacles = self.obstacles(&spec.demand());
         let assignment = Arc::new(Assignment {
             task,
             task_arn: format!("{}{task}", welcome.task_arn_prefix),
@@ -184,7 +186,21 @@ impl Supervisor {
             spec,
         });
         let progress = Progress { incarnation: welcome.store.incarnation.clone(), ..Progress::default() };
-        self.spawn(TaskRecord { assignment, progress }, false)
+        self.spawn(TaskRecord { assignment, progress }, false, obstacles)
+    }
+
+    /// The leftovers from when this node was given up as lost that hold ports or memory which a new task needs.
+    fn obstacles(&self, needs: &Demand) -> Vec<Handle> {
+        let mut leftovers: Vec<_> =
+            self.roster.leftovers().filter_map(|task| self.handles.get(&task)).collect();
+        if !leftovers.is_empty() {
+            let running =
+                self.handles.values().filter(|it| it.observation.borrow().status != TaskStatus::Stopped);
+            let memory: u64 = running.map(|it| u64::from(it.demand.memory.0)).sum();
+            let short = memory + u64::from(needs.memory.0) > u64::from(self.facts.capacity.memory.0);
+            leftovers.retain(|leftover| short || !leftover.demand.ports.is_disjoint(&needs.ports));
+        }
+        leftovers.into_iter().cloned().collect()
     }
 
     fn refusal(&self, container: &ContainerSpec) -> Option<String> {
@@ -202,9 +218,9 @@ impl Supervisor {
         }
     }
 
-    fn spawn(&mut self, record: TaskRecord, in_journal: bool) -> Result<(), Error> {
+    fn spawn(&mut self, record: TaskRecord, in_journal: bool, obstacles: Vec<Handle>) -> Result<(), Error> {
         let task = record.assignment.task;
-        let (handle, life) = Task::prepare(Arc::clone(&self.shared), record, in_journal)?;
+        let (handle, life) = Task::prepare(Arc::clone(&self.shared), record, in_journal, obstacles)?;
         self.handles.insert(task, handle);
         self.tasks.spawn(life);
         Ok(())

@@ -12,7 +12,8 @@ use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesOrdered;
 use stowline_lifecycle::{Action, Event, Lifecycle, Operation, Outcome};
 use stowline_model::id::TaskId;
-use stowline_model::observation::{RuntimeKind, Stop, StopCode, TaskObservation, TaskReport};
+use stowline_model::observation::{RuntimeKind, Stop, StopCode, TaskObservation, TaskReport, TaskStatus};
+use stowline_model::resources::Demand;
 use stowline_model::time::Timestamp;
 use stowline_runtime::Context;
 use tokio::sync::{mpsc, watch};
@@ -43,6 +44,7 @@ pub(super) struct Handle {
     pub(super) commands: mpsc::UnboundedSender<Command>,
     pub(super) observation: watch::Receiver<TaskObservation>,
     pub(super) targets: Arc<[Target]>,
+    pub(super) demand: Demand,
 }
 
 /// What waits for one commit.
@@ -63,6 +65,8 @@ pub(super) struct Task {
     progress: Progress,
     observation: Option<TaskObservation>,
     in_journal: bool,
+    /// Tasks that must have stopped before anything of this one begins.
+    obstacles: Vec<Handle>,
     commits: FuturesOrdered<BoxFuture<'static, Result<Held, Error>>>,
     jobs: JoinSet<()>,
     pulls: BTreeMap<usize, AbortHandle>,
@@ -76,11 +80,17 @@ impl Task {
         shared: Arc<Shared>,
         record: TaskRecord,
         in_journal: bool,
+        obstacles: Vec<Handle>,
     ) -> Result<(Handle, impl Future<Output = Result<TaskId, Error>> + use<>), Error> {
         let TaskRecord { assignment, progress } = record;
         let (commands, inbox) = mpsc::unbounded_channel();
         let (published, observation) = watch::channel(TaskObservation::default());
-        let handle = Handle { commands, observation, targets: targets(&shared, &assignment)? };
+        let handle = Handle {
+            commands,
+            observation,
+            targets: targets(&shared, &assignment)?,
+            demand: assignment.spec.demand(),
+        };
         let (spec, settings) = (Arc::clone(&assignment.spec), shared.config.lifecycle());
         let (lifecycle, actions) = Lifecycle::restore(spec, settings, progress.state.clone(), host::now());
         let task = Self {
@@ -93,6 +103,7 @@ impl Task {
             progress,
             observation: None,
             in_journal,
+            obstacles,
             commits: FuturesOrdered::new(),
             jobs: JoinSet::new(),
             pulls: BTreeMap::new(),
@@ -200,7 +211,14 @@ impl Task {
         let job =
             Job { action, target, shared: Arc::clone(&self.shared), task: self.handle.commands.clone() };
         let jobs = if action.operation == Operation::Create { &mut self.creates } else { &mut self.jobs };
-        let running = jobs.spawn(job.run());
+        // A pull is each container's first step, and a stop can cancel it.
+        let obstacles = if action.operation == Operation::Pull { self.obstacles.clone() } else { Vec::new() };
+        let running = jobs.spawn(async {
+            for mut obstacle in obstacles {
+                let _ = obstacle.observation.wait_for(|seen| seen.status == TaskStatus::Stopped).await;
+            }
+            job.run().await;
+        });
         if action.operation == Operation::Pull {
             self.pulls.insert(action.container, running);
         }

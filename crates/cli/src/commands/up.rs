@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use stowline_agent::Agent;
@@ -11,6 +12,7 @@ use crate::options::{Daemon, NodeOptions, ServerOptions};
 use crate::system::Interrupts;
 use crate::terminal;
 
+const RESTART_PAUSE: Duration = Duration::from_secs(2);
 const AGENT_DIRECTORY: &str = "local-agent";
 
 /// Run a server and one agent for this machine, in one process.
@@ -36,6 +38,7 @@ pub(crate) struct LocalCluster {
     pub(crate) agent: Agent,
     pub(crate) client: Client,
     pub(crate) cluster: String,
+    agent_config: stowline_agent::Config,
 }
 
 pub(crate) fn agent_directory(data_dir: &Path) -> std::path::PathBuf {
@@ -55,8 +58,9 @@ impl LocalCluster {
         agent.cluster = cluster.or(agent.cluster);
         let server = Server::start(config).await?;
         agent.server = server.url().to_owned();
-        match join(&data_dir, agent).await {
-            Ok((agent, client, cluster)) => Ok(Self { server, agent, client, cluster }),
+        let agent_config = agent;
+        match join(&data_dir, agent_config.clone()).await {
+            Ok((agent, client, cluster)) => Ok(Self { server, agent, client, cluster, agent_config }),
             Err(error) => {
                 server.shutdown().await;
                 Err(error)
@@ -96,21 +100,48 @@ fn estrangement(error: &stowline_agent::Error) -> Option<&str> {
     matches!(refusal.code, RefusalCode::Deregistered | RefusalCode::OtherStore).then_some(&refusal.message)
 }
 
+/// Until an interrupt, or a fault that will not pass, which it returns. No service manager would notice
+/// that this agent has ended, so after a fault such as a full disk it is started again here.
+async fn keep_running(
+    mut agent: Agent,
+    data_dir: &Path,
+    config: &stowline_agent::Config,
+    interrupts: &mut Interrupts,
+) -> Option<stowline_agent::Error> {
+    loop {
+        let failure = tokio::select! {
+            () = interrupts.next() => None,
+            error = agent.failed() => Some(error),
+        };
+        agent.shutdown().await;
+        let Some(error @ stowline_agent::Error::Storage { .. }) = failure else { return failure };
+        tracing::error!("the local agent has stopped, and will start again when it can: {error}");
+        let restart = async {
+            loop {
+                tokio::time::sleep(RESTART_PAUSE).await;
+                if let Ok((agent, ..)) = join(data_dir, config.clone()).await {
+                    break agent;
+                }
+            }
+        };
+        agent = tokio::select! {
+            () = interrupts.next() => return None,
+            agent = restart => agent,
+        };
+    }
+}
+
 pub(crate) async fn execute(args: Args) -> Result<()> {
     args.daemon.start_logging();
     let mut interrupts = Interrupts::catch()?;
     let config = args.server.config()?;
     let data_dir = config.data_dir.clone();
-    let LocalCluster { server, agent, cluster, .. } =
+    let LocalCluster { server, agent, cluster, agent_config, .. } =
         LocalCluster::start(config, args.node, args.cluster).await?;
     agent.docker_problem().inspect(|problem| terminal::warning(problem));
     tracing::info!("serving the ECS API at {}, with this machine in cluster {cluster}", server.public_url());
     tracing::info!("point the AWS CLI at it with: eval \"$(stowline env --data-dir {:?})\"", data_dir);
-    let failure = tokio::select! {
-        () = interrupts.next() => None,
-        error = agent.failed() => Some(error),
-    };
-    agent.shutdown().await;
+    let failure = keep_running(agent, &data_dir, &agent_config, &mut interrupts).await;
     // Other nodes and clients still need the server.
     if let Some(error) = failure {
         let cause = estrangement(&error)

@@ -137,3 +137,37 @@ fn every_write_that_was_acknowledged_survives_a_kill_under_load() {
         }
     }
 }
+
+#[test]
+fn a_new_task_waits_for_the_leftover_that_holds_its_port_and_no_other_does() {
+    let Some(image) = busybox_image() else { return };
+    let cluster = Cluster::start(Home::new(), &["server", "--lost-after", "6s"]);
+    let (mut agent, _) = cluster.agent("node", &[]);
+    let port = json!({"stopTimeout": 120, "portMappings": [{"containerPort": 80, "hostPort": stowline_testkit::free_port()}]});
+    // As process 1 with no handler, it does not hear the stop signal.
+    let definition = cluster.register(&[shell("app", image, "sleep 600", port)], json!({}));
+    let first = cluster.run(&definition);
+    let leftover = cluster.task_is(&first, "RUNNING");
+    agent.kill();
+    cluster.task_is(&first, "STOPPED");
+
+    let _agent = cluster.agent("node", &[]);
+    let second = cluster.run(&definition);
+    cluster.task_is(&cluster.launch(&[shell("other", image, "true", json!({}))]), "STOPPED");
+    assert_eq!(cluster.task(&second)["lastStatus"], "PENDING");
+    engine::kill(container(&leftover, 0));
+    cluster.task_is(&second, "RUNNING");
+}
+
+#[test]
+fn up_starts_its_agent_again_after_its_journal_could_not_be_written() {
+    let cluster = Cluster::start(Home::without_docker(), &["up"]);
+    let journal = rusqlite::Connection::open(cluster.home.path("stowline/local-agent/agent.db")).unwrap();
+    journal
+        .execute_batch("CREATE TRIGGER full BEFORE INSERT ON task BEGIN SELECT RAISE(FAIL, 'full'); END")
+        .unwrap();
+    let arn = cluster.launch(&[toolbox("app", &["pause"], json!({}))]);
+    cluster.server.wait_to_print("will start again");
+    journal.execute_batch("DROP TRIGGER full").unwrap();
+    cluster.task_is(&arn, "RUNNING");
+}

@@ -8,6 +8,7 @@ mod commands;
 mod crashes;
 mod ecs_config;
 mod feeds;
+mod formats;
 mod harness;
 mod ordering;
 mod placement;

@@ -162,3 +162,14 @@ fn a_container_that_outgrows_its_memory_is_reported_as_such() {
         .run(&["run", &definition(&home, &[shell("app", image, "a=x; while :; do a=$a$a; done", limits)])]);
     assert!(finished.code == Some(137) && finished.out.contains("OutOfMemoryError"), "{}", finished.out);
 }
+
+#[test]
+fn a_job_whose_output_cannot_be_written_does_not_pass_for_a_success() {
+    let home = Home::without_docker();
+    let file = definition(&home, &[toolbox("app", &["serve", "1"], json!({}))]);
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_stowline"));
+    command.env_clear().envs(home.variables.iter().cloned()).args(["run", "--quiet", &file]);
+    let output = command.stdout(std::fs::File::create("/dev/full").unwrap()).output().unwrap();
+    assert_eq!(output.status.code(), Some(125));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write the output"));
+}

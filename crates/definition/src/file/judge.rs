@@ -4,9 +4,9 @@ use stowline_model::platform::OsType;
 use stowline_query::{Expression, Place, advice};
 use stowline_wire::ecs::{NetworkMode, RegisterTaskDefinitionRequest, TaskDefinition};
 
-use super::Finding;
 use super::source_map::SourceMap;
 use super::tree::Span;
+use super::{Finding, pitfalls};
 use crate::constraints::{Constraints, expression_path};
 use crate::fields::{FIELDS, Outcome};
 use crate::invalid::Report;
@@ -30,6 +30,8 @@ pub(super) fn request(
         Ok(normalised) => (Some(normalised), judge.inert_fields()),
         Err(broken) => (None, broken.iter().map(|invalid| judge.broken_rule(invalid)).collect()),
     };
+    let pitfalls = pitfalls::find(definition).into_iter();
+    findings.extend(pitfalls.map(|it| Finding::warning(it.message).at(map.value(&it.path)).help(it.help)));
     let constraints = Constraints::of(definition);
     findings.extend(judge.contradiction(&constraints));
     findings.extend(judge.advice(&constraints));

@@ -7,6 +7,7 @@ mod encoding;
 mod finding;
 mod json;
 mod judge;
+mod pitfalls;
 mod reader;
 mod render;
 mod shape;

@@ -220,3 +220,32 @@ fn the_example_in_the_docs_is_real_output() {
         |language: &str| docs.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap();
     assert_eq!(check("iis.yaml", block("yaml").as_bytes()).render(false), block("text"));
 }
+
+#[test]
+fn what_registers_and_then_fails_on_the_node_is_a_warning() {
+    let warning = |member: &str| {
+        let file = format!(
+            r#"{{"family": "f", "volumes": [{{"name": "v"}}], "containerDefinitions": [{{"name": "a", "memory": 8, {member}}}]}}"#
+        );
+        let checked = stowline_definition::file::check("task.json", file.as_bytes());
+        assert!(!checked.has_errors(), "{member}");
+        checked.findings.iter().map(|finding| finding.message.clone()).collect::<String>()
+    };
+    let check = |command| warning(&format!(r#""image": "i", "healthCheck": {{"command": {command}}}"#));
+    for bad in [r#"["echo ok || exit 1"]"#, r#"["CMD", "curl -f x"]"#, r#"["CMD", "true", "&&", "false"]"#] {
+        assert!(check(bad).contains("runs with no shell"), "{bad}");
+    }
+    for good in
+        [r#"["CMD-SHELL", "a || b"]"#, r#"["CMD", "sh", "-c", "a || b"]"#, r#"["CMD", "/my app/check"]"#]
+    {
+        assert_eq!(check(good), "", "{good}");
+    }
+    let mount = |path| {
+        warning(&format!(
+            r#""image": "i", "mountPoints": [{{"sourceVolume": "v", "containerPath": "{path}"}}]"#
+        ))
+    };
+    assert!(mount("data").contains("relative path"));
+    assert_eq!(mount("/data") + &mount("C:/data"), "");
+    assert!(warning(r#""image": "my image""#).contains("no image can have this name"));
+}

@@ -101,9 +101,10 @@ fn a_dependency_that_never_turns_healthy_is_named_and_then_times_out() {
             [(0, "PENDING"), (2000, "RUNNING, health UNKNOWN"), (15_000, "RUNNING, health UNHEALTHY")]
         {
             world.run_until(at);
+            let said = if at == 0 { "" } else { ". The health check of cache said: not ready" };
             assert_eq!(
                 world.seen("app").reason,
-                Some(format!("Waiting for cache:HEALTHY (cache is {state})"))
+                Some(format!("Waiting for cache:HEALTHY (cache is {state}){said}"))
             );
         }
         let reason = failure(&mut world);

@@ -1,12 +1,15 @@
 //! Watches a task's state and its output until both have ended.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
-use stowline_model::link::{LogFrame, MAX_AGENT_MESSAGE_BYTES};
+use stowline_model::link::{LogFrame, LogLine, MAX_AGENT_MESSAGE_BYTES, OutputStream};
+use stowline_model::time::Timestamp;
 use stowline_server::extension::{DescribeTaskTimeline, FollowTaskLogs, TaskTimeline};
 use stowline_wire::ecs;
 use tokio::sync::mpsc;
@@ -22,8 +25,10 @@ use crate::terminal;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// How long a server may be away, as in a restart, before `run` gives up on it.
 const PATIENCE: Duration = Duration::from_secs(60);
-/// How long output may stay silent after the task has stopped, before the rest is given up.
+/// How long after the task has stopped its node may stay out of reach, before the rest of the output is given up.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(5);
+/// Programs such as `timeout` send one interrupt twice.
+const SAME_INTERRUPT: Duration = Duration::from_millis(300);
 const REDRAW: Duration = Duration::from_millis(25);
 
 fn has_stopped(timeline: &TaskTimeline) -> bool {
@@ -62,29 +67,71 @@ async fn watch_state(
     }
 }
 
-/// Each connection starts from the beginning, so lines that were passed on before are skipped.
-async fn watch_output(client: Client, request: FollowTaskLogs, frames: mpsc::Sender<LogFrame>) {
-    let mut passed: HashMap<String, usize> = HashMap::new();
+/// How far one stream of one container has been passed on: to the time of its latest line, and that
+/// many lines of that time. A count alone would not do, as the node drops its oldest output.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    at: Timestamp,
+    lines: usize,
+}
+
+/// Picks out the lines that are new, when each connection starts from the oldest that the node has.
+#[derive(Default)]
+struct Resumer {
+    passed: HashMap<(String, bool), Mark>,
+    /// What is left of the repeats on this connection.
+    repeats: HashMap<(String, bool), Mark>,
+}
+
+impl Resumer {
+    fn reconnect(&mut self) {
+        self.repeats.clone_from(&self.passed);
+    }
+
+    fn keep_new(&mut self, container: &str, lines: &mut Vec<LogLine>) {
+        lines.retain(|line| {
+            let key = (container.to_owned(), line.stream == OutputStream::Stderr);
+            match self.repeats.get_mut(&key) {
+                Some(mark) if line.at < mark.at => return false,
+                Some(mark) if line.at == mark.at && mark.lines > 0 => {
+                    mark.lines -= 1;
+                    return false;
+                }
+                Some(_) => drop(self.repeats.remove(&key)),
+                None => {}
+            }
+            let mark = self.passed.entry(key).or_default();
+            *mark = Mark { at: line.at, lines: if line.at == mark.at { mark.lines + 1 } else { 1 } };
+            true
+        });
+    }
+}
+
+/// `connected` says whether more may be on its way, however long the node takes to read it.
+async fn watch_output(
+    client: Client,
+    request: FollowTaskLogs,
+    frames: mpsc::Sender<LogFrame>,
+    connected: Arc<AtomicBool>,
+) {
+    let mut resumer = Resumer::default();
     loop {
         if let Ok(body) = client.stream(&request).await {
-            let mut repeats = passed.clone();
+            connected.store(true, Ordering::Relaxed);
+            resumer.reconnect();
             let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
             let mut lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_AGENT_MESSAGE_BYTES));
             while let Some(Ok(mut frame)) =
                 lines.next().await.and_then(Result::ok).map(|line| serde_json::from_str(&line))
             {
                 if let LogFrame::Lines { container, lines } = &mut frame {
-                    let repeats = repeats.entry(container.clone()).or_default();
-                    *repeats -= lines.drain(..lines.len().min(*repeats)).count();
-                    *passed.entry(container.clone()).or_default() += lines.len();
-                    if lines.is_empty() {
-                        continue;
-                    }
+                    resumer.keep_new(container, lines);
                 }
                 if frames.send(frame).await.is_err() {
                     return;
                 }
             }
+            connected.store(false, Ordering::Relaxed);
         }
         tokio::time::sleep(RETRY_PAUSE).await;
     }
@@ -101,6 +148,7 @@ pub(super) async fn follow(
     let (cluster, task) = (Some(cluster.to_owned()), task.to_owned());
     let (state_sender, mut states) = mpsc::channel(1);
     let (frame_sender, mut frames) = mpsc::channel(4);
+    let connected = Arc::new(AtomicBool::new(false));
     // Dropping the set ends whatever is still in it.
     let mut helpers = JoinSet::new();
     let request = DescribeTaskTimeline { cluster: cluster.clone(), task: task.clone(), after_version: None };
@@ -109,15 +157,15 @@ pub(super) async fn follow(
         client.clone(),
         FollowTaskLogs { cluster: cluster.clone(), task: task.clone() },
         frame_sender,
+        Arc::clone(&connected),
     ));
 
     let mut stop =
         Some(ecs::StopTaskRequest { cluster, task: Some(task), reason: Some("Interrupted".to_owned()) });
-    let mut ended = None;
+    let (mut ended, mut interrupted_at) = (None, None::<Instant>);
     let mut heard = Instant::now();
     let mut redraw = tokio::time::interval(REDRAW);
     loop {
-        let mut interrupted = false;
         tokio::select! {
             Some(state) = states.recv() => {
                 let state = state?;
@@ -130,11 +178,11 @@ pub(super) async fn follow(
                 heard = Instant::now();
             }
             () = interrupts.next() => {
-                if stop.is_none() {
+                if interrupted_at.get_or_insert_with(Instant::now).elapsed() > SAME_INTERRUPT {
                     view.show_all();
                     bail!("interrupted again, so not waiting for the task to stop");
                 }
-                interrupted = true;
+
             }
             _ = redraw.tick() => {
                 let behind = view.is_full();
@@ -144,16 +192,45 @@ pub(super) async fn follow(
             }
         }
         // A reader that has gone, as `head` does, wants no more of this task either.
-        if let Some(request) = stop.take_if(|_| interrupted || view.is_closed()) {
+        if let Some(request) = stop.take_if(|_| interrupted_at.is_some() || view.closed().is_some()) {
             let client = client.clone();
             helpers.spawn(async move { drop(persist(&client, &request).await.inspect_err(terminal::error)) });
         }
-        if let Some(state) = ended.take_if(|_| view.has_all_output() || heard.elapsed() > LAST_OUTPUT_WAIT) {
+        let wait = if connected.load(Ordering::Relaxed) { PATIENCE } else { LAST_OUTPUT_WAIT };
+        if let Some(state) = ended.take_if(|_| view.has_all_output() || heard.elapsed() > wait) {
             view.show_all();
+            if let Some(error) = view.closed().filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
+            {
+                bail!("cannot write the output, so the task was stopped: {error}");
+            }
             if !view.has_all_output() {
                 terminal::warning("some output may be missing: the task's agent did not send all of it");
             }
             return Ok(state);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_reconnection_only_new_lines_pass_even_if_the_node_has_dropped_old_ones() {
+        let mut resumer = Resumer::default();
+        let mut connection = |lines: &[(i64, &str)]| {
+            let line = |&(at, text): &(i64, &str)| LogLine {
+                at: Timestamp(at),
+                stream: OutputStream::Stdout,
+                text: text.into(),
+            };
+            let mut lines = lines.iter().map(line).collect();
+            resumer.reconnect();
+            resumer.keep_new("app", &mut lines);
+            lines.into_iter().map(|line| line.text).collect::<String>()
+        };
+        assert_eq!(connection(&[(1, "a"), (2, "b"), (3, "c"), (3, "d")]), "abcd");
+        assert_eq!(connection(&[(2, "b"), (3, "c"), (3, "d"), (3, "e"), (4, "f")]), "ef");
+        assert_eq!(connection(&[(9, "x")]), "x");
     }
 }

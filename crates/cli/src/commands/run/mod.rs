@@ -39,7 +39,7 @@ pub(crate) struct Args {
     /// The cluster to run in.
     #[arg(long, value_name = "NAME", default_value = "default")]
     cluster: String,
-    /// Print only the containers' own output, with no timeline or names.
+    /// Print only the containers' own output, with no timeline or names. It is read as lines of text.
     #[arg(long, short)]
     quiet: bool,
     #[command(flatten)]
@@ -59,9 +59,18 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     terminal::start_logging(LevelFilter::WARN);
     let file = files::definition(&args.file)?;
     let server = args.connection.find().await?;
-    let mut run = Run { file, cluster: args.cluster, quiet: args.quiet, interrupts: Interrupts::catch()? };
+    let mut run =
+        Run { file, cluster: args.cluster, quiet: args.quiet, interrupts: Interrupts::catch_with_hang_up()? };
     let code = match server {
-        Some(client) => run.on(&client, &client.url()).await?,
+        Some(client) => {
+            if args.node != NodeOptions::default() {
+                terminal::warning(&format!(
+                    "the Node flags have no effect, since the task goes to {}",
+                    client.url()
+                ));
+            }
+            run.on(&client, &client.url()).await?
+        }
         None => {
             let scratch = Scratch::create().await?;
             let outcome = run.embedded(&scratch, args.node).await;

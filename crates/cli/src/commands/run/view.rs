@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anstyle::{AnsiColor, Style};
 use stowline_model::link::{LogFrame, OutputStream};
+use stowline_model::observation::RuntimeKind;
 use stowline_model::time::Timestamp;
 use stowline_server::extension::TaskTimeline;
 
@@ -47,7 +48,8 @@ pub(super) struct View {
     held: Vec<Entry>,
     /// The time on the last line, so that the column never runs backwards.
     shown_until: i64,
-    closed: bool,
+    /// Why standard output takes no more.
+    closed: Option<io::Error>,
 }
 
 fn now() -> i64 {
@@ -56,7 +58,8 @@ fn now() -> i64 {
 
 impl View {
     pub(super) fn new(title: &str, names: Vec<String>, quiet: bool) -> Self {
-        let closed = !quiet && writeln!(io::stdout(), "Running {}", terminal::text(title)).is_err();
+        let closed =
+            if quiet { None } else { writeln!(io::stdout(), "Running {}", terminal::text(title)).err() };
         let containers = names.into_iter().map(|name| Container { name, ..Container::default() }).collect();
         let began = now();
         Self { containers, quiet, began, seen: HashSet::new(), held: Vec::new(), shown_until: began, closed }
@@ -66,8 +69,8 @@ impl View {
         self.held.len() >= MAX_HELD
     }
 
-    pub(super) fn is_closed(&self) -> bool {
-        self.closed
+    pub(super) fn closed(&self) -> Option<&io::Error> {
+        self.closed.as_ref()
     }
 
     /// Only meaningful once the task has stopped.
@@ -84,6 +87,7 @@ impl View {
         for (container, timeline) in self.containers.iter_mut().zip(&state.containers) {
             container.started_at = timeline.started_at.map(|at| at.0);
             container.stopped_at = timeline.stopped_at.map(|at| at.0);
+            container.output_ended |= timeline.runtime == Some(RuntimeKind::Simulated);
         }
         for event in if self.quiet { Vec::new() } else { events(state) } {
             // A container starts once, though a restart may give it other ports.
@@ -178,7 +182,7 @@ impl View {
         } else {
             anstream::stdout().write_all(out.as_bytes())
         };
-        self.closed |= written.is_err();
+        self.closed = self.closed.take().or(written.err());
     }
 }
 
