@@ -37,7 +37,8 @@ def render_all(os, mirror, folder):
                 assert text.isascii() or os == "linux"
                 paths.append(folder / f"{len(paths)}.{form}")
                 paths[-1].write_text(text)
-                inner.add(script_in(form, text).removeprefix("#ps1_sysnative\n").removesuffix("exit 1002\n"))
+                script = script_in(form, text).removeprefix("#ps1_sysnative\n")
+                inner.add(script.replace("exit 1002\n", "if ($StowlineFault) { exit 1 }\n"))
             # Every wrapper must give back the same script, so one check of it stands for all.
             (script,) = inner
             scripts[script] = options

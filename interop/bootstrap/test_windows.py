@@ -51,6 +51,9 @@ def test_each_failure_stops_the_script_loudly_and_at_once(mirror, tmp_path):
         "no such program": (script(mirror, "--program-sha256", "0" * 64), "fetch: .*404"),
         "program fails": (script(mirror, "--before", "sh -c 'exit 3'"), "before-1: .*3"),
         "cmdlet fails": (script(mirror, "--before", "Get-Item absent"), "before-1: .*absent"),
+        "exit": (script(mirror, "--before", "exit 0"), "before-1: .*ended the script"),
+        "return": (script(mirror, "--replace", "fetch=return"), "fetch: .*ended the script"),
+        "exit in a block": (script(mirror, "--before", "param()\nexit"), "before-1: .*ended the script"),
         "refused": (script(mirror), "verify: .*the token has expired"),
     }
     (tmp_path / "refused").mkdir()
@@ -59,6 +62,31 @@ def test_each_failure_stops_the_script_loudly_and_at_once(mirror, tmp_path):
     for run, (name, (_, pattern)) in zip(runs, cases.items(), strict=True):
         assert run.code == 1 and re.search(f"FAILED in step {pattern}", run.output), (name, run.output)
         assert name == "refused" or (run.calls == [] and not run.program.exists()), name
+
+
+def test_commands_may_begin_as_a_script_does_and_exit_after_the_join(mirror, tmp_path):
+    texts = [
+        "param($Word = 'said')\necho $Word",
+        "<# help #>\n# more\n[CmdletBinding()]\nParam()\necho said",
+        "using namespace System.Text\necho ([StringBuilder]::new('said').ToString())",
+        "#Requires -Version 5\necho said",
+        "begin { echo said } end { }",
+    ]
+    scripts = [("one", script(mirror, "--before", text, "--after", "exit 0")) for text in texts]
+    for run in powershell.run(tmp_path, scripts):
+        assert run.code == 0 and "\nsaid\n" in run.output and "FAILED" not in run.output, run.output
+
+
+def test_cloudbase_init_is_asked_to_run_a_persistent_script_again_however_it_ends(mirror, tmp_path):
+    flags = ["--format", "cloudbase-init", "--persist", "--server", mirror.plain_url, "--token", "t"]
+    cases = {
+        "--before=echo a": False,
+        "--after=exit 0": False,
+        "--before=throw 1": True,
+        "--before=exit": True,
+    }
+    runs = powershell.run(tmp_path, [("one", render("windows", *flags, flag)) for flag in cases])
+    assert [(run.code, "FAILED" in run.output) for run in runs] == [(1002, it) for it in cases.values()]
 
 
 def test_the_module_takes_the_parameters_of_the_ecs_module(mirror, tmp_path):

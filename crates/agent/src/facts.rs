@@ -17,6 +17,11 @@ const MEASURED: [&str; 4] =
 /// The facts of a node that has no engine.
 pub(crate) fn of_host(host: &Host, config: &Config) -> Result<NodeFacts, Error> {
     check_attributes(&config.attributes).map_err(Error::Setting)?;
+    if let Some(address) = config.advertise_address.as_ref().filter(|it| !stowline_trust::is_host(it)) {
+        return Err(Error::Setting(format!(
+            "--advertise-address {address:?} must be a host name or an IP address"
+        )));
+    }
     let mut attributes = config.attributes.clone();
     let release = host.release.as_deref().filter(|text| attribute::validate("release", Some(text)).is_ok());
     attributes.extend(platform(host.os, &host.family, release, host.architecture));

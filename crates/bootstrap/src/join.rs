@@ -18,11 +18,13 @@ pub struct Join {
     pub ca_pem: Option<String>,
     /// The server's programs, by platform, such as `linux-x86_64`.
     pub programs: BTreeMap<String, Digest>,
+    /// Why the server's programs could not be listed.
+    pub listing_failure: Option<String>,
 }
 
 impl Join {
     pub fn new(server: ServerUrl, token: impl Into<String>) -> Self {
-        Self { server, token: token.into(), ca_pem: None, programs: BTreeMap::new() }
+        Self { server, token: token.into(), ca_pem: None, programs: BTreeMap::new(), listing_failure: None }
     }
 
     pub(crate) fn checked_token(&self) -> Result<&str, Error> {

@@ -280,6 +280,9 @@ impl Settings {
             {
                 return Err(Error::value(what, value, "must be one line of text"));
             }
+            if let Some(value) = value.as_ref().filter(|it| it.len() > 255) {
+                return Err(Error::value(what, value, "must be at most 255 bytes"));
+            }
         }
         Ok(())
     }

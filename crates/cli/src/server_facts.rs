@@ -20,6 +20,8 @@ pub(crate) struct ServerFacts {
     pub(crate) ca_pem: Option<String>,
     /// From platform to SHA-256, in hex.
     pub(crate) programs: BTreeMap<String, String>,
+    /// Why the server was asked in vain.
+    pub(crate) failure: Option<String>,
 }
 
 async fn list_programs(dialer: &Dialer) -> Result<BTreeMap<String, String>, DialError> {
@@ -37,8 +39,8 @@ async fn list_programs(dialer: &Dialer) -> Result<BTreeMap<String, String>, Dial
     Ok(listing.into_iter().map(|(platform, program)| (platform, program.sha256)).collect())
 }
 
-/// The token is never sent. Without a fingerprint in it, only a loopback server is asked, so that
-/// user data can be rendered offline with a placeholder.
+/// The token is never sent. With a placeholder for it and no CA file, only a loopback server is asked,
+/// so that user data can be rendered offline.
 pub(crate) async fn fetch(server: &str, token: &str, ca_file: Option<&Path>) -> Result<ServerFacts> {
     let fingerprint = token::fingerprint(token);
     let certificates = ca_file.map(|file| certificate::read_named(file, fingerprint));
@@ -46,10 +48,11 @@ pub(crate) async fn fetch(server: &str, token: &str, ca_file: Option<&Path>) -> 
     let facts = |authorities: &[_], programs| ServerFacts {
         ca_pem: Some(certificate::to_pem(authorities)).filter(|text| !text.is_empty()),
         programs,
+        failure: None,
     };
     let offline = facts(&certificates, BTreeMap::new());
     let url = match server.parse::<ServerUrl>() {
-        Ok(url) if fingerprint.is_some() || url.is_loopback() => url,
+        Ok(url) if token::is_well_formed(token) || ca_file.is_some() || url.is_loopback() => url,
         Err(error) if fingerprint.is_some() => bail!(error),
         _ => return Ok(offline),
     };
@@ -71,6 +74,6 @@ pub(crate) async fn fetch(server: &str, token: &str, ca_file: Option<&Path>) -> 
                 "{error}; or, to render without the server, pass --ca-file with the ca.pem of its data directory"
             )
         }
-        Err(_) => Ok(offline),
+        Err(error) => Ok(ServerFacts { failure: Some(error.to_string()), ..offline }),
     }
 }

@@ -121,6 +121,7 @@ impl Control {
         let id = match self.instance_by_key.get(&greeting.key_digest).and_then(|id| self.instances.get(id)) {
             Some(known) if known.is_registered() => {
                 check_cluster(greeting.cluster.as_deref(), &known.record.cluster, "this node")?;
+                self.check_token_of_member(greeting.token_digest.as_deref(), &known.record.cluster, now)?;
                 pin(&mut greeting.facts, &known.record.pinned_attributes)?;
                 let id = known.record.id;
                 if known.record.facts != greeting.facts {
@@ -139,6 +140,27 @@ impl Control {
         }
         self.no_longer_missed(id, now);
         self.instances.get(&id).map(|instance| &instance.record).ok_or_else(deregistered)
+    }
+
+    /// A node that has joined needs no token, but one for another cluster shows that it was meant to move.
+    fn check_token_of_member(
+        &self,
+        digest: Option<&str>,
+        cluster: &str,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let token = digest.and_then(|digest| self.tokens.get(digest));
+        match token.filter(|token| token.cluster != cluster && !token.revoked && now < token.expires_at) {
+            Some(token) => Err(refusal(
+                RefusalCode::Invalid,
+                format!(
+                    "this node belongs to cluster {cluster:?}, but its join token belongs to cluster {:?}; \
+                     a node moves only by joining afresh, with an empty data directory",
+                    token.cluster
+                ),
+            )),
+            None => Ok(()),
+        }
     }
 
     fn join(&mut self, mut greeting: Greeting, now: Timestamp) -> Result<InstanceId, Refusal> {

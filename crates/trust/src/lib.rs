@@ -10,7 +10,7 @@ mod url;
 mod verifier;
 
 pub use self::dial::{DialError, Dialer, Stream};
-pub use self::url::{InvalidUrl, ServerUrl};
+pub use self::url::{InvalidUrl, ServerUrl, is_host};
 pub use self::verifier::Trust;
 
 /// The cryptography behind every TLS connection.

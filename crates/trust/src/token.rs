@@ -24,6 +24,11 @@ pub fn is_well_formed(token: &str) -> bool {
     split(token).is_some()
 }
 
+/// Begins as a token does, but is not a whole one.
+pub fn is_damaged(token: &str) -> bool {
+    token.trim().starts_with(PREFIX) && !is_well_formed(token)
+}
+
 /// The part by which the server knows a token. The fingerprint is for the client alone.
 pub fn credential(token: &str) -> &str {
     split(token).map_or(token.trim(), |(credential, _)| credential)

@@ -1,7 +1,7 @@
 //! A server's URL.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 use http::Uri;
@@ -62,6 +62,14 @@ impl FromStr for ServerUrl {
             ));
         }
         Ok(url)
+    }
+}
+
+/// A host name or an IP address, with no scheme or port. IPv6 may stand in brackets.
+pub fn is_host(text: &str) -> bool {
+    match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(inner) => inner.parse::<Ipv6Addr>().is_ok(),
+        None => ServerName::try_from(text).is_ok(),
     }
 }
 

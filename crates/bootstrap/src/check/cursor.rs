@@ -12,6 +12,10 @@ pub(super) struct Command {
     pub(super) words: Vec<String>,
     /// The targets of `>` and `>>`.
     pub(super) outputs: Vec<String>,
+    /// Follows a `|` in PowerShell.
+    pub(super) piped: bool,
+    /// Follows PowerShell's `&`, so it is no expression, whatever its first word.
+    pub(super) called: bool,
 }
 
 #[derive(Default)]
@@ -21,6 +25,8 @@ pub(super) struct Scan {
     pub(super) functions: BTreeSet<String>,
     /// Faults that are certain wherever they stand.
     pub(super) faults: Vec<(usize, String)>,
+    /// What runs, but seldom as it was meant to.
+    pub(super) doubts: Vec<(usize, &'static str)>,
     /// The first thing that is unclosed or unopened. Later ones mostly follow from it.
     pub(super) imbalance: Option<(usize, String)>,
 }

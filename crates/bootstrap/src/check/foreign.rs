@@ -8,13 +8,15 @@ use super::report::{Reporter, quote};
 /// No Windows machine has these.
 const LINUX_COMMANDS: &str = "sudo yum dnf apt apt-get dpkg rpm zypper apk snap amazon-linux-extras systemctl \
     journalctl chkconfig iptables ip6tables iptables-save iptables-restore nft firewall-cmd ufw sysctl modprobe \
-    chmod chown chgrp useradd usermod groupadd crontab umount mkfs hostnamectl timedatectl cloud-init-per \
+    chmod chown chgrp useradd usermod groupadd crontab umount mkfs mkswap swapon hostnamectl timedatectl cloud-init-per \
     export source unset fi then esac done";
 /// A Windows machine has these only if someone has installed them.
 const PORTED_COMMANDS: &str = "grep sed awk touch ln which";
+/// Git and WSL bring these to Windows, so it takes a Linux path or a piped script to be sure.
+const SHELLS: &str = "bash sh dash zsh";
 /// These take paths of the machine itself, where `docker` or `ssh` may name those of another.
 const FILE_COMMANDS: &str = "cat tee cp mv rm mkdir cd ls sed grep touch ln add-content set-content \
-    get-content out-file new-item";
+    get-content out-file new-item mount";
 const LINUX_FOLDERS: [&str; 8] = ["/etc/", "/usr/", "/var/", "/opt/", "/bin/", "/sbin/", "/home/", "/dev/"];
 
 const CMDLET_VERBS: &str = "Add Clear ConvertFrom ConvertTo Copy Disable Enable Expand Export ForEach Format Get \
@@ -31,6 +33,9 @@ fn report_syntax(scan: &Scan, reporter: &mut Reporter) {
     for (line, message) in scan.faults.iter().chain(&scan.imbalance) {
         reporter.error(*line, message);
     }
+    for (line, message) in &scan.doubts {
+        reporter.warning(*line, *message);
+    }
 }
 
 pub(super) fn in_powershell(scan: &Scan, reporter: &mut Reporter) {
@@ -42,7 +47,9 @@ pub(super) fn in_powershell(scan: &Scan, reporter: &mut Reporter) {
     for command in scan.commands.iter().filter(|command| !defined.contains(&command.words[0])) {
         if let Some(problem) = linux_sign(command) {
             reporter.error(command.line, format!("{problem}, inside PowerShell"));
-        } else if among(PORTED_COMMANDS, &command.words[0]) && !is_label(command) {
+        } else if [PORTED_COMMANDS, SHELLS].iter().any(|list| among(list, &command.words[0]))
+            && !is_label(command)
+        {
             let name = quote(&command.words[0]);
             reporter.warning(
                 command.line,
@@ -72,13 +79,18 @@ pub(super) fn linux_sign(command: &Command) -> Option<String> {
     let is_path = |word: &&String| {
         LINUX_FOLDERS.iter().any(|folder| word.trim_start_matches(['"', '\'']).starts_with(folder))
     };
-    let names_files = among(FILE_COMMANDS, &name.to_ascii_lowercase());
+    let is_shell = among(SHELLS, name);
+    let names_files = is_shell || among(FILE_COMMANDS, &name.to_ascii_lowercase());
     let path = command.outputs.iter().chain(arguments.iter().filter(|_| names_files)).find(is_path);
     let assigns = name.split_once('=').is_some_and(|(variable, value)| {
         let plain = variable.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
         plain && variable.starts_with(char::is_alphabetic) && value.parse::<i64>().is_err()
     });
-    if among(LINUX_COMMANDS, name) || (name.starts_with('/') && is_path(&name)) {
+    if among(LINUX_COMMANDS, name)
+        || name.starts_with("mkfs.")
+        || (is_shell && command.piped)
+        || (name.starts_with('/') && is_path(&name))
+    {
         Some(format!("{} is a Linux command", quote(name)))
     } else if let Some(path) = path {
         Some(format!("{} is a Linux path", quote(path)))

@@ -16,6 +16,7 @@ mod tree;
 mod yaml;
 
 pub(crate) use document::is_shell;
+pub(crate) use powershell::needs_own_block;
 pub use report::{Finding, Report, Severity};
 pub(crate) use tags::first_tag;
 

@@ -12,6 +12,55 @@ pub(super) fn scan(text: &str) -> Scan {
     cursor.into_scan()
 }
 
+/// Whether the text has something that PowerShell takes only at the head of a script or a block.
+pub(crate) fn needs_own_block(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    let mut rest = text.trim_start();
+    while rest.starts_with('#') || rest.starts_with("<#") {
+        let end = if rest.starts_with('#') { "\n" } else { "#>" };
+        rest = rest.split_once(end).map_or("", |(_, after)| after.trim_start());
+    }
+    let in_name = |character: char| character.is_alphanumeric() || "[._-".contains(character);
+    let after = rest.trim_start_matches(in_name);
+    let opens = match &rest[..rest.len() - after.len()] {
+        "param" | "using" | "begin" | "process" | "end" | "dynamicparam" => true,
+        // An attribute, as opposed to a type.
+        name => name.starts_with('[') && after.trim_start().starts_with('('),
+    };
+    opens || text.lines().any(|line| line.trim_start().starts_with("#requires"))
+}
+
+/// Where a command has begun, `?` is a wildcard; before anything, it is `Where-Object`.
+fn is_expression(command: &Command) -> bool {
+    let assigns = |word: &str| word.ends_with('=') && !word.contains(['\'', '"']);
+    let start = command.words.iter().take(2).position(|word| assigns(word)).map_or(0, |at| at + 1);
+    let is_keyword =
+        |word: &&String| ["return", "throw", "exit"].iter().any(|it| word.eq_ignore_ascii_case(it));
+    let Some(first) = command.words[start..].iter().find(|word| !is_keyword(word)) else { return false };
+    let assigned = first.split_once('=').filter(|(target, _)| !target.contains(['\'', '"']));
+    let first = assigned.map_or(first.as_str(), |(_, value)| value);
+    !command.called
+        && (first.starts_with(['$', '(', '[', '@', '!', '-', '\'', '"']) || first.parse::<f64>().is_ok())
+}
+
+/// The operator of PowerShell 7 that `word` begins with, when it follows `command`.
+fn newer_operator(command: &Command, word: &str) -> Option<&'static str> {
+    let operator = match word.strip_prefix('?')?.chars().next() {
+        Some('?') => "`??`",
+        Some('.' | '[') => "null-conditional access",
+        _ => "the ternary `? :`",
+    };
+    is_expression(command).then_some(operator)
+}
+
+/// Whether the words, after any attributes, begin an `enum` whose body is still to come.
+fn heads_enum(words: &[String]) -> bool {
+    let is_keyword = |word: &String| word.trim_start_matches(']').eq_ignore_ascii_case("enum");
+    words.first().is_some_and(|first| is_keyword(first) || first.starts_with('['))
+        && words.last().is_some_and(|last| last != "{")
+        && words.iter().rev().take(4).any(is_keyword)
+}
+
 /// `opened` is the line and the kind of the bracket whose partner ends them.
 fn statements(cursor: &mut Cursor, opened: Option<(usize, char)>) {
     let mut command = Command::default();
@@ -48,7 +97,9 @@ fn statements(cursor: &mut Cursor, opened: Option<(usize, char)>) {
             }
             '\n' | ';' | '|' => {
                 cursor.take();
+                let piped = character == '|' || (command.piped && command.words.is_empty());
                 cursor.finish(&mut command);
+                command.piped = piped;
                 redirected = false;
             }
             '>' => {
@@ -56,11 +107,19 @@ fn statements(cursor: &mut Cursor, opened: Option<(usize, char)>) {
                 redirected = !cursor.eat("&");
             }
             '(' | '{' => {
+                let known = cursor.scan.commands.len();
                 if command.words.is_empty() {
                     command.line = line;
                 }
+                let head =
+                    if command.words.is_empty() { cursor.scan.commands.last() } else { Some(&command) };
+                let is_enum = character == '{' && head.is_some_and(|head| heads_enum(&head.words));
                 command.words.push(character.to_string());
                 bracket(cursor);
+                // Its members are not commands.
+                if is_enum {
+                    cursor.scan.commands.truncate(known);
+                }
             }
             ')' | '}' => {
                 cursor.take();
@@ -71,9 +130,17 @@ fn statements(cursor: &mut Cursor, opened: Option<(usize, char)>) {
                     None => cursor.unbalanced(line, format!("`{character}` closes nothing")),
                 }
             }
-            _ if character.is_whitespace() || character == '&' => _ = cursor.take(),
+            '&' => {
+                cursor.take();
+                command.called = true;
+            }
+            _ if character.is_whitespace() => _ = cursor.take(),
             _ => {
                 let word = word(cursor).to_owned();
+                if let Some(operator) = newer_operator(&command, &word) {
+                    let message = format!("{operator} does not exist in Windows PowerShell 5.1");
+                    cursor.scan.faults.push((line, message));
+                }
                 if word == "--%" {
                     cursor.take_while(|next| next != '\n' && next != '|');
                 } else if std::mem::take(&mut redirected) {

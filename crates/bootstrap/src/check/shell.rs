@@ -208,6 +208,8 @@ fn word<'a>(cursor: &mut Cursor<'a>) -> &'a str {
         // An array, or an extended pattern.
         if character == '(' && cursor.since(start).ends_with(['=', '?', '*', '+', '@', '!']) {
             parenthesised(cursor, cursor.since(start).ends_with('='));
+        } else if character == '[' && assigns_element(cursor.since(start), cursor.rest) {
+            arithmetic(cursor);
         } else if ends_word(character) {
             break;
         } else {
@@ -215,6 +217,26 @@ fn word<'a>(cursor: &mut Cursor<'a>) -> &'a str {
         }
     }
     cursor.since(start)
+}
+
+/// Whether `name` and the start of `rest` are like `a[1<<2]=`.
+fn assigns_element(name: &str, rest: &str) -> bool {
+    let mut ahead = rest.chars().take(64).skip_while(|next| !"]\n'\"".contains(*next));
+    (1..64).contains(&name.len())
+        && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
+        && (ahead.next(), ahead.next()) == (Some(']'), Some('='))
+}
+
+/// Reads from `[` to its partner or the end of the line. In between, `<<` is a shift.
+fn arithmetic(cursor: &mut Cursor) {
+    let mut depth = 0_usize;
+    while let Some(character) = cursor.peek().filter(|&next| next != '\n') {
+        cursor.take();
+        depth = (depth + usize::from(character == '[')).saturating_sub(usize::from(character == ']'));
+        if depth == 0 {
+            return;
+        }
+    }
 }
 
 /// Reads one character, or all of the string or substitution that it opens.
@@ -233,7 +255,11 @@ fn piece(cursor: &mut Cursor, in_string: bool) {
                 None => cursor.unclosed_quote(line, '"'),
             }
         }),
+        Some('\u{2018}'..='\u{201f}') if !in_string => {
+            cursor.scan.doubts.push((line, "a typographic quote is plain text to the shell; write ' or \""));
+        }
         Some('$') if cursor.eat("$") => {}
+        Some('$') if !in_string && cursor.peek() == Some('[') => arithmetic(cursor),
         Some('$') if !in_string && cursor.eat("'") => literal(cursor, line, '\'', true),
         Some('$') if cursor.rest.starts_with("((") => parenthesised(cursor, false),
         Some('$') if cursor.eat("(") => cursor.nested(|cursor| List::default().read(cursor, Some(line))),

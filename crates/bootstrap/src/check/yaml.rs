@@ -52,7 +52,7 @@ fn commands(items: &[Node], reporter: &mut Reporter) {
                 listed.commands.extend((!words.is_empty()).then(|| Command {
                     line: item.line,
                     words,
-                    outputs: Vec::new(),
+                    ..Command::default()
                 }));
             }
             Value::Map(_) => {

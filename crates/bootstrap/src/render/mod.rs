@@ -46,8 +46,9 @@ pub fn render(plan: &Plan, join: &Join) -> Result<UserData, Error> {
         } else {
             "the server has none for this system"
         };
+        let detail = join.listing_failure.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
         warnings.push(format!(
-            "the program's version is not pinned, since {cause}; a node takes what the server has when it boots"
+            "the program's version is not pinned, since {cause}{detail}; a node takes what the server has when it boots"
         ));
     }
     let platform = plan.platform.unwrap_or(usual);

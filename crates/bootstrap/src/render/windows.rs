@@ -6,12 +6,23 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Action, Node, sequence};
+use crate::check::needs_own_block;
 use crate::{PowerShell, Recipe, WindowsFormat, WindowsStep};
 
 pub(super) const PLATFORM: &str = "windows-x86_64";
 
 const FUNCTIONS: &str = include_str!("../../scripts/windows/functions.ps1");
 const MODULE: &str = include_str!("../../scripts/windows/module.ps1");
+
+/// From here on, the user's commands may end the script.
+const SET_UP: &str = "$StowlineFault = ''\n";
+/// `exit`, `return` and `break` pass by `catch`, but not by `finally`.
+const ENDING: &str = r#"Write-Host 'stowline bootstrap: finished'
+} catch {
+$StowlineFault = ": $_"
+} finally {
+if ($StowlineFault) { [Console]::Error.WriteLine("stowline bootstrap: FAILED in step $StowlineStep$StowlineFault") }
+"#;
 
 /// The text of `Stowline.psm1`, which exports `Initialize-StowlineAgent`.
 pub fn powershell_module() -> String {
@@ -28,8 +39,11 @@ pub(super) fn script(node: &Node, recipe: &Recipe<WindowsFormat, WindowsStep, Po
         script += &format!("\n$StowlineAuthority = @'\n{certificates}\n'@\n");
     }
     // Nothing in the block is indented, since that would change the user's here-strings.
-    script += "\ntry {\n";
+    script += "\n$StowlineFault = ': a command ended the script before the node was set up'\ntry {\n";
     for (name, action) in sequence(recipe, WindowsStep::ALL) {
+        if name == "after-1" {
+            script += SET_UP;
+        }
         let body = match action {
             Action::BuiltIn(WindowsStep::Fetch) => fetch(node),
             Action::BuiltIn(WindowsStep::Configure) => {
@@ -47,9 +61,15 @@ pub(super) fn script(node: &Node, recipe: &Recipe<WindowsFormat, WindowsStep, Po
             "$StowlineStep = '{name}'; Write-Host \"stowline bootstrap: $StowlineStep\"\n{body}\n\n"
         );
     }
-    script
-        + "Write-Host 'stowline bootstrap: finished'\n} catch {\n\
-           [Console]::Error.WriteLine(\"stowline bootstrap: FAILED in step ${StowlineStep}: $_\")\nexit 1\n}\n"
+    if recipe.after.is_empty() {
+        script += SET_UP;
+    }
+    let exit = match recipe.format {
+        // With any other code, cloudbase-init would not run the script at the next boot.
+        WindowsFormat::CloudbaseInit if recipe.persist => "exit 1002",
+        _ => "if ($StowlineFault) { exit 1 }",
+    };
+    format!("{script}{ENDING}{exit}\n}}\n")
 }
 
 fn authority(certificates: Option<&str>) -> &'static str {
@@ -68,7 +88,7 @@ fn fetch(node: &Node) -> String {
 /// A program that fails does not stop PowerShell, so its exit code is looked at.
 fn own(commands: &PowerShell) -> String {
     let text = match commands.as_str() {
-        text if text.is_ascii() => text.to_owned(),
+        text if text.is_ascii() && !needs_own_block(text) => text.to_owned(),
         text => format!(
             ". ([ScriptBlock]::Create([Text.Encoding]::UTF8.GetString([Convert]::FromBase64String('{}'))))",
             BASE64_STANDARD.encode(text)

@@ -28,8 +28,7 @@ pub(super) fn windows(script: String, format: WindowsFormat, persist: bool) -> S
             pick("always", "once"),
             indented(&script, 6),
         ),
-        // This exit code asks cloudbase-init to run the script again at the next boot.
-        WindowsFormat::CloudbaseInit => format!("#ps1_sysnative\n{script}{}", pick("exit 1002\n", "")),
+        WindowsFormat::CloudbaseInit => format!("#ps1_sysnative\n{script}"),
     }
 }
 

@@ -40,6 +40,10 @@ fn linux_idioms_are_found_wherever_a_powershell_command_can_stand() {
         "rm -rf C:\\x",
         "service docker restart",
         "cat <<EOF",
+        "curl -fsSL https://a.test/x | bash",
+        "bash /opt/x.sh",
+        "mount /dev/xvdb /data",
+        "mkfs.ext4 disk",
         "#!/bin/bash",
     ] {
         assert_faults(format!("#ps1\n{line}\n"), &[(2, "Linux")]);
@@ -110,4 +114,44 @@ fn other_unclosed_things_are_reported_where_they_open() {
 fn a_closing_tag_ends_the_script_even_inside_a_string() {
     let text = "<powershell>\n$a = '</powershell>'\nGet-Date\n</powershell>";
     assert_faults(text, &[(2, "unclosed quote"), (4, "closes nothing")]);
+}
+
+#[test]
+fn operators_of_powershell_7_are_told_from_wildcards_and_where_object() {
+    for line in [
+        "$a = $b ?? 'c'",
+        "$a ??= 1",
+        "$a=$b ? 1 : 2",
+        "Write-Host ((Test-Path a) ? 'b' : 'c')",
+        "return $a -gt 1 ? 2 : 3",
+        "@{ a = $b ?? 1 }",
+    ] {
+        assert_faults(format!("#ps1\n{line}\n"), &[(2, "5.1")]);
+    }
+    for line in ["$a | ? { $_ }", "$a |\n ? Name -eq b", "ls ??", "$a=ls ?", "& $a ?", "$a = $?", "'a ?? b'"]
+    {
+        assert_faults(format!("#ps1\n{line}\n"), &[]);
+    }
+}
+
+#[test]
+fn enum_members_and_shifts_are_not_commands() {
+    for head in ["enum State {", "enum State\n{", "[Flags()] enum State {"] {
+        assert_faults(
+            format!("#ps1\n{head}\n done\n source\n}}\nsudo ls\n").replace("\n{", " `\n{"),
+            &[(5 + head.lines().count(), "`sudo`")],
+        );
+        assert_faults(format!("#ps1\n{head}\n done; source\n}}\n"), &[]);
+    }
+    assert_faults("#ps1\nmount -Name X -PSProvider FileSystem -Root C:\\\nbash C:\\x.sh\n", &[]);
+    assert_faults("#!/bin/bash\necho $[1<<2] $[ a[0] << 1 ]\na[1<<2]=b\nGet-Date\n", &[(4, "PowerShell")]);
+}
+
+#[test]
+fn a_typographic_quote_in_shell_warns_unless_it_is_quoted() {
+    let report = check("#!/bin/sh\necho “A=b” >> /etc/a\necho \"“a”\" '‘b’' # it’s\n".as_bytes(), None);
+    assert!(!report.has_faults());
+    assert!(
+        matches!(&report.findings[..], [only] if only.line == Some(2) && only.message.contains("typographic"))
+    );
 }

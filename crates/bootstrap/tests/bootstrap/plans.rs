@@ -70,6 +70,7 @@ fn values_that_the_agent_would_refuse_are_refused_here() {
     assert_refused(with(json!({"attributes": many})), "one more");
     assert_refused(with(json!({"logging-drivers": ["sys log"]})), "logging driver");
     assert_refused(with(json!({"host-name": "a\nb"})), "one line");
+    assert_refused(with(json!({"host-name": "é".repeat(128)})), "255 bytes");
     assert_eq!(
         validate(with(json!({"attributes": {"ecs.availability-zone": "a", "ssd": null}}))),
         Ok(vec![])

@@ -231,3 +231,28 @@ fn render_learns_the_ca_from_the_server_or_a_file_and_never_guesses() {
     assert!(render(&closed, &["--ca-file", &ours.ca_file()]).out.contains(ca_line));
     assert_one_line(render(&closed, &["--ca-file", &other.ca_file()]), 1, "does not hold the CA");
 }
+
+#[test]
+fn render_asks_a_remote_server_unless_the_token_is_a_placeholder() {
+    let home = Home::new();
+    // This reaches only loopback, yet counts as another machine.
+    let url = format!("--server=https://[::ffff:127.0.0.1]:{}", stowline_testkit::free_port());
+    let render = |flags: &[&str]| home.run(&[&["bootstrap", "render", "--os=linux", &url], flags].concat());
+    let whole = format!("--token=stow1_{}", "a".repeat(48));
+    let [ca, ..] = operator_files(&home, "operator", 2100);
+    for (flags, asks, is_placeholder) in [
+        (&[whole.as_str()][..], true, false),
+        (&["--token=later", "--ca-file", &ca], true, true),
+        (&["--token=later"], false, true),
+    ] {
+        let done = render(flags);
+        assert!(done.out.starts_with("#!/bin/bash") && done.err.contains("not pinned"), "{}", done.err);
+        assert_eq!(
+            (done.err.contains("cannot reach"), done.err.contains("cannot join")),
+            (asks, is_placeholder)
+        );
+    }
+    for cut in [&whole[..40], &format!("{whole}_abc")] {
+        assert_one_line(render(&[cut]), 2, "cut short");
+    }
+}

@@ -92,3 +92,41 @@ fn up_joins_afresh_after_its_node_was_deregistered_or_its_store_replaced() {
     assert!(cluster.server.err().contains("as a new node, since this node joined a server with a different"));
     assert_eq!(cluster.instances("agentConnected == true").len(), 1);
 }
+
+#[test]
+fn pins_and_addresses_that_can_never_work_are_refused() {
+    let cluster = Cluster::start(Home::without_docker(), &["server"]);
+    for pins in [
+        "ecs.os-type=plan9",
+        "ecs.os-family=WINDOWS_95",
+        "ecs.cpu-architecture=amd64",
+        "ecs.os-type=linux,ecs.os-family=WINDOWS_SERVER_2022_CORE",
+    ] {
+        assert_one_line(cluster.home.run(&["token", "create", "--attribute", pins]), 1, "No node could join");
+    }
+    create(&cluster, &["--attribute=ecs.os-type=Windows,ecs.os-family=windows_server_2016_core"]);
+    let url = cluster.url();
+    let render =
+        ["bootstrap", "render", "--os=linux", "--token=later", "--server", &url, "--advertise-address"];
+    for bad in ["a b", "node.test:80", "http://node.test", "192.0.2.999"] {
+        assert_one_line(cluster.home.run(&[&render[..], &[bad]].concat()), 2, "host name or an IP");
+        let agent = cluster.home.agent(&url, "node", &["--token=later", "--advertise-address", bad]);
+        assert_one_line(agent.finish(), 1, "host name or an IP");
+    }
+    for good in ["node_1.test", "192.0.2.1", "2001:db8::1", "[2001:db8::1]"] {
+        cluster.home.ok(&[&render[..], &[good]].concat());
+    }
+}
+
+#[test]
+fn a_node_that_has_joined_refuses_the_token_of_another_cluster() {
+    let cluster = Cluster::start(Home::without_docker(), &["server"]);
+    let [ours, theirs] = ["--cluster=default", "--cluster=lab"].map(|flag| create(&cluster, &[flag]));
+    let agent =
+        |token: &Value| cluster.home.agent(&cluster.url(), "node", &["--token", text(&token["token"])]);
+    let first = agent(&ours);
+    cluster.home.ok(&["bootstrap", "verify", "--data-dir", &cluster.home.path("node")]);
+    drop(first);
+    let err = agent(&theirs).finish().err;
+    assert!(err.contains("cluster \"default\"") && err.contains("cluster \"lab\""), "{err}");
+}

@@ -1,7 +1,10 @@
+use std::time::Duration;
+
 use stowline_control::{AttributeChange, Effect, Error, Greeting};
 use stowline_model::attribute::{OS_FAMILY, OS_TYPE};
 use stowline_model::link::RefusalCode;
 use stowline_model::observation::{StopCode, TaskStatus};
+use stowline_model::record::JoinToken;
 
 use crate::world::{CLUSTER, STORE, World, greeting};
 
@@ -166,4 +169,24 @@ fn attributes_set_or_removed_by_an_operator_outlast_a_reconnection() {
     world.connect("a");
     let attributes = world.control.instance(CLUSTER, instance).unwrap().record.attributes();
     assert_eq!(attributes.keys().collect::<Vec<_>>(), [OS_FAMILY, OS_TYPE, "stage"]);
+}
+
+#[test]
+fn a_node_that_has_joined_is_refused_only_with_a_live_token_of_another_cluster() {
+    let mut world = World::new();
+    world.connect("a");
+    let expires_at = world.now + Duration::from_secs(60);
+    for digest in ["live", "revoked"] {
+        let token =
+            JoinToken { digest: digest.into(), cluster: "other".into(), expires_at, ..JoinToken::default() };
+        world.control.create_token(token).unwrap();
+    }
+    world.control.revoke_token("revoked").unwrap();
+    let with = |digest: &str| Greeting { token_digest: Some(digest.into()), ..greeting("a") };
+    let message = world.greet(with("live")).unwrap_err().message;
+    assert!(message.contains("\"other\"") && message.contains(&format!("{CLUSTER:?}")), "{message}");
+    world.greet(with("revoked")).unwrap();
+    world.greet(with("unknown")).unwrap();
+    world.advance(61);
+    world.greet(with("live")).unwrap();
 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use stowline_model::attribute::{self, Attributes, BUILT_IN, MAX_CUSTOM};
+use stowline_model::attribute::{
+    self, Attributes, BUILT_IN, CPU_ARCHITECTURE, MAX_CUSTOM, OS_FAMILY, OS_TYPE,
+};
+use stowline_model::platform::{LINUX_FAMILY, OsType, WINDOWS_FAMILIES};
 use stowline_model::record;
 use stowline_model::time::Timestamp;
 use stowline_trust::certificate::Fingerprint;
@@ -21,6 +24,9 @@ const DAY: u64 = 24 * 3600;
 const MAX_TTL_SECONDS: u64 = 3650 * DAY;
 /// An id is this many of the first digits of a token's digest.
 const ID_DIGITS: usize = 12;
+/// As an agent names them, including those for which it must be built from source.
+const ARCHITECTURES: [&str; 8] =
+    ["x86_64", "arm64", "i386", "arm", "riscv64", "powerpc64", "s390x", "loongarch64"];
 
 fn describe(token: &record::JoinToken, now: Timestamp) -> JoinTokenState {
     JoinTokenState {
@@ -47,7 +53,39 @@ fn check_pins(pins: &Attributes) -> Result<(), ApiError> {
     if pins.keys().filter(|name| attribute::is_custom(name)).count() > MAX_CUSTOM {
         return Err(ApiError::invalid(format!("A token can pin at most {MAX_CUSTOM} custom attributes.")));
     }
-    Ok(())
+    check_platform(pins).map_err(|problem| ApiError::invalid(format!("No node could join: {problem}.")))
+}
+
+/// A node may have either edition of a release, or no known release.
+fn is_family(family: &str) -> bool {
+    let family = family.to_ascii_uppercase();
+    let release =
+        |family: &str| family.strip_suffix("_FULL").or(family.strip_suffix("_CORE")).map(str::to_owned);
+    [LINUX_FAMILY, "WINDOWS"].contains(&family.as_str())
+        || WINDOWS_FAMILIES.iter().any(|known| release(known) == release(&family))
+}
+
+/// These pins are compared with what a node measures, so only some values can match.
+fn check_platform(pins: &Attributes) -> Result<(), String> {
+    let value = |name| pins.get(name).and_then(Option::as_deref);
+    let systems = [OsType::Linux, OsType::Windows].map(OsType::as_str);
+    for (name, known) in [(OS_TYPE, &systems[..]), (CPU_ARCHITECTURE, &ARCHITECTURES)] {
+        if let Some(given) =
+            value(name).filter(|given| !known.iter().any(|it| it.eq_ignore_ascii_case(given)))
+        {
+            return Err(format!("{name} is one of {}, not {given}", known.join(", ")));
+        }
+    }
+    let Some(family) = value(OS_FAMILY) else { return Ok(()) };
+    match (OsType::of_family(family).filter(|_| is_family(family)), value(OS_TYPE)) {
+        (None, _) => {
+            Err(format!("{OS_FAMILY} is LINUX or a family such as WINDOWS_SERVER_2022_CORE, not {family}"))
+        }
+        (Some(system), Some(os)) if !os.eq_ignore_ascii_case(system.as_str()) => {
+            Err(format!("{family} is not a family of {os}"))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) async fn create(api: &Api, request: CreateJoinToken) -> Reply<CreateJoinToken> {

@@ -11,6 +11,7 @@ use stowline_bootstrap::{
 };
 use stowline_definition::file::{MAX_FILE_BYTES, decode};
 use stowline_model::resources::Mebibytes;
+use stowline_trust::{is_host, token};
 
 use crate::{files, options, server_facts, terminal};
 
@@ -191,6 +192,9 @@ impl Args {
             platform: self.platform,
         };
         plan.validate()?;
+        if let Some(address) = &node.advertise_address {
+            ensure!(is_host(address), "--advertise-address {address:?} must be a host name or an IP address");
+        }
         Ok(plan)
     }
 }
@@ -205,8 +209,15 @@ pub(super) async fn execute(args: Args) -> Result<ExitCode> {
         Ok(plan) => plan,
         Err(error) => return Ok(refuse(error)),
     };
+    if token::is_damaged(&args.token) {
+        return Ok(refuse(anyhow!(
+            "the token is cut short or damaged; pass all that `stowline token create` printed"
+        )));
+    }
+    let is_placeholder = !token::is_well_formed(&args.token);
     let facts = server_facts::fetch(args.server.as_str(), args.token.trim(), args.ca_file.as_deref()).await?;
-    let mut join = Join { ca_pem: facts.ca_pem, ..Join::new(args.server, args.token) };
+    let mut join =
+        Join { ca_pem: facts.ca_pem, listing_failure: facts.failure, ..Join::new(args.server, args.token) };
     for (platform, digest) in facts.programs {
         join.programs.insert(platform, digest.parse()?);
     }
@@ -214,6 +225,11 @@ pub(super) async fn execute(args: Args) -> Result<ExitCode> {
         Ok(user_data) => user_data,
         Err(error) => return Ok(refuse(error)),
     };
+    if is_placeholder {
+        terminal::warning(
+            "the token is a placeholder, so a node cannot join until a real one takes its place",
+        );
+    }
     user_data.warnings.iter().for_each(|warning| terminal::warning(warning));
     terminal::print(user_data.text.trim_end_matches('\n'))?;
     Ok(ExitCode::SUCCESS)
