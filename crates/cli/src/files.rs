@@ -36,6 +36,13 @@ pub(crate) fn check(path: &Path) -> Result<Checked> {
     if !report.is_empty() {
         terminal::note(report.trim_end());
     }
+    if let Some(Ok(plan)) =
+        checked.normalised.as_ref().map(|it| stowline_definition::plan(&it.definition, None, &[], &[]))
+    {
+        for refusal in stowline_server::refused_labels(&plan.spec) {
+            terminal::warning(&format!("{name}: the Traefik feed will refuse {refusal}"));
+        }
+    }
     Ok(checked)
 }
 

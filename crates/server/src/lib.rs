@@ -38,6 +38,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::api::Api;
 use crate::engine::Engine;
+pub use crate::feeds::refused_labels;
 use crate::listener::Listener;
 use crate::programs::Programs;
 pub use crate::tls::CertificateFiles;

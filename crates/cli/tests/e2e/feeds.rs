@@ -102,3 +102,22 @@ fn a_task_is_reached_at_its_address_in_the_feeds_and_leaves_them_before_it_is_si
     assert_eq!([feed("traefik"), feed("prometheus")], ["{}", "[]"]);
     assert!(answers());
 }
+
+#[test]
+fn a_label_that_the_feed_will_refuse_is_named_by_check_and_by_a_deployment() {
+    let cluster = Cluster::server();
+    let label = "traefik.http.routers.web.rulle";
+    let container =
+        toolbox("app", &["pause"], json!({"dockerLabels": {"traefik.enable": "true", label: "Host(`a`)"}}));
+    let file = cluster.home.file("task.json", json!({"family": "web", "containerDefinitions": [container]}));
+    let checked = cluster.home.run(&["check", &file]);
+    assert!(checked.code == Some(0) && checked.err.contains(label), "{}", checked.err);
+
+    let good = cluster.register(&[toolbox("app", &["pause"], json!({}))], json!({}));
+    let created = cluster
+        .call("CreateService", json!({"serviceName": "web", "taskDefinition": good, "desiredCount": 0}));
+    let change = json!({"service": "web", "taskDefinition": cluster.register(&[container], json!({}))});
+    let events =
+        [created, cluster.call("UpdateService", change)].map(|reply| reply["service"]["events"].to_string());
+    assert_eq!(events.map(|events| events.contains(label)), [false, true]);
+}

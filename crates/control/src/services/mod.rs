@@ -158,6 +158,14 @@ impl Control {
         Ok(())
     }
 
+    /// Adds an event that the scheduler itself would not know to.
+    pub fn remark(&mut self, cluster: &str, name: &str, text: &str, now: Timestamp) -> Result<(), Error> {
+        let mut service = self.active_service(cluster, name)?.clone();
+        self.event(&mut service, text, now);
+        self.save_service(service);
+        Ok(())
+    }
+
     pub(crate) fn add_service(&mut self, record: Service) {
         let key = record.key;
         if let Some(cluster) = self.clusters.get_mut(&record.cluster) {

@@ -13,6 +13,7 @@ mod traefik;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use stowline_model::spec::TaskSpec;
 
 pub(crate) use self::endpoint::{Endpoint, endpoints};
 pub(crate) use self::routes::serve;
@@ -39,6 +40,14 @@ impl Refusals {
     fn add(&mut self, endpoint: &Endpoint, fault: Fault) {
         *self.0.entry((endpoint.definition(), endpoint.container().name.clone(), fault)).or_default() += 1;
     }
+}
+
+/// For each container that its labels alone keep out of the Traefik feed, its name and why.
+pub fn refused_labels(spec: &TaskSpec) -> impl Iterator<Item = String> {
+    spec.containers.iter().filter_map(|container| {
+        let Fault { label, reason } = traefik::unreadable(&container.docker.labels)?;
+        Some(format!("container {} for its label {label}: {reason}", container.name))
+    })
 }
 
 pub(crate) fn render(feed: Feed, endpoints: &[Endpoint]) -> (Value, Vec<FeedRefusal>) {

@@ -6,6 +6,7 @@ mod view;
 
 use stowline_control::{Control, NewService};
 use stowline_model::service::{Scheduling, ServiceKey, ServiceStatus};
+use stowline_model::time::Timestamp;
 use stowline_wire::ecs::{self, LaunchType, SchedulingStrategy, ServiceField};
 
 use self::configuration::Configuration;
@@ -14,12 +15,22 @@ use super::input::{batch, includes, present, required_text};
 use super::page::Page;
 use super::{Api, Reply, arns, capacity, definitions, launch, render, tags};
 use crate::error::ApiError;
-use crate::secret;
+use crate::{feeds, secret};
 
 /// The definition that a request names, which must be active.
 fn named_definition(api: &Api, control: &Control, reference: &str) -> Result<ecs::TaskDefinition, ApiError> {
     let (family, number) = arns::definition(reference)?;
     definitions::view(api, control.active_revision(family, number).map_err(ApiError::client)?)
+}
+
+/// A deployment whose tasks get no traffic would otherwise complete without a word.
+fn warn_of_labels(control: &mut Control, cluster: &str, name: &str, now: Timestamp) -> Result<(), ApiError> {
+    let primary = &control.active_service(cluster, name)?.primary;
+    let refused = feeds::refused_labels(&primary.template.spec).filter(|_| primary.created_at == now);
+    for refusal in refused.collect::<Vec<_>>() {
+        control.remark(cluster, name, &format!("is unable to offer Traefik {refusal}"), now)?;
+    }
+    Ok(())
 }
 
 /// Adds what only the store has.
@@ -66,6 +77,7 @@ pub(super) async fn create(
             creation_digest,
         };
         control.create_service(new, now)?;
+        warn_of_labels(control, &cluster, &name, now)?;
         view::service(api, control, &cluster, &name, true)
     });
     Ok(ecs::CreateServiceResponse { service: Some(with_events(api, created.await?).await?) })
@@ -93,6 +105,7 @@ pub(super) async fn update(
             (&template.spec.family, template.spec.revision) == (&running.family, running.revision);
         let deploys = forced || !same_definition || before.revision != after.revision;
         control.update_service(&cluster, name, settings, deploys.then_some(template), now)?;
+        warn_of_labels(control, &cluster, name, now)?;
         view::service(api, control, &cluster, name, false)
     });
     Ok(ecs::UpdateServiceResponse { service: Some(with_events(api, updated.await?).await?) })

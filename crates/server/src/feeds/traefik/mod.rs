@@ -85,6 +85,11 @@ fn admit<'a>(
     Ok(())
 }
 
+/// The fault that a container's labels have wherever it runs, if any.
+pub(super) fn unreadable(labels: &BTreeMap<String, String>) -> Option<Fault> {
+    labels::is_enabled(labels).then(|| labels::read(labels, "default").err())?
+}
+
 pub(super) fn document(endpoints: &[Endpoint], refusals: &mut Refusals) -> Value {
     let mut enabled: Vec<_> = endpoints
         .iter()
