@@ -56,6 +56,7 @@ pub(crate) fn definition(path: &Path) -> Result<Normalised> {
 
 pub(crate) fn fleet(path: &Path) -> Result<Vec<NodeFacts>> {
     let (name, bytes) = read(path)?;
-    let value = file::read_value(&name, &bytes).map_err(|message| anyhow!(message))?;
+    let value = file::read_value(&name, &bytes)
+        .map_err(|report| anyhow!("{}", report.strip_prefix("error: ").unwrap_or(&report)))?;
     stowline_agent::simulate::parse_fleet(&value).context(name)
 }

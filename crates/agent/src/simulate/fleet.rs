@@ -76,9 +76,11 @@ fn parse_entry(entry: &Value) -> Result<(usize, NodeFacts), String> {
 
 fn number(entry: &Map<String, Value>, key: &str, default: u32, least: u32, most: u32) -> Result<u32, String> {
     let Some(value) = entry.get(key) else { return Ok(default) };
-    let number = value.as_u64().and_then(|number| u32::try_from(number).ok());
+    // Exports write 4096.0 or "4096".
+    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
     number
-        .filter(|number| (least..=most).contains(number))
+        .filter(|number| number.fract() == 0.0 && (f64::from(least)..=f64::from(most)).contains(number))
+        .map(|number| number as u32)
         .ok_or_else(|| format!("{key:?} must be a whole number from {least} to {most}, not {value}"))
 }
 
@@ -88,6 +90,9 @@ fn given_attributes(value: Option<&Value>) -> Result<Attributes, String> {
     let read = |(name, value): (&String, &Value)| match value {
         Value::Null => Ok((name.clone(), None)),
         Value::String(text) => Ok((name.clone(), Some(text.clone()))),
+        // A fraction is left out, since 1.10 would be read as 1.1.
+        Value::Number(number) if !number.is_f64() => Ok((name.clone(), Some(number.to_string()))),
+        Value::Bool(flag) => Ok((name.clone(), Some(flag.to_string()))),
         _ => Err(format!("attribute {name:?} must be a string or null, not {value}")),
     };
     let attributes = given.iter().map(read).collect::<Result<_, _>>()?;
@@ -129,6 +134,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn numbers_as_text_and_text_as_numbers_give_the_same_fleet() {
+        let clean = json!([{"count": 2, "cpu": 512, "attributes": {"rack": "9", "ssd": "true"}}]);
+        let saved = json!([{"count": "2", "cpu": 512.0, "attributes": {"rack": 9, "ssd": true}}]);
+        assert_eq!(parse_fleet(&saved).unwrap(), parse_fleet(&clean).unwrap());
+    }
+
+    #[test]
     fn a_windows_family_and_the_windows_type_imply_each_other() {
         let nodes = parse_fleet(&json!([
             {"count": 2, "cpu": 1024, "memory": 512, "gpus": 2, "attributes": {"ssd": null}},
@@ -156,12 +168,13 @@ mod tests {
         for (entry, key) in [
             (json!({"count": -1}), "count"),
             (json!({"count": MAX_NODES}), "20000"),
-            (json!({"cpu": "4"}), "cpu"),
+            (json!({"cpu": "4 vCPU"}), "cpu"),
+            (json!({"cpu": 1.5}), "cpu"),
             (json!({"memory": 0}), "memory"),
             (json!({"gpus": 4_000_000_000u32}), "gpus"),
             (json!({"cpus": 4}), "cpus"),
             (json!({"attributes": []}), "attributes"),
-            (json!({"attributes": {"rack": 4}}), "rack"),
+            (json!({"attributes": {"rack": 1.5}}), "rack"),
             (json!({"attributes": {"a b": "c"}}), "a b"),
             (json!({"attributes": {"ecs.os-type": null}}), "ecs.os-type"),
             (json!({"attributes": {"ecs.os-family": "BSD"}}), "ecs.os-family"),
