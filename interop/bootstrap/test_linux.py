@@ -123,10 +123,15 @@ def test_each_failure_stops_the_script_loudly_and_a_sound_one_then_joins(server,
 
 
 def test_a_host_without_curl_or_nft_uses_wget_and_its_package_manager(server, host, tmp_path):
-    # Without its fingerprint the token leads to no digest, so the script must ask for one.
+    # This token has no fingerprint, as under a public CA.
     token, ca = server.token("lab").rsplit("_", 1)[0], server.environment["AWS_CA_BUNDLE"]
+    assert "stowline_platform.sha256" not in user_data(server, token, "--ca-file", ca)
+    # Rendered while the server is down, the script has no digest and must ask for one.
+    server.server.terminate()
+    server.server.wait()
     script = user_data(server, token, "--ca-file", ca)
     assert "stowline_platform.sha256" in script
+    server.start("server", "--listen", server.url.removeprefix("https://"))
     host.boot(tmp_path)
     host.output("rm /usr/bin/curl; mv /usr/sbin/nft /root; echo '#!/bin/sh' >/usr/bin/apt-get")
     done = host.run(script)
