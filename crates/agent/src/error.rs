@@ -82,7 +82,9 @@ fn advice(code: RefusalCode) -> &'static str {
             "its tasks keep running; point it at the server that it joined, or join this one with an empty \
              --data-dir"
         }
-        RefusalCode::Displaced => "each agent needs its own data directory, never a copy of another's",
+        RefusalCode::Displaced | RefusalCode::InUse => {
+            "each agent needs its own data directory, never a copy of another's"
+        }
         RefusalCode::Unavailable => "try again later",
         RefusalCode::Invalid => "correct the agent's settings and start it again",
     }

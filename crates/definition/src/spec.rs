@@ -29,6 +29,8 @@ pub(crate) fn task(definition: &ecs::TaskDefinition) -> TaskSpec {
     TaskSpec {
         family: owned(&definition.family),
         revision: positive(definition.revision).unwrap_or(0),
+        public: false,
+        replaces: Vec::new(),
         network_mode,
         pid_mode: match definition.pid_mode {
             None => Namespace::Private,
@@ -100,6 +102,8 @@ fn container(container: &ecs::ContainerDefinition, network_mode: NetworkMode) ->
     ContainerSpec {
         name: owned(&container.name),
         image: owned(&container.image),
+        pin: None,
+        follows_tag: container.version_consistency == Some(ecs::VersionConsistency::Disabled),
         essential: members::is_essential(container),
         cpu: CpuUnits(positive(container.cpu).unwrap_or(0)),
         memory: positive(container.memory).map(Mebibytes),

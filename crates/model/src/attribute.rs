@@ -34,6 +34,8 @@ pub mod capability {
     pub const DOCKER: &str = "stowline.capability.docker";
     /// The node accepts the image `stowline://host`.
     pub const HOST_PROCESSES: &str = "stowline.capability.host-processes";
+    /// The agent holds a task back until those that it replaces have stopped.
+    pub const HANDOVER: &str = "stowline.capability.handover";
     pub const CONTAINER_ORDERING: &str = "ecs.capability.container-ordering";
     pub const HEALTH_CHECK: &str = "ecs.capability.container-health-check";
     pub const RESTART_POLICY: &str = "ecs.capability.container-restart-policy";

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::{InstanceId, StoreIdentity, TaskId};
 use crate::is_default;
-use crate::node::NodeFacts;
+use crate::node::{NodeFacts, NodeHealth};
 use crate::observation::{Stop, TaskReport};
 use crate::spec::TaskSpec;
 use crate::time::Timestamp;
@@ -33,6 +33,7 @@ pub const MAX_SERVER_MESSAGE_BYTES: usize = 64 << 20;
 pub const MAX_STRANDED: usize = 1000;
 /// A side that has heard nothing for this many heartbeats drops the connection.
 pub const MISSED_HEARTBEATS: u32 = 3;
+pub const LONGEST_HEARTBEAT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -42,17 +43,20 @@ pub enum AgentMessage {
         reports: Vec<TaskReport>,
     },
     /// All of this node's stranded tasks, up to [`MAX_STRANDED`], whenever they change. A connection
-    /// begins with none.
+    /// begins with none, and the agent sends them before its first reports, so that the server does not
+    /// replace a stateful task beside a stranded one.
     Stranded {
         tasks: Vec<StrandedTask>,
     },
+    /// Replaces the health that `Hello` or the last such message gave.
+    Health(NodeHealth),
     /// Deregisters this node. The server closes the link once that is committed.
     Leave,
     #[serde(other)]
     Unknown,
 }
 
-/// A task that a restored store does not know, and that runs on until a [`StopOrder`] names it.
+/// A task that runs on a node although the store does not know it, and that runs on until a [`StopOrder`] names it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StrandedTask {
     pub task: TaskId,
@@ -78,7 +82,27 @@ pub struct Hello {
     /// The id of the store that this node joined, once it has. Another one is refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub store: Option<String>,
+    /// The position of the last [`Desired`] that this node acted on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<StorePosition>,
+    /// A random number that lasts as long as the agent's process. It tells an agent that dials again from
+    /// another agent that has a copy of its key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: NodeHealth,
     pub facts: NodeFacts,
+}
+
+/// A point in a store's history. A store that does not contain a point which an agent has seen has gone back
+/// in time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StorePosition {
+    /// A random number for each time that a server loads the store, since a store that went back counts the
+    /// same commits again.
+    pub term: u64,
+    /// Rises with each commit that agents are told of.
+    pub commit: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +140,10 @@ pub struct Welcome {
     /// Rises with each change of leader, within one store incarnation. An agent refuses an older one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub epoch: u64,
+    /// The store lacks the position that the agent has seen. The agent accepts the epoch whatever it is, and
+    /// strands for good the running tasks that the complete set leaves out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rewound: bool,
 }
 
 impl Welcome {
@@ -124,7 +152,7 @@ impl Welcome {
     }
 }
 
-/// Dialling again with the same `Hello` would be refused again, unless the code is `Unavailable`.
+/// Dialling again with the same `Hello` would be refused again, unless the code is `Unavailable` or `InUse`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
     pub code: RefusalCode,
@@ -142,6 +170,9 @@ pub enum RefusalCode {
     OtherStore,
     /// Another connection presented the same key. May also arrive after `Welcome`, as may `Deregistered`.
     Displaced,
+    /// An agent of another session is connected with this key. If that is this node's own dead predecessor,
+    /// the server drops its link within [`MISSED_HEARTBEATS`] of at most [`LONGEST_HEARTBEAT`].
+    InUse,
     /// The server cannot take the node now.
     Unavailable,
     /// The protocol version, the cluster or the facts are not acceptable.
@@ -157,6 +188,9 @@ pub struct Desired {
     pub generation: u64,
     /// `run` and `stop` are the whole set, so any other task counts as released.
     pub complete: bool,
+    /// The agent saves this no later than the orders themselves, and returns it as [`Hello::seen`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub position: Option<StorePosition>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub run: Vec<RunOrder>,
     /// A task that the agent has never heard of is reported stopped at once.

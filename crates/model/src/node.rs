@@ -1,10 +1,12 @@
 //! What an agent tells the server about its machine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::attribute::Attributes;
+use crate::id::TaskId;
+use crate::is_default;
 use crate::resources::Capacity;
 
 /// Sent on every connection, and replaces what was sent before. Attributes set through the API are
@@ -27,4 +29,20 @@ pub struct NodeFacts {
     /// Applied at the first join only.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tags: BTreeMap<String, String>,
+}
+
+/// What an agent has found wrong with its node. The default value is a node in good order.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeHealth {
+    /// Why the container engine that the node had does not answer. Its containers are then unsupervised.
+    #[serde(skip_serializing_if = "is_default")]
+    pub engine: Option<String>,
+    /// Why the node has no usable disk for a new task. Its running tasks are not affected.
+    #[serde(skip_serializing_if = "is_default")]
+    pub disk: Option<String>,
+    /// The running tasks whose TCP ports have stopped accepting connections. The agent tries them only
+    /// while the engine does not answer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unreachable: BTreeSet<TaskId>,
 }

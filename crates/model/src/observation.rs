@@ -41,6 +41,21 @@ pub struct TaskObservation {
     /// Of an `awsvpc` task, from before its first container starts. It stays when the task stops.
     #[serde(skip_serializing_if = "is_default")]
     pub network: Option<Box<TaskNetwork>>,
+    /// Whose fault a failed start was, where the agent can tell.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fault: Option<Fault>,
+    /// Every image is on the node. Only a task that [replaces](crate::spec::TaskSpec::replaces) others says so.
+    #[serde(skip_serializing_if = "is_default")]
+    pub images_ready: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// Any task would have failed here, as with a full disk or an engine that cannot run containers.
+    Node,
+    /// The node did its part, as with an image, a secret or an executable that does not exist.
+    Task,
 }
 
 /// A task's own network interface.
@@ -156,6 +171,9 @@ pub struct ContainerObservation {
     pub runtime_id: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub image_digest: Option<String>,
+    /// The engine's id for an image that has no digest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image_id: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub exit_code: Option<i32>,
     /// Why it failed or, while it waits, which edge it waits for or how far its pull is. At most 1,024 characters.

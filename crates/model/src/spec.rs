@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::id::TaskId;
 use crate::is_default;
 use crate::resources::{CpuUnits, Demand, HostPort, Mebibytes, PortRange, Protocol};
 
@@ -35,6 +36,13 @@ pub struct TaskSpec {
     /// The agent stops such a task before it starts anything, with these as the reason.
     #[serde(skip_serializing_if = "is_default")]
     pub unsupported: Vec<String>,
+    /// `assignPublicIp` is ENABLED, so every mapped port of an `awsvpc` task is published on its node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub public: bool,
+    /// Tasks of the same node that write to the same data. The agent pulls every image at once, but creates
+    /// nothing until these have stopped. It needs [`crate::attribute::capability::HANDOVER`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaces: Vec<TaskId>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +104,12 @@ pub struct VolumeDriver {
 pub struct ContainerSpec {
     pub name: String,
     pub image: String,
+    /// The build of `image` that the container's deployment runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pin: Option<ImagePin>,
+    /// `versionConsistency` is `disabled`, so no deployment pins the image.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follows_tag: bool,
     pub essential: bool,
     pub cpu: CpuUnits,
     #[serde(skip_serializing_if = "is_default")]
@@ -146,6 +160,15 @@ pub struct ContainerSpec {
     pub log_router: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub docker: DockerOptions,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ImagePin {
+    /// The image is `REPOSITORY@DIGEST`, which is pulled unless the node has it.
+    Digest(String),
+    /// The image came from no registry. A node that has this id runs it, and any other goes by the name.
+    Id(String),
 }
 
 /// How an image is run.
@@ -353,6 +376,16 @@ impl TaskSpec {
             || self.ipc_mode == Namespace::Task
     }
 
+    /// Whether the container's mapped ports are published on the node. An `awsvpc` task has an address of its
+    /// own, so it publishes only what was asked to be public and what a feed must reach.
+    pub fn publishes(&self, container: &ContainerSpec) -> bool {
+        match self.network_mode {
+            NetworkMode::Bridge | NetworkMode::Host => true,
+            NetworkMode::Awsvpc => self.public || container.is_advertised(),
+            NetworkMode::None => false,
+        }
+    }
+
     pub fn position(&self, container: &str) -> Option<usize> {
         self.containers.iter().position(|candidate| candidate.name == container)
     }
@@ -398,7 +431,8 @@ impl TaskSpec {
             gpus: sum(|container| container.gpus),
             ..Demand::default()
         };
-        for mapping in self.containers.iter().flat_map(|container| &container.ports) {
+        let published = self.containers.iter().filter(|container| self.publishes(container));
+        for mapping in published.flat_map(|container| &container.ports) {
             let protocol = mapping.protocol;
             match (self.network_mode, mapping.host) {
                 (NetworkMode::None, _) => {}

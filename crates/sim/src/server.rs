@@ -404,6 +404,7 @@ impl Server {
                 task_arn_prefix: String::new(),
                 heartbeat_milliseconds: HEARTBEAT,
                 epoch,
+                rewound: false,
             })
         });
         let Some(verdict) = verdict else { return self.refuse(scene, connection, unavailable()) };

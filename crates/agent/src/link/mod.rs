@@ -127,7 +127,7 @@ pub(crate) async fn maintain(
             End::Undialled(error) => (error, pause(failures)),
             End::Broken(problem) => (endpoint.unreachable(problem), pause(failures)),
             End::Refused(refusal) => match refusal.code {
-                RefusalCode::Unavailable => (Error::Refused(refusal), pause(failures)),
+                RefusalCode::Unavailable | RefusalCode::InUse => (Error::Refused(refusal), pause(failures)),
                 RefusalCode::OtherStore => (Error::Refused(refusal), OPERATOR_PAUSE),
                 // Its own late greeting can displace a node once. A twin does so again, and then the older gives way.
                 RefusalCode::Displaced

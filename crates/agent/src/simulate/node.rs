@@ -73,6 +73,9 @@ impl Node for Simulated {
             token: Some(self.fleet.token.clone()),
             cluster: None,
             store: self.store.clone(),
+            seen: None,
+            session: None,
+            health: Default::default(),
             facts: self.facts.clone(),
         })
     }

@@ -274,6 +274,9 @@ impl Node for Supervisor {
             token: self.shared.config.token.clone(),
             cluster: self.shared.config.cluster.clone(),
             store: self.identity.store.as_ref().map(|store| store.id.clone()),
+            seen: None,
+            session: None,
+            health: Default::default(),
             facts: self.facts.clone(),
         })
     }

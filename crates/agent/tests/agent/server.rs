@@ -43,6 +43,7 @@ impl Server {
     pub(crate) async fn new() -> Self {
         let welcome = Welcome {
             epoch: 0,
+            rewound: false,
             protocol: PROTOCOL_VERSION,
             store: StoreIdentity { id: "store".to_owned(), incarnation: "first".to_owned() },
             instance: InstanceId::new(1, 1),

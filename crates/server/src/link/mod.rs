@@ -79,7 +79,7 @@ fn invalid(message: impl ToString) -> Refusal {
 }
 
 fn greeting(text: &str) -> Result<Greeting, Refusal> {
-    let Hello { protocol, key, token, cluster, store, facts } = match serde_json::from_str(text) {
+    let Hello { protocol, key, token, cluster, store, facts, .. } = match serde_json::from_str(text) {
         Ok(AgentMessage::Hello(hello)) => *hello,
         Ok(_) => return Err(invalid("the first message must be a hello")),
         Err(error) => return Err(invalid(format!("the hello cannot be read: {error}"))),
@@ -116,6 +116,7 @@ async fn admit(api: &Api, link: LinkId, hello: &str, source: Source) -> Result<W
             region: api.arns.region.clone(),
             task_arn_prefix: api.arns.task(&instance.cluster, ""),
             epoch: api.engine.tenure.epoch,
+            rewound: false,
             heartbeat_milliseconds: heartbeat.as_millis() as u64,
         };
         joined.into_iter().for_each(|entry| control.audit(entry));
@@ -218,7 +219,7 @@ async fn relay(
                     entry.filter(|_| left).into_iter().for_each(|entry| control.audit(entry));
                 }));
             }
-            Ok(AgentMessage::Hello(_) | AgentMessage::Unknown) => {}
+            Ok(AgentMessage::Hello(_) | AgentMessage::Health(_) | AgentMessage::Unknown) => {}
             Err(error) => {
                 tracing::warn!(%instance, "dropped a link after a message that cannot be read: {error}");
                 break;

@@ -81,6 +81,9 @@ impl Agent {
             token: Some(host.token.clone()),
             cluster: None,
             store: host.store.clone(),
+            seen: None,
+            session: None,
+            health: Default::default(),
             facts: host.facts.clone(),
         };
         scene.send_up(connection, Frame::Message(AgentMessage::Hello(Box::new(hello))));
@@ -156,7 +159,7 @@ impl Agent {
 
     fn refused(&mut self, scene: &mut Scene, host: &Host, code: RefusalCode) {
         match code {
-            RefusalCode::Unavailable => self.hang_up(scene, host),
+            RefusalCode::Unavailable | RefusalCode::InUse => self.hang_up(scene, host),
             // An earlier greeting of its own has arrived late. Twice in a row, it takes that for another agent.
             RefusalCode::Displaced => match self.link.displaced_at.replace(scene.now) {
                 Some(at) if scene.now - at <= MINUTE => self.exit = Some(Exit::Crashed),

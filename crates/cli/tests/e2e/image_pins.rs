@@ -1,0 +1,1 @@
+//! A deployment runs one build of each image.

@@ -1,0 +1,1 @@
+//! Request members are honoured, reported or refused.

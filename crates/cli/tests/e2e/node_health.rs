@@ -1,0 +1,1 @@
+//! A broken node is noticed, shown and avoided.

@@ -1,0 +1,1 @@
+//! A server that was paused blames no node.

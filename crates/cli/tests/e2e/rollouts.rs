@@ -1,0 +1,1 @@
+//! Deployments that fail, and what going back restores.

@@ -1,0 +1,1 @@
+//! A stateful service has one writer, and stays with its data.
