@@ -119,6 +119,11 @@ impl Runtimes {
         Ok(tasks)
     }
 
+    /// The tasks that have a running container on the engine, with the same rule for a missing one.
+    pub async fn running_tasks(&self) -> Result<BTreeSet<TaskId>, Error> {
+        if self.docker.may_hold_anything() { self.docker.running_tasks().await } else { Ok(BTreeSet::new()) }
+    }
+
     /// Removes every task that belongs to this agent id. Shared volumes and images stay.
     pub async fn purge(&self) -> Result<(), Error> {
         let removals = stream::iter(self.tasks().await?).map(|task| self.remove_task(task));

@@ -7,6 +7,8 @@ pub mod engine;
 mod image;
 pub mod postgres;
 mod registry;
+#[cfg(unix)]
+mod relay;
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -15,6 +17,8 @@ use std::time::{Duration, Instant};
 
 pub use crate::image::{BUSYBOX_IMAGE, busybox_image};
 pub use crate::registry::Registry;
+#[cfg(unix)]
+pub use crate::relay::EngineRelay;
 
 /// Long enough for a loaded machine. Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(90);

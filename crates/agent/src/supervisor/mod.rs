@@ -12,6 +12,7 @@ mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use stowline_lifecycle::Event;
 use stowline_model::id::TaskId;
@@ -40,6 +41,7 @@ use crate::{Config, Error, blocking, facts, gpus};
 const PROBES_PER_PROCESSOR: usize = 4;
 /// A server that restarts is back within a few tries, which is not worth a warning.
 const QUIET_FAILURES: u32 = 3;
+const HANDOVER_PAUSE: Duration = Duration::from_millis(200);
 
 /// What the agent's owner can see.
 #[derive(Debug, Default)]
@@ -79,8 +81,26 @@ struct Shared {
     starts: Turns,
     /// The tasks whose containers are not strays.
     owned: Mutex<BTreeSet<TaskId>>,
+    /// The tasks whose end is not yet in the journal.
+    unstopped: watch::Sender<BTreeSet<TaskId>>,
     news: mpsc::UnboundedSender<News>,
     stopping: CancellationToken,
+}
+
+impl Shared {
+    /// Returns once none of these tasks can have a running container on this node.
+    #[allow(dead_code, reason = "the task driver is its only caller")]
+    async fn wait_until_stopped(&self, tasks: &[TaskId]) {
+        if tasks.is_empty() {
+            return;
+        }
+        let has_none = |set: &BTreeSet<TaskId>| !tasks.iter().any(|task| set.contains(task));
+        let _ = self.unstopped.subscribe().wait_for(has_none).await;
+        // A task counts as stopped even if a container could not be killed, so the engine has the last word.
+        while !operations::promptly(self.runtimes.running_tasks()).await.is_ok_and(|it| has_none(&it)) {
+            tokio::time::sleep(HANDOVER_PAUSE).await;
+        }
+    }
 }
 
 enum News {
@@ -128,6 +148,7 @@ impl Supervisor {
             creates: Turns::new(processors),
             starts: Turns::new(processors),
             owned: Mutex::new(records.iter().map(|record| record.assignment.task).collect()),
+            unstopped: watch::Sender::new(records.iter().map(|record| record.assignment.task).collect()),
             news: sender,
             stopping: parts.stopping,
         });
@@ -239,6 +260,7 @@ impl Supervisor {
 
     fn spawn(&mut self, record: TaskRecord, in_journal: bool) -> Result<(), Error> {
         let task = record.assignment.task;
+        self.shared.unstopped.send_if_modified(|tasks| tasks.insert(task));
         let (handle, life) = Task::prepare(Arc::clone(&self.shared), record, in_journal)?;
         self.chores.spawn(shipper::follow(Arc::clone(&self.shared), handle.clone()));
         self.handles.insert(task, handle);
@@ -255,6 +277,9 @@ impl Supervisor {
     fn take_in(&mut self, news: News) -> Result<(), Error> {
         match news {
             News::Report(report) => {
+                if report.observation.status == TaskStatus::Stopped {
+                    self.shared.unstopped.send_if_modified(|tasks| tasks.remove(&report.task));
+                }
                 self.roster.record(report).into_iter().for_each(|it| self.carry_out(it));
                 self.roster.poll_runs().into_iter().for_each(|it| self.carry_out(it));
             }

@@ -2,7 +2,7 @@
 //! are in the interop suite `guard`.
 
 use serde_json::{Value, json};
-use stowline_testkit::{busybox_image, engine, wait_for};
+use stowline_testkit::{EngineRelay, busybox_image, engine, wait_for};
 
 use crate::harness::{Cluster, shell, text};
 
@@ -44,4 +44,19 @@ fn containers_that_end_while_the_agent_is_down_are_reported_as_they_ended() {
     assert_eq!([&killed, &not_restarted, &untouched].map(started_at), starts);
     assert!(is_running(&untouched));
     assert_eq!(cluster.task(text(&untouched["taskArn"]))["lastStatus"], "RUNNING");
+}
+
+#[test]
+fn a_container_that_ends_while_the_engine_is_away_is_reported_when_it_is_back() {
+    let Some(image) = busybox_image() else { return };
+    let (mut cluster, relay) = (Cluster::server(), EngineRelay::start());
+    let _agent = cluster.agent_on(&relay.address(), "node", &[]);
+    for take_away in [EngineRelay::kill, EngineRelay::freeze] {
+        let arn = cluster.launch(&[shell("main", image, "sleep 600", json!({}))]);
+        let task = cluster.task_is(&arn, "RUNNING");
+        take_away(&relay);
+        engine::kill(container(&task));
+        relay.resume();
+        assert_eq!(cluster.task_is(&arn, "STOPPED")["containers"][0]["exitCode"], 137);
+    }
 }

@@ -400,6 +400,14 @@ impl Cluster {
         (agent, self.wait_until_connected(name, true))
     }
 
+    /// As `agent`, with its engine at `docker_host`, which may be that of an `EngineRelay`.
+    pub(crate) fn agent_on(&mut self, docker_host: &str, name: &str, flags: &[&str]) -> (Process, String) {
+        self.home.set(("DOCKER_HOST", docker_host));
+        let agent = self.agent(name, flags);
+        self.home.variables.pop();
+        agent
+    }
+
     pub(crate) fn simulate(&self, fleet: Value) -> Process {
         let file = self.home.file(&unique("fleet"), fleet);
         let nodes = self.home.spawn(&["simulate", &file, "--server", &self.url(), "--token", &self.token()]);

@@ -9,6 +9,7 @@ use bollard::query_parameters::{
 use futures_util::future::join_all;
 use stowline_model::id::TaskId;
 
+use super::Docker;
 use super::client::{Client, optional, status};
 use super::mapping::{AGENT_LABEL, TASK_LABEL};
 use crate::Error;
@@ -16,22 +17,29 @@ use crate::Error;
 /// A container's id or a volume's name, with its task.
 type Owned = (String, TaskId);
 
+fn filters(agent_id: &str, task: Option<TaskId>) -> Option<HashMap<String, Vec<String>>> {
+    let mut labels = vec![format!("{AGENT_LABEL}={agent_id}")];
+    labels.extend(task.map(|task| format!("{TASK_LABEL}={task}")));
+    Some(HashMap::from([("label".to_owned(), labels)]))
+}
+
+/// Labels are checked again, because some engines take several label filters to mean any of them.
+fn task_of(labels: &HashMap<String, String>, agent_id: &str) -> Option<TaskId> {
+    (labels.get(AGENT_LABEL)? == agent_id).then(|| labels.get(TASK_LABEL)?.parse().ok())?
+}
+
 /// Gives containers, and then volumes.
 async fn list(client: &Client, agent_id: &str, task: Option<TaskId>) -> Result<[Vec<Owned>; 2], Error> {
     let api = client.connection().await?.api;
-    let mut labels = vec![format!("{AGENT_LABEL}={agent_id}")];
-    labels.extend(task.map(|task| format!("{TASK_LABEL}={task}")));
-    let filters = Some(HashMap::from([("label".to_owned(), labels)]));
+    let filters = filters(agent_id, task);
     let options = ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };
     let (containers, volumes) = tokio::try_join!(
         client.call(api.list_containers(Some(options))),
         client.call(api.list_volumes(Some(ListVolumesOptions { filters }))),
     )?;
-    // Checked again, because some engines take several label filters to mean any of them.
     let owned = |name: String, labels: HashMap<String, String>| {
-        let found = labels.get(TASK_LABEL)?.parse().ok()?;
-        (labels.get(AGENT_LABEL)? == agent_id && task.is_none_or(|task| task == found))
-            .then_some((name, found))
+        let found = task_of(&labels, agent_id)?;
+        task.is_none_or(|task| task == found).then_some((name, found))
     };
     Ok([
         containers.into_iter().filter_map(|container| owned(container.id?, container.labels?)).collect(),
@@ -46,6 +54,15 @@ async fn list(client: &Client, agent_id: &str, task: Option<TaskId>) -> Result<[
 
 pub(super) async fn tasks(client: &Client, agent_id: &str) -> Result<BTreeSet<TaskId>, Error> {
     Ok(list(client, agent_id, None).await?.into_iter().flatten().map(|(_, task)| task).collect())
+}
+
+impl Docker {
+    pub(crate) async fn running_tasks(&self) -> Result<BTreeSet<TaskId>, Error> {
+        let api = self.client.connection().await?.api;
+        let options = ListContainersOptions { filters: filters(&self.agent_id, None), ..Default::default() };
+        let containers = self.client.call(api.list_containers(Some(options))).await?;
+        Ok(containers.iter().filter_map(|it| task_of(it.labels.as_ref()?, &self.agent_id)).collect())
+    }
 }
 
 pub(super) async fn remove_task(client: &Client, agent_id: &str, task: TaskId) -> Result<(), Error> {

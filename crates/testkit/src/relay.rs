@@ -1,0 +1,114 @@
+//! A socket in front of the engine, so that a test can take the engine away from one agent.
+//!
+//! Containers run on meanwhile, as they do under an engine with `live-restore`.
+
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::{engine, unique};
+
+/// Give [`EngineRelay::address`] to an agent as its `DOCKER_HOST`.
+pub struct EngineRelay(Arc<Relay>);
+
+struct Relay {
+    path: PathBuf,
+    engine: PathBuf,
+    state: Mutex<State>,
+    resumed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    is_listening: bool,
+    is_frozen: bool,
+    /// Rises with each kill, which ends the listener and the connections from before it.
+    kills: u32,
+    connections: Vec<std::sync::Weak<UnixStream>>,
+}
+
+impl EngineRelay {
+    pub fn start() -> Self {
+        let engine = engine::address().strip_prefix("unix://").expect("the engine has a socket file").into();
+        let path = std::env::temp_dir().join(unique("stowline-engine") + ".sock");
+        let relay = Self(Arc::new(Relay { path, engine, state: Mutex::default(), resumed: Condvar::new() }));
+        relay.resume();
+        relay
+    }
+
+    pub fn address(&self) -> String {
+        format!("unix://{}", self.0.path.display())
+    }
+
+    /// Closes every connection and removes the socket, as an engine does when it is stopped.
+    pub fn kill(&self) {
+        let mut state = self.0.state.lock();
+        for connection in state.connections.drain(..).filter_map(|it| it.upgrade()) {
+            let _ = connection.shutdown(Shutdown::Both);
+        }
+        *state = State { kills: state.kills + 1, ..State::default() };
+        drop(state);
+        self.0.resumed.notify_all();
+        // The listener notices the kill at its next connection.
+        let _ = UnixStream::connect(&self.0.path);
+        let _ = std::fs::remove_file(&self.0.path);
+    }
+
+    /// Accepts connections but passes nothing on, as an engine does under SIGSTOP.
+    pub fn freeze(&self) {
+        self.0.state.lock().is_frozen = true;
+    }
+
+    /// Undoes a kill or a freeze.
+    pub fn resume(&self) {
+        let mut state = self.0.state.lock();
+        state.is_frozen = false;
+        self.0.resumed.notify_all();
+        if !std::mem::replace(&mut state.is_listening, true) {
+            let listener = UnixListener::bind(&self.0.path).expect("the relay can listen");
+            let (relay, kills) = (Arc::clone(&self.0), state.kills);
+            thread::spawn(move || relay.serve(&listener, kills));
+        }
+    }
+}
+
+impl Drop for EngineRelay {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+impl Relay {
+    fn serve(self: Arc<Self>, listener: &UnixListener, kills: u32) {
+        for client in listener.incoming().flatten() {
+            let mut state = self.state.lock();
+            if state.kills != kills {
+                return;
+            }
+            let Ok(engine) = UnixStream::connect(&self.engine) else { continue };
+            let (client, engine) = (Arc::new(client), Arc::new(engine));
+            state.connections.extend([&client, &engine].map(Arc::downgrade));
+            for (from, to) in [(Arc::clone(&client), Arc::clone(&engine)), (engine, client)] {
+                let relay = Arc::clone(&self);
+                thread::spawn(move || relay.pass_on(&from, &to));
+            }
+        }
+    }
+
+    fn pass_on(&self, mut from: &UnixStream, mut to: &UnixStream) {
+        let mut buffer = [0; 16 << 10];
+        loop {
+            let length = from.read(&mut buffer).unwrap_or(0);
+            self.resumed.wait_while(&mut self.state.lock(), |state| state.is_frozen);
+            if length == 0 || to.write_all(&buffer[..length]).is_err() {
+                let _ = to.shutdown(Shutdown::Write);
+                return;
+            }
+        }
+    }
+}
