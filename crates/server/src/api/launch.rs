@@ -27,16 +27,22 @@ pub(super) fn plan(
     request: &ecs::RunTaskRequest,
 ) -> Result<(TaskSpec, Request, String), ApiError> {
     at_most(request.group.as_deref(), "group", 255)?;
-    let Plan { spec, rules } = stowline_definition::plan(
+    let Plan { mut spec, rules } = stowline_definition::plan(
         definition,
         request.overrides.as_ref(),
         request.placement_constraints.as_deref().unwrap_or_default(),
         request.placement_strategy.as_deref().unwrap_or_default(),
     )
     .map_err(ApiError::invalid)?;
+    spec.public = is_public(request.network_configuration.as_ref());
     let group = present(request.group.clone()).unwrap_or_else(|| spec.default_group());
     let placement = Request::new(spec.demand(), &group, &rules).map_err(ApiError::invalid)?;
     Ok((spec, placement, group))
+}
+
+pub(super) fn is_public(network: Option<&ecs::NetworkConfiguration>) -> bool {
+    let awsvpc = network.and_then(|network| network.awsvpc_configuration.as_ref());
+    awsvpc.is_some_and(|awsvpc| awsvpc.assign_public_ip == Some(ecs::AssignPublicIp::Enabled))
 }
 
 pub(super) fn check_network(
