@@ -160,7 +160,7 @@ impl Model {
 }
 
 pub(crate) fn run(check: bool) -> Result<()> {
-    let python = tools::python_environment()?.join("python");
+    let python = tools::botocore_environment()?.join("python");
     for (service, prefix) in SERVICES {
         let model = tools::output(Command::new(&python).args(["-c", READ_MODEL, service]))?;
         let wire = tools::workspace().join("crates/wire");

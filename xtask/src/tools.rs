@@ -69,12 +69,23 @@ pub(crate) fn cached(name: &str, recipe: &str, install: impl FnOnce(&Path) -> Re
     Ok(directory)
 }
 
+const REQUIREMENTS: &str = include_str!("../../interop/requirements.txt");
+
 /// The `bin` directory of a Python environment that holds `interop/requirements.txt`.
 pub(crate) fn python_environment() -> Result<PathBuf> {
-    let requirements = workspace().join("interop/requirements.txt");
-    let environment = cached("python", &fs::read_to_string(&requirements)?, |directory| {
+    virtual_environment("python", REQUIREMENTS)
+}
+
+/// The same with only the pinned botocore, which installs in seconds.
+pub(crate) fn botocore_environment() -> Result<PathBuf> {
+    let pin = REQUIREMENTS.lines().find(|line| line.starts_with("botocore=="));
+    virtual_environment("botocore", pin.context("interop/requirements.txt does not pin botocore")?)
+}
+
+fn virtual_environment(name: &str, requirements: &str) -> Result<PathBuf> {
+    let environment = cached(name, requirements, |directory| {
         run(Command::new("python3").args(["-m", "venv"]).arg(directory))?;
-        run(Command::new(directory.join("bin/pip")).args(["install", "--quiet", "-r"]).arg(&requirements))
+        run(Command::new(directory.join("bin/pip")).args(["install", "--quiet"]).args(requirements.lines()))
     })?;
     Ok(environment.join("bin"))
 }

@@ -6,8 +6,8 @@
 use stowline_model::spec::HOST_IMAGE;
 use stowline_wire::ecs::{
     ContainerDefinition, EfsAuthorizationConfigIam, EfsTransitEncryption, EfsVolumeConfiguration,
-    LogConfiguration, LogDriver, NetworkMode, PortMapping, ResourceType, TaskDefinition, VersionConsistency,
-    Volume,
+    IsolationMode, LogConfiguration, LogDriver, NetworkMode, PortMapping, ResourceType, TaskDefinition,
+    VersionConsistency, Volume,
 };
 
 use self::Finder::{Container, MountedVolume, Task, Within};
@@ -57,6 +57,7 @@ const fn row(
 const NO_AWS: &str = "tasks get no AWS credentials";
 const NO_SERVICE_CONNECT: &str = "there is no Service Connect";
 const MOUNTED: &str = "of a mounted volume";
+const SANDBOXED: &str = "other than SHARED";
 const OWN_MOUNT: &str = "the node's own mount of the file system decides";
 const WINDOWS_SIZES: &str = "Windows tasks are sized by their containers alone";
 
@@ -97,6 +98,9 @@ pub const FIELDS: &[Field] = &[
     row("resourceRequirements", "of type InferenceAccelerator", NoEffect, "no accelerator is attached",
         Container(|container| list(&container.resource_requirements).iter()
             .any(|requirement| requirement.r#type == Some(ResourceType::InferenceAccelerator)))),
+    row("resourceRequirements.sharingStrategy", "", NoEffect, "the container gets a whole GPU to itself",
+        Container(|container| list(&container.resource_requirements).iter()
+            .any(|requirement| requirement.sharing_strategy.is_some()))),
     row("efsVolumeConfiguration.transitEncryption", MOUNTED, NoEffect, OWN_MOUNT,
         MountedVolume(|volume| efs(volume).is_some_and(|efs| efs.transit_encryption == Some(EfsTransitEncryption::Enabled)))),
     row("efsVolumeConfiguration.transitEncryptionPort", MOUNTED, NoEffect, OWN_MOUNT,
@@ -122,6 +126,13 @@ pub const FIELDS: &[Field] = &[
         Container(|container| !list(&container.environment_files).is_empty())),
     row("credentialSpecs", "", Stopped, "agents cannot fetch Active Directory credentials",
         Container(|container| !list(&container.credential_specs).is_empty())),
+    row("resourceRequirements", "of type NeuronDevice", Stopped, "agents cannot attach Neuron devices",
+        Container(|container| list(&container.resource_requirements).iter()
+            .any(|requirement| requirement.r#type == Some(ResourceType::NeuronDevice)))),
+    row("trustedExecutionConfiguration", SANDBOXED, Stopped, "tasks share their node's kernel, so only the mode SHARED can run",
+        Task(|task| task.trusted_execution_configuration.as_ref().is_some_and(|it| {
+            it.isolation_mode.is_some_and(|mode| mode != IsolationMode::Shared) || given(&it.attestation_policy).is_some()
+        }))),
     row("image", "stowline://host with a container-only setting", Stopped, "a host process is not a container",
         Within(beyond_a_host_process)),
     row("networkMode", "set to none with stowline://host", Stopped, "a host process uses the node's network",
@@ -148,7 +159,7 @@ impl Field {
 
     /// Whether the row holds however the member is set, if it is used at all.
     pub fn covers_every_use(&self) -> bool {
-        ["", MOUNTED].contains(&self.when)
+        ["", MOUNTED, SANDBOXED].contains(&self.when)
     }
 
     pub(crate) fn uses(&self, definition: &TaskDefinition) -> Vec<Use> {

@@ -92,7 +92,10 @@ pub(crate) fn gpus(container: &ContainerDefinition) -> u32 {
     list(&container.resource_requirements)
         .iter()
         .filter(|requirement| requirement.r#type == Some(ResourceType::Gpu))
-        .filter_map(|requirement| text(&requirement.value).trim().parse().ok())
+        .filter_map(|requirement| match requirement.sharing_strategy {
+            Some(_) => Some(1),
+            None => text(&requirement.value).trim().parse().ok(),
+        })
         .fold(0, u32::saturating_add)
 }
 

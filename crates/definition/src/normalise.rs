@@ -42,6 +42,7 @@ macro_rules! shared_members {
             ephemeral_storage: from.ephemeral_storage,
             runtime_platform: from.runtime_platform,
             enable_fault_injection: from.enable_fault_injection,
+            trusted_execution_configuration: from.trusted_execution_configuration,
             ..$to::default()
         }
     }};

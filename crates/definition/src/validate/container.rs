@@ -79,7 +79,11 @@ pub(crate) fn overridable(report: &mut Report, container: &ContainerDefinition) 
     for (index, requirement) in entries(&container.resource_requirements) {
         let member = format!("resourceRequirements[{index}]");
         let kind = report.require(format!("{member}.type"), requirement.r#type);
-        if let Some(value) = report.require(format!("{member}.value"), given(&requirement.value))
+        if requirement.sharing_strategy.is_some() {
+            if kind != Some(ResourceType::Gpu) || given(&requirement.value).is_some() {
+                report.refuse(format!("{member}.sharingStrategy"), "needs the type GPU, and no 'value'");
+            }
+        } else if let Some(value) = report.require(format!("{member}.value"), given(&requirement.value))
             && kind == Some(ResourceType::Gpu)
             && value.trim().parse::<u32>().is_err()
         {

@@ -6,11 +6,13 @@ use crate::Timestamp;
 
 /// Every operation of the API, served or not.
 pub const OPERATIONS: &[&str] = &[
+    "AssociateGatewayWithCluster",
     "ContinueServiceDeployment",
     "CreateCapacityProvider",
     "CreateCluster",
     "CreateDaemon",
     "CreateExpressGatewayService",
+    "CreateGateway",
     "CreateService",
     "CreateTaskSet",
     "DeleteAccountSetting",
@@ -20,6 +22,7 @@ pub const OPERATIONS: &[&str] = &[
     "DeleteDaemon",
     "DeleteDaemonTaskDefinition",
     "DeleteExpressGatewayService",
+    "DeleteGateway",
     "DeleteService",
     "DeleteTaskDefinitions",
     "DeleteTaskSet",
@@ -33,12 +36,16 @@ pub const OPERATIONS: &[&str] = &[
     "DescribeDaemonRevisions",
     "DescribeDaemonTaskDefinition",
     "DescribeExpressGatewayService",
+    "DescribeGateway",
+    "DescribeGatewayResources",
+    "DescribeGatewayRoute",
     "DescribeServiceDeployments",
     "DescribeServiceRevisions",
     "DescribeServices",
     "DescribeTaskDefinition",
     "DescribeTaskSets",
     "DescribeTasks",
+    "DisassociateGatewayFromCluster",
     "DiscoverPollEndpoint",
     "ExecuteCommand",
     "GetTaskProtection",
@@ -49,6 +56,9 @@ pub const OPERATIONS: &[&str] = &[
     "ListDaemonDeployments",
     "ListDaemonTaskDefinitions",
     "ListDaemons",
+    "ListGatewayClusterAssociations",
+    "ListGatewayRoutes",
+    "ListGateways",
     "ListServiceDeployments",
     "ListServices",
     "ListServicesByNamespace",
@@ -79,6 +89,7 @@ pub const OPERATIONS: &[&str] = &[
     "UpdateContainerInstancesState",
     "UpdateDaemon",
     "UpdateExpressGatewayService",
+    "UpdateGateway",
     "UpdateService",
     "UpdateServicePrimaryTaskSet",
     "UpdateTaskProtection",
@@ -159,6 +170,8 @@ enumeration! { AcceleratorName
     "a10g" A10g,
     "h100" H100,
     "t4g" T4g,
+    "l40s" L40s,
+    "l4" L4,
 }
 
 structure! { AcceleratorTotalMemoryMiBRequest
@@ -209,6 +222,10 @@ structure! { Attachment
     "type" r#type: String,
     "status" status: String,
     "details" details: Vec<KeyValuePair>,
+}
+
+enumeration! { AttestationPolicyStatus
+    "CONFIGURED" Configured,
 }
 
 structure! { Attribute
@@ -423,6 +440,8 @@ structure! { Container
     "memory" memory: String,
     "memoryReservation" memory_reservation: String,
     "gpuIds" gpu_ids: Vec<String>,
+    "neuronDeviceIds" neuron_device_ids: Vec<String>,
+    "gpuSharingStrategy" gpu_sharing_strategy: SharingStrategy,
 }
 
 enumeration! { ContainerCondition
@@ -507,6 +526,7 @@ structure! { ContainerInstance
     "attachments" attachments: Vec<Attachment>,
     "tags" tags: Vec<Tag>,
     "healthStatus" health_status: ContainerInstanceHealthStatus,
+    "gpuDevices" gpu_devices: Vec<GpuDevice>,
 }
 
 enumeration! { ContainerInstanceField
@@ -611,6 +631,8 @@ structure! { CreateServiceRequest
     "serviceConnectConfiguration" service_connect_configuration: ServiceConnectConfiguration,
     "volumeConfigurations" volume_configurations: Vec<ServiceVolumeConfiguration>,
     "vpcLatticeConfigurations" vpc_lattice_configurations: Vec<VpcLatticeConfiguration>,
+    "gatewayConnectors" gateway_connectors: Vec<GatewayConnector>,
+    "monitoring" monitoring: MonitoringConfiguration,
 }
 
 structure! { CreateServiceResponse
@@ -709,6 +731,8 @@ structure! { DeploymentAlarms
 structure! { DeploymentCircuitBreaker
     "enable" enable: bool,
     "rollback" rollback: bool,
+    "resetOnHealthyTask" reset_on_healthy_task: bool,
+    "thresholdConfiguration" threshold_configuration: ThresholdConfiguration,
 }
 
 structure! { DeploymentConfiguration
@@ -721,6 +745,7 @@ structure! { DeploymentConfiguration
     "lifecycleHooks" lifecycle_hooks: Vec<DeploymentLifecycleHook>,
     "linearConfiguration" linear_configuration: LinearConfiguration,
     "canaryConfiguration" canary_configuration: CanaryConfiguration,
+    "earlySuccessCriteria" early_success_criteria: DeploymentEarlySuccessCriteria,
 }
 
 structure! { DeploymentController
@@ -731,6 +756,12 @@ enumeration! { DeploymentControllerType
     "ECS" Ecs,
     "CODE_DEPLOY" CodeDeploy,
     "EXTERNAL" External,
+}
+
+structure! { DeploymentEarlySuccessCriteria
+    "enable" enable: bool,
+    "healthyPercent" healthy_percent: i32,
+    "sourceServiceRevisionCleanup" source_service_revision_cleanup: ServiceRevisionCleanup,
 }
 
 structure! { DeploymentEphemeralStorage
@@ -947,6 +978,7 @@ structure! { EcsManagedResources
     "metricAlarms" metric_alarms: Vec<ManagedMetricAlarm>,
     "serviceSecurityGroups" service_security_groups: Vec<ManagedSecurityGroup>,
     "logGroups" log_groups: Vec<ManagedLogGroup>,
+    "gatewayConnections" gateway_connections: Vec<GatewayConnection>,
 }
 
 structure! { EfsAuthorizationConfig
@@ -1032,6 +1064,77 @@ enumeration! { FirelensConfigurationType
     "fluentbit" Fluentbit,
 }
 
+structure! { GatewayConnection
+    "gatewayArn" gateway_arn: String,
+    "gatewayRouteArn" gateway_route_arn: String,
+    "portName" port_name: String,
+    "serviceUrl" service_url: String,
+    "accessType" access_type: AccessType,
+    "status" status: GatewayRouteStatus,
+    "resources" resources: GatewayConnectionResources,
+}
+
+structure! { GatewayConnectionAlbResources
+    "acmCertificateArn" acm_certificate_arn: String,
+    "loadBalancerArn" load_balancer_arn: String,
+    "loadBalancerSecurityGroupArns" load_balancer_security_group_arns: Vec<String>,
+    "listenerArn" listener_arn: String,
+    "listenerRuleArn" listener_rule_arn: String,
+    "testListenerRuleArn" test_listener_rule_arn: String,
+    "targetGroupArn" target_group_arn: String,
+    "alternateTargetGroupArn" alternate_target_group_arn: String,
+}
+
+structure! { GatewayConnectionResources
+    "hostSharedAlb" host_shared_alb: Vec<GatewayConnectionAlbResources>,
+}
+
+structure! { GatewayConnector
+    "portName" port_name: String,
+    "healthCheck" health_check: GatewayConnectorHealthCheck,
+    "filters" filters: GatewayConnectorFilters,
+    "deregistrationDelay" deregistration_delay: GatewayConnectorDeregistrationDelay,
+}
+
+structure! { GatewayConnectorDeregistrationDelay
+    "timeoutSeconds" timeout_seconds: i32,
+}
+
+structure! { GatewayConnectorFilters
+    "accessTypes" access_types: Vec<AccessType>,
+}
+
+structure! { GatewayConnectorHealthCheck
+    "healthCheckProtocol" health_check_protocol: GatewayConnectorHealthCheckProtocol,
+    "healthCheckPort" health_check_port: i32,
+    "healthCheckPath" health_check_path: String,
+    "healthCheckTimeoutSeconds" health_check_timeout_seconds: i32,
+    "healthCheckIntervalSeconds" health_check_interval_seconds: i32,
+    "healthyThresholdCount" healthy_threshold_count: i32,
+    "unhealthyThresholdCount" unhealthy_threshold_count: i32,
+    "matcher" matcher: GatewayConnectorHealthCheckMatcher,
+}
+
+structure! { GatewayConnectorHealthCheckMatcher
+    "httpCode" http_code: String,
+    "grpcCode" grpc_code: String,
+}
+
+enumeration! { GatewayConnectorHealthCheckProtocol
+    "HTTP" Http,
+    "HTTPS" Https,
+}
+
+enumeration! { GatewayRouteStatus
+    "ACTIVE" Active,
+    "CREATE_IN_PROGRESS" CreateInProgress,
+    "CREATE_FAILED" CreateFailed,
+    "UPDATE_IN_PROGRESS" UpdateInProgress,
+    "UPDATE_FAILED" UpdateFailed,
+    "DELETE_IN_PROGRESS" DeleteInProgress,
+    "DELETE_FAILED" DeleteFailed,
+}
+
 structure! { GetTaskProtectionRequest
     "cluster" cluster: String,
     "tasks" tasks: Vec<String>,
@@ -1040,6 +1143,20 @@ structure! { GetTaskProtectionRequest
 structure! { GetTaskProtectionResponse
     "protectedTasks" protected_tasks: Vec<ProtectedTask>,
     "failures" failures: Vec<Failure>,
+}
+
+structure! { GpuDevice
+    "gpuId" gpu_id: String,
+    "sharingMode" sharing_mode: GpuSharingMode,
+    "totalMemoryInMiB" total_memory_in_mi_b: i32,
+    "remainingMemoryInMiB" remaining_memory_in_mi_b: i32,
+    "containerCount" container_count: i32,
+}
+
+enumeration! { GpuSharingMode
+    "IDLE" Idle,
+    "NVIDIA_MPS" NvidiaMps,
+    "DEDICATED" Dedicated,
 }
 
 structure! { HealthCheck
@@ -1103,6 +1220,7 @@ enumeration! { InstanceHealthCheckType
     "CONTAINER_RUNTIME" ContainerRuntime,
     "ACCELERATED_COMPUTE" AcceleratedCompute,
     "DAEMON" Daemon,
+    "AGENT_CONNECTIVITY" AgentConnectivity,
 }
 
 structure! { InstanceLaunchTemplate
@@ -1116,6 +1234,7 @@ structure! { InstanceLaunchTemplate
     "instanceRequirements" instance_requirements: InstanceRequirementsRequest,
     "fipsEnabled" fips_enabled: bool,
     "capacityReservations" capacity_reservations: CapacityReservationRequest,
+    "nitroEnclavesEnabled" nitro_enclaves_enabled: bool,
 }
 
 structure! { InstanceLaunchTemplateUpdate
@@ -1160,6 +1279,12 @@ enumeration! { IpcMode
     "host" Host,
     "task" Task,
     "none" None,
+}
+
+enumeration! { IsolationMode
+    "SHARED" Shared,
+    "ISOLATED_SANDBOX" IsolatedSandbox,
+    "CONFIDENTIAL_SANDBOX" ConfidentialSandbox,
 }
 
 structure! { KernelCapabilities
@@ -1434,6 +1559,9 @@ structure! { ManagedInstancesProvider
 
 structure! { ManagedInstancesStorageConfiguration
     "storageSizeGiB" storage_size_gi_b: i32,
+    "volumeType" volume_type: String,
+    "iops" iops: i32,
+    "throughputMiBps" throughput_mi_bps: i32,
 }
 
 structure! { ManagedListener
@@ -1542,6 +1670,15 @@ structure! { MemoryMiBRequest
     "max" max: i32,
 }
 
+structure! { MetricConfiguration
+    "metricNames" metric_names: Vec<String>,
+    "resolutionSeconds" resolution_seconds: i32,
+}
+
+structure! { MonitoringConfiguration
+    "metricConfigurations" metric_configurations: Vec<MetricConfiguration>,
+}
+
 structure! { MountPoint
     "sourceVolume" source_volume: String,
     "containerPath" container_path: String,
@@ -1582,6 +1719,11 @@ enumeration! { NetworkMode
     "host" Host,
     "awsvpc" Awsvpc,
     "none" None,
+}
+
+structure! { NvidiaMpsAllocation
+    "memory" memory: i32,
+    "maxComputePercent" max_compute_percent: i32,
 }
 
 enumeration! { OsFamily
@@ -1716,6 +1858,7 @@ structure! { RegisterTaskDefinitionRequest
     "ephemeralStorage" ephemeral_storage: EphemeralStorage,
     "runtimePlatform" runtime_platform: RuntimePlatform,
     "enableFaultInjection" enable_fault_injection: bool,
+    "trustedExecutionConfiguration" trusted_execution_configuration: TrustedExecutionConfiguration,
 }
 
 structure! { RegisterTaskDefinitionResponse
@@ -1729,6 +1872,7 @@ structure! { RepositoryCredentials
 
 structure! { ResolvedConfiguration
     "loadBalancers" load_balancers: Vec<ServiceRevisionLoadBalancer>,
+    "vpcLatticeConfigurations" vpc_lattice_configurations: Vec<ServiceRevisionVpcLatticeConfiguration>,
 }
 
 structure! { Resource
@@ -1748,11 +1892,13 @@ enumeration! { ResourceManagementType
 structure! { ResourceRequirement
     "value" value: String,
     "type" r#type: ResourceType,
+    "sharingStrategy" sharing_strategy: SharingStrategy,
 }
 
 enumeration! { ResourceType
     "GPU" Gpu,
     "InferenceAccelerator" InferenceAccelerator,
+    "NeuronDevice" NeuronDevice,
 }
 
 structure! { Rollback
@@ -1791,6 +1937,10 @@ structure! { RunTaskResponse
 structure! { RuntimePlatform
     "cpuArchitecture" cpu_architecture: CpuArchitecture,
     "operatingSystemFamily" operating_system_family: OsFamily,
+}
+
+structure! { RuntimePlatformOverride
+    "cpuArchitecture" cpu_architecture: String,
 }
 
 structure! { S3FilesVolumeConfiguration
@@ -1884,6 +2034,16 @@ structure! { ServiceConnectConfiguration
     "services" services: Vec<ServiceConnectService>,
     "logConfiguration" log_configuration: LogConfiguration,
     "accessLogConfiguration" access_log_configuration: ServiceConnectAccessLogConfiguration,
+    "containerConfigurations" container_configurations: Vec<ServiceConnectContainerConfiguration>,
+}
+
+structure! { ServiceConnectContainerConfiguration
+    "logLevel" log_level: ServiceConnectContainerLogLevel,
+}
+
+enumeration! { ServiceConnectContainerLogLevel
+    "debug" Debug,
+    "info" Info,
 }
 
 enumeration! { ServiceConnectIncludeQueryParameters
@@ -2064,11 +2224,23 @@ structure! { ServiceRevision
     "vpcLatticeConfigurations" vpc_lattice_configurations: Vec<VpcLatticeConfiguration>,
     "resolvedConfiguration" resolved_configuration: ResolvedConfiguration,
     "ecsManagedResources" ecs_managed_resources: EcsManagedResources,
+    "overrides" overrides: ServiceRevisionOverrides,
+    "gatewayConnectors" gateway_connectors: Vec<GatewayConnector>,
+    "monitoring" monitoring: MonitoringConfiguration,
+}
+
+enumeration! { ServiceRevisionCleanup
+    "BLOCKING" Blocking,
+    "DEFERRED" Deferred,
 }
 
 structure! { ServiceRevisionLoadBalancer
     "targetGroupArn" target_group_arn: String,
     "productionListenerRule" production_listener_rule: String,
+}
+
+structure! { ServiceRevisionOverrides
+    "runtimePlatform" runtime_platform: RuntimePlatformOverride,
 }
 
 structure! { ServiceRevisionSummary
@@ -2078,6 +2250,11 @@ structure! { ServiceRevisionSummary
     "pendingTaskCount" pending_task_count: i32,
     "requestedTestTrafficWeight" requested_test_traffic_weight: f64,
     "requestedProductionTrafficWeight" requested_production_traffic_weight: f64,
+}
+
+structure! { ServiceRevisionVpcLatticeConfiguration
+    "targetGroupArn" target_group_arn: String,
+    "productionListenerRule" production_listener_rule: String,
 }
 
 structure! { ServiceVolumeConfiguration
@@ -2109,6 +2286,10 @@ enumeration! { SettingName
 enumeration! { SettingType
     "user" User,
     "aws_managed" AwsManaged,
+}
+
+structure! { SharingStrategy
+    "nvidiaMps" nvidia_mps: NvidiaMpsAllocation,
 }
 
 enumeration! { SortOrder
@@ -2226,6 +2407,7 @@ structure! { Task
     "version" version: i64,
     "ephemeralStorage" ephemeral_storage: EphemeralStorage,
     "fargateEphemeralStorage" fargate_ephemeral_storage: TaskEphemeralStorage,
+    "trustedExecutionSummary" trusted_execution_summary: TrustedExecutionSummary,
 }
 
 structure! { TaskDefinition
@@ -2255,6 +2437,7 @@ structure! { TaskDefinition
     "registeredBy" registered_by: String,
     "ephemeralStorage" ephemeral_storage: EphemeralStorage,
     "enableFaultInjection" enable_fault_injection: bool,
+    "trustedExecutionConfiguration" trusted_execution_configuration: TrustedExecutionConfiguration,
 }
 
 enumeration! { TaskDefinitionFamilyStatus
@@ -2362,11 +2545,23 @@ enumeration! { TaskStopCode
     "ServiceSchedulerInitiated" ServiceSchedulerInitiated,
     "SpotInterruption" SpotInterruption,
     "TerminationNotice" TerminationNotice,
+    "InfrastructureHealth" InfrastructureHealth,
 }
 
 structure! { TaskVolumeConfiguration
     "name" name: String,
     "managedEBSVolume" managed_ebs_volume: TaskManagedEbsVolumeConfiguration,
+}
+
+structure! { ThresholdConfiguration
+    "type" r#type: ThresholdType,
+    "value" value: i32,
+}
+
+enumeration! { ThresholdType
+    "COUNT" Count,
+    "BOUNDED_PERCENT" BoundedPercent,
+    "UNBOUNDED_PERCENT" UnboundedPercent,
 }
 
 structure! { TimeoutConfiguration
@@ -2388,6 +2583,16 @@ structure! { TotalLocalStorageGbRequest
 enumeration! { TransportProtocol
     "tcp" Tcp,
     "udp" Udp,
+}
+
+structure! { TrustedExecutionConfiguration
+    "isolationMode" isolation_mode: IsolationMode,
+    "attestationPolicy" attestation_policy: String,
+}
+
+structure! { TrustedExecutionSummary
+    "isolationMode" isolation_mode: IsolationMode,
+    "attestationPolicyStatus" attestation_policy_status: AttestationPolicyStatus,
 }
 
 structure! { Ulimit
@@ -2495,6 +2700,8 @@ structure! { UpdateServiceRequest
     "serviceConnectConfiguration" service_connect_configuration: ServiceConnectConfiguration,
     "volumeConfigurations" volume_configurations: Vec<ServiceVolumeConfiguration>,
     "vpcLatticeConfigurations" vpc_lattice_configurations: Vec<VpcLatticeConfiguration>,
+    "gatewayConnectors" gateway_connectors: Vec<GatewayConnector>,
+    "monitoring" monitoring: MonitoringConfiguration,
 }
 
 structure! { UpdateServiceResponse
@@ -2544,8 +2751,15 @@ structure! { VolumeFrom
     "readOnly" read_only: bool,
 }
 
+structure! { VpcLatticeAdvancedConfiguration
+    "alternateTargetGroupArn" alternate_target_group_arn: String,
+    "productionListenerRule" production_listener_rule: String,
+    "testListenerRule" test_listener_rule: String,
+}
+
 structure! { VpcLatticeConfiguration
     "roleArn" role_arn: String,
     "targetGroupArn" target_group_arn: String,
     "portName" port_name: String,
+    "advancedConfiguration" advanced_configuration: VpcLatticeAdvancedConfiguration,
 }

@@ -35,6 +35,7 @@ pub const OPERATIONS: &[&str] = &[
     "DeleteRetentionPolicy",
     "DeleteScheduledQuery",
     "DeleteSubscriptionFilter",
+    "DeleteSyslogConfiguration",
     "DeleteTransformer",
     "DescribeAccountPolicies",
     "DescribeConfigurationTemplates",
@@ -74,6 +75,7 @@ pub const OPERATIONS: &[&str] = &[
     "GetQueryResults",
     "GetScheduledQuery",
     "GetScheduledQueryHistory",
+    "GetStorageTierPolicy",
     "GetTransformer",
     "ListAggregateLogGroupSummaries",
     "ListAnomalies",
@@ -83,6 +85,7 @@ pub const OPERATIONS: &[&str] = &[
     "ListLogGroupsForQuery",
     "ListScheduledQueries",
     "ListSourcesForS3TableIntegration",
+    "ListSyslogConfigurations",
     "ListTagsForResource",
     "ListTagsLogGroup",
     "PutAccountPolicy",
@@ -101,7 +104,9 @@ pub const OPERATIONS: &[&str] = &[
     "PutQueryDefinition",
     "PutResourcePolicy",
     "PutRetentionPolicy",
+    "PutStorageTierPolicy",
     "PutSubscriptionFilter",
+    "PutSyslogConfiguration",
     "PutTransformer",
     "StartLiveTail",
     "StartQuery",
@@ -227,6 +232,7 @@ structure! { FilterLogEventsRequest
     "filterPattern" filter_pattern: String,
     "nextToken" next_token: String,
     "limit" limit: i32,
+    "startFromHead" start_from_head: bool,
     "interleaved" interleaved: bool,
     "unmask" unmask: bool,
 }
@@ -302,12 +308,14 @@ structure! { LogGroup
     "logGroupArn" log_group_arn: String,
     "deletionProtectionEnabled" deletion_protection_enabled: bool,
     "bearerTokenAuthenticationEnabled" bearer_token_authentication_enabled: bool,
+    "retentionPolicyName" retention_policy_name: String,
 }
 
 enumeration! { LogGroupClass
     "STANDARD" Standard,
     "INFREQUENT_ACCESS" InfrequentAccess,
     "DELIVERY" Delivery,
+    "ESSENTIALS" Essentials,
 }
 
 structure! { LogStream

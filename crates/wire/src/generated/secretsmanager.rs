@@ -6,15 +6,18 @@ use crate::Timestamp;
 
 /// Every operation of the API, served or not.
 pub const OPERATIONS: &[&str] = &[
+    "AssociateCrossAccountReplica",
     "BatchGetSecretValue",
     "CancelRotateSecret",
     "CreateSecret",
     "DeleteResourcePolicy",
     "DeleteSecret",
     "DescribeSecret",
+    "DisassociateCrossAccountReplica",
     "GetRandomPassword",
     "GetResourcePolicy",
     "GetSecretValue",
+    "ListResourcePolicies",
     "ListSecretVersionIds",
     "ListSecrets",
     "PutResourcePolicy",
@@ -56,6 +59,7 @@ structure! { CreateSecretRequest
     "AddReplicaRegions" add_replica_regions: Vec<ReplicaRegionType>,
     "ForceOverwriteReplicaSecret" force_overwrite_replica_secret: bool,
     "Type" r#type: String,
+    "CrossAccountPrimaryARN" cross_account_primary_arn: String,
 }
 
 structure! { CreateSecretResponse
@@ -63,6 +67,19 @@ structure! { CreateSecretResponse
     "Name" name: String,
     "VersionId" version_id: String,
     "ReplicationStatus" replication_status: Vec<ReplicationStatusType>,
+}
+
+structure! { CrossAccountPrimaryType
+    "PrimarySecretARN" primary_secret_arn: String,
+    "ReplicationStatus" replication_status: StatusType,
+    "StatusMessage" status_message: String,
+}
+
+structure! { CrossAccountReplicaEntry
+    "ReplicaSecretARN" replica_secret_arn: String,
+    "ReplicationRoleARN" replication_role_arn: String,
+    "ReplicationStatus" replication_status: StatusType,
+    "StatusMessage" status_message: String,
 }
 
 structure! { DeleteSecretRequest
@@ -103,6 +120,8 @@ structure! { DescribeSecretResponse
     "CreatedDate" created_date: Timestamp,
     "PrimaryRegion" primary_region: String,
     "ReplicationStatus" replication_status: Vec<ReplicationStatusType>,
+    "CrossAccountPrimary" cross_account_primary: CrossAccountPrimaryType,
+    "CrossAccountReplicas" cross_account_replicas: Vec<CrossAccountReplicaEntry>,
 }
 
 structure! { ExternalSecretRotationMetadataItem
@@ -127,12 +146,14 @@ enumeration! { FilterNameStringType
 
 structure! { GetResourcePolicyRequest
     "SecretId" secret_id: String,
+    "PolicyName" policy_name: String,
 }
 
 structure! { GetResourcePolicyResponse
     "ARN" arn: String,
     "Name" name: String,
     "ResourcePolicy" resource_policy: String,
+    "PolicyName" policy_name: String,
 }
 
 structure! { GetSecretValueRequest
@@ -270,6 +291,8 @@ enumeration! { StatusType
     "InSync" InSync,
     "Failed" Failed,
     "InProgress" InProgress,
+    "Pending" Pending,
+    "Detached" Detached,
 }
 
 structure! { Tag

@@ -11,6 +11,7 @@ pub const OPERATIONS: &[&str] = &[
     "CreateActivation",
     "CreateAssociation",
     "CreateAssociationBatch",
+    "CreateCloudConnector",
     "CreateDocument",
     "CreateMaintenanceWindow",
     "CreateOpsItem",
@@ -19,6 +20,7 @@ pub const OPERATIONS: &[&str] = &[
     "CreateResourceDataSync",
     "DeleteActivation",
     "DeleteAssociation",
+    "DeleteCloudConnector",
     "DeleteDocument",
     "DeleteInventory",
     "DeleteMaintenanceWindow",
@@ -29,6 +31,7 @@ pub const OPERATIONS: &[&str] = &[
     "DeletePatchBaseline",
     "DeleteResourceDataSync",
     "DeleteResourcePolicy",
+    "DeregisterDefaultHostManagementConfiguration",
     "DeregisterManagedInstance",
     "DeregisterPatchBaselineForPatchGroup",
     "DeregisterTargetFromMaintenanceWindow",
@@ -70,6 +73,7 @@ pub const OPERATIONS: &[&str] = &[
     "GetAccessToken",
     "GetAutomationExecution",
     "GetCalendarState",
+    "GetCloudConnector",
     "GetCommandInvocation",
     "GetConnectionStatus",
     "GetDefaultPatchBaseline",
@@ -97,6 +101,7 @@ pub const OPERATIONS: &[&str] = &[
     "LabelParameterVersion",
     "ListAssociationVersions",
     "ListAssociations",
+    "ListCloudConnectors",
     "ListCommandInvocations",
     "ListCommands",
     "ListComplianceItems",
@@ -118,6 +123,7 @@ pub const OPERATIONS: &[&str] = &[
     "PutInventory",
     "PutParameter",
     "PutResourcePolicy",
+    "RegisterDefaultHostManagementConfiguration",
     "RegisterDefaultPatchBaseline",
     "RegisterPatchBaselineForPatchGroup",
     "RegisterTargetWithMaintenanceWindow",
@@ -138,6 +144,7 @@ pub const OPERATIONS: &[&str] = &[
     "UnlabelParameterVersion",
     "UpdateAssociation",
     "UpdateAssociationStatus",
+    "UpdateCloudConnector",
     "UpdateDocument",
     "UpdateDocumentDefaultVersion",
     "UpdateDocumentMetadata",
@@ -150,6 +157,7 @@ pub const OPERATIONS: &[&str] = &[
     "UpdatePatchBaseline",
     "UpdateResourceDataSync",
     "UpdateServiceSetting",
+    "ValidateCloudConnector",
 ];
 
 operation!(crate::SSM_PREFIX, "AddTagsToResource", AddTagsToResourceRequest, AddTagsToResourceResult);
@@ -372,6 +380,7 @@ enumeration! { ResourceTypeForTagging
     "OpsMetadata" OpsMetadata,
     "Automation" Automation,
     "Association" Association,
+    "CloudConnector" CloudConnector,
 }
 
 structure! { Tag

@@ -153,7 +153,11 @@ impl<'a> Plan<'a> {
     pub(super) async fn apply(&self, cluster: &Cluster) -> Result<ecs::Service> {
         let is_awsvpc = self.file.definition.network_mode == Some(NetworkMode::Awsvpc);
         let Some(service) = &self.service else {
-            let breaker = ecs::DeploymentCircuitBreaker { enable: Some(true), rollback: Some(true) };
+            let breaker = ecs::DeploymentCircuitBreaker {
+                enable: Some(true),
+                rollback: Some(true),
+                ..Default::default()
+            };
             let request = ecs::CreateServiceRequest {
                 cluster: cluster.member(),
                 service_name: Some(self.name.clone()),

@@ -70,6 +70,7 @@ impl Configuration {
                 deployment_circuit_breaker: Some(ecs::DeploymentCircuitBreaker {
                     enable: Some(false),
                     rollback: Some(false),
+                    ..Default::default()
                 }),
                 minimum_healthy_percent: Some(if daemon { 0 } else { 100 }),
                 maximum_percent: Some(if daemon { 100 } else { 200 }),

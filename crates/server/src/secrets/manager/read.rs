@@ -59,6 +59,7 @@ pub(crate) async fn policy(
 ) -> Reply<sm::GetResourcePolicyRequest> {
     let secret = decide(api, |control, _| Secret::get(control, &request.secret_id, None)?.in_use()).await?;
     Ok(sm::GetResourcePolicyResponse {
+        policy_name: None,
         arn: Some(secret.arn(api)),
         name: Some(secret.name),
         resource_policy: None,
