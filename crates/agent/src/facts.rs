@@ -26,6 +26,7 @@ pub(crate) fn of_host(host: &Host, config: &Config) -> Result<NodeFacts, Error> 
     let release = host.release.as_deref().filter(|text| attribute::validate("release", Some(text)).is_ok());
     attributes.extend(platform(host.os, &host.family, release, host.architecture));
     attributes.extend(common_capabilities());
+    attributes.extend(flags([capability::HANDOVER]));
     attributes.extend(flags(config.logging_drivers.iter().map(|name| capability::logging_driver(name))));
     attributes.extend(flags(config.allow_host_processes.then_some(capability::HOST_PROCESSES)));
     let reserved = ports(Protocol::Tcp, &config.reserved_tcp_ports);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Stdio;
 use std::time::Duration;
 
+use stowline_model::id::TaskId;
 use stowline_model::platform::OsType;
 use stowline_model::spec::TaskSpec;
 use tokio::process::Command;
@@ -36,17 +37,24 @@ async fn list() -> Result<BTreeSet<String>, String> {
     if ids.is_empty() { Err(format!("nvidia-smi lists none ({})", output.status)) } else { Ok(ids) }
 }
 
-/// The ids for each container, or nothing if the task asks for none.
+#[derive(Clone)]
+pub(crate) struct HeldGpu {
+    pub(crate) id: String,
+    pub(crate) task: TaskId,
+}
+
+/// The ids for each container, or nothing if the task asks for none. A task may be given those of the
+/// tasks that it replaces, since it creates nothing until they have stopped.
 pub(crate) fn allot<'a>(
     spec: &TaskSpec,
     all: &[String],
-    held: impl Iterator<Item = &'a String>,
+    held: impl Iterator<Item = &'a HeldGpu>,
 ) -> Result<Vec<Vec<String>>, String> {
     let wanted = spec.demand().gpus as usize;
     if wanted == 0 {
         return Ok(Vec::new());
     }
-    let held: BTreeSet<_> = held.collect();
+    let held: BTreeSet<_> = held.filter(|it| !spec.replaces.contains(&it.task)).map(|it| &it.id).collect();
     let mut free: Vec<_> = all.iter().filter(|id| !held.contains(id)).cloned().collect();
     if free.len() < wanted {
         return Err(format!("It needs {wanted} of this node's GPUs, of which {} are free.", free.len()));
@@ -63,10 +71,14 @@ mod tests {
     #[test]
     fn no_gpu_is_given_twice() {
         let all = ["a", "b", "c", "d"].map(str::to_owned);
+        let held = [HeldGpu { id: "b".to_owned(), task: TaskId::new(1, 1) }];
+        let containers = vec![ContainerSpec { gpus: 4, ..Default::default() }];
+        let successor = TaskSpec { containers, replaces: vec![held[0].task], ..Default::default() };
+        assert_eq!(allot(&successor, &all, held.iter()).unwrap(), [&all]);
         let allot = |counts: &[u32]| {
             let containers =
                 counts.iter().map(|&gpus| ContainerSpec { gpus, ..Default::default() }).collect();
-            allot(&TaskSpec { containers, ..Default::default() }, &all, all[1..2].iter())
+            allot(&TaskSpec { containers, ..Default::default() }, &all, held.iter())
         };
         assert_eq!(allot(&[2, 0, 1]).unwrap(), [&["a", "c"][..], &[], &["d"]]);
         assert_eq!(allot(&[0]), Ok(Vec::new()));

@@ -3,17 +3,19 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use stowline_model::observation::{ContainerObservation, ContainerStatus, Health};
+use stowline_model::observation::{ContainerObservation, ContainerStatus, Fault, Health};
 use stowline_model::spec::ContainerSpec;
 use stowline_model::time::Timestamp;
 
-use crate::event::{Exit, Found, Operation, Outcome, Started, Verdict};
+use crate::event::{Exit, Failure, Found, Image, Operation, Outcome, Started, Verdict};
 use crate::probes::Schedule;
 use crate::reason;
 
+/// After this many kills the container is reported as stuck, and its dependencies stop without it.
 const KILL_ATTEMPTS: u32 = 5;
 /// How long a kill is given to take effect before the next.
 const KILL_PAUSE: Duration = Duration::from_secs(5);
+const STUCK_KILL_PAUSE: Duration = Duration::from_secs(15);
 const KILLED_EXIT_CODE: i32 = 137;
 
 /// What is stored of a container.
@@ -26,12 +28,16 @@ pub(crate) struct Record {
     pub(crate) seen: ContainerObservation,
     /// The dependency that made it fail.
     pub(crate) blocked_by: Option<usize>,
+    /// Whose fault its own failure was.
+    pub(crate) fault: Option<Fault>,
+    /// The engine's id for the image that was resolved, from which it is created.
+    image_id: Option<String>,
     run_started_at: Option<Timestamp>,
     failed_probes: u32,
     /// When the next kill is due, from the delivery of the stop signal.
     kill_at: Option<Timestamp>,
     kills: u32,
-    /// It is reported stopped without the runtime's word for that.
+    /// Its phase is `Stopped` without the runtime's word for that. Its status follows once it is discarded.
     given_up: bool,
 }
 
@@ -88,8 +94,22 @@ impl Record {
         self.seen.timeline.started_at.is_some()
     }
 
+    /// Whether the task does without it from now on. It may still run until [`Self::is_known_stopped`].
     pub(crate) fn is_stopped(&self) -> bool {
         self.phase == Phase::Stopped
+    }
+
+    pub(crate) fn is_known_stopped(&self) -> bool {
+        self.seen.status == ContainerStatus::Stopped
+    }
+
+    /// Whether it has outlasted every kill that it is given before the rest of its task goes on stopping.
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.kills > KILL_ATTEMPTS
+    }
+
+    pub(crate) fn image(&self) -> Image {
+        Image { id: self.image_id.clone(), digest: self.seen.image_digest.clone() }
     }
 
     /// The number of the run that is under way or being started.
@@ -158,7 +178,7 @@ impl Container<'_> {
         self.live.probes = None;
     }
 
-    /// Signals a running container, then kills it, and in the end gives it up.
+    /// Signals a running container, then kills it, again and again until it has ended.
     pub(crate) fn wind_down(&mut self) -> Option<Operation> {
         if self.live.inspecting || self.live.stopping {
             return None;
@@ -170,10 +190,11 @@ impl Container<'_> {
             Some(_) => {
                 let problem = self.live.kill_problem.take().unwrap_or_else(|| "it did not exit".to_owned());
                 let reason = format!("CannotStopContainerError: {KILL_ATTEMPTS} kills failed: {problem}");
-                return self.give_up(reason);
+                self.record.seen.reason = Some(reason::clip(reason));
+                Operation::Kill
             }
         };
-        self.record.kills += u32::from(operation == Operation::Kill);
+        self.record.kills = self.record.kills.saturating_add((operation == Operation::Kill).into());
         self.record.seen.timeline.signalled_at.get_or_insert(self.now);
         self.live.stopping = true;
         Some(operation)
@@ -193,13 +214,15 @@ impl Container<'_> {
         let starting = matches!(phase, Phase::Starting | Phase::Restarting { .. });
         match outcome {
             Outcome::Pulling { progress } if self.live.pulling => self.record.seen.reason = Some(progress),
-            Outcome::Pulled { digest } if self.live.pulling => {
+            Outcome::Pulled(Image { id, digest }) if self.live.pulling => {
                 self.finish_pull();
+                self.record.seen.image_id = id.clone().filter(|_| digest.is_none());
                 self.record.seen.image_digest = digest;
+                self.record.image_id = id;
             }
-            Outcome::PullFailed { reason } if self.live.pulling => {
+            Outcome::PullFailed(failure) if self.live.pulling => {
                 self.finish_pull();
-                self.end(None, Some(reason));
+                self.fail(failure);
             }
             Outcome::Created { runtime, id } if phase == Phase::Creating => {
                 self.record.seen.runtime = Some(runtime);
@@ -207,7 +230,7 @@ impl Container<'_> {
                 self.record.phase = Phase::Starting;
                 return Some(Operation::Start);
             }
-            Outcome::CreateFailed { reason } if phase == Phase::Creating => self.end(None, Some(reason)),
+            Outcome::CreateFailed(failure) if phase == Phase::Creating => self.fail(failure),
             Outcome::Started(started) if starting => self.begin_run(started),
             // The exit overtook the news of the start.
             Outcome::Started(started)
@@ -215,9 +238,17 @@ impl Container<'_> {
             {
                 self.record.seen.bindings = started.bindings;
             }
-            Outcome::StartFailed { reason } if starting => return self.forgo_start(Some(reason)),
-            Outcome::Lost { reason } if starting || phase == Phase::Running => {
-                return self.give_up(reason);
+            Outcome::StartFailed(Failure { reason, fault }) if starting => {
+                self.record.fault = fault;
+                return self.forgo_start(Some(reason));
+            }
+            Outcome::Lost(Failure { reason, fault }) if starting || phase == Phase::Running => {
+                self.record.fault = fault;
+                return self.give_up(None, Some(reason));
+            }
+            Outcome::Discarded if self.record.given_up => {
+                self.record.given_up = false;
+                self.note_stopped();
             }
             Outcome::InDoubt if starting && !self.live.inspecting => return self.inspect(),
             Outcome::Inspected(found) if self.live.inspecting => return self.adopt(found),
@@ -232,7 +263,8 @@ impl Container<'_> {
             Outcome::Killed { problem } if self.live.stopping && self.record.kills > 0 => {
                 self.live.stopping = false;
                 self.live.kill_problem = problem;
-                self.record.kill_at = Some(self.now + KILL_PAUSE);
+                let pause = if self.record.is_stuck() { STUCK_KILL_PAUSE } else { KILL_PAUSE };
+                self.record.kill_at = Some(self.now + pause);
             }
             _ => {}
         }
@@ -285,11 +317,13 @@ impl Container<'_> {
         if self.task_is_stopping { self.forgo_start(None) } else { Some(Operation::Start) }
     }
 
-    /// Ends a container that was being started, and has it watched if it may start all the same.
+    /// Ends a container that was being started, and has it discarded if it may start all the same.
     fn forgo_start(&mut self, reason: Option<String>) -> Option<Operation> {
-        self.record.given_up = self.live.start_in_doubt;
+        if self.live.start_in_doubt {
+            return self.give_up(self.earlier_code(), reason);
+        }
         self.end(self.earlier_code(), reason);
-        self.record.given_up.then_some(Operation::Discard)
+        None
     }
 
     fn begin_run(&mut self, started: Started) {
@@ -374,18 +408,29 @@ impl Container<'_> {
         }
     }
 
-    fn give_up(&mut self, reason: String) -> Option<Operation> {
+    fn fail(&mut self, Failure { reason, fault }: Failure) {
+        self.record.fault = fault;
         self.end(None, Some(reason));
+    }
+
+    fn give_up(&mut self, code: Option<i32>, reason: Option<String>) -> Option<Operation> {
         self.record.given_up = true;
+        self.end(code, reason);
         Some(Operation::Discard)
     }
 
     fn end(&mut self, code: Option<i32>, reason: Option<String>) {
         self.record.phase = Phase::Stopped;
-        self.record.seen.status = ContainerStatus::Stopped;
         self.record.seen.exit_code = code;
         self.record.seen.reason = reason.map(reason::clip);
-        self.record.seen.timeline.stopped_at = Some(self.now);
         *self.live = Live::default();
+        if !self.record.given_up {
+            self.note_stopped();
+        }
+    }
+
+    fn note_stopped(&mut self) {
+        self.record.seen.status = ContainerStatus::Stopped;
+        self.record.seen.timeline.stopped_at.get_or_insert(self.now);
     }
 }

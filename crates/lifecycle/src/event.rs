@@ -1,6 +1,6 @@
 //! What a lifecycle is told and what it asks for.
 
-use stowline_model::observation::{Binding, RuntimeKind, Stop};
+use stowline_model::observation::{Binding, Fault, RuntimeKind, Stop};
 use stowline_model::time::Timestamp;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -9,6 +9,8 @@ pub enum Event {
     Tick,
     /// The control plane wants the task stopped.
     Stop(Stop),
+    /// The tasks that this one replaces have stopped. See [`crate::Lifecycle::awaits_handover`].
+    Handover,
     /// News of a container, with the `container` and `run` of the action that led to it.
     Container { container: usize, run: u32, outcome: Outcome },
 }
@@ -50,7 +52,8 @@ pub enum Operation {
     Signal,
     /// Answered by `Killed`.
     Kill,
-    /// It is given up as stopped, so kill it if it is ever found running. Not answered.
+    /// Nobody knows whether it runs. Answered by `Discarded` once it does not and no earlier start can
+    /// take effect, however long that takes.
     Discard,
 }
 
@@ -64,35 +67,24 @@ impl Operation {
     }
 }
 
-/// Each `reason` is in ECS's form, `Name: detail`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
     /// How far the pull is, in plain words. It answers nothing.
     Pulling {
         progress: String,
     },
-    Pulled {
-        digest: Option<String>,
-    },
-    PullFailed {
-        reason: String,
-    },
+    Pulled(Image),
+    PullFailed(Failure),
     Created {
         runtime: RuntimeKind,
         id: String,
     },
-    CreateFailed {
-        reason: String,
-    },
+    CreateFailed(Failure),
     Started(Started),
     /// It did not start and will not.
-    StartFailed {
-        reason: String,
-    },
+    StartFailed(Failure),
     /// How it ends will not be known, as when the runtime answers but does not say in time whether it runs.
-    Lost {
-        reason: String,
-    },
+    Lost(Failure),
     /// The runtime went away during the start, which may or may not have happened.
     InDoubt,
     Inspected(Found),
@@ -106,6 +98,30 @@ pub enum Outcome {
     Killed {
         problem: Option<String>,
     },
+    Discarded,
+}
+
+/// The build that a container's image name or pin led to. The built-in images have neither member.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Image {
+    /// The engine's id.
+    pub id: Option<String>,
+    /// The registry's digest, in the repository that was named.
+    pub digest: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    /// In ECS's form, `Name: detail`.
+    pub reason: String,
+    /// `None` unless it is certain.
+    pub fault: Option<Fault>,
+}
+
+impl From<String> for Failure {
+    fn from(reason: String) -> Self {
+        Self { reason, fault: None }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -20,5 +20,5 @@ mod reason;
 pub mod roster;
 mod task;
 
-pub use event::{Action, Event, Exit, Found, Operation, Outcome, Started, Verdict};
+pub use event::{Action, Event, Exit, Failure, Found, Image, Operation, Outcome, Started, Verdict};
 pub use task::{Lifecycle, Settings, State};

@@ -21,7 +21,7 @@ impl Wait<'_> {
     /// Once true, true for ever.
     pub(crate) fn is_met(&self) -> bool {
         let record = self.record;
-        let completed = record.has_started() && record.is_stopped();
+        let completed = record.has_started() && record.is_known_stopped();
         match self.condition {
             Condition::Create => record.seen.runtime_id.is_some(),
             Condition::Start => record.has_started(),
@@ -29,6 +29,11 @@ impl Wait<'_> {
             Condition::Success => completed && record.seen.exit_code == Some(0),
             Condition::Healthy => record.seen.timeline.healthy_at.is_some(),
         }
+    }
+
+    /// A dependency that was given up after its start has not ended until it is known to have stopped.
+    fn has_ended(&self) -> bool {
+        if self.record.has_started() { self.record.is_known_stopped() } else { self.record.is_stopped() }
     }
 
     /// When an unmet edge times out. Until the dependency starts, its own limits bound the wait.
@@ -45,7 +50,7 @@ impl Wait<'_> {
 
     /// The waiter's reason, if this unmet edge can never be met.
     pub(crate) fn failure(&self, timed_out: bool) -> Option<String> {
-        let ending = if !self.record.is_stopped() {
+        let ending = if !self.has_ended() {
             let (limit, source) = timed_out.then(|| self.limit())?;
             format!("was not met within {source} of {} and has timed out.", reason::duration(limit))
         } else if !self.record.has_started() {
@@ -68,7 +73,7 @@ impl Wait<'_> {
     /// Such as `db:HEALTHY (db is RUNNING, health UNKNOWN)`.
     pub(crate) fn describe(&self) -> String {
         let (name, seen) = (&self.spec.name, &self.record.seen);
-        let state = match (self.record.has_started(), self.record.is_stopped(), seen.exit_code) {
+        let state = match (self.record.has_started(), self.has_ended(), seen.exit_code) {
             (false, true, _) => "never started".to_owned(),
             (true, true, Some(code)) => format!("exited with code {code}"),
             (true, true, None) => "stopped without an exit code".to_owned(),

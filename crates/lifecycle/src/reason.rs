@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use stowline_model::id::TaskId;
+
 const MAX_CHARACTERS: usize = 1024;
 
 pub(crate) const ESSENTIAL_EXITED: &str = "Essential container in task exited";
@@ -17,6 +19,11 @@ pub(crate) fn clip(mut text: String) -> String {
 
 pub(crate) fn failed_to_start(detail: &str) -> String {
     clip(format!("Task failed to start: {detail}"))
+}
+
+pub(crate) fn awaiting_handover(replaced: &[TaskId]) -> String {
+    let tasks = Vec::from_iter(replaced.iter().map(|task| format!("task {task}"))).join(" and ");
+    clip(format!("Waiting for {tasks} to stop, so that the data has one writer"))
 }
 
 /// In the largest unit that divides it, as settings are written.

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stowline_model::observation::{
-    ContainerObservation, Health, Stop, StopCode, TaskObservation, TaskStatus,
+    ContainerObservation, Fault, Health, Stop, StopCode, TaskObservation, TaskStatus,
 };
 use stowline_model::spec::{Condition, Edge, TaskSpec};
 use stowline_model::time::Timestamp;
 
 use crate::container::{Container, Live, Phase, Record};
-use crate::event::{Action, Event, Operation, Outcome};
+use crate::event::{Action, Event, Image, Operation, Outcome};
 use crate::ordering::{self, Wait};
 use crate::reason;
 
@@ -47,6 +47,11 @@ impl Default for Settings {
 #[serde(default)]
 pub struct State {
     stop: Option<Stop>,
+    /// Whose fault it was, if the task failed to start.
+    fault: Option<Fault>,
+    /// These two are only set for a task that replaces others.
+    images_ready: bool,
+    handed_over: bool,
     started_at: Option<Timestamp>,
     stopping_at: Option<Timestamp>,
     stopped_at: Option<Timestamp>,
@@ -82,7 +87,7 @@ impl Lifecycle {
         let (edges, live) = (spec.edges(), vec![Live::default(); count]);
         let mut task = Self { spec, edges, settings, state, live, now, actions: Vec::new() };
         if let Some(detail) = task.refusal() {
-            task.begin_stop(StopCode::TaskFailedToStart, reason::failed_to_start(&detail));
+            task.fail_to_start(&detail, Some(Fault::Task));
         }
         for index in 0..count {
             task.step(index, |container| container.resume());
@@ -100,6 +105,7 @@ impl Lifecycle {
         match event {
             Event::Tick => {}
             Event::Stop(stop) => self.begin_stop(stop.code, stop.reason),
+            Event::Handover => self.state.handed_over = true,
             Event::Container { container, run, outcome } => self.handle_outcome(container, run, outcome),
         }
         self.advance()
@@ -117,6 +123,16 @@ impl Lifecycle {
     /// The container's current `run`, for news that answers no action.
     pub fn run(&self, container: usize) -> u32 {
         self.state.containers.get(container).map_or(0, Record::run)
+    }
+
+    /// The image from which a container must be created, once it has been pulled.
+    pub fn image(&self, container: usize) -> Image {
+        self.state.containers.get(container).map(Record::image).unwrap_or_default()
+    }
+
+    /// Whether the task only pulls its images until [`Event::Handover`], which the driver then owes it.
+    pub fn awaits_handover(&self) -> bool {
+        !self.spec.replaces.is_empty() && !self.state.handed_over
     }
 
     pub fn state(&self) -> &State {
@@ -142,12 +158,21 @@ impl Lifecycle {
             stopping_at: self.state.stopping_at,
             stopped_at: self.state.stopped_at,
             containers: (0..self.live.len()).map(|index| self.observe(index)).collect(),
+            fault: self.state.fault,
+            images_ready: self.state.images_ready,
             ..TaskObservation::default()
         }
     }
 
     fn observe(&self, index: usize) -> ContainerObservation {
         let mut seen = self.state.containers[index].seen.clone();
+        if self.awaits_handover() {
+            // A pull's progress and a failure say more.
+            if !self.state.containers[index].is_stopped() {
+                seen.reason.get_or_insert_with(|| reason::awaiting_handover(&self.spec.replaces));
+            }
+            return seen;
+        }
         let waits: Vec<String> = self.blockers(index).map(|edge| self.wait(edge).describe()).collect();
         if !waits.is_empty() {
             let checked = self.blockers(index).filter(|edge| edge.condition == Condition::Healthy);
@@ -183,7 +208,7 @@ impl Lifecycle {
             return;
         };
         let was_stopped = record.is_stopped();
-        let fatal = self.settings.pull_failure_stops_task && matches!(outcome, Outcome::PullFailed { .. });
+        let fatal = self.settings.pull_failure_stops_task && matches!(outcome, Outcome::PullFailed(_));
         self.step(index, |container| container.handle(outcome));
         if !was_stopped && self.state.containers[index].is_stopped() {
             self.note_end(index, fatal);
@@ -200,8 +225,28 @@ impl Lifecycle {
             self.note_running();
             self.begin_stop(StopCode::EssentialContainerExited, reason::ESSENTIAL_EXITED.to_owned());
         } else {
-            self.begin_stop(StopCode::TaskFailedToStart, reason::failed_to_start(&self.blame(index)));
+            self.fail_to_start(&self.blame(index), self.fault(index));
         }
+    }
+
+    /// The container, the dependency that made it fail, and so on to the root.
+    fn failed_chain(&self, index: usize) -> impl Iterator<Item = usize> {
+        let records = &self.state.containers;
+        std::iter::successors(Some(index), |&link| records.get(link)?.blocked_by).take(records.len())
+    }
+
+    /// The root of the chain decides. One that ran and did not meet its condition is the task's fault.
+    fn fault(&self, index: usize) -> Option<Fault> {
+        let root = self.state.containers.get(self.failed_chain(index).last()?)?;
+        let has_vanished = root.is_stopped() && root.seen.exit_code.is_none();
+        root.fault.or((root.has_started() && !has_vanished).then_some(Fault::Task))
+    }
+
+    fn fail_to_start(&mut self, detail: &str, fault: Option<Fault>) {
+        if self.state.stop.is_none() {
+            self.state.fault = fault;
+        }
+        self.begin_stop(StopCode::TaskFailedToStart, reason::failed_to_start(detail));
     }
 
     /// The container's own reason, then that of the container at the root of the failed chain.
@@ -214,8 +259,7 @@ impl Lifecycle {
             let why = seen.reason.clone().or_else(|| Some(format!("its health check said: {}", output?)))?;
             Some(format!("container {}: {why}", self.spec.containers[index].name))
         };
-        let chain = std::iter::successors(Some(index), |&link| records.get(link)?.blocked_by);
-        let failed: Vec<String> = chain.take(records.len()).filter_map(explain).collect();
+        let failed: Vec<String> = self.failed_chain(index).filter_map(explain).collect();
         match failed.as_slice() {
             [own, .., root] => format!("{}. Cause: {root}", own.trim_end_matches('.')),
             _ => failed.concat(),
@@ -267,21 +311,25 @@ impl Lifecycle {
     }
 
     fn bring_up(&mut self) {
-        let pull_upfront = self.settings.pull_upfront;
+        let replaces = !self.spec.replaces.is_empty();
+        let pull_upfront = self.settings.pull_upfront || replaces;
         for index in 0..self.live.len() {
             if self.state.containers[index].phase == Phase::Waiting {
-                let unblocked = self.blockers(index).next().is_none();
+                let unblocked = !self.awaits_handover() && self.blockers(index).next().is_none();
                 self.step(index, |container| container.prepare(unblocked, pull_upfront));
             } else {
                 let awaited = self.awaited(index);
                 self.step(index, |container| container.probe_if_due(awaited));
             }
         }
+        let needs_no_pull = |it: &Record| it.seen.timeline.pull_stopped_at.is_some() || it.is_stopped();
+        self.state.images_ready = replaces && self.state.containers.iter().all(needs_no_pull);
         self.note_running();
     }
 
     fn shut_down(&mut self) {
-        let stopped = |state: &State| state.containers.iter().filter(|record| record.is_stopped()).count();
+        let stopped =
+            |state: &State| state.containers.iter().filter(|it| it.is_stopped() || it.is_stuck()).count();
         // A container that ends within a pass can free one that the pass has gone by.
         loop {
             let before = stopped(&self.state);
@@ -297,15 +345,17 @@ impl Lifecycle {
                 break;
             }
         }
-        if stopped(&self.state) == self.live.len() {
+        if self.state.containers.iter().all(Record::is_known_stopped) {
             self.state.stopped_at.get_or_insert(self.now);
         }
     }
 
-    /// Whether a direct dependant has yet to stop.
+    /// Whether a direct dependant has yet to stop, and can be expected to.
     fn is_needed(&self, index: usize) -> bool {
-        let mut dependants = self.edges.iter().filter(|edge| edge.dependency == index);
-        dependants.any(|edge| !self.state.containers[edge.waiter].is_stopped())
+        let dependants = self.edges.iter().filter(|edge| edge.dependency == index);
+        dependants
+            .map(|edge| &self.state.containers[edge.waiter])
+            .any(|it| !it.is_stopped() && !it.is_stuck())
     }
 
     fn awaited(&self, index: usize) -> bool {

@@ -10,6 +10,7 @@ mod config;
 mod docker;
 pub mod efs;
 pub mod exec;
+mod fault;
 pub mod images;
 mod output;
 mod ports;
@@ -94,6 +95,8 @@ pub struct Injected {
     pub login: Option<images::Login>,
     /// Device ids, as many as the container asks for.
     pub gpus: Vec<String>,
+    /// What [`Runtime::ensure_image`] gave. Without it the container is created from the image's name.
+    pub image: Image,
 }
 
 impl std::fmt::Debug for Injected {
@@ -110,6 +113,8 @@ impl Context {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Image {
+    /// The engine's id. The built-in images have none.
+    pub id: Option<String>,
     /// The registry's `sha256:...`. An image that came from no registry has none.
     pub digest: Option<String>,
 }
@@ -215,6 +220,7 @@ pub trait Runtime: Send + Sync {
     fn kind(&self) -> RuntimeKind;
 
     /// Makes the image available. An error means that there is no image that `behavior` allows.
+    /// A pinned build that the node has is used under every behaviour.
     /// Callers that want the same image share one pull, which ends when the last of them gives up.
     async fn ensure_image(&self, context: &Context, behavior: PullBehavior) -> Result<Image, Error>;
 
@@ -265,6 +271,9 @@ pub trait Runtime: Send + Sync {
     async fn signal(&self, context: &Context) -> Result<(), Error>;
 
     async fn kill(&self, context: &Context) -> Result<(), Error>;
+
+    /// Makes sure that it does not run, and that no start which was asked for earlier can take effect.
+    async fn discard(&self, context: &Context) -> Result<(), Error>;
 
     /// Runs one health check. An error means that it could not be tried, which says nothing of health.
     async fn probe(

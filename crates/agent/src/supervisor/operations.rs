@@ -7,8 +7,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_lifecycle::{Action, Exit, Found, Operation, Outcome, Started, Verdict};
-use stowline_model::observation::RuntimeKind;
+use stowline_lifecycle::{Action, Exit, Failure, Found, Image, Operation, Outcome, Started, Verdict};
+use stowline_model::observation::{Fault, RuntimeKind};
 use stowline_runtime::{Context, Error, Runtime, State};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
@@ -41,11 +41,9 @@ pub(super) struct Job {
 impl Job {
     pub(super) async fn run(self) {
         let Target { runtime, context } = &self.target;
-        let outcome = match self.action.operation {
-            Operation::Pull => self.pull().await.unwrap_or_else(|reason| Outcome::PullFailed { reason }),
-            Operation::Create => {
-                self.create().await.unwrap_or_else(|reason| Outcome::CreateFailed { reason })
-            }
+        let mut outcome = match self.action.operation {
+            Operation::Pull => self.pull().await.unwrap_or_else(Outcome::PullFailed),
+            Operation::Create => self.create().await.unwrap_or_else(Outcome::CreateFailed),
             Operation::Start => self.start().await,
             Operation::Inspect => self.inspect().await,
             Operation::Probe { number } => Outcome::Probed { number, verdict: self.probe().await },
@@ -58,19 +56,12 @@ impl Job {
                 let result = patiently(|| promptly(runtime.kill(context))).await;
                 Outcome::Killed { problem: result.err().map(|error| error.to_string()) }
             }
-            Operation::Discard => return self.discard().await,
+            Operation::Discard => self.discard().await,
             Operation::CancelPull => return,
         };
-        let secrets = &self.shared.secrets;
-        let outcome = match outcome {
-            Outcome::CreateFailed { reason } => {
-                Outcome::CreateFailed { reason: secrets.conceal(context, reason).await }
-            }
-            Outcome::StartFailed { reason } => {
-                Outcome::StartFailed { reason: secrets.conceal(context, reason).await }
-            }
-            other => other,
-        };
+        if let Outcome::CreateFailed(failure) | Outcome::StartFailed(failure) = &mut outcome {
+            failure.reason = self.shared.secrets.conceal(context, std::mem::take(&mut failure.reason)).await;
+        }
         let running = matches!(outcome, Outcome::Started(_) | Outcome::Inspected(Found::Running(_)));
         self.answer(outcome);
         if running {
@@ -82,16 +73,18 @@ impl Job {
         let _ = self.task.send(Command::Handle(self.action.answer(outcome)));
     }
 
-    async fn pull(&self) -> Result<Outcome, String> {
+    async fn pull(&self) -> Result<Outcome, Failure> {
         let (runtime, behavior) = (&self.target.runtime, self.shared.config.pull_behavior);
-        let context = self.shared.secrets.for_pull(&self.target.context).await?;
+        let context = self.shared.secrets.for_pull(&self.target.context).await.map_err(secret_failure)?;
         let image = tokio::select! {
             image = self.briefly(|| runtime.ensure_image(&context, behavior)) => image,
             never = self.tell_progress(&context) => match never {},
         };
-        Ok(Outcome::Pulled {
-            digest: image.map_err(|error| format!("CannotPullContainerError: {error}"))?.digest,
-        })
+        let image = image.map_err(|error| Failure {
+            reason: format!("CannotPullContainerError: {error}"),
+            fault: error.pull_fault(),
+        })?;
+        Ok(Outcome::Pulled(Image { id: image.id, digest: image.digest }))
     }
 
     /// Each change costs a commit here and one on the server, so the pauses grow with the pull.
@@ -105,11 +98,11 @@ impl Job {
         }
     }
 
-    async fn create(&self) -> Result<Outcome, String> {
+    async fn create(&self) -> Result<Outcome, Failure> {
         let runtime = &self.target.runtime;
-        let mut context = self.shared.secrets.for_create(&self.target.context).await?;
-        context.injected.gpus.clone_from(&self.target.context.injected.gpus);
-        let failed = |error| reason("Create", "created", &error);
+        let mut context =
+            self.shared.secrets.for_create(&self.target.context).await.map_err(secret_failure)?;
+        let failed = |error| failure("Create", "created", &error);
         let variables = self.briefly(|| self.shared.metadata.variables(&**runtime, &context)).await;
         context.injected.environment.extend(variables.map_err(failed)?);
         let id = self
@@ -128,13 +121,14 @@ impl Job {
         if let Some(guard) = &self.shared.guard
             && let Err(error) = guard.ensure().await
         {
-            return Outcome::StartFailed { reason: format!("CannotStartContainerError: {error}") };
+            let reason = format!("CannotStartContainerError: {error}");
+            return Outcome::StartFailed(Failure { reason, fault: Some(Fault::Node) });
         }
         let Target { runtime, context } = &self.target;
         if runtime.has_forgotten(context)
-            && let Err(reason) = self.create().await
+            && let Err(failure) = self.create().await
         {
-            return Outcome::StartFailed { reason };
+            return Outcome::StartFailed(failure);
         }
         let call = if self.action.run == 0 { runtime.start(context) } else { runtime.restart(context) };
         match self.in_turn(&self.shared.starts, call).await {
@@ -143,8 +137,8 @@ impl Job {
                 sleep(RETRY_PAUSE).await;
                 Outcome::InDoubt
             }
-            Err(error @ Error::TimedOut(_)) => Outcome::Lost { reason: reason("Start", "started", &error) },
-            Err(error) => Outcome::StartFailed { reason: reason("Start", "started", &error) },
+            Err(error @ Error::TimedOut(_)) => Outcome::Lost(failure("Start", "started", &error)),
+            Err(error) => Outcome::StartFailed(failure("Start", "started", &error)),
         }
     }
 
@@ -188,20 +182,12 @@ impl Job {
         Verdict::Failed { output }
     }
 
-    /// Keeps watch for a while even if it is not running, because a start that timed out may yet succeed.
-    async fn discard(&self) {
+    async fn discard(&self) -> Outcome {
         let Target { runtime, context } = &self.target;
-        let since = Instant::now();
-        loop {
-            let overdue = since.elapsed() > self.shared.config.limits.start_timeout;
-            match promptly(runtime.inspect(context)).await {
-                Ok(State::Missing) => return,
-                Ok(State::Created { .. } | State::Exited { .. }) if overdue => return,
-                Ok(State::Created { .. } | State::Exited { .. }) => {}
-                Ok(State::Running { .. }) | Err(_) => drop(promptly(runtime.kill(context)).await),
-            }
+        while promptly(runtime.discard(context)).await.is_err() {
             sleep(DISCARD_PAUSE).await;
         }
+        Outcome::Discarded
     }
 
     async fn in_turn<T>(&self, turns: &Turns, call: impl Future<Output = T>) -> T {
@@ -262,15 +248,21 @@ pub(super) async fn promptly<T>(call: impl Future<Output = Result<T, Error>>) ->
     timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| Err(silent()))
 }
 
-fn reason(verb: &str, state: &str, error: &Error) -> String {
-    match error {
+fn failure(verb: &str, state: &str, error: &Error) -> Failure {
+    let reason = match error {
         Error::TimedOut(_) => format!("DockerTimeoutError: Could not transition to {state}; {error}"),
         _ => format!("Cannot{verb}ContainerError: {error}"),
-    }
+    };
+    Failure { reason, fault: error.start_fault() }
 }
 
 fn lost(error: &Error) -> Outcome {
-    Outcome::Lost { reason: reason("Inspect", "inspecting", error) }
+    Outcome::Lost(failure("Inspect", "inspecting", error))
+}
+
+/// A server that refuses a secret would refuse it to any node. One that is away says nothing of the task.
+fn secret_failure(reason: String) -> Failure {
+    Failure { fault: (!reason.contains("the server was away")).then_some(Fault::Task), reason }
 }
 
 fn exit(exit: stowline_runtime::Exit) -> Exit {

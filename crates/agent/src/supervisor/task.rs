@@ -16,13 +16,14 @@ use stowline_model::observation::{
     RuntimeKind, Stop, StopCode, TaskNetwork, TaskObservation, TaskReport, TaskStatus,
 };
 use stowline_model::time::Timestamp;
-use stowline_runtime::{Context, Injected, Runtimes};
+use stowline_runtime::{Context, Image, Injected, Runtimes};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::operations::{Job, Target, promptly};
 use super::{News, Shared, sharing};
+use crate::gpus::HeldGpu;
 use crate::journal::{Assignment, Change, Progress, TaskRecord};
 use crate::{Error, host};
 
@@ -54,7 +55,7 @@ pub(super) struct Handle {
     pub(super) targets: Arc<[Target]>,
     pub(super) runtimes: Runtimes,
     /// Its own until it has stopped.
-    pub(super) gpus: Vec<String>,
+    pub(super) gpus: Vec<HeldGpu>,
 }
 
 /// What waits for one commit.
@@ -96,8 +97,8 @@ impl Task {
         let (published, observation) = watch::channel(TaskObservation::default());
         let (spec, settings) = (Arc::clone(&assignment.spec), shared.config.lifecycle());
         let (lifecycle, actions) = Lifecycle::restore(spec, settings, progress.state.clone(), host::now());
-        let gpus =
-            if lifecycle.status() == TaskStatus::Stopped { Vec::new() } else { assignment.gpus.concat() };
+        let gpus = assignment.gpus.iter().flatten().filter(|_| lifecycle.status() != TaskStatus::Stopped);
+        let gpus = gpus.map(|id| HeldGpu { id: id.clone(), task: assignment.task }).collect();
         let handle = Handle {
             assignment: Arc::clone(&assignment),
             commands,
@@ -142,6 +143,7 @@ impl Task {
     async fn live(&mut self, actions: Vec<Action>) -> Result<(), Error> {
         self.shared.owned.lock().await.insert(self.handle.assignment.task);
         self.step(actions, false);
+        self.await_handover();
         loop {
             self.tend_what_is_shared();
             let (now, removal) = (host::now(), self.removal_time());
@@ -158,6 +160,16 @@ impl Task {
                 Some(job) = self.creates.join_next() => unless_panicked(job)?,
                 () = sleep(wake.unwrap_or_default()), if wake.is_some() => self.obey(Command::Handle(Event::Tick)),
             }
+        }
+    }
+
+    fn await_handover(&mut self) {
+        if self.lifecycle.awaits_handover() && self.lifecycle.status() == TaskStatus::Pending {
+            let (shared, handle) = (Arc::clone(&self.shared), self.handle.clone());
+            self.jobs.spawn(async move {
+                shared.wait_until_stopped(&handle.assignment.spec.replaces).await;
+                let _ = handle.commands.send(Command::Handle(Event::Handover));
+            });
         }
     }
 
@@ -252,7 +264,9 @@ impl Task {
     fn observe(&self) -> TaskObservation {
         let mut observation = self.lifecycle.observation();
         observation.network = self.progress.network.clone().map(Box::new);
-        for (container, gpus) in observation.containers.iter_mut().zip(&self.handle.assignment.gpus) {
+        // Until the handover its GPUs may still be those of a task that it replaces.
+        let allotted = self.handle.assignment.gpus.iter().filter(|_| !self.lifecycle.awaits_handover());
+        for (container, gpus) in observation.containers.iter_mut().zip(allotted) {
             container.gpus.clone_from(gpus);
         }
         observation
@@ -272,7 +286,9 @@ impl Task {
         if action.operation == Operation::CancelPull {
             return self.pulls.remove(&action.container).iter().for_each(AbortHandle::abort);
         }
-        let Some(target) = self.handle.targets.get(action.container).cloned() else { return };
+        let Some(mut target) = self.handle.targets.get(action.container).cloned() else { return };
+        let image = self.lifecycle.image(action.container);
+        target.context.injected.image = Image { id: image.id, digest: image.digest };
         let job =
             Job { action, target, shared: Arc::clone(&self.shared), task: self.handle.commands.clone() };
         let jobs = if action.operation == Operation::Create { &mut self.creates } else { &mut self.jobs };
@@ -325,7 +341,7 @@ impl Task {
         let processes = targets.iter().filter(|it| it.runtime.kind() == RuntimeKind::Process);
         for container in processes.clone().map(|it| it.context.index) {
             let reason = "ContainerVanishedError: The host process ended with its agent".to_owned();
-            let (run, outcome) = (self.lifecycle.run(container), Outcome::Lost { reason });
+            let (run, outcome) = (self.lifecycle.run(container), Outcome::Lost(reason.into()));
             self.lifecycle.handle(Event::Container { container, run, outcome }, host::now());
         }
         self.step(Vec::new(), false);

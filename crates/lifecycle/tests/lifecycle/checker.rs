@@ -17,6 +17,12 @@ pub(crate) fn check(world: &World) -> Result<(), String> {
     for (index, container) in world.script.spec.containers.iter().enumerate() {
         starts_once(container, &world.truth[index])?;
         keeps_order(world, index)?;
+        let created_at = world.truth[index].created_at;
+        ensure!(
+            created_at.is_none() || created_at >= world.script.handover_at,
+            "{} was created ahead of the handover",
+            container.name
+        );
     }
     reports_move_forward(world)?;
     has_settled(world)
@@ -95,16 +101,19 @@ fn has_settled(world: &World) -> Result<(), String> {
     ensure!(task.status == expected, "the task is left {:?}", task.status);
     for (index, (seen, truth)) in task.containers.iter().zip(&world.truth).enumerate() {
         let ContainerSpec { name, essential, .. } = &script.spec.containers[index];
-        let given_up = script.behaviours[index].fails("kill") && truth.stops.len() > 1;
-        let status =
-            if truth.is_running() && !given_up { ContainerStatus::Running } else { ContainerStatus::Stopped };
+        let last_exit = truth.exits.last().map(|exit| exit.0);
+        ensure!(
+            task.stopped_at.is_none_or(|at| last_exit <= Some(at.0)),
+            "{name} ran after its task had stopped"
+        );
+        let status = if truth.is_running() { ContainerStatus::Running } else { ContainerStatus::Stopped };
         ensure!(seen.status == status, "{name} is reported {:?} but is {status:?}", seen.status);
         match task.status {
             TaskStatus::Running => ensure!(!essential || truth.is_running(), "the task runs without {name}"),
             _ => ensure!(status == ContainerStatus::Stopped, "{name} outlives its task"),
         }
         ensure!(seen.timeline.started_at.is_none() || !truth.starts.is_empty(), "{name} never started");
-        if let Some(&(_, Some(code))) = truth.exits.last().filter(|_| !truth.is_running() && !given_up) {
+        if let Some(&(_, Some(code))) = truth.exits.last().filter(|_| !truth.is_running()) {
             ensure!(seen.exit_code == Some(code), "{name} exited with {code}, not {:?}", seen.exit_code);
         }
     }

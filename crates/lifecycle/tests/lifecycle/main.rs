@@ -3,6 +3,7 @@
 
 mod cases;
 mod checker;
+mod handover;
 mod random;
 mod rules;
 mod script;

@@ -12,7 +12,7 @@ use stowline_model::spec::{
 };
 
 use crate::checker::check;
-use crate::script::{Behaviour, Script};
+use crate::script::{Behaviour, REPLACED, Script};
 use crate::world::World;
 
 /// Long after everything that a script can do.
@@ -80,9 +80,15 @@ fn world(seed: u64) -> World {
     }
     containers.last_mut().unwrap().essential = true;
     rng.shuffle(&mut containers);
+    let handover_at = (rng.u8(..4) == 0).then(|| rng.i64(0..20_000));
     let script = Script {
+        handover_at,
         behaviours: containers.iter().map(|container| behaviour(rng, container.essential)).collect(),
-        spec: TaskSpec { containers, ..TaskSpec::default() },
+        spec: TaskSpec {
+            containers,
+            replaces: Vec::from_iter(handover_at.map(|_| REPLACED)),
+            ..TaskSpec::default()
+        },
         settings: Settings {
             dependency_deadline: Duration::from_secs(30),
             stop_timeout: Duration::from_secs(5),

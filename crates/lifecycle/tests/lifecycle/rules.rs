@@ -3,19 +3,21 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use stowline_lifecycle::{Action, Event, Exit, Found, Lifecycle, Operation, Outcome, Settings, Started};
-use stowline_model::observation::{Health, RuntimeKind, Stop, StopCode, TaskStatus};
+use stowline_lifecycle::{
+    Action, Event, Exit, Found, Image, Lifecycle, Operation, Outcome, Settings, Started,
+};
+use stowline_model::observation::{ContainerStatus, Fault, Health, RuntimeKind, Stop, StopCode, TaskStatus};
 use stowline_model::spec::{Condition, Dependency, TaskSpec};
 use stowline_model::time::Timestamp;
 
 use crate::script::Script;
 use crate::world::World;
 
-fn world(case: Value) -> World {
+pub(crate) fn world(case: Value) -> World {
     World::new(Script::parse(&case).unwrap(), None)
 }
 
-fn on(name: &str, condition: &str) -> Value {
+pub(crate) fn on(name: &str, condition: &str) -> Value {
     json!([{"containerName": name, "condition": condition}])
 }
 
@@ -36,7 +38,7 @@ fn starting() -> (Lifecycle, impl Fn(Outcome) -> Event) {
     let spec = world(json!({"containers": [{"name": "app"}]})).script.spec;
     let (mut task, actions) = Lifecycle::new(Arc::new(spec), Settings::default(), Timestamp(0));
     let pull = actions[0];
-    task.handle(pull.answer(Outcome::Pulled { digest: None }), Timestamp(0));
+    task.handle(pull.answer(Outcome::Pulled(Image::default())), Timestamp(0));
     let created = Outcome::Created { runtime: RuntimeKind::Docker, id: "id".to_owned() };
     assert_eq!(task.handle(pull.answer(created), Timestamp(0))[0].operation, Operation::Start);
     (task, move |outcome| pull.answer(outcome))
@@ -214,12 +216,48 @@ fn a_crash_does_not_renew_the_stop_timeout() {
 }
 
 #[test]
-fn a_container_that_cannot_be_killed_is_given_up() {
-    let containers = json!([{"name": "app", "stopDelay": 999, "fail": "kill"}]);
-    let mut world = world(json!({"stopTaskAt": 10, "containers": containers}));
-    assert_eq!(world.run_until(100_000).status, TaskStatus::Stopped);
+fn a_container_that_cannot_be_killed_keeps_its_task_stopping_but_not_its_dependency_running() {
+    let app = json!({"name": "app", "stopDelay": 999, "fail": "kill", "dependsOn": on("db", "START")});
+    let mut world = world(json!({"stopTaskAt": 10, "containers": [app, {"name": "db"}]}));
+    assert_eq!(world.run_until(70_000).status, TaskStatus::Stopping);
     let reason = world.seen("app").reason.as_deref();
     assert_eq!(reason, Some("CannotStopContainerError: 5 kills failed: permission denied"));
+    assert_eq!(
+        ["app", "db"].map(|it| world.seen(it).status),
+        [ContainerStatus::Running, ContainerStatus::Stopped]
+    );
+    assert_eq!(world.run_until(200_000).status, TaskStatus::Stopped);
+    assert_eq!(world.seen("app").exit_code, Some(137));
+}
+
+#[test]
+fn a_lost_container_is_not_reported_stopped_until_it_is_discarded() {
+    let (mut task, answer) = starting();
+    task.handle(answer(Outcome::Started(Started::default())), Timestamp(1));
+    task.handle(answer(Outcome::Lost("CannotInspectContainerError: no".to_owned().into())), Timestamp(2));
+    let statuses = |task: &Lifecycle| (task.status(), task.observation().containers[0].status);
+    assert_eq!(statuses(&task), (TaskStatus::Stopping, ContainerStatus::Running));
+    task.handle(answer(Outcome::Discarded), Timestamp(3));
+    assert_eq!(statuses(&task), (TaskStatus::Stopped, ContainerStatus::Stopped));
+}
+
+/// The scripted runtime blames the node for each failure of its own.
+#[test]
+fn the_root_of_a_failed_chain_says_whose_fault_it_was() {
+    for (key, value, fault) in [
+        ("fail", json!("create"), Some(Fault::Node)),
+        ("runs", json!([{"runTime": 1, "exitCode": 3}]), Some(Fault::Task)),
+        ("startTimeout", json!(5), Some(Fault::Task)),
+        ("runs", json!([{"runTime": 1, "exitCode": null}]), None),
+    ] {
+        let containers = json!([
+            {"name": "app", "dependsOn": on("prep", "SUCCESS")},
+            {"name": "prep", "essential": false, key: value},
+        ]);
+        assert_eq!(world(json!({"containers": containers})).run_until(100_000).fault, fault, "{containers}");
+    }
+    let harmless = json!([{"name": "app"}, {"name": "side", "essential": false, "fail": "start"}]);
+    assert_eq!(world(json!({"stopTaskAt": 50, "containers": harmless})).run_until(100_000).fault, None);
 }
 
 #[test]
@@ -283,8 +321,8 @@ fn the_memory_flag_gives_a_reason_only_to_a_failed_exit() {
 }
 
 #[test]
-fn a_start_that_was_never_answered_is_watched_for_after_its_container_has_ended() {
-    let refused = || Outcome::StartFailed { reason: "CannotStartContainerError: no".to_owned() };
+fn a_start_that_was_never_answered_is_discarded_before_the_task_has_stopped() {
+    let refused = || Outcome::StartFailed("CannotStartContainerError: no".to_owned().into());
     let operations = |actions: Vec<Action>| actions.iter().map(|it| it.operation).collect::<Vec<_>>();
     let restore = |task: &Lifecycle| {
         let spec = world(json!({"containers": [{"name": "app"}]})).script.spec;
@@ -301,8 +339,10 @@ fn a_start_that_was_never_answered_is_watched_for_after_its_container_has_ended(
         let [first, last] = if is_stopped { [user_stop(), not_yet] } else { [not_yet, answer(refused())] };
         task.handle(first, Timestamp(2));
         assert_eq!(operations(task.handle(last, Timestamp(3))), [Operation::Discard]);
-        assert_eq!(task.status(), TaskStatus::Stopped);
+        assert_eq!(task.status(), TaskStatus::Stopping);
         assert_eq!(operations(restore(&task).1), [Operation::Discard]);
+        task.handle(answer(Outcome::Discarded), Timestamp(4));
+        assert_eq!((task.status(), restore(&task).1), (TaskStatus::Stopped, vec![]));
     }
     let (mut task, answer) = starting();
     assert_eq!(task.handle(answer(refused()), Timestamp(1)), []);

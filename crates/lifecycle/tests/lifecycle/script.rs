@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stowline_lifecycle::Settings;
+use stowline_model::id::TaskId;
 use stowline_model::spec::TaskSpec;
+
+pub(crate) const REPLACED: TaskId = TaskId::new(1, 1);
 
 /// Times here are milliseconds.
 #[derive(Debug, Clone)]
@@ -13,6 +16,8 @@ pub(crate) struct Script {
     pub(crate) settings: Settings,
     pub(crate) behaviours: Vec<Behaviour>,
     pub(crate) stop_at: Option<i64>,
+    /// When the task that this one replaces has stopped.
+    pub(crate) handover_at: Option<i64>,
 }
 
 #[derive(Debug, Clone)]
@@ -57,8 +62,12 @@ impl Script {
         if let Some(seconds) = config["dependencyDeadline"].as_u64() {
             settings.dependency_deadline = Duration::from_secs(seconds);
         }
+        let handover_at = milliseconds(&case["handoverAt"]);
+        let mut spec = stowline_definition::plan(&normalised.definition, None, &[], &[]).unwrap().spec;
+        spec.replaces.extend(handover_at.map(|_| REPLACED));
         Ok(Self {
-            spec: stowline_definition::plan(&normalised.definition, None, &[], &[]).unwrap().spec,
+            spec,
+            handover_at,
             settings,
             behaviours: containers.iter().map(behaviour).collect(),
             stop_at: milliseconds(&case["stopTaskAt"]),

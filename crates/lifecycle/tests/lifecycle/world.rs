@@ -8,15 +8,20 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use stowline_lifecycle::{
-    Action, Event, Exit, Found, Lifecycle, Operation, Outcome, Started, State, Verdict,
+    Action, Event, Exit, Failure, Found, Lifecycle, Operation, Outcome, Started, State, Verdict,
 };
-use stowline_model::observation::{ContainerObservation, RuntimeKind, Stop, StopCode, TaskObservation};
+use stowline_model::observation::{
+    ContainerObservation, Fault, RuntimeKind, Stop, StopCode, TaskObservation,
+};
 use stowline_model::time::Timestamp;
 
 use crate::script::Script;
 
 /// A probe that begins this shortly before the container turns healthy lasts until then, and passes.
 const PROBE_REACH: i64 = 750;
+
+/// A container that fails its kills gives way after this many signals and kills.
+const REFUSED_KILLS: usize = 8;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Truth {
@@ -52,6 +57,7 @@ enum Step {
         code: Option<i32>,
     },
     StopTask,
+    Handover,
     Crash {
         down_for: i64,
     },
@@ -150,6 +156,7 @@ impl World {
                 let stop = Stop { code: StopCode::UserInitiated, reason: "Task stopped by user".to_owned() };
                 self.deliver(Event::Stop(stop));
             }
+            Step::Handover => self.deliver(Event::Handover),
             Step::Crash { down_for } if self.lifecycle.take().is_some() => {
                 // Of the calls in flight some had reached the runtime. All answers are lost.
                 let in_flight = self.steps.extract_if(.., |_, step| matches!(step, Step::Act(_)));
@@ -167,6 +174,9 @@ impl World {
                 let state = serde_json::from_str(&serde_json::to_string(&self.journal).unwrap()).unwrap();
                 let (spec, now) = (Arc::new(self.script.spec.clone()), Timestamp(self.now));
                 let (lifecycle, actions) = Lifecycle::restore(spec, self.script.settings, state, now);
+                if let Some(at) = self.script.handover_at.filter(|_| lifecycle.awaits_handover()) {
+                    self.schedule((at - self.now).max(0), Step::Handover);
+                }
                 self.lifecycle = Some(lifecycle);
                 self.carry_out(actions);
                 if self.stop_ordered {
@@ -217,26 +227,29 @@ impl World {
         let (container, now) = (action.container, self.now);
         let behaviour = self.script.behaviours[container].clone();
         let run = self.truth[container].starts.len();
-        let failure = |name: &str| format!("{name}: scripted failure");
+        let failure =
+            |name: &str| Failure { reason: format!("{name}: scripted failure"), fault: Some(Fault::Node) };
         let outcome = match action.operation {
-            Operation::CancelPull | Operation::Discard => return,
-            Operation::Pull if behaviour.fails("pull") => {
-                Outcome::PullFailed { reason: failure("CannotPullContainerError") }
+            Operation::CancelPull => return,
+            Operation::Discard => {
+                self.exit(container, run, None);
+                Outcome::Discarded
             }
-            Operation::Pull => Outcome::Pulled { digest: None },
+            Operation::Pull if behaviour.fails("pull") => {
+                Outcome::PullFailed(failure("CannotPullContainerError"))
+            }
+            Operation::Pull => Outcome::Pulled(Default::default()),
             Operation::Create if behaviour.fails("create") => {
-                Outcome::CreateFailed { reason: failure("CannotCreateContainerError") }
+                Outcome::CreateFailed(failure("CannotCreateContainerError"))
             }
             Operation::Create => {
                 self.truth[container].created_at.get_or_insert(now);
                 Outcome::Created { runtime: RuntimeKind::Simulated, id: container.to_string() }
             }
             Operation::Start if behaviour.fails(if run == 0 { "start" } else { "restart" }) => {
-                Outcome::StartFailed { reason: failure("CannotStartContainerError") }
+                Outcome::StartFailed(failure("CannotStartContainerError"))
             }
-            Operation::Start if behaviour.fails("hang") => {
-                Outcome::Lost { reason: failure("DockerTimeoutError") }
-            }
+            Operation::Start if behaviour.fails("hang") => Outcome::Lost(failure("DockerTimeoutError")),
             Operation::Start => self.start(action),
             Operation::Inspect => Outcome::Inspected(self.inspect(action)),
             Operation::Probe { number } => return self.probe(action, number),
@@ -247,7 +260,7 @@ impl World {
             }
             Operation::Kill => {
                 self.truth[container].stops.push(now);
-                let refused = behaviour.fails("kill");
+                let refused = behaviour.fails("kill") && self.truth[container].stops.len() <= REFUSED_KILLS;
                 if !refused {
                     self.exit(container, run, Some(137));
                 }

@@ -5,6 +5,7 @@ use bollard::query_parameters::CreateContainerOptions;
 use stowline_model::spec::{ContainerSpec, ImageKind, VolumeSource};
 
 use super::client::{optional, status};
+use super::images::Images;
 use super::{Docker, SHORTEST_PAUSE, mapping};
 use crate::common::{file_error, supported};
 use crate::{Context, Error};
@@ -18,10 +19,10 @@ impl Docker {
         let (task, container) = (&context.spec, supported(context)?);
         let connection = self.client.connection().await?;
         let (image, image_sets_region) = match container.image_kind() {
-            ImageKind::Toolbox => (self.toolbox.name().await?, false),
-            ImageKind::Host => (container.image.as_str(), false),
+            ImageKind::Toolbox => (self.toolbox.name().await?.to_owned(), false),
+            ImageKind::Host => (container.image.clone(), false),
             ImageKind::Ordinary => {
-                (container.image.as_str(), self.images.sets_region(&container.image).await?)
+                (Images::name_for_create(context)?, self.images.sets_region(context).await?)
             }
         };
         let os = connection.engine.os;
@@ -33,7 +34,7 @@ impl Docker {
             agent_id: &self.agent_id,
             os,
             processors,
-            image,
+            image: &image,
             image_sets_region,
             blocks: &blocks.collect::<Result<Vec<_>, _>>()?,
             output_bytes: self.limits.output_bytes,
@@ -83,7 +84,7 @@ impl Docker {
     pub(super) async fn create_or_find(
         &self,
         context: &Context,
-        body: ContainerCreateBody,
+        mut body: ContainerCreateBody,
     ) -> Result<(String, bool), Error> {
         let used = self.used_mark();
         if !used.exists() {
@@ -101,6 +102,12 @@ impl Docker {
                 && let Some(id) = self.look(context).await?.and_then(|reply| reply.id)
             {
                 return Ok((id, false));
+            }
+            // An engine may forget an image's digest when its tag moves, but not its id.
+            let id = &context.injected.image.id;
+            if status(&error) == Some(404) && id.is_some() && body.image != *id {
+                body.image.clone_from(id);
+                continue;
             }
             if !error.to_string().contains("is already in use by") {
                 return Err(self.client.error(error));

@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::models::ContainerInspectResponse;
-use bollard::query_parameters::KillContainerOptions;
+use bollard::query_parameters::{KillContainerOptions, RemoveContainerOptions};
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
@@ -164,13 +164,15 @@ impl Docker {
         // A 404 can also be about a missing network or volume, so the look below decides.
         let failure = outcome.err().map(|error| self.client.error(error));
         let state = tokio::select! {
-            state = self.inspect(context) => state?,
+            // Without a look nobody knows whether it runs, so the start is in doubt and has not failed.
+            state = self.inspect(context) => state.map_err(|error| Error::Unreachable(error.to_string()))?,
             exit = self.early_success(context), if failure.is_none() => {
                 return Ok(Started { at: exit.at, bindings: Vec::new() });
             }
         };
         match (state, failure) {
             (State::Missing, _) => Err(Error::Missing),
+            (State::Running { started, .. }, _) => Ok(started),
             (_, Some(error)) => Err(error),
             (state, None) => state.into_started().ok_or_else(Error::never_started),
         }
@@ -299,6 +301,13 @@ impl Runtime for Docker {
             let _ = tokio::fs::remove_file(&mark).await;
         }
         Ok(())
+    }
+
+    /// A start that the engine has yet to read could follow any kill, so only a removal is final.
+    async fn discard(&self, context: &Context) -> Result<(), Error> {
+        let (api, name) = (self.client.connection().await?.api, self.name(context)?);
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        optional(self.client.call(api.remove_container(&name, Some(options))).await).map(drop)
     }
 
     async fn probe(

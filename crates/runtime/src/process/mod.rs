@@ -236,6 +236,15 @@ impl Runtime for Processes {
         self.end(context, Ending::Kill).await
     }
 
+    /// A start that is under way holds the lock which `run` waits for.
+    async fn discard(&self, context: &Context) -> Result<(), Error> {
+        if let Some(run) = self.run(context).await {
+            run.end(Ending::Kill).await;
+            exit_of(run.exit.clone()).await;
+        }
+        Ok(())
+    }
+
     async fn probe(
         &self,
         context: &Context,

@@ -8,6 +8,7 @@ mod contract;
 mod engine;
 mod exec;
 mod node;
+mod pins;
 mod processes;
 mod pulls;
 mod sharing;

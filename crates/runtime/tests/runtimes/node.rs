@@ -78,8 +78,9 @@ impl Node {
     }
 
     pub(crate) fn create(&self, context: &Context) -> Result<String, Error> {
-        self.pull(context, PullBehavior::PreferCached)?;
-        self.block(self.runtime(context).create(context))
+        let mut context = context.clone();
+        context.injected.image = self.pull(&context, PullBehavior::PreferCached)?;
+        self.block(self.runtime(&context).create(&context))
     }
 
     pub(crate) fn start(&self, context: &Context) -> Result<Started, Error> {

@@ -17,7 +17,7 @@ use crate::scene::{self, Clock, MINUTE, Name, SECOND, Scene, trace};
 use crate::tally::{Fault, Path};
 
 pub(super) const CREATE_TIMEOUT: u64 = 4 * MINUTE;
-pub(super) const START_TIMEOUT: u64 = 3 * MINUTE;
+const START_TIMEOUT: u64 = 3 * MINUTE;
 const CALL_TIMEOUT: u64 = 30 * SECOND;
 /// How long a call can still take effect once its caller has stopped waiting.
 const AFTERMATH: u64 = MINUTE;
@@ -37,6 +37,8 @@ pub(crate) enum Call {
     Probe(u64),
     Signal,
     Kill,
+    /// Removes one container.
+    Discard,
     Remove,
 }
 
@@ -177,7 +179,7 @@ impl Engine {
                     self.remove(scene, |task, _| task == key.0);
                     Reply::Done
                 }
-                (Call::Pull | Call::Signal | Call::Kill, _) => Reply::Done,
+                (Call::Pull | Call::Signal | Call::Kill | Call::Discard, _) => Reply::Done,
                 (Call::Inspect | Call::Wait, _) => Reply::Found(Found::Missing),
                 (Call::Create | Call::Start | Call::Restart | Call::Probe(_), _) => Reply::Refused,
             });
@@ -186,6 +188,10 @@ impl Engine {
         Some(match call {
             _ if is_wedged(container) => Reply::Refused,
             Call::Pull | Call::Create | Call::Remove => Reply::Done,
+            Call::Discard => {
+                self.remove(scene, |task, index| (task, index) == key);
+                Reply::Done
+            }
             Call::Start if container.found != Found::NeverStarted => Reply::Done,
             // The engine takes the starts of one container in turn, so none is overtaken by a later one.
             Call::Restart if running || container.started_at > sent_at => Reply::Done,

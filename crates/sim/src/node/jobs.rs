@@ -9,7 +9,7 @@ use stowline_model::observation::RuntimeKind;
 
 use super::Host;
 use super::agent::{Agent, Event};
-use super::engine::{CREATE_TIMEOUT, Call, Reply, Request, START_TIMEOUT};
+use super::engine::{CREATE_TIMEOUT, Call, Reply, Request};
 use crate::Sabotage;
 use crate::scene::{MINUTE, Name, SECOND, Scene, trace};
 use crate::tally::{Fault, Path};
@@ -29,7 +29,6 @@ struct Job {
     action: Option<Action>,
     /// The one that is under way.
     call: Call,
-    began: u64,
     failing_since: Option<u64>,
 }
 
@@ -57,20 +56,20 @@ impl Job {
         let again = Next::Call(self.call, RETRY_PAUSE);
         let reason = || format!("EngineError: {reply:?}");
         Next::Answer(match (self.call, &reply) {
-            (Call::Pull, Reply::Done) => Outcome::Pulled { digest: None },
+            (Call::Pull, Reply::Done) => Outcome::Pulled(Default::default()),
             (Call::Create, Reply::Done) => {
                 Outcome::Created { runtime: RuntimeKind::Docker, id: "id".to_owned() }
             }
             (Call::Pull | Call::Create, Reply::Unreachable) if self.is_worth_repeating(now) => return again,
-            (Call::Pull, _) => Outcome::PullFailed { reason: reason() },
-            (Call::Create, _) => Outcome::CreateFailed { reason: reason() },
+            (Call::Pull, _) => Outcome::PullFailed(reason().into()),
+            (Call::Create, _) => Outcome::CreateFailed(reason().into()),
 
             (Call::Start | Call::Restart, Reply::Done) => {
                 return Next::AnswerAndWait(Outcome::Started(Started::default()));
             }
             (Call::Start | Call::Restart, Reply::Unreachable) => Outcome::InDoubt,
-            (Call::Start | Call::Restart, Reply::TimedOut) => Outcome::Lost { reason: reason() },
-            (Call::Start | Call::Restart, _) => Outcome::StartFailed { reason: reason() },
+            (Call::Start | Call::Restart, Reply::TimedOut) => Outcome::Lost(reason().into()),
+            (Call::Start | Call::Restart, _) => Outcome::StartFailed(reason().into()),
 
             (Call::Probe(number), reply) => {
                 let verdict = match reply {
@@ -80,6 +79,8 @@ impl Job {
                 };
                 Outcome::Probed { number, verdict }
             }
+            (Call::Discard, Reply::Done) => Outcome::Discarded,
+            (Call::Discard, _) => return Next::Call(Call::Discard, DISCARD_PAUSE),
             (Call::Remove, Reply::Done) => return Next::Finish,
             (Call::Remove, _) => return Next::Call(Call::Remove, REMOVAL_PAUSE),
 
@@ -93,21 +94,8 @@ impl Job {
             (Call::Wait, Reply::Found(Found::Exited(exit))) => Outcome::Exited(*exit),
             (Call::Wait, Reply::Found(Found::Missing)) => Outcome::Exited(Exit::default()),
             (Call::Inspect | Call::Wait, _) if self.is_worth_repeating(now) => return again,
-            (Call::Inspect | Call::Wait, _) => Outcome::Lost { reason: reason() },
+            (Call::Inspect | Call::Wait, _) => Outcome::Lost(reason().into()),
         })
-    }
-
-    /// Keeps watch for a while even if it is not running, because a start may yet succeed.
-    fn next_of_discard(&self, reply: &Reply, now: u64) -> Next {
-        match (self.call, reply) {
-            (Call::Inspect, Reply::Found(Found::Missing)) => Next::Finish,
-            (Call::Inspect, Reply::Found(Found::NeverStarted | Found::Exited(_))) => {
-                let overdue = now - self.began > START_TIMEOUT;
-                if overdue { Next::Finish } else { Next::Call(Call::Inspect, DISCARD_PAUSE) }
-            }
-            (Call::Inspect, _) => Next::Call(Call::Kill, 0),
-            _ => Next::Call(Call::Inspect, DISCARD_PAUSE),
-        }
     }
 }
 
@@ -127,7 +115,8 @@ impl Agent {
             Operation::Create => Call::Create,
             Operation::Start if action.run == 0 => Call::Start,
             Operation::Start => Call::Restart,
-            Operation::Inspect | Operation::Discard => Call::Inspect,
+            Operation::Inspect => Call::Inspect,
+            Operation::Discard => Call::Discard,
             Operation::Probe { number } => Call::Probe(number),
             Operation::Signal => Call::Signal,
             Operation::Kill => Call::Kill,
@@ -161,7 +150,7 @@ impl Agent {
 
     fn begin(&mut self, scene: &mut Scene, host: &Host, task: TaskId, action: Option<Action>, call: Call) {
         self.jobs.last += 1;
-        let job = Job { task, action, call, began: scene.now, failing_since: None };
+        let job = Job { task, action, call, failing_since: None };
         self.call(scene, host, JobId(self.jobs.last), job, 0);
     }
 
@@ -180,14 +169,9 @@ impl Agent {
 
     pub(super) fn proceed(&mut self, scene: &mut Scene, host: &Host, id: JobId, reply: Reply) {
         let Some(mut job) = self.jobs.running.remove(&id) else { return };
-        let next = match job.action {
-            Some(Action { operation: Operation::Discard, .. }) => job.next_of_discard(&reply, scene.now),
-            _ => job.next(reply, scene.now),
-        };
-        let mut outcome = match next {
+        let mut outcome = match job.next(reply, scene.now) {
             Next::Call(call, pause) => return self.call(scene, host, id, Job { call, ..job }, pause),
-            Next::Finish if job.action.is_none() => return self.removed(scene, host, job.task),
-            Next::Finish => return,
+            Next::Finish => return self.removed(scene, host, job.task),
             Next::Answer(outcome) => outcome,
             Next::AnswerAndWait(outcome) => {
                 self.call(scene, host, id, Job { call: Call::Wait, failing_since: None, ..job }, 0);

@@ -84,7 +84,8 @@ impl Ledger {
         }
     }
 
-    /// Keeps the image of this name for as long as the task is on the node.
+    /// Keeps the image of this name or id for as long as the task is on the node. It replaces the
+    /// container's earlier claim.
     pub(super) async fn claim(&self, context: &Context, reference: &str) {
         let _no_removal = self.gate.read().await;
         let directory = self.directory.join(context.task.to_string());

@@ -19,10 +19,11 @@ use futures_util::future::{BoxFuture, WeakShared};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use stowline_model::pull::PullProgress;
+use stowline_model::spec::ImagePin;
 
 use self::layers::Layers;
 use self::ledger::Ledger;
-use self::names::{digest, reference};
+use self::names::{by_digest, digest, reference, wanted};
 use super::client::{Client, optional};
 use crate::common::{REGION_VARIABLES, within};
 use crate::images::{Login, Settings};
@@ -43,12 +44,17 @@ fn pull_key(reference: &str, login: Option<&Login>) -> [u8; 32] {
     Sha256::digest(serde_json::json!([reference, login]).to_string()).into()
 }
 
+fn names_region(image: &ImageInspect) -> bool {
+    let variables = image.config.iter().flat_map(|config| config.env.iter().flatten());
+    variables.filter_map(|variable| variable.split('=').next()).any(|name| REGION_VARIABLES.contains(&name))
+}
+
 pub(super) struct Images {
     source: Arc<Source>,
-    /// Holds an empty file for each name that this agent has pulled.
+    /// Holds a file for each name that this agent has pulled, with the id that it last got.
     pulled: PathBuf,
     pulls: Mutex<HashMap<[u8; 32], Underway>>,
-    /// From the latest look at each image, which spares `create` another.
+    /// By image id, which spares `create` another.
     sets_region: Mutex<HashMap<String, bool>>,
 }
 
@@ -69,67 +75,106 @@ impl Images {
         Self { source: Arc::new(source), pulled, pulls: Mutex::default(), sets_region: Mutex::default() }
     }
 
+    /// Resolves the container's image to one build, and keeps that build for as long as the task is here.
     pub(super) async fn provide(&self, context: &Context, behavior: PullBehavior) -> Result<Image, Error> {
-        let image = &context.container()?.image;
-        let reference = reference(image)?;
-        let receipt = self.pulled.join(hex::encode(Sha256::digest(&reference)));
+        let image = self.resolve(context, behavior).await?;
+        if let Some(id) = &image.id {
+            self.source.ledger.claim(context, id).await;
+        }
+        Ok(image)
+    }
+
+    async fn resolve(&self, context: &Context, behavior: PullBehavior) -> Result<Image, Error> {
+        let container = context.container()?;
+        let (image, wanted) = (&container.image, wanted(container)?);
+        if let Some(ImagePin::Id(id)) = &container.pin {
+            let id = reference(id)?;
+            self.source.ledger.claim(context, &id).await;
+            if let Some(pinned) = self.inspect(&id, &wanted).await? {
+                return Ok(pinned);
+            }
+        }
         let cache_first = match behavior {
+            _ if matches!(container.pin, Some(ImagePin::Digest(_))) => true,
             PullBehavior::Default | PullBehavior::Always => false,
-            PullBehavior::Once => receipt.exists(),
+            PullBehavior::Once => self.receipt(&wanted).exists(),
             PullBehavior::PreferCached => true,
         };
-        let join = || self.shared_pull(&reference, context.injected.login.clone());
+        let join = || self.shared_pull(&wanted, context.injected.login.clone());
         // Joined before any wait, so that a pull under way does not end for want of a waiter meanwhile.
         let joined = (!cache_first).then(join);
-        self.source.ledger.claim(context, &reference).await;
-        if cache_first && let Some(cached) = self.inspect(&reference).await? {
+        self.source.ledger.claim(context, &wanted).await;
+        if cache_first && let Some(cached) = self.inspect(&wanted, &wanted).await? {
             return Ok(cached);
         }
         let Err(error) = joined.unwrap_or_else(join).await else {
-            if let Err(error) = tokio::fs::write(&receipt, "").await {
+            let removed = || Error::Refused(format!("{image} was removed just after it was pulled"));
+            let pulled = self.source.look(&wanted).await?.ok_or_else(removed)?;
+            let id = pulled.id.as_deref().unwrap_or_default();
+            if let Err(error) = tokio::fs::write(self.receipt(&wanted), id).await {
                 tracing::warn!("the pull of {image} is not recorded in {}: {error}", self.pulled.display());
             }
-            let removed = || Error::Refused(format!("{image} was removed just after it was pulled"));
-            return self.inspect(&reference).await?.ok_or_else(removed);
+            return Ok(self.note(pulled, &wanted, true));
         };
         match behavior {
             PullBehavior::Always | PullBehavior::Once => Err(error),
             PullBehavior::Default | PullBehavior::PreferCached => {
-                let cached = self.inspect(&reference).await?.ok_or_else(|| error.clone())?;
+                let cached = self.inspect(&wanted, &wanted).await?.ok_or_else(|| error.clone())?;
                 tracing::warn!("using the cached {image}, since it cannot be pulled: {error}");
                 Ok(cached)
             }
         }
     }
 
+    fn receipt(&self, reference: &str) -> PathBuf {
+        self.pulled.join(hex::encode(Sha256::digest(reference)))
+    }
+
     pub(super) fn progress(&self, context: &Context) -> Option<PullProgress> {
-        let key =
-            pull_key(&reference(&context.container().ok()?.image).ok()?, context.injected.login.as_ref());
+        let key = pull_key(&wanted(context.container().ok()?).ok()?, context.injected.login.as_ref());
         self.pulls.lock().get(&key)?.layers.lock().progress()
     }
 
-    /// Whether the image's own environment names a region.
-    pub(super) async fn sets_region(&self, image: &str) -> Result<bool, Error> {
-        let reference = reference(image)?;
-        let known = || self.sets_region.lock().get(&reference).copied();
-        if known().is_none() {
-            self.inspect(&reference).await?;
+    /// What a create request calls the container's image. A digest is as exact as an id, and lets
+    /// `docker ps` and log collectors show the repository.
+    pub(super) fn name_for_create(context: &Context) -> Result<String, Error> {
+        let container = context.container()?;
+        match &context.injected.image {
+            Image { id: Some(_), digest: Some(digest) } => by_digest(&container.image, digest),
+            Image { id: Some(id), digest: None } => Ok(id.clone()),
+            Image { id: None, .. } => Ok(container.image.clone()),
         }
-        Ok(known().unwrap_or(false))
     }
 
-    /// Looks at an image that is about to be used.
-    async fn inspect(&self, reference: &str) -> Result<Option<Image>, Error> {
-        let Some(reply) = self.source.look(reference).await? else { return Ok(None) };
+    /// Whether the own environment of the container's image names a region.
+    pub(super) async fn sets_region(&self, context: &Context) -> Result<bool, Error> {
+        let id = context.injected.image.id.as_ref();
+        if let Some(known) = id.and_then(|id| self.sets_region.lock().get(id).copied()) {
+            return Ok(known);
+        }
+        let name = reference(id.unwrap_or(&context.container()?.image))?;
+        Ok(self.source.look(&name).await?.as_ref().is_some_and(names_region))
+    }
+
+    /// Looks at an image that is about to be used for the reference `wanted`.
+    async fn inspect(&self, name: &str, wanted: &str) -> Result<Option<Image>, Error> {
+        let Some(reply) = self.source.look(name).await? else { return Ok(None) };
+        let was_pulled = tokio::fs::read_to_string(self.receipt(wanted)).await.ok() == reply.id;
+        Ok(Some(self.note(reply, wanted, was_pulled)))
+    }
+
+    fn note(&self, reply: ImageInspect, wanted: &str, was_pulled: bool) -> Image {
         self.source.ledger.note_use(reply.id.as_deref());
-        let variables = reply.config.and_then(|config| config.env).unwrap_or_default();
-        let mut names = variables.iter().filter_map(|variable| variable.split('=').next());
         let mut known = self.sets_region.lock();
         if known.len() >= MAX_REMEMBERED_IMAGES {
             known.clear();
         }
-        known.insert(reference.to_owned(), names.any(|name| REGION_VARIABLES.contains(&name)));
-        Ok(Some(Image { digest: digest(reference, &reply.repo_digests.unwrap_or_default()) }))
+        known.extend(reply.id.clone().map(|id| (id, names_region(&reply))));
+        // The containerd image store gives every image its id as a digest, even if no registry has it.
+        let is_in_registry =
+            |digest: &String| was_pulled || wanted.contains('@') || reply.id.as_ref() != Some(digest);
+        let digest = digest(wanted, reply.repo_digests.as_deref().unwrap_or_default()).filter(is_in_registry);
+        Image { id: reply.id, digest }
     }
 
     /// The map holds pulls weakly, so the last waiter to leave drops the request, and Docker gives up.

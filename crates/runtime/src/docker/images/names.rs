@@ -1,5 +1,7 @@
 //! The parts of an image's name.
 
+use stowline_model::spec::{ContainerSpec, ImagePin};
+
 use crate::Error;
 
 pub(super) const HUB: &str = "docker.io";
@@ -13,6 +15,18 @@ pub(super) fn reference(image: &str) -> Result<String, Error> {
         return Err(Error::Refused(format!("{image:?} is not a valid image name")));
     }
     Ok(if repository(image) == image { format!("{image}:latest") } else { image.to_owned() })
+}
+
+/// What is pulled for a container: its pinned digest if it has one, else its image as written.
+pub(super) fn wanted(container: &ContainerSpec) -> Result<String, Error> {
+    match &container.pin {
+        Some(ImagePin::Digest(digest)) => by_digest(&container.image, digest),
+        Some(ImagePin::Id(_)) | None => reference(&container.image),
+    }
+}
+
+pub(super) fn by_digest(image: &str, digest: &str) -> Result<String, Error> {
+    reference(&format!("{}@{digest}", repository(image)))
 }
 
 pub(super) fn repository(image: &str) -> &str {

@@ -10,16 +10,10 @@ use super::layers::Layers;
 use super::logins::Chosen;
 use super::names::repository;
 use crate::docker::client::{Client, status};
+use crate::fault::{MISSING_IMAGE, REFUSED_LOGIN, mentions};
 use crate::{Error, Limits};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-
-/// Docker gives most registry faults the status 500, so only its words tell which would come again.
-const LASTING_FAULTS: [&str; 6] =
-    ["not found", "manifest unknown", "does not exist", "no matching manifest", "invalid reference", "x509:"];
-/// These would come again too.
-const LOGIN_FAULTS: [&str; 5] =
-    ["denied", "unauthorized", "forbidden", "authentication required", "no basic auth credentials"];
 
 struct Failure {
     error: Error,
@@ -35,7 +29,7 @@ pub(super) async fn pull(
     layers: &Mutex<Layers>,
 ) -> Result<(), Error> {
     attempts(client, limits, reference, login, layers).await.map_err(|error| match error {
-        Error::Refused(words) if mentions(&words, &LOGIN_FAULTS) => {
+        Error::Refused(words) if mentions(&words, REFUSED_LOGIN) => {
             Error::Refused(format!("{words} ({login})"))
         }
         error => error,
@@ -83,8 +77,11 @@ async fn attempt(
                 let rejected = matches!(status(&error), Some(400..=404));
                 return Err(match client.error(error) {
                     Error::Refused(words) => {
-                        let lasting =
-                            rejected || mentions(&words, &LASTING_FAULTS) || mentions(&words, &LOGIN_FAULTS);
+                        // Most registry faults have the status 500, so only the words tell which would come again.
+                        let lasting = rejected
+                            || [MISSING_IMAGE, REFUSED_LOGIN, &["x509:"]]
+                                .iter()
+                                .any(|it| mentions(&words, it));
                         // A bare "manifest unknown" would leave the reader to guess which image.
                         let named = words.contains(repository(reference));
                         let words = if named { words } else { format!("{reference}: {words}") };
@@ -100,9 +97,4 @@ async fn attempt(
             }
         }
     }
-}
-
-fn mentions(message: &str, faults: &[&str]) -> bool {
-    let message = message.to_lowercase();
-    faults.iter().any(|words| message.contains(words))
 }
