@@ -75,6 +75,9 @@ impl Control {
     }
 
     pub fn take_batch(&mut self) -> Batch {
+        if !self.pending.news.is_empty() && self.has_changes() {
+            self.advance_position();
+        }
         let Pending {
             records,
             launches,
@@ -106,6 +109,7 @@ impl Control {
     fn record(&self, key: &RecordKey) -> Option<Record> {
         Some(match key {
             RecordKey::Counters => Record::Counters(self.counters),
+            RecordKey::Lineage => Record::Lineage(self.lineage.clone()),
             RecordKey::Cluster(name) => Record::Cluster(self.clusters.get(name)?.record.clone()),
             RecordKey::Family(name) => Record::Family(Family {
                 name: name.clone(),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use stowline_model::service::{DeploymentState, Service, ServiceStatus};
+use stowline_model::time::Timestamp;
 
 use crate::{ClusterState, Control};
 
@@ -11,12 +12,15 @@ pub(crate) const NO_INSTANCES: &str = "NO_INSTANCES";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Census {
-    /// Each instance is in one of these three, and one with no link counts as disconnected only.
+    /// Each instance is in one of these four: the last that is true of it.
     pub active: usize,
     pub draining: usize,
+    pub impaired: usize,
     pub disconnected: usize,
-    /// Each service that has not been deleted is in one of these four.
+    /// Each service that has not been deleted is in one of these five.
     pub steady: usize,
+    /// It would be steady, but some of its tasks are on nodes that cannot say how they are.
+    pub degraded: usize,
     pub changing: usize,
     /// It has complained of something since it was last steady or changed.
     pub blocked: usize,
@@ -27,9 +31,10 @@ pub struct Census {
 }
 
 impl Census {
-    fn bin(&mut self, service: &Service) -> &mut usize {
+    fn bin(&mut self, service: &Service, degraded: bool) -> &mut usize {
         match service.primary.state {
             DeploymentState::Failed => &mut self.failed,
+            _ if service.steady && degraded => &mut self.degraded,
             _ if service.steady => &mut self.steady,
             _ if service.complaints.is_empty() => &mut self.changing,
             DeploymentState::InProgress | DeploymentState::Completed => &mut self.blocked,
@@ -44,18 +49,18 @@ impl ClusterState {
 }
 
 impl Control {
-    pub fn census(&self, cluster: &ClusterState) -> Census {
+    pub fn census(&self, cluster: &ClusterState, now: Timestamp) -> Census {
         let mut census = Census { refusals: cluster.refusals.clone(), ..Census::default() };
         for instance in cluster.instances.iter().filter_map(|&id| self.any_instance(id)) {
             *match instance.link() {
                 None => &mut census.disconnected,
+                Some(_) if instance.impairments().next().is_some() => &mut census.impaired,
                 Some(_) if instance.record.draining => &mut census.draining,
                 Some(_) => &mut census.active,
             } += 1;
         }
-        let services = self.services(&cluster.record.name, None);
-        for service in services.filter(|service| service.status == ServiceStatus::Active) {
-            *census.bin(service) += 1;
+        for state in self.service_states(cluster).filter(|it| it.record.status == ServiceStatus::Active) {
+            *census.bin(&state.record, self.unsupervised(state, now) > 0) += 1;
         }
         census
     }

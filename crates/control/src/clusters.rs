@@ -13,6 +13,7 @@ use stowline_placement::Fleet;
 use crate::capacity::Queue;
 use crate::catalogue::Catalogue;
 use crate::error::{Limited, within};
+use crate::failed_starts::FailedStart;
 use crate::timers::Timer;
 use crate::{AFTERLIFE, Control, Error, tags};
 
@@ -26,6 +27,8 @@ pub struct ClusterState {
     counts: [usize; 3],
     /// How many of its instances have a link.
     pub(crate) connected: usize,
+    /// How many have a link and an engine that answers, if they have one.
+    pub(crate) supervised: usize,
     /// How many instances each zone has. Those with no zone form one.
     pub(crate) zones: BTreeMap<Option<String>, usize>,
     /// Lost instances whose service tasks are left standing, because too many went at once.
@@ -42,6 +45,8 @@ pub struct ClusterState {
     pub(crate) queues: Vec<Queue>,
     /// More of those may fit than one step could place.
     pub(crate) placing: bool,
+    /// Recent failed starts for which neither the node nor the task has been shown to be at fault.
+    pub(crate) doubtful_starts: Vec<FailedStart>,
     /// For its [`Census`](crate::Census).
     pub(crate) refusals: BTreeMap<&'static str, u64>,
 }
@@ -55,6 +60,7 @@ impl ClusterState {
             catalogue: Catalogue::default(),
             counts: [0; 3],
             connected: 0,
+            supervised: 0,
             zones: BTreeMap::new(),
             spared: BTreeSet::new(),
             services: BTreeMap::new(),
@@ -63,6 +69,7 @@ impl ClusterState {
             advertised: BTreeSet::new(),
             queues: Vec::new(),
             placing: false,
+            doubtful_starts: Vec::new(),
             refusals: BTreeMap::new(),
         }
     }

@@ -2,6 +2,7 @@ use std::fmt;
 
 use stowline_model::attribute::{InvalidAttribute, MAX_CUSTOM};
 use stowline_model::id::InstanceId;
+use stowline_model::stateful::STATEFUL_TAG;
 
 use crate::tags::MAX_TAGS;
 
@@ -48,6 +49,10 @@ pub enum Error {
     ServiceDraining,
     #[error("The service cannot be stopped while it is scaled above 0.")]
     ServiceScaled,
+    #[error("The tag {STATEFUL_TAG} must be true or false, not {0:?}.")]
+    StatefulTag(String),
+    #[error("The service is not stateful, so nothing keeps it on a node.")]
+    NotStateful,
     #[error("The service deployment is not in progress.")]
     RolloutOver,
     #[error("The service has no completed deployment to roll back to.")]

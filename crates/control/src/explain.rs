@@ -58,7 +58,12 @@ impl Control {
     /// What starting one more of a service's tasks would do.
     pub fn explain_service(&mut self, service: &Service, now: Timestamp) -> Option<Explanation> {
         let target = service.target()?;
-        let request = crate::services::request(service, target).ok()?;
+        let mut request = crate::services::request(service, target).ok()?;
+        if let [home] = &service.data.homes[..]
+            && service.settings.desired <= 1
+        {
+            request = request.only_on(home.instance);
+        }
         self.explain(&service.cluster, &target.template.strategy, &request, 1, now).ok()
     }
 

@@ -6,10 +6,12 @@ use std::collections::btree_map::Entry;
 use stowline_model::attribute::AVAILABILITY_ZONE;
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::link::{Refusal, RefusalCode};
+use stowline_model::node::NodeHealth;
 use stowline_model::record::{Instance, RecordKey};
 use stowline_model::time::Timestamp;
 use stowline_placement::Node;
 
+use crate::failed_starts::SetAside;
 use crate::links::Link;
 use crate::timers::Timer;
 use crate::{AFTERLIFE, Control, Effect, Error, LinkId};
@@ -21,6 +23,11 @@ pub struct InstanceState {
     /// How many of those are not daemons.
     pub(crate) workload: usize,
     pub(crate) link: Option<Link>,
+    /// When its agent was last heard, if its link has ended since the state was loaded.
+    pub(crate) last_heard: Option<Timestamp>,
+    /// What its agent last said. It outlasts the link, so that one that comes and goes hides nothing.
+    pub(crate) health: NodeHealth,
+    pub(crate) set_aside: SetAside,
     /// The zone that its cluster counts it in.
     pub(crate) zone: Option<String>,
 }
@@ -57,10 +64,17 @@ impl Control {
     pub(crate) fn add_instance(&mut self, record: Instance) {
         let id = record.id;
         self.instance_by_key.insert(record.key_digest.clone(), id);
-        self.instances.insert(
-            id,
-            InstanceState { record, tasks: BTreeSet::new(), workload: 0, link: None, zone: None },
-        );
+        let state = InstanceState {
+            record,
+            tasks: BTreeSet::new(),
+            workload: 0,
+            link: None,
+            last_heard: None,
+            health: NodeHealth::default(),
+            set_aside: SetAside::default(),
+            zone: None,
+        };
+        self.instances.insert(id, state);
         self.index_instance(id);
     }
 
@@ -136,10 +150,11 @@ impl Control {
     }
 
     pub(crate) fn retire(&mut self, id: InstanceId, now: Timestamp) {
-        self.abandon_tasks(id, "Container instance was deregistered", now, |_| true);
+        self.abandon_tasks(id, "Container instance was deregistered", now, |_, _| true);
         if let Some(link) = self.set_link(id, None) {
             self.pending.closes.push(Effect::Close(link, Some(deregistered())));
         }
+        self.set_health(id, NodeHealth::default(), now);
         self.change_instance(id, |record| {
             record.deregistered_at = Some(now);
             record.tags.clear();

@@ -42,7 +42,7 @@ pub struct Launched {
 /// Where a new task goes.
 #[derive(Clone)]
 pub(crate) struct Seat {
-    instance: InstanceId,
+    pub(crate) instance: InstanceId,
     provider: Option<Arc<str>>,
     wait: Option<Arc<Wait>>,
 }
@@ -71,9 +71,9 @@ impl Control {
         }
         let (mut seats, mut failures, mut further) = (Vec::new(), Vec::new(), Vec::new());
         let shares = split(&pools, &vec![0; pools.len()], count as usize);
+        let suspects = self.suspects(&cluster, &request.spec, now);
         for (pool, &share) in pools.iter().zip(&shares) {
-            let mut rng = self.rng.fork();
-            let placement = self.cluster_mut(&cluster)?.fleet.place(&pool.request, share as u32, &mut rng);
+            let placement = self.place_avoiding(&cluster, &pool.request, share, &suspects);
             let (found, refused) = self.seat(&cluster, pool, placement, share, now);
             seats.extend(found);
             // Every provider is heard before any is heard twice, as the list is cut short.
@@ -199,7 +199,14 @@ impl Control {
             self.counters.task += 1;
             let id = ids.task(self.counters.task, self.rng.u64(..));
             let zone = self.instances.get(&instance).and_then(|state| state.zone.clone());
-            let task = Task { zone, capacity_provider, wait, ..Task::new(id, launch.key, instance, now) };
+            let awaits_daemons = self.must_await_daemons(instance, &launch, now);
+            let task = Task {
+                zone,
+                capacity_provider,
+                wait,
+                awaits_daemons,
+                ..Task::new(id, launch.key, instance, now)
+            };
             let task = LaunchedTask { task, launch: Arc::clone(&launch) };
             created.push(task.clone());
             self.add_task(task);

@@ -12,15 +12,20 @@ mod capacity;
 mod catalogue;
 mod census;
 mod clusters;
+mod daemons_first;
 mod definitions;
 mod error;
 mod explain;
+mod failed_starts;
 mod feeds;
+mod health;
 mod instances;
 mod launch;
+mod lineage;
 mod links;
 mod load;
 mod lost;
+mod orders;
 mod services;
 mod settings;
 mod shelves;
@@ -39,13 +44,14 @@ pub use capacity::{DriverJob, Listed, Listing, Removal};
 pub use census::Census;
 pub use clusters::ClusterState;
 pub use error::{Error, Limited};
+pub use health::{Impairment, ImpairmentKind};
 pub use instances::InstanceState;
 pub use launch::{LaunchRequest, Launched};
-pub use links::{Greeting, LinkId};
+pub use links::{Admission, Greeting, LinkId};
 pub use load::Orphan;
-pub use services::{NewService, Obstacle, ServiceState, Standing};
+pub use services::{Deploy, NewService, Obstacle, ServiceState, Standing};
 use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
-use stowline_model::record::{Counters, Document, JoinToken, LaunchedTask};
+use stowline_model::record::{Counters, Document, JoinToken, LaunchedTask, Lineage};
 use stowline_model::service::{Scheduling, ServiceKey};
 use stowline_model::shelf::Shelf;
 use stowline_model::time::Timestamp;
@@ -93,6 +99,9 @@ pub struct Control {
     identity: StoreIdentity,
     rng: fastrand::Rng,
     counters: Counters,
+    lineage: Lineage,
+    /// See [`StorePosition::term`](stowline_model::link::StorePosition::term).
+    term: u64,
     clusters: BTreeMap<String, ClusterState>,
     families: BTreeMap<String, FamilyState>,
     instances: BTreeMap<InstanceId, InstanceState>,
@@ -102,8 +111,16 @@ pub struct Control {
     services: BTreeMap<ServiceKey, ServiceState>,
     /// The services that something has happened to. [`Control::tick`] reconciles them, in this order.
     stirred: BTreeSet<(Scheduling, ServiceKey)>,
-    /// When it was loaded. Agents are still finding their way back for a while after that.
+    /// Each node that has a stateful service's data, with that service.
+    homes: BTreeSet<(InstanceId, ServiceKey)>,
+    /// The replica tasks that are being moved, each with the daemon that needs its room.
+    displaced: BTreeMap<TaskId, ServiceKey>,
+    /// When it was loaded, or resumed after a pause. Agents are still reconnecting for a while after that.
     loaded_at: Timestamp,
+    /// The last time at which the server was known to be running.
+    awake_at: Timestamp,
+    /// No node is given up before this time, because the server itself was paused.
+    blameless_until: Timestamp,
     /// The replica service that had the last turn.
     last_reconciled: ServiceKey,
     tokens: BTreeMap<String, JoinToken>,

@@ -1,14 +1,13 @@
-//! The server's side of the agent link: who may join, and what each agent is told.
+//! The server's side of the agent link: who may join, and who speaks for a node.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use stowline_model::attribute::{
     self, Attributes, CPU_ARCHITECTURE, MAX_CUSTOM, OS_FAMILY, OS_TYPE, OS_TYPE_DETAILED,
 };
-use stowline_model::id::{InstanceId, TaskId};
-use stowline_model::link::{Desired, Origin, Refusal, RefusalCode, RunOrder, StopOrder};
-use stowline_model::node::NodeFacts;
+use stowline_model::id::InstanceId;
+use stowline_model::link::{Refusal, RefusalCode, StorePosition};
+use stowline_model::node::{NodeFacts, NodeHealth};
 use stowline_model::observation::TaskReport;
 use stowline_model::platform::OsType;
 use stowline_model::record::{Instance, JoinToken, RecordKey, Tag};
@@ -18,8 +17,7 @@ use crate::attributes::custom_count;
 use crate::error::{Limited, within};
 use crate::instances::deregistered;
 use crate::stranded::Stranded;
-use crate::timers::Timer;
-use crate::{Control, Effect, tags};
+use crate::{Control, Effect, InstanceState, tags};
 
 const MAX_ATTRIBUTES: usize = 200;
 const MAX_NAME_BYTES: usize = 255;
@@ -31,7 +29,11 @@ pub struct LinkId(pub u64);
 pub(crate) struct Link {
     pub(crate) id: LinkId,
     /// Zero until the complete set has been sent.
-    generation: u64,
+    pub(crate) generation: u64,
+    session: Option<u64>,
+    pub(crate) since: Timestamp,
+    /// The agent had seen commits that the store has lost.
+    pub(crate) rewound: bool,
     pub(crate) stranded: Stranded,
 }
 
@@ -42,7 +44,18 @@ pub struct Greeting {
     pub token_digest: Option<String>,
     pub cluster: Option<String>,
     pub store: Option<String>,
+    pub seen: Option<StorePosition>,
+    pub session: Option<u64>,
+    pub health: NodeHealth,
     pub facts: NodeFacts,
+}
+
+/// What an agent's `Welcome` is made from.
+#[derive(Debug, Clone, Copy)]
+pub struct Admission<'a> {
+    pub instance: &'a Instance,
+    /// See [`Welcome::rewound`](stowline_model::link::Welcome::rewound).
+    pub rewound: bool,
 }
 
 fn refusal(code: RefusalCode, message: impl Into<String>) -> Refusal {
@@ -97,6 +110,17 @@ fn pin(facts: &mut NodeFacts, pins: &Attributes) -> Result<(), Refusal> {
         .map_err(|problem| refusal(RefusalCode::Invalid, format!("with its token's pins, {problem}")))
 }
 
+/// The agent that is connected keeps the node, since the newcomer may be a copy of it.
+fn check_session(known: &InstanceState, session: Option<u64>) -> Result<(), Refusal> {
+    match (known.link.as_ref().and_then(|link| link.session), session) {
+        (Some(connected), Some(newcomer)) if connected != newcomer => Err(refusal(
+            RefusalCode::InUse,
+            format!("another agent, on {}, is connected with this node's key", known.record.facts.host_name),
+        )),
+        _ => Ok(()),
+    }
+}
+
 fn check_cluster(wanted: Option<&str>, actual: &str, holder: &str) -> Result<(), Refusal> {
     match wanted {
         Some(wanted) if wanted != actual => Err(refusal(
@@ -116,13 +140,22 @@ impl Control {
         link: LinkId,
         mut greeting: Greeting,
         now: Timestamp,
-    ) -> Result<&Instance, Refusal> {
+    ) -> Result<Admission<'_>, Refusal> {
         if greeting.store.as_ref().is_some_and(|store| *store != self.identity.id) {
             return Err(refusal(RefusalCode::OtherStore, "this node joined a server with a different store"));
         }
         check_facts(&greeting.facts).map_err(|problem| refusal(RefusalCode::Invalid, problem))?;
+        let (session, health) = (greeting.session, std::mem::take(&mut greeting.health));
+        let lost = greeting.seen.filter(|&seen| self.lacks(seen));
+        // A position is believed only from a member, or from a node whose joining may have been lost with it.
+        let is_member = self.instance_with_key(&greeting.key_digest).is_some();
+        let has_token = self.usable_token(greeting.token_digest.as_deref(), now).is_ok();
+        if let Some(seen) = lost.filter(|_| is_member || has_token) {
+            self.note_rewind(seen, now);
+        }
         let id = match self.instance_by_key.get(&greeting.key_digest).and_then(|id| self.instances.get(id)) {
             Some(known) if known.is_registered() => {
+                check_session(known, session)?;
                 check_cluster(greeting.cluster.as_deref(), &known.record.cluster, "this node")?;
                 self.check_token_of_member(greeting.token_digest.as_deref(), &known.record.cluster, now)?;
                 pin(&mut greeting.facts, &known.record.pinned_attributes)?;
@@ -133,7 +166,7 @@ impl Control {
                 }
                 id
             }
-            None if greeting.store.is_none() || self.may_rejoin(&greeting, now)? => {
+            None if greeting.store.is_none() || self.may_rejoin(&greeting, lost.is_some(), now)? => {
                 let digest = greeting.token_digest.clone().unwrap_or_default();
                 self.join(greeting, now)
                     .inspect_err(|refusal| self.note_refusal(&digest, &refusal.message))?
@@ -142,25 +175,36 @@ impl Control {
             _ => return Err(deregistered()),
         };
         self.pending.news.entry(id).or_default();
-        let link = Link { id: link, generation: 0, stranded: Stranded::default() };
+        let rewound = lost.is_some();
+        if rewound {
+            self.doubt_tasks(id);
+        }
+        let link =
+            Link { id: link, generation: 0, session, since: now, rewound, stranded: Stranded::default() };
         if let Some(earlier) = self.set_link(id, Some(link)) {
             let displaced = refusal(RefusalCode::Displaced, "another agent connected with this node's key");
             self.pending.closes.push(Effect::Close(earlier, Some(displaced)));
         }
         self.no_longer_missed(id, now);
-        self.instances.get(&id).map(|instance| &instance.record).ok_or_else(deregistered)
+        self.set_health(id, health, now);
+        let instance = &self.instances.get(&id).ok_or_else(deregistered)?.record;
+        Ok(Admission { instance, rewound })
     }
 
     /// Whether a node that this store does not know may join again, as one that a backup lacks may. It
     /// takes a token from after the restore, which shows that an operator has decided so.
-    fn may_rejoin(&self, greeting: &Greeting, now: Timestamp) -> Result<bool, Refusal> {
-        let Some(restored_at) = self.counters.restored_at else { return Ok(false) };
+    fn may_rejoin(&self, greeting: &Greeting, is_ahead: bool, now: Timestamp) -> Result<bool, Refusal> {
+        // A loss is found only when an agent shows it, which may be after the operator has made the token.
+        let found_late = self.counters.restored_at == self.rewound_at();
+        let restored_at =
+            self.counters.restored_at.map(|at| if found_late { at.min(self.loaded_at) } else { at });
         match self.usable_token(greeting.token_digest.as_deref(), now) {
-            Ok(token) if token.created_at >= restored_at => Ok(true),
+            Ok(token) if restored_at.is_some_and(|at| token.created_at >= at) => Ok(true),
+            _ if restored_at.is_none() && !is_ahead => Ok(false),
             _ => Err(refusal(
                 RefusalCode::OtherStore,
-                "the server was restored from a backup that does not know this node; restart the agent \
-                 with a new --token to join again",
+                "the server's store was restored from a backup, or went back in time, and does not know this \
+                 node; restart the agent with a new --token to join again",
             )),
         }
     }
@@ -235,7 +279,9 @@ impl Control {
             cluster.connected =
                 cluster.connected + usize::from(link.is_some()) - usize::from(instance.link.is_some());
         }
+        let was_supervised = instance.is_supervised();
         let earlier = std::mem::replace(&mut instance.link, link);
+        self.supervision_changed(id, was_supervised);
         self.link_changed(id);
         earlier.map(|earlier| earlier.id)
     }
@@ -254,7 +300,7 @@ impl Control {
     pub fn disconnect(&mut self, link: LinkId, id: InstanceId, last_heard: Timestamp) {
         if self.speaks_for(link, id) {
             self.set_link(id, None);
-            self.timers.set(Timer::Lost(id), last_heard + self.limits.lost_after);
+            self.note_silence(id, last_heard);
         }
     }
 
@@ -272,48 +318,5 @@ impl Control {
             self.pending.closes.push(Effect::Close(link, None));
             self.retire(id, now);
         }
-    }
-
-    /// Has the next batch say what the agent should do about a task.
-    pub(crate) fn tell(&mut self, instance: InstanceId, task: TaskId) {
-        self.pending.news.entry(instance).or_default().insert(task);
-    }
-
-    pub(crate) fn desired(&mut self, id: InstanceId, changed: &BTreeSet<TaskId>) -> Option<Effect> {
-        let instance = self.instances.get_mut(&id)?;
-        let link = instance.link.as_mut()?;
-        link.generation += 1;
-        let mut desired =
-            Desired { generation: link.generation, complete: link.generation == 1, ..Desired::default() };
-        for &task in if desired.complete { &instance.tasks } else { changed } {
-            let Some(live) = self.tasks.get(&task).filter(|live| live.task.instance == id) else {
-                match link.stranded.take_order(task) {
-                    Some(order) => desired.stop.push(order),
-                    None => desired.release.push(task),
-                }
-                continue;
-            };
-            if let (Some(stop), None) = (&live.task.stop, live.task.signal_at) {
-                desired.stop.push(StopOrder { task, stop: stop.clone() });
-                continue;
-            }
-            desired.restored.extend(live.task.restored.then_some(task));
-            let (spec, service) =
-                (&live.launch.spec, live.launch.owner.and(live.launch.group.strip_prefix("service:")));
-            let launch_type = &live.launch.launch_type;
-            let alike = |order: &&mut RunOrder| {
-                Arc::ptr_eq(&order.spec, spec)
-                    && (order.origin.service.as_deref(), &order.origin.launch_type) == (service, launch_type)
-            };
-            match desired.run.iter_mut().rfind(alike) {
-                Some(order) => order.tasks.push(task),
-                None => {
-                    let origin =
-                        Origin { service: service.map(str::to_owned), launch_type: launch_type.clone() };
-                    desired.run.push(RunOrder { spec: Arc::clone(spec), origin, tasks: vec![task] });
-                }
-            }
-        }
-        Some(Effect::Send(link.id, desired))
     }
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use stowline_model::id::TaskId;
-use stowline_model::record::{Counters, LaunchedTask, Record, RecordKey, Snapshot};
+use stowline_model::record::{Counters, LaunchedTask, Lineage, Record, RecordKey, Snapshot};
 use stowline_model::service::ServiceKey;
 use stowline_model::time::Timestamp;
 
+use crate::lineage::new_term;
 use crate::timers::Timer;
 use crate::{AFTERLIFE, ClusterState, Control, DEFAULT_CLUSTER, Limits};
 
@@ -27,6 +28,8 @@ impl Control {
             identity,
             rng: fastrand::Rng::with_seed(seed),
             counters: Counters::default(),
+            lineage: Lineage::default(),
+            term: new_term(now, seed),
             clusters: BTreeMap::new(),
             families: BTreeMap::new(),
             instances: BTreeMap::new(),
@@ -34,7 +37,11 @@ impl Control {
             tasks: BTreeMap::new(),
             services: BTreeMap::new(),
             stirred: Default::default(),
+            homes: BTreeSet::new(),
+            displaced: BTreeMap::new(),
             loaded_at: now,
+            awake_at: now,
+            blameless_until: Timestamp(0),
             last_reconciled: ServiceKey(0),
             tokens: BTreeMap::new(),
             settings: BTreeMap::new(),
@@ -77,6 +84,7 @@ impl Control {
     fn load_record(&mut self, record: Record, now: Timestamp) {
         match record {
             Record::Counters(counters) => self.counters = counters,
+            Record::Lineage(lineage) => self.lineage = lineage,
             Record::Cluster(cluster) => {
                 if let Some(at) = cluster.deleted_at {
                     self.timers.set(Timer::ForgetCluster(cluster.name.clone()), at + AFTERLIFE);

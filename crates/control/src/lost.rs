@@ -1,41 +1,114 @@
-//! Nodes that have gone silent.
+//! Nodes that have gone silent, or whose engines have.
 //!
 //! When much of a fleet goes at once, it is more likely the server that is cut off. Replacing those
 //! tasks would crowd the nodes that are left, and stop the originals when the rest came back.
 
+use std::time::Duration;
+
 use stowline_model::id::InstanceId;
+use stowline_model::observation::RuntimeKind;
+use stowline_model::record::LaunchedTask;
 use stowline_model::time::Timestamp;
 
+use crate::load::STARTUP_PATIENCE;
 use crate::timers::Timer;
 use crate::{ClusterState, Control};
 
 /// A smaller fleet loses a third of itself too easily for that to mean anything.
 const SMALLEST_GUARDED_FLEET: usize = 10;
+/// A busy machine can hold a process up for less than this.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 
 impl ClusterState {
     pub(crate) fn has_lost_too_many(&self) -> bool {
         let fleet = self.instances.len();
-        fleet >= SMALLEST_GUARDED_FLEET && fleet.saturating_sub(self.connected) * 3 > fleet
+        fleet >= SMALLEST_GUARDED_FLEET && fleet.saturating_sub(self.supervised) * 3 > fleet
     }
 }
 
+/// Whether the task runs as host processes alone, and so is seen while its node's engine is away.
+pub(crate) fn needs_no_engine(live: &LaunchedTask) -> bool {
+    let containers = &live.task.observation.containers;
+    !containers.is_empty() && containers.iter().all(|it| it.runtime == Some(RuntimeKind::Process))
+}
+
 impl Control {
+    /// A shorter pause leaves every agent at least half of `lost_after` in which to reconnect.
+    fn pause_threshold(&self) -> Duration {
+        (self.limits.lost_after / 3).max(SHORTEST_PAUSE)
+    }
+
+    /// How often [`Control::note_awake`] must be called.
+    pub fn awake_interval(&self) -> Duration {
+        self.pause_threshold() / 4
+    }
+
+    /// Comes before every other call. A long gap means that the server was not listening, so it blames no node
+    /// and gives each the time that it would after a fresh start. Returns the length of such a gap.
+    pub fn note_awake(&mut self, now: Timestamp) -> Option<Duration> {
+        let gap = now.since(std::mem::replace(&mut self.awake_at, now));
+        if gap < self.pause_threshold() {
+            return None;
+        }
+        self.loaded_at = now;
+        self.blameless_until = now + self.limits.lost_after.saturating_mul(STARTUP_PATIENCE);
+        for (&id, node) in self.instances.iter_mut().filter(|(_, node)| node.is_registered()) {
+            node.last_heard = None;
+            if node.link.is_none() {
+                self.timers.set(Timer::Lost(id), self.blameless_until);
+            }
+            if self.timers.is_set(&Timer::EngineLost(id)) {
+                self.timers.set(Timer::EngineLost(id), self.blameless_until);
+            }
+        }
+        Some(gap)
+    }
+
+    /// The node's link has ended.
+    pub(crate) fn note_silence(&mut self, id: InstanceId, last_heard: Timestamp) {
+        if let Some(node) = self.instances.get_mut(&id) {
+            node.last_heard = Some(last_heard);
+        }
+        self.timers.set(Timer::Lost(id), self.blameless_until.max(last_heard + self.limits.lost_after));
+    }
+
     fn cluster_of(&mut self, id: InstanceId) -> Option<&mut ClusterState> {
         self.clusters.get_mut(&self.instances.get(&id)?.record.cluster)
     }
 
-    /// Whether its agent is disconnected, and has not yet been silent for too long.
+    /// Whether its agent or its engine is away, and has not yet been for too long.
     pub(crate) fn is_expected_back(&self, id: InstanceId) -> bool {
-        self.timers.is_set(&Timer::Lost(id))
+        self.timers.is_set(&Timer::Lost(id)) || self.timers.is_set(&Timer::EngineLost(id))
     }
 
     pub(crate) fn give_up_on(&mut self, id: InstanceId, now: Timestamp) {
+        let silence = self.limits.lost_after.as_secs_f64();
+        let reason = format!("Container instance was lost: its agent was silent for over {silence} s");
+        self.give_up(id, &reason, now, |_| true);
+    }
+
+    /// A task that stands alone has no replacement, so nothing would be gained by ending it.
+    pub(crate) fn give_up_on_engine(&mut self, id: InstanceId, now: Timestamp) {
+        let silence = self.limits.lost_after.as_secs_f64();
+        let reason = format!(
+            "Container instance is impaired: its container engine did not answer for over {silence} s"
+        );
+        self.give_up(id, &reason, now, |live| live.launch.owner.is_some() && !needs_no_engine(live));
+    }
+
+    fn give_up(
+        &mut self,
+        id: InstanceId,
+        reason: &str,
+        now: Timestamp,
+        which: impl Fn(&LaunchedTask) -> bool,
+    ) {
         let Some(cluster) = self.cluster_of(id) else { return };
         let spare = cluster.has_lost_too_many();
         cluster.spared.extend(spare.then_some(id));
-        let silence = self.limits.lost_after.as_secs_f64();
-        let reason = format!("Container instance was lost: its agent was silent for over {silence} s");
-        self.abandon_tasks(id, &reason, now, |launch| !spare || launch.owner.is_none());
+        self.abandon_tasks(id, reason, now, |control, live| {
+            which(live) && !control.is_stateful(live) && (!spare || live.launch.owner.is_none())
+        });
         self.instance_changed(id);
     }
 
@@ -43,11 +116,16 @@ impl Control {
     pub(crate) fn no_longer_missed(&mut self, id: InstanceId, now: Timestamp) {
         self.timers.cancel(&Timer::Lost(id));
         let Some(cluster) = self.cluster_of(id) else { return };
-        cluster.spared.remove(&id);
+        let mut spared = Vec::from_iter(cluster.spared.take(&id));
         if !cluster.has_lost_too_many() {
             // They are probably just behind this one.
-            for other in std::mem::take(&mut cluster.spared) {
-                self.timers.set(Timer::Lost(other), now + self.limits.lost_after);
+            spared.extend(std::mem::take(&mut cluster.spared));
+        }
+        for other in spared {
+            let node = self.instances.get(&other).filter(|it| it.is_registered() && !it.is_supervised());
+            if let Some(node) = node {
+                let timer = if node.link.is_some() { Timer::EngineLost(other) } else { Timer::Lost(other) };
+                self.timers.set(timer, now + self.limits.lost_after);
             }
         }
     }

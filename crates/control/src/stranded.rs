@@ -1,4 +1,4 @@
-//! Tasks that run on a node although a restored store does not know them.
+//! Tasks that run on a node although the store does not know them.
 //!
 //! Nothing of them is stored. What an agent has said lasts as long as its link, and it says it again on the
 //! next. So an order that is lost with a link leaves the task listed.
@@ -51,6 +51,8 @@ impl Control {
         if let Some(link) = self.instances.get_mut(&id).and_then(|it| it.link.as_mut()) {
             link.stranded.listed = listed.collect();
         }
+        // A stateful service may be waiting for one of them to end.
+        self.link_changed(id);
     }
 
     pub fn stranded_in<'a>(

@@ -76,6 +76,8 @@ impl Control {
             Resource::Instance(id) => self.change_instance(*id, |record| record.tags = tags),
             Resource::Service(cluster, name) => {
                 let service = self.active_service(cluster, name)?.clone();
+                crate::services::check_tags(&tags)?;
+                self.stir(service.key);
                 self.save_service(Service { tags, ..service });
             }
             Resource::Task(id) => self.change_task(*id, |task| task.tags = Some(tags)),

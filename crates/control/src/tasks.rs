@@ -4,10 +4,11 @@
 //! task holds its resources until it has ended, and then leaves memory for the store.
 
 use std::ops::Bound;
+use std::sync::Arc;
 
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::observation::{
-    ContainerObservation, ContainerStatus, Health, Stop, StopCode, TaskReport, TaskStatus,
+    ContainerObservation, ContainerStatus, Health, Stop, StopCode, TaskObservation, TaskReport, TaskStatus,
 };
 use stowline_model::record::{Launch, LaunchedTask, Task, TaskFilter};
 use stowline_model::service::Scheduling;
@@ -99,6 +100,20 @@ impl Control {
             }
     }
 
+    /// When it first counted as healthy, if it has.
+    pub(crate) fn healthy_since(
+        &self,
+        LaunchedTask { task, launch }: &LaunchedTask,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        if launch.spec.is_health_checked() {
+            // A task from an earlier release lacks the time.
+            task.healthy_at.or(task.running_at.filter(|_| task.observation.health == Health::Healthy))
+        } else {
+            task.running_at.map(|at| at + self.limits.settle_time).filter(|at| *at <= now)
+        }
+    }
+
     pub(crate) fn is_daemon(&self, launch: &Launch) -> bool {
         let service = launch.owner.and_then(|owner| self.services.get(&owner.service));
         service.is_some_and(|service| service.record.scheduling == Scheduling::Daemon)
@@ -108,8 +123,15 @@ impl Control {
     fn set_hosted(&mut self, task: &Task, launch: &Launch, hosted: bool) {
         let work = usize::from(!self.is_daemon(launch));
         let Some(instance) = self.instances.get_mut(&task.instance) else { return };
+        let service = launch.owner.and_then(|owner| self.services.get_mut(&owner.service));
+        if let Some(service) = service.filter(|_| !instance.is_supervised()) {
+            service.unsupervised = service.unsupervised.saturating_add_signed(if hosted { 1 } else { -1 });
+        }
         let was_idle = instance.workload == 0;
         if hosted {
+            if task.awaits_daemons {
+                self.timers.advance(Timer::DaemonsReady(task.instance), Timestamp(0));
+            }
             instance.tasks.insert(task.id);
             instance.workload += work;
         } else {
@@ -124,9 +146,14 @@ impl Control {
     }
 
     /// Gives a waiting task the instance on which its resources have been reserved.
-    pub(crate) fn assign(&mut self, id: TaskId, instance: InstanceId) {
+    pub(crate) fn assign(&mut self, id: TaskId, instance: InstanceId, now: Timestamp) {
         let zone = self.instances.get(&instance).and_then(|state| state.zone.clone());
-        self.change_task(id, |task| (task.instance, task.zone, task.wait) = (instance, zone, None));
+        let awaits_daemons =
+            self.task(id).is_some_and(|live| self.must_await_daemons(instance, &live.launch, now));
+        self.change_task(id, |task| {
+            (task.instance, task.zone, task.wait, task.awaits_daemons) =
+                (instance, zone, None, awaits_daemons);
+        });
         let Some(LaunchedTask { task, launch }) = self.task(id).cloned() else { return };
         self.set_hosted(&task, &launch, true);
         self.wake_waiting(&launch.cluster);
@@ -172,7 +199,9 @@ impl Control {
         if let Some(service) = live.launch.owner.and_then(|owner| self.services.get_mut(&owner.service)) {
             service.recount(before, after);
         }
-        live.launch.owner.inspect(|owner| self.stir(owner.service));
+        let (owner, instance) = (live.launch.owner, live.task.instance);
+        owner.inspect(|owner| self.stir(owner.service));
+        self.timers.hasten(Timer::DaemonsReady(instance));
         if after == TaskStatus::Stopped {
             self.remove_task(id);
         } else {
@@ -184,6 +213,7 @@ impl Control {
         let Some(live) = self.tasks.remove(&id) else { return };
         let LaunchedTask { task, launch } = *live;
         self.set_hosted(&task, &launch, false);
+        self.displaced.remove(&id);
         if task.placed_on().is_none() {
             self.dequeue(&launch.cluster, id);
         }
@@ -225,13 +255,31 @@ impl Control {
                 reason: "The agent gave no reason".to_owned(),
             })
         });
-        if cause.is_some() && live.task.stop.is_none() {
-            self.blame(id, self.is_healthy(live, now), now);
+        let (launch, has_run) = (Arc::clone(&live.launch), live.task.running_at.is_some());
+        let is_unasked = live.task.stop.is_none();
+        self.learn_builds(&launch, &observation.containers);
+        if has_started(&observation) {
+            self.note_data(id);
+        }
+        match cause.as_ref().filter(|_| is_unasked) {
+            Some(Stop { code: StopCode::TaskFailedToStart, reason }) if !has_run => {
+                self.start_failed(id, observation.fault, reason, now);
+            }
+            Some(_) => self.blame(id, now),
+            None if !has_run && observation.status == TaskStatus::Running => {
+                self.start_succeeded(reporter, &launch, now);
+            }
+            None => {}
         }
         self.change_task(id, |task| {
             match observation.status {
                 TaskStatus::Pending => {}
-                TaskStatus::Running => _ = task.running_at.get_or_insert(now),
+                TaskStatus::Running => {
+                    task.running_at.get_or_insert(now);
+                    if observation.health == Health::Healthy {
+                        task.healthy_at.get_or_insert(now);
+                    }
+                }
                 TaskStatus::Stopping | TaskStatus::Stopped => task.signal_at = None,
             }
             task.reported = sequence;
@@ -251,11 +299,11 @@ impl Control {
         instance: InstanceId,
         reason: &str,
         now: Timestamp,
-        which: impl Fn(&Launch) -> bool,
+        which: impl Fn(&Self, &LaunchedTask) -> bool,
     ) {
         let ids = self.instances.get(&instance).map(|state| state.tasks.clone()).unwrap_or_default();
         for id in ids {
-            let Some(live) = self.task(id).filter(|live| which(&live.launch)) else { continue };
+            let Some(live) = self.task(id).filter(|live| which(self, live)) else { continue };
             let containers = live.launch.spec.containers.len();
             self.change_task(id, |task| {
                 want_stopped(
@@ -269,6 +317,12 @@ impl Control {
             self.note_leftover(instance);
         }
     }
+}
+
+/// Whether any of the task's containers has ever run.
+pub(crate) fn has_started(observation: &TaskObservation) -> bool {
+    observation.status == TaskStatus::Running
+        || observation.containers.iter().any(|container| container.timeline.started_at.is_some())
 }
 
 fn want_stopped(task: &mut Task, stop: Stop, now: Timestamp) {

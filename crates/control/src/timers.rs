@@ -15,6 +15,9 @@ const MAX_FIRED_PER_TICK: usize = 100;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
     Lost(InstanceId),
+    EngineLost(InstanceId),
+    TryAgain(InstanceId),
+    DaemonsReady(InstanceId),
     Signal(TaskId),
     GiveUpWaiting(TaskId),
     Reconcile(ServiceKey),
@@ -44,6 +47,13 @@ impl Timers {
     pub(crate) fn advance(&mut self, timer: Timer, at: Timestamp) {
         if self.due.get(&timer).is_none_or(|&due| at < due) {
             self.set(timer, at);
+        }
+    }
+
+    /// Makes it due at once, if it is set.
+    pub(crate) fn hasten(&mut self, timer: Timer) {
+        if self.is_set(&timer) {
+            self.set(timer, Timestamp(0));
         }
     }
 
@@ -80,6 +90,9 @@ impl Control {
             let Some(timer) = self.timers.pop(now) else { break };
             match timer {
                 Timer::Lost(id) => self.give_up_on(id, now),
+                Timer::EngineLost(id) => self.give_up_on_engine(id, now),
+                Timer::TryAgain(id) => self.try_again(id),
+                Timer::DaemonsReady(id) => self.review_daemons(id, now),
                 Timer::Signal(id) => self.signal(id),
                 Timer::GiveUpWaiting(id) => self.give_up_waiting(id, now),
                 Timer::Tend(group) => self.stir_group(&group),

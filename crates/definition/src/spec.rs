@@ -31,6 +31,7 @@ pub(crate) fn task(definition: &ecs::TaskDefinition) -> TaskSpec {
         revision: positive(definition.revision).unwrap_or(0),
         public: false,
         replaces: Vec::new(),
+        resolves_images: false,
         network_mode,
         pid_mode: match definition.pid_mode {
             None => Namespace::Private,

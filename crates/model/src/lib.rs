@@ -20,6 +20,7 @@ pub mod service;
 pub mod shelf;
 pub mod short_id;
 pub mod spec;
+pub mod stateful;
 pub mod stream;
 pub mod time;
 pub mod words;

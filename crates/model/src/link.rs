@@ -98,8 +98,8 @@ pub struct Hello {
 /// in time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StorePosition {
-    /// A random number for each time that a server loads the store, since a store that went back counts the
-    /// same commits again.
+    /// Differs each time that a server loads the store, since a store that went back counts the same commits
+    /// again.
     pub term: u64,
     /// Rises with each commit that agents are told of.
     pub commit: u64,
@@ -201,7 +201,7 @@ pub struct Desired {
     /// task that was assigned under another store incarnation, which the agent leaves running.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub release: Vec<TaskId>,
-    /// Those of `run` that come from a backup. One that the agent does not have has ended since, so it is
+    /// Those of `run` that come from a store that went back in time. One that the agent does not have has ended since, so it is
     /// reported stopped and never started.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restored: Vec<TaskId>,

@@ -10,6 +10,7 @@ use crate::audit::AuditEntry;
 use crate::capacity::{CapacityProvider, Machine, MachineKey, NodeGroup, Wait};
 use crate::id::{InstanceId, StoreIdentity, TaskId};
 use crate::is_default;
+use crate::link::StorePosition;
 use crate::node::NodeFacts;
 use crate::observation::{Stop, TaskObservation};
 use crate::resources::Demand;
@@ -41,6 +42,36 @@ pub struct Counters {
     /// When the store was last restored from a backup.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restored_at: Option<Timestamp>,
+}
+
+impl Counters {
+    /// Skips the numbers that a store which has gone back in time may already have handed out.
+    ///
+    /// A fixed leap would repeat numbers when one backup is restored twice. No counter rises a million
+    /// times a second, so the clock's microseconds are ahead of every earlier restore.
+    pub fn after_restore(self, now: Timestamp) -> Self {
+        const SMALLEST_LEAP: u64 = 1 << 32;
+        let microseconds = u64::try_from(now.0).unwrap_or(0).saturating_mul(1000);
+        let leap = |last: u64| last.saturating_add(SMALLEST_LEAP).max(microseconds);
+        Self {
+            instance: leap(self.instance),
+            launch: leap(self.launch),
+            machine: leap(self.machine),
+            service: leap(self.service),
+            task: leap(self.task),
+            restored_at: Some(now),
+        }
+    }
+}
+
+/// The history of a store, as far as agents have been told of it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The last position of each recent term, oldest first.
+    pub terms: Vec<StorePosition>,
+    /// When an agent last showed that the store had gone back in time, other than by a restore.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rewound_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -195,6 +226,7 @@ pub struct AccountSetting {
 #[serde(rename_all = "snake_case")]
 pub enum Record {
     Counters(Counters),
+    Lineage(Lineage),
     Cluster(Cluster),
     Family(Family),
     Revision(Revision),
@@ -211,6 +243,7 @@ pub enum Record {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RecordKey {
     Counters,
+    Lineage,
     Cluster(String),
     Family(String),
     Revision(String, u32),
@@ -229,6 +262,7 @@ impl RecordKey {
     pub fn text(&self) -> String {
         match self {
             Self::Counters => "counters".to_owned(),
+            Self::Lineage => "lineage".to_owned(),
             Self::Cluster(name) => format!("cluster/{name}"),
             Self::Family(name) => format!("family/{name}"),
             Self::Revision(family, number) => format!("revision/{family}/{number}"),
@@ -292,12 +326,18 @@ pub struct Task {
     /// When the server heard that it was RUNNING.
     #[serde(default, skip_serializing_if = "is_default")]
     pub running_at: Option<Timestamp>,
+    /// When the server first heard that it had passed its health checks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub healthy_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub protected_until: Option<Timestamp>,
+    /// While this is set its agent is not told of it, because the daemons of its new node are still starting.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awaits_daemons: bool,
     /// Its failure has been counted against its deployment.
     #[serde(default, skip_serializing_if = "is_default")]
     pub blamed: bool,
-    /// It came from a backup, so it may have ended since.
+    /// The store has gone back in time since it was placed, so it may have ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restored: bool,
     /// When the server recorded the end. Retention counts from here, since a node's clock may be wrong.
@@ -327,7 +367,9 @@ impl Task {
             stop_requested_at: None,
             signal_at: None,
             running_at: None,
+            healthy_at: None,
             protected_until: None,
+            awaits_daemons: false,
             blamed: false,
             restored: false,
             ended_at: None,

@@ -6,9 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::capacity::ProviderShare;
+use crate::id::TaskId;
+use crate::is_default;
 use crate::record::{Document, Tag};
 use crate::rules::Rules;
-use crate::spec::TaskSpec;
+use crate::spec::{ImagePin, TaskSpec};
+use crate::stateful::Data;
 use crate::time::Timestamp;
 
 /// Tells a service from an earlier one of the same name.
@@ -77,7 +80,9 @@ pub struct Service {
     /// When each kind of trouble was last reported, so that it is not reported at every look.
     pub complaints: BTreeMap<String, Timestamp>,
     /// The task that is being replaced to even out the zones.
-    pub moving: Option<crate::id::TaskId>,
+    pub moving: Option<TaskId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data: Data,
 }
 
 /// What can change without a new deployment.
@@ -86,8 +91,16 @@ pub struct Settings {
     /// For a daemon, the scheduler writes this: the number of instances that should run it.
     pub desired: u32,
     pub minimum_percent: u32,
+    /// A request named `minimum_percent`. A daemon without one is replaced on a few nodes at a time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub minimum_is_given: bool,
     pub maximum_percent: u32,
     pub on_failure: OnFailure,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure_threshold: Threshold,
+    /// `resetOnHealthyTask` is false.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_failure_count: bool,
     pub grace_seconds: u32,
     pub rebalance: bool,
     /// The service's own constraints and strategies, which add to its definition's.
@@ -112,7 +125,29 @@ impl Settings {
 
     /// How many failed tasks trip the circuit breaker.
     pub fn threshold(&self) -> u32 {
-        self.desired.div_ceil(2).clamp(3, 200)
+        let share = |percent: u32| {
+            u32::try_from((u64::from(self.desired) * u64::from(percent)).div_ceil(100)).unwrap_or(u32::MAX)
+        };
+        match self.failure_threshold {
+            Threshold::Count(count) => count,
+            Threshold::BoundedPercent(percent) => share(percent).clamp(3, 200),
+            Threshold::UnboundedPercent(percent) => share(percent).max(1),
+        }
+    }
+}
+
+/// The circuit breaker's `thresholdConfiguration`. The percentages are of the desired count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Threshold {
+    Count(u32),
+    BoundedPercent(u32),
+    UnboundedPercent(u32),
+}
+
+impl Default for Threshold {
+    fn default() -> Self {
+        Self::BoundedPercent(50)
     }
 }
 
@@ -142,6 +177,9 @@ pub struct Template {
     pub launch_type: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub strategy: Vec<ProviderShare>,
+    /// Why its tasks could run but never serve, such as a label that keeps them out of a feed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub defect: Option<String>,
     pub details: Document,
 }
 
@@ -153,8 +191,16 @@ pub struct Deployment {
     pub reason: String,
     /// It has completed at some time, so it is fit to go back to.
     pub proven: bool,
+    /// What the circuit breaker counts.
     pub failed_tasks: u32,
     pub back_off: Option<BackOff>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub early_deaths: Option<EarlyDeaths>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pins: Pins,
+    /// The service's settings when a newer deployment replaced this one. See [`Service::launch_settings`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: Option<Arc<Settings>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub casualty: Option<Casualty>,
     pub created_at: Timestamp,
@@ -177,10 +223,32 @@ pub struct BackOff {
     pub since: Timestamp,
 }
 
+/// Tasks have become healthy and died soon after, and none has lasted since.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EarlyDeaths {
+    pub count: u32,
+    /// The sequence number of the newest task when the first of them died. A higher one is a successor.
+    pub newest_task: u64,
+}
+
+/// The builds that a deployment runs, as its first task found them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pins {
+    /// By the container's name.
+    pub images: BTreeMap<String, ImagePin>,
+    /// The task that is looking the images up. The deployment's newer tasks wait for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resolver: Option<TaskId>,
+    /// The newest task that was started before the images were known, and so may run other builds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_unpinned: Option<TaskId>,
+}
+
 /// The latest task that failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Casualty {
-    pub task: crate::id::TaskId,
+    pub task: TaskId,
     pub at: Timestamp,
     /// How many have failed with no long calm between them.
     pub streak: u32,
@@ -204,7 +272,7 @@ pub struct Rollout {
     pub tripped: bool,
     /// The latest of its target's tasks that failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failed_task: Option<crate::id::TaskId>,
+    pub failed_task: Option<TaskId>,
     /// The service's, as they last were while this was under way.
     pub settings: Settings,
     pub created_at: Timestamp,
@@ -236,6 +304,8 @@ pub struct ServiceRevision {
     pub revision: u32,
     /// Each container's name and image.
     pub images: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pins: BTreeMap<String, ImagePin>,
     pub details: Document,
     pub created_at: Timestamp,
 }
@@ -264,6 +334,16 @@ impl Service {
     /// The primary one first.
     pub fn deployments(&self) -> impl Iterator<Item = &Deployment> {
         std::iter::once(&self.primary).chain(&self.earlier)
+    }
+
+    pub fn deployment(&self, id: DeploymentId) -> Option<&Deployment> {
+        self.deployments().find(|deployment| deployment.id == id)
+    }
+
+    /// The settings whose placement rules, tags and task details a deployment's tasks are launched with. A
+    /// rollback thus restores all that a task is made from. The counts and percentages are always the service's.
+    pub fn launch_settings<'a>(&'a self, deployment: &'a Deployment) -> &'a Settings {
+        deployment.settings.as_deref().unwrap_or(&self.settings)
     }
 
     pub fn deployment_mut(&mut self, id: DeploymentId) -> Option<&mut Deployment> {

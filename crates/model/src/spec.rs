@@ -43,6 +43,9 @@ pub struct TaskSpec {
     /// nothing until these have stopped. It needs [`crate::attribute::capability::HANDOVER`].
     #[serde(skip_serializing_if = "is_default")]
     pub replaces: Vec<TaskId>,
+    /// Other tasks wait to learn which builds this one runs, so the agent pulls every image at once.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resolves_images: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -57,6 +57,10 @@ pub struct Share {
 pub enum RuleKind {
     Active,
     Connected,
+    /// The instance's engine and disk work, and it does not fail its starts.
+    Healthy,
+    /// A stateful service's task stays on the instance that has its data.
+    Data,
     RuntimePlatform,
     RequiredAttribute,
     MemberOf,

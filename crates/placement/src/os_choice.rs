@@ -62,8 +62,15 @@ impl<'a> OsChoice<'a> {
 
     /// The request's rules that apply to this fleet, each with its index.
     pub(crate) fn rules_in_force(&self) -> impl Iterator<Item = (usize, &'a Rule)> + use<'a> {
+        let fleet = self.fleet;
         let linux_only = self.linux_only(None);
-        let rules = self.request.rules().iter().enumerate();
-        rules.filter(move |(_, rule)| linux_only || !matches!(rule, Rule::LinuxFirst(_)))
+        let avoids =
+            !fleet.faults(&Rule::NotSetAside).is_empty() && fleet.has_working(self.request, self.suited());
+        self.request.rules().iter().enumerate().filter(move |(_, rule)| match rule {
+            Rule::LinuxFirst(_) => linux_only,
+            Rule::Unimpaired => !fleet.faults(rule).is_empty(),
+            Rule::NotSetAside => avoids,
+            _ => true,
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! Placing tasks, and the dry runs that share its rules and ranking.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use stowline_model::id::InstanceId;
@@ -45,7 +46,19 @@ impl Fleet {
 
     /// As [`Self::place`], without the cost of saying why the rest did not fit.
     pub fn place_quietly(&mut self, request: &Request, count: u32, rng: &mut Rng) -> Vec<InstanceId> {
+        self.place_without(request, count, &BTreeSet::new(), rng)
+    }
+
+    /// As [`Self::place_quietly`], but it uses none of the `excluded` instances.
+    pub fn place_without(
+        &mut self,
+        request: &Request,
+        count: u32,
+        excluded: &BTreeSet<InstanceId>,
+        rng: &mut Rng,
+    ) -> Vec<InstanceId> {
         let mut eligible = self.present().clone();
+        excluded.iter().filter_map(|&id| self.slot(id)).for_each(|slot| eligible.remove(slot));
         for (_, rule) in OsChoice::new(self, request).rules_in_force() {
             if !rule.concerns_named_ports() {
                 eligible.intersect_with(&self.passing(rule, request));
@@ -88,6 +101,12 @@ impl Fleet {
         }
         self.reserve_on(&[slot], request.demand(), request.group());
         Ok(())
+    }
+
+    /// Whether [`Self::place_on`] would succeed.
+    pub fn fits_on(&self, id: InstanceId, request: &Request) -> bool {
+        let mut rules = OsChoice::new(self, request).rules_in_force();
+        self.slot(id).is_some_and(|slot| rules.all(|(_, rule)| self.view(slot).passes(rule, request)))
     }
 
     /// The instances that meet the constraints, whether or not they are full, draining or away. Sorted.

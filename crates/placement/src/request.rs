@@ -35,7 +35,7 @@ impl Request {
         let expressions: Vec<_> =
             rules.member_of.iter().map(|source| Expression::parse(source)).collect::<Result<_, _>>()?;
 
-        let mut checks = vec![Rule::Active, Rule::Connected];
+        let mut checks = vec![Rule::Active, Rule::Connected, Rule::Unimpaired, Rule::NotSetAside];
         checks.extend(attribute_rules(rules));
         // The definition and the request often repeat a clause, and dropping either alone would not help.
         let mut seen = BTreeSet::new();
@@ -75,6 +75,14 @@ impl Request {
         if !providers.is_empty() {
             request.rules.insert(0, Rule::Providers(providers.iter().map(test).collect()));
         }
+        request
+    }
+
+    /// Confines it to the instance that has its data, where a drain does not stop it.
+    pub fn only_on(&self, instance: InstanceId) -> Self {
+        let mut request = self.clone();
+        request.rules.retain(|rule| !matches!(rule, Rule::Active));
+        request.rules.insert(0, Rule::Instance(instance));
         request
     }
 

@@ -1,6 +1,7 @@
 //! The checks that an instance must pass, and ECS's name for failing each.
 
 use stowline_model::attribute::{self, capability};
+use stowline_model::id::InstanceId;
 use stowline_model::resources::Protocol;
 use stowline_query::{Term, Test};
 
@@ -19,6 +20,10 @@ pub mod reason {
     pub const MISSING: &str = "MISSING";
     pub const DRAINING: &str = "DRAINING";
     pub const AGENT: &str = "AGENT";
+    /// Stowline's own, for an instance that is impaired or set aside.
+    pub const IMPAIRED: &str = "IMPAIRED";
+    /// Stowline's own, for an instance that does not have a stateful service's data.
+    pub const DATA: &str = "DATA";
     pub const ATTRIBUTE: &str = "ATTRIBUTE";
     pub const MEMBER_OF: &str = "MemberOf placement constraint unsatisfied.";
     pub const DISTINCT_INSTANCE: &str = "DistinctInstance placement constraint unsatisfied.";
@@ -35,6 +40,12 @@ pub mod reason {
 pub(crate) enum Rule {
     Active,
     Connected,
+    /// In force only while an instance is impaired.
+    Unimpaired,
+    /// In force only while an instance is set aside and another could take its place: see `health`.
+    NotSetAside,
+    /// The one instance that may be used.
+    Instance(InstanceId),
     /// Each provider's name and test. One of them must cover the instance.
     Providers(Vec<(String, Test)>),
     Attribute(Requirement, Test),
@@ -79,6 +90,8 @@ impl Rule {
         match self {
             Self::Active => RuleKind::Active,
             Self::Connected => RuleKind::Connected,
+            Self::Unimpaired | Self::NotSetAside => RuleKind::Healthy,
+            Self::Instance(_) => RuleKind::Data,
             Self::Providers(_) | Self::Attribute(Requirement::Capability(_), _) => {
                 RuleKind::RequiredAttribute
             }
@@ -102,6 +115,8 @@ impl Rule {
         match self.kind() {
             RuleKind::Active => reason::DRAINING,
             RuleKind::Connected => reason::AGENT,
+            RuleKind::Healthy => reason::IMPAIRED,
+            RuleKind::Data => reason::DATA,
             RuleKind::RequiredAttribute | RuleKind::RuntimePlatform | RuleKind::LinuxFirst => {
                 reason::ATTRIBUTE
             }
@@ -117,7 +132,14 @@ impl Rule {
 
     /// Whether failing it makes an instance the wrong one for the task, rather than busy or away.
     pub(crate) fn is_constraint(&self) -> bool {
-        matches!(self, Self::Providers(_) | Self::Attribute(..) | Self::MemberOf(_) | Self::LinuxFirst(_))
+        matches!(
+            self,
+            Self::Instance(_)
+                | Self::Providers(_)
+                | Self::Attribute(..)
+                | Self::MemberOf(_)
+                | Self::LinuxFirst(_)
+        )
     }
 
     /// Whether an instance that passes can come to fail by being given the task.
@@ -125,6 +147,9 @@ impl Rule {
         match self {
             Self::Active
             | Self::Connected
+            | Self::Unimpaired
+            | Self::NotSetAside
+            | Self::Instance(_)
             | Self::Providers(_)
             | Self::Attribute(..)
             | Self::LinuxFirst(_)

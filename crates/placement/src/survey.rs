@@ -101,8 +101,8 @@ impl<'a> Survey<'a> {
         let mut distances: Vec<_> = self.fleet.seniority().iter().map(start).collect();
         for (at, step) in self.steps.iter().enumerate() {
             let earliness = match step.rule {
-                Rule::Active | Rule::Connected => 3,
-                Rule::Providers(_) => 4,
+                Rule::Active | Rule::Connected | Rule::Unimpaired | Rule::NotSetAside => 3,
+                Rule::Instance(_) | Rule::Providers(_) => 4,
                 Rule::Attribute(..) | Rule::LinuxFirst(_) => 2,
                 Rule::MemberOf(_) => 1,
                 Rule::DistinctInstance | Rule::Amount(_) | Rule::Ports(_) | Rule::PortLimit(_) => 0,

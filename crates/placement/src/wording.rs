@@ -2,7 +2,7 @@
 
 use stowline_model::attribute::capability;
 use stowline_model::resources::{HostPort, Protocol};
-use stowline_query::{Instance, Test, excerpt};
+use stowline_query::{Instance, Test, escape, excerpt};
 
 use crate::explanation::Check;
 use crate::fleet::View;
@@ -49,6 +49,9 @@ pub(crate) fn label(rule: &Rule, request: &Request) -> String {
     match rule {
         Rule::Active => "status ACTIVE".to_owned(),
         Rule::Connected => "agent connected".to_owned(),
+        Rule::Unimpaired => "not impaired".to_owned(),
+        Rule::NotSetAside => "not set aside".to_owned(),
+        Rule::Instance(_) => "has the service's data".to_owned(),
         Rule::Providers(providers) => {
             format!("capacity provider {}", listed(providers.iter().map(|(name, _)| excerpt(name)), " or "))
         }
@@ -87,6 +90,14 @@ fn finding(rule: &Rule, request: &Request, view: &View<'_>, passed: bool) -> Str
     match rule {
         Rule::Active => either("is ACTIVE", "is DRAINING"),
         Rule::Connected => either("is connected", "is disconnected"),
+        Rule::Unimpaired | Rule::NotSetAside => {
+            let state = if matches!(rule, Rule::Unimpaired) { "impaired" } else { "set aside" };
+            match view.fault(rule) {
+                Some(reason) => format!("is {state}: {}", escape(reason)),
+                None => format!("is not {state}"),
+            }
+        }
+        Rule::Instance(_) => either("has", "does not have") + " the service's data",
         Rule::Providers(_) => match view.attribute(PROVIDER_KEY).flatten() {
             Some(name) if passed => format!("is in capacity provider {}", excerpt(name)),
             _ => format!("is not in {}", label(rule, request)),
@@ -184,6 +195,8 @@ pub(crate) fn remedy(rule: &Rule, request: &Request, example: &View<'_>) -> Stri
     match rule {
         Rule::Active => format!("set a DRAINING instance such as {host} to ACTIVE"),
         Rule::Connected => format!("reconnect an instance such as {host}"),
+        Rule::Unimpaired | Rule::NotSetAside => format!("repair an instance such as {host}"),
+        Rule::Instance(_) => "let it leave its data behind with `stowline services release`".to_owned(),
         Rule::Attribute(Requirement::Capability(name), _) => match name.as_str() {
             capability::DOCKER => format!("start Docker on an instance such as {host}"),
             capability::HOST_PROCESSES => {

@@ -20,6 +20,7 @@ use crate::tenure::Tenure;
 use crate::{StartError, now, secret};
 
 const RELOAD_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PANIC_PAUSE: Duration = Duration::from_secs(60);
 /// How long a request waits for a reload.
 const RELOAD_WAIT: Duration = Duration::from_secs(2);
 /// Each holds a thread and a connection to the database.
@@ -30,6 +31,10 @@ const MIN_PRUNE_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("The server cannot use its store ({0}). The request may or may not have taken effect.")]
 pub(crate) struct Unavailable(String);
+
+fn internal_fault() -> Unavailable {
+    Unavailable("an internal fault".to_owned())
+}
 
 fn deposed() -> Unavailable {
     Unavailable("it no longer leads".to_owned())
@@ -45,6 +50,28 @@ pub(crate) struct Retention {
 /// `None` until the batch has been committed or given up.
 type Outcome = Option<Result<(), Unavailable>>;
 
+/// The panics that have dropped the core with no long calm between them.
+#[derive(Default)]
+struct Panics {
+    count: u32,
+    last: Option<Instant>,
+}
+
+impl Panics {
+    fn note(&mut self) {
+        let is_streak =
+            self.last.replace(Instant::now()).is_some_and(|at| at.elapsed() < 2 * LONGEST_PANIC_PAUSE);
+        self.count = if is_streak { self.count.saturating_add(1) } else { 1 };
+    }
+
+    /// How much longer the scheduler rests, since its next tick may well panic again. Requests are served meanwhile.
+    fn rest(&self) -> Duration {
+        let pause =
+            RELOAD_PAUSE.saturating_mul(1 << self.count.saturating_sub(1).min(16)).min(LONGEST_PANIC_PAUSE);
+        self.last.map_or(Duration::ZERO, |at| pause.saturating_sub(at.elapsed()))
+    }
+}
+
 struct State {
     control: Result<Control, Unavailable>,
     /// The batch that is filling.
@@ -52,6 +79,7 @@ struct State {
     /// The batch that was last handed to the store.
     taken: watch::Sender<Outcome>,
     stopping: bool,
+    panics: Panics,
     /// Whether there is a core.
     loaded: watch::Sender<bool>,
 }
@@ -80,8 +108,19 @@ impl State {
     /// Runs a step on the core. A panic leaves no core.
     fn step<T>(&mut self, step: impl FnOnce(&mut Control) -> T) -> Result<T, Unavailable> {
         let control = self.control.as_mut().map_err(|error| error.clone())?;
-        catch_unwind(AssertUnwindSafe(|| step(control)))
-            .map_err(|_| self.fail("an internal fault".to_owned()))
+        let stepped = catch_unwind(AssertUnwindSafe(|| {
+            if let Some(pause) = control.note_awake(now()) {
+                tracing::warn!(
+                    "the server did not run for {} s, so nodes get time to reconnect",
+                    pause.as_secs()
+                );
+            }
+            step(control)
+        }));
+        stepped.map_err(|_| {
+            self.panics.note();
+            self.fail(internal_fault().0)
+        })
     }
 
     fn fail(&mut self, cause: String) -> Unavailable {
@@ -105,6 +144,7 @@ impl Engine {
             open: watch::Sender::default(),
             taken: watch::Sender::new(Some(Ok(()))),
             stopping: false,
+            panics: Panics::default(),
             loaded: watch::Sender::new(true),
         };
         let engine = Arc::new(Self {
@@ -156,6 +196,16 @@ impl Engine {
             let outcome = batch.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
             outcome.unwrap_or_else(|| Err(Unavailable("it is shutting down".to_owned()))).map(|()| result)
         }
+    }
+
+    /// As [`Engine::decide`], for a step that only reads. If it panics, nothing can be half changed, so only this
+    /// request fails.
+    pub(crate) fn view<T, F>(&self, look: F) -> impl Future<Output = Result<T, Unavailable>> + use<T, F>
+    where
+        F: FnOnce(&Control, Timestamp) -> T,
+    {
+        let seen = self.decide(|control, now| catch_unwind(AssertUnwindSafe(|| look(control, now))).ok());
+        async move { seen.await?.ok_or_else(internal_fault) }
     }
 
     /// Looks at memory, which may be ahead of the store, so what it finds must not leave the server.
@@ -225,19 +275,24 @@ impl Writer {
             }
             // Timers would make the same change again at once, and reads would fail with it for ever.
             let rest = self.failed_at.map_or(Duration::ZERO, |at| RELOAD_PAUSE.saturating_sub(at.elapsed()));
+            let rest = rest.max(state.panics.rest());
             let next = state.step(|control| {
                 if rest.is_zero() {
                     control.tick(now());
                 }
-                (control.has_batch().then(|| control.take_batch()), control.next_deadline())
+                (
+                    control.has_batch().then(|| control.take_batch()),
+                    control.next_deadline(),
+                    control.awake_interval(),
+                )
             });
             match next {
-                Ok((Some(batch), _)) => self.commit(&mut state, batch),
+                Ok((Some(batch), ..)) => self.commit(&mut state, batch),
                 _ if state.stopping => break,
-                Ok((None, deadline)) => {
+                Ok((None, deadline, longest)) => {
                     let pause = self.next_prune.saturating_duration_since(Instant::now());
                     let pause = deadline.map_or(pause, |at| at.since(now()).min(pause));
-                    engine.work.wait_for(&mut state, if rest.is_zero() { pause } else { rest });
+                    engine.work.wait_for(&mut state, if rest.is_zero() { pause } else { rest }.min(longest));
                 }
                 Err(_) => self.reload(&mut state),
             }
@@ -275,6 +330,11 @@ impl Writer {
     fn reload(&mut self, state: &mut MutexGuard<'_, State>) {
         // Agents dial again, and the new core then tells each the whole truth.
         self.engine.hub.close_all();
+        if state.panics.count > 1 {
+            // A request or an agent's message may be what panics, and those come again at once.
+            let pause = state.panics.rest().min(RELOAD_PAUSE);
+            self.engine.work.wait_while_for(state, |state| !state.stopping, pause);
+        }
         match MutexGuard::unlocked(state, || load(&self.store, &self.limits)) {
             Ok(control) => {
                 state.control = Ok(control);

@@ -74,6 +74,8 @@ impl From<Refused> for ApiError {
             | Refused::ServiceExists
             | Refused::ServiceDraining
             | Refused::ServiceScaled
+            | Refused::StatefulTag(_)
+            | Refused::NotStateful
             | Refused::TaskNotFound
             | Refused::TaskNotProtectable
             | Refused::Attribute(_)

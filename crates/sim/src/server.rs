@@ -389,12 +389,14 @@ impl Server {
     }
 
     fn admit(&mut self, scene: &mut Scene, connection: ConnectionId, hello: Hello) {
-        let Hello { key, token, cluster, store, facts, .. } = hello;
-        let greeting = Greeting { key_digest: key, token_digest: token, cluster, store, facts };
+        let Hello { key, token, cluster, store, seen, session, health, facts, .. } = hello;
+        let greeting =
+            Greeting { key_digest: key, token_digest: token, cluster, store, seen, session, health, facts };
         let epoch = self.term;
         let verdict = self.decide(scene, |_, control, now| {
             let store = control.identity().clone();
-            let instance = control.connect(link(connection), greeting, now)?;
+            let stowline_control::Admission { instance, rewound } =
+                control.connect(link(connection), greeting, now)?;
             Ok(Welcome {
                 protocol: PROTOCOL_VERSION,
                 store,
@@ -404,7 +406,7 @@ impl Server {
                 task_arn_prefix: String::new(),
                 heartbeat_milliseconds: HEARTBEAT,
                 epoch,
-                rewound: false,
+                rewound,
             })
         });
         let Some(verdict) = verdict else { return self.refuse(scene, connection, unavailable()) };

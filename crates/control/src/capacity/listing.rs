@@ -79,10 +79,11 @@ impl Tracked {
 }
 
 impl Control {
-    /// How every client token of this incarnation begins.
+    /// How every client token begins that was made since the store last went back in time.
     pub(super) fn client_token_prefix(&self) -> String {
         // FNV-1a, as the standard library's hash may change between releases.
         let bytes = self.identity.id.bytes().chain([0]).chain(self.identity.incarnation.bytes());
+        let bytes = bytes.chain(self.rewound_at().into_iter().flat_map(|at| at.0.to_le_bytes()));
         let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
         });
@@ -293,6 +294,7 @@ impl Control {
                 self.report_trouble(&machine.group, text, now);
             }
             (_, Some(id)) if self.is_expected_back(id) => {}
+            _ if self.keep_for_data(machine, now) => {}
             _ => {
                 self.write_off(machine.key, "no longer exists.", now);
                 // Its id may be someone else's by now. If the list was wrong, a later one will claim it.

@@ -119,6 +119,9 @@ impl Control {
     /// As [`Control::dismiss`], with an event, and a pause before the group's next launch.
     pub(super) fn write_off(&mut self, key: MachineKey, what_happened: &str, now: Timestamp) {
         let Some(machine) = self.capacity.machines.get(&key).map(|it| it.record.clone()) else { return };
+        if self.keep_for_data(&machine, now) {
+            return;
+        }
         self.group_event(&machine.group, &format!("Machine {} {what_happened}", machine.name()), now);
         self.change_group(&machine.group, |group| {
             // Machines that were launched together count once.
@@ -128,6 +131,32 @@ impl Control {
             }
         });
         self.dismiss(key, now);
+    }
+
+    /// The stateful service that has its data on the machine, or a task that may still write to data elsewhere.
+    pub(super) fn stateful_service_on(&self, machine: &Machine) -> Option<&str> {
+        let id = machine.instance?;
+        let unseen = self.instances.get(&id).filter(|node| !node.is_supervised());
+        let mut tasks = unseen.into_iter().flat_map(|node| &node.tasks).filter_map(|&task| self.task(task));
+        let writer = || tasks.find(|live| self.is_stateful(live))?.launch.group.strip_prefix("service:");
+        self.data_on(id).next().map(|service| service.name.as_str()).or_else(writer)
+    }
+
+    /// Whether the machine must stay for a stateful service. If so, the group says so.
+    pub(super) fn keep_for_data(&mut self, machine: &Machine, now: Timestamp) -> bool {
+        let Some(service) = self.stateful_service_on(machine) else { return false };
+        let text = format!(
+            "Machine {} is kept for the stateful service {service}. `stowline services release {service}` lets it go.",
+            machine.name()
+        );
+        self.report_trouble(&machine.group, &text, now);
+        true
+    }
+
+    pub(crate) fn hold_groups(&mut self) {
+        for name in Vec::from_iter(self.capacity.groups.keys().cloned()) {
+            self.change_group(&name, |group| group.held = true);
+        }
     }
 
     /// See [`NodeGroup::held`](stowline_model::capacity::NodeGroup::held).
@@ -168,13 +197,16 @@ impl Control {
 
     fn review_node(&mut self, key: MachineKey, mut patience: Duration, alarm: &mut Alarm) {
         let now = alarm.now;
+        let has_data =
+            self.capacity.machines.get(&key).is_some_and(|it| self.stateful_service_on(&it.record).is_some());
         let Some(machine) = self.capacity.machines.get_mut(&key) else { return };
         let node = machine.record.instance.and_then(|id| self.instances.get(&id));
         let Some(node) = node.filter(|node| node.is_registered()) else {
             return self.write_off(key, "was deregistered, and is terminated.", now);
         };
         let connected = node.link.is_some();
-        machine.idle_since = (connected && node.workload == 0).then(|| machine.idle_since.unwrap_or(now));
+        machine.idle_since =
+            (connected && node.workload == 0 && !has_data).then(|| machine.idle_since.unwrap_or(now));
         machine.lost_since = machine.lost_since.filter(|_| !connected);
         let clearing = connected && machine.record.has_leftovers;
         machine.clearing_since = clearing.then(|| machine.clearing_since.unwrap_or(now));
@@ -184,7 +216,7 @@ impl Control {
         } else if connected {
             if machine.clearing_since.is_some_and(|since| alarm.has_passed(since + CLEARING_TIME)) {
                 self.change_machine(key, |machine| machine.has_leftovers = false);
-            } else if draining && node.tasks.is_empty() && !clearing {
+            } else if draining && node.tasks.is_empty() && !clearing && !has_data {
                 self.dismiss(key, now);
             }
         } else if !self.timers.is_set(&Timer::Lost(node.record.id)) {

@@ -56,7 +56,10 @@ impl Control {
         let idle_time = seconds(if managed.is_some() { spec.idle_seconds } else { 0 });
         let scaling = managed.unwrap_or_default();
         let running = || self.in_state(name, MachineState::Running);
-        let busy = running().filter_map(|it| self.node_of(it)).filter(|node| node.workload > 0).count();
+        let busy = running()
+            .filter_map(|it| self.node_of(it))
+            .filter(|node| node.workload > 0 || self.data_on(node.record.id).next().is_some())
+            .count();
 
         let alive = running().filter(|it| it.lost_since.is_none()).count();
         let surplus = alive.saturating_sub(with_headroom(busy, scaling).max(minimum));
@@ -128,6 +131,10 @@ impl Control {
             for key in self.leavers(name, kept - desired, alarm) {
                 self.drain(key, "the group is to be smaller", alarm.now);
             }
+            if self.kept(name).count() > desired {
+                let mut staying = Vec::from_iter(self.kept(name).map(|it| it.record.clone())).into_iter();
+                staying.any(|machine| self.keep_for_data(&machine, alarm.now));
+            }
         } else if kept < desired && self.cluster(&group.spec.cluster).is_ok() {
             self.grow(name, desired - kept, alarm);
         }
@@ -170,6 +177,9 @@ impl Control {
         let mut leavers = Vec::new();
         for machine in self.kept(name) {
             let node = self.node_of(machine);
+            if self.stateful_service_on(&machine.record).is_some() {
+                continue;
+            }
             if deleted || !(self.is_held(&machine.record) || node.is_some_and(&mut is_protected)) {
                 // A service moves its tasks, but nothing moves one that stands alone.
                 let alone = |id| self.task(id).is_some_and(|live| live.launch.owner.is_none());

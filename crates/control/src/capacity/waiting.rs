@@ -149,7 +149,7 @@ impl Control {
         }
         for (id, instance) in placed {
             self.dequeue(name, id);
-            self.assign(id, instance);
+            self.assign(id, instance, now);
         }
         for (provider, request) in left {
             self.stir_group_behind(&provider);
@@ -163,7 +163,7 @@ impl Control {
     }
 
     fn fail_waiting(&mut self, id: TaskId, reason: String, now: Timestamp) {
-        self.blame(id, false, now);
+        self.blame(id, now);
         self.request_stop(id, Stop { code: StopCode::TaskFailedToStart, reason }, now);
     }
 

@@ -6,8 +6,30 @@ use stowline_model::id::InstanceId;
 use stowline_model::service::Deployment;
 use stowline_placement::{Failure, Request};
 
+use super::ServiceState;
 use super::pass::{Fitness, Member, Pass};
+use crate::Control;
 use crate::launch::Seat;
+
+/// With no `minimumHealthyPercent`, one node in this many is without its daemon at a time.
+const NODES_PER_REPLACEMENT: usize = 10;
+
+impl ServiceState {
+    /// Whether this daemon's task has failed on the instance, and will be tried there again.
+    pub(crate) fn retries_on(&self, instance: InstanceId) -> bool {
+        self.failed_on.contains(&instance)
+    }
+}
+
+impl Control {
+    /// The instance has been found to be at fault, so what failed there halts no daemon's deployment.
+    pub(crate) fn excuse_daemons(&mut self, id: InstanceId) {
+        let cluster = self.instances.get(&id).and_then(|node| self.clusters.get(&node.record.cluster));
+        for key in cluster.into_iter().flat_map(|cluster| &cluster.daemons) {
+            self.services.get_mut(key).map(|state| state.failed_on.remove(&id));
+        }
+    }
+}
 
 impl Pass<'_> {
     pub(super) fn keep_daemons(&mut self) {
@@ -15,14 +37,13 @@ impl Pass<'_> {
         let deployment = target.clone().unwrap_or_else(|| self.service.primary.clone());
         let Some(request) = self.request(&deployment) else { return };
         // Which instances suit it then depends on other tasks coming and going.
-        let mut rules =
-            deployment.template.rules.member_of.iter().chain(&self.service.settings.rules.member_of);
+        let mut rules = request.source().member_of.iter();
         self.wants_room = rules.any(|expression| expression.contains("task:group"));
 
         let lingering = self.linger();
         let suited = self.fleet().suited(&request);
         let occupied: BTreeSet<_> = self.members.iter().map(|member| member.instance).collect();
-        let connected = |id: &InstanceId| self.control.instances[id].link.is_some();
+        let connected = |id: &InstanceId| self.control.instances[id].is_supervised();
         let owed = |id: &&InstanceId| {
             (!self.control.instances[*id].record.draining || lingering.contains(id))
                 && (connected(id) || occupied.contains(id) || self.control.is_expected_back(**id))
@@ -47,22 +68,23 @@ impl Pass<'_> {
         // For this daemon alone, those instances are still in service.
         lingering.iter().for_each(|&id| self.fleet().set_draining(id, false));
         let backs_off = self.backs_off(&deployment);
-        let mut refusal = self.start_daemons(&deployment, &request, vacant, backs_off);
+        let mut refusals = self.start_daemons(&deployment, &request, vacant, backs_off);
         if owed.is_empty() && self.count(|member| !member.stopping) > 0 {
-            refusal = self.suppose(&request, 1).failures.into_iter().next();
+            refusals = self.suppose(&request, 1).failures;
         }
         let stale = |it: &Member| !self.is_up_to_date(it) || it.fitness == Fitness::Unhealthy;
         let replaceable =
             self.select(|it| !backs_off && stale(it) && it.connected && !(it.stopping || unsuited(it)));
-        let held_back = self.retire(replaceable, &request, &mut refusal);
+        let held_back = self.retire(replaceable, &request, &mut refusals);
+        self.wants_room |= !refusals.is_empty();
+        let refusal = self.displace_replicas(&request, refusals);
         lingering.iter().for_each(|&id| self.fleet().set_draining(id, true));
 
         let in_flux =
             |it: &Member| it.stopping || it.is_starting() || self.control.is_expected_back(it.instance);
         if refusal.is_some() {
-            self.wants_room = true;
             self.complain_of_room(refusal.as_ref());
-        } else if !held_back.is_empty() && self.count(in_flux) == 0 {
+        } else if !held_back.is_empty() && self.count(in_flux) == 0 && !self.is_halted() {
             self.complain_of_stall(held_back.iter().filter(|&&index| self.members[index].protected).count());
         }
     }
@@ -90,22 +112,45 @@ impl Pass<'_> {
         &mut self,
         mut stale: Vec<usize>,
         request: &Request,
-        refusal: &mut Option<Failure>,
+        refusals: &mut Vec<Failure>,
     ) -> Vec<usize> {
         stale.sort_by_key(|&index| self.members[index].fitness);
-        let (mut spare, mut held_back) = (self.spare_healthy(), Vec::new());
+        let (mut spare, mut held_back) = (self.spare_daemons(), Vec::new());
         for index in stale {
             let cost = usize::from(self.members[index].is_healthy());
             if self.members[index].protected || cost > spare {
                 held_back.push(index);
             } else if let Err(failure) = self.successor_fits(index, request) {
-                refusal.get_or_insert(failure);
+                refusals.push(failure);
             } else {
                 spare -= cost;
                 self.stop(index);
             }
         }
         held_back
+    }
+
+    fn is_paced(&self) -> bool {
+        self.service.settings.minimum_percent == 0 && !self.service.settings.minimum_is_given
+    }
+
+    /// Whether a paced deployment waits for a task of its own that has failed to be made good.
+    fn is_halted(&self) -> bool {
+        let has_failed =
+            self.control.services.get(&self.service.key).is_some_and(|it| !it.failed_on.is_empty());
+        let target = self.service.target();
+        self.is_paced()
+            && target.is_some_and(|it| it.early_deaths.is_some() || (has_failed && it.back_off.is_some()))
+    }
+
+    /// How many healthy tasks may be stopped for their successors now.
+    fn spare_daemons(&self) -> usize {
+        if !self.is_paced() {
+            return self.spare_healthy();
+        }
+        let at_once = if self.is_halted() { 0 } else { self.desired().div_ceil(NODES_PER_REPLACEMENT) };
+        let changing = |it: &Member| it.stopping || (self.is_up_to_date(it) && !it.is_healthy());
+        at_once.saturating_sub(self.count(|member| member.connected && changing(member)))
     }
 
     /// The other tasks may need their daemons until they have really stopped.
@@ -124,7 +169,7 @@ impl Pass<'_> {
         fits
     }
 
-    /// Returns the first refusal. Back-off applies only where a task has failed, and there the room is
+    /// Returns the refusals. Back-off applies only where a task has failed, and there the room is
     /// held, so that no other task takes it meanwhile.
     fn start_daemons(
         &mut self,
@@ -132,16 +177,16 @@ impl Pass<'_> {
         request: &Request,
         instances: Vec<InstanceId>,
         backs_off: bool,
-    ) -> Option<Failure> {
+    ) -> Vec<Failure> {
         let allowed = self.admit(instances.len());
-        let (mut placed, mut refusal) = (Vec::new(), None);
+        let (mut placed, mut refusals) = (Vec::new(), Vec::new());
         for instance in instances {
             if placed.len() == allowed {
                 break;
             }
             let outcome = self.fleet().place_on(instance, request);
             match (outcome, self.control.services.get_mut(&self.service.key)) {
-                (Err(failure), _) => _ = refusal.get_or_insert(failure),
+                (Err(failure), _) => refusals.push(failure),
                 (Ok(()), Some(state)) if backs_off && state.failed_on.contains(&instance) => {
                     state.holds.push((instance, request.demand().clone()));
                 }
@@ -149,7 +194,7 @@ impl Pass<'_> {
             }
         }
         self.start(deployment, request, placed.into_iter().map(Seat::on).collect());
-        refusal
+        refusals
     }
 
     /// Returns how many there were.

@@ -4,7 +4,11 @@
 //! [`pass`] over it. A pass works from the present state alone, so it can be repeated at any time.
 
 mod daemon;
+mod data;
+mod displacement;
+mod failures;
 mod pass;
+mod pins;
 mod progress;
 mod protection;
 mod replica;
@@ -12,6 +16,7 @@ mod rollout;
 mod room;
 mod shares;
 mod standing;
+mod stateful;
 mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,6 +32,7 @@ use stowline_model::service::{History, Scheduling, Service, ServiceKey, ServiceS
 use stowline_model::spec::TaskSpec;
 use stowline_model::time::Timestamp;
 
+pub(crate) use self::data::check_tags;
 use self::pass::Pass;
 pub(crate) use self::pass::request;
 pub(crate) use self::progress::RECONNECTION_TIME;
@@ -52,7 +58,9 @@ pub struct ServiceState {
     pub tasks: BTreeSet<TaskId>,
     /// How many of those are PENDING, and how many RUNNING.
     counts: [usize; 2],
-    /// Room that a daemon keeps for itself on an instance while it waits to try there again.
+    /// How many of those are on nodes that are not supervised.
+    pub(crate) unsupervised: usize,
+    /// Room that a daemon keeps for itself on an instance while it waits to start there.
     holds: Vec<(InstanceId, Demand)>,
     /// Where its tasks have failed lately.
     failed_on: BTreeSet<InstanceId>,
@@ -68,6 +76,15 @@ impl ServiceState {
         // A clock that was set back ends the rest.
         (self.last_pass..until).contains(&now).then_some(until)
     }
+}
+
+/// What an update does about deployments.
+pub enum Deploy {
+    No,
+    /// The template differs from the primary deployment's.
+    Changed(Template),
+    /// Every task is replaced, and the images are looked up again.
+    Forced(Template),
 }
 
 pub struct NewService {
@@ -125,6 +142,7 @@ impl Control {
         within(Limited::Tasks, new.settings.desired as usize, self.limits.max_tasks)?;
         self.check_strategy(&new.cluster, &new.template.strategy)?;
         new.tags = tags::merged(&[], new.tags)?;
+        check_tags(&new.tags)?;
 
         earlier.inspect(|&key| self.forget_service(key));
         self.counters.service += 1;
@@ -135,28 +153,34 @@ impl Control {
         Ok(())
     }
 
-    /// With a template, starts a new deployment.
     pub fn update_service(
         &mut self,
         cluster: &str,
         name: &str,
         mut settings: Settings,
-        template: Option<Template>,
+        deploy: Deploy,
         now: Timestamp,
     ) -> Result<(), Error> {
         let mut service = self.active_service(cluster, name)?.clone();
         within(Limited::Tasks, settings.desired as usize, self.limits.max_tasks)?;
+        let forced = matches!(deploy, Deploy::Forced(_));
+        let template = match deploy {
+            Deploy::No => None,
+            Deploy::Changed(template) | Deploy::Forced(template) => Some(template),
+        };
         template.iter().try_for_each(|template| self.check_strategy(cluster, &template.strategy))?;
         if service.scheduling == Scheduling::Daemon {
             settings.desired = service.settings.desired;
         }
         service.steady &= template.is_none() && settings.desired == service.settings.desired;
-        service.settings = settings;
+        let before = Arc::new(std::mem::replace(&mut service.settings, settings));
+        service.primary.settings =
+            template.as_ref().map(|_| service.primary.settings.take().unwrap_or(before));
         service.moving = None;
         // Whoever changed something wants to hear if it has not helped.
         service.complaints.clear();
         if let Some(template) = template {
-            self.deploy(&mut service, template, now);
+            self.deploy(&mut service, template, forced, now);
         }
         self.stir(service.key);
         self.save_service(service);
@@ -195,7 +219,11 @@ impl Control {
 
     /// Brings each deployment's template up to what `plan` makes of its stored definition, since an
     /// earlier release may have left out what it did not support. Running tasks stay as they are.
-    pub fn replan_services(&mut self, mut plan: impl FnMut(&Revision) -> Option<(TaskSpec, Rules)>) {
+    pub fn replan_services(
+        &mut self,
+        mut plan: impl FnMut(&Revision) -> Option<(TaskSpec, Rules)>,
+        is_public: impl Fn(&Template) -> bool,
+    ) {
         let mut plans = BTreeMap::new();
         for key in Vec::from_iter(self.services.keys().copied()) {
             let mut service = self.services[&key].record.clone();
@@ -207,14 +235,17 @@ impl Control {
                             plan(self.revision(&old.spec.family, Some(old.spec.revision)).ok()?)?;
                         Some((Arc::new(spec), rules))
                     });
-                if let Some((spec, rules)) =
-                    planned.clone().filter(|it| (&it.0, &it.1) != (&old.spec, &old.rules))
-                {
+                let Some((mut spec, rules)) = planned.clone() else { continue };
+                if is_public(old) {
+                    Arc::make_mut(&mut spec).public = true;
+                }
+                if (&spec, &rules) != (&old.spec, &old.rules) {
                     let template = Arc::make_mut(&mut deployment.template);
                     (template.spec, template.rules) = (self.share_spec(spec), rules);
                 }
             }
             self.save_service(service);
+            self.pin_to_running_tasks(key);
         }
     }
 
@@ -229,10 +260,12 @@ impl Control {
         if let ServiceStatus::Inactive { since } = record.status {
             self.timers.set(Timer::ForgetService(key), since + AFTERLIFE);
         }
+        self.homes.extend(record.data.homes.iter().map(|home| (home.instance, key)));
         let state = ServiceState {
             record,
             tasks: BTreeSet::new(),
             counts: [0; 2],
+            unsupervised: 0,
             holds: Vec::new(),
             failed_on: BTreeSet::new(),
             lingering: BTreeSet::new(),
@@ -258,7 +291,12 @@ impl Control {
         let runs = |it: &Service| (it.status, it.target().map(|it| it.id), it.settings.rules.clone());
         let resized = service.scheduling == Scheduling::Daemon && runs(&service) != runs(&state.record);
         let cluster = resized.then(|| service.cluster.clone());
-        state.record = service;
+        let (key, left) = (service.key, std::mem::replace(&mut state.record, service).data.homes);
+        if left != state.record.data.homes {
+            left.iter().for_each(|home| _ = self.homes.remove(&(home.instance, key)));
+            self.homes.extend(state.record.data.homes.iter().map(|home| (home.instance, key)));
+            left.iter().for_each(|home| self.stir_group_of(home.instance));
+        }
         cluster.inspect(|cluster| self.wake_waiting(cluster));
     }
 
@@ -293,7 +331,7 @@ impl Control {
     /// A steady service has no task to start or stop, so it makes no difference to it which of its nodes
     /// can be reached. That spares a pass for every task when a whole fleet dials again.
     pub(crate) fn link_changed(&mut self, id: InstanceId) {
-        self.stir_around(id, |service| !service.steady);
+        self.stir_around(id, |service| !service.steady || service.complaints.contains_key("data"));
     }
 
     fn stir_around(&mut self, id: InstanceId, minds: impl Fn(&Service) -> bool) {

@@ -16,7 +16,7 @@ use stowline_model::time::Timestamp;
 use stowline_placement::{Fleet, Request};
 use stowline_query::ParseError;
 
-use super::rollout::next_launch;
+use super::failures::next_launch;
 use crate::launch::Seat;
 use crate::timers::Timer;
 use crate::{AFTERLIFE, ClusterState, Control, LaunchRequest};
@@ -50,10 +50,12 @@ pub(super) struct Member {
     pub(super) fitness: Fitness,
     pub(super) stopping: bool,
     pub(super) draining: bool,
+    /// A daemon needs its room.
+    pub(super) displaced: bool,
+    /// Its node is supervised, so what is known of it is current.
     pub(super) connected: bool,
     /// Protection does not hold against ill health or a drain.
     pub(super) protected: bool,
-    created_at: Timestamp,
 }
 
 impl Member {
@@ -70,21 +72,14 @@ impl Member {
     }
 }
 
-/// Whether each of its essential health checks has passed at some time.
-fn has_been_healthy(LaunchedTask { task, launch }: &LaunchedTask) -> bool {
-    let mut checked =
-        launch.spec.containers.iter().enumerate().filter(|(_, it)| it.essential && it.health_check.is_some());
-    checked.all(|(index, _)| {
-        task.observation.containers.get(index).is_some_and(|seen| seen.timeline.healthy_at.is_some())
-    })
-}
-
 /// What a deployment's tasks ask of placement, capacity providers aside.
 pub(crate) fn request(service: &Service, deployment: &Deployment) -> Result<Request, ParseError> {
-    let (template, own) = (&deployment.template, &service.settings.rules);
+    let (template, own) = (&deployment.template, &service.launch_settings(deployment).rules);
     let rules = Rules {
         member_of: [&template.rules.member_of[..], &own.member_of].concat(),
-        distinct_instance: own.distinct_instance,
+        // Two tasks on one node would share its volumes.
+        distinct_instance: own.distinct_instance
+            || (service.settings.desired > 1 && service.storage().is_some()),
         strategies: own.strategies.clone(),
         ..template.rules.clone()
     };
@@ -100,6 +95,8 @@ pub(super) struct Pass<'a> {
     pub(super) now: Timestamp,
     /// More room in the cluster would let it do more.
     pub(super) wants_room: bool,
+    /// Why a stateful service starts no task.
+    pub(super) data_obstacle: Option<String>,
     wake_at: Option<Timestamp>,
     /// Every instance is connected and none drains, so none need be looked up.
     all_in_service: bool,
@@ -124,6 +121,7 @@ impl Pass<'_> {
             members: Vec::with_capacity(ids.len()),
             now,
             wants_room: false,
+            data_obstacle: None,
             wake_at: None,
             started: 0,
             stopped: Vec::new(),
@@ -131,7 +129,13 @@ impl Pass<'_> {
         ids.into_iter().for_each(|id| pass.enrol(id));
         pass.weigh_health();
         let held = pass.release_holds();
+        let displaced = pass.displaced_tasks();
+        let is_stateful = pass.service.storage().is_some();
+        if !is_stateful {
+            pass.service.data = Default::default();
+        }
         match (pass.service.status, pass.service.scheduling) {
+            (ServiceStatus::Active, Scheduling::Replica) if is_stateful => pass.keep_stateful(),
             (ServiceStatus::Active, Scheduling::Replica) => pass.keep_replicas(),
             (ServiceStatus::Active, Scheduling::Daemon) => pass.keep_daemons(),
             (ServiceStatus::Draining | ServiceStatus::Inactive { .. }, _) => pass.wind_down(),
@@ -139,6 +143,7 @@ impl Pass<'_> {
         if pass.control.services.get(&key).is_some_and(|state| state.holds.len() < held) {
             pass.control.wake_waiting(&pass.service.cluster);
         }
+        pass.review_displaced(displaced);
         pass.conclude()
     }
 
@@ -150,7 +155,7 @@ impl Pass<'_> {
             (task.placed_on().is_some(), false)
         } else {
             let instance = control.instances.get(&task.instance);
-            instance.map_or((false, false), |it| (it.link.is_some(), it.record.draining))
+            instance.map_or((false, false), |it| (it.is_supervised(), it.record.draining))
         };
         let grace = Duration::from_secs(self.service.settings.grace_seconds.into());
         let (fitness, changes_at) = match task.running_at {
@@ -174,33 +179,9 @@ impl Pass<'_> {
             draining,
             connected,
             protected: protected_until.is_some() && !draining && fitness != Fitness::Unhealthy,
-            created_at: task.created_at,
+            displaced: control.displaced.contains_key(&id),
         });
         changes_at.into_iter().chain(protected_until).for_each(|at| self.wake_at(at));
-    }
-
-    /// Ill health counts against a deployment, and a launch that went well ends its back-off.
-    fn weigh_health(&mut self) {
-        for member in
-            self.members.iter().filter(|member| member.fitness == Fitness::Unhealthy && !member.stopping)
-        {
-            self.control.blame(
-                member.id,
-                self.control.task(member.id).is_some_and(has_been_healthy),
-                self.now,
-            );
-        }
-        let Some(state) = self.control.services.get_mut(&self.service.key) else { return };
-        self.service.clone_from(&state.record);
-        for member in self.members.iter().filter(|member| member.is_healthy()) {
-            state.failed_on.remove(&member.instance);
-            if let Some(deployment) = self.service.deployment_mut(member.deployment) {
-                deployment.back_off.take_if(|back_off| back_off.since < member.created_at);
-            }
-        }
-        if self.service.deployments().all(|deployment| deployment.back_off.is_none()) {
-            state.failed_on.clear();
-        }
     }
 
     fn wind_down(&mut self) {
@@ -208,8 +189,10 @@ impl Pass<'_> {
         standing.into_iter().for_each(|index| self.stop(index));
         // Tasks on lost nodes were left standing for the service's sake, and it is gone.
         let key = self.service.key;
-        for instance in self.spared_instances() {
-            let owned = |launch: &Launch| launch.owner.is_some_and(|owner| owner.service == key);
+        let is_lost = |it: &&Member| !it.connected && !self.control.is_expected_back(it.instance);
+        for instance in BTreeSet::from_iter(self.members.iter().filter(is_lost).map(|it| it.instance)) {
+            let owned =
+                |_: &Control, live: &LaunchedTask| live.launch.owner.is_some_and(|it| it.service == key);
             self.control.abandon_tasks(instance, "Container instance was lost", self.now, owned);
         }
         if self.members.is_empty() {
@@ -221,6 +204,7 @@ impl Pass<'_> {
 
     fn conclude(mut self) -> usize {
         self.report_stops();
+        self.choose_resolvers();
         let (members, completed) = (&self.members, self.service.primary.state == DeploymentState::Completed);
         self.service.earlier.retain(|it| {
             (it.proven && !completed) || members.iter().any(|member| member.deployment == it.id)
@@ -260,6 +244,9 @@ impl Pass<'_> {
     /// Whether the service is content with the deployment that this task is of. What a failed deployment
     /// did get healthy is left standing.
     pub(super) fn is_up_to_date(&self, member: &Member) -> bool {
+        if self.runs_another_build(member) {
+            return false;
+        }
         let of_primary = member.deployment == self.service.primary.id;
         match self.service.target() {
             Some(target) => member.deployment == target.id || (of_primary && member.is_healthy()),
@@ -327,7 +314,8 @@ impl Pass<'_> {
 
     fn tags(&self, deployment: &Deployment) -> Vec<Tag> {
         let (service, spec) = (&self.service, &deployment.template.spec);
-        let mut tags = match service.settings.tags_from {
+        let settings = service.launch_settings(deployment);
+        let mut tags = match settings.tags_from {
             Some(TagSource::Service) => service.tags.clone(),
             Some(TagSource::Definition) => self
                 .control
@@ -336,7 +324,7 @@ impl Pass<'_> {
                 .unwrap_or_default(),
             None => Vec::new(),
         };
-        if service.settings.managed_tags {
+        if settings.managed_tags {
             let managed = [("aws:ecs:clusterName", &service.cluster), ("aws:ecs:serviceName", &service.name)];
             tags.extend(managed.map(|(key, value)| Tag { key: key.to_owned(), value: value.clone() }));
         }
@@ -350,14 +338,14 @@ impl Pass<'_> {
         }
         let request = LaunchRequest {
             cluster: self.service.cluster.clone(),
-            spec: Arc::clone(&deployment.template.spec),
+            spec: self.replacing_writers(&deployment.template.spec, &seats),
             placement: placement.clone(),
             group: self.service.group(),
             started_by: Some(deployment.id.to_string()),
             launch_type: deployment.template.launch_type.clone(),
             strategy: Vec::new(),
             tags: self.tags(deployment),
-            details: self.service.settings.task_details.clone(),
+            details: self.service.launch_settings(deployment).task_details.clone(),
         };
         let owner = Owner { service: self.service.key, deployment: deployment.id };
         let tasks = self.control.create_tasks(request, Some(owner), seats, self.now);
@@ -365,6 +353,7 @@ impl Pass<'_> {
         ids.iter().for_each(|&id| self.enrol(id));
         self.started += ids.len();
         self.report_starts(&ids);
+        self.resolve_images_first(deployment.id, &ids);
     }
 
     /// Past the allowance, it leaves the task to a later pass.
@@ -380,6 +369,8 @@ impl Pass<'_> {
             "Task failed container health checks".to_owned()
         } else if member.draining {
             "Container instance is in DRAINING state".to_owned()
+        } else if member.displaced {
+            "Task was moved to make room for a daemon".to_owned()
         } else if self.service.moving == Some(member.id) {
             format!("Availability Zone rebalancing initiated by (deployment {})", self.service.primary.id)
         } else {

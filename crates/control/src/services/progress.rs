@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use stowline_model::id::{InstanceId, TaskId};
-use stowline_model::service::{DeploymentState, Scheduling};
+use stowline_model::service::{DeploymentState, OnFailure, Scheduling};
 use stowline_placement::{Failure, reason};
 
+use super::failures::is_crash_looping;
 use super::pass::{Fitness, Pass};
 use crate::census::NO_INSTANCES;
 
@@ -16,7 +17,7 @@ const IDS_IN_AN_EVENT: usize = 10;
 pub(super) const NO_ROOM: &str =
     "was unable to place a task because no container instance met all of its requirements.";
 
-fn listed(ids: &[TaskId]) -> String {
+pub(super) fn listed(ids: &[TaskId]) -> String {
     let mut words: Vec<_> = ids.iter().take(IDS_IN_AN_EVENT).map(|id| format!("(task {id})")).collect();
     words.extend((ids.len() > IDS_IN_AN_EVENT).then(|| format!("and {} more", ids.len() - IDS_IN_AN_EVENT)));
     words.join(" ")
@@ -48,10 +49,19 @@ impl Pass<'_> {
         // A daemon that has only ever failed is not proven by running out of instances.
         let untried =
             self.service.scheduling == Scheduling::Daemon && healthy == 0 && primary.failed_tasks > 0;
-        let arrived =
-            healthy >= desired && !untried && self.members.iter().all(|it| it.deployment == primary.id);
+        // With the breaker on, a task's early death keeps the way back open until one has lasted.
+        let on_trial = primary.state == DeploymentState::InProgress
+            && primary.early_deaths.is_some()
+            && self.service.settings.on_failure != OnFailure::KeepTrying;
+        let arrived = healthy >= desired
+            && !untried
+            && !on_trial
+            && self.members.iter().all(|it| it.deployment == primary.id);
         if arrived && primary.state == DeploymentState::InProgress {
-            self.control.complete(&mut self.service, self.now);
+            match primary.template.defect.clone() {
+                Some(defect) => self.control.fail_for_defect(&mut self.service, &defect, self.now),
+                None => self.control.complete(&mut self.service, self.now),
+            }
             // A completed deployment may be evened out over the zones.
             self.control.stir(self.service.key);
         }
@@ -64,10 +74,14 @@ impl Pass<'_> {
             );
         }
         let settled = self.members.len() == desired && self.members.iter().all(|member| !member.draining);
-        let steady =
-            arrived && settled && !spared && self.service.primary.state == DeploymentState::Completed;
+        let steady = arrived
+            && settled
+            && !spared
+            && !is_crash_looping(&self.service.primary)
+            && self.service.primary.state == DeploymentState::Completed;
         if steady && !self.service.steady {
-            self.service.complaints.clear();
+            // These two last through a steady state, and the stateful pass ends them itself.
+            self.service.complaints.retain(|about, _| about == "data" || about == "drain");
             self.event("has reached a steady state.");
         }
         self.service.steady = steady;

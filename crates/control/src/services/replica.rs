@@ -15,9 +15,9 @@ use stowline_model::rules::Strategy;
 use stowline_model::service::{Deployment, DeploymentState};
 use stowline_placement::Request;
 
+use super::failures::keeps_failing;
 use super::pass::{Fitness, MAX_LAUNCHES, Member, Pass};
 use super::progress::NO_ROOM;
-use super::rollout::keeps_failing;
 use super::shares::Attempt;
 
 impl Pass<'_> {
@@ -26,6 +26,7 @@ impl Pass<'_> {
             && self.is_up_to_date(member)
             && member.fitness != Fitness::Unhealthy
             && !member.draining
+            && !member.displaced
             && self.service.moving != Some(member.id)
     }
 
@@ -40,7 +41,7 @@ impl Pass<'_> {
         of_fallback && member.is_starting() && !member.draining && self.is_outgoing(member)
     }
 
-    fn desired(&self) -> usize {
+    pub(super) fn desired(&self) -> usize {
         self.service.settings.desired as usize
     }
 
@@ -218,10 +219,11 @@ impl Pass<'_> {
     /// Picks one task to move, if a settled service could have it in a zone with two fewer.
     fn rebalance(&mut self) {
         let (settings, primary) = (&self.service.settings, self.service.primary.clone());
+        let rules = &self.service.launch_settings(&self.service.primary).rules;
         let by_zone =
             |first: &Strategy| matches!(first, Strategy::SpreadAttribute(name) if name == AVAILABILITY_ZONE);
         let zones = &self.control.clusters[&self.service.cluster].zones;
-        if !(settings.rebalance && zones.len() > 1 && settings.rules.strategies.first().is_none_or(by_zone))
+        if !(settings.rebalance && zones.len() > 1 && rules.strategies.first().is_none_or(by_zone))
             || settings.ceiling() <= self.desired()
             || primary.state != DeploymentState::Completed
             || (self.current_and_healthy(), self.members.len()) != (self.desired(), self.desired())

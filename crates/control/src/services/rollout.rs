@@ -1,11 +1,9 @@
-//! A deployment from its start to its end: completion, the circuit breaker, rollback and back-off.
+//! A deployment from its start to its end: completion, failure and rollback.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use stowline_model::id::TaskId;
 use stowline_model::service::{
-    BackOff, Deployment, DeploymentId, DeploymentState, Event, History, OnFailure, Rollback, Rollout,
+    Deployment, DeploymentId, DeploymentState, Event, History, OnFailure, Pins, Rollback, Rollout,
     RolloutStatus, Service, ServiceKey, ServiceRevision, ServiceStatus, Settings, Template,
 };
 use stowline_model::time::Timestamp;
@@ -13,24 +11,16 @@ use stowline_model::time::Timestamp;
 use super::NewService;
 use crate::{Control, Error};
 
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
-/// After this many rounds of failures the service says so.
-const ROUNDS_WORTH_AN_EVENT: u32 = 3;
-
-/// When a deployment may next launch: after a second, and twice as long with each round.
-pub(super) fn next_launch(deployment: &Deployment) -> Option<Timestamp> {
-    let BackOff { rounds, since } = deployment.back_off?;
-    Some(since + Duration::from_secs(1 << rounds.saturating_sub(1).min(16)).min(LONGEST_BACK_OFF))
-}
-
-pub(super) fn keeps_failing(deployment: &Deployment) -> bool {
-    deployment.back_off.is_some_and(|back_off| back_off.rounds >= ROUNDS_WORTH_AN_EVENT)
-}
-
 fn set_state(deployment: &mut Deployment, state: DeploymentState, reason: String, now: Timestamp) {
     deployment.state = state;
     deployment.reason = reason;
     deployment.updated_at = now;
+}
+
+/// Makes an earlier deployment the one that is under way, with a clean record.
+fn resume(mut deployment: Deployment, reason: String, now: Timestamp) -> Deployment {
+    set_state(&mut deployment, DeploymentState::InProgress, reason, now);
+    Deployment { failed_tasks: 0, back_off: None, early_deaths: None, ..deployment }
 }
 
 fn finish(service: &mut Service, status: RolloutStatus, now: Timestamp) {
@@ -46,13 +36,14 @@ pub(super) fn interrupt(service: &mut Service, reason: &str, now: Timestamp) {
     }
 }
 
-fn revision(deployment: &Deployment) -> ServiceRevision {
+pub(super) fn revision(deployment: &Deployment) -> ServiceRevision {
     let Template { spec, details, .. } = deployment.template.as_ref();
     ServiceRevision {
         id: deployment.id,
         family: spec.family.clone(),
         revision: spec.revision,
         images: spec.containers.iter().map(|it| (it.name.clone(), it.image.clone())).collect(),
+        pins: deployment.pins.images.clone(),
         details: details.clone(),
         created_at: deployment.created_at,
     }
@@ -69,18 +60,10 @@ impl Control {
         self.pending.history.push((service.key, History::Event(event)));
     }
 
-    /// A deployment, and the rollout that leads to it, both entered in the history at `sequence`.
-    fn new_deployment(
-        &mut self,
-        (key, sequence): (ServiceKey, u64),
-        mut template: Template,
-        settings: &Settings,
-        sources: Vec<DeploymentId>,
-        now: Timestamp,
-    ) -> (Deployment, Rollout) {
+    fn new_deployment(&mut self, mut template: Template, now: Timestamp) -> Deployment {
         let id = DeploymentId(self.rng.u64(10u64.pow(18)..9 * 10u64.pow(18)));
         template.spec = self.share_spec(template.spec);
-        let deployment = Deployment {
+        Deployment {
             id,
             template: Arc::new(template),
             state: DeploymentState::InProgress,
@@ -88,14 +71,28 @@ impl Control {
             proven: false,
             failed_tasks: 0,
             back_off: None,
+            early_deaths: None,
+            pins: Pins::default(),
+            settings: None,
             casualty: None,
             created_at: now,
             updated_at: now,
-        };
+        }
+    }
+
+    /// Enters the rollout and its target in the history at `sequence`.
+    fn new_rollout(
+        &mut self,
+        (key, sequence): (ServiceKey, u64),
+        target: &Deployment,
+        settings: &Settings,
+        sources: Vec<DeploymentId>,
+        now: Timestamp,
+    ) -> Rollout {
         let rollout = Rollout {
             sequence,
             id: std::iter::repeat_with(|| self.rng.alphanumeric()).take(21).collect(),
-            target: id,
+            target: target.id,
             sources,
             status: RolloutStatus::InProgress,
             reason: None,
@@ -107,14 +104,15 @@ impl Control {
             created_at: now,
             finished_at: None,
         };
-        self.pending.history.push((key, History::Revision(sequence, revision(&deployment))));
+        self.pending.history.push((key, History::Revision(sequence, revision(target))));
         self.pending.history.push((key, History::Rollout(Box::new(rollout.clone()))));
-        (deployment, rollout)
+        rollout
     }
 
     pub(super) fn begin_service(&mut self, key: ServiceKey, new: NewService, now: Timestamp) -> Service {
         let NewService { cluster, name, scheduling, settings, template, tags, creation_digest } = new;
-        let (primary, rollout) = self.new_deployment((key, 1), template, &settings, Vec::new(), now);
+        let primary = self.new_deployment(template, now);
+        let rollout = self.new_rollout((key, 1), &primary, &settings, Vec::new(), now);
         Service {
             key,
             cluster,
@@ -132,18 +130,45 @@ impl Control {
             steady: false,
             complaints: Default::default(),
             moving: None,
+            data: Default::default(),
         }
     }
 
-    pub(super) fn deploy(&mut self, service: &mut Service, template: Template, now: Timestamp) {
+    /// Unless it is `forced`, a return to what an earlier deployment runs keeps that deployment's tasks and builds.
+    pub(super) fn deploy(&mut self, service: &mut Service, template: Template, forced: bool, now: Timestamp) {
         interrupt(service, "A newer deployment replaced it.", now);
         self.pending.history.push((service.key, History::Rollout(Box::new(service.rollout.clone()))));
+        let is_same = |earlier: &Deployment| {
+            let identity = |it: &Template| (it.spec.family.clone(), it.spec.revision, it.details.clone());
+            !forced
+                && earlier.state != DeploymentState::Failed
+                && identity(&earlier.template) == identity(&template)
+        };
+        let primary = match service.earlier.iter().position(is_same) {
+            Some(index) => {
+                let earlier = service.earlier.remove(index);
+                let reason = format!("ECS deployment {} in progress.", earlier.id);
+                Deployment { settings: None, ..resume(earlier, reason, now) }
+            }
+            None => self.new_deployment(template, now),
+        };
         service.history += 1;
         let sources = service.deployments().map(|deployment| deployment.id).collect();
-        let (primary, rollout) =
-            self.new_deployment((service.key, service.history), template, &service.settings, sources, now);
+        service.rollout =
+            self.new_rollout((service.key, service.history), &primary, &service.settings, sources, now);
         service.earlier.insert(0, std::mem::replace(&mut service.primary, primary));
-        service.rollout = rollout;
+
+        // Tasks that work are not replaced by ones that cannot.
+        if let Some(defect) = service.primary.template.defect.clone()
+            && self.services.get(&service.key).is_some_and(|state| !state.tasks.is_empty())
+        {
+            self.fail_for_defect(service, &defect, now);
+        }
+    }
+
+    pub(super) fn fail_for_defect(&mut self, service: &mut Service, defect: &str, now: Timestamp) {
+        let roll_back = service.settings.on_failure == OnFailure::RollBack && service.fallback().is_some();
+        self.fail(service, ("ECS deployment failed", defect), roll_back, now);
     }
 
     pub(super) fn complete(&mut self, service: &mut Service, now: Timestamp) {
@@ -164,7 +189,13 @@ impl Control {
 
     /// Gives up on the primary deployment, and goes back to the last proven one if asked to and able.
     /// `by` and `because` make up ECS's reasons.
-    fn fail(&mut self, service: &mut Service, (by, because): (&str, &str), roll_back: bool, now: Timestamp) {
+    pub(super) fn fail(
+        &mut self,
+        service: &mut Service,
+        (by, because): (&str, &str),
+        roll_back: bool,
+        now: Timestamp,
+    ) {
         let (id, reason) = (service.primary.id, format!("{by}: {because}."));
         set_state(&mut service.primary, DeploymentState::Failed, reason.clone(), now);
         self.event(service, &format!("(deployment {id}) deployment failed: {because}."), now);
@@ -172,11 +203,9 @@ impl Control {
         service.complaints.clear();
         match service.earlier.iter().position(|deployment| deployment.proven) {
             Some(index) if roll_back => {
-                let mut target = service.earlier.remove(index);
-                let to = target.id;
+                let to = service.earlier[index].id;
                 let reason = format!("{by}: rolling back to deploymentId {to}.");
-                set_state(&mut target, DeploymentState::InProgress, reason, now);
-                (target.failed_tasks, target.back_off) = (0, None);
+                let target = resume(service.earlier.remove(index), reason, now);
                 // Entered again, so that it is not the first to be trimmed from the history.
                 service.history += 1;
                 self.pending
@@ -228,46 +257,5 @@ impl Control {
         self.stir(service.key);
         self.save_service(service);
         Ok(())
-    }
-
-    /// Counts a task that stopped by itself or turned unhealthy against its deployment, once. One that
-    /// `was_healthy` had launched well, so it does not slow the next launch.
-    pub(crate) fn blame(&mut self, id: TaskId, was_healthy: bool, now: Timestamp) {
-        let Some(live) = self.tasks.get(&id).filter(|live| !live.task.blamed) else { return };
-        let Some(owner) = live.launch.owner else { return };
-        let Some(state) = self.services.get_mut(&owner.service) else { return };
-        let mut service = state.record.clone();
-        let Some(deployment) = service.deployment_mut(owner.deployment) else { return };
-
-        let mut rounds = 0;
-        if !was_healthy {
-            state.failed_on.insert(live.task.instance);
-            if deployment.back_off.is_none_or(|back_off| back_off.since < live.task.created_at) {
-                rounds = deployment.back_off.map_or(0, |back_off| back_off.rounds).saturating_add(1);
-                deployment.back_off = Some(BackOff { rounds, since: now });
-            }
-        }
-        deployment.casualty = Some(super::standing::casualty(deployment, &live.task, was_healthy, now));
-        let counts = deployment.state == DeploymentState::InProgress;
-        deployment.failed_tasks += u32::from(counts);
-        if rounds == ROUNDS_WORTH_AN_EVENT {
-            self.event(&mut service, "is unable to consistently start tasks successfully.", now);
-        }
-        if counts && owner.deployment == service.primary.id && service.status == ServiceStatus::Active {
-            service.rollout.failed_tasks += 1;
-            if owner.deployment == service.rollout.target {
-                service.rollout.failed_task = Some(id);
-            }
-            let on_failure = service.settings.on_failure;
-            if on_failure != OnFailure::KeepTrying
-                && service.primary.failed_tasks >= service.settings.threshold()
-            {
-                service.rollout.tripped = true;
-                let cause = ("ECS deployment circuit breaker", "tasks failed to start");
-                self.fail(&mut service, cause, on_failure == OnFailure::RollBack, now);
-            }
-        }
-        self.change_task(id, |task| task.blamed = true);
-        self.save_service(service);
     }
 }

@@ -13,25 +13,10 @@ impl Pass<'_> {
         self.fleet().place(request, count as u32, &mut rng)
     }
 
-    /// As [`Pass::place`], but instances where its tasks have just failed come last. A broken one would
-    /// otherwise be chosen for ever, as the emptiest.
+    /// As [`Pass::place`], but instances where its tasks have just failed come last.
     pub(super) fn place_warily(&mut self, request: &Request, count: usize) -> Placement {
-        let control = &*self.control;
-        let failed_on =
-            control.services.get(&self.service.key).into_iter().flat_map(|state| &state.failed_on);
-        let in_service = |id: &&InstanceId| {
-            control.instances.get(id).is_some_and(|it| it.is_registered() && !it.record.draining)
-        };
-        let suspects: Vec<_> = failed_on.filter(in_service).copied().collect();
-        if suspects.is_empty() {
-            return self.place(request, count);
-        }
-        suspects.iter().for_each(|&id| self.fleet().set_draining(id, true));
-        let elsewhere = self.place(request, count).instances;
-        suspects.iter().for_each(|&id| self.fleet().set_draining(id, false));
-        let mut rest = self.place(request, count - elsewhere.len());
-        rest.instances.extend(elsewhere);
-        rest
+        let suspects = self.control.services.get(&self.service.key).map(|state| state.failed_on.clone());
+        self.control.place_avoiding(&self.service.cluster, request, count, &suspects.unwrap_or_default())
     }
 
     fn unplace(&mut self, request: &Request, instances: &[InstanceId]) {

@@ -7,8 +7,8 @@ use stowline_model::record::Task;
 use stowline_model::service::{Casualty, Deployment};
 use stowline_model::time::Timestamp;
 
-use super::ServiceState;
-use super::rollout::next_launch;
+use super::failures::next_launch;
+use super::{RECONNECTION_TIME, ServiceState};
 use crate::{ClusterState, Control};
 
 /// Longer than the longest back-off, so that a crash loop is one streak.
@@ -26,12 +26,16 @@ pub enum Obstacle {
     LostNodes,
     TaskLimit,
     Constraints,
+    /// It is stateful, and waits for the node that has its data or for a task that may still write to it.
+    Data,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Standing {
     pub running: usize,
     pub pending: usize,
+    /// How many of its tasks are on nodes whose agent or engine is away. With any, the service is degraded.
+    pub unsupervised: usize,
     pub obstacle: Option<Obstacle>,
     /// Of the primary deployment, if that was lately.
     pub casualty: Option<Casualty>,
@@ -68,17 +72,28 @@ impl Control {
         let (service, [pending, running]) = (&state.record, state.counts);
         let primary = &service.primary;
         let casualty = recent_casualty(primary, now);
-        let looping =
-            casualty.is_some_and(|it| it.streak >= service.settings.threshold() && now < it.doubt_until);
+        let looping = casualty.is_some_and(|it| {
+            it.streak >= service.settings.desired.div_ceil(2).clamp(3, 200) && now < it.doubt_until
+        });
         Standing {
             running,
             pending,
+            unsupervised: self.unsupervised(state, now),
             obstacle: self.obstacle(state),
             casualty,
             failing: service.settings.desired > 0
                 && (looping || (primary.back_off.is_some() && !service.steady)),
             next_launch: next_launch(primary).filter(|at| *at > now),
         }
+    }
+
+    /// Every node is away just after the server starts, which says nothing of its tasks.
+    pub(crate) fn unsupervised(&self, state: &ServiceState, now: Timestamp) -> usize {
+        if state.unsupervised == 0 || self.loaded_at + RECONNECTION_TIME <= now {
+            return state.unsupervised;
+        }
+        let nodes = state.tasks.iter().filter_map(|&id| self.instances.get(&self.task(id)?.task.instance));
+        nodes.filter(|it| !it.is_supervised() && (it.link.is_some() || it.last_heard.is_some())).count()
     }
 
     /// Complaints are kept until the service is steady, so each counts only while its cause may last.
@@ -93,6 +108,8 @@ impl Control {
                 "lost nodes" => (Obstacle::LostNodes, !cluster.spared.is_empty()),
                 "limit" => (Obstacle::TaskLimit, wants_room),
                 "rules" => (Obstacle::Constraints, true),
+                "data" => (Obstacle::Data, true),
+                "drain" => return None,
                 "capacity" => (Obstacle::NodeGroup, wants_room),
                 _ => (Obstacle::NoRoom, wants_room),
             };

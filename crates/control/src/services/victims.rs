@@ -85,7 +85,7 @@ impl Pass<'_> {
             candidates.truncate(count);
             return candidates;
         }
-        let mut strategies = self.service.settings.rules.strategies.clone();
+        let mut strategies = self.service.launch_settings(&self.service.primary).rules.strategies.clone();
         if strategies.is_empty() {
             strategies =
                 vec![Strategy::SpreadAttribute(AVAILABILITY_ZONE.to_owned()), Strategy::SpreadInstances];

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use stowline_control::NewService;
+use stowline_control::{Deploy, NewService};
 use stowline_model::attribute::AVAILABILITY_ZONE;
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::observation::{Health, Stop, StopCode, TaskObservation, TaskReport, TaskStatus};
@@ -134,7 +134,8 @@ impl Lab {
     ) {
         let mut settings = self.service(name).settings.clone();
         edit(&mut settings);
-        self.world.control.update_service(CLUSTER, name, settings, template, self.world.now).unwrap();
+        let deploy = template.map_or(Deploy::No, Deploy::Forced);
+        self.world.control.update_service(CLUSTER, name, settings, deploy, self.world.now).unwrap();
     }
 
     pub(crate) fn deploy(&mut self, name: &str, template: Template) {

@@ -312,9 +312,10 @@ fn two_troubles_are_each_reported_once_and_neither_keeps_a_service_from_being_de
 fn planning_again_changes_new_tasks_without_a_deployment() {
     let mut lab = Lab::new(&["a"]).with_web(settings(1, 100, 200), 100);
     let deployment = lab.service("web").primary.id;
-    lab.control.replan_services(|revision| {
-        Some((template(revision.number, 200).spec.as_ref().clone(), Default::default()))
-    });
+    lab.control.replan_services(
+        |revision| Some((template(revision.number, 200).spec.as_ref().clone(), Default::default())),
+        |_| false,
+    );
     lab.commit();
     lab.restart();
     lab.join("a");

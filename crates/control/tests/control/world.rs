@@ -63,6 +63,9 @@ pub(crate) fn greeting(key: &str) -> Greeting {
         token_digest: Some(TOKEN.into()),
         cluster: None,
         store: None,
+        seen: None,
+        session: None,
+        health: Default::default(),
         facts: NodeFacts {
             host_name: key.into(),
             capacity: Capacity { cpu: CpuUnits(2048), memory: Mebibytes(NODE_MEMORY), ..Capacity::default() },
@@ -138,7 +141,7 @@ impl World {
     pub(crate) fn greet(&mut self, greeting: Greeting) -> Result<Node, Refusal> {
         self.links += 1;
         let link = LinkId(self.links);
-        Ok(Node { id: self.control.connect(link, greeting, self.now)?.id, link })
+        Ok(Node { id: self.control.connect(link, greeting, self.now)?.instance.id, link })
     }
 
     pub(crate) fn connect(&mut self, key: &str) -> Node {

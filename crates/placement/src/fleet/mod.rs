@@ -5,6 +5,7 @@
 
 mod attributes;
 mod groups;
+mod health;
 mod select;
 mod slots;
 mod view;
@@ -21,6 +22,7 @@ use stowline_query::Expression;
 
 use self::attributes::{AttributeIndex, Held};
 use self::groups::{GroupIndex, Hosted};
+use self::health::Faults;
 pub(crate) use self::slots::Slot;
 pub(crate) use self::view::View;
 use crate::resource::Resource;
@@ -61,6 +63,8 @@ pub struct Fleet {
     present: FixedBitSet,
     connected: FixedBitSet,
     active: FixedBitSet,
+    impaired: Faults,
+    set_aside: Faults,
     attributes: AttributeIndex,
     groups: GroupIndex,
     pub(crate) prospects: Option<Box<Fleet>>,
@@ -137,6 +141,8 @@ impl Fleet {
         let Ok(position) = self.position(id) else { return };
         let (_, slot) = self.by_id.remove(position);
         self.renumber(position);
+        self.impaired.remove(&slot);
+        self.set_aside.remove(&slot);
         let host = self.hosts.remove(slot);
         self.attributes.remove(slot, &host.facts.attributes);
         self.groups.remove_instance(slot, &host.groups);
@@ -224,9 +230,11 @@ impl Fleet {
         Some((CpuUnits(self.free(Resource::Cpu)[slot]), Mebibytes(self.free(Resource::Memory)[slot])))
     }
 
-    /// Whether every instance is connected, and none is draining.
+    /// Whether every instance is connected, and none is draining or impaired.
     pub fn is_all_in_service(&self) -> bool {
-        self.present.is_subset(&self.connected) && self.present.is_subset(&self.active)
+        self.present.is_subset(&self.connected)
+            && self.present.is_subset(&self.active)
+            && self.impaired.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {

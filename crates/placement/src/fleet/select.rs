@@ -14,6 +14,16 @@ impl Fleet {
         match rule {
             Rule::Active => self.active.clone(),
             Rule::Connected => self.connected.clone(),
+            Rule::Unimpaired | Rule::NotSetAside => {
+                let mut set = self.present.clone();
+                self.faults(rule).keys().for_each(|&slot| set.remove(slot));
+                set
+            }
+            Rule::Instance(id) => {
+                let mut set = FixedBitSet::with_capacity(self.slots());
+                set.extend(self.slot(*id));
+                set
+            }
             Rule::Providers(_) | Rule::Attribute(..) => self.meeting([rule].into_iter()),
             Rule::LinuxFirst(test) => self.select_test(test),
             Rule::MemberOf(clause) => self.select(&clause.term),

@@ -39,6 +39,11 @@ impl<'a> View<'a> {
         self.host().id
     }
 
+    /// Why the instance fails a rule of health, if it does.
+    pub(crate) fn fault(&self, rule: &Rule) -> Option<&'a str> {
+        self.fleet.faults(rule).get(&self.slot).map(AsRef::as_ref)
+    }
+
     pub(crate) fn free(&self, resource: Resource) -> u32 {
         let planned =
             |(request, copies): (&Request, u32)| resource.needed(request.demand()).saturating_mul(copies);
@@ -75,6 +80,8 @@ impl<'a> View<'a> {
         match rule {
             Rule::Active => self.fleet.active.contains(self.slot),
             Rule::Connected => self.agent_connected(),
+            Rule::Unimpaired | Rule::NotSetAside => self.fault(rule).is_none(),
+            Rule::Instance(id) => self.id() == *id,
             Rule::Providers(providers) => providers.iter().any(|(_, test)| test.matches(self)),
             Rule::Attribute(requirement, test) => {
                 test.matches(self) || (requirement.is_assumed() && self.attribute(UNTRIED_KEY).is_some())
@@ -108,6 +115,9 @@ impl<'a> View<'a> {
             }
             Rule::Active
             | Rule::Connected
+            | Rule::Unimpaired
+            | Rule::NotSetAside
+            | Rule::Instance(_)
             | Rule::Providers(_)
             | Rule::Attribute(..)
             | Rule::LinuxFirst(_)

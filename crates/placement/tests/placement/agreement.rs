@@ -274,6 +274,7 @@ fn reason_of(kind: RuleKind) -> &'static str {
         RuleKind::TcpPorts => 8,
         RuleKind::Gpu => 9,
         RuleKind::UdpPorts => 10,
+        RuleKind::Healthy | RuleKind::Data => unreachable!("no history has a broken node or a stateful task"),
     }]
 }
 

@@ -37,11 +37,14 @@ pub(super) fn view(api: &Api, revision: &Revision) -> Result<ecs::TaskDefinition
 
 /// For a core that has just been loaded. See [`Control::replan_services`].
 pub(crate) fn replan(control: &mut Control) {
-    control.replan_services(|revision| {
-        let stored = from_document(&revision.definition).ok()?;
-        let definition = ecs::TaskDefinition { revision: render::int(revision.number), ..stored };
-        stowline_definition::plan(&definition, None, &[], &[]).ok().map(|plan| (plan.spec, plan.rules))
-    });
+    control.replan_services(
+        |revision| {
+            let stored = from_document(&revision.definition).ok()?;
+            let definition = ecs::TaskDefinition { revision: render::int(revision.number), ..stored };
+            stowline_definition::plan(&definition, None, &[], &[]).ok().map(|plan| (plan.spec, plan.rules))
+        },
+        super::services::is_public,
+    );
 }
 
 pub(super) fn normalise(request: ecs::RegisterTaskDefinitionRequest) -> Result<Normalised, ApiError> {

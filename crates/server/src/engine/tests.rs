@@ -88,3 +88,35 @@ async fn a_leader_whose_time_is_up_reads_nothing_and_cannot_be_revived() {
     assert!(!engine.is_serving());
     engine.stop().await;
 }
+
+#[tokio::test]
+async fn a_panic_in_a_read_drops_nothing() {
+    let (_directory, engine, _database) = start().await;
+    let (_, inbox) = engine.hub.open();
+    let pending = create(&engine, "kept");
+    let outcome: Result<(), _> = engine.view(|_, _| panic!("a fault that this test provokes")).await;
+    assert!(outcome.unwrap_err().to_string().contains("internal fault"));
+    pending.await.unwrap();
+    assert_eq!(names(&engine).await.unwrap(), "before default kept");
+    assert!(!inbox.is_closed());
+    engine.stop().await;
+}
+
+#[tokio::test]
+async fn the_scheduler_rests_longer_after_each_panic_while_requests_are_served() {
+    let (_directory, engine, _database) = start().await;
+    for _ in 0..3 {
+        let outcome: Result<(), _> = engine.decide(|_, _| panic!("a fault that this test provokes")).await;
+        assert!(outcome.is_err());
+        names_once_reloaded(&engine).await;
+    }
+    let (count, rest) = {
+        let panics = &mut engine.state.lock().panics;
+        panics.last = Some(Instant::now());
+        (panics.count, panics.rest())
+    };
+    assert_eq!(count, 3);
+    assert!(rest > Duration::from_secs(2) && rest <= Duration::from_secs(4), "{rest:?}");
+    create(&engine, "meanwhile").await.unwrap();
+    engine.stop().await;
+}

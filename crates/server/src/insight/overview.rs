@@ -70,6 +70,7 @@ pub(super) fn summary(service: &Service, standing: &Standing) -> String {
         Some(Obstacle::LostNodes) => "too many nodes are disconnected",
         Some(Obstacle::TaskLimit) => "the server is at its limit of tasks",
         Some(Obstacle::Constraints) => "its constraints cannot be read",
+        Some(Obstacle::Data) => "waits for its data",
         None if service.rollout.status == RolloutStatus::RollingBack => "rolling back",
         None if service.primary.state == DeploymentState::InProgress => "deploying",
         None if standing.running < desired => {

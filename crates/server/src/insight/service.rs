@@ -232,6 +232,7 @@ impl Case {
             Obstacle::TaskLimit => {
                 ("The server is at its limit of tasks".to_owned(), "Raise the server's --max-tasks.")
             }
+            Obstacle::Data => ("It is stateful, and cannot safely start a task".to_owned(), ""),
             Obstacle::Constraints => {
                 ("Its placement constraints cannot be read".to_owned(), "Correct them, and deploy again.")
             }

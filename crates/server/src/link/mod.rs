@@ -10,11 +10,12 @@ use axum::Extension;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use serde::Deserialize;
-use stowline_control::{Greeting, LinkId};
+use stowline_control::{Admission, Greeting, LinkId};
 use stowline_model::audit::AuditEntry;
 use stowline_model::id::InstanceId;
 use stowline_model::link::{
-    AgentMessage, Hello, MISSED_HEARTBEATS, PROTOCOL_VERSION, Refusal, RefusalCode, ServerMessage, Welcome,
+    AgentMessage, Hello, LONGEST_HEARTBEAT, MISSED_HEARTBEATS, PROTOCOL_VERSION, Refusal, RefusalCode,
+    ServerMessage, Welcome,
 };
 use stowline_model::observation::TaskReport;
 use stowline_model::record::Instance;
@@ -31,13 +32,12 @@ use crate::listener::Source;
 use crate::secret;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_HEARTBEAT: Duration = Duration::from_secs(10);
 /// Messages that have queued up go out together, up to this many.
 const MESSAGES_PER_WRITE: usize = 16;
 
 /// Silence is noticed by half of `lost_after`, which leaves the other half for dialling again.
 pub(crate) fn heartbeat(lost_after: Duration) -> Duration {
-    (lost_after / (2 * MISSED_HEARTBEATS)).min(MAX_HEARTBEAT)
+    (lost_after / (2 * MISSED_HEARTBEATS)).min(LONGEST_HEARTBEAT)
 }
 
 /// What the agent is told. Where another server can take over, a small fleet can afford to ask every
@@ -79,11 +79,12 @@ fn invalid(message: impl ToString) -> Refusal {
 }
 
 fn greeting(text: &str) -> Result<Greeting, Refusal> {
-    let Hello { protocol, key, token, cluster, store, facts, .. } = match serde_json::from_str(text) {
-        Ok(AgentMessage::Hello(hello)) => *hello,
-        Ok(_) => return Err(invalid("the first message must be a hello")),
-        Err(error) => return Err(invalid(format!("the hello cannot be read: {error}"))),
-    };
+    let Hello { protocol, key, token, cluster, store, seen, session, health, facts } =
+        match serde_json::from_str(text) {
+            Ok(AgentMessage::Hello(hello)) => *hello,
+            Ok(_) => return Err(invalid("the first message must be a hello")),
+            Err(error) => return Err(invalid(format!("the hello cannot be read: {error}"))),
+        };
     if !(1..=PROTOCOL_VERSION).contains(&protocol) {
         return Err(invalid(format!(
             "the agent speaks link protocol {protocol} and the server at most {PROTOCOL_VERSION}; upgrade the server first"
@@ -96,7 +97,16 @@ fn greeting(text: &str) -> Result<Greeting, Refusal> {
         facts.tags.iter().map(|(key, value)| Tag { key: Some(key.clone()), value: Some(value.clone()) });
     stowline_definition::validate_tags(&tags.collect::<Vec<_>>()).map_err(invalid)?;
     let token_digest = token.map(|token| secret::digest(stowline_trust::token::credential(&token)));
-    Ok(Greeting { key_digest: secret::digest(key), token_digest, cluster, store, facts })
+    Ok(Greeting {
+        key_digest: secret::digest(key),
+        token_digest,
+        cluster,
+        store,
+        seen,
+        session,
+        health,
+        facts,
+    })
 }
 
 async fn admit(api: &Api, link: LinkId, hello: &str, source: Source) -> Result<Welcome, Refusal> {
@@ -106,7 +116,16 @@ async fn admit(api: &Api, link: LinkId, hello: &str, source: Source) -> Result<W
     let admitted = api.engine.decide(|control, now| {
         let store = control.identity().clone();
         let is_new = control.instance_with_key(&greeting.key_digest).is_none();
-        let instance = control.connect(link, greeting, now)?;
+        let rewound_at = control.rewound_at();
+        let admission = control.connect(link, greeting, now).map(|Admission { instance, rewound }| (instance.id, rewound));
+        if control.rewound_at() != rewound_at {
+            tracing::warn!(
+                "the store went back in time: an agent has seen commits that it lacks. Tasks that it does not know \
+                 keep running, and `stowline tasks stranded` lists them"
+            );
+        }
+        let (id, rewound) = admission?;
+        let instance = &control.any_instance(id).ok_or_else(|| invalid("the node is gone"))?.record;
         let joined = is_new.then(|| audited(now, instance, "Join", source));
         let welcome = Welcome {
             protocol: PROTOCOL_VERSION,
@@ -116,7 +135,7 @@ async fn admit(api: &Api, link: LinkId, hello: &str, source: Source) -> Result<W
             region: api.arns.region.clone(),
             task_arn_prefix: api.arns.task(&instance.cluster, ""),
             epoch: api.engine.tenure.epoch,
-            rewound: false,
+            rewound,
             heartbeat_milliseconds: heartbeat.as_millis() as u64,
         };
         joined.into_iter().for_each(|entry| control.audit(entry));
@@ -211,6 +230,9 @@ async fn relay(
             Ok(AgentMessage::Stranded { tasks }) => {
                 drop(api.engine.decide(|control, _| control.report_stranded(link, instance, tasks)));
             }
+            Ok(AgentMessage::Health(health)) => {
+                drop(api.engine.decide(|control, now| control.report_health(link, instance, health, now)));
+            }
             Ok(AgentMessage::Leave) => {
                 drop(api.engine.decide(|control, now| {
                     let entry =
@@ -219,7 +241,7 @@ async fn relay(
                     entry.filter(|_| left).into_iter().for_each(|entry| control.audit(entry));
                 }));
             }
-            Ok(AgentMessage::Hello(_) | AgentMessage::Health(_) | AgentMessage::Unknown) => {}
+            Ok(AgentMessage::Hello(_) | AgentMessage::Unknown) => {}
             Err(error) => {
                 tracing::warn!(%instance, "dropped a link after a message that cannot be read: {error}");
                 break;

@@ -18,7 +18,7 @@ pub(super) fn count(control: &Control) -> Vec<Counted> {
     let clusters = control.cluster_names(None).filter_map(|name| control.cluster(name).ok());
     let counted = clusters.map(|cluster| Counted {
         cluster: cluster.record.name.clone(),
-        census: control.census(cluster),
+        census: control.census(cluster, crate::now()),
         tasks: [TaskStatus::Pending, TaskStatus::Running, TaskStatus::Stopping].map(|it| cluster.count(it)),
     });
     counted.collect()

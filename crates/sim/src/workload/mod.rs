@@ -240,7 +240,7 @@ impl Client<'_> {
             DEFAULT_CLUSTER,
             &name,
             Settings { desired, ..settings },
-            None,
+            stowline_control::Deploy::No,
             self.now,
         );
         Some(updated.map(|()| vec![Claim::Scaled(key, desired)]))
@@ -251,7 +251,13 @@ impl Client<'_> {
         let template = self.template(scheduling);
         trace!(self.scene, "client deploys it to {name}");
         let claim = Claim::Deployed(key, template.spec.family.clone());
-        let updated = self.control.update_service(DEFAULT_CLUSTER, &name, settings, Some(template), self.now);
+        let updated = self.control.update_service(
+            DEFAULT_CLUSTER,
+            &name,
+            settings,
+            stowline_control::Deploy::Forced(template),
+            self.now,
+        );
         Some(updated.map(|()| vec![claim]))
     }
 

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use stowline_model::rules::Rules;
-use stowline_model::service::{OnFailure, Scheduling, Service, Settings, TagSource, Template};
+use stowline_model::service::{OnFailure, Scheduling, Service, Settings, TagSource, Template, Threshold};
 use stowline_wire::ecs::{
     self, AvailabilityZoneRebalancing as Rebalancing, DeploymentConfiguration, DeploymentControllerType,
-    DeploymentStrategy, LaunchType, PropagateTags, SchedulingStrategy,
+    DeploymentStrategy, LaunchType, PropagateTags, SchedulingStrategy, ThresholdType,
 };
 
 use crate::api::input::{from_document, present, to_document};
 use crate::api::render::Echo;
 use crate::api::{capacity, launch};
 use crate::error::ApiError;
+use crate::feeds;
 
 #[derive(Clone)]
 pub(super) struct Configuration {
@@ -20,6 +21,8 @@ pub(super) struct Configuration {
     pub(super) own: ecs::CreateServiceRequest,
     /// The members that only a new deployment changes, and that a rollback restores.
     pub(super) revision: ecs::ServiceRevision,
+    /// A request named `minimumHealthyPercent`, which is otherwise filled in.
+    minimum_is_given: bool,
 }
 
 /// Replaces a value that a request gives.
@@ -51,6 +54,29 @@ fn merge(into: &mut DeploymentConfiguration, given: DeploymentConfiguration) {
 
 fn whole(value: Option<i32>, member: &str) -> Result<u32, ApiError> {
     u32::try_from(value.unwrap_or(0)).map_err(|_| ApiError::invalid(format!("{member} cannot be negative.")))
+}
+
+fn threshold(given: Option<&ecs::ThresholdConfiguration>) -> Result<Threshold, ApiError> {
+    let Some(given) = given else { return Ok(Threshold::default()) };
+    let (Some(kind), Some(value)) = (given.r#type, given.value) else {
+        return Err(ApiError::invalid("thresholdConfiguration needs both a type and a value."));
+    };
+    match (kind, u32::try_from(value)) {
+        (ThresholdType::Count, Ok(count @ 1..)) => Ok(Threshold::Count(count)),
+        (ThresholdType::BoundedPercent, Ok(percent @ 1..=100)) => Ok(Threshold::BoundedPercent(percent)),
+        (ThresholdType::UnboundedPercent, Ok(percent @ 1..=100)) => Ok(Threshold::UnboundedPercent(percent)),
+        _ => Err(ApiError::invalid(format!(
+            "thresholdConfiguration has the value {value}, but a count must be at least 1 and a percentage from 1 to 100."
+        ))),
+    }
+}
+
+/// Whether a deployment's tasks publish every mapped port on their nodes.
+pub(in crate::api) fn is_public(template: &Template) -> bool {
+    let network =
+        from_document::<ecs::ServiceRevision>(&template.details).ok().and_then(|it| it.network_configuration);
+    let awsvpc = network.and_then(|network| network.awsvpc_configuration);
+    awsvpc.is_some_and(|awsvpc| awsvpc.assign_public_ip == Some(ecs::AssignPublicIp::Enabled))
 }
 
 impl Configuration {
@@ -86,36 +112,43 @@ impl Configuration {
             ..Default::default()
         };
         let launch_type = request.launch_type.or(Some(LaunchType::Ec2));
-        Self { own, revision: ecs::ServiceRevision { launch_type, ..Default::default() } }.changed(
-            ecs::UpdateServiceRequest {
-                desired_count: request.desired_count,
-                capacity_provider_strategy: Some(strategy),
-                deployment_configuration: request.deployment_configuration,
-                availability_zone_rebalancing: request.availability_zone_rebalancing,
-                network_configuration: request.network_configuration,
-                placement_constraints: request.placement_constraints,
-                placement_strategy: request.placement_strategy,
-                platform_version: request.platform_version,
-                health_check_grace_period_seconds: request.health_check_grace_period_seconds,
-                deployment_controller: request.deployment_controller,
-                enable_execute_command: request.enable_execute_command,
-                enable_ecs_managed_tags: request.enable_ecs_managed_tags,
-                load_balancers: request.load_balancers,
-                propagate_tags: request.propagate_tags,
-                service_registries: request.service_registries,
-                service_connect_configuration: request.service_connect_configuration,
-                volume_configurations: request.volume_configurations,
-                vpc_lattice_configurations: request.vpc_lattice_configurations,
-                ..Default::default()
-            },
-        )
+        let revision = ecs::ServiceRevision { launch_type, ..Default::default() };
+        Self { own, revision, minimum_is_given: false }.changed(ecs::UpdateServiceRequest {
+            desired_count: request.desired_count,
+            capacity_provider_strategy: Some(strategy),
+            deployment_configuration: request.deployment_configuration,
+            availability_zone_rebalancing: request.availability_zone_rebalancing,
+            network_configuration: request.network_configuration,
+            placement_constraints: request.placement_constraints,
+            placement_strategy: request.placement_strategy,
+            platform_version: request.platform_version,
+            health_check_grace_period_seconds: request.health_check_grace_period_seconds,
+            deployment_controller: request.deployment_controller,
+            enable_execute_command: request.enable_execute_command,
+            enable_ecs_managed_tags: request.enable_ecs_managed_tags,
+            load_balancers: request.load_balancers,
+            propagate_tags: request.propagate_tags,
+            service_registries: request.service_registries,
+            service_connect_configuration: request.service_connect_configuration,
+            volume_configurations: request.volume_configurations,
+            vpc_lattice_configurations: request.vpc_lattice_configurations,
+            ..Default::default()
+        })
     }
 
     pub(super) fn of(service: &Service) -> Result<Self, ApiError> {
-        Ok(Self {
-            own: from_document(&service.settings.details)?,
-            revision: from_document(&service.primary.template.details)?,
-        })
+        let mut own: ecs::CreateServiceRequest = from_document(&service.settings.details)?;
+        // A rollback has brought back what the earlier tasks were launched with.
+        if let Some(restored) = &service.primary.settings {
+            let restored: ecs::CreateServiceRequest = from_document(&restored.details)?;
+            own.placement_constraints = restored.placement_constraints;
+            own.placement_strategy = restored.placement_strategy;
+            own.propagate_tags = restored.propagate_tags;
+            own.enable_ecs_managed_tags = restored.enable_ecs_managed_tags;
+            own.enable_execute_command = restored.enable_execute_command;
+        }
+        let revision = from_document(&service.primary.template.details)?;
+        Ok(Self { own, revision, minimum_is_given: service.settings.minimum_is_given })
     }
 
     pub(super) fn scheduling(&self) -> Scheduling {
@@ -135,6 +168,8 @@ impl Configuration {
         }
         launch::check_no_volumes(request.volume_configurations.as_deref())?;
 
+        let percentages = request.deployment_configuration.as_ref();
+        self.minimum_is_given |= percentages.is_some_and(|it| it.minimum_healthy_percent.is_some());
         let (own, revision) = (&mut self.own, &mut self.revision);
         let deployment = own.deployment_configuration.get_or_insert_default();
         merge(deployment, request.deployment_configuration.unwrap_or_default());
@@ -241,11 +276,16 @@ impl Configuration {
             ));
         }
         let launch_type = capacity::launch_type(revision.launch_type, &strategy);
+        let breaker =
+            own.deployment_configuration.as_ref().and_then(|it| it.deployment_circuit_breaker.as_ref());
         let settings = Settings {
             desired: whole(own.desired_count, "desiredCount")?,
             minimum_percent,
+            minimum_is_given: self.minimum_is_given,
             maximum_percent,
             on_failure,
+            failure_threshold: threshold(breaker.and_then(|it| it.threshold_configuration.as_ref()))?,
+            keeps_failure_count: breaker.is_some_and(|it| it.reset_on_healthy_task == Some(false)),
             grace_seconds: whole(own.health_check_grace_period_seconds, "healthCheckGracePeriodSeconds")?,
             rebalance: own.availability_zone_rebalancing == Some(Rebalancing::Enabled),
             rules: Rules {
@@ -271,15 +311,19 @@ impl Configuration {
             })?,
             details: to_document(own)?,
         };
-        Ok((
-            settings,
-            Template {
-                spec: Arc::new(alone.spec),
-                rules: alone.rules,
-                launch_type,
-                strategy,
-                details: to_document(revision)?,
-            },
-        ))
+        let defect =
+            feeds::refused_labels(&alone.spec).next().map(|it| format!("Traefik cannot be offered {it}"));
+        let details = to_document(revision)?;
+        let mut template = Template {
+            spec: Arc::new(alone.spec),
+            rules: alone.rules,
+            launch_type,
+            strategy,
+            defect,
+            details,
+        };
+        let public = is_public(&template);
+        Arc::make_mut(&mut template.spec).public = public;
+        Ok((settings, template))
     }
 }

@@ -4,12 +4,13 @@ mod configuration;
 pub(super) mod rollouts;
 mod view;
 
-use stowline_control::{Control, NewService};
+use stowline_control::{Control, Deploy, NewService};
 use stowline_model::service::{Scheduling, ServiceKey, ServiceStatus};
 use stowline_model::time::Timestamp;
 use stowline_wire::ecs::{self, LaunchType, SchedulingStrategy, ServiceField};
 
 use self::configuration::Configuration;
+pub(super) use self::configuration::is_public;
 use super::arns::{as_arn, cluster_name, service_name};
 use super::input::{batch, includes, present, required_text};
 use super::page::Page;
@@ -23,10 +24,10 @@ fn named_definition(api: &Api, control: &Control, reference: &str) -> Result<ecs
     definitions::view(api, control.active_revision(family, number).map_err(ApiError::client)?)
 }
 
-/// A deployment whose tasks get no traffic would otherwise complete without a word.
+/// The deployment fails for the first such label, and the user needs them all.
 fn warn_of_labels(control: &mut Control, cluster: &str, name: &str, now: Timestamp) -> Result<(), ApiError> {
-    let primary = &control.active_service(cluster, name)?.primary;
-    let refused = feeds::refused_labels(&primary.template.spec).filter(|_| primary.created_at == now);
+    let new = control.active_service(cluster, name)?.deployments().filter(|it| it.created_at == now);
+    let refused = new.flat_map(|deployment| feeds::refused_labels(&deployment.template.spec));
     for refusal in refused.collect::<Vec<_>>() {
         control.remark(cluster, name, &format!("is unable to offer Traefik {refusal}"), now)?;
     }
@@ -105,8 +106,12 @@ pub(super) async fn update(
         let (settings, template) = after.resolve(&definition)?;
         let same_definition =
             (&template.spec.family, template.spec.revision) == (&running.family, running.revision);
-        let deploys = forced || !same_definition || before.revision != after.revision;
-        control.update_service(&cluster, name, settings, deploys.then_some(template), now)?;
+        let deploy = match forced {
+            true => Deploy::Forced(template),
+            false if same_definition && before.revision == after.revision => Deploy::No,
+            false => Deploy::Changed(template),
+        };
+        control.update_service(&cluster, name, settings, deploy, now)?;
         warn_of_labels(control, &cluster, name, now)?;
         view::service(api, control, &cluster, name, false)
     });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use stowline_model::service::{DeploymentId, OnFailure, Rollout, RolloutStatus, Service};
+use stowline_model::spec::ImagePin;
 use stowline_wire::ecs::{
     self, ServiceDeploymentRollbackMonitorsStatus as Monitor, ServiceDeploymentStatus as Status,
     StopServiceDeploymentStopType,
@@ -197,9 +198,12 @@ async fn revision(api: &Api, arn: &str) -> Result<Option<ecs::ServiceRevision>, 
         return Ok(None);
     };
     let image = |(name, image)| ecs::ContainerImage {
+        image_digest: match revision.pins.get(&name) {
+            Some(ImagePin::Digest(digest)) => Some(digest.clone()),
+            Some(ImagePin::Id(_)) | None => None,
+        },
         container_name: Some(name),
         image: Some(image),
-        image_digest: None,
     };
     Ok(Some(ecs::ServiceRevision {
         service_revision_arn: Some(api.arns.under_service(SERVICE_REVISION, &service, id)),

@@ -85,7 +85,7 @@ pub(super) fn service(
 ) -> Result<(ServiceKey, ecs::Service), ApiError> {
     let state = control.service(cluster, name)?;
     let service = &state.record;
-    let Configuration { own, revision } = Configuration::of(service)?;
+    let Configuration { own, revision, .. } = Configuration::of(service)?;
     let inactive = matches!(service.status, ServiceStatus::Inactive { .. });
     let shown: Vec<_> =
         service.deployments().filter(|_| !inactive).map(|it| (it, counts(control, state, it.id))).collect();

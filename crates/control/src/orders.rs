@@ -1,0 +1,61 @@
+//! What each agent is told to run, stop and forget.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use stowline_model::id::{InstanceId, TaskId};
+use stowline_model::link::{Desired, Origin, RunOrder, StopOrder};
+use stowline_model::record::Launch;
+
+use crate::{Control, Effect};
+
+/// Whether one order can hold the tasks of both.
+fn are_alike(a: &Launch, b: &Launch) -> bool {
+    Arc::ptr_eq(&a.spec, &b.spec) && (a.owner, &a.launch_type) == (b.owner, &b.launch_type)
+}
+
+impl Control {
+    /// Has the next batch say what the agent should do about a task.
+    pub(crate) fn tell(&mut self, instance: InstanceId, task: TaskId) {
+        self.pending.news.entry(instance).or_default().insert(task);
+    }
+
+    pub(crate) fn desired(&mut self, id: InstanceId, changed: &BTreeSet<TaskId>) -> Option<Effect> {
+        let position = self.position();
+        let link = self.instances.get_mut(&id)?.link.as_mut()?;
+        link.generation += 1;
+        let (link_id, generation) = (link.id, link.generation);
+        let mut desired = Desired { generation, complete: generation == 1, position, ..Desired::default() };
+        for &task in changed.iter().filter(|_| generation > 1) {
+            if self.tasks.get(&task).is_none_or(|live| live.task.instance != id) {
+                match link.stranded.take_order(task) {
+                    Some(order) => desired.stop.push(order),
+                    None => desired.release.push(task),
+                }
+            }
+        }
+        let mut runs: Vec<(&Launch, Vec<TaskId>)> = Vec::new();
+        for &task in if desired.complete { &self.instances.get(&id)?.tasks } else { changed } {
+            let Some(live) = self.task(task).filter(|live| live.task.instance == id) else { continue };
+            if let (Some(stop), None) = (&live.task.stop, live.task.signal_at) {
+                desired.stop.push(StopOrder { task, stop: stop.clone() });
+                continue;
+            }
+            // A held task has never been sent. After a loss of commits that is not certain, so it is sent.
+            if !live.task.restored && (live.task.awaits_daemons || self.awaits_images(live)) {
+                continue;
+            }
+            desired.restored.extend(live.task.restored.then_some(task));
+            match runs.iter_mut().rfind(|(launch, _)| are_alike(launch, &live.launch)) {
+                Some((_, tasks)) => tasks.push(task),
+                None => runs.push((&live.launch, vec![task])),
+            }
+        }
+        desired.run.extend(runs.into_iter().map(|(launch, tasks)| {
+            let service = launch.owner.and(launch.group.strip_prefix("service:")).map(str::to_owned);
+            let origin = Origin { service, launch_type: launch.launch_type.clone() };
+            RunOrder { spec: self.pinned_spec(launch), origin, tasks }
+        }));
+        Some(Effect::Send(link_id, desired))
+    }
+}

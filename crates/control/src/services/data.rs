@@ -1,0 +1,88 @@
+//! Where stateful services have their data, and letting one leave it.
+
+use stowline_model::id::{InstanceId, TaskId};
+use stowline_model::record::{LaunchedTask, Tag};
+use stowline_model::service::{Service, ServiceKey};
+use stowline_model::stateful::{Data, Home, STATEFUL_TAG, Storage, parse_tag};
+use stowline_model::time::Timestamp;
+
+use crate::{Control, Error};
+
+pub(crate) fn check_tags(tags: &[Tag]) -> Result<(), Error> {
+    match tags.iter().find(|tag| tag.key == STATEFUL_TAG && parse_tag(&tag.value).is_none()) {
+        Some(tag) => Err(Error::StatefulTag(tag.value.clone())),
+        None => Ok(()),
+    }
+}
+
+impl Control {
+    fn service_of(&self, live: &LaunchedTask) -> Option<&Service> {
+        Some(&self.services.get(&live.launch.owner?.service)?.record)
+    }
+
+    pub(crate) fn is_stateful(&self, live: &LaunchedTask) -> bool {
+        self.service_of(live).is_some_and(|service| service.storage().is_some())
+    }
+
+    /// The stateful services whose data is on the node.
+    pub fn data_on(&self, id: InstanceId) -> impl Iterator<Item = &Service> {
+        let keys = self.homes.range((id, ServiceKey(0))..=(id, ServiceKey(u64::MAX)));
+        keys.filter_map(|(_, key)| Some(&self.services.get(key)?.record))
+    }
+
+    /// The home that a task which has run gives its service, unless that has it already or has enough.
+    pub(super) fn new_home(
+        &self,
+        service: &Service,
+        LaunchedTask { task, launch }: &LaunchedTask,
+    ) -> Option<Home> {
+        let data = &service.data;
+        let is_new = data.homes.len() < service.settings.desired.max(1) as usize
+            && !data.is_on(task.instance)
+            && !data.released.contains(&task.id)
+            && service.storage_of(&launch.spec) == Some(Storage::Node);
+        let node = self.instances.get(&task.instance).filter(|_| is_new)?;
+        Some(Home { instance: task.instance, host_name: node.record.facts.host_name.clone() })
+    }
+
+    /// The task has run, and may end before its service's next pass.
+    pub(crate) fn note_data(&mut self, id: TaskId) {
+        let Some((live, service)) = self.task(id).and_then(|live| Some((live, self.service_of(live)?)))
+        else {
+            return;
+        };
+        if let Some(home) = self.new_home(service, live) {
+            let mut service = service.clone();
+            service.data.homes.push(home);
+            self.save_service(service);
+        }
+    }
+
+    /// Lets a stateful service move, and gives up its tasks on nodes that are away. Returns the nodes that keep
+    /// its data.
+    pub fn release_service(&mut self, cluster: &str, name: &str, now: Timestamp) -> Result<Vec<Home>, Error> {
+        let mut service = self.active_service(cluster, name)?.clone();
+        service.storage().ok_or(Error::NotStateful)?;
+        let (key, tasks) = (service.key, &self.services[&service.key].tasks);
+        let nodes = tasks.iter().filter_map(|&id| self.instances.get(&self.task(id)?.task.instance));
+        let away: Vec<_> = nodes.filter(|node| !node.is_supervised()).map(|node| node.record.id).collect();
+        // Those of an earlier release may still run on a node that has been away since.
+        let released =
+            tasks.iter().chain(service.data.released.last().filter(|_| tasks.is_empty())).copied().collect();
+        let left = std::mem::replace(&mut service.data, Data { homes: Vec::new(), released }).homes;
+        service.complaints.clear();
+        let names = Vec::from_iter(left.iter().map(|home| home.host_name.as_str())).join(", ");
+        let kept =
+            if left.is_empty() { String::new() } else { format!(" Its data on {names} does not follow.") };
+        self.event(&mut service, &format!("was released, and may move to another node.{kept}"), now);
+        self.save_service(service);
+        for instance in away {
+            let reason = "Its service was released while its container instance was away";
+            self.abandon_tasks(instance, reason, now, |_, it| {
+                it.launch.owner.is_some_and(|it| it.service == key)
+            });
+        }
+        self.stir(key);
+        Ok(left)
+    }
+}

@@ -1,0 +1,149 @@
+//! Keeps a deployment to one build of each image.
+//!
+//! Its tasks are all placed at once, but only one, the resolver, is sent to its node. The rest are sent once that
+//! has reported what it pulled, and their orders name those builds.
+
+use std::sync::Arc;
+
+use stowline_model::id::TaskId;
+use stowline_model::observation::{ContainerObservation, TaskStatus};
+use stowline_model::record::{Launch, LaunchedTask};
+use stowline_model::service::{Deployment, DeploymentId, History, Pins, ServiceKey};
+use stowline_model::spec::{ContainerSpec, ImageKind, ImagePin, TaskSpec};
+
+use super::pass::{Member, Pass};
+use super::rollout::revision;
+use crate::Control;
+
+/// An image that is named by its digest needs no pin.
+fn can_move(container: &ContainerSpec) -> bool {
+    container.image_kind() == ImageKind::Ordinary && !container.follows_tag && !container.image.contains('@')
+}
+
+fn lacks_pins(deployment: &Deployment) -> bool {
+    let mut containers = deployment.template.spec.containers.iter();
+    containers.any(|it| can_move(it) && !deployment.pins.images.contains_key(&it.name))
+}
+
+/// The build that each of a task's containers runs, as far as that is known.
+fn builds<'a>(
+    spec: &'a TaskSpec,
+    seen: &'a [ContainerObservation],
+) -> impl Iterator<Item = (&'a String, ImagePin)> {
+    spec.containers.iter().zip(seen).filter(|(container, _)| can_move(container)).filter_map(
+        |(container, seen)| {
+            let by_id = || seen.image_id.clone().map(ImagePin::Id);
+            Some((&container.name, seen.image_digest.clone().map(ImagePin::Digest).or_else(by_id)?))
+        },
+    )
+}
+
+impl Control {
+    fn deployment_of(&self, launch: &Launch) -> Option<&Deployment> {
+        let owner = launch.owner?;
+        self.services.get(&owner.service)?.record.deployment(owner.deployment)
+    }
+
+    /// Whether the task's order waits for another task to look the images up.
+    pub fn awaits_images(&self, live: &LaunchedTask) -> bool {
+        let resolver = self.deployment_of(&live.launch).and_then(|deployment| deployment.pins.resolver);
+        resolver.is_some_and(|resolver| resolver < live.task.id) && live.task.reported == 0
+    }
+
+    /// What the agents are told to run for the tasks of a launch.
+    pub(crate) fn pinned_spec(&self, launch: &Launch) -> Arc<TaskSpec> {
+        let mut spec = Arc::clone(&launch.spec);
+        let pins = self.deployment_of(launch).map(|deployment| &deployment.pins);
+        if let Some(pins) = pins.filter(|pins| **pins != Pins::default()) {
+            let spec = Arc::make_mut(&mut spec);
+            spec.resolves_images = pins.resolver.is_some();
+            spec.containers.iter_mut().for_each(|it| it.pin = pins.images.get(&it.name).cloned());
+        }
+        spec
+    }
+
+    /// Pins what a task has reported. The first report of each image wins.
+    pub(crate) fn learn_builds(&mut self, launch: &Launch, seen: &[ContainerObservation]) {
+        let (Some(owner), Some(deployment)) = (launch.owner, self.deployment_of(launch)) else { return };
+        if !lacks_pins(deployment) {
+            return;
+        }
+        let new = builds(&launch.spec, seen).filter(|(name, _)| !deployment.pins.images.contains_key(*name));
+        let new: Vec<_> = new.map(|(name, pin)| (name.clone(), pin)).collect();
+        if new.is_empty() {
+            return;
+        }
+        let mut service = self.services[&owner.service].record.clone();
+        let is_target = service.rollout.target == owner.deployment;
+        service.history += u64::from(!is_target);
+        let sequence = if is_target { service.rollout.sequence } else { service.history };
+        if let Some(deployment) = service.deployment_mut(owner.deployment) {
+            deployment.pins.images.extend(new);
+            self.pending.history.push((owner.service, History::Revision(sequence, revision(deployment))));
+        }
+        self.save_service(service);
+    }
+
+    /// A deployment from a release that did not pin takes the builds of its newest tasks.
+    pub(super) fn pin_to_running_tasks(&mut self, key: ServiceKey) {
+        let Some(state) = self.services.get(&key).filter(|it| it.record.deployments().any(lacks_pins)) else {
+            return;
+        };
+        let running = state.tasks.iter().rev().filter_map(|&id| self.task(id));
+        let running =
+            running.filter(|live| builds(&live.launch.spec, &live.task.observation.containers).count() > 0);
+        for live in Vec::from_iter(running.cloned()) {
+            self.learn_builds(&live.launch, &live.task.observation.containers);
+        }
+    }
+}
+
+impl Pass<'_> {
+    /// Holds back all but the first of some new tasks, if their deployment's images are not known yet.
+    pub(super) fn resolve_images_first(&mut self, deployment: DeploymentId, started: &[TaskId]) {
+        if let Some(deployment) = self.service.deployment_mut(deployment).filter(|it| lacks_pins(it)) {
+            deployment.pins.resolver = deployment.pins.resolver.or(started.first().copied());
+        }
+    }
+
+    /// Lets the waiting tasks go once the resolver has done its work, or lets the next one take its place.
+    pub(super) fn choose_resolvers(&mut self) {
+        let resolving =
+            self.service.deployments().filter_map(|it| Some((it.id, it.pins.resolver?, lacks_pins(it))));
+        for (id, resolver, lacks_pins) in Vec::from_iter(resolving) {
+            let own =
+                || self.members.iter().filter(move |member| member.deployment == id && !member.stopping);
+            // What a running task has not reported, no task will: its agent is old or simulated.
+            let runs = |it: &Member| {
+                self.control.task(it.id).is_some_and(|it| it.task.observation.status == TaskStatus::Running)
+            };
+            let is_done = !lacks_pins || own().any(|it| it.id <= resolver && runs(it));
+            let is_working = own().any(|it| it.id <= resolver && it.connected && !runs(it));
+            let next = match own().find(|it| it.id > resolver && it.connected) {
+                _ if is_done => None,
+                Some(next) if !is_working => Some(next.id),
+                _ => continue,
+            };
+            let freed = own().filter(|it| it.id > resolver && next.is_none_or(|next| it.id <= next));
+            for (instance, task) in Vec::from_iter(freed.map(|it| (it.instance, it.id))) {
+                self.control.tell(instance, task);
+            }
+            if let Some(deployment) = self.service.deployment_mut(id) {
+                deployment.pins.last_unpinned = Some(resolver);
+                deployment.pins.resolver = next;
+            }
+        }
+    }
+
+    /// A resolver that was passed over while its node was away may have pulled a different build.
+    pub(super) fn runs_another_build(&self, member: &Member) -> bool {
+        let pins = self.service.deployment(member.deployment).map(|deployment| &deployment.pins);
+        let Some(pins) = pins.filter(|pins| pins.last_unpinned.is_some_and(|last| member.id <= last)) else {
+            return false;
+        };
+        let Some(live) = self.control.task(member.id) else { return false };
+        builds(&live.launch.spec, &live.task.observation.containers).any(|(name, build)| {
+            matches!((pins.images.get(name), &build), (Some(pin @ ImagePin::Digest(_)), ImagePin::Digest(_)) if *pin != build)
+        })
+    }
+}
