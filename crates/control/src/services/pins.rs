@@ -25,6 +25,11 @@ fn lacks_pins(deployment: &Deployment) -> bool {
     containers.any(|it| can_move(it) && !deployment.pins.images.contains_key(&it.name))
 }
 
+/// One node's word goes into every other node's orders, so it must be no more than a digest.
+fn is_digest(text: &&String) -> bool {
+    text.len() <= 200 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b':')
+}
+
 /// The build that each of a task's containers runs, as far as that is known.
 fn builds<'a>(
     spec: &'a TaskSpec,
@@ -32,8 +37,11 @@ fn builds<'a>(
 ) -> impl Iterator<Item = (&'a String, ImagePin)> {
     spec.containers.iter().zip(seen).filter(|(container, _)| can_move(container)).filter_map(
         |(container, seen)| {
-            let by_id = || seen.image_id.clone().map(ImagePin::Id);
-            Some((&container.name, seen.image_digest.clone().map(ImagePin::Digest).or_else(by_id)?))
+            let by_id = || seen.image_id.as_ref().filter(is_digest).cloned().map(ImagePin::Id);
+            Some((
+                &container.name,
+                seen.image_digest.as_ref().filter(is_digest).cloned().map(ImagePin::Digest).or_else(by_id)?,
+            ))
         },
     )
 }

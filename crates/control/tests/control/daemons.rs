@@ -1,6 +1,6 @@
 use stowline_control::AttributeChange;
-use stowline_model::observation::Health::Unknown;
-use stowline_model::observation::TaskStatus::{Stopped, Stopping};
+use stowline_model::observation::Health::{Healthy, Unknown};
+use stowline_model::observation::TaskStatus::{Running, Stopped, Stopping};
 use stowline_model::service::DeploymentState::{Completed, Failed, InProgress};
 use stowline_model::service::{OnFailure, Scheduling};
 
@@ -119,4 +119,64 @@ fn while_other_tasks_stay_on_a_draining_instance_its_daemon_is_restarted_and_upd
     assert_eq!(lab.launch(1, None, 1).unwrap().failures[0].reason, "DRAINING");
     lab.see(standalone, Stopped, Unknown);
     assert_eq!((lab.layout("logs").as_str(), lab.service("logs").settings.desired), ("", 0));
+}
+
+fn twenty() -> Vec<String> {
+    (0..20).map(|number| format!("a{number}")).collect()
+}
+
+#[test]
+fn with_no_percentage_a_daemon_is_replaced_on_a_few_nodes_at_a_time_and_halts_on_failure() {
+    let nodes = twenty();
+    let mut lab = with_daemon(&Vec::from_iter(nodes.iter().map(String::as_str)), 0, 100);
+    lab.deploy("logs", template(2, 100));
+    assert_eq!(lab.wanted("logs", 1).len(), 18);
+    for _ in 0..10 {
+        lab.converge_but_crash(|revision| revision == 2);
+        lab.wait(300);
+    }
+    assert_eq!(lab.wanted("logs", 1).len(), 18);
+    lab.deploy("logs", template(3, 100));
+    lab.converge();
+    assert_eq!((lab.primary("logs"), lab.wanted("logs", 3).len()), ((3, Completed), 20));
+
+    lab.change("logs", Some(template(4, 100)), |settings| settings.minimum_is_given = true);
+    lab.settle();
+    assert_eq!(lab.wanted("logs", 3).len(), 0);
+}
+
+#[test]
+fn replicas_move_to_make_room_for_a_daemon_once_they_can_start_elsewhere() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(4, 100, 200), 1024);
+    lab.create("logs", Scheduling::Daemon, settings(0, 0, 100), template(1, 1500));
+    lab.converge();
+    assert_eq!((lab.layout("logs").as_str(), lab.said("web")), ("", 0));
+
+    lab.join("a2");
+    lab.settle();
+    assert_eq!(lab.layout("web"), "a1 a1 a1 a1 a2 a2");
+    lab.converge();
+    assert_eq!((lab.layout("logs").as_str(), lab.layout("web").as_str()), ("a1 a2", "a1 a1 a2 a2"));
+    assert!(lab.service("web").steady && lab.service("logs").steady);
+}
+
+#[test]
+fn on_a_new_node_other_tasks_wait_for_the_daemons_for_up_to_a_minute() {
+    for becomes_healthy in [true, false] {
+        let mut lab = Lab::new(&[]);
+        lab.create("web", Scheduling::Replica, settings(1, 100, 200), template(1, 100));
+        lab.create("logs", Scheduling::Daemon, settings(0, 0, 100), template(1, 100));
+        lab.join("a1");
+        lab.settle();
+        let (daemon, replica) = (lab.wanted("logs", 1)[0], lab.wanted("web", 1)[0]);
+        lab.see(daemon, Running, Unknown);
+        lab.wait(59);
+        assert!(!lab.orders.contains_key(&replica));
+        if becomes_healthy {
+            lab.see(daemon, Running, Healthy)
+        } else {
+            lab.wait(1)
+        }
+        assert!(lab.orders.contains_key(&replica));
+    }
 }

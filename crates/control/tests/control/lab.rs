@@ -7,7 +7,8 @@ use std::sync::Arc;
 use stowline_control::{Deploy, NewService};
 use stowline_model::attribute::AVAILABILITY_ZONE;
 use stowline_model::id::{InstanceId, TaskId};
-use stowline_model::observation::{Health, Stop, StopCode, TaskObservation, TaskReport, TaskStatus};
+use stowline_model::node::NodeHealth;
+use stowline_model::observation::{Fault, Health, Stop, StopCode, TaskObservation, TaskReport, TaskStatus};
 use stowline_model::record::LaunchedTask;
 use stowline_model::resources::Mebibytes;
 use stowline_model::service::{DeploymentState, Scheduling, Service, Settings, Template};
@@ -184,12 +185,15 @@ impl Lab {
 
     /// Returns whether the task's agent is connected, and so could say it.
     pub(crate) fn observe(&mut self, task: TaskId, status: TaskStatus, health: Health) -> bool {
+        let exited = Stop { code: StopCode::EssentialContainerExited, reason: "exited".into() };
+        let stop = (status > TaskStatus::Running).then_some(exited);
+        self.tell_of(task, TaskObservation { status, health, stop, ..TaskObservation::default() })
+    }
+
+    pub(crate) fn tell_of(&mut self, task: TaskId, observation: TaskObservation) -> bool {
         let live = &self.control.task(task).unwrap().task;
         let (instance, sequence) = (live.instance, live.reported + 1);
         let Some(link) = self.control.any_instance(instance).and_then(|it| it.link()) else { return false };
-        let exited = Stop { code: StopCode::EssentialContainerExited, reason: "exited".into() };
-        let stop = (status > TaskStatus::Running).then_some(exited);
-        let observation = TaskObservation { status, health, stop, ..TaskObservation::default() };
         self.world.control.report(
             link,
             instance,
@@ -202,6 +206,26 @@ impl Lab {
     pub(crate) fn see(&mut self, task: TaskId, status: TaskStatus, health: Health) {
         assert!(self.observe(task, status, health));
         self.settle();
+    }
+
+    pub(crate) fn fail_to_start(&mut self, task: TaskId, fault: Option<Fault>) {
+        let stop = Some(Stop { code: StopCode::TaskFailedToStart, reason: "no bridge".into() });
+        assert!(self.tell_of(
+            task,
+            TaskObservation { status: TaskStatus::Stopped, stop, fault, ..Default::default() }
+        ));
+        self.settle();
+    }
+
+    pub(crate) fn report_health(&mut self, name: &str, health: NodeHealth) {
+        let node = self.nodes[name];
+        self.world.control.report_health(node.link, node.id, health, self.world.now);
+        self.settle();
+    }
+
+    pub(crate) fn on(&self, name: &str, node: &str) -> Vec<TaskId> {
+        let tasks = self.tasks(name).into_iter().filter(|live| live.task.instance == self.nodes[node].id);
+        tasks.map(|live| live.task.id).collect()
     }
 
     /// What a well-behaved task does next, if anything.

@@ -4,15 +4,20 @@
 
 mod accounting;
 mod cloud;
+mod continuity;
 mod daemons;
+mod failures;
+mod health;
 mod lab;
 mod links;
 mod machines;
+mod pins;
 mod random_walk;
 mod retention;
 mod rolling;
 mod scaling;
 mod service_walk;
 mod services;
+mod stateful;
 mod strategies;
 mod world;

@@ -268,10 +268,11 @@ fn a_service_stands_as_failing_only_until_a_task_has_outlasted_the_failures() {
     for deaths in 1..=3 {
         lab.wait(10);
         lab.see(lab.wanted("web", 1)[0], Stopped, Unknown);
+        lab.wait(2);
         lab.converge();
-        assert_eq!(failing(&lab), deaths == 3);
+        assert_eq!(failing(&lab), deaths > 1);
     }
-    lab.wait(21);
+    lab.wait(60);
     assert!(!failing(&lab));
 
     lab.deploy("web", template(2, 1));

@@ -53,6 +53,8 @@ pub(crate) struct World {
     pub(crate) now: Timestamp,
     /// The messages of every service's events, oldest first.
     pub(crate) events: Vec<String>,
+    /// Every run order that has been sent, by task.
+    pub(crate) orders: BTreeMap<TaskId, Arc<TaskSpec>>,
     links: u64,
 }
 
@@ -79,7 +81,14 @@ impl World {
     /// A new store, with one token that lasts a day and the definition `app:1`.
     pub(crate) fn with(limits: Limits) -> Self {
         let (disk, now) = (Disk::default(), Timestamp(1_000_000));
-        let mut world = Self { control: disk.load(limits, now), disk, now, events: Vec::new(), links: 0 };
+        let mut world = Self {
+            control: disk.load(limits, now),
+            disk,
+            now,
+            events: Vec::new(),
+            orders: BTreeMap::new(),
+            links: 0,
+        };
         let expires_at = now + Duration::from_secs(24 * 3600);
         let token =
             JoinToken { digest: TOKEN.into(), cluster: CLUSTER.into(), expires_at, ..Default::default() };
@@ -115,6 +124,12 @@ impl World {
         for (_, entry) in batch.changes.history {
             if let History::Event(event) = entry {
                 self.events.push(event.message);
+            }
+        }
+        for effect in &batch.effects {
+            let Effect::Send(_, desired) = effect else { continue };
+            for order in &desired.run {
+                self.orders.extend(order.tasks.iter().map(|&task| (task, Arc::clone(&order.spec))));
             }
         }
         batch.effects
