@@ -1,6 +1,7 @@
 //! What an operator asks and ECS cannot answer in one call: how a cluster is doing, and why.
 
 mod containers;
+mod data;
 mod diagnose;
 pub(crate) mod find;
 mod health;
@@ -23,6 +24,8 @@ pub(crate) const ROUTES: &[Route] = &routes! {
     Read Cluster DescribeOverview => overview::describe,
     Read Cluster FindResources => find::resources,
     Read Cluster Diagnose => diagnose::diagnose,
+    Read Cluster DescribeStatefulServices => data::describe,
+    Deploy Cluster ReleaseService => data::release,
     Read Cluster ListStrandedTasks => stranded::list,
     Deploy Cluster StopStrandedTasks => stranded::stop,
 };

@@ -7,6 +7,8 @@ use stowline_wire::{EXTENSION_PREFIX, Timestamp, operation};
 operation!(EXTENSION_PREFIX, "DescribeOverview", DescribeOverview, Overview);
 operation!(EXTENSION_PREFIX, "FindResources", FindResources, Resources);
 operation!(EXTENSION_PREFIX, "Diagnose", Diagnose, Diagnosis);
+operation!(EXTENSION_PREFIX, "DescribeStatefulServices", DescribeStatefulServices, StatefulServices);
+operation!(EXTENSION_PREFIX, "ReleaseService", ReleaseService, ServiceReleased);
 operation!(EXTENSION_PREFIX, "ListStrandedTasks", ListStrandedTasks, StrandedTasks);
 operation!(EXTENSION_PREFIX, "StopStrandedTasks", StopStrandedTasks, StrandedTasks);
 
@@ -164,4 +166,49 @@ pub struct StrandedTask {
     /// `FAMILY:REVISION`, as numbered before the restore.
     pub task_definition: Option<String>,
     pub service: Option<String>,
+}
+
+/// Finds the stateful ones among `services`, or else those that have data on `containerInstances`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DescribeStatefulServices {
+    pub cluster: Option<String>,
+    pub services: Option<Vec<String>>,
+    pub container_instances: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct StatefulServices {
+    pub services: Vec<StatefulService>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StatefulService {
+    pub name: String,
+    /// Its data is on a network file system, so it is bound to no node.
+    pub network_storage: bool,
+    /// This is empty until one of its tasks has run.
+    pub data_nodes: Vec<DataNode>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DataNode {
+    pub container_instance_arn: String,
+    pub host_name: String,
+}
+
+/// Lets a stateful service move to another node, without its data.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ReleaseService {
+    pub cluster: Option<String>,
+    pub service: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceReleased {
+    pub service: String,
+    pub data_left_on: Vec<DataNode>,
 }

@@ -5,6 +5,7 @@ mod view;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use stowline_server::insight::ReleaseService;
 use stowline_wire::ecs;
 
 pub(super) use self::view::trouble;
@@ -15,7 +16,7 @@ use crate::{terminal, words};
 
 const TASKS_SHOWN: usize = 20;
 
-/// List services, or show or delete one.
+/// List services, or show, release or delete one.
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
 #[command(after_help = "Examples:\n  stowline services\n  stowline services show web")]
@@ -34,6 +35,17 @@ enum Command {
     /// Show a service, its deployments, its tasks and its last events.
     #[command(after_help = "Example:\n  stowline services show web")]
     Show {
+        /// Its name or ARN.
+        service: String,
+        #[command(flatten)]
+        scope: InCluster,
+    },
+    /// Let a stateful service move to another node. Its data does not follow.
+    ///
+    /// A task on a node that is away is given up, so make sure first that it no longer runs. A task on a working
+    /// node stays there until that node is drained.
+    #[command(after_help = "Example:\n  stowline services release db")]
+    Release {
         /// Its name or ARN.
         service: String,
         #[command(flatten)]
@@ -111,6 +123,18 @@ async fn show(name: &str, scope: &InCluster) -> Result<()> {
     scope.print(&service, &view::whole(&service, &diagnosis, tasks))
 }
 
+async fn release(name: String, scope: &InCluster) -> Result<()> {
+    let cluster = scope.open().await?;
+    let service = cluster.service(&name).await?.service_name;
+    let released = cluster.client.call(&ReleaseService { cluster: cluster.member(), service }).await?;
+    let mut said = format!("released service {}, which may now move to another node", released.service);
+    if !released.data_left_on.is_empty() {
+        let hosts = words::joined(released.data_left_on.iter().map(|it| it.host_name.clone()), ", ");
+        said += &format!("; its data does not follow, and stays on {hosts}");
+    }
+    scope.print(&released, &terminal::text(&said))
+}
+
 async fn delete(name: &str, force: bool, scope: &InCluster) -> Result<()> {
     let cluster = scope.open().await?;
     let service = cluster.service(name).await?;
@@ -133,6 +157,7 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     match args.command.unwrap_or(Command::List(args.list)) {
         Command::List(args) => list(args).await?,
         Command::Show { service, scope } => show(&service, &scope).await?,
+        Command::Release { service, scope } => release(service, &scope).await?,
         Command::Delete { service, force, scope } => delete(&service, force, &scope).await?,
     }
     Ok(ExitCode::SUCCESS)

@@ -58,10 +58,10 @@ const OPERATIONS: &[(&str, bool, &str, &str)] = &[
         OWN,
         "DescribeFeeds DescribeTaskTimeline ExplainPlacement FollowTaskLogs FindTasks ReadTaskLogs \
         ListNodeGroups DescribeNodeGroup DescribeOverview FindResources Diagnose ListStoppedTasks \
-        ListStrandedTasks",
+        ListStrandedTasks DescribeStatefulServices",
     ),
     ("read-only", true, OWN, "CreateConsoleLink"),
-    ("deployer", false, OWN, "StartExec StopStrandedTasks"),
+    ("deployer", false, OWN, "StartExec StopStrandedTasks ReleaseService"),
     (
         "admin",
         false,
