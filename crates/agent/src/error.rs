@@ -4,6 +4,8 @@ use stowline_model::link::{Refusal, RefusalCode};
 use stowline_trust::certificate::FileError;
 use stowline_trust::{DialError, InvalidUrl};
 
+use crate::identity::LOCATION_FILE;
+
 /// Each displays as one line that says what to do.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -28,8 +30,18 @@ pub enum Error {
     NewerJournal { path: PathBuf, found: u32, supported: u32 },
     #[error("cannot use {}: {problem}; check its permissions and the free disk space", path.display())]
     Storage { path: PathBuf, problem: String },
-    #[error("the journal {} is damaged ({problem}); move it away to join as a new node", path.display())]
+    #[error(
+        "the journal {} is damaged ({problem}); move it away and start the agent again, then see `stowline tasks \
+         stranded` for its containers",
+        path.display()
+    )]
     DamagedJournal { path: PathBuf, problem: String },
+    #[error(
+        "{} is a copy of another node's data directory: {cause}; pass a new --token to join as a new node, or, if \
+         the original is gone for good, delete {LOCATION_FILE} here to take its place",
+        data_dir.display()
+    )]
+    Copy { data_dir: PathBuf, cause: String },
     #[error("the server refused this node: {}; {}", one_line(&.0.message), advice(.0.code))]
     Refused(Refusal),
     #[error(transparent)]
@@ -61,7 +73,7 @@ impl Error {
     /// A link that ended so is redialled slowly at most, since only an operator can cure it.
     pub(crate) fn needs_operator(&self) -> bool {
         match self {
-            Self::Refused(refusal) => refusal.code != RefusalCode::Unavailable,
+            Self::Refused(refusal) => !matches!(refusal.code, RefusalCode::Unavailable | RefusalCode::InUse),
             other => !matches!(other, Self::Unreachable(_)),
         }
     }
@@ -82,9 +94,8 @@ fn advice(code: RefusalCode) -> &'static str {
             "its tasks keep running; point it at the server that it joined, or join this one with an empty \
              --data-dir"
         }
-        RefusalCode::Displaced | RefusalCode::InUse => {
-            "each agent needs its own data directory, never a copy of another's"
-        }
+        RefusalCode::Displaced => "each agent needs its own data directory, never a copy of another's",
+        RefusalCode::InUse => "after a power cut this passes within 30 s",
         RefusalCode::Unavailable => "try again later",
         RefusalCode::Invalid => "correct the agent's settings and start it again",
     }

@@ -40,3 +40,17 @@ pub(crate) fn replace(path: &Path, text: &str) -> Result<(), Error> {
 pub(crate) fn replace_durably(path: &Path, text: &str) -> Result<(), Error> {
     write(path, text, true).map_err(|error| storage(path, &error))
 }
+
+/// For a file that the agent can do without, so a damaged one counts as missing.
+pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+}
+
+/// Durable on return. A file that already holds the value is left alone, which works on a full disk too.
+pub(crate) fn keep_json(path: &Path, value: &impl serde::Serialize) -> Result<(), Error> {
+    let text = serde_json::to_string(value).map_err(|error| Error::Internal(error.to_string()))?;
+    if std::fs::read(path).is_ok_and(|kept| kept == text.as_bytes()) {
+        return Ok(());
+    }
+    replace_durably(path, &text)
+}

@@ -1,7 +1,7 @@
 //! What the operating system says about this machine. No network is asked.
 
 #[cfg(windows)]
-mod windows;
+pub(crate) mod windows;
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -113,6 +113,19 @@ pub(crate) fn random_hex<const BYTES: usize>() -> Result<String, Error> {
     let mut bytes = [0; BYTES];
     getrandom::fill(&mut bytes).map_err(|error| Error::Internal(format!("no random numbers ({error})")))?;
     Ok(hex::encode(bytes))
+}
+
+pub(crate) fn hardware_id() -> Option<String> {
+    read("/sys/class/dmi/id/product_uuid").map(|id| id.trim().to_owned()).filter(|id| !id.is_empty())
+}
+
+pub(crate) fn system_id() -> Option<String> {
+    let id = match OS {
+        #[cfg(windows)]
+        OsType::Windows => windows::machine_guid(),
+        _ => read("/etc/machine-id"),
+    };
+    id.map(|id| id.trim().to_owned()).filter(|id| !id.is_empty() && id != "uninitialized")
 }
 
 pub(crate) fn ephemeral_ports() -> Option<PortRange> {

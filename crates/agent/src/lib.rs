@@ -12,6 +12,7 @@ mod files;
 mod gpus;
 mod guard;
 mod host;
+mod identity;
 mod journal;
 mod link;
 mod metadata;
@@ -23,7 +24,7 @@ mod variables;
 
 use std::path::Path;
 
-use stowline_model::link::Welcome;
+use stowline_model::link::{Hello, PROTOCOL_VERSION, Welcome};
 use stowline_runtime::Runtimes;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
@@ -35,8 +36,8 @@ pub use self::error::Error;
 use self::guard::Guard;
 pub use self::guard::METADATA_ADDRESSES;
 use self::host::Host;
-use self::journal::{Database, Journal};
-use self::link::Endpoint;
+use self::identity::Settled;
+use self::journal::{Change, Database, Journal};
 pub use self::metadata::Rate;
 use self::status::Publisher;
 use self::supervisor::{Parts, Status, Supervisor};
@@ -52,7 +53,8 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Locks the data directory and takes up the journal's tasks. The server is dialled in the background.
+    /// Locks the data directory and takes up the journal's tasks. The server is dialled in the background,
+    /// unless the directory was moved or copied: then this waits until the server has accepted the node.
     pub async fn start(config: Config) -> Result<Self, Error> {
         let data_dir = config.data_dir.clone();
         Self::launch(config).await.inspect_err(|error| {
@@ -67,12 +69,24 @@ impl Agent {
         let mut facts = facts::of_host(&host, &config)?;
         facts.capacity.gpus = gpus::offered(&config).await;
         let directory = config.data_dir.clone();
-        let (identity, records, publisher, database) = blocking(move || {
+        let (mut publisher, database) = blocking(move || {
             let database = Database::open(&directory)?;
-            Ok((database.identity()?, database.tasks()?, Publisher::start(&directory)?, database))
+            Ok((Publisher::start(&directory)?, database))
         })
         .await?;
-        let endpoint = Endpoint::for_agent(&config, identity.store.is_some())?;
+        let hello = Hello {
+            protocol: PROTOCOL_VERSION,
+            key: String::new(),
+            token: config.token.clone(),
+            cluster: config.cluster.clone(),
+            store: None,
+            seen: None,
+            session: Some(link::session()),
+            health: Default::default(),
+            facts,
+        };
+        let Settled { mut database, identity, journal_was_lost, engine, endpoint, greeted } =
+            identity::settle(&config, database, hello.clone(), &mut publisher).await?;
         let guard = if config.blocked_addresses.is_empty() {
             Guard::remove(&config.data_dir, &identity.agent_id).await;
             None
@@ -83,15 +97,30 @@ impl Agent {
             )
         };
         let runtimes = Runtimes::new(config.runtime(&identity.agent_id)).await?;
-        let (journal, journal_closed) = Journal::start(database)?;
-        let (sender, status) = watch::channel(Status::default());
+        let mut recovery = Vec::new();
+        if journal_was_lost {
+            recovery.extend(supervisor::recover_all(&runtimes).await?.into_iter().map(Change::Add));
+            tracing::warn!(
+                "the journal was lost, so the node keeps its identity and strands its running tasks"
+            );
+            // The journal counts as lost until it has both.
+            recovery.extend(identity.membership.clone().map(Change::Joined));
+        }
+        let (records, database) = blocking(move || {
+            database.commit(recovery.iter(), || false)?;
+            Ok((database.tasks()?, database))
+        })
+        .await?;
         let stopping = CancellationToken::new();
+        let (journal, journal_closed) = Journal::start(database, stopping.clone())?;
+        let (sender, status) = watch::channel(Status::default());
         let parts = Parts {
             config,
             endpoint,
             guard,
             publisher,
-            facts,
+            hello,
+            known_engine: engine,
             processors: host.processors,
             identity,
             journal,
@@ -99,7 +128,7 @@ impl Agent {
             status: sender,
             stopping: stopping.clone(),
         };
-        let supervisor = tokio::spawn(Supervisor::new(parts, records)?.run());
+        let supervisor = tokio::spawn(Supervisor::new(parts, records)?.run(greeted));
         Ok(Self { runtimes, status, stopping: stopping.drop_guard(), supervisor, journal_closed })
     }
 
@@ -163,9 +192,10 @@ pub async fn forget_membership(data_dir: &Path) -> Result<(), Error> {
     blocking(move || Database::open(&directory)?.forget_membership()).await
 }
 
-/// Whether the agent of this directory has been welcomed by a server, and so needs no token.
+/// Whether the agent of this directory has been welcomed by a server, and so needs no token. A directory that
+/// may be a copy does need one.
 pub fn has_joined(data_dir: &Path) -> bool {
-    Database::has_joined(data_dir)
+    Database::has_joined(data_dir) && !identity::is_in_doubt(data_dir)
 }
 
 async fn blocking<T: Send + 'static>(

@@ -1,13 +1,14 @@
 //! The front that finds the engine and picks a runtime for each container.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use stowline_model::id::TaskId;
 use stowline_model::observation::{RuntimeKind, TaskNetwork};
 use stowline_model::platform::OsType;
-use stowline_model::spec::ImageKind;
+use stowline_model::spec::{ImageKind, TaskSpec};
 
 use crate::common::file_error;
 use crate::docker::Docker;
@@ -50,6 +51,18 @@ impl Runtimes {
     /// Looks for the engine again. Takes a few seconds at most.
     pub async fn find_engine(&self) -> Result<Engine, String> {
         self.docker.client().find().await.map(|connection| connection.engine)
+    }
+
+    /// Makes the engine's cheapest call, with no time limit of its own. A refusal is an answer too, so the
+    /// error is always about reaching the engine.
+    pub async fn ping_engine(&self) -> Result<(), String> {
+        self.docker.ping().await
+    }
+
+    /// Gives the engine's id, which lasts as long as its installation. With it comes the directory of the
+    /// engine's images and containers, if that is on this machine.
+    pub async fn engine_id_and_root(&self) -> Result<(Option<String>, Option<PathBuf>), Error> {
+        self.docker.id_and_root().await
     }
 
     /// Asks the engine about its machine, which is slow, so that the first container need not.
@@ -119,9 +132,10 @@ impl Runtimes {
         Ok(tasks)
     }
 
-    /// The tasks that have a running container on the engine, with the same rule for a missing one.
-    pub async fn running_tasks(&self) -> Result<BTreeSet<TaskId>, Error> {
-        if self.docker.may_hold_anything() { self.docker.running_tasks().await } else { Ok(BTreeSet::new()) }
+    /// The tasks that have a running container on the engine, with the same rule for a missing one. Each
+    /// comes with just enough of a specification to find those containers again.
+    pub async fn running_tasks(&self) -> Result<BTreeMap<TaskId, TaskSpec>, Error> {
+        if self.docker.may_hold_anything() { self.docker.running_tasks().await } else { Ok(BTreeMap::new()) }
     }
 
     /// Removes every task that belongs to this agent id. Shared volumes and images stay.

@@ -43,6 +43,12 @@ impl Database {
         }
     }
 
+    /// Does what dropping would, although others still hold the database.
+    pub(crate) fn close(&self) {
+        self.readers.close();
+        self.writer.close();
+    }
+
     pub(crate) fn read<T>(
         &self,
         read: impl FnOnce(&mut dyn Session) -> Result<T, Error>,

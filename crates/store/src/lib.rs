@@ -24,11 +24,12 @@ mod write;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use constants::Constants;
 use database::Database;
 pub use error::Error;
+use parking_lot::Mutex;
 pub use postgres::{Claim, Lease, Postgres};
 pub use read::Reader;
 pub use schema::FORMAT_VERSION;
@@ -41,7 +42,7 @@ pub struct Store {
 }
 
 enum Home {
-    Directory { path: PathBuf, _lock: File },
+    Directory { path: PathBuf, logs: Mutex<Weak<Database>>, _lock: File },
     Postgres { logs: Arc<Database>, constants: Constants },
 }
 
@@ -52,13 +53,20 @@ impl Store {
         let _lock = sqlite::lock(directory)?;
         backup::finish_restore(directory)?;
         let state = sqlite::open_state(&directory.join(sqlite::STATE_FILE), fresh)?;
-        Ok(Self { state: Arc::new(state), home: Home::Directory { path: directory.to_owned(), _lock } })
+        Ok(Self {
+            state: Arc::new(state),
+            home: Home::Directory { path: directory.to_owned(), logs: Mutex::default(), _lock },
+        })
     }
 
     /// Where stored logs live. Their writes never wait for those of the cluster state.
     pub fn log_database(&self) -> Result<LogDatabase, Error> {
         Ok(LogDatabase(match &self.home {
-            Home::Directory { path, .. } => Arc::new(sqlite::open_logs(&path.join(sqlite::LOGS_FILE))?),
+            Home::Directory { path, logs, .. } => {
+                let opened = Arc::new(sqlite::open_logs(&path.join(sqlite::LOGS_FILE))?);
+                *logs.lock() = Arc::downgrade(&opened);
+                opened
+            }
             Home::Postgres { logs, .. } => Arc::clone(logs),
         }))
     }
@@ -75,6 +83,17 @@ impl Store {
         match &self.home {
             Home::Directory { .. } => Constants(Arc::clone(&self.state)),
             Home::Postgres { constants, .. } => constants.clone(),
+        }
+    }
+}
+
+impl Drop for Store {
+    /// Readers may outlive the store. Closing their connections folds each write-ahead log into its file, so
+    /// that a copy of a stopped server's files is whole.
+    fn drop(&mut self) {
+        if let Home::Directory { logs, .. } = &self.home {
+            logs.lock().upgrade().inspect(|logs| logs.close());
+            self.state.close();
         }
     }
 }

@@ -8,6 +8,7 @@ use crate::Error;
 use crate::database::Session;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const CLOSING_WAIT: Duration = Duration::from_secs(2);
 
 struct Stock<S> {
     idle: Vec<S>,
@@ -26,13 +27,20 @@ struct Loan<'a, S>(&'a Pool<S>);
 impl<S> Drop for Loan<'_, S> {
     fn drop(&mut self) {
         self.0.stock.lock().lent -= 1;
-        self.0.returned.notify_one();
+        self.0.returned.notify_all();
     }
 }
 
 impl<S: Session + ?Sized> Pool<Box<S>> {
     pub(crate) fn new(size: usize, idle: Vec<Box<S>>) -> Self {
         Self { stock: Mutex::new(Stock { idle, lent: 0 }), returned: Condvar::new(), size }
+    }
+
+    /// Closes every connection, after a short wait for those that are lent. A later caller opens a new one.
+    pub(crate) fn close(&self) {
+        let mut stock = self.stock.lock();
+        self.returned.wait_while_for(&mut stock, |stock| stock.lent > 0, CLOSING_WAIT);
+        stock.idle.clear();
     }
 
     pub(crate) fn with<T>(

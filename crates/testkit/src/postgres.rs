@@ -181,13 +181,19 @@ impl Postgres {
         });
     }
 
-    /// Starts a standby that every later commit waits for.
-    pub fn synchronous_standby(&self) -> Self {
+    /// Starts a standby that no commit waits for.
+    pub fn standby(&self) -> Self {
         let mut standby = Self { directory: new_directory(), port: free_port(), keeper: None };
         let mut copy = command(program("pg_basebackup"));
         copy.args(["--write-recovery-conf", "--no-sync", "--checkpoint=fast", "-U", "postgres", "-h"]);
         run(copy.arg(&self.directory).args(["-p", &self.port.to_string(), "-D"]).arg(&standby.directory));
         standby.start_again();
+        standby
+    }
+
+    /// Starts a standby that every later commit waits for.
+    pub fn synchronous_standby(&self) -> Self {
+        let standby = self.standby();
         self.set("synchronous_standby_names", "*");
         wait_for("the standby to catch up", || {
             self.sql("SELECT sync_state FROM pg_stat_replication") == "sync"

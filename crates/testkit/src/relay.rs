@@ -27,6 +27,8 @@ struct Relay {
 struct State {
     is_listening: bool,
     is_frozen: bool,
+    stalls_removals: bool,
+    stalled_removals: usize,
     /// Rises with each kill, which ends the listener and the connections from before it.
     kills: u32,
     connections: Vec<std::sync::Weak<UnixStream>>,
@@ -62,6 +64,15 @@ impl EngineRelay {
     /// Accepts connections but passes nothing on, as an engine does under SIGSTOP.
     pub fn freeze(&self) {
         self.0.state.lock().is_frozen = true;
+    }
+
+    /// Never answers a removal from now on, as with a container that is stuck in the kernel.
+    pub fn stall_removals(&self) {
+        self.0.state.lock().stalls_removals = true;
+    }
+
+    pub fn stalled_removals(&self) -> usize {
+        self.0.state.lock().stalled_removals
     }
 
     /// Undoes a kill or a freeze.
@@ -104,7 +115,13 @@ impl Relay {
         let mut buffer = [0; 16 << 10];
         loop {
             let length = from.read(&mut buffer).unwrap_or(0);
-            self.resumed.wait_while(&mut self.state.lock(), |state| state.is_frozen);
+            let mut state = self.state.lock();
+            self.resumed.wait_while(&mut state, |state| state.is_frozen);
+            if state.stalls_removals && buffer[..length].starts_with(b"DELETE ") {
+                state.stalled_removals += 1;
+                continue;
+            }
+            drop(state);
             if length == 0 || to.write_all(&buffer[..length]).is_err() {
                 let _ = to.shutdown(Shutdown::Write);
                 return;

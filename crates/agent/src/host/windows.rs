@@ -9,6 +9,7 @@ use windows_sys::Win32::Security::Authorization::{
     ConvertStringSecurityDescriptorToSecurityDescriptorW, SDDL_REVISION_1,
 };
 use windows_sys::Win32::Security::{DACL_SECURITY_INFORMATION, SetFileSecurityW};
+use windows_sys::Win32::Storage::FileSystem::GetDiskFreeSpaceExW;
 use windows_sys::Win32::System::SystemInformation::{
     ComputerNameDnsHostname, GetComputerNameExW, GlobalMemoryStatusEx, MEMORYSTATUSEX,
 };
@@ -39,6 +40,21 @@ pub(super) fn ask() -> WindowsAnswers {
         processors,
         memory_bytes: has_memory.then_some(memory.ullTotalPhys),
     }
+}
+
+pub(super) fn machine_guid() -> Option<String> {
+    let key = windows_registry::LOCAL_MACHINE.open(r"SOFTWARE\Microsoft\Cryptography");
+    key.and_then(|key| key.get_string("MachineGuid")).ok()
+}
+
+/// The bytes that this user may still write on the path's volume, and all of its bytes.
+#[allow(unsafe_code, reason = "the standard library cannot ask for free space")]
+pub(crate) fn free_and_total_bytes(path: &Path) -> Option<(u64, u64)> {
+    let path: Vec<u16> = path.as_os_str().encode_wide().chain([0]).collect();
+    let (mut free, mut total) = (0, 0);
+    // SAFETY: the path ends in a null, and the last result may be left out.
+    let done = unsafe { GetDiskFreeSpaceExW(path.as_ptr(), &raw mut free, &raw mut total, ptr::null_mut()) };
+    (done != FALSE).then_some((free, total))
 }
 
 /// Leaves the directory, and all that is made in it, to SYSTEM, the administrators and the owner.

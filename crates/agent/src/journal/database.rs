@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Change, Identity, TaskRecord};
 use crate::files::{private_file, storage};
-use crate::{Error, host};
+use crate::{Error, host, identity};
 
 const DATABASE_FILE: &str = "agent.db";
 const LOCK_FILE: &str = "agent.lock";
@@ -50,7 +50,7 @@ impl Database {
         directory.join(DATABASE_FILE).exists()
     }
 
-    /// Creates what is missing, the node's key included.
+    /// Creates what is missing. A new journal takes the id and the key from the directory's spare identity.
     pub(crate) fn open(directory: &Path) -> Result<Self, Error> {
         let lock = lock(directory)?;
         let path = directory.join(DATABASE_FILE);
@@ -60,7 +60,7 @@ impl Database {
         if found > FORMAT {
             return Err(Error::NewerJournal { path, found, supported: FORMAT });
         }
-        let (agent_id, key) = (host::random_hex::<8>()?, host::random_hex::<32>()?);
+        let Identity { agent_id, key, .. } = identity::spare(directory).map_or_else(Identity::random, Ok)?;
         let connection = prepare(&path, found, &agent_id, &key).map_err(|error| failure(&path, &error))?;
         Ok(Self { connection, path, _lock: lock })
     }
@@ -74,8 +74,9 @@ impl Database {
     }
 
     pub(crate) fn identity(&self) -> Result<Identity, Error> {
-        let read =
-            |row: &Row<'_>| Ok(Identity { agent_id: row.get(0)?, key: row.get(1)?, store: json(row, 2)? });
+        let read = |row: &Row<'_>| {
+            Ok(Identity { agent_id: row.get(0)?, key: row.get(1)?, membership: json(row, 2)? })
+        };
         let query = "SELECT agent_id, key, coalesce(store, 'null') FROM node";
         self.connection.query_row(query, [], read).map_err(|error| failure(&self.path, &error))
     }
@@ -87,6 +88,17 @@ impl Database {
         forgotten.map(drop).map_err(|error| failure(&self.path, &error))
     }
 
+    /// Forgets the node and all of its tasks, and becomes the journal of another that has yet to join.
+    pub(crate) fn replace_node(&mut self, Identity { agent_id, key, .. }: &Identity) -> Result<(), Error> {
+        let mut all = || {
+            let transaction = self.connection.transaction()?;
+            transaction.execute("DELETE FROM task", [])?;
+            transaction.execute("UPDATE node SET agent_id = ?1, key = ?2, store = NULL", [agent_id, key])?;
+            transaction.commit()
+        };
+        all().map_err(|error| failure(&self.path, &error))
+    }
+
     pub(crate) fn tasks(&self) -> Result<Vec<TaskRecord>, Error> {
         let read = |row: &Row<'_>| Ok(TaskRecord { assignment: json(row, 0)?, progress: json(row, 1)? });
         let all = || -> rusqlite::Result<Vec<TaskRecord>> {
@@ -95,21 +107,36 @@ impl Database {
         all().map_err(|error| failure(&self.path, &error))
     }
 
-    /// All or nothing, and durable on return.
-    pub(crate) fn commit<'a>(&mut self, changes: impl IntoIterator<Item = &'a Change>) -> Result<(), Error> {
-        let all = || {
+    /// All or nothing, and durable on return. On a full disk it tries again while `wait_for_room` says so.
+    pub(crate) fn commit<'a>(
+        &mut self,
+        changes: impl Iterator<Item = &'a Change> + Clone,
+        wait_for_room: impl Fn() -> bool,
+    ) -> Result<(), Error> {
+        let mut all = || {
             let transaction = self.connection.transaction()?;
-            changes.into_iter().try_for_each(|change| apply(&transaction, change))?;
+            changes.clone().try_for_each(|change| apply(&transaction, change))?;
             transaction.commit()
         };
-        all().map_err(|error| failure(&self.path, &error))
+        loop {
+            match all() {
+                Err(error) if error.sqlite_error_code() == Some(ErrorCode::DiskFull) && wait_for_room() => {}
+                result => return result.map_err(|error| failure(&self.path, &error)),
+            }
+        }
     }
 }
 
 fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
     let execute = |sql, values: &[&dyn rusqlite::ToSql]| connection.prepare_cached(sql)?.execute(values);
     match change {
-        Change::Joined(store) => execute("UPDATE node SET store = ?1", params![text(store)?]),
+        Change::Joined(membership) | Change::Seen(membership) => {
+            execute("UPDATE node SET store = ?1", params![text(membership)?])
+        }
+        Change::Attribute(task, origin) => execute(
+            "UPDATE task SET assignment = json_set(assignment, '$.origin', json(?2)) WHERE id = ?1",
+            params![task.to_string(), text(origin)?],
+        ),
         Change::Add(TaskRecord { assignment, progress }) => execute(
             "INSERT OR REPLACE INTO task VALUES (?1, ?2, ?3)",
             params![assignment.task.to_string(), text(assignment)?, text(progress)?],

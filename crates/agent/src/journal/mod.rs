@@ -8,27 +8,37 @@ mod database;
 mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stowline_lifecycle::State;
-use stowline_model::id::{StoreIdentity, TaskId};
+use stowline_model::id::TaskId;
 use stowline_model::link::Origin;
 use stowline_model::observation::{RuntimeKind, TaskNetwork};
 use stowline_model::spec::TaskSpec;
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::database::Database;
-use crate::Error;
+use crate::roster::Membership;
+use crate::{Error, host};
 
 const MAX_BATCH: usize = 1024;
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(500);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     /// Labels this agent's containers. It is not secret.
     pub(crate) agent_id: String,
     /// The node's credential.
     pub(crate) key: String,
-    pub(crate) store: Option<StoreIdentity>,
+    pub(crate) membership: Option<Membership>,
+}
+
+impl Identity {
+    pub(crate) fn random() -> Result<Self, Error> {
+        Ok(Self { agent_id: host::random_hex::<8>()?, key: host::random_hex::<32>()?, membership: None })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,7 +79,11 @@ pub(crate) struct Progress {
 
 #[derive(Debug)]
 pub(crate) enum Change {
-    Joined(StoreIdentity),
+    Joined(Membership),
+    /// As `Joined`, but written only with the next change of another kind, so that it costs no fsync.
+    Seen(Membership),
+    /// Gives a recovered task the origin that the server has named.
+    Attribute(TaskId, Origin),
     Add(TaskRecord),
     Advance(TaskId, Progress),
     Remove(TaskId),
@@ -85,12 +99,16 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// The receiver resolves once every clone is gone and the directory is unlocked.
-    pub(crate) fn start(database: Database) -> Result<(Self, oneshot::Receiver<()>), Error> {
+    /// The receiver resolves once every clone is gone and the directory is unlocked. On a full disk, commits
+    /// wait for room until `stopping`, so that the agent stays to tell the server.
+    pub(crate) fn start(
+        database: Database,
+        stopping: CancellationToken,
+    ) -> Result<(Self, oneshot::Receiver<()>), Error> {
         let (queue, submissions) = mpsc::unbounded_channel();
         let (closing, closed) = oneshot::channel();
         let writer = move || {
-            write(database, submissions);
+            write(database, submissions, &stopping);
             let _ = closing.send(());
         };
         match std::thread::Builder::new().name("journal".to_owned()).spawn(writer) {
@@ -107,12 +125,24 @@ impl Journal {
     }
 }
 
-fn write(mut database: Database, mut submissions: mpsc::UnboundedReceiver<Submission>) {
+fn write(
+    mut database: Database,
+    mut submissions: mpsc::UnboundedReceiver<Submission>,
+    stopping: &CancellationToken,
+) {
     let mut batch = Vec::new();
     // After one failure nothing more is written, since later changes rest on the lost ones.
     let mut result = Ok(());
     while submissions.blocking_recv_many(&mut batch, MAX_BATCH) > 0 {
-        result = result.and_then(|()| database.commit(batch.iter().map(|(change, _)| change)));
+        if batch.iter().all(|(change, _)| matches!(change, Change::Seen(_))) {
+            batch.drain(..batch.len() - 1);
+            continue;
+        }
+        let wait_for_room = || {
+            std::thread::sleep(FULL_DISK_PAUSE);
+            !stopping.is_cancelled()
+        };
+        result = result.and_then(|()| database.commit(batch.iter().map(|(change, _)| change), wait_for_room));
         for (_, reply) in batch.drain(..) {
             let _ = reply.send(result.clone());
         }

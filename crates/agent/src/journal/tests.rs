@@ -1,5 +1,7 @@
 use std::fs;
 
+use stowline_model::id::StoreIdentity;
+
 use super::*;
 
 fn record(sequence: u64) -> TaskRecord {
@@ -23,11 +25,14 @@ async fn what_was_committed_is_there_after_reopening() {
     let identity = database.identity().unwrap();
     assert!(!Database::has_joined(directory.path()));
 
-    let (journal, closed) = Journal::start(database).unwrap();
+    let (journal, closed) = Journal::start(database, CancellationToken::new()).unwrap();
     let store = StoreIdentity { id: "store".to_owned(), incarnation: "first".to_owned() };
+    let joined = Membership { store, rewinds: 1, seen: None };
+    let later = Membership { seen: Some(Default::default()), ..joined.clone() };
     let progress = Progress { released: true, sequence: 4, ..Progress::default() };
     let changes = [
-        Change::Joined(store.clone()),
+        Change::Joined(joined),
+        Change::Seen(later.clone()),
         Change::Add(record(1)),
         Change::Add(record(2)),
         Change::Advance(record(2).assignment.task, progress.clone()),
@@ -42,7 +47,7 @@ async fn what_was_committed_is_there_after_reopening() {
 
     assert!(Database::has_joined(directory.path()));
     let database = Database::open(directory.path()).unwrap();
-    assert_eq!(database.identity().unwrap(), Identity { store: Some(store), ..identity });
+    assert_eq!(database.identity().unwrap(), Identity { membership: Some(later), ..identity });
     assert_eq!(database.tasks().unwrap(), [TaskRecord { progress, ..record(2) }]);
 }
 

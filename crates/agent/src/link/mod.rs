@@ -1,20 +1,25 @@
 //! Keeps one node connected to the server. Real and simulated nodes differ only in their [`Node`].
 
 mod endpoint;
+mod introduction;
 
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
+use stowline_lifecycle::roster::NewestLeader;
 use stowline_model::id::TaskId;
 use stowline_model::link::{
-    AgentMessage, Hello, MISSED_HEARTBEATS, Refusal, RefusalCode, ServerMessage, StrandedTask, Welcome,
+    AgentMessage, Hello, MISSED_HEARTBEATS, Refusal, RefusalCode, ServerMessage, StorePosition, StrandedTask,
+    Welcome,
 };
+use stowline_model::node::NodeHealth;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use tokio_tungstenite::tungstenite::{self, Message};
 
 pub(crate) use self::endpoint::{Caller, Endpoint, Socket};
+pub(crate) use self::introduction::{Greeted, Rival, hello_as, introduce, session};
 use crate::roster::{Order, Roster};
 use crate::{Error, host};
 
@@ -27,11 +32,18 @@ const OPERATOR_PAUSE: Duration = Duration::from_secs(60);
 pub(crate) trait Node: Send {
     /// `None` ends the link without dialling.
     fn hello(&mut self) -> Option<Hello>;
+    /// Connects the roster too.
     fn welcomed(&mut self, welcome: Welcome) -> impl Future<Output = Result<(), Error>> + Send;
     /// Hears of each failed or lost connection, counted from the last one that lasted. An error
     /// ends the link.
     fn disconnected(&mut self, cause: Error, failures: u32) -> Result<(), Error>;
     fn roster(&mut self) -> &mut Roster;
+    /// Comes before the orders that were given at this position.
+    fn saw(&mut self, position: StorePosition);
+    /// The node's health, if it is not what the server was last told.
+    fn poll_health(&mut self) -> Option<NodeHealth> {
+        None
+    }
     fn carry_out(&mut self, order: Order);
     fn describe(&self, stranded: TaskId) -> StrandedTask;
     fn open_logs(&mut self, ticket: String, task: TaskId);
@@ -71,39 +83,27 @@ impl From<tungstenite::Error> for End {
     }
 }
 
-/// The latest leader that the node has heard from.
-#[derive(Default)]
-struct Newest {
-    incarnation: String,
-    epoch: u64,
-}
-
-impl Newest {
-    /// An earlier leader's orders are stale. Epochs begin again when a store is restored.
-    fn admits(&mut self, welcome: &Welcome) -> bool {
-        let is_current = self.incarnation != welcome.store.incarnation || welcome.epoch >= self.epoch;
-        if is_current {
-            *self = Self { incarnation: welcome.store.incarnation.clone(), epoch: welcome.epoch };
-        }
-        is_current
-    }
-}
-
-/// Runs until the node has left, or cannot go on. `dials` bounds the greetings under way.
+/// Runs until the node has left, or cannot go on. `dials` bounds the greetings under way. `greeted` is a
+/// connection that the node already has.
 pub(crate) async fn maintain(
     node: &mut impl Node,
     endpoint: &Endpoint,
     dials: &Semaphore,
+    mut greeted: Option<Box<(Socket, Welcome)>>,
 ) -> Result<(), Error> {
-    let (mut failures, mut newest) = (0, Newest::default());
+    let (mut failures, mut newest) = (0, NewestLeader::default());
     let mut displaced_at = None::<Instant>;
     loop {
-        let permit = dials.acquire().await;
-        let Some(hello) = node.hello() else { return Ok(()) };
-        // Boxed, so that the handshake's large state is not part of every idle connection.
-        let greeting = meanwhile(node, Box::pin(timeout(GREETING_TIMEOUT, greet(endpoint, hello)))).await?;
-        drop(permit);
-        let end = match greeting.unwrap_or_else(|_| Err(End::Broken("it did not answer".to_owned()))) {
+        let greeting = match greeted.take() {
+            Some(greeted) => Ok(*greeted),
+            None => {
+                let _permit = dials.acquire().await;
+                let Some(hello) = node.hello() else { return Ok(()) };
+                // Boxed, so that the handshake's large state is not part of every idle connection.
+                meanwhile(node, Box::pin(greet(endpoint, hello))).await?
+            }
+        };
+        let end = match greeting {
             Ok((_, welcome)) if !newest.admits(&welcome) => End::Broken(format!(
                 "it leads in epoch {}, and this node has heard from epoch {}",
                 welcome.epoch, newest.epoch
@@ -148,13 +148,17 @@ pub(crate) async fn maintain(
         };
         failures = failures.saturating_add(1);
         node.disconnected(cause, failures)?;
-        meanwhile(node, sleep(longest.mul_f64(0.5 + fastrand::f64() / 2.0))).await?;
+        meanwhile(node, sleep(jittered(longest))).await?;
     }
 }
 
 /// Before jitter, which takes off up to half.
 fn pause(failures: u32) -> Duration {
     FIRST_PAUSE.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_PAUSE)
+}
+
+fn jittered(longest: Duration) -> Duration {
+    longest.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
 /// Lets the node take in its changes while there is no connection.
@@ -168,7 +172,12 @@ async fn meanwhile<T>(node: &mut impl Node, work: impl Future<Output = T>) -> Re
     }
 }
 
-async fn greet(endpoint: &Endpoint, mut hello: Hello) -> Result<(Socket, Welcome), End> {
+async fn greet(endpoint: &Endpoint, hello: Hello) -> Result<(Socket, Welcome), End> {
+    let greeting = timeout(GREETING_TIMEOUT, await_welcome(endpoint, hello)).await;
+    greeting.unwrap_or_else(|_| Err(End::Broken("it did not answer".to_owned())))
+}
+
+async fn await_welcome(endpoint: &Endpoint, mut hello: Hello) -> Result<(Socket, Welcome), End> {
     let mut socket = endpoint.dial_link().await.map_err(End::Undialled)?;
     hello.facts.address = hello.facts.address.or_else(|| endpoint::own_address(&socket));
     socket.send(encode(&AgentMessage::Hello(Box::new(hello)))?).await?;
@@ -186,7 +195,6 @@ async fn converse(
     welcome: Welcome,
 ) -> Result<std::convert::Infallible, End> {
     let heartbeat = welcome.heartbeat().clamp(Duration::from_millis(10), Duration::from_secs(3600));
-    node.roster().connect(&welcome.store.incarnation);
     node.welcomed(welcome).await?;
     let (mut sink, mut stream) = socket.split();
     let mut beats = interval_at(Instant::now() + heartbeat, heartbeat);
@@ -232,6 +240,9 @@ async fn converse(
 }
 
 fn news(node: &mut impl Node) -> Option<AgentMessage> {
+    if let Some(health) = node.poll_health() {
+        return Some(AgentMessage::Health(health));
+    }
     if let Some(tasks) = node.roster().poll_stranded() {
         return Some(AgentMessage::Stranded {
             tasks: tasks.into_iter().map(|it| node.describe(it)).collect(),
@@ -244,6 +255,7 @@ fn news(node: &mut impl Node) -> Option<AgentMessage> {
 fn receive(node: &mut impl Node, message: ServerMessage) {
     match message {
         ServerMessage::Desired(desired) => {
+            desired.position.into_iter().for_each(|position| node.saw(position));
             for order in node.roster().handle(desired, host::now()) {
                 node.carry_out(order);
             }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use stowline_model::id::TaskId;
-use stowline_model::link::{Hello, PROTOCOL_VERSION, RefusalCode, StrandedTask, Welcome};
+use stowline_model::link::{Hello, PROTOCOL_VERSION, RefusalCode, StorePosition, StrandedTask, Welcome};
 use stowline_model::node::NodeFacts;
 use stowline_model::observation::{
     ContainerObservation, ContainerStatus, Health, RuntimeKind, Stop, StopCode, TaskNetwork, TaskObservation,
@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Fleet;
 use crate::link::{self, Node, Wish};
-use crate::roster::{Order, Roster};
+use crate::roster::{Membership, Order, Roster};
 use crate::{Error, host};
 
 /// How often a node tries to join, or to leave, before it gives up. In between it never does.
@@ -29,7 +29,8 @@ pub(super) struct Simulated {
     key: String,
     /// It may be registered even if no `Welcome` came.
     has_dialled: bool,
-    store: Option<String>,
+    session: u64,
+    membership: Option<Membership>,
     /// Set once it has seen that the fleet is leaving.
     leaving: bool,
     roster: Roster,
@@ -40,13 +41,25 @@ pub(super) struct Simulated {
 impl Simulated {
     pub(super) fn new(fleet: Arc<Fleet>, facts: NodeFacts) -> Result<Self, Error> {
         let (key, roster, exits) = (host::random_hex::<32>()?, Roster::default(), VecDeque::new());
-        Ok(Self { fleet, facts, key, has_dialled: false, store: None, leaving: false, roster, exits })
+        Ok(Self {
+            fleet,
+            facts,
+            key,
+            has_dialled: false,
+            session: link::session(),
+            membership: None,
+            leaving: false,
+            roster,
+            exits,
+        })
     }
 
     /// Says whether the node is known to be out of the cluster at the end.
     pub(super) async fn run(mut self) -> bool {
         let fleet = Arc::clone(&self.fleet);
-        let Err(error) = link::maintain(&mut self, &fleet.endpoint, &fleet.dials).await else { return true };
+        let Err(error) = link::maintain(&mut self, &fleet.endpoint, &fleet.dials, None).await else {
+            return true;
+        };
         let deregistered = matches!(&error, Error::Refused(it) if it.code == RefusalCode::Deregistered);
         fleet.census.send_if_modified(|census| {
             // Deregistering some of the nodes is a fair thing to try out on a simulation.
@@ -57,7 +70,7 @@ impl Simulated {
             }
             fatal
         });
-        deregistered || self.store.is_none()
+        deregistered || self.membership.is_none()
     }
 }
 
@@ -72,16 +85,18 @@ impl Node for Simulated {
             key: self.key.clone(),
             token: Some(self.fleet.token.clone()),
             cluster: None,
-            store: self.store.clone(),
-            seen: None,
-            session: None,
+            store: self.membership.as_ref().map(|it| it.store.id.clone()),
+            seen: self.membership.as_ref().and_then(|it| it.seen),
+            session: Some(self.session),
             health: Default::default(),
             facts: self.facts.clone(),
         })
     }
 
     async fn welcomed(&mut self, welcome: Welcome) -> Result<(), Error> {
-        if self.store.replace(welcome.store.id).is_none() {
+        let membership = Membership::after(self.membership.as_ref(), &welcome);
+        self.roster.connect(&membership.incarnation());
+        if self.membership.replace(membership).is_none() {
             self.fleet.census.send_if_modified(|census| {
                 census.joined += 1;
                 census.joined == self.fleet.size
@@ -91,12 +106,16 @@ impl Node for Simulated {
     }
 
     fn disconnected(&mut self, cause: Error, failures: u32) -> Result<(), Error> {
-        let spent = failures >= ATTEMPTS && (self.leaving || self.store.is_none());
+        let spent = failures >= ATTEMPTS && (self.leaving || self.membership.is_none());
         if cause.needs_operator() || spent { Err(cause) } else { Ok(()) }
     }
 
     fn roster(&mut self) -> &mut Roster {
         &mut self.roster
+    }
+
+    fn saw(&mut self, position: StorePosition) {
+        self.membership.iter_mut().for_each(|membership| membership.seen = Some(position));
     }
 
     fn carry_out(&mut self, order: Order) {

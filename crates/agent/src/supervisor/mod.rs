@@ -1,6 +1,8 @@
 //! A real node: turns the server's orders into running tasks, and their progress into reports.
 
+mod connection;
 mod exec;
+mod health;
 mod logs;
 mod operations;
 mod secrets;
@@ -14,33 +16,32 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_lifecycle::Event;
 use stowline_model::id::TaskId;
-use stowline_model::link::{Hello, Origin, PROTOCOL_VERSION, StrandedTask, Welcome};
-use stowline_model::node::NodeFacts;
-use stowline_model::observation::{RuntimeKind, TaskReport, TaskStatus};
+use stowline_model::link::{Hello, Origin, Welcome};
+use stowline_model::observation::{Binding, RuntimeKind, TaskReport, TaskStatus};
 use stowline_model::spec::{ContainerSpec, ImageKind, TaskSpec};
 use stowline_runtime::{Engine, Runtimes};
 use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use self::health::{Finding, Start};
 use self::secrets::Secrets;
 use self::shipper::Shipper;
 use self::task::{Command, Handle, Task};
 use self::turns::Turns;
+pub(crate) use self::upkeep::recover_all;
 use crate::guard::Guard;
-use crate::journal::{Assignment, Change, Identity, Journal, Progress, TaskRecord};
-use crate::link::{self, Caller, Endpoint, Node, Wish};
+use crate::identity::KnownEngine;
+use crate::journal::{Assignment, Identity, Journal, Progress, TaskRecord};
+use crate::link::{self, Caller, Endpoint, Greeted, Node, Rival};
 use crate::metadata::Metadata;
 use crate::roster::{Order, Roster};
 use crate::status::{Publisher, State};
-use crate::{Config, Error, blocking, facts, gpus};
+use crate::{Config, Error, facts, gpus};
 
 /// A probe takes some 64 ms of CPU, but one that hangs holds its place until its timeout.
 const PROBES_PER_PROCESSOR: usize = 4;
-/// A server that restarts is back within a few tries, which is not worth a warning.
-const QUIET_FAILURES: u32 = 3;
 const HANDOVER_PAUSE: Duration = Duration::from_millis(200);
 
 /// What the agent's owner can see.
@@ -57,7 +58,9 @@ pub(crate) struct Parts {
     pub(crate) endpoint: Endpoint,
     pub(crate) guard: Option<Arc<Guard>>,
     pub(crate) publisher: Publisher,
-    pub(crate) facts: NodeFacts,
+    /// All but the identity and the engine.
+    pub(crate) hello: Hello,
+    pub(crate) known_engine: Option<KnownEngine>,
     pub(crate) processors: u32,
     pub(crate) identity: Identity,
     pub(crate) journal: Journal,
@@ -81,23 +84,26 @@ struct Shared {
     starts: Turns,
     /// The tasks whose containers are not strays.
     owned: Mutex<BTreeSet<TaskId>>,
-    /// The tasks whose end is not yet in the journal.
-    unstopped: watch::Sender<BTreeSet<TaskId>>,
+    /// Cancelled at the first welcome, or at once for a node that has yet to join.
+    is_sole_agent: CancellationToken,
+    strays_in_removal: watch::Sender<BTreeSet<TaskId>>,
+    /// The tasks whose end is not yet in the journal, each with its published ports while it runs.
+    unstopped: watch::Sender<BTreeMap<TaskId, Vec<Binding>>>,
     news: mpsc::UnboundedSender<News>,
     stopping: CancellationToken,
 }
 
 impl Shared {
     /// Returns once none of these tasks can have a running container on this node.
-    #[allow(dead_code, reason = "the task driver is its only caller")]
     async fn wait_until_stopped(&self, tasks: &[TaskId]) {
         if tasks.is_empty() {
             return;
         }
-        let has_none = |set: &BTreeSet<TaskId>| !tasks.iter().any(|task| set.contains(task));
-        let _ = self.unstopped.subscribe().wait_for(has_none).await;
+        let _ =
+            self.unstopped.subscribe().wait_for(|it| !tasks.iter().any(|task| it.contains_key(task))).await;
         // A task counts as stopped even if a container could not be killed, so the engine has the last word.
-        while !operations::promptly(self.runtimes.running_tasks()).await.is_ok_and(|it| has_none(&it)) {
+        let has_none = |running: BTreeMap<_, _>| !tasks.iter().any(|task| running.contains_key(task));
+        while !operations::promptly(self.runtimes.running_tasks()).await.is_ok_and(has_none) {
             tokio::time::sleep(HANDOVER_PAUSE).await;
         }
     }
@@ -106,6 +112,9 @@ impl Shared {
 enum News {
     Report(TaskReport),
     Engine(Engine),
+    Health(Finding),
+    /// The engine runs a task that the journal has lost.
+    Recovered(TaskRecord),
     Failure(Error),
 }
 
@@ -115,8 +124,11 @@ pub(crate) struct Supervisor {
     shared: Arc<Shared>,
     endpoint: Endpoint,
     identity: Identity,
-    facts: NodeFacts,
+    /// Holds the node's facts and health as they are now.
+    hello: Hello,
     facts_are_sent: bool,
+    health_is_sent: bool,
+    rival: Rival,
     welcome: Option<Welcome>,
     /// The latest complaint about the link, which is not repeated.
     warned_of: Option<Error>,
@@ -124,6 +136,8 @@ pub(crate) struct Supervisor {
     roster: Roster,
     news: mpsc::UnboundedReceiver<News>,
     handles: BTreeMap<TaskId, Handle>,
+    /// Each cuts a stopped task's clean-up wait short.
+    surplus: BTreeMap<TaskId, CancellationToken>,
     tasks: JoinSet<Result<TaskId, Error>>,
     /// Log streams and upkeep, which can be dropped at any point.
     chores: JoinSet<()>,
@@ -148,37 +162,60 @@ impl Supervisor {
             creates: Turns::new(processors),
             starts: Turns::new(processors),
             owned: Mutex::new(records.iter().map(|record| record.assignment.task).collect()),
-            unstopped: watch::Sender::new(records.iter().map(|record| record.assignment.task).collect()),
+            is_sole_agent: CancellationToken::new(),
+            strays_in_removal: watch::Sender::default(),
+            unstopped: watch::Sender::new(
+                records.iter().map(|it| (it.assignment.task, Vec::new())).collect(),
+            ),
             news: sender,
             stopping: parts.stopping,
         });
+        if parts.identity.membership.is_none() {
+            shared.is_sole_agent.cancel();
+        }
         let mut supervisor = Self {
             publisher: parts.publisher,
             shared: Arc::clone(&shared),
             endpoint: parts.endpoint,
             identity: parts.identity,
-            roster: Roster::with_capacity(parts.facts.capacity.clone()),
-            facts: parts.facts,
+            roster: Roster::with_capacity(parts.hello.facts.capacity.clone()),
+            hello: parts.hello,
             facts_are_sent: false,
+            health_is_sent: false,
+            rival: Rival::default(),
             welcome: None,
             warned_of: None,
             status: parts.status,
             news,
             handles: BTreeMap::new(),
+            surplus: BTreeMap::new(),
             tasks: JoinSet::new(),
             chores: JoinSet::new(),
             log_streams: Arc::new(Semaphore::new(logs::MAX_STREAMS)),
         };
+        let uses_docker = records.iter().any(|it| it.assignment.runtimes.contains(&RuntimeKind::Docker));
         for record in records {
             let Progress { incarnation, released, .. } = &record.progress;
             supervisor.roster.adopt(record.assignment.task, incarnation, *released);
             supervisor.roster.weigh(record.assignment.task, record.assignment.spec.demand());
             supervisor.spawn(record, true)?;
         }
-        match shared.runtimes.engine() {
-            Ok(engine) => supervisor.advertise(&engine),
-            Err(_) => drop(supervisor.chores.spawn(upkeep::await_engine(Arc::clone(&shared)))),
-        }
+        let known =
+            parts.known_engine.filter(|it| uses_docker || it.docker_host == shared.config.docker_host);
+        let start = match shared.runtimes.engine() {
+            Ok(engine) => {
+                supervisor.advertise(&engine.version);
+                Start::Answering
+            }
+            Err(problem) if uses_docker || known.is_some() => {
+                // The node keeps its capabilities, so that its tasks still belong on it.
+                known.inspect(|engine| supervisor.advertise(&engine.version));
+                supervisor.hello.health.engine = Some(problem);
+                Start::Away
+            }
+            Err(_) => Start::NeverHad,
+        };
+        supervisor.chores.spawn(health::watch(Arc::clone(&shared), start));
         if let Some(guard) = shared.guard.clone() {
             supervisor.chores.spawn(guard.keep());
         }
@@ -190,11 +227,13 @@ impl Supervisor {
     }
 
     /// Until the agent is shut down or cannot go on.
-    pub(crate) async fn run(mut self) {
+    pub(crate) async fn run(mut self, greeted: Option<Greeted>) {
+        self.facts_are_sent = greeted.as_ref().is_some_and(|it| it.facts == self.hello.facts);
+        let greeted = greeted.map(|it| it.connection);
         let (endpoint, stopping) = (self.endpoint.clone(), self.shared.stopping.clone());
         let dials = Semaphore::new(1);
         if let Some(Err(error)) =
-            stopping.run_until_cancelled(link::maintain(&mut self, &endpoint, &dials)).await
+            stopping.run_until_cancelled(link::maintain(&mut self, &endpoint, &dials, greeted)).await
         {
             self.publisher.set(State::Failed { reason: error.to_string() });
             self.status.send_modify(|status| status.failure = Some(error));
@@ -206,20 +245,48 @@ impl Supervisor {
         while self.tasks.join_next().await.is_some() {}
     }
 
-    fn advertise(&mut self, engine: &Engine) {
-        facts::add_engine(&mut self.facts, &engine.version, !self.shared.config.disable_privileged);
-        self.facts_are_sent = false;
+    fn advertise(&mut self, engine_version: &str) {
+        let before = self.hello.facts.clone();
+        facts::add_engine(&mut self.hello.facts, engine_version, !self.shared.config.disable_privileged);
+        self.facts_are_sent &= self.hello.facts == before;
+    }
+
+    fn note(&mut self, finding: Finding) {
+        let (before, health) = (self.hello.health.clone(), &mut self.hello.health);
+        let announce = |part: &str, problem: &Option<String>| match problem {
+            Some(problem) => tracing::warn!("this node is impaired: {problem}"),
+            None => tracing::info!("this node's {part} is in order again"),
+        };
+        match finding {
+            Finding::Engine(problem) => {
+                announce("engine", &problem);
+                (health.engine, health.unreachable) = (problem, BTreeSet::new());
+            }
+            Finding::Disk(problem) => {
+                announce("disk", &problem);
+                health.disk = problem;
+            }
+            Finding::Unreachable(tasks) => health.unreachable = tasks,
+        }
+        self.health_is_sent &= *health == before;
+    }
+
+    fn drop_surplus(&mut self) {
+        let surplus = self.roster.poll_surplus();
+        surplus.iter().filter_map(|task| self.surplus.get(task)).for_each(CancellationToken::cancel);
     }
 
     fn accept(&mut self, task: TaskId, mut spec: Arc<TaskSpec>, origin: Origin) -> Result<(), Error> {
-        let Some(welcome) = &self.welcome else { return Ok(()) };
+        let (Some(welcome), Some(membership)) = (&self.welcome, &self.identity.membership) else {
+            return Ok(());
+        };
         // Placement sees to this too, but these settings guard the host, so they hold here as well.
         let mut refusals: Vec<String> =
             spec.containers.iter().filter_map(|it| self.refusal(&spec, it)).collect();
         refusals.dedup();
         let running =
             self.handles.values().filter(|it| it.observation.borrow().status != TaskStatus::Stopped);
-        let gpus = gpus::allot(&spec, &self.facts.capacity.gpus, running.flat_map(|it| &it.gpus));
+        let gpus = gpus::allot(&spec, &self.hello.facts.capacity.gpus, running.flat_map(|it| &it.gpus));
         let gpus = gpus.map_err(|refusal| refusals.push(refusal)).unwrap_or_default();
         if !refusals.is_empty() {
             Arc::make_mut(&mut spec).unsupported.extend(refusals);
@@ -239,7 +306,7 @@ impl Supervisor {
             origin,
             gpus,
         });
-        let progress = Progress { incarnation: welcome.store.incarnation.clone(), ..Progress::default() };
+        let progress = Progress { incarnation: membership.incarnation(), ..Progress::default() };
         self.spawn(TaskRecord { assignment, progress }, false)
     }
 
@@ -260,11 +327,13 @@ impl Supervisor {
 
     fn spawn(&mut self, record: TaskRecord, in_journal: bool) -> Result<(), Error> {
         let task = record.assignment.task;
-        self.shared.unstopped.send_if_modified(|tasks| tasks.insert(task));
+        self.shared.unstopped.send_modify(|tasks| drop(tasks.insert(task, Vec::new())));
+        self.roster.classify(task, &record.assignment.spec.family, &record.assignment.origin);
         let (handle, life) = Task::prepare(Arc::clone(&self.shared), record, in_journal)?;
         self.chores.spawn(shipper::follow(Arc::clone(&self.shared), handle.clone()));
         self.handles.insert(task, handle);
-        self.tasks.spawn(life);
+        let surplus = self.surplus.entry(task).or_default().clone();
+        self.tasks.spawn(upkeep::supervise(Arc::clone(&self.shared), task, life, surplus));
         Ok(())
     }
 
@@ -277,138 +346,27 @@ impl Supervisor {
     fn take_in(&mut self, news: News) -> Result<(), Error> {
         match news {
             News::Report(report) => {
-                if report.observation.status == TaskStatus::Stopped {
-                    self.shared.unstopped.send_if_modified(|tasks| tasks.remove(&report.task));
-                }
+                let (task, seen) = (report.task, &report.observation);
+                let ports = seen.containers.iter().flat_map(|it| it.bindings.iter().cloned());
+                self.shared.unstopped.send_modify(|tasks| match seen.status {
+                    TaskStatus::Stopped => drop(tasks.remove(&task)),
+                    TaskStatus::Running => drop(tasks.insert(task, ports.collect())),
+                    TaskStatus::Pending | TaskStatus::Stopping => drop(tasks.insert(task, Vec::new())),
+                });
                 self.roster.record(report).into_iter().for_each(|it| self.carry_out(it));
                 self.roster.poll_runs().into_iter().for_each(|it| self.carry_out(it));
             }
-            News::Engine(engine) => self.advertise(&engine),
+            News::Engine(engine) => self.advertise(&engine.version),
+            News::Health(finding) => self.note(finding),
+            News::Recovered(record) => {
+                let task = record.assignment.task;
+                if self.roster.recover(task) {
+                    self.spawn(record, false)?;
+                    self.carry_out(Order::Strand(task));
+                }
+            }
             News::Failure(error) => return Err(error),
         }
         Ok(())
-    }
-}
-
-impl Node for Supervisor {
-    fn hello(&mut self) -> Option<Hello> {
-        self.facts_are_sent = true;
-        Some(Hello {
-            protocol: PROTOCOL_VERSION,
-            key: self.identity.key.clone(),
-            token: self.shared.config.token.clone(),
-            cluster: self.shared.config.cluster.clone(),
-            store: self.identity.store.as_ref().map(|store| store.id.clone()),
-            seen: None,
-            session: None,
-            health: Default::default(),
-            facts: self.facts.clone(),
-        })
-    }
-
-    async fn welcomed(&mut self, welcome: Welcome) -> Result<(), Error> {
-        // First, since a node that has joined is started without its token.
-        let (endpoint, data_dir) = (self.endpoint.clone(), self.shared.config.data_dir.clone());
-        blocking(move || endpoint.keep_ca(&data_dir)).await?;
-        if self.identity.store.as_ref() != Some(&welcome.store) {
-            self.shared.journal.commit(Change::Joined(welcome.store.clone())).await?;
-            self.identity.store = Some(welcome.store.clone());
-        }
-        self.publisher.set(State::Connected { cluster: welcome.cluster.clone(), instance: welcome.instance });
-        if self.warned_of.take().is_some() {
-            tracing::info!("connected to the server at {}", self.endpoint);
-        }
-        if self.welcome.is_none() {
-            self.status.send_modify(|status| status.admission = Some(Ok(welcome.clone())));
-            self.chores.spawn(self.shared.runtimes.clone().warm_up());
-        }
-        self.welcome = Some(welcome);
-        Ok(())
-    }
-
-    fn disconnected(&mut self, cause: Error, failures: u32) -> Result<(), Error> {
-        let (is_stuck, reason) = (cause.needs_operator(), cause.to_string());
-        if is_stuck && self.identity.store.is_none() {
-            return Err(cause);
-        }
-        self.publisher.set(if is_stuck { State::Failed { reason } } else { State::Waiting { reason } });
-        if is_stuck && self.welcome.is_none() {
-            self.status.send_modify(|status| status.admission = Some(Err(cause.clone())));
-        }
-        let notable = is_stuck || failures >= QUIET_FAILURES || matches!(cause, Error::Refused(_));
-        if notable && self.warned_of.as_ref() != Some(&cause) {
-            tracing::warn!("{cause} (the agent keeps trying)");
-            self.warned_of = Some(cause);
-        }
-        Ok(())
-    }
-
-    fn roster(&mut self) -> &mut Roster {
-        &mut self.roster
-    }
-
-    fn carry_out(&mut self, order: Order) {
-        match order {
-            Order::Run(task, spec) => {
-                let origin = self.roster.origin(task).cloned().unwrap_or_default();
-                if let Err(error) = self.accept(task, spec, origin) {
-                    let _ = self.shared.news.send(News::Failure(error));
-                }
-            }
-            Order::Stop(task, stop) => self.command(task, Command::Handle(Event::Stop(stop))),
-            Order::Release(task) => self.command(task, Command::Release),
-            Order::Reclaim(task) => {
-                if let Some(store) = &self.identity.store {
-                    self.command(task, Command::Reclaim { incarnation: store.incarnation.clone() });
-                }
-            }
-            Order::Strand(task) => tracing::warn!(
-                "the server's restored store does not know task {task}, which is left running; see \
-                 `stowline tasks stranded`"
-            ),
-        }
-    }
-
-    fn describe(&self, task: TaskId) -> StrandedTask {
-        let assignment = self.handles.get(&task).map(|handle| &handle.assignment);
-        StrandedTask {
-            task,
-            definition: assignment.map(|it| format!("{}:{}", it.spec.family, it.spec.revision)),
-            service: assignment.and_then(|it| it.origin.service.clone()),
-        }
-    }
-
-    fn open_logs(&mut self, ticket: String, task: TaskId) {
-        let (handle, streams) = (self.handles.get(&task).cloned(), Arc::clone(&self.log_streams));
-        self.chores.spawn(logs::serve(self.endpoint.clone(), ticket, handle, streams));
-    }
-
-    fn open_exec(&mut self, ticket: String, task: TaskId) {
-        self.chores.spawn(exec::serve(self.endpoint.clone(), ticket, self.handles.get(&task).cloned()));
-    }
-
-    async fn changed(&mut self) -> Result<(), Error> {
-        tokio::select! {
-            // A task's last report is taken in before its end.
-            biased;
-            Some(news) = self.news.recv() => {
-                self.take_in(news)?;
-                while let Ok(news) = self.news.try_recv() {
-                    self.take_in(news)?;
-                }
-            }
-            Some(ended) = self.tasks.join_next() => {
-                let task = ended.map_err(|error| Error::Internal(error.to_string()))??;
-                self.handles.remove(&task);
-                self.shared.metadata.remove(task);
-                self.roster.forget(task);
-            }
-            Some(chore) = self.chores.join_next() => chore.map_err(|error| Error::Internal(error.to_string()))?,
-        }
-        Ok(())
-    }
-
-    fn wish(&self) -> Wish {
-        if self.facts_are_sent { Wish::Stay } else { Wish::Redial }
     }
 }

@@ -1,47 +1,124 @@
-//! Background chores: noticing an engine that appears, and removing what no task owns.
+//! Deals with what the engine holds and no task owns, and with stopped tasks that are too many to keep.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_runtime::Error;
+use futures_util::{StreamExt, stream};
+use stowline_lifecycle::roster::{RECOVERED, stand_in};
+use stowline_model::id::TaskId;
+use stowline_model::link::Origin;
+use stowline_model::observation::RuntimeKind;
+use stowline_model::spec::TaskSpec;
+use stowline_runtime::Runtimes;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::operations::promptly;
 use super::{News, Shared};
+use crate::Error;
+use crate::journal::{Assignment, Change, Progress, TaskRecord};
 
-const ENGINE_PAUSE: Duration = Duration::from_secs(2);
 const SWEEP_PAUSE: Duration = Duration::from_secs(600);
-const SWEEP_RETRY_PAUSE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
+const CONCURRENT_REMOVALS: usize = 4;
 
-/// An engine that goes away later stays advertised, since that is taken for a passing fault.
-pub(super) async fn await_engine(shared: Arc<Shared>) {
-    loop {
-        sleep(ENGINE_PAUSE).await;
-        if let Ok(engine) = shared.runtimes.find_engine().await {
-            tracing::info!("found Docker {}", engine.version);
-            let _ = shared.news.send(News::Engine(engine));
-            return;
-        }
-    }
+fn recovered(task: TaskId, found: TaskSpec) -> Result<TaskRecord, Error> {
+    // The last container of a stand-in does not exist, so it needs no engine.
+    let runtimes =
+        found.containers.iter().map(|_| RuntimeKind::Docker).chain([RuntimeKind::Process]).collect();
+    let (spec, state) = stand_in(found).map_err(|error| Error::Internal(error.to_string()))?;
+    let (task_arn, cluster, region, gpus) = Default::default();
+    let (spec, origin) = (Arc::new(spec), Origin::default());
+    let assignment = Assignment { task, task_arn, cluster, region, spec, origin, runtimes, gpus };
+    let progress = Progress { incarnation: RECOVERED.to_owned(), state, ..Progress::default() };
+    Ok(TaskRecord { assignment: Arc::new(assignment), progress })
+}
+
+/// Gives a stand-in for every task that has left a trace, so that one which has ended is not run again.
+pub(crate) async fn recover_all(runtimes: &Runtimes) -> Result<Vec<TaskRecord>, Error> {
+    let tasks = promptly(runtimes.tasks()).await?;
+    let mut running = promptly(runtimes.running_tasks()).await?;
+    tasks.into_iter().map(|task| recovered(task, running.remove(&task).unwrap_or_default())).collect()
 }
 
 /// A create that outran its commit, or that finished after its task was removed, leaves a stray.
 pub(super) async fn sweep_strays(shared: Arc<Shared>) {
     loop {
         let result = sweep(&shared).await.inspect_err(|error| tracing::debug!("cannot sweep: {error}"));
-        sleep(if result.is_ok() { SWEEP_PAUSE } else { SWEEP_RETRY_PAUSE }).await;
+        sleep(if result.is_ok() { SWEEP_PAUSE } else { RETRY_PAUSE }).await;
     }
 }
 
 async fn sweep(shared: &Shared) -> Result<(), Error> {
-    let mut result = Ok(());
-    for task in promptly(shared.runtimes.tasks()).await? {
-        // Held through the removal, so that the same task cannot begin again under it.
-        let owned = shared.owned.lock().await;
-        if !owned.contains(&task) {
-            tracing::info!("removing the containers of task {task}, which the journal does not know");
-            result = result.and(promptly(shared.runtimes.remove_task(task)).await);
+    let mut strays = promptly(shared.runtimes.tasks()).await?;
+    let owned = shared.owned.lock().await.clone();
+    strays.retain(|task| !owned.contains(task));
+    if strays.is_empty() {
+        return Ok(());
+    }
+    // Nothing starts before its commit, so a stray that runs shows that the journal has lost a task.
+    for (task, found) in promptly(shared.runtimes.running_tasks()).await? {
+        if !found.containers.is_empty() && strays.remove(&task) {
+            let _ = shared.news.send(News::Recovered(recovered(task, found)?));
         }
     }
-    result
+    // A copy that only the server can tell from the original would take the original's new tasks for strays.
+    shared.is_sole_agent.cancelled().await;
+    let removals = stream::iter(strays).map(|task| remove_stray(shared, task));
+    removals.buffer_unordered(CONCURRENT_REMOVALS).collect::<Vec<_>>().await.into_iter().collect()
+}
+
+async fn remove_stray(shared: &Shared, task: TaskId) -> Result<(), Error> {
+    {
+        let owned = shared.owned.lock().await;
+        if owned.contains(&task) {
+            return Ok(());
+        }
+        shared.strays_in_removal.send_if_modified(|tasks| tasks.insert(task));
+    }
+    tracing::info!("removing the containers of task {task}, which the journal does not know");
+    let result = promptly(shared.runtimes.remove_task(task)).await;
+    shared.strays_in_removal.send_if_modified(|tasks| tasks.remove(&task));
+    Ok(result?)
+}
+
+/// Runs a task's `life`, which begins once no stray of the same task is being removed. `surplus` cuts the
+/// clean-up wait short.
+pub(super) async fn supervise(
+    shared: Arc<Shared>,
+    task: TaskId,
+    life: impl Future<Output = Result<TaskId, Error>>,
+    surplus: CancellationToken,
+) -> Result<TaskId, Error> {
+    shared.owned.lock().await.insert(task);
+    let mut removals = shared.strays_in_removal.subscribe();
+    let is_clear = async { removals.wait_for(|it: &BTreeSet<_>| !it.contains(&task)).await.is_ok() };
+    shared.stopping.run_until_cancelled(is_clear).await;
+    let output_is_safe = async {
+        surplus.cancelled().await;
+        shared.shipper.captured(task).await;
+    };
+    tokio::select! {
+        biased;
+        ended = life => return ended,
+        () = output_is_safe => {}
+    }
+    shared.stopping.run_until_cancelled(remove_task(&shared, task)).await.transpose()?;
+    Ok(task)
+}
+
+/// The journal's record goes last, so a crash on the way leads to another try.
+pub(super) async fn remove_task(shared: &Shared, task: TaskId) -> Result<(), Error> {
+    shared.shipper.finish(task).await;
+    let mut warned = false;
+    while let Err(error) = promptly(shared.runtimes.remove_task(task)).await {
+        if !std::mem::replace(&mut warned, true) {
+            tracing::warn!("cannot remove the containers of task {task} yet: {error}");
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+    shared.journal.commit(Change::Remove(task)).await?;
+    shared.owned.lock().await.remove(&task);
+    Ok(())
 }

@@ -132,7 +132,7 @@ impl Link {
             }
             let reports = match read(&mut self.socket).await {
                 Some(AgentMessage::Reports { reports }) => reports,
-                Some(AgentMessage::Stranded { .. }) => continue,
+                Some(AgentMessage::Stranded { .. } | AgentMessage::Health(_)) => continue,
                 _ => panic!("the link ended at {:#?}", self.reports),
             };
             for report in reports {

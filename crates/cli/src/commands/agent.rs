@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
-use stowline_agent::Agent;
+use stowline_agent::{Agent, Error};
 
 use crate::options::{Daemon, NodeOptions};
 use crate::system::{self, Interrupts};
@@ -54,12 +54,23 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
     let mut config = args.node.agent_config(args.server.join(","), data_dir)?;
     config.token = args.token.filter(|token| !token.trim().is_empty());
     config.cluster = args.cluster.or(config.cluster);
-    let agent = Agent::start(config).await?;
-    agent.docker_problem().inspect(|problem| terminal::warning(problem));
-    let outcome = tokio::select! {
-        () = interrupts.next() => Ok(()),
-        error = agent.failed() => Err(error.into()),
-    };
-    agent.shutdown().await;
-    outcome
+    let mut may_join_afresh = config.token.is_some();
+    loop {
+        let agent = tokio::select! {
+            () = interrupts.next() => return Ok(()),
+            agent = Agent::start(config.clone()) => agent?,
+        };
+        agent.docker_problem().inspect(|problem| terminal::warning(problem));
+        let failure = tokio::select! {
+            () = interrupts.next() => None,
+            error = agent.failed() => Some(error),
+        };
+        agent.shutdown().await;
+        match failure {
+            None => return Ok(()),
+            // The directory is now marked as a copy, so the next start joins as a new node.
+            Some(Error::Copy { .. }) if std::mem::take(&mut may_join_afresh) => {}
+            Some(error) => return Err(error.into()),
+        }
+    }
 }

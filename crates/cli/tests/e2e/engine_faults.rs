@@ -2,9 +2,9 @@
 //! are in the interop suite `guard`.
 
 use serde_json::{Value, json};
-use stowline_testkit::{EngineRelay, busybox_image, engine, wait_for};
+use stowline_testkit::{EngineRelay, busybox_image, engine, skip, wait_for};
 
-use crate::harness::{Cluster, shell, text};
+use crate::harness::{Cluster, Home, shell, text, toolbox};
 
 fn container(task: &Value) -> &str {
     text(&task["containers"][0]["runtimeId"])
@@ -59,4 +59,55 @@ fn a_container_that_ends_while_the_engine_is_away_is_reported_when_it_is_back() 
         relay.resume();
         assert_eq!(cluster.task_is(&arn, "STOPPED")["containers"][0]["exitCode"], 137);
     }
+}
+
+#[test]
+fn an_agent_on_a_full_disk_says_so_and_carries_on_when_there_is_room() {
+    let cluster = Cluster::start(Home::without_docker(), &["server"]);
+    if cluster.home.spawn_program("unshare", &["-rm", "true"]).finish().code != Some(0) {
+        return skip("this user cannot make a mount namespace");
+    }
+    let (directory, url, token) = (cluster.home.path("node"), cluster.url(), cluster.token());
+    let script = r#"mkdir "$1" && mount -t tmpfs -o size=16m tmpfs "$1" && exec "$0" agent --data-dir "$@""#;
+    let agent = [env!("CARGO_BIN_EXE_stowline"), &directory, "--server", &url, "--token", &token];
+    let agent = cluster.home.spawn_program("unshare", &[&["-rm", "sh", "-c", script][..], &agent].concat());
+    wait_for("the node", || cluster.instances("agentConnected == true").len() == 1);
+    let arn = cluster.launch(&[toolbox("app", &["pause"], json!({}))]);
+    cluster.task_is(&arn, "RUNNING");
+
+    let filler = format!("/proc/{}/root{directory}/filler", agent.id());
+    assert!(std::fs::write(&filler, vec![1; 17 << 20]).is_err());
+    cluster.call("StopTask", json!({"task": arn}));
+    agent.wait_to_print("is full");
+    std::fs::remove_file(filler).unwrap();
+    agent.wait_to_print("disk is in order again");
+    cluster.task_is(&arn, "STOPPED");
+}
+
+#[test]
+fn only_the_newest_dead_containers_of_a_service_stay_and_all_of_their_output_is_stored() {
+    let Some(image) = busybox_image() else { return };
+    let cluster = Cluster::server();
+    let _agent = cluster.agent("node", &[]);
+    let options =
+        json!({"awslogs-group": "web", "awslogs-create-group": "true", "awslogs-stream-prefix": "web"});
+    let logged = json!({"logConfiguration": {"logDriver": "awslogs", "options": options}});
+    let script = "trap 'echo last; exit' TERM; echo first; sleep 600 & wait";
+    let definition = cluster.register(&[shell("main", image, script, logged)], json!({}));
+    cluster.call(
+        "CreateService",
+        json!({"serviceName": "web", "taskDefinition": definition, "desiredCount": 5}),
+    );
+    let lines = |word: &str| {
+        let request = json!({"logGroupName": "web", "filterPattern": word}).to_string();
+        let (_, reply) = cluster.send("Logs_20140328.FilterLogEvents", request.as_bytes()).unwrap();
+        reply["events"].as_array().map_or(0, Vec::len)
+    };
+    wait_for("the tasks to start", || lines("first") == 5);
+    cluster.call("UpdateService", json!({"service": "web", "desiredCount": 0}));
+
+    let family = definition.rsplit('/').next().unwrap().split(':').next().unwrap();
+    let label = format!("com.amazonaws.ecs.task-definition-family={family}");
+    wait_for("the oldest containers to go", || engine::containers(&label).len() == 3);
+    wait_for("the last lines", || lines("last") == 5);
 }

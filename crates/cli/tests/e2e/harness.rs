@@ -92,8 +92,16 @@ impl Process {
         let _ = self.child.wait();
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub(crate) fn wait_to_end(&mut self) -> Option<i32> {
+        wait_for_some("the program to end", || self.child.try_wait().unwrap()).code()
+    }
+
     pub(crate) fn finish(mut self) -> Finished {
-        let code = wait_for_some("the program to end", || self.child.try_wait().unwrap()).code();
+        let code = self.wait_to_end();
         Finished { code, out: self.out(), err: self.err() }
     }
 }
@@ -143,8 +151,12 @@ impl Home {
     }
 
     pub(crate) fn spawn(&self, arguments: &[&str]) -> Process {
+        self.spawn_program(env!("CARGO_BIN_EXE_stowline"), arguments)
+    }
+
+    pub(crate) fn spawn_program(&self, program: &str, arguments: &[&str]) -> Process {
         let [out, err] = ["out", "err"].map(|stream| PathBuf::from(self.path(&unique(stream))));
-        let mut command = Command::new(env!("CARGO_BIN_EXE_stowline"));
+        let mut command = Command::new(program);
         command
             .env_clear()
             .envs(std::env::vars().filter(|(name, _)| name == "PATH" || name == "DOCKER_HOST"));

@@ -5,6 +5,9 @@
 //! [`Roster::record`] once a report is durable; then carry out what [`Roster::poll_runs`] gives, and
 //! send what [`Roster::poll_stranded`] and [`Roster::poll_reports`] give.
 
+mod membership;
+mod recovered;
+mod retention;
 #[cfg(test)]
 mod tests;
 
@@ -13,13 +16,19 @@ use std::sync::Arc;
 
 use stowline_model::id::TaskId;
 use stowline_model::link::{Desired, MAX_STRANDED, Origin, StopOrder, USUAL_AGENT_MESSAGE_BYTES};
-use stowline_model::observation::{Stop, StopCode, TaskObservation, TaskReport, TaskStatus};
+use stowline_model::observation::{ContainerStatus, Stop, StopCode, TaskObservation, TaskReport, TaskStatus};
 use stowline_model::resources::{Capacity, Demand};
 use stowline_model::spec::TaskSpec;
 use stowline_model::time::Timestamp;
 
+pub use self::membership::{Membership, NewestLeader};
+pub use self::recovered::{RECOVERED, stand_in};
+use self::retention::Group;
+
 /// Leaves room for the message around the reports.
 const BATCH_BYTES: usize = USUAL_AGENT_MESSAGE_BYTES - 64;
+/// Such a report takes under 512 bytes.
+const WRITTEN_OFF_BATCH: usize = BATCH_BYTES / 512;
 
 /// What the node must do. `Run` comes at most once for a task that the roster holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,7 +40,7 @@ pub enum Order {
     Release(TaskId),
     /// The server wants it under the current incarnation. Store that, and undo any release.
     Reclaim(TaskId),
-    /// A restored store does not know it. It is left running for an operator to decide on.
+    /// The store went back in time and does not know it, or the journal has lost it. It is left running for an operator to decide on.
     Strand(TaskId),
 }
 
@@ -43,6 +52,11 @@ pub struct Roster {
     unsent: BTreeSet<TaskId>,
     /// The server's list of stranded tasks is out of date.
     stranded_changed: bool,
+    /// The complete set may strand a task, and the server must hear of that before any report.
+    holds_reports: bool,
+    /// The ends that the server is told of recovered tasks, although they may run on.
+    written_off: Vec<TaskReport>,
+    may_have_surplus: bool,
     /// Without one, no task waits for room.
     capacity: Option<Capacity>,
     /// New tasks that leftovers are in the way of. The node has not been told of them, so after a crash
@@ -57,11 +71,33 @@ struct Entry {
     report: Option<Box<TaskReport>>,
     demand: Demand,
     origin: Option<Arc<Origin>>,
+    group: Option<Box<Group>>,
+    /// It is a [`stand_in`], whose reports do not describe the server's task.
+    is_recovered: bool,
 }
 
 impl Entry {
+    fn new(incarnation: Arc<str>, standing: Standing) -> Self {
+        let is_recovered = &*incarnation == RECOVERED;
+        let (report, demand, origin, group) = Default::default();
+        Self { incarnation, standing, report, demand, origin, group, is_recovered }
+    }
+
     fn has_stopped(&self) -> bool {
-        self.report.as_ref().is_some_and(|it| it.observation.status == TaskStatus::Stopped)
+        self.report.as_ref().map(|report| &report.observation).is_some_and(|seen| {
+            seen.status == TaskStatus::Stopped
+                || (self.is_recovered
+                    && seen.containers.iter().all(|it| it.status == ContainerStatus::Stopped))
+        })
+    }
+
+    /// Of a stand-in, the server hears only that it has stopped.
+    fn outgoing_report(&self) -> Option<TaskReport> {
+        let mut report = self.report.as_deref()?.clone();
+        if self.is_recovered {
+            report.observation.containers.clear();
+        }
+        (!self.is_recovered || report.observation.status == TaskStatus::Stopped).then_some(report)
     }
 
     fn is_leftover(&self) -> bool {
@@ -74,7 +110,7 @@ enum Standing {
     Wanted,
     /// The node never had it, so there is only a report and nothing to clean up.
     NeverRun,
-    /// Until the next connection, on which it is reported again.
+    /// Until it ends, or the server lists it.
     Stranded,
     Released,
 }
@@ -88,14 +124,18 @@ impl Roster {
     /// Takes in a task from the journal.
     pub fn adopt(&mut self, task: TaskId, incarnation: &str, released: bool) {
         let standing = if released { Standing::Released } else { Standing::Wanted };
-        let entry = Entry {
-            incarnation: incarnation.into(),
-            standing,
-            report: None,
-            demand: Demand::default(),
-            origin: None,
-        };
-        self.tasks.insert(task, entry);
+        self.tasks.insert(task, Entry::new(incarnation.into(), standing));
+    }
+
+    /// Takes in a [`stand_in`] that was found while the agent ran. Says whether the task was unknown.
+    pub fn recover(&mut self, task: TaskId) -> bool {
+        let is_new = self.tasks.get(&task).is_none_or(|entry| entry.standing == Standing::NeverRun);
+        if is_new {
+            self.queued.remove(&task);
+            self.tasks.insert(task, Entry::new(RECOVERED.into(), Standing::Stranded));
+            self.stranded_changed = true;
+        }
+        is_new
     }
 
     /// Says what an adopted task holds until it has stopped.
@@ -107,12 +147,13 @@ impl Roster {
         self.incarnation = incarnation.into();
         self.generation = None;
         self.queued.clear();
-        self.stranded_changed = false;
-        for (&task, entry) in self.tasks.iter_mut().filter(|(_, entry)| entry.standing != Standing::Released)
-        {
-            if entry.standing == Standing::Stranded {
-                entry.standing = Standing::Wanted;
-            }
+        self.written_off.clear();
+        (self.stranded_changed, self.holds_reports) = (false, false);
+        for (&task, entry) in self.tasks.iter().filter(|(_, entry)| entry.standing != Standing::Released) {
+            self.stranded_changed |= entry.standing == Standing::Stranded;
+            self.holds_reports |= entry.standing == Standing::Wanted
+                && entry.incarnation != self.incarnation
+                && !entry.has_stopped();
             self.unsent.insert(task);
         }
     }
@@ -122,6 +163,7 @@ impl Roster {
             return Vec::new();
         }
         self.generation = Some(desired.generation);
+        self.holds_reports = false;
         let mut released = desired.release;
         if desired.complete {
             let running = desired.run.iter().flat_map(|order| &order.tasks);
@@ -140,7 +182,13 @@ impl Roster {
         for order in desired.run {
             let origin = Arc::new(order.origin);
             for task in order.tasks {
-                if self.tasks.contains_key(&task) {
+                if let Some(entry) = self.tasks.get_mut(&task).filter(|entry| entry.is_recovered) {
+                    entry.origin = Some(Arc::clone(&origin));
+                    let reason = "Task is no longer managed, since its node lost its journal".to_owned();
+                    let stop = Stop { code: StopCode::TerminationNotice, reason };
+                    self.written_off.push(never_run(task, stop, now));
+                    released.push(task);
+                } else if self.tasks.contains_key(&task) {
                     self.reclaim(task, &mut orders);
                 } else if desired.restored.contains(&task) {
                     let reason = "Task is from a restored backup, and its node no longer has it".to_owned();
@@ -157,11 +205,15 @@ impl Roster {
 
     /// The new tasks that nothing is in the way of any more.
     pub fn poll_runs(&mut self) -> Vec<Order> {
+        let waiting: BTreeSet<TaskId> = self.queued.keys().copied().collect();
         let crowded = !self.queued.is_empty() && self.leftovers().next().is_some();
         let mut orders = Vec::new();
         for (task, (spec, origin)) in std::mem::take(&mut self.queued) {
             let demand = spec.demand();
-            if crowded && !self.has_room_for(&demand) {
+            // The node must know a task before the one that replaces it, which then waits for it to stop.
+            let is_early =
+                spec.replaces.iter().any(|it| waiting.contains(it) && !self.tasks.contains_key(it));
+            if crowded && (is_early || !self.has_room_for(&demand)) {
                 self.queued.insert(task, (spec, origin));
             } else {
                 self.admit(task, Standing::Wanted, demand, Some(origin));
@@ -185,9 +237,11 @@ impl Roster {
 
     /// Replaces the task's report. The end of a stranded task releases it.
     pub fn record(&mut self, report: TaskReport) -> Option<Order> {
-        let (task, stopped) = (report.task, report.observation.status == TaskStatus::Stopped);
+        let task = report.task;
         let entry = self.tasks.get_mut(&task)?;
         entry.report = Some(Box::new(report));
+        let stopped = entry.has_stopped();
+        self.may_have_surplus |= stopped;
         match entry.standing {
             Standing::Wanted | Standing::NeverRun => {
                 self.unsent.insert(task);
@@ -203,7 +257,7 @@ impl Roster {
         self.tasks.iter().filter(|(_, entry)| entry.is_leftover()).map(|(&task, _)| task)
     }
 
-    /// Known for a task that came as an [`Order::Run`], and not for an adopted one.
+    /// Known for a task that came as an [`Order::Run`], and for a recovered one that the server has listed.
     pub fn origin(&self, task: TaskId) -> Option<&Origin> {
         self.tasks.get(&task)?.origin.as_deref()
     }
@@ -214,14 +268,20 @@ impl Roster {
 
     /// The latest report of each task that has changed, as many as make a message of the usual size.
     pub fn poll_reports(&mut self) -> Vec<TaskReport> {
+        if self.holds_reports {
+            return Vec::new();
+        }
+        if !self.written_off.is_empty() {
+            return self.written_off.split_off(self.written_off.len().saturating_sub(WRITTEN_OFF_BATCH));
+        }
         let (mut reports, mut bytes) = (Vec::new(), 0);
         while let Some(&task) = self.unsent.first() {
-            if let Some(report) = self.report(task) {
-                bytes += serde_json::to_vec(report).map_or(0, |text| text.len() + 1);
+            if let Some(report) = self.tasks.get(&task).and_then(Entry::outgoing_report) {
+                bytes += serde_json::to_vec(&report).map_or(0, |text| text.len() + 1);
                 if bytes > BATCH_BYTES && !reports.is_empty() {
                     break;
                 }
-                reports.push(report.clone());
+                reports.push(report);
             }
             self.unsent.remove(&task);
         }
@@ -252,8 +312,8 @@ impl Roster {
     }
 
     fn admit(&mut self, task: TaskId, standing: Standing, demand: Demand, origin: Option<Arc<Origin>>) {
-        let incarnation = Arc::clone(&self.incarnation);
-        self.tasks.insert(task, Entry { incarnation, standing, report: None, demand, origin });
+        self.tasks
+            .insert(task, Entry { demand, origin, ..Entry::new(Arc::clone(&self.incarnation), standing) });
     }
 
     /// Notes that the server lists a known task, and says whether the node has anything of it.
@@ -285,6 +345,7 @@ impl Roster {
             }
             Standing::Wanted | Standing::Stranded => {
                 entry.standing = Standing::Released;
+                self.may_have_surplus = true;
                 self.stranded_changed |= before == Standing::Stranded;
                 self.unsent.remove(&task);
                 Some(Order::Release(task))

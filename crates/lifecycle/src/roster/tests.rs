@@ -1,9 +1,11 @@
-use stowline_model::link::{AgentMessage, MAX_AGENT_MESSAGE_BYTES, RunOrder};
+use stowline_model::id::{InstanceId, StoreIdentity};
+use stowline_model::link::{AgentMessage, MAX_AGENT_MESSAGE_BYTES, RunOrder, Welcome};
 use stowline_model::observation::{ContainerObservation, StopCode};
 use stowline_model::resources::{CpuUnits, Mebibytes, PortRange, Protocol};
 use stowline_model::spec::{ContainerSpec, PortMapping};
 
 use super::*;
+use crate::{Lifecycle, Operation, Settings};
 
 const A: TaskId = TaskId::new(1, 1);
 const B: TaskId = TaskId::new(2, 2);
@@ -99,9 +101,9 @@ fn a_task_stopped_before_it_was_heard_of_is_reported_and_never_run() {
 #[test]
 fn a_task_that_a_restored_store_lacks_keeps_running_until_it_ends_by_itself() {
     let mut roster = running();
-    for _ in 0..2 {
+    for orders in [vec![Order::Strand(A)], vec![]] {
         roster.connect("restored");
-        assert_eq!(handle(&mut roster, whole(&[])), [Order::Strand(A)]);
+        assert_eq!(handle(&mut roster, whole(&[])), orders);
         assert_eq!((roster.poll_stranded(), sent(&mut roster)), (Some(vec![A]), vec![(A, 1)]));
         assert_eq!(handle(&mut roster, delta(1, &[], &[], &[A])), []);
         assert_eq!(roster.poll_stranded(), None);
@@ -214,5 +216,86 @@ fn a_waiting_task_that_is_stopped_or_released_never_runs() {
         assert_eq!(handle(&mut roster, news), []);
         roster.record(report(A, 2, TaskStatus::Stopped));
         assert_eq!((roster.poll_runs(), sent(&mut roster)), (vec![], reports));
+    }
+}
+
+#[test]
+fn no_report_goes_before_the_list_of_stranded_tasks() {
+    let mut roster = running();
+    roster.connect("restored");
+    assert_eq!((roster.poll_stranded(), sent(&mut roster)), (None, vec![]));
+    handle(&mut roster, whole(&[]));
+    assert_eq!((roster.poll_stranded(), sent(&mut roster)), (Some(vec![A]), vec![(A, 1)]));
+    roster.connect("restored");
+    assert_eq!((roster.poll_stranded(), sent(&mut roster)), (Some(vec![A]), vec![(A, 1)]));
+}
+
+#[test]
+fn a_task_that_a_rewound_store_lacks_is_still_stranded_after_a_restart() {
+    let welcome = |rewound, epoch| Welcome {
+        protocol: 1,
+        store: StoreIdentity { id: "store".to_owned(), incarnation: "first".to_owned() },
+        instance: InstanceId::new(1, 1),
+        cluster: String::new(),
+        region: String::new(),
+        task_arn_prefix: String::new(),
+        heartbeat_milliseconds: 1,
+        epoch,
+        rewound,
+    };
+    let mut leader = NewestLeader::default();
+    let welcomes = [welcome(false, 5), welcome(false, 4), welcome(true, 4), welcome(false, 4)];
+    assert_eq!(welcomes.each_ref().map(|it| leader.admits(it)), [true, false, true, true]);
+
+    let mut membership: Membership = serde_json::from_str(r#"{"id":"store","incarnation":"first"}"#).unwrap();
+    for welcome in &welcomes[2..] {
+        membership = Membership::after(Some(&membership), welcome);
+        let mut roster = Roster::default();
+        roster.adopt(A, "first", false);
+        roster.connect(&membership.incarnation());
+        assert_eq!(handle(&mut roster, whole(&[])), [Order::Strand(A)]);
+    }
+}
+
+#[test]
+fn a_recovered_task_that_the_server_wants_is_written_off_and_stranded_but_never_run() {
+    let spec = TaskSpec { containers: vec![ContainerSpec::default()], ..TaskSpec::default() };
+    let (spec, state) = stand_in(spec).unwrap();
+    let (lifecycle, actions) = Lifecycle::restore(Arc::new(spec), Settings::default(), state, Timestamp(1));
+    assert_eq!(Vec::from_iter(actions.iter().map(|it| it.operation)), [Operation::Inspect]);
+    let mut report = TaskReport { task: A, sequence: 1, observation: lifecycle.observation() };
+
+    let mut roster = Roster::default();
+    roster.adopt(A, RECOVERED, false);
+    roster.record(report.clone());
+    roster.connect("first");
+    assert_eq!(handle(&mut roster, whole(&[A])), [Order::Strand(A)]);
+    assert_eq!(roster.poll_stranded(), Some(vec![A]));
+    assert_eq!(roster.poll_reports()[0].observation.status, TaskStatus::Stopped);
+    assert_eq!((handle(&mut roster, delta(1, &[], &[], &[A])), sent(&mut roster)), (vec![], vec![]));
+    report.observation.containers[0].status = ContainerStatus::Stopped;
+    assert_eq!(roster.record(report), Some(Order::Release(A)));
+}
+
+#[test]
+fn only_the_newest_dead_tasks_of_a_service_or_a_failing_family_are_kept() {
+    let cases = [(Some("web"), 0, 3), (None, 1, 20), (None, 0, 500)];
+    for (service, exit_code, kept) in cases {
+        let mut roster = Roster::default();
+        roster.connect("first");
+        let origin = Origin { service: service.map(str::to_owned), ..Origin::default() };
+        let tasks = Vec::from_iter((0..kept + 2).map(|number| TaskId::new(number, 1)));
+        for &task in &tasks {
+            roster.adopt(task, "first", false);
+            roster.classify(task, "family", &origin);
+            let stop = Stop { code: StopCode::EssentialContainerExited, reason: String::new() };
+            let mut ended = never_run(task, stop, Timestamp(7));
+            let exit_code = Some(exit_code);
+            ended.observation.containers.push(ContainerObservation { exit_code, ..Default::default() });
+            roster.record(ended);
+        }
+        assert_eq!(roster.poll_surplus(), [], "the server has yet to hear of them");
+        handle(&mut roster, whole(&[]));
+        assert_eq!((roster.poll_surplus(), roster.poll_surplus()), (vec![tasks[1], tasks[0]], vec![]));
     }
 }

@@ -1,6 +1,6 @@
 //! Finding and removing an agent's containers and volumes. Only its labels say what is its own.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use bollard::query_parameters::{
@@ -8,6 +8,7 @@ use bollard::query_parameters::{
 };
 use futures_util::future::join_all;
 use stowline_model::id::TaskId;
+use stowline_model::spec::{ContainerSpec, NetworkMode, TaskSpec};
 
 use super::Docker;
 use super::client::{Client, optional, status};
@@ -57,11 +58,25 @@ pub(super) async fn tasks(client: &Client, agent_id: &str) -> Result<BTreeSet<Ta
 }
 
 impl Docker {
-    pub(crate) async fn running_tasks(&self) -> Result<BTreeSet<TaskId>, Error> {
+    pub(crate) async fn running_tasks(&self) -> Result<BTreeMap<TaskId, TaskSpec>, Error> {
         let api = self.client.connection().await?.api;
         let options = ListContainersOptions { filters: filters(&self.agent_id, None), ..Default::default() };
         let containers = self.client.call(api.list_containers(Some(options))).await?;
-        Ok(containers.iter().filter_map(|it| task_of(it.labels.as_ref()?, &self.agent_id)).collect())
+        let mut tasks = BTreeMap::<TaskId, TaskSpec>::new();
+        for labels in containers.into_iter().filter_map(|container| container.labels) {
+            let Some(task) = task_of(&labels, &self.agent_id) else { continue };
+            let label = |name| labels.get(&format!("com.amazonaws.ecs.{name}")).cloned().unwrap_or_default();
+            let (spec, name) = (tasks.entry(task).or_default(), label("container-name"));
+            spec.family = label("task-definition-family");
+            spec.revision = label("task-definition-version").parse().unwrap_or_default();
+            // No name in a task definition begins so, and that of the pause container does.
+            if name.starts_with('~') {
+                spec.network_mode = NetworkMode::Awsvpc;
+            } else {
+                spec.containers.push(ContainerSpec { name, ..ContainerSpec::default() });
+            }
+        }
+        Ok(tasks)
     }
 }
 

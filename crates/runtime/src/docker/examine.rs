@@ -1,20 +1,23 @@
-//! A look at the engine that needs no agent, and changes nothing.
+//! Looks at the engine that change nothing.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bollard::models::SystemInfo;
 use stowline_model::platform::OsType;
 
+use super::Docker;
 use super::cgroup::Driver;
 use super::client::Client;
 use super::machine::Machine;
-use crate::Engine;
 use crate::common::within;
+use crate::{Engine, Error};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Examination {
     pub engine: Engine,
+    pub id: Option<String>,
     /// Their kind, or why limits would not hold as written. `None` on Windows.
     pub cgroups: Option<Result<&'static str, Shortfall>>,
 }
@@ -49,5 +52,29 @@ pub async fn examine(docker_host: Option<&str>) -> Result<Examination, String> {
     let info = within(PATIENCE, client.call(connection.api.info())).await;
     let info = info.map_err(|error| format!("Docker does not describe itself ({error}); restart it"))?;
     let cgroups = (os == OsType::Linux).then(|| cgroups(&info, &Machine::here(&info, os, &client)));
-    Ok(Examination { engine: connection.engine, cgroups })
+    Ok(Examination { engine: connection.engine, id: lasting_id(&info), cgroups })
+}
+
+/// Before Docker 23, the engines of one machine share an id and differ only in their directory. Podman makes
+/// up a new id for each answer.
+fn lasting_id(info: &SystemInfo) -> Option<String> {
+    let root = info.docker_root_dir.as_ref()?;
+    let id = info.id.as_deref().filter(|_| !root.ends_with("containers/storage"));
+    Some(format!("{}{root}", id.unwrap_or_default()))
+}
+
+impl Docker {
+    pub(crate) async fn ping(&self) -> Result<(), String> {
+        let ping = async { self.client.call(self.client.connection().await?.api.ping()).await };
+        match ping.await {
+            Err(Error::Unreachable(problem)) => Err(problem),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn id_and_root(&self) -> Result<(Option<String>, Option<PathBuf>), Error> {
+        let info = self.client.call(self.client.connection().await?.api.info()).await?;
+        let is_here = self.client.is_local() && info.name.as_deref() != Some("docker-desktop");
+        Ok((lasting_id(&info), info.docker_root_dir.filter(|_| is_here).map(PathBuf::from)))
+    }
 }

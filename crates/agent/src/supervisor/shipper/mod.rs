@@ -59,6 +59,12 @@ impl Shipper {
         blocking(move || work(&mut spool.lock())).await
     }
 
+    /// Returns once all of a stopped task's output is in the spool, however long that takes.
+    pub(super) async fn captured(&self, task: TaskId) {
+        let Some(capture) = self.captures.lock().get(&task).cloned() else { return };
+        capture.cancelled().await;
+    }
+
     /// The task's containers are removed when this returns. What is in the spool outlives them.
     pub(super) async fn finish(&self, task: TaskId) {
         let Some(capture) = self.captures.lock().remove(&task) else { return };

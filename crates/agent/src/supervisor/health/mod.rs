@@ -1,0 +1,156 @@
+//! Watches the node's engine and disks, and says what is wrong with them.
+
+mod disk;
+mod ports;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use stowline_model::id::TaskId;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use self::disk::Disk;
+use super::operations::promptly;
+use super::{News, Shared};
+use crate::blocking;
+use crate::identity::{KnownEngine, Location};
+
+const ENGINE_PAUSE: Duration = Duration::from_secs(1);
+/// For a node that has never had an engine.
+const SEARCH_PAUSE: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// A connection to a remote engine can die in silence, so a ping is given up after this long.
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
+/// A busy engine still answers a ping, which takes none of its locks, well within this.
+const SILENT_SECONDS: u32 = 8;
+/// A quick restart of the engine passes unremarked.
+const REFUSING_SECONDS: u32 = 4;
+const DISK_PAUSE: Duration = Duration::from_secs(3);
+
+pub(super) enum Finding {
+    Engine(Option<String>),
+    Disk(Option<String>),
+    Unreachable(BTreeSet<TaskId>),
+}
+
+/// How the engine stands when the agent starts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Start {
+    Answering,
+    Away,
+    NeverHad,
+}
+
+pub(super) async fn watch(shared: Arc<Shared>, start: Start) {
+    let (root, seen_root) = watch::channel(None);
+    tokio::join!(watch_engine(&shared, start, &root), watch_disks(&shared, seen_root));
+}
+
+fn tell(shared: &Shared, finding: Finding) {
+    let _ = shared.news.send(News::Health(finding));
+}
+
+async fn watch_engine(shared: &Shared, start: Start, root: &watch::Sender<Option<PathBuf>>) {
+    while start == Start::NeverHad && shared.runtimes.engine().is_err() {
+        sleep(SEARCH_PAUSE).await;
+        if let Ok(engine) = shared.runtimes.find_engine().await {
+            tracing::info!("found Docker {}", engine.version);
+        }
+    }
+    let mut is_away = start == Start::Away;
+    loop {
+        if is_away {
+            tokio::select! {
+                () = await_answer(shared, |_| {}) => {}
+                never = ports::watch(shared) => match never {},
+            }
+            // It may have come back as another version.
+            let _ = shared.runtimes.find_engine().await;
+            tell(shared, Finding::Engine(None));
+        }
+        let problem = tokio::select! {
+            problem = await_fault(shared) => problem,
+            never = describe_engine(shared, root) => match never {},
+        };
+        tell(shared, Finding::Engine(Some(problem)));
+        is_away = true;
+    }
+}
+
+/// Advertises the engine, and records it for the next start of the agent.
+async fn describe_engine(shared: &Shared, root: &watch::Sender<Option<PathBuf>>) -> Infallible {
+    loop {
+        if let Ok(engine) = shared.runtimes.engine() {
+            let (docker_host, version) = (shared.config.docker_host.clone(), engine.version.clone());
+            let _ = shared.news.send(News::Engine(engine));
+            if let Ok((id, directory)) = promptly(shared.runtimes.engine_id_and_root()).await {
+                root.send_replace(directory);
+                let (data_dir, known) =
+                    (shared.config.data_dir.clone(), KnownEngine { docker_host, id, version });
+                if blocking(move || Location::amend(&data_dir, |it| it.engine = Some(known))).await.is_ok() {
+                    return std::future::pending().await;
+                }
+            }
+        }
+        sleep(DISK_PAUSE).await;
+    }
+}
+
+/// Pings until the engine answers, and passes on why each try failed.
+async fn await_answer(shared: &Shared, failed: impl Fn(String)) {
+    loop {
+        match timeout(PING_TIMEOUT, shared.runtimes.ping_engine()).await {
+            Ok(Ok(())) => return,
+            Ok(Err(problem)) => failed(problem),
+            Err(_) => {}
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// Returns why the engine counts as away, once it does.
+async fn await_fault(shared: &Shared) -> String {
+    loop {
+        let refusal = parking_lot::Mutex::new(None);
+        // Seconds are counted one at a time, so that a pause of the agent itself is not held against the engine.
+        let patience = async {
+            for second in 1..=SILENT_SECONDS {
+                sleep(Duration::from_secs(1)).await;
+                if let Some(problem) = refusal.lock().take_if(|_| second >= REFUSING_SECONDS) {
+                    return problem;
+                }
+            }
+            format!("the Docker engine has not answered for {SILENT_SECONDS} s; restart it if it hangs")
+        };
+        tokio::select! {
+            biased;
+            () = await_answer(shared, |problem| *refusal.lock() = Some(problem)) => sleep(ENGINE_PAUSE).await,
+            problem = patience => return problem,
+        }
+    }
+}
+
+async fn watch_disks(shared: &Shared, engine_root: watch::Receiver<Option<PathBuf>>) {
+    let mut disks = vec![Disk::own(shared.config.data_dir.clone())];
+    let mut told = None;
+    loop {
+        let root = engine_root.borrow().clone();
+        if disks.get(1).map(Disk::path) != root.as_deref() {
+            disks.truncate(1);
+            disks.extend(root.map(Disk::of_engine));
+        }
+        let judged =
+            blocking(move || Ok((disks.iter_mut().filter_map(Disk::judge).reduce(|it, _| it), disks)));
+        let Ok((problem, judged)) = judged.await else { return };
+        disks = judged;
+        if problem != told {
+            told.clone_from(&problem);
+            tell(shared, Finding::Disk(problem));
+        }
+        sleep(DISK_PAUSE).await;
+    }
+}

@@ -1,0 +1,54 @@
+//! What a node remembers of the store that it has joined.
+
+use serde::{Deserialize, Serialize};
+use stowline_model::id::StoreIdentity;
+use stowline_model::link::{StorePosition, Welcome};
+
+/// It is stored, so a field may be added but never renamed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    #[serde(flatten)]
+    pub store: StoreIdentity,
+    /// How often the node has been told that the store went back in time.
+    #[serde(default)]
+    pub rewinds: u32,
+    /// The position of the latest orders. It must be stored no later than they are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<StorePosition>,
+}
+
+impl Membership {
+    /// The membership that a welcome leads to. Store it before acting on any order that follows.
+    pub fn after(earlier: Option<&Self>, welcome: &Welcome) -> Self {
+        let (rewinds, seen) = earlier.map_or((0, None), |it| (it.rewinds, it.seen));
+        Self { store: welcome.store.clone(), rewinds: rewinds.wrapping_add(welcome.rewound.into()), seen }
+    }
+
+    /// What to give [`super::Roster::connect`], and to store with each task. A store that went back in time
+    /// keeps its own incarnation, so the node counts a new one, and the roster then acts as after a restore.
+    pub fn incarnation(&self) -> String {
+        match self.rewinds {
+            0 => self.store.incarnation.clone(),
+            rewinds => format!("{}+{rewinds}", self.store.incarnation),
+        }
+    }
+}
+
+/// The latest leader that a node has heard from.
+#[derive(Debug, Default)]
+pub struct NewestLeader {
+    incarnation: String,
+    pub epoch: u64,
+}
+
+impl NewestLeader {
+    /// An earlier leader's orders are stale. Epochs begin again when a store is restored or goes back in time.
+    pub fn admits(&mut self, welcome: &Welcome) -> bool {
+        let is_current =
+            welcome.rewound || self.incarnation != welcome.store.incarnation || welcome.epoch >= self.epoch;
+        if is_current {
+            *self = Self { incarnation: welcome.store.incarnation.clone(), epoch: welcome.epoch };
+        }
+        is_current
+    }
+}
