@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from harness import BUSYBOX, clean_environment, wait_for
@@ -9,6 +10,16 @@ from harness import BUSYBOX, clean_environment, wait_for
 BLOCKED = ["203.0.113.254", "2001:db8::254"]
 NEIGHBOURS = ["203.0.113.253", "2001:db8::253"]
 NETWORKS = ["bridge", "lab"]
+# Listens on its first argument, and answers every question with its second.
+RESOLVER = """
+import socket, sys
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind((sys.argv[1], 53))
+record = bytes.fromhex("c00c 0001 0001 0000003c 0004") + socket.inet_aton(sys.argv[2])
+while True:
+    query, client = server.recvfrom(512)
+    server.sendto(query[:2] + bytes.fromhex("8180 0001 0001 0000 0000") + query[12:] + record, client)
+"""
 
 
 class Namespace:
@@ -72,6 +83,9 @@ class Lab:
         (self.home / "www").mkdir()
         (self.home / "www/index.html").write_text("user data\n")
         outside.spawn("busybox", "httpd", "-f", "-h", str(self.home / "www"))
+        # As on Google Compute Engine, the blocked address is a resolver too. HTTP stands in for DNS over TCP.
+        outside.spawn(sys.executable, "-c", RESOLVER, BLOCKED[0], NEIGHBOURS[0])
+        outside.spawn("busybox", "httpd", "-f", "-p", "53", "-h", str(self.home / "www"))
         (self.home / "daemon.json").write_text("{}")
         self.start_engine()
         host.run("docker", "load", "--input", str(image))

@@ -93,6 +93,15 @@ def test_it_blocks_every_bridge_and_nothing_else_and_goes_with_its_flag(lab: Lab
     assert lab.reached("bridge") == EVERYTHING
 
 
+def test_dns_reaches_a_blocked_address(lab: Lab, cluster: Cluster) -> None:
+    cluster.agent("node", *GUARD)
+    assert_guarded(lab)
+    container = ["docker", "run", "--rm", "--dns", BLOCKED[0], BUSYBOX, "timeout", "10"]
+    assert NEIGHBOURS[0] in lab.host.run(*container, "nslookup", "-type=a", "db.test")
+    for address in BLOCKED:
+        assert "user data" in lab.host.run(*container, "wget", "-qO-", url(address)[:-1] + ":53/")
+
+
 def test_it_outlasts_a_docker_restart_a_flush_and_a_reboot(lab: Lab, cluster: Cluster) -> None:
     agent = cluster.agent("node", *GUARD)
     (table,) = lab.tables()

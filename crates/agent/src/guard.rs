@@ -57,7 +57,10 @@ fn rules(table: &str, addresses: &[IpAddr]) -> String {
     );
     for address in addresses {
         let family = if address.is_ipv4() { "ip" } else { "ip6" };
-        let _ = writeln!(text, "add rule {table} metadata {family} daddr {address} drop");
+        // On Google Compute Engine the metadata address is also the machine's resolver.
+        for verdict in ["udp dport 53 accept", "tcp dport 53 accept", "drop"] {
+            let _ = writeln!(text, "add rule {table} metadata {family} daddr {address} {verdict}");
+        }
     }
     text
 }
@@ -151,12 +154,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_rules_drop_both_metadata_addresses_on_every_interface() {
+    fn the_rules_drop_all_but_dns_to_both_metadata_addresses_on_every_interface() {
         let expected = "add table inet stowline_ab12
 delete table inet stowline_ab12
 add table inet stowline_ab12
 add chain inet stowline_ab12 metadata { type filter hook forward priority -10; policy accept; }
+add rule inet stowline_ab12 metadata ip daddr 169.254.169.254 udp dport 53 accept
+add rule inet stowline_ab12 metadata ip daddr 169.254.169.254 tcp dport 53 accept
 add rule inet stowline_ab12 metadata ip daddr 169.254.169.254 drop
+add rule inet stowline_ab12 metadata ip6 daddr fd00:ec2::254 udp dport 53 accept
+add rule inet stowline_ab12 metadata ip6 daddr fd00:ec2::254 tcp dport 53 accept
 add rule inet stowline_ab12 metadata ip6 daddr fd00:ec2::254 drop
 ";
         assert_eq!(rules(&table("ab12"), &METADATA_ADDRESSES), expected);
