@@ -80,8 +80,19 @@ class Proxy(ThreadingHTTPServer):
             return self.launch(form)
         return self.page(form) if form["Action"] == "DescribeInstances" else self.forward(form)
 
+    def has_interfaces(self, form: Form) -> bool:
+        """EC2 takes no subnet or security group beside a network interface, even one from the template."""
+        names = ("LaunchTemplateId", "LaunchTemplateName")
+        template = {it: form[f"LaunchTemplate.{it}"] for it in names if f"LaunchTemplate.{it}" in form}
+        ask = {"Action": "DescribeLaunchTemplateVersions", "Version": form["Version"]} | template
+        interface = ".//{*}networkInterfaceSet/{*}item"
+        in_template = bool(template) and Xml.fromstring(self.forward(ask)[1]).find(interface) is not None
+        return in_template or any(name.startswith("NetworkInterface.") for name in form)
+
     def launch(self, form: Form) -> Reply:
         """As EC2's manual says: a token gives the same instance again, or with other parameters an error."""
+        if self.has_interfaces(form) and {"SubnetId", "SecurityGroupId.1"} & form.keys():
+            return refusal(400, "InvalidParameterCombination")
         digest = hashlib.sha256(json.dumps(form).encode()).hexdigest()
         if form["ClientToken"] not in self.launches:
             reply = self.forward(form)

@@ -95,6 +95,34 @@ def test_a_launch_has_the_template_the_overrides_the_tags_and_the_user_data(ec2,
     }
 
 
+def test_subnets_and_groups_go_into_the_network_interface_of_a_template(ec2, driver, proxy, settings):
+    first, second = (ec2.create_security_group(GroupName=it, Description=it)["GroupId"] for it in "ab")
+    interface = {"DeviceIndex": 0, "AssociatePublicIpAddress": False, "Groups": [first]}
+    image = ec2.describe_images(Owners=["amazon"])["Images"][0]["ImageId"]
+    data = {"ImageId": image, "InstanceType": "t3.micro", "NetworkInterfaces": [interface]}
+    ec2.create_launch_template(LaunchTemplateName="wired", LaunchTemplateData=data)
+    subnet = subnets(ec2)[1]
+
+    def sent():
+        form = proxy.calls("RunInstances")[-1]
+        return {key[19:]: value for key, value in form.items() if key.startswith("NetworkInterface.1.")}
+
+    settings |= {"launchTemplate": "wired", "subnets": [subnet]}
+    assert instance(ec2, driver.launch())["SubnetId"] == subnet
+    kept = {"DeviceIndex": "0", "AssociatePublicIpAddress": "false", "SubnetId": subnet}
+    assert sent() == kept | {"SecurityGroupId.1": first}
+
+    settings["securityGroups"] = [second]
+    launched = driver.launch("two")
+    assert sent() == kept | {"SecurityGroupId.1": second}
+    proxy.refuse("DescribeInstances", (200, EMPTY_LIST))
+    assert driver.launch("two") == launched and len(proxy.launches) == 2
+
+    proxy.refuse("DescribeLaunchTemplateVersions", refusal(403, "UnauthorizedOperation"))
+    failure = driver.failure("launch", clientToken="three")
+    assert "InvalidParameterCombination" in failure and "DescribeLaunchTemplateVersions: Unauth" in failure
+
+
 def test_a_list_has_every_page_and_only_the_groups_own_instances(ec2, driver, proxy):
     ours = {driver.launch(f"token-{number}"): f"token-{number}" for number in range(5)}
     others = [driver.launch("token-0", group="db"), driver.launch("token-0", store="another")]

@@ -4,17 +4,19 @@
 
 mod client;
 mod credentials;
+mod interfaces;
 mod settings;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
 use stowline_bootstrap::Platform;
 
 use self::client::{Client, Form, Refusal, child, items, pause, text};
+use self::interfaces::Interfaces;
 pub use self::settings::Settings;
 use crate::protocol::{Launch, Launched, List, Listed, Machine, Request, Terminate, Terminated};
 
@@ -119,34 +121,40 @@ fn numbered<T: ToString>(
     (1..).zip(values).map(move |(number, value)| (format!("{name}.{number}"), value.to_string()))
 }
 
+fn is_template_id(name: &str) -> bool {
+    name.strip_prefix("lt-").is_some_and(|id| id.len() >= 8 && id.bytes().all(|it| it.is_ascii_hexdigit()))
+}
+
 /// Each value, or with none given, the launch template's.
 fn choices(values: &[String]) -> Vec<Option<&str>> {
     if values.is_empty() { vec![None] } else { values.iter().map(|value| Some(&**value)).collect() }
 }
 
 impl Ec2<'_, Launch> {
-    fn form(&self, instance_type: Option<&str>, subnet: Option<&str>) -> Form {
+    /// `interfaces` are the launch template's, if EC2 has refused the launch without them.
+    fn form(
+        &self,
+        instance_type: Option<&str>,
+        subnet: Option<&str>,
+        interfaces: Option<&Interfaces>,
+    ) -> Form {
         let Request { store, group, settings, details, .. } = self.request;
         // EC2 refuses a token that comes again with other parameters, so each choice has its own.
         let parts = [store, group, &details.client_token, instance_type.unwrap_or(""), subnet.unwrap_or("")];
-        let token = hex::encode(Sha256::digest(parts.join("\n")));
+        let token = hex::encode(Sha256::digest(parts.join("\n") + interfaces.map_or("", |_| "\ninterfaces")));
         let user_data = STANDARD.encode(&details.user_data);
         let (template, profile) = (settings.launch_template.as_deref(), settings.instance_profile.as_deref());
-        let is_id = |name: &str| {
-            name.strip_prefix("lt-")
-                .is_some_and(|id| id.len() >= 8 && id.bytes().all(|it| it.is_ascii_hexdigit()))
-        };
         let members = [
             ("MinCount", Some("1")),
             ("MaxCount", Some("1")),
             ("ClientToken", Some(&*token)),
             ("UserData", Some(&*user_data)),
-            ("LaunchTemplate.LaunchTemplateId", template.filter(|it| is_id(it))),
-            ("LaunchTemplate.LaunchTemplateName", template.filter(|it| !is_id(it))),
+            ("LaunchTemplate.LaunchTemplateId", template.filter(|it| is_template_id(it))),
+            ("LaunchTemplate.LaunchTemplateName", template.filter(|it| !is_template_id(it))),
             ("LaunchTemplate.Version", settings.launch_template_version.as_deref()),
             ("ImageId", settings.image_id.as_deref()),
             ("InstanceType", instance_type),
-            ("SubnetId", subnet),
+            ("SubnetId", subnet.filter(|_| interfaces.is_none())),
             ("KeyName", settings.key_name.as_deref()),
             ("IamInstanceProfile.Arn", profile.filter(|it| it.starts_with("arn:"))),
             ("IamInstanceProfile.Name", profile.filter(|it| !it.starts_with("arn:"))),
@@ -157,7 +165,10 @@ impl Ec2<'_, Launch> {
             .into_iter()
             .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
             .collect();
-        form.extend(numbered("SecurityGroupId", &settings.security_groups));
+        match interfaces {
+            Some(interfaces) => form.extend(interfaces.form(subnet, &settings.security_groups)),
+            None => form.extend(numbered("SecurityGroupId", &settings.security_groups)),
+        }
         // They are part of the launch, so there is never an instance without them.
         let ours = self.owner().into_iter().chain([(TOKEN_TAG, &*details.client_token)]);
         let name = (!settings.tags.contains_key("Name")).then_some(("Name", &**group));
@@ -172,6 +183,12 @@ impl Ec2<'_, Launch> {
     async fn earlier(&self, looks: u32) -> Result<Option<Launched>> {
         let found = self.find(&format!("tag:{TOKEN_TAG}"), &self.request.details.client_token, looks).await?;
         Ok(found.map(|instance| Launched { id: instance.machine.id }))
+    }
+
+    async fn run(&self, form: Form) -> Result<Launched> {
+        let launched =
+            |root: roxmltree::Node| Some(text(items(root, "instancesSet").next()?, "instanceId")?.to_owned());
+        Ok(Launched { id: self.client.call("RunInstances", &form, launched).await? })
     }
 
     pub async fn launch(&self) -> Result<Launched> {
@@ -189,14 +206,23 @@ impl Ec2<'_, Launch> {
         let mut subnets = choices(&settings.subnets);
         let first = usize::from(Sha256::digest(&details.client_token)[0]) % subnets.len();
         subnets.rotate_left(first);
-        let mut refusals = BTreeSet::new();
+        let (mut refusals, mut interfaces) = (BTreeSet::new(), None);
         for instance_type in choices(&settings.instance_types) {
             for &subnet in &subnets {
-                let form = self.form(instance_type, subnet);
-                let run = self.client.call("RunInstances", &form, |root| {
-                    Some(Launched { id: text(items(root, "instancesSet").next()?, "instanceId")?.to_owned() })
-                });
-                match run.await {
+                let mut outcome = self.run(self.form(instance_type, subnet, interfaces.as_ref())).await;
+                // The template is read only now, so that other groups need no permission to read it.
+                if interfaces.is_none()
+                    && outcome.as_ref().is_err_and(|error| is_refusal(error, "InvalidParameterCombination"))
+                {
+                    interfaces = Interfaces::read(&self.client, settings).await.with_context(|| {
+                        let refusal = outcome.as_ref().err().map(|error| format!("{error:#}"));
+                        format!("{}; the launch template could not be read", refusal.unwrap_or_default())
+                    })?;
+                    if interfaces.is_some() {
+                        outcome = self.run(self.form(instance_type, subnet, interfaces.as_ref())).await;
+                    }
+                }
+                match outcome {
                     Err(error) if is_refusal(&error, "IdempotentParameterMismatch") => {
                         return self.earlier(LOOKS).await?.ok_or(error);
                     }
