@@ -1,5 +1,7 @@
 //! The task operations, and the accounting behind them.
 
+mod races;
+
 use serde_json::{Value, json};
 use stowline_testkit::{docker_available, free_port, http_get, wait_for};
 
@@ -202,4 +204,21 @@ fn a_static_port_is_reached_counted_and_a_clash_with_a_stranger_is_a_start_failu
         task["stopCode"] == "TaskFailedToStart" && text(&task["stoppedReason"]).contains(&taken.to_string()),
         "{task}"
     );
+}
+
+#[test]
+fn only_a_public_awsvpc_task_takes_ports_of_its_node() {
+    let (cluster, _nodes, _) = simulated(&[]);
+    let ports = json!({"portMappings": [{"containerPortRange": "1-65535"}]});
+    let definition = cluster.register(&[toolbox("app", &["pause"], ports)], json!({"networkMode": "awsvpc"}));
+    let instances = cluster.instances("");
+    for operation in ["RunTask", "StartTask"] {
+        let refusal = |public: &str| {
+            let network = json!({"awsvpcConfiguration": {"subnets": ["subnet-1"], "assignPublicIp": public}});
+            let mut request = json!({"taskDefinition": definition, "networkConfiguration": network});
+            request["containerInstances"] = json!((operation == "StartTask").then_some(&instances));
+            pluck(&cluster.call(operation, request)["failures"], "reason")
+        };
+        assert_eq!([refusal("DISABLED"), refusal("ENABLED")], [json!([]), json!(["RESOURCE:PORTS"])]);
+    }
 }

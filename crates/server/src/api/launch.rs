@@ -6,7 +6,7 @@ use std::time::Duration;
 use stowline_control::{Control, LaunchRequest, Launched};
 use stowline_definition::Plan;
 use stowline_model::id::InstanceId;
-use stowline_model::record::{LaunchedTask, Receipt, Tag};
+use stowline_model::record::{LaunchedTask, Receipt, Revision, Tag};
 use stowline_model::spec::{NetworkMode, TaskSpec};
 use stowline_placement::Request;
 use stowline_wire::ecs::{self, LaunchType, PropagateTags};
@@ -79,30 +79,56 @@ pub(super) fn check_client_token(token: &str, limit: usize) -> Result<(), ApiErr
     Ok(())
 }
 
-/// Waits for the store only to refuse. A launch waits later, for a commit that covers what was read here.
-async fn prepare(api: &Api, cluster: &str, request: ecs::RunTaskRequest) -> Result<LaunchRequest, ApiError> {
-    let prepared = draft(api, cluster, request);
-    if prepared.is_err() {
-        api.decide(|_, _| Ok(())).await?;
-    }
-    prepared
+/// The part of the cluster's state that a launch is planned from.
+#[derive(PartialEq)]
+struct Basis {
+    revision: Revision,
+    strategy: Vec<ecs::CapacityProviderStrategyItem>,
 }
 
-fn draft(api: &Api, cluster: &str, request: ecs::RunTaskRequest) -> Result<LaunchRequest, ApiError> {
-    let reference = required_text(request.task_definition.clone(), "taskDefinition")?;
-    let revision = api.engine.peek(|control| definitions::find_active(control, cluster, &reference))??;
-    let definition = definitions::view(api, &revision)?;
+impl Basis {
+    fn read(control: &Control, cluster: &str, request: &ecs::RunTaskRequest) -> Result<Self, ApiError> {
+        let reference = required_text(request.task_definition.clone(), "taskDefinition")?;
+        let own = request.capacity_provider_strategy.clone();
+        Ok(Self {
+            revision: definitions::find_active(control, cluster, &reference)?,
+            strategy: capacity::strategy(control, cluster, own, request.launch_type)?,
+        })
+    }
+}
+
+/// Plans at once, which is too slow to do under the engine's lock every time. Call the result under the lock: it
+/// gives that outcome if its basis still holds, and otherwise plans again.
+fn prepare(
+    api: &Api,
+    cluster: &str,
+    request: ecs::RunTaskRequest,
+) -> impl FnOnce(&Control) -> Result<LaunchRequest, ApiError> {
+    let basis = api.engine.peek(|control| Basis::read(control, cluster, &request)).ok().and_then(Result::ok);
+    let early = basis.map(|basis| (draft(api, cluster, request.clone(), &basis), basis));
+    move |control| {
+        let current = Basis::read(control, cluster, &request)?;
+        match early {
+            Some((outcome, basis)) if basis == current => outcome,
+            _ => draft(api, cluster, request, &current),
+        }
+    }
+}
+
+fn draft(
+    api: &Api,
+    cluster: &str,
+    request: ecs::RunTaskRequest,
+    Basis { revision, strategy }: &Basis,
+) -> Result<LaunchRequest, ApiError> {
+    let definition = definitions::view(api, revision)?;
     let (spec, placement, group) = plan(&definition, &request)?;
     at_most(request.started_by.as_deref(), "startedBy", 128)?;
-    check_no_volumes(request.volume_configurations.as_deref())?;
     check_network(spec.network_mode, request.network_configuration.as_ref())?;
-    let strategy = |control: &Control| {
-        capacity::strategy(control, cluster, request.capacity_provider_strategy, request.launch_type)
-    };
-    let strategy = capacity::shares(&api.engine.peek(strategy)??)?;
+    let strategy = capacity::shares(strategy)?;
 
     let mut tags = match request.propagate_tags {
-        Some(PropagateTags::TaskDefinition) => revision.tags,
+        Some(PropagateTags::TaskDefinition) => revision.tags.clone(),
         Some(PropagateTags::None) | None => Vec::new(),
         Some(PropagateTags::Service) => {
             return Err(ApiError::invalid("propagateTags can be SERVICE only for a service."));
@@ -176,6 +202,10 @@ pub(super) async fn run(api: &Api, mut request: ecs::RunTaskRequest) -> Reply<ec
         check_client_token(&client_token, 64)?;
         let request_digest = secret::digest(serde_json::to_vec(&request)?);
         let turn = api.in_flight.turn(&cluster, &client_token).await;
+        // An earlier request's commit may be in doubt, and so be missing from the store yet land later. Its
+        // failure dropped the state, and loading that again settles the doubt.
+        api.engine.reloaded().await;
+        api.engine.peek(|_| ())?;
         let key = (cluster.clone(), client_token.clone());
         if let Some(receipt) = api.engine.read(move |store| store.receipt(&key.0, &key.1, now())).await? {
             return repeat(api, receipt, &request_digest).await;
@@ -183,10 +213,10 @@ pub(super) async fn run(api: &Api, mut request: ecs::RunTaskRequest) -> Reply<ec
         retry = Some((turn, client_token, request_digest));
     }
 
-    let launch = prepare(api, &cluster, request).await?;
+    let launch = prepare(api, &cluster, request);
     let (launched, failures) = api
         .decide(|control, now| {
-            let launched = control.run_tasks(launch, count, now)?;
+            let launched = control.run_tasks(launch(control)?, count, now)?;
             let failures = failures(api, &cluster, &launched);
             if let Some((_, client_token, request_digest)) = &retry {
                 control.keep_receipt(Receipt {
@@ -226,11 +256,11 @@ pub(super) async fn start(api: &Api, request: ecs::StartTaskRequest) -> Reply<ec
         started_by: request.started_by,
         tags: request.tags,
         task_definition: request.task_definition,
-        volume_configurations: request.volume_configurations,
         ..Default::default()
     };
-    let launch = prepare(api, cluster, as_run).await?;
-    let launched = api.decide(|control, now| Ok(control.start_tasks(launch, &instances, now)?)).await?;
+    let launch = prepare(api, cluster, as_run);
+    let launched =
+        api.decide(|control, now| Ok(control.start_tasks(launch(control)?, &instances, now)?)).await?;
     unknown.extend(failures(api, cluster, &launched));
     Ok(ecs::StartTaskResponse { tasks: views(api, &launched.tasks)?, failures: Some(unknown) })
 }
