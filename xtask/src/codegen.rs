@@ -112,7 +112,7 @@ impl Model {
         for name in self.operations.keys() {
             writeln!(code, "    {name:?},")?;
         }
-        code += "];\n\n";
+        writeln!(code, "];\n\noperations! {{ {prefix}")?;
         let mut reached = BTreeSet::new();
         for name in served.split_whitespace() {
             let Some(Operation { input: Some(input), output }) = self.operations.get(name) else {
@@ -121,8 +121,9 @@ impl Model {
             output.iter().chain([input]).for_each(|it| self.reach(&it.shape, &mut reached));
             let input = self.rust_type(&input.shape);
             let output = output.as_ref().map_or("crate::Empty".to_owned(), |it| self.rust_type(&it.shape));
-            writeln!(code, "operation!(crate::{prefix}, {name:?}, {input}, {output});")?;
+            writeln!(code, "    {name:?} {input} => {output},")?;
         }
+        code += "}\n";
         for name in reached {
             let type_name = self.rust_type(name);
             match &self.shapes[name] {

@@ -200,6 +200,12 @@ pub(crate) fn unsupported(definition: &TaskDefinition) -> Vec<String> {
     sentences
 }
 
+/// The path of each field that the definition uses in vain, and the reason.
+pub fn without_effect(definition: &TaskDefinition) -> impl Iterator<Item = (String, &'static str)> {
+    let used = FIELDS.iter().filter(|field| field.outcome == NoEffect && !field.uses(definition).is_empty());
+    used.map(|field| (field.path(), field.reason))
+}
+
 /// The settings that a host process would lose, to the cost of its data or isolation.
 pub(crate) fn container_only_settings(container: &ContainerDefinition) -> Vec<String> {
     const MEMBERS: [&str; 14] = [

@@ -20,7 +20,7 @@ mod tags;
 mod validate;
 
 pub use constraints::unsatisfiable;
-pub use fields::{FIELDS, Field, Outcome};
+pub use fields::{FIELDS, Field, Outcome, without_effect};
 pub use invalid::Invalid;
 pub use normalise::{Normalised, normalise};
 pub use plan::{Plan, plan};

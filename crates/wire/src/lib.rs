@@ -1,10 +1,12 @@
-//! Request and reply shapes of the APIs that Stowline serves. No rule lives here.
+//! Request and reply shapes of the APIs that Stowline serves, and which members it honours.
 //!
 //! Every member is optional, so that absent stays apart from empty and a missing required member
-//! can be refused in ECS's own words. Unknown members are ignored.
+//! can be refused in ECS's own words. Deserializing skips unknown members, and [`support`] finds them.
 
 #[macro_use]
 mod macros;
+mod shape;
+pub mod support;
 mod timestamp;
 
 #[rustfmt::skip]
@@ -22,6 +24,7 @@ pub mod ssm;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use shape::Shape;
 pub use timestamp::Timestamp;
 
 pub const CONTENT_TYPE: &str = "application/x-amz-json-1.1";

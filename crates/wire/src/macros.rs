@@ -12,6 +12,16 @@ macro_rules! operation {
     };
 }
 
+/// Declares the served operations of one service.
+macro_rules! operations {
+    ($prefix:ident $($name:literal $request:ty => $reply:ty,)*) => {
+        $(operation!($crate::$prefix, $name, $request, $reply);)*
+
+        pub(crate) const REQUESTS: &[(&str, &$crate::Shape)] =
+            &[$(($name, <$request as $crate::shape::Shaped>::SHAPE),)*];
+    };
+}
+
 macro_rules! structure {
     ($name:ident $($member:literal $field:ident: $type:ty,)*) => {
         #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -21,6 +31,13 @@ macro_rules! structure {
                 #[serde(rename = $member, skip_serializing_if = "Option::is_none")]
                 pub $field: Option<$type>,
             )*
+        }
+
+        impl $crate::shape::Shaped for $name {
+            const SHAPE: &'static $crate::Shape = &$crate::Shape::Structure(
+                stringify!($name),
+                &[$(($member, <$type as $crate::shape::Shaped>::SHAPE),)*],
+            );
         }
     };
 }
@@ -43,6 +60,10 @@ macro_rules! enumeration {
             pub fn parse(text: &str) -> Option<Self> {
                 Self::ALL.iter().copied().find(|value| value.as_str() == text)
             }
+        }
+
+        impl $crate::shape::Shaped for $name {
+            const SHAPE: &'static $crate::Shape = &$crate::Shape::Enumeration(stringify!($name), Self::NAMES);
         }
 
         impl serde::Serialize for $name {

@@ -5,34 +5,40 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 use stowline_definition::{FIELDS, Field, Outcome, plan};
-use stowline_wire::{ECS_PREFIX, LOGS_PREFIX, SECRETS_MANAGER_PREFIX, SSM_PREFIX};
+use stowline_wire::support::{Ruling, Service, Status};
+use stowline_wire::{ECS_PREFIX, LOGS_PREFIX, SECRETS_MANAGER_PREFIX, SSM_PREFIX, Shape};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md");
 const COMMAND: &str = "STOWLINE_REWRITE=1 cargo test --test e2e compatibility";
-const GENERATED: &str = include_str!("../../../wire/src/generated/ecs.rs");
 /// A definition that sets every member.
 pub(crate) const EVERYTHING: &str = include_str!("../../../definition/tests/samples/everything.json");
+
+const SERVICES: [(&str, &str); 4] = [
+    ("ECS", ECS_PREFIX),
+    ("CloudWatch Logs", LOGS_PREFIX),
+    ("SSM Parameter Store", SSM_PREFIX),
+    ("Secrets Manager", SECRETS_MANAGER_PREFIX),
+];
 
 const WORKING: &str = "working";
 const ECHOED: &str = "echoed only";
 const REFUSED: &str = "refused";
 
 /// The path of every member under a generated structure, each before its own members.
-fn members(structure: &str, prefix: &str) -> Vec<String> {
-    let Some((_, rest)) = GENERATED.split_once(&format!("structure! {{ {structure}\n")) else {
-        return Vec::new();
+fn members(shape: &Shape, prefix: &str) -> Vec<String> {
+    let member = |(name, shape): &(&str, &Shape)| {
+        [vec![format!("{prefix}{name}")], members(shape, &format!("{prefix}{name}."))].concat()
     };
-    let lines = rest.lines().take_while(|line| *line != "}");
-    let member = |line: &str| {
-        let path = format!("{prefix}{}", line.split('"').nth(1).unwrap());
-        let kind = line.split_once(": ").unwrap().1.trim_start_matches("Vec<").trim_end_matches([',', '>']);
-        [vec![path.clone()], members(kind, &format!("{path}."))].concat()
-    };
-    lines.flat_map(member).collect()
+    match shape {
+        Shape::Structure(_, members) => members.iter().flat_map(member).collect(),
+        Shape::List(item) => members(item, prefix),
+        Shape::Scalar | Shape::Enumeration(..) | Shape::Map(_) => Vec::new(),
+    }
 }
 
 fn fields() -> Vec<String> {
-    members("RegisterTaskDefinitionRequest", "")
+    let requests = Service::find(ECS_PREFIX).unwrap().requests;
+    members(requests.iter().find(|(name, _)| *name == "RegisterTaskDefinition").unwrap().1, "")
 }
 
 /// The nearest row of the table that holds for every use of the member.
@@ -60,6 +66,65 @@ fn field_row(path: &str) -> String {
     format!("| `{}` | {} | {} |\n", shown.map_or(path, |it| it.1), status(ruling(path)), notes.join("; "))
 }
 
+/// Each place under a shape that has a ruling, such as `a.b` for a member or `a.b=C` for a value.
+fn ruled(service: &Service, shape: &Shape, path: &str) -> Vec<(String, &'static Ruling)> {
+    match *shape {
+        Shape::Scalar => Vec::new(),
+        Shape::List(item) | Shape::Map(item) => ruled(service, item, path),
+        Shape::Enumeration(name, values) => {
+            values.iter().filter_map(|it| Some((format!("{path}={it}"), service.ruling(name, it)?))).collect()
+        }
+        Shape::Structure(name, members) => {
+            let of_member = |&(member, shape): &(&str, &Shape)| {
+                let path = if path.is_empty() { member.to_owned() } else { format!("{path}.{member}") };
+                match service.ruling(name, member) {
+                    Some(ruling) => vec![(path, ruling)],
+                    None => ruled(service, shape, &path),
+                }
+            };
+            members.iter().flat_map(of_member).collect()
+        }
+    }
+}
+
+fn members_section() -> String {
+    let mut section = String::from(
+        "\n## Request members\n\n\
+         Every member and value of a working operation is honoured, except those below. A row also covers everything\n\
+         inside its member. An empty, false or disabled member asks for nothing, and is accepted in silence.\n\n\
+         | Status | What happens |\n|---|---|\n\
+         | refused | The request fails with `UnsupportedFeatureException`, which names the member. |\n\
+         | no effect | The request is served without it, and that is [reported](api.md#members-that-have-no-effect). It is stored and described wherever AWS describes it. |\n\
+         | not needed | It has nothing to do here, so nothing is reported. It is also stored and described wherever AWS describes it. |\n",
+    );
+    let quoted = |names: BTreeSet<&str>| Vec::from_iter(names.iter().map(|it| format!("`{it}`"))).join(", ");
+    for (title, prefix) in SERVICES {
+        let service = Service::find(prefix).unwrap();
+        write!(section, "\n### {title}\n\n| Member | Operations | Status | Note |\n|---|---|---|---|\n")
+            .unwrap();
+        let uses: Vec<_> =
+            service.requests.iter().map(|(name, shape)| (*name, ruled(service, shape, ""))).collect();
+        for ruling in service.rulings {
+            let (mut paths, mut operations) = (BTreeSet::new(), BTreeSet::new());
+            for (operation, places) in &uses {
+                for (path, _) in places.iter().filter(|(_, other)| std::ptr::eq(*other, ruling)) {
+                    paths.insert(path.as_str());
+                    operations.insert(*operation);
+                }
+            }
+            let status = match ruling.status {
+                Status::Refused => REFUSED,
+                Status::NoEffect => "no effect",
+                Status::NotNeeded => "not needed",
+            };
+            let unless = ruling.unless.map(|value| format!(", unless `{value}`")).unwrap_or_default();
+            let (paths, operations) = (quoted(paths), quoted(operations));
+            writeln!(section, "| {paths} | {operations} | {status}{unless} | {} |", ruling.reason).unwrap();
+        }
+    }
+    section
+}
+
 fn page() -> String {
     let mut page = format!(
         "# Compatibility\n\n\
@@ -84,15 +149,12 @@ fn page() -> String {
     }
     page += "\n## Other services\n\nThese operations are working, at the same address. Every other one is refused.\n\n\
              | Service | Operations |\n|---|---|\n";
-    for (service, prefix) in [
-        ("CloudWatch Logs", LOGS_PREFIX),
-        ("SSM Parameter Store", SSM_PREFIX),
-        ("Secrets Manager", SECRETS_MANAGER_PREFIX),
-    ] {
+    for &(service, prefix) in &SERVICES[1..] {
         let names: Vec<_> =
             served.iter().filter(|it| it.0 == prefix).map(|it| format!("`{}`", it.1)).collect();
         writeln!(page, "| {service} | {} |", names.join(", ")).unwrap();
     }
+    page += &members_section();
     page += "\n## Task definition fields\n\n\
              Every field registers and is described back. With one that is *echoed only*, the task runs as if it were absent.\n\
              With one that is *refused*, running without it would lose data or isolation, so the task stops before any\n\
@@ -116,6 +178,12 @@ fn the_page_is_what_the_code_says() {
     }
     let written = std::fs::read_to_string(PAGE).unwrap().replace("\r\n", "\n");
     assert!(written == page(), "docs/compatibility.md is out of date; run `{COMMAND}`");
+    for (_, prefix) in SERVICES {
+        let served: BTreeSet<_> =
+            stowline_server::operations().filter(|it| it.0 == prefix).map(|it| it.1).collect();
+        let generated = Service::find(prefix).unwrap().requests.iter().map(|it| it.0).collect();
+        assert_eq!(served, generated, "an operation with no generated shape would escape the rulings");
+    }
     assert!(FIELDS.iter().all(|field| fields().contains(&field.path())), "a row of FIELDS names no member");
 }
 

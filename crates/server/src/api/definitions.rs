@@ -11,7 +11,7 @@ use stowline_wire::ecs::{
 
 use super::input::{batch, from_document, includes, present, required_text, to_document};
 use super::page::{MAX_RESULTS, Page};
-use super::{Api, Reply, arns, render, tags};
+use super::{Api, Reply, arns, members, render, tags};
 use crate::error::ApiError;
 
 fn status(revision: &Revision) -> TaskDefinitionStatus {
@@ -86,6 +86,7 @@ pub(super) async fn register(
             "This server refuses constraints that no instance could meet: {clash}"
         )));
     }
+    members::report::<ecs::RegisterTaskDefinitionRequest>(stowline_definition::without_effect(&definition));
     let (document, tags) = (to_document(&definition)?, tags::accept(Some(tags))?);
     let family = definition.family.unwrap_or_default();
     let revision = api

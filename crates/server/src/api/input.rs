@@ -36,7 +36,8 @@ pub(crate) fn parse<R: Operation>(body: &[u8]) -> Result<R, ApiError> {
     if is_nested_too_deeply(body) {
         return Err(malformed(format!("The body is nested over {MAX_NESTING} levels deep.")));
     }
-    let mut json = serde_json::Deserializer::from_slice(if body.is_empty() { b"{}" } else { body });
+    let body = if body.is_empty() { b"{}" } else { body };
+    let mut json = serde_json::Deserializer::from_slice(body);
     let request = serde_path_to_error::deserialize(&mut json).map_err(|error| {
         let (path, cause) = (error.path(), error.inner());
         if cause.classify() != Category::Data {
@@ -59,6 +60,7 @@ pub(crate) fn parse<R: Operation>(body: &[u8]) -> Result<R, ApiError> {
         }
     })?;
     json.end().map_err(|cause| malformed(format!("The body is not valid JSON: {cause}.")))?;
+    super::members::check::<R>(body)?;
     Ok(request)
 }
 

@@ -117,9 +117,6 @@ async fn listing(
     page: Page<TaskId>,
     unwanted: ReadUnwanted,
 ) -> Reply<ecs::ListTasksRequest> {
-    if request.daemon_name.is_some() {
-        return Err(ApiError::unsupported("Stowline does not support daemonName."));
-    }
     let cluster = cluster_name(request.cluster.as_deref());
     let service = present(request.service_name);
     let filter = TaskFilter {

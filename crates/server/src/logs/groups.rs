@@ -238,7 +238,10 @@ pub(super) async fn describe(
     }
     let named: Vec<_> = identifiers.iter().map(|it| names::in_arn(it).unwrap_or(it).to_owned()).collect();
     let (mut found, mut after) = (Vec::new(), page.after.clone().unwrap_or_default());
-    while found.len() < page.wanted() {
+    // No account is linked to this one, so naming only others finds nothing.
+    let accounts = request.account_identifiers.filter(|_| request.include_linked_accounts == Some(true));
+    let is_ours = accounts.is_none_or(|accounts| accounts.is_empty() || accounts.contains(&api.arns.account));
+    while is_ours && found.len() < page.wanted() {
         let (prefix, named) = (prefix.clone(), named.clone());
         let next =
             api.logs.read(move |sql: &mut dyn Sql| Ok(groups::list(sql, &prefix, &named, &after, 200)?));

@@ -96,53 +96,55 @@ pub const OPERATIONS: &[&str] = &[
     "UpdateTaskSet",
 ];
 
-operation!(crate::ECS_PREFIX, "CreateCapacityProvider", CreateCapacityProviderRequest, CreateCapacityProviderResponse);
-operation!(crate::ECS_PREFIX, "CreateCluster", CreateClusterRequest, CreateClusterResponse);
-operation!(crate::ECS_PREFIX, "CreateService", CreateServiceRequest, CreateServiceResponse);
-operation!(crate::ECS_PREFIX, "DeleteAccountSetting", DeleteAccountSettingRequest, DeleteAccountSettingResponse);
-operation!(crate::ECS_PREFIX, "DeleteAttributes", DeleteAttributesRequest, DeleteAttributesResponse);
-operation!(crate::ECS_PREFIX, "DeleteCapacityProvider", DeleteCapacityProviderRequest, DeleteCapacityProviderResponse);
-operation!(crate::ECS_PREFIX, "DeleteCluster", DeleteClusterRequest, DeleteClusterResponse);
-operation!(crate::ECS_PREFIX, "DeleteService", DeleteServiceRequest, DeleteServiceResponse);
-operation!(crate::ECS_PREFIX, "DeleteTaskDefinitions", DeleteTaskDefinitionsRequest, DeleteTaskDefinitionsResponse);
-operation!(crate::ECS_PREFIX, "DeregisterContainerInstance", DeregisterContainerInstanceRequest, DeregisterContainerInstanceResponse);
-operation!(crate::ECS_PREFIX, "DeregisterTaskDefinition", DeregisterTaskDefinitionRequest, DeregisterTaskDefinitionResponse);
-operation!(crate::ECS_PREFIX, "DescribeCapacityProviders", DescribeCapacityProvidersRequest, DescribeCapacityProvidersResponse);
-operation!(crate::ECS_PREFIX, "DescribeClusters", DescribeClustersRequest, DescribeClustersResponse);
-operation!(crate::ECS_PREFIX, "DescribeContainerInstances", DescribeContainerInstancesRequest, DescribeContainerInstancesResponse);
-operation!(crate::ECS_PREFIX, "DescribeServiceDeployments", DescribeServiceDeploymentsRequest, DescribeServiceDeploymentsResponse);
-operation!(crate::ECS_PREFIX, "DescribeServiceRevisions", DescribeServiceRevisionsRequest, DescribeServiceRevisionsResponse);
-operation!(crate::ECS_PREFIX, "DescribeServices", DescribeServicesRequest, DescribeServicesResponse);
-operation!(crate::ECS_PREFIX, "DescribeTaskDefinition", DescribeTaskDefinitionRequest, DescribeTaskDefinitionResponse);
-operation!(crate::ECS_PREFIX, "DescribeTasks", DescribeTasksRequest, DescribeTasksResponse);
-operation!(crate::ECS_PREFIX, "GetTaskProtection", GetTaskProtectionRequest, GetTaskProtectionResponse);
-operation!(crate::ECS_PREFIX, "ListAccountSettings", ListAccountSettingsRequest, ListAccountSettingsResponse);
-operation!(crate::ECS_PREFIX, "ListAttributes", ListAttributesRequest, ListAttributesResponse);
-operation!(crate::ECS_PREFIX, "ListClusters", ListClustersRequest, ListClustersResponse);
-operation!(crate::ECS_PREFIX, "ListContainerInstances", ListContainerInstancesRequest, ListContainerInstancesResponse);
-operation!(crate::ECS_PREFIX, "ListServiceDeployments", ListServiceDeploymentsRequest, ListServiceDeploymentsResponse);
-operation!(crate::ECS_PREFIX, "ListServices", ListServicesRequest, ListServicesResponse);
-operation!(crate::ECS_PREFIX, "ListTagsForResource", ListTagsForResourceRequest, ListTagsForResourceResponse);
-operation!(crate::ECS_PREFIX, "ListTaskDefinitionFamilies", ListTaskDefinitionFamiliesRequest, ListTaskDefinitionFamiliesResponse);
-operation!(crate::ECS_PREFIX, "ListTaskDefinitions", ListTaskDefinitionsRequest, ListTaskDefinitionsResponse);
-operation!(crate::ECS_PREFIX, "ListTasks", ListTasksRequest, ListTasksResponse);
-operation!(crate::ECS_PREFIX, "PutAccountSetting", PutAccountSettingRequest, PutAccountSettingResponse);
-operation!(crate::ECS_PREFIX, "PutAccountSettingDefault", PutAccountSettingDefaultRequest, PutAccountSettingDefaultResponse);
-operation!(crate::ECS_PREFIX, "PutAttributes", PutAttributesRequest, PutAttributesResponse);
-operation!(crate::ECS_PREFIX, "PutClusterCapacityProviders", PutClusterCapacityProvidersRequest, PutClusterCapacityProvidersResponse);
-operation!(crate::ECS_PREFIX, "RegisterTaskDefinition", RegisterTaskDefinitionRequest, RegisterTaskDefinitionResponse);
-operation!(crate::ECS_PREFIX, "RunTask", RunTaskRequest, RunTaskResponse);
-operation!(crate::ECS_PREFIX, "StartTask", StartTaskRequest, StartTaskResponse);
-operation!(crate::ECS_PREFIX, "StopServiceDeployment", StopServiceDeploymentRequest, StopServiceDeploymentResponse);
-operation!(crate::ECS_PREFIX, "StopTask", StopTaskRequest, StopTaskResponse);
-operation!(crate::ECS_PREFIX, "TagResource", TagResourceRequest, TagResourceResponse);
-operation!(crate::ECS_PREFIX, "UntagResource", UntagResourceRequest, UntagResourceResponse);
-operation!(crate::ECS_PREFIX, "UpdateCapacityProvider", UpdateCapacityProviderRequest, UpdateCapacityProviderResponse);
-operation!(crate::ECS_PREFIX, "UpdateCluster", UpdateClusterRequest, UpdateClusterResponse);
-operation!(crate::ECS_PREFIX, "UpdateClusterSettings", UpdateClusterSettingsRequest, UpdateClusterSettingsResponse);
-operation!(crate::ECS_PREFIX, "UpdateContainerInstancesState", UpdateContainerInstancesStateRequest, UpdateContainerInstancesStateResponse);
-operation!(crate::ECS_PREFIX, "UpdateService", UpdateServiceRequest, UpdateServiceResponse);
-operation!(crate::ECS_PREFIX, "UpdateTaskProtection", UpdateTaskProtectionRequest, UpdateTaskProtectionResponse);
+operations! { ECS_PREFIX
+    "CreateCapacityProvider" CreateCapacityProviderRequest => CreateCapacityProviderResponse,
+    "CreateCluster" CreateClusterRequest => CreateClusterResponse,
+    "CreateService" CreateServiceRequest => CreateServiceResponse,
+    "DeleteAccountSetting" DeleteAccountSettingRequest => DeleteAccountSettingResponse,
+    "DeleteAttributes" DeleteAttributesRequest => DeleteAttributesResponse,
+    "DeleteCapacityProvider" DeleteCapacityProviderRequest => DeleteCapacityProviderResponse,
+    "DeleteCluster" DeleteClusterRequest => DeleteClusterResponse,
+    "DeleteService" DeleteServiceRequest => DeleteServiceResponse,
+    "DeleteTaskDefinitions" DeleteTaskDefinitionsRequest => DeleteTaskDefinitionsResponse,
+    "DeregisterContainerInstance" DeregisterContainerInstanceRequest => DeregisterContainerInstanceResponse,
+    "DeregisterTaskDefinition" DeregisterTaskDefinitionRequest => DeregisterTaskDefinitionResponse,
+    "DescribeCapacityProviders" DescribeCapacityProvidersRequest => DescribeCapacityProvidersResponse,
+    "DescribeClusters" DescribeClustersRequest => DescribeClustersResponse,
+    "DescribeContainerInstances" DescribeContainerInstancesRequest => DescribeContainerInstancesResponse,
+    "DescribeServiceDeployments" DescribeServiceDeploymentsRequest => DescribeServiceDeploymentsResponse,
+    "DescribeServiceRevisions" DescribeServiceRevisionsRequest => DescribeServiceRevisionsResponse,
+    "DescribeServices" DescribeServicesRequest => DescribeServicesResponse,
+    "DescribeTaskDefinition" DescribeTaskDefinitionRequest => DescribeTaskDefinitionResponse,
+    "DescribeTasks" DescribeTasksRequest => DescribeTasksResponse,
+    "GetTaskProtection" GetTaskProtectionRequest => GetTaskProtectionResponse,
+    "ListAccountSettings" ListAccountSettingsRequest => ListAccountSettingsResponse,
+    "ListAttributes" ListAttributesRequest => ListAttributesResponse,
+    "ListClusters" ListClustersRequest => ListClustersResponse,
+    "ListContainerInstances" ListContainerInstancesRequest => ListContainerInstancesResponse,
+    "ListServiceDeployments" ListServiceDeploymentsRequest => ListServiceDeploymentsResponse,
+    "ListServices" ListServicesRequest => ListServicesResponse,
+    "ListTagsForResource" ListTagsForResourceRequest => ListTagsForResourceResponse,
+    "ListTaskDefinitionFamilies" ListTaskDefinitionFamiliesRequest => ListTaskDefinitionFamiliesResponse,
+    "ListTaskDefinitions" ListTaskDefinitionsRequest => ListTaskDefinitionsResponse,
+    "ListTasks" ListTasksRequest => ListTasksResponse,
+    "PutAccountSetting" PutAccountSettingRequest => PutAccountSettingResponse,
+    "PutAccountSettingDefault" PutAccountSettingDefaultRequest => PutAccountSettingDefaultResponse,
+    "PutAttributes" PutAttributesRequest => PutAttributesResponse,
+    "PutClusterCapacityProviders" PutClusterCapacityProvidersRequest => PutClusterCapacityProvidersResponse,
+    "RegisterTaskDefinition" RegisterTaskDefinitionRequest => RegisterTaskDefinitionResponse,
+    "RunTask" RunTaskRequest => RunTaskResponse,
+    "StartTask" StartTaskRequest => StartTaskResponse,
+    "StopServiceDeployment" StopServiceDeploymentRequest => StopServiceDeploymentResponse,
+    "StopTask" StopTaskRequest => StopTaskResponse,
+    "TagResource" TagResourceRequest => TagResourceResponse,
+    "UntagResource" UntagResourceRequest => UntagResourceResponse,
+    "UpdateCapacityProvider" UpdateCapacityProviderRequest => UpdateCapacityProviderResponse,
+    "UpdateCluster" UpdateClusterRequest => UpdateClusterResponse,
+    "UpdateClusterSettings" UpdateClusterSettingsRequest => UpdateClusterSettingsResponse,
+    "UpdateContainerInstancesState" UpdateContainerInstancesStateRequest => UpdateContainerInstancesStateResponse,
+    "UpdateService" UpdateServiceRequest => UpdateServiceResponse,
+    "UpdateTaskProtection" UpdateTaskProtectionRequest => UpdateTaskProtectionResponse,
+}
 
 structure! { AcceleratorCountRequest
     "min" min: i32,

@@ -124,24 +124,26 @@ pub const OPERATIONS: &[&str] = &[
     "UpdateScheduledQuery",
 ];
 
-operation!(crate::LOGS_PREFIX, "CreateLogGroup", CreateLogGroupRequest, crate::Empty);
-operation!(crate::LOGS_PREFIX, "CreateLogStream", CreateLogStreamRequest, crate::Empty);
-operation!(crate::LOGS_PREFIX, "DeleteLogGroup", DeleteLogGroupRequest, crate::Empty);
-operation!(crate::LOGS_PREFIX, "DeleteLogStream", DeleteLogStreamRequest, crate::Empty);
-operation!(crate::LOGS_PREFIX, "DeleteRetentionPolicy", DeleteRetentionPolicyRequest, crate::Empty);
-operation!(crate::LOGS_PREFIX, "DescribeLogGroups", DescribeLogGroupsRequest, DescribeLogGroupsResponse);
-operation!(crate::LOGS_PREFIX, "DescribeLogStreams", DescribeLogStreamsRequest, DescribeLogStreamsResponse);
-operation!(crate::LOGS_PREFIX, "FilterLogEvents", FilterLogEventsRequest, FilterLogEventsResponse);
-operation!(crate::LOGS_PREFIX, "GetLogEvents", GetLogEventsRequest, GetLogEventsResponse);
-operation!(crate::LOGS_PREFIX, "ListTagsForResource", ListTagsForResourceRequest, ListTagsForResourceResponse);
-operation!(crate::LOGS_PREFIX, "ListTagsLogGroup", ListTagsLogGroupRequest, ListTagsLogGroupResponse);
-operation!(crate::LOGS_PREFIX, "PutLogEvents", PutLogEventsRequest, PutLogEventsResponse);
-operation!(crate::LOGS_PREFIX, "PutLogGroupDeletionProtection", PutLogGroupDeletionProtectionRequest, crate::Empty);
-operation!(crate::LOGS_PREFIX, "PutRetentionPolicy", PutRetentionPolicyRequest, crate::Empty);
-operation!(crate::LOGS_PREFIX, "TagLogGroup", TagLogGroupRequest, crate::Empty);
-operation!(crate::LOGS_PREFIX, "TagResource", TagResourceRequest, crate::Empty);
-operation!(crate::LOGS_PREFIX, "UntagLogGroup", UntagLogGroupRequest, crate::Empty);
-operation!(crate::LOGS_PREFIX, "UntagResource", UntagResourceRequest, crate::Empty);
+operations! { LOGS_PREFIX
+    "CreateLogGroup" CreateLogGroupRequest => crate::Empty,
+    "CreateLogStream" CreateLogStreamRequest => crate::Empty,
+    "DeleteLogGroup" DeleteLogGroupRequest => crate::Empty,
+    "DeleteLogStream" DeleteLogStreamRequest => crate::Empty,
+    "DeleteRetentionPolicy" DeleteRetentionPolicyRequest => crate::Empty,
+    "DescribeLogGroups" DescribeLogGroupsRequest => DescribeLogGroupsResponse,
+    "DescribeLogStreams" DescribeLogStreamsRequest => DescribeLogStreamsResponse,
+    "FilterLogEvents" FilterLogEventsRequest => FilterLogEventsResponse,
+    "GetLogEvents" GetLogEventsRequest => GetLogEventsResponse,
+    "ListTagsForResource" ListTagsForResourceRequest => ListTagsForResourceResponse,
+    "ListTagsLogGroup" ListTagsLogGroupRequest => ListTagsLogGroupResponse,
+    "PutLogEvents" PutLogEventsRequest => PutLogEventsResponse,
+    "PutLogGroupDeletionProtection" PutLogGroupDeletionProtectionRequest => crate::Empty,
+    "PutRetentionPolicy" PutRetentionPolicyRequest => crate::Empty,
+    "TagLogGroup" TagLogGroupRequest => crate::Empty,
+    "TagResource" TagResourceRequest => crate::Empty,
+    "UntagLogGroup" UntagLogGroupRequest => crate::Empty,
+    "UntagResource" UntagResourceRequest => crate::Empty,
+}
 
 structure! { CreateLogGroupRequest
     "logGroupName" log_group_name: String,

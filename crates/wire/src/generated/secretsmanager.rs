@@ -34,19 +34,21 @@ pub const OPERATIONS: &[&str] = &[
     "ValidateResourcePolicy",
 ];
 
-operation!(crate::SECRETS_MANAGER_PREFIX, "CreateSecret", CreateSecretRequest, CreateSecretResponse);
-operation!(crate::SECRETS_MANAGER_PREFIX, "DeleteSecret", DeleteSecretRequest, DeleteSecretResponse);
-operation!(crate::SECRETS_MANAGER_PREFIX, "DescribeSecret", DescribeSecretRequest, DescribeSecretResponse);
-operation!(crate::SECRETS_MANAGER_PREFIX, "GetResourcePolicy", GetResourcePolicyRequest, GetResourcePolicyResponse);
-operation!(crate::SECRETS_MANAGER_PREFIX, "GetSecretValue", GetSecretValueRequest, GetSecretValueResponse);
-operation!(crate::SECRETS_MANAGER_PREFIX, "ListSecretVersionIds", ListSecretVersionIdsRequest, ListSecretVersionIdsResponse);
-operation!(crate::SECRETS_MANAGER_PREFIX, "ListSecrets", ListSecretsRequest, ListSecretsResponse);
-operation!(crate::SECRETS_MANAGER_PREFIX, "PutSecretValue", PutSecretValueRequest, PutSecretValueResponse);
-operation!(crate::SECRETS_MANAGER_PREFIX, "RestoreSecret", RestoreSecretRequest, RestoreSecretResponse);
-operation!(crate::SECRETS_MANAGER_PREFIX, "TagResource", TagResourceRequest, crate::Empty);
-operation!(crate::SECRETS_MANAGER_PREFIX, "UntagResource", UntagResourceRequest, crate::Empty);
-operation!(crate::SECRETS_MANAGER_PREFIX, "UpdateSecret", UpdateSecretRequest, UpdateSecretResponse);
-operation!(crate::SECRETS_MANAGER_PREFIX, "UpdateSecretVersionStage", UpdateSecretVersionStageRequest, UpdateSecretVersionStageResponse);
+operations! { SECRETS_MANAGER_PREFIX
+    "CreateSecret" CreateSecretRequest => CreateSecretResponse,
+    "DeleteSecret" DeleteSecretRequest => DeleteSecretResponse,
+    "DescribeSecret" DescribeSecretRequest => DescribeSecretResponse,
+    "GetResourcePolicy" GetResourcePolicyRequest => GetResourcePolicyResponse,
+    "GetSecretValue" GetSecretValueRequest => GetSecretValueResponse,
+    "ListSecretVersionIds" ListSecretVersionIdsRequest => ListSecretVersionIdsResponse,
+    "ListSecrets" ListSecretsRequest => ListSecretsResponse,
+    "PutSecretValue" PutSecretValueRequest => PutSecretValueResponse,
+    "RestoreSecret" RestoreSecretRequest => RestoreSecretResponse,
+    "TagResource" TagResourceRequest => crate::Empty,
+    "UntagResource" UntagResourceRequest => crate::Empty,
+    "UpdateSecret" UpdateSecretRequest => UpdateSecretResponse,
+    "UpdateSecretVersionStage" UpdateSecretVersionStageRequest => UpdateSecretVersionStageResponse,
+}
 
 structure! { CreateSecretRequest
     "Name" name: String,

@@ -160,17 +160,19 @@ pub const OPERATIONS: &[&str] = &[
     "ValidateCloudConnector",
 ];
 
-operation!(crate::SSM_PREFIX, "AddTagsToResource", AddTagsToResourceRequest, AddTagsToResourceResult);
-operation!(crate::SSM_PREFIX, "DeleteParameter", DeleteParameterRequest, DeleteParameterResult);
-operation!(crate::SSM_PREFIX, "DeleteParameters", DeleteParametersRequest, DeleteParametersResult);
-operation!(crate::SSM_PREFIX, "DescribeParameters", DescribeParametersRequest, DescribeParametersResult);
-operation!(crate::SSM_PREFIX, "GetParameter", GetParameterRequest, GetParameterResult);
-operation!(crate::SSM_PREFIX, "GetParameterHistory", GetParameterHistoryRequest, GetParameterHistoryResult);
-operation!(crate::SSM_PREFIX, "GetParameters", GetParametersRequest, GetParametersResult);
-operation!(crate::SSM_PREFIX, "GetParametersByPath", GetParametersByPathRequest, GetParametersByPathResult);
-operation!(crate::SSM_PREFIX, "ListTagsForResource", ListTagsForResourceRequest, ListTagsForResourceResult);
-operation!(crate::SSM_PREFIX, "PutParameter", PutParameterRequest, PutParameterResult);
-operation!(crate::SSM_PREFIX, "RemoveTagsFromResource", RemoveTagsFromResourceRequest, RemoveTagsFromResourceResult);
+operations! { SSM_PREFIX
+    "AddTagsToResource" AddTagsToResourceRequest => AddTagsToResourceResult,
+    "DeleteParameter" DeleteParameterRequest => DeleteParameterResult,
+    "DeleteParameters" DeleteParametersRequest => DeleteParametersResult,
+    "DescribeParameters" DescribeParametersRequest => DescribeParametersResult,
+    "GetParameter" GetParameterRequest => GetParameterResult,
+    "GetParameterHistory" GetParameterHistoryRequest => GetParameterHistoryResult,
+    "GetParameters" GetParametersRequest => GetParametersResult,
+    "GetParametersByPath" GetParametersByPathRequest => GetParametersByPathResult,
+    "ListTagsForResource" ListTagsForResourceRequest => ListTagsForResourceResult,
+    "PutParameter" PutParameterRequest => PutParameterResult,
+    "RemoveTagsFromResource" RemoveTagsFromResourceRequest => RemoveTagsFromResourceResult,
+}
 
 structure! { AddTagsToResourceRequest
     "ResourceType" resource_type: ResourceTypeForTagging,

@@ -26,6 +26,8 @@ const MAX_RESULTS: usize = 10;
 struct Details {
     group: ecs::AutoScalingGroupProvider,
     update_status: Option<UpdateStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<String>,
 }
 
 /// The node group that an Auto Scaling group's ARN ends with. As on ECS, a bare name will do.
@@ -37,12 +39,6 @@ fn group_name(arn: &str) -> Result<&str, ApiError> {
             "autoScalingGroupArn must be a node group's name, or an ARN that ends with \
              autoScalingGroupName/NAME, and {arn:?} is neither."
         ))
-    })
-}
-
-fn check_no_managed_instances<T>(given: Option<T>) -> Result<(), ApiError> {
-    given.map_or(Ok(()), |_| {
-        Err(ApiError::unsupported("Stowline does not support managedInstancesProvider; use a node group."))
     })
 }
 
@@ -127,11 +123,12 @@ fn view(
         return Ok(ecs::CapacityProvider { r#type: Kind::parse(name), ..common });
     }
     let provider = control.provider(name)?;
-    let Details { group, update_status } = from_document(&provider.details)?;
+    let Details { group, update_status, cluster } = from_document(&provider.details)?;
     Ok(ecs::CapacityProvider {
         r#type: Some(Kind::Ec2Autoscaling),
         auto_scaling_group_provider: Some(group),
         update_status,
+        cluster,
         tags: Some(if with_tags { tags::render(&provider.tags) } else { Vec::new() }),
         ..common
     })
@@ -142,9 +139,9 @@ pub(super) async fn create(
     request: ecs::CreateCapacityProviderRequest,
 ) -> Reply<ecs::CreateCapacityProviderRequest> {
     let name = required_text(request.name, "name")?;
-    check_no_managed_instances(request.managed_instances_provider)?;
     let given = required(request.auto_scaling_group_provider, "autoScalingGroupProvider")?;
-    let mut details = Details::default();
+    at_most(request.cluster.as_deref(), "cluster", 2048)?;
+    let mut details = Details { cluster: present(request.cluster), ..Details::default() };
     details.group.auto_scaling_group_arn =
         Some(required_text(given.auto_scaling_group_arn, "autoScalingGroupArn")?);
     let given = ecs::AutoScalingGroupProviderUpdate {
@@ -166,7 +163,6 @@ pub(super) async fn update(
 ) -> Reply<ecs::UpdateCapacityProviderRequest> {
     let reference = required_text(request.name, "name")?;
     let name = provider_name(&reference);
-    check_no_managed_instances(request.managed_instances_provider)?;
     let given = required(request.auto_scaling_group_provider, "autoScalingGroupProvider")?;
     api.decide(|control, _| {
         let old = control.provider(name)?;

@@ -2,10 +2,11 @@
 
 use stowline_wire::{Timestamp, secretsmanager as sm};
 
-use super::{BAD_TOKEN, Secret, decide};
+use super::{BAD_TOKEN, NOT_FOUND, Secret, decide};
 use crate::api::input::present;
 use crate::api::page::MAX_RESULTS;
 use crate::api::{Api, Reply};
+use crate::error::ApiError;
 use crate::secrets::page;
 
 pub(crate) async fn value(api: &Api, request: sm::GetSecretValueRequest) -> Reply<sm::GetSecretValueRequest> {
@@ -58,6 +59,9 @@ pub(crate) async fn policy(
     request: sm::GetResourcePolicyRequest,
 ) -> Reply<sm::GetResourcePolicyRequest> {
     let secret = decide(api, |control, _| Secret::get(control, &request.secret_id, None)?.in_use()).await?;
+    if let Some(name) = present(request.policy_name).filter(|name| name != "default") {
+        return Err(ApiError::new(NOT_FOUND, format!("The secret has no resource policy named {name}.")));
+    }
     Ok(sm::GetResourcePolicyResponse {
         policy_name: None,
         arn: Some(secret.arn(api)),

@@ -142,11 +142,6 @@ async fn change(
 pub(crate) async fn create(api: &Api, request: sm::CreateSecretRequest) -> Reply<sm::CreateSecretRequest> {
     let name = shaped(required(request.name, "Name"))?;
     check_name(&name)?;
-    if request.add_replica_regions.is_some_and(|regions| !regions.is_empty())
-        || present(request.r#type).is_some()
-    {
-        return Err(ApiError::unsupported("Stowline does not support AddReplicaRegions or Type."));
-    }
     let (id, value) =
         (token(request.client_request_token)?, value(request.secret_string, request.secret_binary)?);
     let secret = decide(api, |control, now| {
@@ -180,9 +175,6 @@ pub(crate) async fn create(api: &Api, request: sm::CreateSecretRequest) -> Reply
 }
 
 pub(crate) async fn update(api: &Api, request: sm::UpdateSecretRequest) -> Reply<sm::UpdateSecretRequest> {
-    if present(request.r#type).is_some() {
-        return Err(ApiError::unsupported("Stowline does not support Type."));
-    }
     let (id, value) =
         (token(request.client_request_token)?, value(request.secret_string, request.secret_binary)?);
     let secret = change(api, &request.secret_id, |secret, state| {

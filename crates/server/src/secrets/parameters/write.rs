@@ -57,10 +57,6 @@ fn check_members(request: &ssm::PutParameterRequest) -> Result<(), ApiError> {
     if request.overwrite == Some(true) && request.tags.as_ref().is_some_and(|tags| !tags.is_empty()) {
         return Err(malformed("Tags and Overwrite cannot be used together. Use AddTagsToResource."));
     }
-    // A parameter that was meant to expire must not quietly live on.
-    if request.policies.as_deref().is_some_and(|text| text.chars().any(char::is_alphanumeric)) {
-        return Err(ApiError::unsupported("Stowline does not support parameter policies."));
-    }
     Ok(())
 }
 

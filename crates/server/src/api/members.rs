@@ -1,0 +1,43 @@
+//! Refuses or reports the parts of a request that are not honoured.
+
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+use stowline_wire::Operation;
+use stowline_wire::support::{Finding, Service};
+
+use crate::error::ApiError;
+
+const MAX_REPORTED: usize = 20;
+/// A client can make up any number of unknown members.
+const MAX_REMEMBERED: usize = 1000;
+
+/// The operations and paths that the log has warned of.
+static LOGGED: Mutex<BTreeSet<(&str, String)>> = Mutex::new(BTreeSet::new());
+
+pub(super) fn check<R: Operation>(body: &[u8]) -> Result<(), ApiError> {
+    let Some(service) = Service::find(R::PREFIX) else { return Ok(()) };
+    let request =
+        serde_json::from_slice(body).map_err(|error| ApiError::new("SerializationException", error))?;
+    let findings = service.inspect(R::NAME, &request);
+    if let Some(Finding { path, reason, .. }) = findings.iter().find(|finding| finding.is_refused) {
+        return Err(ApiError::unsupported(format!("Stowline does not support {path}: {reason}.")));
+    }
+    report::<R>(findings.into_iter().map(|finding| (finding.path, finding.reason)));
+    Ok(())
+}
+
+/// Takes the path of each member that has no effect, and the reason. The log warns of each only once, since
+/// tools send the same members again and again.
+pub(super) fn report<R: Operation>(members: impl IntoIterator<Item = (String, &'static str)>) {
+    for (path, reason) in members.into_iter().take(MAX_REPORTED) {
+        let mut logged = LOGGED.lock();
+        if logged.len() >= MAX_REMEMBERED {
+            logged.clear();
+        }
+        if logged.insert((R::NAME, path.clone())) {
+            drop(logged);
+            tracing::warn!("{path} of {} has no effect: {reason}", R::NAME);
+        }
+    }
+}
