@@ -13,6 +13,8 @@ use crate::resources::{CpuUnits, Demand, HostPort, Mebibytes, PortRange, Protoco
 
 pub const TOOLBOX_IMAGE: &str = "stowline://toolbox";
 pub const HOST_IMAGE: &str = "stowline://host";
+/// In place of a count of GPUs, this asks for every GPU of a node that has some and whose tasks use none.
+pub const ALL_GPUS: u32 = u32::MAX;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -120,6 +122,7 @@ pub struct ContainerSpec {
     #[serde(skip_serializing_if = "is_default")]
     pub memory_reservation: Option<Mebibytes>,
     #[serde(skip_serializing_if = "is_default")]
+    /// A count, or [`ALL_GPUS`].
     pub gpus: u32,
     /// Empty means the image's own, here and for `command`.
     #[serde(skip_serializing_if = "is_default")]

@@ -8,6 +8,7 @@ use stowline_model::id::InstanceId;
 use stowline_model::platform::OsType;
 use stowline_model::resources::{Demand, HostPort, Protocol};
 use stowline_model::rules::{Rules, Strategy};
+use stowline_model::spec::ALL_GPUS;
 use stowline_query::{Contradiction, Expression, ParseError, Term, Test, contradiction};
 
 use crate::rank;
@@ -196,7 +197,7 @@ fn resource_rules(demand: &Demand) -> impl Iterator<Item = Rule> {
         tcp.then_some(Rule::Ports(Protocol::Tcp)),
         tcp.then_some(Rule::PortLimit(Protocol::Tcp)),
         amount(Resource::DynamicTcpPorts),
-        amount(Resource::Gpus),
+        amount(if demand.gpus == ALL_GPUS { Resource::GpuSet } else { Resource::Gpus }),
         udp.then_some(Rule::Ports(Protocol::Udp)),
         (udp && !tcp).then_some(Rule::PortLimit(Protocol::Udp)),
         amount(Resource::DynamicUdpPorts),

@@ -7,20 +7,23 @@ pub(crate) enum Resource {
     Cpu,
     Memory,
     Gpus,
+    /// A node with GPUs has one whole set, which is gone as soon as a task takes any of them.
+    GpuSet,
     DynamicTcpPorts,
     DynamicUdpPorts,
 }
 
 impl Resource {
     /// In the order of their discriminants, which index the fleet's columns.
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Cpu, Self::Memory, Self::Gpus, Self::DynamicTcpPorts, Self::DynamicUdpPorts];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Cpu, Self::Memory, Self::Gpus, Self::GpuSet, Self::DynamicTcpPorts, Self::DynamicUdpPorts];
 
     pub(crate) fn offered(self, capacity: &Capacity) -> u32 {
         match self {
             Self::Cpu => capacity.cpu.0,
             Self::Memory => capacity.memory.0,
             Self::Gpus => capacity.gpus.len().try_into().unwrap_or(u32::MAX),
+            Self::GpuSet => (!capacity.gpus.is_empty()).into(),
             Self::DynamicTcpPorts | Self::DynamicUdpPorts => capacity.dynamic_ports,
         }
     }
@@ -30,6 +33,7 @@ impl Resource {
             Self::Cpu => demand.cpu.0,
             Self::Memory => demand.memory.0,
             Self::Gpus => demand.gpus,
+            Self::GpuSet => (demand.gpus > 0).into(),
             Self::DynamicTcpPorts => demand.dynamic_tcp_ports,
             Self::DynamicUdpPorts => demand.dynamic_udp_ports,
         }

@@ -101,7 +101,7 @@ impl Rule {
             Self::DistinctInstance => RuleKind::DistinctInstance,
             Self::Amount(Resource::Cpu) => RuleKind::Cpu,
             Self::Amount(Resource::Memory) => RuleKind::Memory,
-            Self::Amount(Resource::Gpus) => RuleKind::Gpu,
+            Self::Amount(Resource::Gpus | Resource::GpuSet) => RuleKind::Gpu,
             Self::Amount(Resource::DynamicTcpPorts)
             | Self::Ports(Protocol::Tcp)
             | Self::PortLimit(Protocol::Tcp) => RuleKind::TcpPorts,

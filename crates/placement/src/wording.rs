@@ -33,6 +33,7 @@ fn amount(resource: Resource, amount: u32) -> String {
         Resource::Cpu => ("CPU unit", "CPU units"),
         Resource::Memory => ("MiB", "MiB"),
         Resource::Gpus => ("GPU", "GPUs"),
+        Resource::GpuSet => ("whole set of GPUs", "whole sets of GPUs"),
         Resource::DynamicTcpPorts => ("dynamic TCP port", "dynamic TCP ports"),
         Resource::DynamicUdpPorts => ("dynamic UDP port", "dynamic UDP ports"),
     };

@@ -2,6 +2,7 @@
 
 use stowline_model::resources::{Capacity, CpuUnits, Demand, HostPort, Mebibytes};
 use stowline_model::rules::Rules;
+use stowline_model::spec::ALL_GPUS;
 use stowline_placement::{Fleet, Node, reason};
 
 use crate::{GROUP, fleet, id, linux, memory, place, request, tcp, udp};
@@ -92,4 +93,23 @@ fn starting_on_an_unknown_or_draining_instance_is_refused() {
     assert_eq!(fleet.place_on(id(0), &request).unwrap_err().reason, reason::DRAINING);
     assert_eq!(fleet.place_on(id(1), &request).unwrap_err().reason, reason::MISSING);
     assert_eq!(fleet.verdict(id(1), &request), None);
+}
+
+#[test]
+fn all_gpus_means_every_one_of_a_node_whose_gpus_are_all_free() {
+    let with_gpus = |count: u32| {
+        let mut node = linux();
+        node.capacity.gpus = (0..count).map(|gpu| gpu.to_string()).collect();
+        node
+    };
+    let gpus = |gpus| Demand { gpus, ..Demand::default() };
+    let mut fleet = fleet([0, 2, 4].map(with_gpus));
+    fleet.reserve(id(2), &gpus(1), GROUP);
+    let (placed, reasons) = place(&mut fleet, &request(gpus(ALL_GPUS), &Rules::default()), 3);
+    assert_eq!((placed, reasons.last()), (vec![1], Some(&reason::GPU)));
+    assert_eq!(place(&mut fleet, &request(gpus(1), &Rules::default()), 9).0, [2, 2, 2]);
+
+    fleet.release(id(1), &gpus(ALL_GPUS), GROUP);
+    assert_eq!(fleet.remaining(id(1)).unwrap().gpus, 2);
+    assert_eq!(refusal(&mut fleet, gpus(ALL_GPUS)), None);
 }
