@@ -7,7 +7,7 @@ use stowline_model::spec::HOST_IMAGE;
 use stowline_wire::ecs::{
     ContainerDefinition, EfsAuthorizationConfigIam, EfsTransitEncryption, EfsVolumeConfiguration,
     IsolationMode, LogConfiguration, LogDriver, NetworkMode, PortMapping, ResourceType, TaskDefinition,
-    VersionConsistency, Volume,
+    Volume,
 };
 
 use self::Finder::{Container, MountedVolume, Task, Within};
@@ -79,8 +79,6 @@ pub const FIELDS: &[Field] = &[
         Task(|task| declares_windows(task) && given(&task.cpu).is_some())),
     row("memory", "of a Windows task", NoEffect, WINDOWS_SIZES,
         Task(|task| declares_windows(task) && given(&task.memory).is_some())),
-    row("versionConsistency", "", NoEffect, "image tags are not pinned to a digest",
-        Container(|container| container.version_consistency == Some(VersionConsistency::Enabled))),
     row("firelensConfiguration", "", NoEffect, "the router starts first, but is sent no logs",
         Container(|container| container.firelens_configuration.is_some())),
     row("logConfiguration.logDriver", "set to awsfirelens", NoEffect,

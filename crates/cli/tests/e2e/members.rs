@@ -123,3 +123,31 @@ fn a_capacity_providers_cluster_is_described() {
     let described = cluster.call("DescribeCapacityProviders", json!({"capacityProviders": ["own"]}));
     assert_eq!(described["capacityProviders"][0]["cluster"], "lab");
 }
+
+#[test]
+fn a_services_members_that_have_no_effect_are_described() {
+    let cluster = Cluster::server();
+    let definition = cluster.register(&[toolbox("app", &["pause"], json!({}))], json!({}));
+    let members = |number: u32| {
+        let early =
+            json!({"enable": true, "healthyPercent": number, "sourceServiceRevisionCleanup": "DEFERRED"});
+        json!({
+            "taskDefinition": definition, "desiredCount": 0,
+            "deploymentConfiguration": {"earlySuccessCriteria": early},
+            "gatewayConnectors": [{"portName": format!("web{number}")}],
+            "monitoring": {"metricConfigurations": [{"metricNames": ["CPUUtilization"], "resolutionSeconds": number}]},
+        })
+    };
+    for (operation, name, number) in [("CreateService", "serviceName", 20), ("UpdateService", "service", 60)]
+    {
+        let sent = members(number);
+        let service = cluster.call(operation, merged(sent.clone(), json!({name: "web"})))["service"].take();
+        let early = "/deploymentConfiguration/earlySuccessCriteria";
+        assert_eq!(service.pointer(early), sent.pointer(early));
+        let arns = json!({"serviceRevisionArns": [service["currentServiceRevisions"][0]["arn"]]});
+        let revision = cluster.call("DescribeServiceRevisions", arns)["serviceRevisions"][0].take();
+        for member in ["gatewayConnectors", "monitoring"] {
+            assert_eq!(revision[member], sent[member], "{operation}");
+        }
+    }
+}

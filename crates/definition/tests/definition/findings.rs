@@ -174,9 +174,9 @@ fn constraints_alone_can_make_a_task_a_windows_task() {
 
 #[test]
 fn each_field_without_effect_is_one_warning_by_name() {
-    let pinned = "versionConsistency: enabled\n    image:";
-    let checked = check("shop.yaml", SHOP_YAML.replace("image:", pinned).as_bytes());
-    says(&checked, Severity::Warning, &[7, 12], &["versionConsistency has no effect"]);
+    let routed = "firelensConfiguration: {type: fluentbit}\n    image:";
+    let checked = check("shop.yaml", SHOP_YAML.replace("image:", routed).as_bytes());
+    says(&checked, Severity::Warning, &[7, 12], &["firelensConfiguration has no effect"]);
 
     let options = json!({"awslogs-group": "g", "awslogs-region": "r", "awslogs-format": "json/emf"});
     let request = single(
@@ -197,7 +197,7 @@ fn each_field_without_effect_is_one_warning_by_name() {
     let named: Vec<_> =
         checked.findings.iter().filter_map(|finding| finding.message.split(' ').next()).collect();
     let expected = "taskRoleArn executionRoleArn proxyConfiguration ephemeralStorage inferenceAccelerators \
-                    enableFaultInjection versionConsistency firelensConfiguration logConfiguration.options \
+                    enableFaultInjection firelensConfiguration logConfiguration.options \
                     logConfiguration.secretOptions portMappings.name portMappings.appProtocol resourceRequirements \
                     credentialSpecs";
     assert_eq!(named.join(" "), expected);

@@ -61,15 +61,6 @@ pub(super) fn check_network(
     }
 }
 
-pub(super) fn check_no_volumes<T>(volumes: Option<&[T]>) -> Result<(), ApiError> {
-    match volumes {
-        Some([_, ..]) => Err(ApiError::unsupported(
-            "Stowline does not support volumeConfigurations, which attach EBS volumes.",
-        )),
-        _ => Ok(()),
-    }
-}
-
 pub(super) fn check_client_token(token: &str, limit: usize) -> Result<(), ApiError> {
     if token.len() > limit || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(ApiError::invalid(format!(

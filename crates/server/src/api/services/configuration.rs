@@ -5,8 +5,8 @@ use std::sync::Arc;
 use stowline_model::rules::Rules;
 use stowline_model::service::{OnFailure, Scheduling, Service, Settings, TagSource, Template, Threshold};
 use stowline_wire::ecs::{
-    self, AvailabilityZoneRebalancing as Rebalancing, DeploymentConfiguration, DeploymentControllerType,
-    DeploymentStrategy, LaunchType, PropagateTags, SchedulingStrategy, ThresholdType,
+    self, AvailabilityZoneRebalancing as Rebalancing, DeploymentConfiguration, DeploymentStrategy,
+    LaunchType, PropagateTags, SchedulingStrategy, ThresholdType,
 };
 
 use crate::api::input::{from_document, present, to_document};
@@ -47,9 +47,9 @@ fn merge(into: &mut DeploymentConfiguration, given: DeploymentConfiguration) {
     set(&mut into.alarms, given.alarms);
     set(&mut into.strategy, given.strategy);
     set(&mut into.bake_time_in_minutes, given.bake_time_in_minutes);
-    set_list(&mut into.lifecycle_hooks, given.lifecycle_hooks);
     set(&mut into.linear_configuration, given.linear_configuration);
     set(&mut into.canary_configuration, given.canary_configuration);
+    set(&mut into.early_success_criteria, given.early_success_criteria);
 }
 
 fn whole(value: Option<i32>, member: &str) -> Result<u32, ApiError> {
@@ -75,8 +75,7 @@ fn threshold(given: Option<&ecs::ThresholdConfiguration>) -> Result<Threshold, A
 pub(in crate::api) fn is_public(template: &Template) -> bool {
     let network =
         from_document::<ecs::ServiceRevision>(&template.details).ok().and_then(|it| it.network_configuration);
-    let awsvpc = network.and_then(|network| network.awsvpc_configuration);
-    awsvpc.is_some_and(|awsvpc| awsvpc.assign_public_ip == Some(ecs::AssignPublicIp::Enabled))
+    launch::is_public(network.as_ref())
 }
 
 impl Configuration {
@@ -123,15 +122,15 @@ impl Configuration {
             placement_strategy: request.placement_strategy,
             platform_version: request.platform_version,
             health_check_grace_period_seconds: request.health_check_grace_period_seconds,
-            deployment_controller: request.deployment_controller,
             enable_execute_command: request.enable_execute_command,
             enable_ecs_managed_tags: request.enable_ecs_managed_tags,
             load_balancers: request.load_balancers,
             propagate_tags: request.propagate_tags,
             service_registries: request.service_registries,
             service_connect_configuration: request.service_connect_configuration,
-            volume_configurations: request.volume_configurations,
             vpc_lattice_configurations: request.vpc_lattice_configurations,
+            gateway_connectors: request.gateway_connectors,
+            monitoring: request.monitoring,
             ..Default::default()
         })
     }
@@ -159,15 +158,6 @@ impl Configuration {
     }
 
     pub(super) fn changed(mut self, request: ecs::UpdateServiceRequest) -> Result<Self, ApiError> {
-        let controller = request.deployment_controller.and_then(|controller| controller.r#type);
-        if let Some(other) = controller.filter(|kind| *kind != DeploymentControllerType::Ecs) {
-            let other = other.as_str();
-            return Err(ApiError::unsupported(format!(
-                "Stowline does not support the deployment controller {other}; use ECS."
-            )));
-        }
-        launch::check_no_volumes(request.volume_configurations.as_deref())?;
-
         let percentages = request.deployment_configuration.as_ref();
         self.minimum_is_given |= percentages.is_some_and(|it| it.minimum_healthy_percent.is_some());
         let (own, revision) = (&mut self.own, &mut self.revision);
@@ -206,21 +196,14 @@ impl Configuration {
         set_list(&mut revision.load_balancers, request.load_balancers);
         set_list(&mut revision.service_registries, request.service_registries);
         set_list(&mut revision.vpc_lattice_configurations, request.vpc_lattice_configurations);
+        set_list(&mut revision.gateway_connectors, request.gateway_connectors);
+        set(&mut revision.monitoring, request.monitoring);
         Ok(self)
     }
 
     /// The minimum and maximum percentages, and the circuit breaker.
     fn deployment(&self) -> Result<(u32, u32, OnFailure), ApiError> {
         let given = self.own.deployment_configuration.clone().unwrap_or_default();
-        if let Some(other) = given.strategy.filter(|strategy| *strategy != DeploymentStrategy::Rolling) {
-            let other = other.as_str();
-            return Err(ApiError::unsupported(format!(
-                "Stowline does not support the deployment strategy {other}; use ROLLING."
-            )));
-        }
-        if given.lifecycle_hooks.is_some() {
-            return Err(ApiError::unsupported("Stowline does not support deployment lifecycleHooks."));
-        }
         let minimum = whole(given.minimum_healthy_percent, "minimumHealthyPercent")?;
         let maximum = whole(given.maximum_percent, "maximumPercent")?;
         let daemon = self.scheduling() == Scheduling::Daemon;
