@@ -91,7 +91,10 @@ fn the_first_version_of_the_link_is_served() {
     let mut link = dial(&hello);
     let welcome = read(&mut link);
     assert_eq!((text(&welcome["type"]), text(&welcome["cluster"])), ("welcome", "default"));
-    assert_eq!(read(&mut link), json!({"type": "desired", "generation": 1, "complete": true}));
+    // An agent of the first release skips the store's position.
+    let mut first = read(&mut link);
+    first.as_object_mut().unwrap().remove("position");
+    assert_eq!(first, json!({"type": "desired", "generation": 1, "complete": true}));
     let arn = cluster
         .run(&cluster.register(&[json!({"name": "a", "image": "i", "memory": 8})], json!({"family": "f"})));
     let id = arn.strip_prefix(text(&welcome["task_arn_prefix"])).unwrap();
