@@ -4,6 +4,8 @@
 //! enumeration and its values. The values in a task definition count as honoured once `stowline_definition::FIELDS`
 //! has a row for each that is not.
 
+#![allow(clippy::unwrap_used)]
+
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
