@@ -23,10 +23,9 @@ def delay(setting: Setting, engine: Engine, stowline: Stowline, moment: int) -> 
     ready = signal / "ready"
     mounts = [{"sourceVolume": "signal", "containerPath": "/signal"}]
     waits = [{"containerName": "db", "condition": "HEALTHY"}]
-    containers = [
-        subjects.container(tag, "db", subjects.IDLE, healthCheck=CHECK, mountPoints=mounts),
-        subjects.container(tag, "app", subjects.IDLE, dependsOn=waits),
-    ]
+    db = subjects.container(tag, "db", subjects.IDLE, healthCheck=CHECK, mountPoints=mounts)
+    db["dockerLabels"] = {**db.get("dockerLabels", {}), "stowline.early-probes": "true"}
+    containers = [db, subjects.container(tag, "app", subjects.IDLE, dependsOn=waits)]
     volumes = [{"name": "signal", "host": {"sourcePath": str(signal)}}]
     with subjects.tasks(stowline, tag, 1, containers, volumes=volumes) as ask:
         engine.time_starts(tag, 1, ask)

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use stowline_lifecycle::Settings;
 use stowline_model::attribute::Attributes;
-use stowline_model::resources::{CpuUnits, Mebibytes};
+use stowline_model::resources::{CpuUnits, HostPort, Mebibytes, Protocol};
 use stowline_runtime::{Limits, PullBehavior, efs, images};
 
-use crate::host;
 use crate::metadata::Rate;
+use crate::{facts, host};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -59,6 +59,8 @@ pub struct Config {
     pub images: images::Settings,
     /// Whether a task's CPU and memory cap the sum of its containers.
     pub task_cgroups: bool,
+    /// Ports are published on IPv6 too. They always are on a node that advertises an IPv6 address.
+    pub ipv6_ports: bool,
     pub efs: efs::Paths,
     /// The ids of the GPUs to offer. With none, `find_gpus` has the driver list them.
     pub gpus: Vec<String>,
@@ -105,6 +107,7 @@ impl Config {
             limits,
             images: images::Settings::default(),
             task_cgroups: true,
+            ipv6_ports: false,
             efs: efs::Paths::default(),
             gpus: Vec::new(),
             find_gpus: false,
@@ -112,6 +115,11 @@ impl Config {
             metadata_rate: Rate { steady: 40, burst: 60 },
             executable: None,
         }
+    }
+
+    pub(crate) fn reserved_ports(&self) -> impl Iterator<Item = HostPort> {
+        facts::ports(Protocol::Tcp, &self.reserved_tcp_ports)
+            .chain(facts::ports(Protocol::Udp, &self.reserved_udp_ports))
     }
 
     pub(crate) fn lifecycle(&self) -> Settings {
@@ -133,6 +141,8 @@ impl Config {
         config.limits = self.limits.clone();
         config.images = self.images.clone();
         config.task_cgroups = self.task_cgroups;
+        config.ipv6_ports =
+            self.ipv6_ports || self.advertise_address.as_ref().is_some_and(|it| it.contains(':'));
         config.efs = self.efs.clone();
         config
     }

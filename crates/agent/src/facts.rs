@@ -29,7 +29,6 @@ pub(crate) fn of_host(host: &Host, config: &Config) -> Result<NodeFacts, Error> 
     attributes.extend(flags([capability::HANDOVER]));
     attributes.extend(flags(config.logging_drivers.iter().map(|name| capability::logging_driver(name))));
     attributes.extend(flags(config.allow_host_processes.then_some(capability::HOST_PROCESSES)));
-    let reserved = ports(Protocol::Tcp, &config.reserved_tcp_ports);
     Ok(NodeFacts {
         capacity_provider: config.capacity_provider.clone(),
         host_name: config.host_name.clone().unwrap_or_else(|| host.name.clone()),
@@ -40,8 +39,8 @@ pub(crate) fn of_host(host: &Host, config: &Config) -> Result<NodeFacts, Error> 
             cpu: config.cpu.unwrap_or(CpuUnits(host.processors.saturating_mul(1024))),
             memory: memory(host, config)?,
             gpus: Vec::new(),
-            reserved_ports: reserved.chain(ports(Protocol::Udp, &config.reserved_udp_ports)).collect(),
-            dynamic_ports: config.limits.dynamic_ports.count(),
+            reserved_ports: config.reserved_ports().collect(),
+            dynamic_ports: dynamic_ports(config),
         },
         attributes,
         tags: config.tags.clone(),
@@ -127,6 +126,14 @@ pub(crate) fn check_attributes(attributes: &Attributes) -> Result<(), String> {
         )),
         None => Ok(()),
     }
+}
+
+/// How many ports of its range the node can pick, whichever the protocol.
+fn dynamic_ports(config: &Config) -> u32 {
+    let range = config.limits.dynamic_ports;
+    let reserved = [&config.reserved_tcp_ports, &config.reserved_udp_ports]
+        .map(|ports| ports.iter().filter(|port| (range.first..=range.last).contains(port)).count());
+    range.count() - reserved[0].max(reserved[1]) as u32
 }
 
 fn memory(host: &Host, config: &Config) -> Result<Mebibytes, Error> {

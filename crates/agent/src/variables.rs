@@ -68,6 +68,7 @@ impl Config {
             "ECS_RESERVED_PORTS" => self.reserved_tcp_ports = ports(text)?,
             "ECS_RESERVED_PORTS_UDP" => self.reserved_udp_ports = ports(text)?,
             "ECS_DYNAMIC_HOST_PORT_RANGE" => self.limits.dynamic_ports = port_range(text)?,
+            "ECS_EXCLUDE_IPV6_PORTBINDING" => self.ipv6_ports = !boolean(text)?,
             "ECS_AVAILABLE_LOGGING_DRIVERS" => self.logging_drivers = logging_drivers(text)?,
             "ECS_IMAGE_PULL_BEHAVIOR" => {
                 self.pull_behavior = text.parse().map_err(|_| "default, always, once or prefer-cached")?;

@@ -8,7 +8,7 @@ use stowline_model::spec::ContainerSpec;
 use stowline_model::time::Timestamp;
 
 use crate::event::{Exit, Failure, Found, Image, Operation, Outcome, Started, Verdict};
-use crate::probes::Schedule;
+use crate::probes::{Schedule, wants_early_probes};
 use crate::reason;
 
 /// After this many kills the container is reported as stuck, and its dependencies stop without it.
@@ -253,6 +253,7 @@ impl Container<'_> {
             Outcome::InDoubt if starting && !self.live.inspecting => return self.inspect(),
             Outcome::Inspected(found) if self.live.inspecting => return self.adopt(found),
             Outcome::Exited(exit) if starting || phase == Phase::Running => return self.exited(exit),
+            Outcome::OutOfMemory { at } if phase == Phase::Running => self.note_out_of_memory(at),
             Outcome::Probed { number, verdict } => self.probed(number, verdict),
             Outcome::Signalled if self.live.stopping && self.record.kill_at.is_none() => {
                 self.live.stopping = false;
@@ -339,9 +340,9 @@ impl Container<'_> {
     }
 
     fn schedule_probes(&mut self) {
-        let has_passed = self.record.seen.health == Health::Healthy;
+        let probes_early = wants_early_probes(self.spec) && self.record.seen.health != Health::Healthy;
         self.live.probes =
-            self.spec.health_check.as_ref().map(|check| Schedule::new(check, has_passed, self.now));
+            self.spec.health_check.as_ref().map(|check| Schedule::new(check, probes_early, self.now));
     }
 
     fn exited(&mut self, exit: Exit) -> Option<Operation> {
@@ -350,6 +351,10 @@ impl Container<'_> {
         }
         let began = self.record.run_started_at.unwrap_or(self.now);
         let ended = exit.at.unwrap_or(self.now).min(self.now).max(began);
+        let memory_reason = self.memory_reason(exit);
+        if memory_reason.is_some() {
+            self.note_out_of_memory(ended);
+        }
         if let Some(code) = exit.code.filter(|&code| self.may_restart(code, ended.since(began))) {
             self.record.phase = Phase::Restarting { code, since: self.now.max(exit.at.unwrap_or(self.now)) };
             self.record.seen.health = Health::Unknown;
@@ -357,16 +362,28 @@ impl Container<'_> {
             *self.live = Live::default();
             return Some(Operation::Start);
         }
-        let reason = match exit.code {
-            None => Some(reason::VANISHED),
-            Some(0) => None,
-            // The flag may be left from a child's death, when the kill was in fact ours.
-            Some(KILLED_EXIT_CODE) if self.record.kills > 0 => None,
-            Some(_) => exit.out_of_memory.then_some(reason::OUT_OF_MEMORY),
-        };
+        let reason = exit.code.map_or(Some(reason::VANISHED), |_| memory_reason);
         self.end(exit.code, reason.map(str::to_owned));
         self.record.seen.timeline.stopped_at = Some(ended);
         None
+    }
+
+    /// The flag may be left from a child's death, so it explains no success and no end that we brought about.
+    fn memory_reason(&self, exit: Exit) -> Option<&'static str> {
+        let was_signalled = self.record.seen.timeline.signalled_at.is_some();
+        match exit.code.filter(|_| exit.out_of_memory)? {
+            0 => None,
+            KILLED_EXIT_CODE => (self.record.kills == 0).then_some(reason::OUT_OF_MEMORY),
+            _ => (!was_signalled).then_some(reason::PROCESS_OUT_OF_MEMORY),
+        }
+    }
+
+    /// The kill may have come before the news of the start, or by an engine's clock that differs.
+    fn note_out_of_memory(&mut self, at: Timestamp) {
+        let timeline = &mut self.record.seen.timeline;
+        timeline
+            .out_of_memory_at
+            .get_or_insert(at.min(self.now).max(timeline.started_at.unwrap_or_default()));
     }
 
     fn may_restart(&self, code: i32, ran_for: Duration) -> bool {

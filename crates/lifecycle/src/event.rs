@@ -88,6 +88,10 @@ pub enum Outcome {
     /// The runtime went away during the start, which may or may not have happened.
     InDoubt,
     Inspected(Found),
+    /// The kernel has killed one of its processes for memory. It answers nothing.
+    OutOfMemory {
+        at: Timestamp,
+    },
     Exited(Exit),
     Probed {
         number: u64,

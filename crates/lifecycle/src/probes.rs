@@ -1,13 +1,15 @@
 //! When a running container's health check is due. One probe runs at a time.
 //!
-//! Probes on the `interval` schedule are the only ones whose failures count. Early probes come in
-//! between until the first pass, so a quick container is known to be healthy long before `interval`.
+//! As on ECS, the first probe comes after `interval`, and only probes on that schedule count as failures.
+//! A container may ask for early probes in between, until its first pass. They are not the default, since
+//! some programs pass their check while they set themselves up, and then restart.
 
 use std::time::Duration;
 
-use stowline_model::spec::HealthCheck;
+use stowline_model::spec::{ContainerSpec, HealthCheck};
 use stowline_model::time::Timestamp;
 
+const EARLY_PROBES_LABEL: &str = "stowline.early-probes";
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// From the beginning of one probe to that of the next while a sibling waits, for [`EAGER_PERIOD`] after the
 /// start. A slow probe is still followed by [`FIRST_PAUSE`].
@@ -19,7 +21,7 @@ pub(crate) struct Schedule {
     interval: Duration,
     began_at: Timestamp,
     counted_at: Timestamp,
-    /// When the last probe ended and the pause after it. `None` once a probe has passed.
+    /// When the last probe ended and the pause after it. `None` without early probes, or once one has passed.
     early: Option<(Timestamp, Duration)>,
     last_probe_took: Duration,
     in_flight: Option<InFlight>,
@@ -32,10 +34,18 @@ pub(crate) struct InFlight {
     pub(crate) counted: bool,
 }
 
+pub(crate) fn wants_early_probes(container: &ContainerSpec) -> bool {
+    container
+        .docker
+        .labels
+        .get(EARLY_PROBES_LABEL)
+        .is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+}
+
 impl Schedule {
-    pub(crate) fn new(check: &HealthCheck, has_passed: bool, now: Timestamp) -> Self {
+    pub(crate) fn new(check: &HealthCheck, probes_early: bool, now: Timestamp) -> Self {
         let interval = Duration::from_secs(check.interval_seconds.max(1).into());
-        let early = (!has_passed).then_some((now, FIRST_PAUSE));
+        let early = probes_early.then_some((now, FIRST_PAUSE));
         Self {
             interval,
             began_at: now,
@@ -93,7 +103,7 @@ mod tests {
             retries: 3,
             start_period_seconds: 0,
         };
-        let (mut schedule, mut begun) = (Schedule::new(&check, false, Timestamp(0)), Vec::new());
+        let (mut schedule, mut begun) = (Schedule::new(&check, true, Timestamp(0)), Vec::new());
         for took_ms in [0, 0, 200, 200, 2000, 0] {
             let at = schedule.due_at(true).unwrap();
             schedule.begin(1, at);

@@ -8,6 +8,8 @@ const MAX_CHARACTERS: usize = 1024;
 
 pub(crate) const ESSENTIAL_EXITED: &str = "Essential container in task exited";
 pub(crate) const OUT_OF_MEMORY: &str = "OutOfMemoryError: Container killed due to memory usage";
+pub(crate) const PROCESS_OUT_OF_MEMORY: &str =
+    "OutOfMemoryError: A process was killed due to memory usage, and the container then exited";
 pub(crate) const VANISHED: &str = "ContainerVanishedError: No container matching saved ID found";
 
 pub(crate) fn clip(mut text: String) -> String {

@@ -219,6 +219,9 @@ pub struct Timeline {
     pub started_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub healthy_at: Option<Timestamp>,
+    /// The kernel killed one of its processes for memory. The container may have lived on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub out_of_memory_at: Option<Timestamp>,
     /// It was asked to stop.
     #[serde(skip_serializing_if = "is_default")]
     pub signalled_at: Option<Timestamp>,

@@ -25,8 +25,10 @@ pub struct Config {
     pub executable: Option<PathBuf>,
     pub limits: Limits,
     pub images: images::Settings,
-    /// Whether a task's CPU and memory cap the sum of its containers, and not only each of them.
+    /// Whether each task gets a cgroup, which weighs it and caps the sum of its containers.
     pub task_cgroups: bool,
+    /// Whether a Linux engine publishes ports on IPv6 too.
+    pub ipv6_ports: bool,
     pub efs: efs::Paths,
 }
 
@@ -41,6 +43,7 @@ impl Config {
             limits: Limits::for_os(os),
             images: images::Settings::default(),
             task_cgroups: true,
+            ipv6_ports: false,
             efs: efs::Paths::default(),
         }
     }
@@ -59,7 +62,7 @@ pub struct Limits {
     pub start_timeout: Duration,
     /// How much captured output is kept for each container. The oldest goes first.
     pub output_bytes: u64,
-    /// Where blocks for port ranges are taken from. The system picks single dynamic ports.
+    /// Where the host ports of mappings that name none are taken from.
     pub dynamic_ports: PortRange,
 }
 

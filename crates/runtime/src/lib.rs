@@ -123,7 +123,7 @@ pub struct Image {
 pub struct Started {
     /// When the latest run began.
     pub at: Timestamp,
-    /// IPv4 only, in the order of the port mappings. Dynamic ports may change with each run.
+    /// IPv4 and then any IPv6, each in the order of the port mappings. Dynamic ports may change with each run.
     pub bindings: Vec<Binding>,
 }
 
@@ -133,8 +133,8 @@ pub struct Exit {
     /// container, or it was a host process and ended with an earlier agent.
     pub code: Option<i32>,
     pub at: Timestamp,
-    /// The kernel killed it for its memory use. Not set when it outlived such a kill of a child and
-    /// ended otherwise, or when [`Runtime::kill`] ended it.
+    /// It failed after the kernel had killed one of its processes for memory. Not set for the exit code 0,
+    /// or when [`Runtime::kill`] ended it.
     pub out_of_memory: bool,
 }
 
@@ -248,6 +248,11 @@ pub trait Runtime: Send + Sync {
     /// Waits until it is not running, however long that takes and however long the engine is away.
     /// Call it after `start`: for a container that has never started it is an error.
     async fn wait(&self, context: &Context) -> Result<Exit, Error>;
+
+    /// Waits until the kernel has killed one of its processes for memory, and tells when that was.
+    async fn wait_for_oom_kill(&self, _context: &Context) -> Timestamp {
+        std::future::pending().await
+    }
 
     async fn inspect(&self, context: &Context) -> Result<State, Error>;
 

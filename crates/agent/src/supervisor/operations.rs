@@ -65,7 +65,10 @@ impl Job {
         let running = matches!(outcome, Outcome::Started(_) | Outcome::Inspected(Found::Running(_)));
         self.answer(outcome);
         if running {
-            self.answer(self.wait().await);
+            tokio::select! {
+                end = self.wait() => self.answer(end),
+                never = self.tell_oom_kill() => match never {},
+            }
         }
     }
 
@@ -160,6 +163,12 @@ impl Job {
             Err(Error::Missing) => Outcome::Exited(Exit::default()),
             Err(error) => lost(&error),
         }
+    }
+
+    async fn tell_oom_kill(&self) -> Infallible {
+        let at = self.target.runtime.wait_for_oom_kill(&self.target.context).await;
+        self.answer(Outcome::OutOfMemory { at });
+        std::future::pending().await
     }
 
     async fn probe(&self) -> Verdict {

@@ -15,6 +15,7 @@ use stowline_model::id::TaskId;
 use stowline_model::observation::{
     RuntimeKind, Stop, StopCode, TaskNetwork, TaskObservation, TaskReport, TaskStatus,
 };
+use stowline_model::resources::PortRange;
 use stowline_model::time::Timestamp;
 use stowline_runtime::{Context, Image, Injected, Runtimes};
 use tokio::sync::{mpsc, watch};
@@ -99,6 +100,9 @@ impl Task {
         let (lifecycle, actions) = Lifecycle::restore(spec, settings, progress.state.clone(), host::now());
         let gpus = assignment.gpus.iter().flatten().filter(|_| lifecycle.status() != TaskStatus::Stopped);
         let gpus = gpus.map(|id| HeldGpu { id: id.clone(), task: assignment.task }).collect();
+        if lifecycle.status() != TaskStatus::Stopped {
+            reserve_ports(&shared, &assignment, &lifecycle.observation());
+        }
         let handle = Handle {
             assignment: Arc::clone(&assignment),
             commands,
@@ -277,6 +281,9 @@ impl Task {
             self.launch(action);
         }
         if let Some(report) = held.report {
+            if report.observation.status == TaskStatus::Stopped {
+                self.shared.runtimes.free_ports(report.task);
+            }
             self.published.send_replace(report.observation.clone());
             let _ = self.shared.news.send(News::Report(report));
         }
@@ -355,6 +362,14 @@ impl Task {
         }))
         .await;
     }
+}
+
+/// No dynamic port may be one that the node keeps, that the task names, or that an earlier agent gave it.
+fn reserve_ports(shared: &Shared, assignment: &Assignment, seen: &TaskObservation) {
+    let named = shared.config.reserved_ports().chain(assignment.spec.demand().ports);
+    let named = named.map(|port| (port.protocol, PortRange::single(port.number)));
+    let given = seen.containers.iter().flat_map(|it| &it.bindings).map(|it| (it.protocol, it.host));
+    shared.runtimes.reserve_ports(assignment.task, named.chain(given));
 }
 
 fn unless_panicked(job: Result<(), JoinError>) -> Result<(), Error> {

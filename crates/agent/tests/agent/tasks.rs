@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use stowline_model::attribute::capability;
 use stowline_model::link::Desired;
-use stowline_model::observation::{ContainerStatus, Health, RuntimeKind, StopCode, TaskStatus};
+use stowline_model::observation::{ContainerStatus, Fault, Health, RuntimeKind, StopCode, TaskStatus};
 use stowline_model::spec::{Condition, HealthCheck, HealthCommand};
 use stowline_runtime::{PullBehavior, State};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
@@ -24,6 +25,7 @@ async fn starts_in_order_and_stops_in_reverse(server: &Server, node: &Node, kind
         retries: 1,
         start_period_seconds: 0,
     });
+    side.docker.labels.insert("stowline.early-probes".to_owned(), "true".to_owned());
     let app = after("side", Condition::Healthy, toolbox("app", "pause"));
     let agent = node.start().await;
     let mut link = server.link().await;
@@ -210,15 +212,23 @@ async fn what_the_node_forbids_is_refused_even_if_it_is_placed_there() {
     agent.shutdown().await;
 }
 
-/// Passes connections on to the engine. Dropping it cuts them all.
-fn relay(from: &Path, to: &str) -> JoinSet<()> {
+/// Passes connections on to the engine, but for requests that have `held` in them. Dropping it cuts them all.
+fn relay(from: &Path, to: &str, held: Option<&'static str>) -> JoinSet<()> {
     let _ = std::fs::remove_file(from);
     let (listener, to) = (UnixListener::bind(from).unwrap(), to.to_owned());
     JoinSet::from_iter([async move {
         let mut connections = JoinSet::new();
         while let Ok((mut client, _)) = listener.accept().await {
             let mut engine = UnixStream::connect(&to).await.unwrap();
-            connections.spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut engine).await });
+            connections.spawn(async move {
+                let mut head = Vec::with_capacity(4096);
+                client.read_buf(&mut head).await?;
+                if held.is_some_and(|words| String::from_utf8_lossy(&head).contains(words)) {
+                    std::future::pending::<()>().await;
+                }
+                engine.write_all(&head).await?;
+                tokio::io::copy_bidirectional(&mut client, &mut engine).await
+            });
         }
     }])
 }
@@ -237,7 +247,7 @@ async fn an_engine_is_picked_up_when_it_appears_and_waited_for_when_it_goes() {
     let first = server.link().await;
     assert!(!first.hello.facts.attributes.contains_key(capability::DOCKER));
 
-    let mut passage = relay(&socket, engine);
+    let mut passage = relay(&socket, engine, None);
     let mut link = server.link().await;
     assert!(link.hello.facts.attributes.contains_key(capability::DOCKER) && agent.docker_problem().is_none());
     link.run(FIRST, &task([toolbox("app", "pause")])).await;
@@ -247,8 +257,27 @@ async fn an_engine_is_picked_up_when_it_appears_and_waited_for_when_it_goes() {
     link.stop(FIRST).await;
     let waiting = link.until(FIRST, |it| it.containers[0].timeline.signalled_at.is_some()).await;
     assert_eq!(waiting.observation.containers[0].status, ContainerStatus::Running);
-    let _passage = relay(&socket, engine);
+    let _passage = relay(&socket, engine, None);
     let seen = link.reaches(FIRST, TaskStatus::Stopped).await;
     assert_eq!((seen.stop.unwrap().code, &seen.containers[0].reason), (StopCode::UserInitiated, &None));
+    agent.shutdown().await;
+}
+
+#[tokio::test]
+async fn a_start_that_timed_out_cannot_take_effect_once_its_task_has_stopped() {
+    let server = Server::new().await;
+    let Some(mut node) = Node::with_docker(&server) else { return };
+    let (engine, socket) = (stowline_testkit::engine::address(), node.directory.path().join("relay.sock"));
+    let Some(engine) = engine.strip_prefix("unix://") else { return };
+    let _passage = relay(&socket, engine, Some("/start"));
+    node.config.docker_host = Some(format!("unix://{}", socket.display()));
+    node.config.limits.start_timeout = Duration::from_millis(200);
+    let agent = node.start().await;
+    let mut link = server.link().await;
+    link.run(FIRST, &task([toolbox("app", "pause")])).await;
+    let seen = link.reaches(FIRST, TaskStatus::Stopped).await;
+    assert_eq!(seen.fault, Some(Fault::Node));
+    let late_start = format!("/containers/{}/start", seen.containers[0].runtime_id.as_ref().unwrap());
+    assert_eq!(stowline_testkit::engine::request("POST", &late_start, None).0, 404);
     agent.shutdown().await;
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use stowline_testkit::{busybox_image, docker_available, engine, http_get, wait_for, wait_for_some};
 
 use crate::harness::{Cluster, Home, after, exchange, merged, pluck, shell, text, toolbox};
+use crate::ordering::probed_early;
 
 pub(crate) fn network() -> Value {
     json!({"networkConfiguration": {"awsvpcConfiguration": {"subnets": ["subnet-a"], "securityGroups": ["sg-a"]}}})
@@ -129,7 +130,7 @@ fn an_agent_that_is_killed_at_each_step_of_a_start_leaves_one_pause_container() 
     }
     let cluster = Cluster::server();
     let (mut agent, _) = cluster.agent("node", &[]);
-    let check = json!({"healthCheck": {"command": ["CMD", "probe", "80"]}});
+    let check = probed_early(json!({"healthCheck": {"command": ["CMD", "probe", "80"]}}));
     let arn = launch(
         &cluster,
         &[toolbox("web", &["serve", "80"], json!({})), toolbox("client", &["pause"], check)],

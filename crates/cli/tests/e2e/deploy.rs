@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use stowline_testkit::{Registry, docker_available};
 
 use crate::harness::{Cluster, Finished, Home, Process, assert_one_line, merged, shell, toolbox};
+use crate::ordering::probed_early;
 
 fn simulated(settle_time: &str) -> (Cluster, Process) {
     let cluster = Cluster::start(Home::new(), &["server", "--settle-time", settle_time]);
@@ -106,8 +107,12 @@ fn a_crashing_revision_ends_the_command_with_its_output_whether_or_not_it_rolls_
     let cluster =
         Cluster::start(Home::without_docker(), &["up", "--allow-host-processes", "--settle-time", "1h"]);
     let home = &cluster.home;
-    let good =
-        shell("app", "stowline://host", "sleep 600", json!({"healthCheck": {"command": ["CMD", "true"]}}));
+    let good = shell(
+        "app",
+        "stowline://host",
+        "sleep 600",
+        probed_early(json!({"healthCheck": {"command": ["CMD", "true"]}})),
+    );
     let path = file(home, good, json!({}));
     home.ok(&["deploy", &path, "--count", "3"]);
 
@@ -163,7 +168,9 @@ fn a_rollout_shows_how_far_a_pull_is_and_what_a_health_check_says() {
         return;
     }
     let (cluster, registry) = (Cluster::start(Home::new(), &["up"]), Registry::start());
-    let check = json!({"healthCheck": {"command": ["CMD-SHELL", "echo not yet; exit 1"]}, "stopTimeout": 2});
+    let check = probed_early(
+        json!({"healthCheck": {"command": ["CMD-SHELL", "echo not yet; exit 1"]}, "stopTimeout": 2}),
+    );
     let path = file(&cluster.home, shell("app", &registry.publish("slow"), "sleep 600", check), json!({}));
     registry.hold();
     let watcher = cluster.home.spawn(&["deploy", &path]);

@@ -11,6 +11,10 @@ fn optional(more: Value) -> Value {
     merged(json!({"essential": false}), more)
 }
 
+pub(crate) fn probed_early(more: Value) -> Value {
+    merged(json!({"dockerLabels": {"stowline.early-probes": "true"}}), more)
+}
+
 fn up(flags: &[&str], variables: &[(&str, &str)]) -> Option<(Cluster, &'static str)> {
     let image = busybox_image()?;
     let mut home = Home::new();
@@ -132,7 +136,7 @@ fn a_failed_pull_up_front_uses_the_cache_or_stops_the_task() {
 fn a_helper_is_signalled_only_after_its_user_has_stopped_for_every_kind_of_edge() {
     let Some((cluster, image)) = up(&[], &[]) else { return };
     let slow = "trap 'sleep 1; exit 0' TERM; touch /tmp/ready; sleep 600 & wait";
-    let ready = json!({"healthCheck": {"command": ["CMD", "test", "-e", "/tmp/ready"]}});
+    let ready = probed_early(json!({"healthCheck": {"command": ["CMD", "test", "-e", "/tmp/ready"]}}));
     let edges =
         [json!({"links": ["kv"]}), json!({"volumesFrom": [{"sourceContainer": "kv"}]}), after("kv", "START")];
     let arns = edges.map(|edge| {
@@ -154,4 +158,16 @@ fn a_helper_is_signalled_only_after_its_user_has_stopped_for_every_kind_of_edge(
             "{timeline}"
         );
     }
+}
+
+#[test]
+fn the_first_health_check_comes_after_its_interval() {
+    let Some((cluster, image)) = up(&[], &[]) else { return };
+    let check = json!({"healthCheck": {"command": ["CMD", "true"], "interval": 5}});
+    let arn = cluster
+        .launch(&[shell("db", image, SERVE, check), shell("app", image, SERVE, after("db", "HEALTHY"))]);
+    cluster.task_is(&arn, "RUNNING");
+    let timeline = cluster.timeline(&arn);
+    let at = |container: usize, step: &str| timeline[container][step].as_f64().unwrap();
+    assert!(at(1, "unblockedAt") - at(0, "startedAt") > 4.99, "{timeline}");
 }

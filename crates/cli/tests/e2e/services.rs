@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use stowline_testkit::{busybox_image, docker_available, engine, wait_for, wait_for_some};
 
 use crate::harness::{Api, Cluster, Home, Process, merged, pluck, shell, text, toolbox};
+use crate::ordering::probed_early;
 
 const INVALID: &str = "InvalidParameterException";
 
@@ -250,7 +251,7 @@ fn a_revision_that_starts_and_then_crashes_rolls_back_by_itself() {
     let Some(image) = busybox_image() else { return };
     // Only a health check can prove a task here, so a slow machine cannot make a crash look late.
     let cluster = Cluster::start(Home::new(), &["up", "--settle-time", "1h"]);
-    let checked = json!({"healthCheck": {"command": ["CMD", "true"]}});
+    let checked = probed_early(json!({"healthCheck": {"command": ["CMD", "true"]}}));
     let good = cluster.register(&[shell("app", image, "sleep 600", checked)], json!({}));
     let breaker = json!({"deploymentCircuitBreaker": {"enable": true, "rollback": true}});
     cluster.create("web", &good, json!({"desiredCount": 1, "deploymentConfiguration": breaker}));

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use stowline_testkit::{Registry, busybox_image, wait_for, wait_for_some};
 
 use crate::harness::{Cluster, Home, after, assert_one_line, merged, shell, toolbox};
+use crate::ordering::probed_early;
 use crate::run::assert_in_order;
 
 const HOST: &str = "stowline://host";
@@ -40,7 +41,9 @@ fn serve(cluster: &Cluster, name: &str, container: Value, more: Value) {
 fn a_chain_of_waits_is_followed_to_a_health_check_before_and_after_it_times_out() {
     let cluster = with_processes();
     let chain = |more: Value| {
-        let check = json!({"healthCheck": {"command": ["CMD-SHELL", r"printf 'no \033[2Jtable'; exit 1"]}});
+        let check = probed_early(
+            json!({"healthCheck": {"command": ["CMD-SHELL", r"printf 'no \033[2Jtable'; exit 1"]}}),
+        );
         cluster.launch(&[
             shell("app", HOST, "sleep 999", after("migrate", "SUCCESS")),
             shell("migrate", HOST, "true", merged(after("db", "HEALTHY"), json!({"essential": false}))),
@@ -218,8 +221,9 @@ fn a_service_that_has_no_room_or_no_leeway_says_so() {
 #[test]
 fn a_health_check_is_quoted_once_and_not_against_a_container_that_exited() {
     let cluster = with_processes();
-    let check =
-        json!({"healthCheck": {"command": ["CMD-SHELL", "echo not yet; exit 1"], "startPeriod": 300}});
+    let check = probed_early(
+        json!({"healthCheck": {"command": ["CMD-SHELL", "echo not yet; exit 1"], "startPeriod": 300}}),
+    );
     let flag = cluster.home.path("flag");
     let script = format!("until [ -e '{flag}' ]; do sleep 0.1; done; exit 3");
     serve(&cluster, "web", shell("app", HOST, &script, check), json!({}));
@@ -235,7 +239,8 @@ fn a_health_check_that_was_cut_short_is_left_out_of_the_timeline() {
     let cluster = with_processes();
     let containers = [("cut", 137), ("failed", 7)].map(|(name, code)| {
         let command = format!("echo >> '{}'; exit {code}", cluster.home.path(name));
-        let check = json!({"healthCheck": {"command": ["CMD-SHELL", command], "startPeriod": 300}});
+        let check =
+            probed_early(json!({"healthCheck": {"command": ["CMD-SHELL", command], "startPeriod": 300}}));
         shell(name, HOST, "exec sleep 999", check)
     });
     let task = cluster.launch(&containers);
@@ -251,11 +256,29 @@ fn a_health_check_that_was_cut_short_is_left_out_of_the_timeline() {
 fn a_health_check_whose_program_is_missing_is_quoted_with_advice() {
     let Some(image) = busybox_image() else { return };
     let cluster = Cluster::start(Home::new(), &["up"]);
-    let more = json!({"healthCheck": {"command": ["CMD", "curl"], "startPeriod": 300}, "stopTimeout": 2});
+    let more = probed_early(
+        json!({"healthCheck": {"command": ["CMD", "curl"], "startPeriod": 300}, "stopTimeout": 2}),
+    );
     let task = cluster.launch(&[shell("app", image, "exec sleep 999", more)]);
     why(&cluster, &task, &["Its health check said:", "curl", "help: The health check runs inside"]);
     cluster.call("StopTask", json!({"task": task, "reason": "enough"}));
     let told = why(&cluster, &task, &["stopped on request: enough."]);
     assert_eq!(told.starts_with("Waiting"), told.contains("is being stopped"), "{told}");
     cluster.task_is(&task, "STOPPED");
+}
+
+/// amazon-ecs-agent 334.
+#[test]
+fn a_child_that_is_killed_for_memory_is_named_unless_the_container_succeeds() {
+    let Some(image) = busybox_image() else { return };
+    let cluster = Cluster::start(Home::new(), &["up"]);
+    let [failing, living, succeeding] = ["exit 1", "exec sleep 999", "exit 0"].map(|then| {
+        cluster.launch(&[shell("app", image, &format!("tail /dev/zero; {then}"), json!({"memory": 16}))])
+    });
+    let failed = cluster.task_is(&failing, "STOPPED");
+    assert!(failed["containers"][0]["reason"].to_string().contains("OutOfMemoryError"), "{failed}");
+    why(&cluster, &failing, &["ran out of memory at its limit of 16 MiB", "exited with code 1"]);
+    why(&cluster, &living, &["ran out of memory at its limit of 16 MiB", "a process was killed"]);
+    assert_eq!(cluster.task_is(&succeeding, "STOPPED")["containers"][0]["reason"], Value::Null);
+    assert!(!why(&cluster, &succeeding, &["exited with code 0"]).contains("memory"));
 }

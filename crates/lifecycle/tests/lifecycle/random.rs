@@ -37,6 +37,7 @@ fn container(rng: &mut Rng, earlier: &[ContainerSpec]) -> ContainerSpec {
         }),
         ..ContainerSpec::default()
     };
+    container.docker.labels.insert("stowline.early-probes".to_owned(), rng.bool().to_string());
     for dependency in earlier {
         let name = dependency.name.clone();
         let condition = match rng.u8(..12) {

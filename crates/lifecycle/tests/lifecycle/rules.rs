@@ -144,6 +144,25 @@ fn every_kind_of_edge_orders_the_shutdown() {
     }
 }
 
+/// directus 20542.
+#[test]
+fn a_check_that_passes_during_set_up_releases_no_waiter_unless_early_probes_are_asked_for() {
+    let health = [(0, "HEALTHY"), (4, "UNHEALTHY"), (5, "HEALTHY")]
+        .map(|(at, status)| json!({"at": at, "status": status}));
+    let check = json!({"command": ["CMD", "check"], "interval": 10});
+    for (early, first_probe) in [(false, 10_000), (true, 250)] {
+        let mut world = world(json!({"containers": [
+            {"name": "db", "pullDelay": 0, "healthCheck": check, "health": health, "earlyProbes": early},
+            {"name": "app", "pullDelay": 0, "dependsOn": on("db", "HEALTHY")},
+        ]}));
+        world.run_until(60_000);
+        assert_eq!(
+            (probe_times(&world, "db")[0], world.truth_of("app").starts[0]),
+            (first_probe, first_probe)
+        );
+    }
+}
+
 #[test]
 fn early_probes_double_their_pause_and_only_scheduled_ones_count() {
     let mut world = world(json!({"containers": [{"name": "db", "health": [], "pullDelay": 0}]}));
@@ -305,7 +324,14 @@ fn setting_the_clock_back_does_not_put_off_the_kill() {
 
 #[test]
 fn the_memory_flag_gives_a_reason_only_to_a_failed_exit() {
-    for (code, reason) in [(137, Some("OutOfMemoryError: Container killed due to memory usage")), (0, None)] {
+    for (code, reason) in [
+        (137, Some("OutOfMemoryError: Container killed due to memory usage")),
+        (
+            1,
+            Some("OutOfMemoryError: A process was killed due to memory usage, and the container then exited"),
+        ),
+        (0, None),
+    ] {
         let (mut task, answer) = starting();
         task.handle(
             answer(Outcome::Exited(Exit { code: Some(code), out_of_memory: true, at: None })),

@@ -80,6 +80,9 @@ fn definition(container: &Value) -> Value {
     if container.get("health").is_some() {
         definition["healthCheck"] = json!({"command": ["CMD", "check"], "interval": 5, "retries": 2});
     }
+    if container["earlyProbes"] != false {
+        definition["dockerLabels"] = json!({"stowline.early-probes": "true"});
+    }
     let sources = list(&container["volumesFrom"]).iter().map(|name| json!({"sourceContainer": name}));
     definition["volumesFrom"] = sources.collect();
     for key in [

@@ -1,5 +1,6 @@
 //! Reaching the engine: its address, the API level, and what its failures mean.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
@@ -29,12 +30,16 @@ pub(crate) struct Client {
     /// The node's.
     os: OsType,
     found: Mutex<Result<Connection, String>>,
+    /// The engine has refused the API level, as it may after an upgrade or a change of its settings.
+    level_is_refused: AtomicBool,
 }
 
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub(crate) engine: Engine,
     pub(super) api: bollard::Docker,
+    /// Whether a container port may be given a range of host ports, from which the engine takes a free one.
+    pub(super) takes_port_choices: bool,
     /// `/v1.41`, say.
     prefix: String,
 }
@@ -45,7 +50,12 @@ impl Client {
             OsType::Linux => "unix:///var/run/docker.sock",
             OsType::Windows => "npipe:////./pipe/docker_engine",
         });
-        Self { address: address.to_owned(), os, found: Mutex::new(Err(String::new())) }
+        Self {
+            address: address.to_owned(),
+            os,
+            found: Mutex::new(Err(String::new())),
+            level_is_refused: AtomicBool::new(false),
+        }
     }
 
     pub(super) fn is_local(&self) -> bool {
@@ -60,14 +70,15 @@ impl Client {
         let found = tokio::time::timeout(FIND_TIMEOUT, self.negotiate()).await;
         let found = found.unwrap_or_else(|_| Err(self.absent("no answer in 5s")));
         self.found.lock().clone_from(&found);
+        self.level_is_refused.store(false, Ordering::Relaxed);
         found
     }
 
     pub(super) async fn connection(&self) -> Result<Connection, Error> {
         let found = self.found.lock().clone();
         match found {
-            Ok(connection) => Ok(connection),
-            Err(_) => self.find().await.map_err(Error::Unreachable),
+            Ok(connection) if !self.level_is_refused.load(Ordering::Relaxed) => Ok(connection),
+            _ => self.find().await.map_err(Error::Unreachable),
         }
     }
 
@@ -113,7 +124,9 @@ impl Client {
             ));
         }
         let api = with_prefix(api, prefix.clone());
-        Ok(Connection { engine: Engine { version, api: newest, os }, api, prefix })
+        let is_podman = reply.components.iter().flatten().any(|component| component.name.contains("Podman"));
+        let takes_port_choices = os == OsType::Linux && !is_podman;
+        Ok(Connection { engine: Engine { version, api: newest, os }, api, takes_port_choices, prefix })
     }
 
     fn absent(&self, cause: &str) -> String {
@@ -135,6 +148,13 @@ impl Client {
         match error {
             // A proxy in front of the engine answers so while the engine is down.
             ApiError::DockerResponseServerError { status_code: 502..=504, .. } => self.unreachable(&error),
+            // The call had no effect, and its repeat negotiates the level again.
+            ApiError::DockerResponseServerError { status_code: 400, message }
+                if message.starts_with("client version") =>
+            {
+                self.level_is_refused.store(true, Ordering::Relaxed);
+                Error::Unreachable(one_line(&message))
+            }
             ApiError::DockerResponseServerError { status_code, message } => refusal(status_code, &message),
             ApiError::DockerStreamError { error } => Error::Refused(one_line(&error)),
             ApiError::HyperLegacyError { .. }

@@ -2,6 +2,7 @@
 
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::CreateContainerOptions;
+use stowline_model::platform::OsType;
 use stowline_model::spec::{ContainerSpec, ImageKind, VolumeSource};
 
 use super::client::{optional, status};
@@ -28,15 +29,18 @@ impl Docker {
         let os = connection.engine.os;
         let processors =
             if mapping::needs_processors(task, os) { self.machine().await?.processors } else { 1 };
-        let ranges = mapping::published(task, container).iter().filter(|port| port.container.count() > 1);
-        let blocks = ranges.map(|port| self.blocks.pick(port.protocol, port.container.count()));
+        let (owner, ports) = ((context.task, &*container.name), mapping::published(task, container));
+        let blocks = self.blocks.pick(owner, ports, connection.takes_port_choices).await?;
+        let is_ipv4_only = !ports.is_empty() && !self.ipv6_ports && os == OsType::Linux;
+        let host_address = if is_ipv4_only { Some(self.default_host_address().await?) } else { None };
         let facts = mapping::Facts {
             agent_id: &self.agent_id,
             os,
             processors,
             image: &image,
             image_sets_region,
-            blocks: &blocks.collect::<Result<Vec<_>, _>>()?,
+            blocks: &blocks,
+            host_address: host_address.as_deref(),
             output_bytes: self.limits.output_bytes,
             cgroup_parent,
             efs: &self.efs.find(task, container).await?,

@@ -76,6 +76,14 @@ impl Docker {
         let _ = self.machine().await;
     }
 
+    /// The IPv4 address on which the engine publishes ports, which its operator may have narrowed with `--ip`.
+    pub(super) async fn default_host_address(&self) -> Result<String, Error> {
+        let api = self.client.connection().await?.api;
+        let bridge = super::optional(self.client.call(api.inspect_network("bridge", None)).await)?;
+        let set = bridge.and_then(|it| it.options?.remove("com.docker.network.bridge.host_binding_ipv4"));
+        Ok(set.unwrap_or_else(|| Ipv4Addr::UNSPECIFIED.to_string()))
+    }
+
     pub(super) async fn address_seen_from(&self, context: &Context) -> Result<Option<Ipv4Addr>, Error> {
         let on_host = match context.spec.network_mode {
             _ if context.container()?.docker.disable_networking => return Ok(None),

@@ -32,8 +32,11 @@ pub(super) struct Facts<'a> {
     /// What the engine calls the image.
     pub(super) image: &'a str,
     pub(super) image_sets_region: bool,
-    /// A block for each port range among [`published`], in order.
+    /// The host ports of each mapping among [`published`] that names none, in order. A single container
+    /// port gets any one of its block.
     pub(super) blocks: &'a [PortRange],
+    /// Where ports are bound. `None` leaves that to the engine, which then binds IPv6 too.
+    pub(super) host_address: Option<&'a str>,
     pub(super) output_bytes: u64,
     pub(super) cgroup_parent: Option<&'a str>,
     /// The directory of each EFS volume.
@@ -76,9 +79,10 @@ pub(super) fn request(context: &Context, facts: &Facts) -> Result<ContainerCreat
     let mut host = engine_options(context, container, facts);
     limit_cpu(&mut host, task, container, facts);
     limit_memory(&mut host, task, container, facts.os)?;
+    host.security_opt = list(security_options(&options.security_options, facts.os)?);
     mount(&mut host, context, container, facts)?;
     host.device_requests = gpus(container, &context.injected.gpus)?;
-    host.port_bindings = port_bindings(published(task, container), facts.blocks);
+    host.port_bindings = port_bindings(published(task, container), facts);
     let mut exposed: Vec<_> = host.port_bindings.iter().flat_map(HashMap::keys).cloned().collect();
     exposed.sort_unstable();
 
@@ -165,7 +169,6 @@ fn engine_options(context: &Context, container: &ContainerSpec, facts: &Facts) -
         dns_search: list(options.dns_search_domains.clone()).filter(|_| own_network),
         extra_hosts: list(options.extra_hosts.iter().map(|host| format!("{}:{}", host.name, host.address)))
             .filter(|_| own_network),
-        security_opt: list(options.security_options.clone()),
         ulimits: list(options.ulimits.iter().map(|limit| ResourcesUlimits {
             name: Some(limit.name.clone()),
             soft: Some(limit.soft),
@@ -190,6 +193,10 @@ fn engine_options(context: &Context, container: &ContainerSpec, facts: &Facts) -
     }
 }
 
+fn security_options(written: &[String], os: OsType) -> Result<Vec<String>, Error> {
+    written.iter().map(|option| windows::security_option(option, os)).collect()
+}
+
 /// What `docker run --gpus device=...` sends.
 fn gpus(container: &ContainerSpec, ids: &[String]) -> Result<Option<Vec<DeviceRequest>>, Error> {
     if ids.len() != container.gpus as usize {
@@ -204,16 +211,26 @@ fn gpus(container: &ContainerSpec, ids: &[String]) -> Result<Option<Vec<DeviceRe
 fn limit_cpu(host: &mut HostConfig, task: &TaskSpec, container: &ContainerSpec, facts: &Facts) {
     match facts.os {
         OsType::Linux => {
-            host.cpu_shares = Some(cpu_shares(container.cpu));
+            let has_cgroup = facts.cgroup_parent.is_some();
+            host.cpu_shares =
+                Some(if has_cgroup { cpu_shares(container.cpu) } else { part_of_task(task, container) });
             host.nano_cpus = cpu_cap(task, facts.processors);
         }
         OsType::Windows => {
             let (own, processors) = (i64::from(container.cpu.0), i64::from(facts.processors.max(1)));
             let cap = task.cpu.filter(|&cpu| cpu > CpuUnits(0)).map(|cpu| i64::from(cpu.0));
             let units = cap.map_or(own, |cap| if own == 0 { cap } else { own.min(cap) });
-            host.cpu_percent = Some((units * 100 / (processors * 1024)).clamp(1, 100));
+            host.cpu_percent = (units > 0).then(|| (units * 100 / (processors * 1024)).clamp(1, 100));
         }
     }
+}
+
+/// The shares of a container that competes with those of other tasks, so that a task's add up to its `cpu`.
+fn part_of_task(task: &TaskSpec, container: &ContainerSpec) -> i64 {
+    let own = cpu_shares(container.cpu);
+    let Some(whole) = task.cpu.filter(|&cpu| cpu > CpuUnits(0)) else { return own };
+    let all: i64 = task.containers.iter().map(|it| cpu_shares(it.cpu)).sum();
+    (cpu_shares(whole) * own / all.max(own)).max(2)
 }
 
 fn limit_memory(
@@ -308,17 +325,16 @@ fn volume_options(driver: &VolumeDriver, labels: HashMap<String, String>) -> Mou
     MountVolumeOptions { labels: table(labels), driver_config, ..Default::default() }
 }
 
-fn port_bindings(mappings: &[PortMapping], blocks: &[PortRange]) -> Option<PortMap> {
-    let (mut all, mut blocks) = (PortMap::new(), blocks.iter());
+fn port_bindings(mappings: &[PortMapping], facts: &Facts) -> Option<PortMap> {
+    let (mut all, mut blocks) = (PortMap::new(), facts.blocks.iter().copied());
     for mapping in mappings {
-        let block = if mapping.container.count() > 1 { blocks.next() } else { None };
-        let first_host = block.map(|block| block.first).or(mapping.host);
-        for (offset, port) in (0u32..).zip(mapping.container.first..=mapping.container.last) {
-            // An empty host port leaves the choice to Docker.
-            let host_port =
-                first_host.map(|first| (u32::from(first) + offset).to_string()).unwrap_or_default();
+        let Some(block) = mapping.host.map(PortRange::single).or_else(|| blocks.next()) else { continue };
+        let is_choice = block.count() > mapping.container.count();
+        for (host, port) in (block.first..=block.last).zip(mapping.container.first..=mapping.container.last) {
+            let host_port = Some(if is_choice { block.to_string() } else { host.to_string() });
             let bindings = all.entry(format!("{port}/{}", mapping.protocol)).or_default();
-            bindings.get_or_insert_default().push(PortBinding { host_ip: None, host_port: Some(host_port) });
+            let host_ip = facts.host_address.map(str::to_owned);
+            bindings.get_or_insert_default().push(PortBinding { host_ip, host_port });
         }
     }
     (!all.is_empty()).then_some(all)

@@ -14,6 +14,7 @@ mod images;
 mod logs;
 mod machine;
 mod mapping;
+mod oom;
 mod probe;
 mod shared;
 mod state;
@@ -65,7 +66,9 @@ pub(crate) struct Docker {
     client: Arc<Client>,
     images: Images,
     toolbox: ToolboxImage,
-    blocks: Arc<Blocks>,
+    pub(crate) blocks: Arc<Blocks>,
+    ipv6_ports: bool,
+    oom_kills: oom::Kills,
     efs: efs::Paths,
     machine: OnceCell<Machine>,
     /// The default network's, as last seen.
@@ -95,6 +98,8 @@ impl Docker {
             directory,
             client,
             blocks,
+            ipv6_ports: config.ipv6_ports,
+            oom_kills: oom::Kills::default(),
             efs: config.efs.clone(),
             machine: OnceCell::new(),
             gateway: Mutex::default(),
@@ -259,6 +264,10 @@ impl Runtime for Docker {
         }
     }
 
+    async fn wait_for_oom_kill(&self, context: &Context) -> Timestamp {
+        self.await_oom_kill(context).await
+    }
+
     async fn inspect(&self, context: &Context) -> Result<State, Error> {
         let Some(reply) = self.look(context).await? else { return Ok(State::Missing) };
         self.state(context, &reply).await
@@ -339,6 +348,7 @@ impl Runtime for Docker {
     async fn remove_task(&self, task: TaskId) -> Result<(), Error> {
         self.unstarted.lock().retain(|(owner, _)| *owner != task);
         self.prepared.lock().remove(&task);
+        self.blocks.free(task);
         cleanup::remove_task(&self.client, &self.agent_id, task).await?;
         // An empty cgroup costs little, and an agent that has lost the right to remove it must go on.
         if let Err(problem) = self.remove_cgroup(task).await {

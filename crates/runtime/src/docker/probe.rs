@@ -46,9 +46,13 @@ pub(super) async fn run(
     if exit_code.is_none()
         && let Ok(exec) = client.call(api.inspect_exec(&id)).await
         && exec.running == Some(true)
-        && !sys::kill_group_in_container(exec.pid.unwrap_or(0), &exec.container_id.unwrap_or_default())
     {
-        tracing::debug!("a health check in {container} timed out, and cannot be killed from here");
+        let kill = move || {
+            sys::kill_tree_in_container(exec.pid.unwrap_or(0), &exec.container_id.unwrap_or_default())
+        };
+        if !tokio::task::spawn_blocking(kill).await.unwrap_or(false) {
+            tracing::debug!("a health check in {container} timed out, and cannot be killed from here");
+        }
     }
     Ok(Probe { exit_code, output: output.into_text() })
 }

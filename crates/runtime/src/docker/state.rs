@@ -1,7 +1,7 @@
 //! Reading what Docker says of a container. No I/O.
 
 use std::collections::HashSet;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use bollard::models::{ContainerInspectResponse, PortMap};
 use stowline_model::observation::{Binding, TaskNetwork};
@@ -12,9 +12,7 @@ use stowline_model::time::Timestamp;
 use crate::ports::on_all_addresses;
 use crate::{Details, Exit, Mounted, Started, State};
 
-const KILLED: i64 = 137;
-
-/// Docker's flag alone is also set after a child, or a sibling under a shared limit, was killed.
+/// Docker's flag is also set after a child was killed, so it says nothing of a success or of our own kill.
 /// `killed_run` is the start time of the run that this agent killed, if any.
 pub(super) fn read(
     reply: &ContainerInspectResponse,
@@ -39,7 +37,7 @@ pub(super) fn read(
         // A very short run can end before Docker has noted its start.
         at: time(state.finished_at.as_deref()).unwrap_or_default().max(started_at),
         out_of_memory: state.oom_killed == Some(true)
-            && state.exit_code == Some(KILLED)
+            && state.exit_code != Some(0)
             && killed_run != Some(started_at),
     };
     State::Exited { id, started_at, exit }
@@ -86,23 +84,30 @@ fn time(text: Option<&str>) -> Option<Timestamp> {
     (milliseconds > 0).then_some(Timestamp(milliseconds))
 }
 
+fn bindings(mappings: &[PortMapping], ports: &PortMap) -> Vec<Binding> {
+    [IpAddr::is_ipv4, IpAddr::is_ipv6]
+        .into_iter()
+        .flat_map(|family| bindings_on(family, mappings, ports))
+        .collect()
+}
+
 /// One container port may be in several mappings, so each host port goes to one of them: first to static
 /// mappings, then to ranges, and what is left to dynamic ones.
-fn bindings(mappings: &[PortMapping], ports: &PortMap) -> Vec<Binding> {
+fn bindings_on(family: fn(&IpAddr) -> bool, mappings: &[PortMapping], ports: &PortMap) -> Vec<Binding> {
+    let bound = |port, protocol| bound(ports, port, protocol).filter(move |(address, _)| family(address));
     let mut order: Vec<_> = mappings.iter().enumerate().collect();
     order.sort_by_key(|(_, mapping)| (mapping.host.is_none(), mapping.container.count() == 1));
     let (mut taken, mut found) = (HashSet::new(), Vec::new());
     for (index, &PortMapping { container, host: wanted, protocol }) in order {
-        let block = |(address, first): (Ipv4Addr, u16)| {
+        let block = |(address, first): (IpAddr, u16)| {
             let host =
                 PortRange { first, last: first.checked_add(container.last.checked_sub(container.first)?)? };
             let whole = (container.first..=container.last).zip(host.first..=host.last).all(|(port, host)| {
-                !taken.contains(&(protocol, host))
-                    && bound(ports, port, protocol).any(|(_, bound)| bound == host)
+                !taken.contains(&(protocol, host)) && bound(port, protocol).any(|(_, bound)| bound == host)
             });
             (whole && wanted.is_none_or(|wanted| wanted == first)).then_some((address, host))
         };
-        if let Some((address, host)) = bound(ports, container.first, protocol).find_map(block) {
+        if let Some((address, host)) = bound(container.first, protocol).find_map(block) {
             taken.extend((host.first..=host.last).map(|port| (protocol, port)));
             found.push((index, Binding { address: address.to_string(), container, host, protocol }));
         }
@@ -111,7 +116,7 @@ fn bindings(mappings: &[PortMapping], ports: &PortMap) -> Vec<Binding> {
     found.into_iter().map(|(_, binding)| binding).collect()
 }
 
-fn bound(ports: &PortMap, port: u16, protocol: Protocol) -> impl Iterator<Item = (Ipv4Addr, u16)> {
+fn bound(ports: &PortMap, port: u16, protocol: Protocol) -> impl Iterator<Item = (IpAddr, u16)> {
     ports.get(&format!("{port}/{protocol}")).into_iter().flatten().flatten().filter_map(|binding| {
         let address = binding.host_ip.as_deref().filter(|address| !address.is_empty()).unwrap_or("0.0.0.0");
         Some((address.parse().ok()?, binding.host_port.as_ref()?.parse().ok()?))
@@ -142,16 +147,17 @@ mod tests {
         ];
         let found = bindings(&mappings, &serde_json::from_value(ports).unwrap());
         let found: Vec<_> = found.iter().map(|found| format!("{}:{}", found.address, found.host)).collect();
-        assert_eq!(found, ["0.0.0.0:32768-32768", "0.0.0.0:500-501", "0.0.0.0:8080-8080"]);
+        assert_eq!(found, ["0.0.0.0:32768-32768", "0.0.0.0:500-501", "0.0.0.0:8080-8080", ":::999-999"]);
     }
 
     #[test]
-    fn only_the_kernels_kill_of_this_run_is_out_of_memory() {
+    fn only_a_failure_that_the_agent_did_not_cause_is_out_of_memory() {
         let (earlier_run, this_run) = (Some(Timestamp(500)), Some(Timestamp(1000)));
         for (flag, code, killed_run, verdict) in [
             (true, 137, None, true),
             (true, 137, earlier_run, true),
             (true, 137, this_run, false),
+            (true, 1, None, true),
             (true, 0, None, false),
             (false, 137, None, false),
         ] {

@@ -20,7 +20,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use stowline_model::id::TaskId;
 use stowline_model::observation::RuntimeKind;
-use stowline_model::spec::HealthCommand;
+use stowline_model::spec::{HealthCommand, NetworkMode};
 use tokio::sync::OwnedMutexGuard;
 
 use self::keeper::{Event, Keeper};
@@ -151,7 +151,11 @@ impl Processes {
             create_directory(ports).await?;
         }
         let (mode, private) = (context.spec.network_mode, plan.private_ports.as_ref());
-        let published = Published::open(mode, &plan.container.ports, private, &self.0.blocks)?;
+        let (owner, mappings) = ((context.task, &*plan.container.name), &plan.container.ports);
+        // Any other process binds its container port itself.
+        let forwarded = if private.is_some() && mode == NetworkMode::Bridge { &mappings[..] } else { &[] };
+        let published =
+            Published::open(mode, mappings, private, self.0.blocks.pick(owner, forwarded, false).await?)?;
         let writer = spool::Writer::open(&directory, limits.output_bytes).await;
         let writer = writer.map_err(|error| file_error("keep output in", &directory, &error))?;
 
@@ -288,6 +292,7 @@ impl Runtime for Processes {
     }
 
     async fn remove_task(&self, task: TaskId) -> Result<(), Error> {
+        self.0.blocks.free(task);
         let all = (task, 0)..=(task, usize::MAX);
         self.0.created.lock().retain(|(owner, _), _| *owner != task);
         let slots: Vec<_> = self.0.slots.lock().extract_if(all, |_, _| true).collect();

@@ -12,7 +12,7 @@ use stowline_model::spec::{NetworkMode, PortMapping};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::ports::{Blocks, Held, on_all_addresses};
+use crate::ports::{Held, on_all_addresses};
 use crate::{Error, toolbox};
 
 /// For each host port. Further connections wait in the listener's queue.
@@ -28,20 +28,25 @@ pub(super) struct Published {
 }
 
 impl Published {
-    /// `private` is the directory of a toolbox process's private ports.
+    /// `private` is the directory of a toolbox process's private ports, and `blocks` has the host ports of
+    /// each of its mappings that names none.
     pub(super) fn open(
         mode: NetworkMode,
         mappings: &[PortMapping],
         private: Option<&PathBuf>,
-        blocks: &Blocks,
+        blocks: Vec<PortRange>,
     ) -> Result<Self, Error> {
-        let mut published = Self::default();
+        let (mut published, mut blocks) = (Self::default(), blocks.into_iter());
         for mapping in mappings {
             let moved = mapping.host.is_some_and(|host| host != mapping.container.first);
             let host = match mode {
                 NetworkMode::None | NetworkMode::Awsvpc => continue,
                 NetworkMode::Bridge if private.is_some() || moved => {
-                    published.forward(mapping, private, blocks)?
+                    let Some(hosts) = mapping.host.map(PortRange::single).or_else(|| blocks.next()) else {
+                        continue;
+                    };
+                    published.forward(mapping, private, hosts)?;
+                    hosts
                 }
                 NetworkMode::Bridge | NetworkMode::Host => mapping.container,
             };
@@ -54,36 +59,22 @@ impl Published {
         &mut self,
         mapping: &PortMapping,
         private: Option<&PathBuf>,
-        blocks: &Blocks,
-    ) -> Result<PortRange, Error> {
+        hosts: PortRange,
+    ) -> Result<(), Error> {
         let protocol = mapping.protocol;
         if protocol == Protocol::Udp && private.is_none() {
             return Err(Error::Unsupported("a host process cannot map a UDP port to another".to_owned()));
         }
-        let mut hosts = match mapping.container.count() {
-            1 => PortRange::single(mapping.host.unwrap_or(0)),
-            count => blocks.pick(protocol, count)?,
-        };
         for (host, port) in (hosts.first..=hosts.last).zip(mapping.container.first..=u16::MAX) {
-            let bound = self.hold(protocol, host, port, private.cloned()).map_err(|error| {
+            self.hold(protocol, host, port, private.cloned()).map_err(|error| {
                 Error::Refused(format!("cannot bind host port {host}/{protocol}: {error}"))
             })?;
-            if host == 0 {
-                hosts = PortRange::single(bound);
-            }
         }
-        Ok(hosts)
+        Ok(())
     }
 
-    fn hold(
-        &mut self,
-        protocol: Protocol,
-        host: u16,
-        port: u16,
-        private: Option<PathBuf>,
-    ) -> io::Result<u16> {
+    fn hold(&mut self, protocol: Protocol, host: u16, port: u16, private: Option<PathBuf>) -> io::Result<()> {
         let held = Held::bind(protocol, host)?;
-        let bound = held.port()?;
         match held {
             Held::Tcp(listener) => {
                 listener.set_nonblocking(true)?;
@@ -91,7 +82,7 @@ impl Published {
             }
             Held::Udp(_) => self.idle.push(held),
         }
-        Ok(bound)
+        Ok(())
     }
 
     /// Returns once the ports are free, so that a restart can take them again.

@@ -1,5 +1,7 @@
 //! Every system call of this crate. Each system's module offers the same names.
 
+#[cfg(target_os = "linux")]
+mod reaping;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]

@@ -187,14 +187,29 @@ pub(crate) fn exit_code(status: ExitStatus) -> Option<i32> {
     status.code().or(status.signal().map(|signal| 128 + signal))
 }
 
-/// Kills the group that `pid` leads, if this machine shows it to be in the given container. A remote
-/// engine's pids, or those of another namespace, mean nothing here.
+/// The process, if this machine shows it to be in the given container. A remote engine's pids, or those
+/// of another namespace, mean nothing here.
+fn in_container(pid: i64, container_id: &str) -> Option<Pid> {
+    let pid = i32::try_from(pid).ok().filter(|&pid| pid >= 2)?;
+    let groups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    (!container_id.is_empty() && groups.contains(container_id)).then_some(Pid::from_raw(pid))
+}
+
+/// Kills the group that `pid` leads, and tells whether that could be done from here.
 pub(crate) fn kill_group_in_container(pid: i64, container_id: &str) -> bool {
-    let Ok(pid @ 2..) = i32::try_from(pid) else { return false };
-    let groups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-    !container_id.is_empty()
-        && groups.contains(container_id)
-        && killpg(Pid::from_raw(pid), Signal::SIGKILL).is_ok()
+    in_container(pid, container_id).is_some_and(|pid| killpg(pid, Signal::SIGKILL).is_ok())
+}
+
+/// As [`kill_group_in_container`], but it leaves no zombie, and may block for some seconds.
+pub(crate) fn kill_tree_in_container(pid: i64, container_id: &str) -> bool {
+    let Some(pid) = in_container(pid, container_id).filter(|&pid| kill(pid, None).is_ok()) else {
+        return false;
+    };
+    #[cfg(target_os = "linux")]
+    super::reaping::kill_leaves_first(pid);
+    // The group may also hold processes that had lost their parents before.
+    let _ = killpg(pid, Signal::SIGKILL);
+    true
 }
 
 /// The loader and libraries of this process, under the names by which they were looked up.

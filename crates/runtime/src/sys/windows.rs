@@ -173,6 +173,8 @@ pub(crate) fn kill_group_in_container(_pid: i64, _container_id: &str) -> bool {
     false
 }
 
+pub(crate) use self::kill_group_in_container as kill_tree_in_container;
+
 /// The program needs only the system's own.
 pub(crate) fn loaded_libraries() -> Vec<PathBuf> {
     Vec::new()

@@ -100,6 +100,7 @@ fn an_engine_may_come_late_and_go_away() {
     let found = node.block(node.runtimes.find_engine()).unwrap();
     assert!(found.api >= (1, 41) && found.os == OsType::Linux, "{found:?}");
 
+    node.block(node.runtimes.clone().warm_up());
     requests.lock().clear();
     let app = script(BUSYBOX_IMAGE, "echo hello; sleep 1000");
     node.launch(&app);

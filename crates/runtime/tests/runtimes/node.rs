@@ -140,6 +140,16 @@ impl Node {
     }
 }
 
+impl Drop for Node {
+    /// The sweep would leave each task's cgroup behind.
+    fn drop(&mut self) {
+        if self.sweep.is_some() {
+            let config = Config { docker_host: Some(engine::address()), ..self.config.clone() };
+            let _ = self.tokio.block_on(async { Runtimes::new(config).await?.purge().await });
+        }
+    }
+}
+
 pub(crate) fn texts(lines: &[(LogLine, Position)]) -> Vec<String> {
     lines.iter().map(|(line, _)| line.text.clone()).collect()
 }

@@ -28,7 +28,7 @@ fn containers_that_are_created_at_once_get_one_network_which_outlasts_their_rest
     }});
     let look = "wget -Y off -qO- http://localhost/; hostname; cat /proc/sys/net/core/somaxconn; \
                 grep -c -e 203.0.113.1 -e lab.test /etc/resolv.conf; grep -c db.test /etc/hosts";
-    let all @ [web, client, apart] = &task(json!({"network_mode": "awsvpc", "containers": [
+    let all @ [web, client, apart] = &task(json!({"network_mode": "awsvpc", "public": true, "containers": [
         container("web", TOOLBOX_IMAGE, &["serve", "80"], json!({"ports": [port(80, 80, Some(80)), port(90, 91, None)]})),
         shell("client", look, json!({})),
         shell("settings", "ls /sys/class/net", settings),
@@ -183,4 +183,20 @@ fn a_host_process_keeps_what_was_injected_for_as_long_as_its_agent_lives() {
     assert!(!node.runtime(&app).has_forgotten(&app));
     node.restart_agent();
     assert!(node.runtime(&app).has_forgotten(&app) && matches!(node.inspect(&app), State::Exited { .. }));
+}
+
+#[test]
+fn a_kill_at_the_tasks_memory_limit_is_heard_of_only_by_the_container_that_lost_a_process() {
+    let Some(node) = Node::docker() else { return };
+    let containers =
+        [shell("idle", "sleep 1000", json!({})), shell("hog", "tail /dev/zero; sleep 1000", json!({}))];
+    let [idle, hog] = task(json!({"network_mode": "none", "memory": 32, "containers": containers}));
+    node.launch(&idle);
+    node.launch(&hog);
+    let runtime = node.runtime(&hog);
+    node.block(runtime.wait_for_oom_kill(&hog));
+    let told = async {
+        tokio::time::timeout(std::time::Duration::from_secs(2), runtime.wait_for_oom_kill(&idle)).await
+    };
+    assert!(node.block(told).is_err());
 }

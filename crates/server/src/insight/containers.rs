@@ -71,17 +71,26 @@ fn never_started(reason: &str) -> Verdict {
     }
 }
 
+const MEMORY_ADVICE: &str = "Raise its memory limit, or make it use less.";
+
+fn ran_out_of_memory(limit: Option<u32>) -> String {
+    format!(
+        "ran out of memory{}",
+        limit.map(|limit| format!(" at its limit of {limit} MiB")).unwrap_or_default()
+    )
+}
+
 fn exited(seen: &ContainerObservation, memory_limit: Option<u32>) -> Verdict {
     let reason = seen.reason.as_deref().unwrap_or("its node gave no reason");
     let Some(code) = seen.exit_code else {
         return failed(format!("is gone, with no exit code: {reason}"), "");
     };
     if reason.starts_with("OutOfMemoryError") {
-        let limit = memory_limit.map(|limit| format!(" at its limit of {limit} MiB")).unwrap_or_default();
-        return failed(
-            format!("ran out of memory{limit} and was killed (exit code {code})"),
-            "Raise its memory limit, or make it use less.",
-        );
+        let fate = match code {
+            137 => " and was killed (exit code 137)".to_owned(),
+            _ => format!(", had a process killed, and then exited with code {code}"),
+        };
+        return failed(ran_out_of_memory(memory_limit) + &fate, MEMORY_ADVICE);
     }
     let (meaning, advice) = match code {
         0 => return (Condition::Fine, "exited with code 0".to_owned(), None),
@@ -107,8 +116,15 @@ fn exited(seen: &ContainerObservation, memory_limit: Option<u32>) -> Verdict {
 
 fn pending(spec: &ContainerSpec, seen: &ContainerObservation) -> Verdict {
     let timeline = &seen.timeline;
-    let text = match seen.reason.as_deref().and_then(pull::read) {
+    let reason = seen.reason.as_deref().unwrap_or_default();
+    // A start that was given up stays pending until the engine has confirmed that nothing runs.
+    if reason.split_once(": ").is_some_and(|(kind, _)| kind.ends_with("Error") && !kind.contains(' ')) {
+        return never_started(reason);
+    }
+    let awaits_handover = reason.starts_with("Waiting for task ") && timeline.pull_stopped_at.is_some();
+    let text = match pull::read(reason) {
         Some((progress, _)) => format!("is pulling {}: {progress}", spec.image),
+        None if awaits_handover => reason.replacen("Waiting", "is waiting", 1),
         None if timeline.pull_stopped_at.is_some() => "is being created and started".to_owned(),
         None if timeline.pull_started_at.is_some() => format!("is pulling {}", spec.image),
         None => "is about to start".to_owned(),
@@ -186,12 +202,21 @@ impl<'a> Containers<'a> {
 
     fn verdict(&self, index: usize) -> Verdict {
         let (spec, seen) = &self.all[index];
+        let memory_limit = spec.memory.or(self.task.launch.spec.memory).map(|limit| limit.0);
         match (seen.status, seen.timeline.started_at, seen.timeline.signalled_at) {
             (ContainerStatus::Pending, ..) => pending(spec, seen),
-            (ContainerStatus::Running, ..) | (ContainerStatus::Stopped, Some(_), Some(_)) => ran(spec, seen),
-            (ContainerStatus::Stopped, Some(_), None) => {
-                exited(seen, spec.memory.or(self.task.launch.spec.memory).map(|limit| limit.0))
+            (ContainerStatus::Running, ..) | (ContainerStatus::Stopped, Some(_), Some(_)) => {
+                let (condition, text, advice) = ran(spec, seen);
+                if seen.timeline.out_of_memory_at.is_none() {
+                    return (condition, text, advice);
+                }
+                let text = format!(
+                    "{text}. Earlier it {}, and a process was killed",
+                    ran_out_of_memory(memory_limit)
+                );
+                (condition, text, Some(MEMORY_ADVICE.to_owned()))
             }
+            (ContainerStatus::Stopped, Some(_), None) => exited(seen, memory_limit),
             (ContainerStatus::Stopped, None, _) => {
                 never_started(seen.reason.as_deref().unwrap_or("its task stopped first"))
             }

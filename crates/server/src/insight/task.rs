@@ -130,7 +130,13 @@ fn stopping(task: &LaunchedTask, stop: &Stop, around: &Surroundings) -> Diagnosi
     let containers = Containers::of(task);
     let running = containers.all.iter().filter(|(_, seen)| seen.status == ContainerStatus::Running);
     let running = Vec::from_iter(running.map(|(spec, _)| spec.name.as_str())).join(" and ");
-    if task.task.signal_at.is_some() {
+    let stuck = containers.all.iter().find_map(|(spec, seen)| {
+        Some((&spec.name, seen.reason.as_ref()?.strip_prefix("CannotStopContainerError: ")?))
+    });
+    if let Some((name, problem)) = stuck {
+        diagnosis.condition = diagnosis.condition.max(Condition::Blocked);
+        diagnosis.note(format!("Its node keeps trying to kill {name}, after {problem}"));
+    } else if task.task.signal_at.is_some() {
         diagnosis
             .note("It is out of the endpoint feeds, and is signalled once proxies have had time to notice");
     } else if !running.is_empty() {
@@ -154,7 +160,9 @@ fn on_its_node(task: &LaunchedTask, around: &Surroundings) -> Diagnosis {
             && match seen.status {
                 ContainerStatus::Pending => true,
                 ContainerStatus::Running => {
-                    seen.restarts > 0 || (spec.health_check.is_some() && seen.health != Health::Healthy)
+                    seen.restarts > 0
+                        || seen.timeline.out_of_memory_at.is_some()
+                        || (spec.health_check.is_some() && seen.health != Health::Healthy)
                 }
                 ContainerStatus::Stopped => seen.exit_code != Some(0),
             }

@@ -1,5 +1,8 @@
-//! The cgroup that caps the sum of a task's containers. Each also has the task's cap as its own, so
-//! they stay capped one by one where no cgroup can be made.
+//! A task's cgroup, which weighs the task against the others and caps the sum of its containers.
+//!
+//! Every task gets one, since weights are only compared between siblings, and an engine converts a
+//! container's shares by a scale of its own. Each container also has the task's cap as its own, so they
+//! stay capped one by one where no cgroup can be made.
 
 mod plan;
 
@@ -24,20 +27,20 @@ impl Docker {
         self.directory.join(task.to_string()).join("cgroup.json")
     }
 
-    /// Makes the task's cgroup if it needs one and can have one, and gives its `CgroupParent`.
+    /// Makes the task's cgroup if it can have one, and gives its `CgroupParent`.
     pub(super) async fn make_cgroup(&self, context: &Context) -> Result<Option<String>, Error> {
         let task = &context.spec;
         let memory_bytes = task.memory.filter(|size| size.0 > 0).map(Mebibytes::bytes);
         // One container's own cap is the task's already.
         let has_a_sum = task.containers.len() > 1 && (memory_bytes.is_some() || task.cpu.is_some());
-        if !self.task_cgroups || !has_a_sum || self.client.connection().await?.engine.os != OsType::Linux {
+        if !self.task_cgroups || self.client.connection().await?.engine.os != OsType::Linux {
             return Ok(None);
         }
         let machine = self.machine().await?;
         let caps = Caps {
-            nano_cpus: mapping::cpu_cap(task, machine.processors),
+            nano_cpus: mapping::cpu_cap(task, machine.processors).filter(|_| has_a_sum),
             shares: mapping::cpu_shares(task.demand().cpu),
-            memory_bytes,
+            memory_bytes: memory_bytes.filter(|_| has_a_sum),
         };
         let made = match (machine.other_cgroups, machine.driver) {
             (Some(why), _) => Err(why.to_owned()),
@@ -52,7 +55,7 @@ impl Docker {
                 );
             });
         };
-        Ok(made.inspect_err(warn).ok())
+        Ok(if has_a_sum { made.inspect_err(warn) } else { made }.ok())
     }
 
     async fn make(&self, task: TaskId, driver: Driver, caps: &Caps) -> Result<String, String> {
@@ -73,13 +76,22 @@ impl Docker {
         made.map(|()| cgroup.parent())
     }
 
+    async fn cgroup(&self, task: TaskId) -> Option<Cgroup> {
+        serde_json::from_slice(&fs::read(self.cgroup_mark(task)).await.ok()?).ok()
+    }
+
+    /// Whether the kernel is known to have killed no process of a running container for memory. Version 1
+    /// tells every container of a task when the task's memory runs out.
+    pub(super) async fn was_spared(&self, task: TaskId, container_id: &str) -> bool {
+        let Some(path) = self.cgroup(task).await.and_then(|it| it.oom_control(container_id)) else {
+            return false;
+        };
+        fs::read_to_string(path).await.is_ok_and(|text| text.lines().any(|line| line == "oom_kill 0"))
+    }
+
     /// Fails while a container runs in it. The mark stays, since a start that was given up may make it again.
     pub(super) async fn remove_cgroup(&self, task: TaskId) -> Result<(), String> {
-        let mark = fs::read(self.cgroup_mark(task)).await.unwrap_or_default();
-        match serde_json::from_slice::<Cgroup>(&mark) {
-            Ok(cgroup) => carry_out(cgroup.removal()).await,
-            Err(_) => Ok(()),
-        }
+        carry_out(self.cgroup(task).await.map(|cgroup| cgroup.removal()).unwrap_or_default()).await
     }
 }
 

@@ -51,6 +51,12 @@ impl Cgroup {
         }
     }
 
+    /// The file of version 1 that counts a container's kills for memory.
+    pub(super) fn oom_control(&self, container_id: &str) -> Option<String> {
+        (self.driver == Driver::V1)
+            .then(|| format!("{ROOT}/memory{}/{container_id}/memory.oom_control", self.parent()))
+    }
+
     /// Safe to repeat while containers run in it.
     pub(super) fn creation(&self, caps: &Caps) -> Vec<Step> {
         // Rounded as Docker rounds a container's, which version 1 refuses if it is above the parent's.

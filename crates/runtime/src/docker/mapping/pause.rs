@@ -55,7 +55,9 @@ pub(in crate::docker) fn context(member: &Context) -> Context {
             add_new(&mut own.dns_servers, &options.dns_servers);
             add_new(&mut own.dns_search_domains, &options.dns_search_domains);
             add_new(&mut own.extra_hosts, &options.extra_hosts);
-            add_new(&mut ports, &dynamic(&container.ports));
+            if task.publishes(container) {
+                add_new(&mut ports, &dynamic(&container.ports));
+            }
         }
     }
     let (options, secret_options) = Default::default();

@@ -28,7 +28,8 @@ fn facts(os: OsType) -> Facts<'static> {
         processors: 4,
         image: "app:1",
         image_sets_region: false,
-        blocks: &[PortRange { first: 40_000, last: 40_001 }],
+        blocks: &[PortRange { first: 39_000, last: 39_003 }, PortRange { first: 40_000, last: 40_001 }],
+        host_address: None,
         output_bytes: 1000,
         cgroup_parent: None,
         efs: const { &BTreeMap::new() },
@@ -133,7 +134,7 @@ fn linux_limits_stay_within_what_docker_takes() {
     let cases = json!([
         [{}, {"cpu": 512}, {"CpuShares": 512, "NanoCpus": null, "Memory": null}],
         [{}, {"cpu": u32::MAX}, {"CpuShares": 262_144}],
-        [{"cpu": 256}, {}, {"NanoCpus": 250_000_000}],
+        [{"cpu": 256}, {}, {"NanoCpus": 250_000_000, "CpuShares": 256}],
         [{"cpu": 1}, {}, {"NanoCpus": 10_000_000}],
         [{"cpu": u32::MAX}, {}, {"NanoCpus": 4_000_000_000_u64}],
         [{"memory": 512}, {"memory_reservation": 64}, {"Memory": 512 * MIB, "MemoryReservation": 64 * MIB}],
@@ -152,13 +153,28 @@ fn linux_limits_stay_within_what_docker_takes() {
 fn windows_has_percentages_a_higher_floor_and_no_bridge() {
     let cases = json!([
         [{}, {"cpu": 1024}, {"CpuPercent": 25, "CpuShares": null, "NetworkMode": null}],
-        [{}, {}, {"CpuPercent": 1}],
+        [{}, {}, {"CpuPercent": null}],
+        [{}, {"cpu": 1}, {"CpuPercent": 1}],
         [{"cpu": 2048}, {}, {"CpuPercent": 50, "NanoCpus": null}],
         [{}, {"cpu": 100_000}, {"CpuPercent": 100}],
         [{}, {"memory": 64, "memory_reservation": 32}, {"Memory": 256 * MIB, "MemoryReservation": null}],
         [{"network_mode": "none"}, {}, {"NetworkMode": "none"}],
     ]);
     check_host(OsType::Windows, cases);
+}
+
+#[test]
+fn a_credential_spec_is_rewritten_for_the_engine_or_refused() {
+    let with = |os, option: &str| map(os, json!({}), json!({"docker": {"security_options": [option]}}));
+    let body = with(OsType::Windows, "credentialspec:file://web.json").unwrap();
+    assert_eq!(body["HostConfig"]["SecurityOpt"], json!(["credentialspec=file://web.json"]));
+    for (os, option) in [
+        (OsType::Windows, "credentialspec:arn:aws:s3:::shop/web.json"),
+        (OsType::Windows, "credentialspecdomainless:file://web.json"),
+        (OsType::Linux, "credentialspec:file://web.json"),
+    ] {
+        assert!(matches!(with(os, option), Err(Error::Unsupported(_))), "{option}");
+    }
 }
 
 #[test]
@@ -202,7 +218,7 @@ fn ports_are_bound_only_on_a_bridge() {
         {"container": {"first": 53, "last": 54}, "host": null, "protocol": "udp"},
     ]});
     let bindings = json!({
-        "80/tcp": [{"HostPort": "8080"}, {"HostPort": ""}],
+        "80/tcp": [{"HostPort": "8080"}, {"HostPort": "39000-39003"}],
         "53/udp": [{"HostPort": "40000"}],
         "54/udp": [{"HostPort": "40001"}],
     });
@@ -260,7 +276,7 @@ fn settings_of_shared_namespaces_move_to_the_pause_container() {
         "extra_hosts": [{"name": "db", "address": "203.0.113.2"}],
         "sysctls": {"net.core.somaxconn": "9", "kernel.shmmax": "7", "kernel.domainname": "d"},
     }});
-    let task = json!({"network_mode": "awsvpc", "pid_mode": "task", "ipc_mode": "task", "memory": 64});
+    let task = json!({"network_mode": "awsvpc", "pid_mode": "task", "ipc_mode": "task", "memory": 64, "public": true});
     let joined = format!("container:{}", name(pause::NAME));
     let expected = json!({
         "CpuShares": 2, "Memory": 64 * MIB, "NetworkMode": joined, "PidMode": joined, "IpcMode": joined,
@@ -275,13 +291,14 @@ fn settings_of_shared_namespaces_move_to_the_pause_container() {
     };
     let expected = json!({
         "CpuShares": 1024, "NetworkMode": "bridge", "IpcMode": "shareable", "ShmSize": 3 * MIB,
-        "PortBindings": {"80/tcp": [{"HostPort": ""}]},
+        "PortBindings": {"80/tcp": [{"HostPort": "39000-39003"}]},
         "Dns": ["203.0.113.1"], "DnsSearch": ["test"], "ExtraHosts": ["db:203.0.113.2"],
         "Sysctls": {"net.core.somaxconn": "9", "kernel.shmmax": "7"},
         "CapDrop": ["ALL"], "ReadonlyRootfs": true, "SecurityOpt": ["no-new-privileges"],
         "LogConfig": {"Type": "none"},
     });
     assert_eq!((&pause(task.clone())["HostConfig"], &pause(task)["Hostname"]), (&expected, &json!("box")));
+    assert!(pause(json!({"network_mode": "awsvpc"}))["HostConfig"]["PortBindings"].is_null());
     let host = &pause(json!({"pid_mode": "task"}))["HostConfig"];
     assert!(host["NetworkMode"] == "none" && host["PortBindings"].is_null() && host["Sysctls"].is_null());
 }

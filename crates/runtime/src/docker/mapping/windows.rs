@@ -1,5 +1,6 @@
 //! What an engine for Windows containers takes, and how it wants paths spelt.
 
+use stowline_model::platform::OsType;
 use stowline_model::spec::{ContainerSpec, Namespace, NetworkMode, TaskSpec};
 
 use crate::Error;
@@ -28,6 +29,24 @@ pub(super) fn refuse_linux_fields(task: &TaskSpec, container: &ContainerSpec) ->
     asked.into_iter().find(|(_, asked)| *asked).map_or(Ok(()), |(field, _)| {
         Err(Error::Unsupported(format!("a Windows container cannot honour {field}")))
     })
+}
+
+/// ECS writes `credentialspec:SOURCE` where the engine wants `credentialspec=SOURCE`. The container would
+/// run without its domain account if a source that the engine cannot read were left out.
+pub(super) fn security_option(written: &str, os: OsType) -> Result<String, Error> {
+    let is_engines =
+        |source: &str| ["file://", "registry://", "raw://"].iter().any(|it| source.starts_with(it));
+    match written.split_once([':', '=']) {
+        Some(("credentialspec", source)) if os == OsType::Windows && is_engines(source) => {
+            Ok(format!("credentialspec={source}"))
+        }
+        Some((name @ ("credentialspec" | "credentialspecdomainless"), _)) => {
+            Err(Error::Unsupported(format!(
+                "this {name} in dockerSecurityOptions cannot be honoured; use credentialspec:file://NAME on a Windows node"
+            )))
+        }
+        _ => Ok(written.to_owned()),
+    }
 }
 
 /// Backslashes only, a drive, and no `.` or `..`. Pipes and shares keep their own form.
