@@ -14,6 +14,12 @@ pub(crate) fn network() -> Value {
     json!({"networkConfiguration": {"awsvpcConfiguration": {"subnets": ["subnet-a"], "securityGroups": ["sg-a"]}}})
 }
 
+pub(crate) fn public_network() -> Value {
+    let mut network = network();
+    network["networkConfiguration"]["awsvpcConfiguration"]["assignPublicIp"] = "ENABLED".into();
+    network
+}
+
 pub(crate) fn fargate() -> Value {
     json!({"networkMode": "awsvpc", "requiresCompatibilities": ["FARGATE"], "cpu": "512", "memory": "1024"})
 }

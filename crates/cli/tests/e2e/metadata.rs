@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use serde_json::{Value, json};
 use stowline_testkit::{busybox_image, engine, free_port, wait_for, wait_for_some};
 
-use crate::awsvpc::{detail, fargate, network};
+use crate::awsvpc::{detail, fargate, public_network};
 use crate::harness::{Cluster, Home, exchange, merged, pluck, shell, text};
 
 const VARIABLE: &str = "ECS_CONTAINER_METADATA_URI_V4";
@@ -61,7 +61,7 @@ fn a_container_reads_its_metadata_at_once_and_after_a_restart_of_the_agent_witho
     let service = json!({
         "serviceName": "web", "taskDefinition": cluster.register(&members, fargate()), "desiredCount": 1, "launchType": "FARGATE",
     });
-    cluster.call("CreateService", merged(service, network()));
+    cluster.call("CreateService", merged(service, public_network()));
     let arn = wait_for_some("a task", || {
         cluster.call("ListTasks", json!({}))["taskArns"][0].as_str().map(str::to_owned)
     });

@@ -9,7 +9,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use stowline_testkit::{busybox_image, engine, free_port, http_get, skip, wait_for};
 
-use crate::awsvpc::network;
+use crate::awsvpc::{network, public_network};
 use crate::harness::{Cluster, Home, after, merged, shell, text, toolbox};
 use crate::ordering::probed_early;
 
@@ -87,13 +87,9 @@ fn server(more: Value) -> Value {
     toolbox("web", &["serve", "8080"], merged(json!({"portMappings": [{"containerPort": 8080}]}), more))
 }
 
-fn run_awsvpc(cluster: &Cluster, container: Value) -> String {
+fn run_awsvpc(cluster: &Cluster, container: Value, network: Value) -> String {
     let definition = cluster.register(&[container], json!({"networkMode": "awsvpc"}));
-    text(&cluster.call("RunTask", merged(json!({"taskDefinition": definition}), network()))["tasks"][0]["taskArn"]).to_owned()
-}
-
-fn in_feed() -> Value {
-    json!({"dockerLabels": {"prometheus.io/port": "8080"}})
+    text(&cluster.call("RunTask", merged(json!({"taskDefinition": definition}), network))["tasks"][0]["taskArn"]).to_owned()
 }
 
 #[test]
@@ -113,7 +109,7 @@ fn dynamic_ports_come_from_the_range_and_avoid_those_that_are_reserved_or_promis
         let arns = [
             bridged(),
             bridged(),
-            if has_docker { run_awsvpc(&cluster, server(in_feed())) } else { bridged() },
+            if has_docker { run_awsvpc(&cluster, server(json!({})), public_network()) } else { bridged() },
         ];
         let ports = arns.iter().flat_map(|arn| reported(&cluster.task_is(arn, "RUNNING")));
         let ports = BTreeSet::from_iter(ports.map(|(_, port)| port));
@@ -129,8 +125,13 @@ fn an_awsvpc_port_stays_private_and_every_binding_that_is_made_is_reported() {
         let mut home = Home::new();
         home.set(("ECS_EXCLUDE_IPV6_PORTBINDING", excludes_ipv6));
         let cluster = Cluster::start(home, &["up"]);
-        let private = run_awsvpc(&cluster, server(json!({})));
-        let published = [run_awsvpc(&cluster, server(in_feed())), cluster.launch(&[server(json!({}))])];
+        let private = run_awsvpc(&cluster, server(json!({})), network());
+        let in_feed = json!({"dockerLabels": {"prometheus.io/port": "8080"}});
+        let published = [
+            run_awsvpc(&cluster, server(in_feed), network()),
+            run_awsvpc(&cluster, server(json!({})), public_network()),
+            cluster.launch(&[server(json!({}))]),
+        ];
         assert_eq!((reported(&cluster.task_is(&private, "RUNNING")), bound(&private)), Default::default());
         for arn in published {
             let reported = reported(&cluster.task_is(&arn, "RUNNING"));
