@@ -91,9 +91,8 @@ def test_a_rollout_is_followed_live_without_disturbing_the_reader(page, stowline
 def test_a_blocked_task_shows_what_it_waits_for_and_can_be_stopped(page, stowline):
     check = {"command": ["CMD", "probe", "5432"], "startPeriod": 300}
     wait = [{"containerName": "db", "condition": "HEALTHY"}]
-    register(
-        stowline, "stuck", toolbox("db", "pause", healthCheck=check), toolbox("app", "pause", dependsOn=wait)
-    )
+    db = toolbox("db", "pause", healthCheck=check, dockerLabels={"stowline.early-probes": "true"})
+    register(stowline, "stuck", db, toolbox("app", "pause", dependsOn=wait))
     task = run(stowline, "stuck")
     page.keyboard.press("/")
     page.keyboard.type(f"{task[:8]}\n")
