@@ -78,7 +78,7 @@ fn an_agent_on_a_full_disk_says_so_and_carries_on_when_there_is_room() {
     let filler = format!("/proc/{}/root{directory}/filler", agent.id());
     assert!(std::fs::write(&filler, vec![1; 17 << 20]).is_err());
     cluster.call("StopTask", json!({"task": arn}));
-    agent.wait_to_print("is full");
+    agent.wait_to_print("this node is impaired: the disk");
     std::fs::remove_file(filler).unwrap();
     agent.wait_to_print("disk is in order again");
     cluster.task_is(&arn, "STOPPED");

@@ -134,6 +134,7 @@ fn a_task_that_a_promoted_standby_lacks_is_stranded() {
 fn a_clean_stop_leaves_no_write_ahead_log() {
     for command in ["server", "up"] {
         let mut cluster = Cluster::start(Home::without_docker(), &[command]);
+        let _agent = cluster.agent("node", &[]);
         cluster.call("Logs_20140328.CreateLogGroup", json!({"logGroupName": "group"}));
         cluster.call("Logs_20140328.DescribeLogGroups", json!({}));
         cluster.call("ListTasks", json!({"desiredStatus": "STOPPED"}));
