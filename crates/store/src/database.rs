@@ -25,6 +25,8 @@ pub(crate) enum Access {
 pub(crate) trait Source: Send + Sync {
     fn connect(&self, access: Access) -> Result<Box<dyn Session>, Error>;
     fn begin(&self, session: &mut dyn Session, access: Access) -> Result<(), Error>;
+    /// Hears that a write has committed, before the next one begins.
+    fn written(&self) {}
 }
 
 pub(crate) struct Database {
@@ -73,7 +75,11 @@ impl Database {
             || self.source.connect(access),
             |session| {
                 let result = self.source.begin(session, access).and_then(|()| work(session));
-                finish(session, result)
+                let value = finish(session, result)?;
+                if access == Access::Write {
+                    self.source.written();
+                }
+                Ok(value)
             },
         )
     }

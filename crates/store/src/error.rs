@@ -35,6 +35,8 @@ pub enum Error {
     Away(String),
     #[error("another server has taken the lead")]
     Deposed,
+    #[error("the database went back in time, and lacks writes that it had acknowledged")]
+    LostWrites,
     #[error("the backup cannot be used: {0}")]
     BadBackup(String),
     #[error("the backup cannot be transferred: {0}")]

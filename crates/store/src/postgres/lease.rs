@@ -66,18 +66,21 @@ impl Postgres {
                 hex::encode(holder),
                 expiry(ttl),
             ))?;
+            if won {
+                self.writes.reset();
+            }
             Ok(if won { Claim::Won { epoch } } else { Claim::Held(read(session)?.0) })
         })
     }
 
-    /// `false` if the lease was released or another has taken it. One that has only run out is renewed.
+    /// `false` if the lease was released, another has taken it, or the database has lost writes. One that has only run out is renewed.
     pub fn renew(&self, epoch: u64, ttl: Duration) -> Result<bool, Error> {
-        self.on_lease(ttl, |session| set_expiry(session, epoch, &expiry(ttl)))
+        self.on_lease(ttl, |session| set_expiry(session, epoch, &expiry(ttl), &self.writes.is_intact()))
     }
 
     /// Lets another server lead at once.
     pub fn release(&self, epoch: u64) -> Result<(), Error> {
-        self.on_lease(Duration::ZERO, |session| set_expiry(session, epoch, "NULL")).map(drop)
+        self.on_lease(Duration::ZERO, |session| set_expiry(session, epoch, "NULL", "true")).map(drop)
     }
 
     /// An answer is given up on while there is time to ask again within the lease.
@@ -96,8 +99,9 @@ impl Postgres {
     }
 }
 
-fn set_expiry(session: &mut Connection, epoch: u64, expiry: &str) -> Result<bool, Error> {
+fn set_expiry(session: &mut Connection, epoch: u64, expiry: &str, condition: &str) -> Result<bool, Error> {
     session.changes(&format!(
-        "{SHORT_WAITS}; UPDATE lease SET expires_at = {expiry} WHERE epoch = {epoch} AND expires_at IS NOT NULL"
+        "{SHORT_WAITS}; UPDATE lease SET expires_at = {expiry}
+         WHERE epoch = {epoch} AND expires_at IS NOT NULL AND {condition}"
     ))
 }

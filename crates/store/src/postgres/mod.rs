@@ -9,6 +9,7 @@ mod session;
 mod tls;
 mod url;
 mod values;
+mod writes;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use lease::{Claim, Lease};
 pub use restore::restore_postgres;
 use session::Connection;
 use stowline_model::id::StoreIdentity;
+use writes::WriteCount;
 
 use crate::database::{Access, Database, Session, Source, finish};
 use crate::pool::Pool;
@@ -31,6 +33,7 @@ pub struct Postgres {
     /// Apart from all other work, so that a renewal waits for nothing.
     lease: Arc<Pool<Box<Connection>>>,
     constants: Constants,
+    writes: Arc<WriteCount>,
 }
 
 impl Postgres {
@@ -42,7 +45,8 @@ impl Postgres {
         finish(&mut session, migrated)?;
         Ok(Self {
             lease: Arc::new(Pool::new(2, vec![Box::new(session)])),
-            constants: Constants(database(&hosts, None)),
+            constants: Constants(database(&hosts, None, None)),
+            writes: Arc::default(),
             hosts,
         })
     }
@@ -50,9 +54,9 @@ impl Postgres {
     /// Once another epoch has begun, its writes, its logs' writes and `load` give [`Error::Deposed`].
     /// An epoch has one store at a time.
     pub fn store(&self, epoch: u64) -> Result<Store, Error> {
-        let fenced = |writer| database(&self.hosts, Some(Fence { epoch, writer }));
-        let home = Home::Postgres { logs: fenced(Writer::Logs), constants: self.constants() };
-        Ok(Store { state: fenced(Writer::State), home })
+        let fenced = |writer, writes| database(&self.hosts, Some(Fence { epoch, writer }), writes);
+        let home = Home::Postgres { logs: fenced(Writer::Logs, None), constants: self.constants() };
+        Ok(Store { state: fenced(Writer::State, Some(Arc::clone(&self.writes))), home })
     }
 
     pub fn constants(&self) -> Constants {
@@ -67,13 +71,14 @@ impl fmt::Display for Postgres {
     }
 }
 
-fn database(hosts: &Arc<Hosts>, fence: Option<Fence>) -> Arc<Database> {
-    Arc::new(Database::new(Sessions { hosts: Arc::clone(hosts), fence }, None))
+fn database(hosts: &Arc<Hosts>, fence: Option<Fence>, writes: Option<Arc<WriteCount>>) -> Arc<Database> {
+    Arc::new(Database::new(Sessions { hosts: Arc::clone(hosts), fence, writes }, None))
 }
 
 struct Sessions {
     hosts: Arc<Hosts>,
     fence: Option<Fence>,
+    writes: Option<Arc<WriteCount>>,
 }
 
 impl Source for Sessions {
@@ -85,7 +90,14 @@ impl Source for Sessions {
         match (access, self.fence) {
             (Access::Read, _) => session.batch("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"),
             (Access::Write, None) => session.batch("BEGIN"),
-            (Access::Write, Some(fence)) => fence.begin(session),
+            (Access::Write, Some(fence)) => {
+                fence.begin(session)?;
+                self.writes.as_ref().map_or(Ok(()), |writes| writes.begin(session))
+            }
         }
+    }
+
+    fn written(&self) {
+        self.writes.iter().for_each(|writes| writes.acknowledge());
     }
 }
