@@ -7,18 +7,33 @@ use stowline_testkit::{busybox_image, docker_available, engine, wait_for, wait_f
 use crate::harness::{Api, Cluster, Home, Process, merged, pluck, shell, text, toolbox};
 use crate::ordering::probed_early;
 
-const INVALID: &str = "InvalidParameterException";
+pub(crate) const INVALID: &str = "InvalidParameterException";
+
+/// Shows what a service was like when a test gave up on it.
+struct LastSeen(Value);
+
+impl Drop for LastSeen {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{:#}\n{:#}", self.0["deployments"], self.0["events"]);
+        }
+    }
+}
 
 impl Api {
-    fn service(&self, name: &str) -> Value {
+    pub(crate) fn service(&self, name: &str) -> Value {
         self.call("DescribeServices", json!({"services": [name], "include": ["TAGS"]}))["services"][0].take()
     }
 
-    fn service_when(&self, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        wait_for_some("a service's state", || Some(self.service(name)).filter(&holds))
+    pub(crate) fn service_when(&self, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        let mut last = LastSeen(Value::Null);
+        wait_for_some("a service's state", || {
+            last.0 = self.service(name);
+            holds(&last.0).then(|| last.0.take())
+        })
     }
 
-    fn steady(&self, name: &str) -> Value {
+    pub(crate) fn steady(&self, name: &str) -> Value {
         self.service_when(name, |service| {
             pluck(&service["deployments"], "rolloutState") == json!(["COMPLETED"])
                 && service["runningCount"] == service["desiredCount"]
@@ -26,26 +41,68 @@ impl Api {
         })
     }
 
-    fn create(&self, name: &str, definition: &str, more: Value) -> Value {
+    /// As `steady`, whatever was said last. Gives its tasks.
+    pub(crate) fn deployed(&self, name: &str) -> Vec<Value> {
+        self.service_when(name, |service| {
+            pluck(&service["deployments"], "rolloutState") == json!(["COMPLETED"])
+                && service["runningCount"] == service["desiredCount"]
+                && service["pendingCount"] == 0
+        });
+        self.tasks_of(name)
+    }
+
+    pub(crate) fn wait_to_say(&self, name: &str, words: &str) -> Value {
+        self.service_when(name, |service| said(service, words))
+    }
+
+    pub(crate) fn create(&self, name: &str, definition: &str, more: Value) -> Value {
         self.call("CreateService", merged(json!({"serviceName": name, "taskDefinition": definition}), more))["service"].take()
     }
 
-    fn update(&self, name: &str, change: Value) -> Value {
+    pub(crate) fn update(&self, name: &str, change: Value) -> Value {
         self.call("UpdateService", merged(json!({"service": name}), change))["service"].take()
     }
 
-    fn tasks_of(&self, name: &str) -> Vec<Value> {
-        let arns = self.call("ListTasks", json!({"serviceName": name}))["taskArns"].take();
+    pub(crate) fn force(&self, name: &str) {
+        self.update(name, json!({"forceNewDeployment": true}));
+    }
+
+    pub(crate) fn set_state(&self, instance: &str, status: &str) {
+        self.call(
+            "UpdateContainerInstancesState",
+            json!({"containerInstances": [instance], "status": status}),
+        );
+    }
+
+    pub(crate) fn tasks_of(&self, name: &str) -> Vec<Value> {
+        self.tasks_in(name, "RUNNING")
+    }
+
+    pub(crate) fn tasks_in(&self, name: &str, desired_status: &str) -> Vec<Value> {
+        let request = json!({"serviceName": name, "desiredStatus": desired_status});
+        let arns = self.call("ListTasks", request)["taskArns"].take();
         arns.as_array().unwrap().iter().map(|arn| self.task(text(arn))).collect()
     }
 
-    fn rollouts(&self, name: &str) -> Value {
+    pub(crate) fn rollouts(&self, name: &str) -> Value {
         self.all("ListServiceDeployments", json!({"service": name}), "serviceDeployments")
     }
 }
 
-fn said(service: &Value, words: &str) -> bool {
+pub(crate) fn said(service: &Value, words: &str) -> bool {
     service["events"].as_array().unwrap().iter().any(|event| text(&event["message"]).contains(words))
+}
+
+/// A script that runs until it is asked to stop.
+pub(crate) const IDLE: &str = "trap exit TERM; sleep 600 & wait";
+
+pub(crate) fn arn(task: &Value) -> &str {
+    text(&task["taskArn"])
+}
+
+/// What the engine knows of a task's first container.
+pub(crate) fn inspect(task: &Value) -> Value {
+    engine::inspect(text(&task["containers"][0]["runtimeId"])).unwrap()
 }
 
 fn simulated() -> (Cluster, Process, String) {
@@ -191,7 +248,7 @@ fn services_are_listed_tagged_protected_and_deleted() {
     assert_eq!(pluck(&protected["failures"], "reason"), json!(["TASK_NOT_VALID", "MISSING"]));
     assert_eq!(cluster.call("GetTaskProtection", json!({"tasks": tasks})), protected);
     cluster.update("a", json!({"desiredCount": 0}));
-    assert_eq!(cluster.service_when("a", |service| said(service, "under protection"))["runningCount"], 1);
+    assert_eq!(cluster.wait_to_say("a", "under protection")["runningCount"], 1);
 
     cluster.refuses(
         "DeleteCluster",
@@ -215,7 +272,7 @@ fn a_stuck_rollout_explains_itself_and_can_be_rolled_back_by_hand() {
     cluster.steady("web");
     let huge = cluster.register(&[toolbox("app", &["pause"], json!({"memory": 5000}))], json!({}));
     let primary = cluster.update("web", json!({"taskDefinition": huge}))["deployments"][0].take();
-    let stuck = cluster.service_when("web", |service| said(service, "has insufficient memory available"));
+    let stuck = cluster.wait_to_say("web", "has insufficient memory available");
     assert!(said(&stuck, "needs 5000 MiB") && stuck["runningCount"] == 1, "{stuck}");
 
     let rollouts = cluster.rollouts("web");
@@ -287,9 +344,7 @@ fn the_tasks_of_a_killed_agent_move_and_its_leftovers_stop_when_it_returns() {
     cluster.steady("web");
     let leftover =
         cluster.tasks_of("web").into_iter().find(|task| task["containerInstanceArn"] == gone).unwrap();
-    let running = || {
-        engine::inspect(text(&leftover["containers"][0]["runtimeId"])).unwrap()["State"]["Running"] == true
-    };
+    let running = || inspect(&leftover)["State"]["Running"] == true;
 
     doomed.kill();
     cluster.task_is(text(&leftover["taskArn"]), "STOPPED");
@@ -328,10 +383,7 @@ fn a_drain_ends_with_the_daemon_and_counts_leave_out_the_task_that_is_still_stop
     });
     wait_for("the trap", || std::fs::exists(&trapped).unwrap());
 
-    cluster.call(
-        "UpdateContainerInstancesState",
-        json!({"containerInstances": [instance], "status": "DRAINING"}),
-    );
+    cluster.set_state(&instance, "DRAINING");
     cluster.task_is(&replica, "STOPPING");
     let counts = cluster.instance(&instance);
     assert_eq!((&counts["runningTasksCount"], &counts["pendingTasksCount"]), (&json!(1), &json!(0)));

@@ -1,1 +1,0 @@
-//! Deployments that fail, and what going back restores.

@@ -1,1 +1,0 @@
-//! A stateful service has one writer, and stays with its data.
