@@ -41,6 +41,7 @@ pub(crate) fn of_host(host: &Host, config: &Config) -> Result<NodeFacts, Error> 
             gpus: Vec::new(),
             reserved_ports: config.reserved_ports().collect(),
             dynamic_ports: dynamic_ports(config),
+            dynamic_range: Some(config.limits.dynamic_ports),
         },
         attributes,
         tags: config.tags.clone(),

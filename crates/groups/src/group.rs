@@ -93,6 +93,7 @@ impl Launcher {
             gpus: (0..node.gpus).map(|index| index.to_string()).collect(),
             reserved_ports: node.os.reserved_tcp_ports().iter().map(reserved).collect(),
             dynamic_ports: dynamic_ports.count(),
+            dynamic_range: None,
         };
         Shape { capacity, attributes }
     }

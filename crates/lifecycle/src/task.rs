@@ -312,7 +312,7 @@ impl Lifecycle {
 
     fn bring_up(&mut self) {
         let replaces = !self.spec.replaces.is_empty();
-        let pull_upfront = self.settings.pull_upfront || replaces;
+        let pull_upfront = self.settings.pull_upfront || replaces || self.spec.resolves_images;
         for index in 0..self.live.len() {
             if self.state.containers[index].phase == Phase::Waiting {
                 let unblocked = !self.awaits_handover() && self.blockers(index).next().is_none();

@@ -63,6 +63,10 @@ impl PortRange {
         Self { first: port, last: port }
     }
 
+    pub const fn contains(self, port: u16) -> bool {
+        self.first <= port && port <= self.last
+    }
+
     pub const fn count(self) -> u32 {
         (self.last as u32 + 1).saturating_sub(self.first as u32)
     }
@@ -87,6 +91,9 @@ pub struct Capacity {
     pub reserved_ports: BTreeSet<HostPort>,
     /// How many host ports of each protocol the node can hand out by itself.
     pub dynamic_ports: u32,
+    /// The range that they come from, if that is known. A port in it that a task names is one fewer to hand out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dynamic_range: Option<PortRange>,
 }
 
 /// What one task takes from its node, from placement until it has stopped.

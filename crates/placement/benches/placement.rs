@@ -48,6 +48,7 @@ fn node(number: u32, rng: &mut Rng) -> Node {
             memory: Mebibytes(size * 32_768),
             reserved_ports: os.reserved_tcp_ports().iter().map(|&number| tcp(number)).collect(),
             dynamic_ports: 16_384,
+            dynamic_range: None,
             gpus: Vec::new(),
         },
         attributes,

@@ -1,6 +1,6 @@
 //! The resources that are counted, as opposed to named ports.
 
-use stowline_model::resources::{Capacity, Demand};
+use stowline_model::resources::{Capacity, Demand, Protocol};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Resource {
@@ -17,6 +17,13 @@ impl Resource {
     /// In the order of their discriminants, which index the fleet's columns.
     pub(crate) const ALL: [Self; 6] =
         [Self::Cpu, Self::Memory, Self::Gpus, Self::GpuSet, Self::DynamicTcpPorts, Self::DynamicUdpPorts];
+
+    pub(crate) fn dynamic_ports(protocol: Protocol) -> Self {
+        match protocol {
+            Protocol::Tcp => Self::DynamicTcpPorts,
+            Protocol::Udp => Self::DynamicUdpPorts,
+        }
+    }
 
     pub(crate) fn offered(self, capacity: &Capacity) -> u32 {
         match self {

@@ -150,6 +150,9 @@ fn port_finding(protocol: Protocol, request: &Request, view: &View<'_>) -> Strin
     let (reserved, taken): (Vec<_>, Vec<_>) =
         request.ports(protocol).filter(|&port| !view.is_free(port)).partition(|&port| view.reserves(port));
     match (reserved.is_empty(), taken.is_empty()) {
+        (true, true) if view.would_exhaust_range(protocol, request) => {
+            format!("needs {} for its dynamic ports", ports(request.ports(protocol)))
+        }
         (true, true) => format!("has {} free", ports(request.ports(protocol))),
         (false, true) => format!("keeps {} for itself", ports(reserved.into_iter())),
         (true, false) => format!("has a task on {}", ports(taken.into_iter())),

@@ -56,6 +56,7 @@ fn parse_entry(entry: &Value) -> Result<(usize, NodeFacts), String> {
             gpus: (0..number(entry, "gpus", 0, 0, MAX_GPUS)?).map(|index| format!("GPU-{index}")).collect(),
             reserved_ports: facts::ports(Protocol::Tcp, os.reserved_tcp_ports()).collect(),
             dynamic_ports: Limits::for_os(os).dynamic_ports.count(),
+            dynamic_range: None,
         },
         attributes: facts::platform(os, family, None, "x86_64"),
         ..NodeFacts::default()

@@ -47,3 +47,16 @@ fn a_stop_ends_a_held_task_at_once() {
     world.run_until(600_000);
     assert_eq!(world.truth_of("prep").created_at, None);
 }
+
+#[test]
+fn a_task_that_looks_up_its_deployments_images_pulls_them_all_at_once() {
+    let containers = json!([
+        {"name": "prep", "essential": false, "runs": [{"runTime": 100, "exitCode": 0}]},
+        {"name": "db", "dependsOn": on("prep", "SUCCESS")},
+    ]);
+    for resolves in [true, false] {
+        let mut world = world(json!({"resolvesImages": resolves, "containers": containers}));
+        world.run_until(50_000);
+        assert_eq!(world.seen("db").timeline.pull_stopped_at.is_some(), resolves);
+    }
+}

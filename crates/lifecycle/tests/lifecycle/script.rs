@@ -64,6 +64,7 @@ impl Script {
         }
         let handover_at = milliseconds(&case["handoverAt"]);
         let mut spec = stowline_definition::plan(&normalised.definition, None, &[], &[]).unwrap().spec;
+        spec.resolves_images = case["resolvesImages"] == true;
         spec.replaces.extend(handover_at.map(|_| REPLACED));
         Ok(Self {
             spec,

@@ -16,7 +16,7 @@ use fixedbitset::FixedBitSet;
 use slab::Slab;
 use stowline_model::attribute::Attributes;
 use stowline_model::id::InstanceId;
-use stowline_model::resources::{Capacity, CpuUnits, Demand, HostPort, Mebibytes};
+use stowline_model::resources::{Capacity, CpuUnits, Demand, HostPort, Mebibytes, PortRange, Protocol};
 use stowline_model::time::Timestamp;
 use stowline_query::Expression;
 
@@ -78,8 +78,16 @@ struct Host {
     used: [u64; Resource::ALL.len()],
     /// Sorted, with one entry for each task that names the port.
     taken_ports: Vec<HostPort>,
+    /// The ports that the node has chosen for its tasks.
+    picked_ports: Vec<(Protocol, PortRange)>,
     groups: Hosted,
     tasks: u32,
+}
+
+impl Host {
+    fn is_dynamic(&self, port: HostPort) -> bool {
+        self.facts.dynamic_range.is_some_and(|range| range.contains(port.number))
+    }
 }
 
 /// What `upsert` replaces.
@@ -91,6 +99,7 @@ struct Facts {
     offered: [u32; Resource::ALL.len()],
     /// Sorted.
     reserved_ports: Box<[HostPort]>,
+    dynamic_range: Option<PortRange>,
     attributes: Held,
 }
 
@@ -108,6 +117,7 @@ impl Fleet {
             agent_version: node.agent_version.into(),
             registered_at: node.registered_at,
             offered: Resource::ALL.map(|resource| resource.offered(&node.capacity)),
+            dynamic_range: node.capacity.dynamic_range,
             reserved_ports: node.capacity.reserved_ports.into_iter().collect(),
             attributes: self.attributes.add(slot, &node.attributes),
         };
@@ -122,6 +132,7 @@ impl Fleet {
             facts: Facts::default(),
             used: Default::default(),
             taken_ports: Vec::new(),
+            picked_ports: Vec::new(),
             groups: Hosted::default(),
             tasks: 0,
         });
@@ -207,6 +218,22 @@ impl Fleet {
         self.recount(slot);
     }
 
+    /// Replaces the ports that the node had chosen for a task. They are counted from its reservation already, and
+    /// are listed so that no other task is placed there for naming one.
+    pub fn replace_picked_ports(
+        &mut self,
+        id: InstanceId,
+        before: &[(Protocol, PortRange)],
+        after: &[(Protocol, PortRange)],
+    ) {
+        let Some(slot) = self.slot(id) else { return };
+        let picked = &mut self.hosts[slot].picked_ports;
+        for ports in before {
+            picked.iter().position(|it| it == ports).map(|at| picked.swap_remove(at));
+        }
+        picked.extend(after);
+    }
+
     /// Sorted. Disconnected and draining instances are included.
     pub fn matching(&self, filter: &Expression) -> Vec<InstanceId> {
         let selected = self.select(filter.root());
@@ -256,6 +283,10 @@ impl Fleet {
         let host = &self.hosts[slot];
         for (at, column) in self.free.iter_mut().enumerate() {
             column[slot] = u64::from(host.facts.offered[at]).saturating_sub(host.used[at]) as u32;
+        }
+        for port in host.taken_ports.iter().filter(|port| host.is_dynamic(**port)) {
+            let free = &mut self.free[Resource::dynamic_ports(port.protocol) as usize][slot];
+            *free = free.saturating_sub(1);
         }
     }
 

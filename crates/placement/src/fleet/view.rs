@@ -3,7 +3,7 @@
 //! Planning and explaining never change the fleet. They look through this instead.
 
 use stowline_model::id::InstanceId;
-use stowline_model::resources::HostPort;
+use stowline_model::resources::{HostPort, Protocol};
 use stowline_model::time::Timestamp;
 use stowline_query::{Instance, Test};
 
@@ -63,7 +63,19 @@ impl<'a> View<'a> {
     pub(crate) fn is_free(&self, port: HostPort) -> bool {
         !self.reserves(port)
             && self.host().taken_ports.binary_search(&port).is_err()
+            && !self
+                .host()
+                .picked_ports
+                .iter()
+                .any(|&(kind, ports)| kind == port.protocol && ports.contains(port.number))
             && !self.planned.is_some_and(|(request, _)| request.demand().ports.contains(&port))
+    }
+
+    /// Whether the ports that the request names would leave the node too few for those that it has yet to choose.
+    pub(crate) fn would_exhaust_range(&self, protocol: Protocol, request: &Request) -> bool {
+        let pool = Resource::dynamic_ports(protocol);
+        let named = request.ports(protocol).filter(|&port| self.host().is_dynamic(port)).count() as u32;
+        named > 0 && self.free(pool) < named.saturating_add(pool.needed(request.demand()))
     }
 
     /// How many distinct ports would be reserved or taken if `request`'s were.
@@ -90,7 +102,10 @@ impl<'a> View<'a> {
             Rule::MemberOf(clause) => clause.term.matches(self),
             Rule::DistinctInstance => self.tasks_of(request.group()) == 0,
             Rule::Amount(resource) => self.free(*resource) >= resource.needed(request.demand()),
-            Rule::Ports(protocol) => request.ports(*protocol).all(|port| self.is_free(port)),
+            Rule::Ports(protocol) => {
+                request.ports(*protocol).all(|port| self.is_free(port))
+                    && !self.would_exhaust_range(*protocol, request)
+            }
             Rule::PortLimit(_) => self.ports_with(request) <= MAX_RESERVED_PORTS,
         }
     }

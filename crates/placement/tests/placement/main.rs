@@ -45,6 +45,7 @@ fn node(family: &str, attributes: &[(&str, &str)]) -> Node {
             gpus: Vec::new(),
             reserved_ports: os.reserved_tcp_ports().iter().copied().map(tcp).collect(),
             dynamic_ports: 100,
+            dynamic_range: None,
         },
         attributes: built_in.iter().chain(attributes).map(attribute).collect(),
         connected: true,

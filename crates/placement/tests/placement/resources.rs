@@ -1,6 +1,6 @@
 //! Reservations, ports and their limits.
 
-use stowline_model::resources::{Capacity, CpuUnits, Demand, HostPort, Mebibytes};
+use stowline_model::resources::{Capacity, CpuUnits, Demand, HostPort, Mebibytes, PortRange, Protocol};
 use stowline_model::rules::Rules;
 use stowline_model::spec::ALL_GPUS;
 use stowline_placement::{Fleet, Node, reason};
@@ -112,4 +112,28 @@ fn all_gpus_means_every_one_of_a_node_whose_gpus_are_all_free() {
     fleet.release(id(1), &gpus(ALL_GPUS), GROUP);
     assert_eq!(fleet.remaining(id(1)).unwrap().gpus, 2);
     assert_eq!(refusal(&mut fleet, gpus(ALL_GPUS)), None);
+}
+
+#[test]
+fn named_and_dynamic_ports_share_the_nodes_range() {
+    let dynamic_range = Some(PortRange { first: 27450, last: 27452 });
+    let capacity = Capacity { dynamic_ports: 3, dynamic_range, ..linux().capacity };
+    let mut fleet = fleet([Node { capacity, ..linux() }]);
+    let (dynamic, picked) =
+        (Demand { dynamic_tcp_ports: 1, ..Demand::default() }, [(Protocol::Tcp, PortRange::single(27450))]);
+    assert_eq!(refusal(&mut fleet, dynamic.clone()), None);
+    fleet.replace_picked_ports(id(0), &[], &picked);
+    assert_eq!(refusal(&mut fleet, ports([tcp(27450)])), Some(reason::PORTS));
+    assert_eq!(refusal(&mut fleet, ports([tcp(27451), udp(27450)])), None);
+    assert_eq!(refusal(&mut fleet, dynamic.clone()), None);
+    assert_eq!(refusal(&mut fleet, dynamic.clone()), Some(reason::PORTS));
+    assert_eq!(
+        refusal(&mut fleet, ports([tcp(27452)])),
+        Some(reason::PORTS),
+        "the node is about to choose it"
+    );
+
+    fleet.replace_picked_ports(id(0), &picked, &[]);
+    fleet.release(id(0), &dynamic, GROUP);
+    assert_eq!(refusal(&mut fleet, ports([tcp(27450)])), None);
 }
