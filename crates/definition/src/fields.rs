@@ -107,7 +107,8 @@ pub const FIELDS: &[Field] = &[
         MountedVolume(|volume| efs(volume).and_then(|efs| efs.authorization_config.as_ref()?.iam)
             == Some(EfsAuthorizationConfigIam::Enabled))),
     // Nearly every file has it, and nothing is lost, so it is worth no warning.
-    row("requiresCompatibilities", "", NoEffect, "every launch type means the cluster's own nodes",
+    row("requiresCompatibilities", "", NoEffect, 
+        "every launch type means the cluster's own nodes; FARGATE only raises the default limit on open files",
         Task(|_| false)),
 
     row("efsVolumeConfiguration", MOUNTED, NeedsSetup,

@@ -16,6 +16,7 @@ use crate::{fields, size};
 pub(crate) const HEALTH_INTERVAL_SECONDS: i32 = 30;
 pub(crate) const HEALTH_TIMEOUT_SECONDS: i32 = 5;
 pub(crate) const HEALTH_RETRIES: i32 = 3;
+const FARGATE_OPEN_FILES: u32 = 65_535;
 const RESTART_ATTEMPT_PERIOD_SECONDS: u32 = 300;
 
 pub(crate) fn task(definition: &ecs::TaskDefinition) -> TaskSpec {
@@ -26,12 +27,15 @@ pub(crate) fn task(definition: &ecs::TaskDefinition) -> TaskSpec {
         Some(ecs::NetworkMode::None) => NetworkMode::None,
     };
     let sized = !declares_windows(definition);
+    let is_for_fargate = network_mode == NetworkMode::Awsvpc
+        && list(&definition.requires_compatibilities).contains(&ecs::Compatibility::Fargate);
     TaskSpec {
         family: owned(&definition.family),
         revision: positive(definition.revision).unwrap_or(0),
         public: false,
         replaces: Vec::new(),
         resolves_images: false,
+        open_files: (is_for_fargate && sized).then_some(FARGATE_OPEN_FILES),
         network_mode,
         pid_mode: match definition.pid_mode {
             None => Namespace::Private,

@@ -48,6 +48,9 @@ pub struct TaskSpec {
     /// Other tasks wait to learn which builds this one runs, so the agent pulls every image at once.
     #[serde(skip_serializing_if = "is_default")]
     pub resolves_images: bool,
+    /// The `nofile` limit of each container that sets none, where the engine allows it. Only for `awsvpc` tasks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub open_files: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

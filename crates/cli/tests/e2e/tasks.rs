@@ -1,6 +1,7 @@
 //! The task operations, and the accounting behind them.
 
 mod races;
+mod resources;
 
 use serde_json::{Value, json};
 use stowline_testkit::{docker_available, free_port, http_get, wait_for};

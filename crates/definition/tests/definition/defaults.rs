@@ -121,3 +121,14 @@ fn required_attributes_are_echoed_without_those_of_stowline() {
     ]);
     assert_eq!(definition["requiresAttributes"], expected);
 }
+
+#[test]
+fn only_a_linux_definition_for_fargate_raises_the_limit_on_open_files() {
+    let open_files = |launch_type: &str, more: serde_json::Value| {
+        let task = json!({"networkMode": "awsvpc", "requiresCompatibilities": [launch_type]});
+        let definition = crate::registered(crate::single(crate::with(task, more), json!({})));
+        stowline_definition::plan(&definition, None, &[], &[]).expect("it plans").spec.open_files
+    };
+    assert_eq!(open_files("FARGATE", json!({})), Some(65_535));
+    assert_eq!([open_files("EC2", json!({})), open_files("FARGATE", crate::windows())], [None, None]);
+}

@@ -7,7 +7,7 @@ use stowline_model::spec::{ContainerSpec, ImageKind, VolumeSource};
 
 use super::client::{optional, status};
 use super::images::Images;
-use super::{Docker, SHORTEST_PAUSE, mapping};
+use super::{Docker, SHORTEST_PAUSE, mapping, open_files};
 use crate::common::{file_error, supported};
 use crate::{Context, Error};
 
@@ -76,8 +76,9 @@ impl Docker {
         mapping::refuse_foreign(&context.spec, container, self.client.connection().await?.engine.os)?;
         self.require_shared_volumes(context, container).await?;
         let cgroup_parent = self.prepare(context).await?;
-        let (id, is_new) =
-            self.create_or_find(context, self.request(context, cgroup_parent.as_deref()).await?).await?;
+        let mut body = self.request(context, cgroup_parent.as_deref()).await?;
+        open_files::add(&mut body, self.allowed_open_files(context).await?);
+        let (id, is_new) = self.create_or_find(context, body).await?;
         if is_new {
             self.unstarted.lock().insert((context.task, context.index));
         }

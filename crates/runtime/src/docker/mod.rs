@@ -15,6 +15,7 @@ mod logs;
 mod machine;
 mod mapping;
 mod oom;
+mod open_files;
 mod probe;
 mod shared;
 mod state;

@@ -10,7 +10,7 @@ use stowline_model::observation::TaskNetwork;
 use stowline_model::spec::NetworkMode;
 
 use super::mapping::pause;
-use super::{Docker, state};
+use super::{Docker, open_files, state};
 use crate::common::file_error;
 use crate::{Context, Error, Exit, Runtime, State};
 
@@ -31,9 +31,11 @@ impl Docker {
         let slot = self.prepared.lock().entry(context.task).or_default().clone();
         let mut prepared = slot.lock().await;
         if context.spec.shares_namespaces() {
-            self.ensure_pause(&pause::context(context)).await.map_err(|error| match error {
-                Error::Unreachable(_) | Error::TimedOut(_) => error,
-                _ => Error::Refused(format!("the task's pause container cannot run: {error}")),
+            self.ensure_pause(&pause::context(context), context.spec.open_files).await.map_err(|error| {
+                match error {
+                    Error::Unreachable(_) | Error::TimedOut(_) => error,
+                    _ => Error::Refused(format!("the task's pause container cannot run: {error}")),
+                }
             })?;
         }
         if prepared.cgroup_parent.is_none() {
@@ -42,16 +44,24 @@ impl Docker {
         Ok(prepared.cgroup_parent.clone().flatten())
     }
 
-    async fn ensure_pause(&self, pause: &Context) -> Result<(), Error> {
+    async fn ensure_pause(&self, pause: &Context, mut limit: Option<u32>) -> Result<(), Error> {
         let mark = self.pause_mark(pause.task);
         loop {
             match self.inspect(pause).await? {
                 State::Missing if mark.exists() => return Err(Error::Refused("it was removed".to_owned())),
                 State::Missing => {
                     self.toolbox.ensure(&self.client).await?;
-                    self.create_or_find(pause, self.request(pause, None).await?).await?;
+                    let mut body = self.request(pause, None).await?;
+                    open_files::add(&mut body, limit);
+                    self.create_or_find(pause, body).await?;
                 }
-                State::Created { .. } => drop(self.start_now(pause).await?),
+                State::Created { .. } => match self.start_now(pause).await {
+                    Err(error) if limit.is_some() && open_files::is_refusal(&error) => {
+                        limit = None;
+                        self.discard(pause).await?;
+                    }
+                    outcome => drop(outcome?),
+                },
                 State::Running { .. } => break,
                 State::Exited { .. } => return Err(Error::Refused("it has stopped".to_owned())),
             }

@@ -1,0 +1,29 @@
+//! What a task gets of its node without naming an amount.
+
+use serde_json::{Value, json};
+use stowline_testkit::{busybox_image, engine};
+
+use crate::harness::{Cluster, shell, text};
+
+#[test]
+fn a_fargate_task_may_open_65535_files_where_the_engine_allows_it_and_runs_anyway() {
+    let Some(image) = busybox_image() else { return };
+    let cluster = Cluster::server();
+    let _agent = cluster.agent("node", &[]);
+    // Gives the limits that the engine was asked for, or nothing if the container did not run.
+    let limits = |nofile: Option<u32>, launch_type: &str| -> Option<Value> {
+        let own = nofile.map(|limit| json!([{"name": "nofile", "softLimit": limit, "hardLimit": limit}]));
+        let task = json!({"networkMode": "awsvpc", "requiresCompatibilities": [launch_type]});
+        let definition = cluster.register(&[shell("app", image, "true", json!({"ulimits": own}))], task);
+        let network = json!({"awsvpcConfiguration": {"subnets": ["subnet-1"]}});
+        let run =
+            cluster.call("RunTask", json!({"taskDefinition": definition, "networkConfiguration": network}));
+        let container = cluster.task_is(text(&run["tasks"][0]["taskArn"]), "STOPPED")["containers"][0].take();
+        (container["exitCode"] == 0)
+            .then(|| engine::inspect(text(&container["runtimeId"])).unwrap()["HostConfig"]["Ulimits"].take())
+    };
+    let engines_default = limits(None, "EC2").unwrap();
+    let expected = limits(Some(65_535), "EC2").unwrap_or(engines_default);
+    assert_eq!(limits(None, "FARGATE"), Some(expected));
+    assert_eq!(limits(Some(500), "FARGATE").unwrap()[0]["Soft"], 500);
+}
