@@ -6,12 +6,21 @@ use std::sync::Arc;
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::link::{Desired, Origin, RunOrder, StopOrder};
 use stowline_model::record::Launch;
+use stowline_model::spec::{ALL_GPUS, TaskSpec};
 
 use crate::{Control, Effect};
 
 /// Whether one order can hold the tasks of both.
 fn are_alike(a: &Launch, b: &Launch) -> bool {
     Arc::ptr_eq(&a.spec, &b.spec) && (a.owner, &a.launch_type) == (b.owner, &b.launch_type)
+}
+
+/// Agents are told the number that ALL comes to on their node, so those of every release can run the task.
+fn with_gpu_count(mut spec: Arc<TaskSpec>, gpus: usize) -> Arc<TaskSpec> {
+    if let Some(index) = spec.containers.iter().position(|container| container.gpus == ALL_GPUS) {
+        Arc::make_mut(&mut spec).containers[index].gpus = gpus.max(1) as u32;
+    }
+    spec
 }
 
 impl Control {
@@ -51,10 +60,11 @@ impl Control {
                 None => runs.push((&live.launch, vec![task])),
             }
         }
+        let gpus = self.instances.get(&id)?.record.facts.capacity.gpus.len();
         desired.run.extend(runs.into_iter().map(|(launch, tasks)| {
             let service = launch.owner.and(launch.group.strip_prefix("service:")).map(str::to_owned);
             let origin = Origin { service, launch_type: launch.launch_type.clone() };
-            RunOrder { spec: self.pinned_spec(launch), origin, tasks }
+            RunOrder { spec: with_gpu_count(self.pinned_spec(launch), gpus), origin, tasks }
         }));
         Some(Effect::Send(link_id, desired))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use stowline_model::platform::OsType;
 use stowline_model::resources::PortRange;
-use stowline_model::spec::{HealthCommand, Link};
+use stowline_model::spec::{ALL_GPUS, HealthCommand, Link};
 use stowline_wire::ecs::{
     ContainerDefinition, HealthCheck, LogConfiguration, LogDriver, OsFamily, ResourceType, TaskDefinition,
     Volume,
@@ -88,13 +88,17 @@ pub(crate) fn is_in_secrets_manager(source: &str) -> bool {
     source.starts_with("arn:") && source.split(':').nth(2) == Some("secretsmanager")
 }
 
+pub(crate) fn gpu_count(value: &str) -> Option<u32> {
+    if value.trim() == "ALL" { Some(ALL_GPUS) } else { value.trim().parse().ok() }
+}
+
 pub(crate) fn gpus(container: &ContainerDefinition) -> u32 {
     list(&container.resource_requirements)
         .iter()
         .filter(|requirement| requirement.r#type == Some(ResourceType::Gpu))
         .filter_map(|requirement| match requirement.sharing_strategy {
             Some(_) => Some(1),
-            None => text(&requirement.value).trim().parse().ok(),
+            None => gpu_count(text(&requirement.value)),
         })
         .fold(0, u32::saturating_add)
 }

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use stowline_model::resources::{CpuUnits, Mebibytes};
+use stowline_model::spec::ALL_GPUS;
 use stowline_wire::ecs::TaskDefinition;
 
 use crate::invalid::Report;
@@ -71,6 +72,13 @@ pub(crate) fn check_fit(report: &mut Report, definition: &TaskDefinition) {
         }
     }
     let containers = list(&definition.container_definitions);
+    let gpus = || containers.iter().map(crate::members::gpus);
+    if let Some(index) = gpus().position(|count| count == ALL_GPUS)
+        && gpus().filter(|&count| count > 0).count() > 1
+    {
+        let mut report = report.container(index, text(&containers[index].name));
+        report.refuse("resourceRequirements", "asks for ALL GPUs, so no other container can have one");
+    }
     let sum: u64 = containers.iter().filter_map(|container| positive(container.cpu)).map(u64::from).sum();
     if let Some(CpuUnits(task)) = cpu(&definition.cpu)
         && sum > u64::from(task)

@@ -5,7 +5,7 @@ use stowline_wire::ecs::{ContainerDefinition, HealthCheck, LinuxParameters, Reso
 
 use super::{logging, value_from};
 use crate::invalid::Report;
-use crate::members::{entries, given, health_command, list, text};
+use crate::members::{entries, given, gpu_count, health_command, list, text};
 
 const MIN_TIMEOUT_SECONDS: i32 = 2;
 const MAX_IGNORED_EXIT_CODES: usize = 50;
@@ -85,11 +85,11 @@ pub(crate) fn overridable(report: &mut Report, container: &ContainerDefinition) 
             }
         } else if let Some(value) = report.require(format!("{member}.value"), given(&requirement.value))
             && kind == Some(ResourceType::Gpu)
-            && value.trim().parse::<u32>().is_err()
+            && gpu_count(value).is_none()
         {
             report.refuse(
                 format!("{member}.value"),
-                format!("must be a whole number of GPUs, but is '{value}'"),
+                format!("must be a whole number of GPUs or ALL, but is '{value}'"),
             );
         }
     }

@@ -157,6 +157,9 @@ fn numbers_stay_within_their_limits() {
     registered(task([ulimit(5, -1)]));
     member_refused(ulimit(2, 1), "ulimits[0].softLimit");
     member_refused(ulimit(0, -2), "ulimits[0].hardLimit");
+    let gpus = |value| json!({"resourceRequirements": [{"type": "GPU", "value": value}]});
+    registered(task([gpus("ALL"), json!({})]));
+    assert!(crate::register(task([gpus("ALL"), gpus("1")])).unwrap_err()[0].message.contains("ALL GPUs"));
     for count in ["-1", "1.5", "two"] {
         let requirement = json!({"resourceRequirements": [{"type": "GPU", "value": count}]});
         member_refused(requirement, "resourceRequirements[0].value");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use stowline_testkit::{busybox_image, engine};
 
-use crate::harness::{Cluster, shell, text};
+use crate::harness::{Cluster, after, merged, shell, text, toolbox};
 
 #[test]
 fn a_fargate_task_may_open_65535_files_where_the_engine_allows_it_and_runs_anyway() {
@@ -26,4 +26,23 @@ fn a_fargate_task_may_open_65535_files_where_the_engine_allows_it_and_runs_anywa
     let expected = limits(Some(65_535), "EC2").unwrap_or(engines_default);
     assert_eq!(limits(None, "FARGATE"), Some(expected));
     assert_eq!(limits(Some(500), "FARGATE").unwrap()[0]["Soft"], 500);
+}
+
+/// The GPUs are made up, so the container that has them waits for a gate and never starts.
+#[test]
+fn a_container_that_asks_for_all_gpus_gets_every_one_of_its_node() {
+    let Some(image) = busybox_image() else { return };
+    let cluster = Cluster::server();
+    let _agent = cluster.agent("node", &["--gpu", "0,1,2"]);
+    let register = |value: &str| {
+        let wants = json!({"resourceRequirements": [{"type": "GPU", "value": value}]});
+        let app = shell("app", image, "true", merged(wants, after("gate", "COMPLETE")));
+        let gate = toolbox("gate", &["pause"], json!({"essential": false}));
+        cluster.register(&[app, gate], json!({"networkMode": "none"}))
+    };
+    let arn = cluster.run(&register("ALL"));
+    let task = cluster.task_when(&arn, |task| task["containers"][1]["lastStatus"] == "RUNNING");
+    assert_eq!(task["containers"][0]["gpuIds"], json!(["0", "1", "2"]));
+    let refused = cluster.call("RunTask", json!({"taskDefinition": register("1")}));
+    assert_eq!(refused["failures"][0]["reason"], "RESOURCE:GPU");
 }
