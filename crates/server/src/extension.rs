@@ -87,6 +87,7 @@ pub struct ExplainPlacement {
     pub count: Option<u32>,
     pub group: Option<String>,
     pub overrides: Option<ecs::TaskOverride>,
+    pub network_configuration: Option<ecs::NetworkConfiguration>,
     pub placement_constraints: Option<Vec<ecs::PlacementConstraint>>,
     pub placement_strategy: Option<Vec<ecs::PlacementStrategy>>,
     /// An ARN, an id, the start of one, or a host name. Asks for this instance's verdict alone.

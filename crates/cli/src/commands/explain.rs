@@ -140,6 +140,7 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
         count: args.count.try_into().ok(),
         group: args.group,
         overrides: None,
+        network_configuration: None,
         placement_constraints: Some(args.constraint.into_iter().map(constraint).collect()),
         placement_strategy: Some(args.strategy),
         container_instance: args.node,

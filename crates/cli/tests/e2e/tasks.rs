@@ -222,4 +222,10 @@ fn only_a_public_awsvpc_task_takes_ports_of_its_node() {
         };
         assert_eq!([refusal("DISABLED"), refusal("ENABLED")], [json!([]), json!(["RESOURCE:PORTS"])]);
     }
+    let explained = |public: &str| {
+        let network = json!({"awsvpcConfiguration": {"assignPublicIp": public}});
+        let request = json!({"taskDefinition": definition, "networkConfiguration": network});
+        cluster.call("Stowline_V1.ExplainPlacement", request).to_string().contains("dynamic TCP ports")
+    };
+    assert_eq!([explained("DISABLED"), explained("ENABLED")], [false, true]);
 }

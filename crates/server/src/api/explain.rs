@@ -32,6 +32,7 @@ pub(super) async fn explain(api: &Api, request: ExplainPlacement) -> Reply<Expla
     let as_run = ecs::RunTaskRequest {
         group: request.group,
         overrides: request.overrides,
+        network_configuration: request.network_configuration,
         placement_constraints: request.placement_constraints,
         placement_strategy: request.placement_strategy,
         ..Default::default()

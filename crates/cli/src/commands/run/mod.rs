@@ -184,8 +184,12 @@ impl Run {
         };
         let task = client.call(&request).await?.tasks.unwrap_or_default().pop();
         if task.is_none() {
-            let question =
-                ExplainPlacement { cluster, task_definition: request.task_definition, ..Default::default() };
+            let question = ExplainPlacement {
+                cluster,
+                task_definition: request.task_definition,
+                network_configuration: request.network_configuration,
+                ..Default::default()
+            };
             if let PlacementExplained::Explanation(explanation) = client.call(&question).await? {
                 terminal::note(&explanation);
                 advice::show(advice::for_placement(registered, &explanation, self.is_embedded));
