@@ -16,7 +16,7 @@ use stowline_model::link::{LINK_PATH, STREAM_PATH};
 
 use crate::access::{self, Call, Principal};
 use crate::admission::Received;
-use crate::api::{Api, table};
+use crate::api::{Api, members, table};
 use crate::error::ApiError;
 use crate::listener::Source;
 use crate::trace::Trace;
@@ -103,20 +103,20 @@ async fn operation(
     }
     // In a task of its own, a request runs to its end even if the client hangs up.
     let own = trace.clone();
-    let served = tokio::spawn(async move {
+    let served = tokio::spawn(members::noting(async move {
         let (outcome, key) = match verified(&api, &head, body, sigv4::service_of(&head.headers)).await {
             Ok((body, key)) => (serve(&api, &head, &body, &key, source, &own).await, Some(key)),
             Err(error) => (Err(error), None),
         };
         own.answered(key.as_ref(), outcome.as_ref().err());
         outcome
-    });
-    let outcome = served.await.unwrap_or_else(|_| {
+    }));
+    let (outcome, no_effect) = served.await.unwrap_or_else(|_| {
         let error = ApiError::server("The server met an internal fault.");
         trace.answered(None, Some(&error));
-        Err(error)
+        (Err(error), None)
     });
-    json_reply(outcome, trace.id)
+    (no_effect, json_reply(outcome, trace.id)).into_response()
 }
 
 /// The request's body and who signed it, if it is signed for the service that it is meant for.

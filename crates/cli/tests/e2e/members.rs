@@ -5,7 +5,7 @@ use stowline_testkit::wait_for;
 use stowline_wire::Shape;
 use stowline_wire::support::{SERVICES, Service, Status};
 
-use crate::harness::{Cluster, merged, pluck, text, toolbox};
+use crate::harness::{Cluster, exchange_whole, merged, pluck, text, toolbox};
 
 /// A value of the shape that asks for something.
 fn sample(shape: &Shape, other_than: Option<&str>) -> Value {
@@ -64,7 +64,10 @@ fn a_member_with_no_effect_is_reported_and_so_is_one_that_the_model_lacks() {
     for name in ["a", "b"] {
         cluster.call("Logs_20140328.CreateLogGroup", json!({"logGroupName": name, "kmsKeyId": "key"}));
     }
-    cluster.call("ListClusters", json!({"last": true}));
+    let body = br#"{"last": true}"#;
+    let (status, head, _) =
+        exchange_whole(&cluster.address, &cluster.head("ListClusters", body), body).unwrap();
+    assert!(status == 200 && head.contains("x-stowline-no-effect: last"), "{head}");
     wait_for("the last warning", || cluster.server.err().contains("last of ListClusters has no effect"));
     for warning in [
         "containerDefinitions.fromTheFuture of RegisterTaskDefinition has no effect: this release does not know",
@@ -142,6 +145,8 @@ fn a_services_members_that_have_no_effect_are_described() {
     {
         let sent = members(number);
         let service = cluster.call(operation, merged(sent.clone(), json!({name: "web"})))["service"].take();
+        let events = service["events"].to_string();
+        assert!(events.contains("was given gatewayConnectors, which has no effect"), "{events}");
         let early = "/deploymentConfiguration/earlySuccessCriteria";
         assert_eq!(service.pointer(early), sent.pointer(early));
         let arns = json!({"serviceRevisionArns": [service["currentServiceRevisions"][0]["arn"]]});

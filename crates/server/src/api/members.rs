@@ -1,8 +1,11 @@
 //! Refuses or reports the parts of a request that are not honoured.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
+use stowline_control::Control;
+use stowline_model::time::Timestamp;
 use stowline_wire::Operation;
 use stowline_wire::support::{Finding, Service};
 
@@ -14,6 +17,34 @@ const MAX_REMEMBERED: usize = 1000;
 
 /// The operations and paths that the log has warned of.
 static LOGGED: Mutex<BTreeSet<(&str, String)>> = Mutex::new(BTreeSet::new());
+
+tokio::task_local! {
+    /// The paths and reasons that were reported for the request that this task serves.
+    static REPORTED: RefCell<BTreeMap<String, &'static str>>;
+}
+
+/// Serves a request. Also gives the header that names its members without effect, if it had any.
+pub(crate) async fn noting<T>(serve: impl Future<Output = T>) -> (T, Option<[(&'static str, String); 1]>) {
+    let noted = async {
+        let outcome = serve.await;
+        let paths = Vec::from_iter(REPORTED.with(RefCell::take).into_keys());
+        (outcome, (!paths.is_empty()).then(|| [("x-stowline-no-effect", paths.join(", "))]))
+    };
+    REPORTED.scope(RefCell::default(), noted).await
+}
+
+/// Gives a service an event for each member of the current request that has no effect.
+pub(super) fn remark(
+    control: &mut Control,
+    cluster: &str,
+    name: &str,
+    now: Timestamp,
+) -> Result<(), ApiError> {
+    for (path, reason) in REPORTED.try_with(|reported| reported.borrow().clone()).unwrap_or_default() {
+        control.remark(cluster, name, &format!("was given {path}, which has no effect: {reason}"), now)?;
+    }
+    Ok(())
+}
 
 pub(super) fn check<R: Operation>(body: &[u8]) -> Result<(), ApiError> {
     let Some(service) = Service::find(R::PREFIX) else { return Ok(()) };
@@ -31,6 +62,7 @@ pub(super) fn check<R: Operation>(body: &[u8]) -> Result<(), ApiError> {
 /// tools send the same members again and again.
 pub(super) fn report<R: Operation>(members: impl IntoIterator<Item = (String, &'static str)>) {
     for (path, reason) in members.into_iter().take(MAX_REPORTED) {
+        let _ = REPORTED.try_with(|reported| reported.borrow_mut().insert(path.clone(), reason));
         let mut logged = LOGGED.lock();
         if logged.len() >= MAX_REMEMBERED {
             logged.clear();

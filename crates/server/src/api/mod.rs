@@ -11,7 +11,7 @@ mod feeds;
 pub(crate) mod input;
 mod instances;
 mod launch;
-mod members;
+pub(crate) mod members;
 pub(crate) mod page;
 mod protection;
 pub(crate) mod render;

@@ -14,7 +14,7 @@ pub(super) use self::configuration::is_public;
 use super::arns::{as_arn, cluster_name, service_name};
 use super::input::{batch, includes, present, required_text};
 use super::page::Page;
-use super::{Api, Reply, arns, capacity, definitions, launch, render, tags};
+use super::{Api, Reply, arns, capacity, definitions, launch, members, render, tags};
 use crate::error::ApiError;
 use crate::{feeds, secret};
 
@@ -81,6 +81,7 @@ pub(super) async fn create(
         };
         control.create_service(new, now)?;
         warn_of_labels(control, &cluster, &name, now)?;
+        members::remark(control, &cluster, &name, now)?;
         view::service(api, control, &cluster, &name, true)
     });
     Ok(ecs::CreateServiceResponse { service: Some(with_events(api, created.await?).await?) })
@@ -113,6 +114,7 @@ pub(super) async fn update(
         };
         control.update_service(&cluster, name, settings, deploy, now)?;
         warn_of_labels(control, &cluster, name, now)?;
+        members::remark(control, &cluster, name, now)?;
         view::service(api, control, &cluster, name, false)
     });
     Ok(ecs::UpdateServiceResponse { service: Some(with_events(api, updated.await?).await?) })
