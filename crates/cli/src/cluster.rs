@@ -1,11 +1,14 @@
 //! Reads one cluster, in the pages and batches that the API allows.
 
 use anyhow::{Context, Result};
-use stowline_server::extension::ListStoppedTasks;
-use stowline_server::insight::{DescribeOverview, Diagnose, Diagnosis, Overview};
+use stowline_server::extension::{ListInstancesByHealth, ListStoppedTasks};
+use stowline_server::insight::{
+    DescribeOverview, DescribeStatefulServices, Diagnose, Diagnosis, Overview, StatefulService,
+    UnsteadyService,
+};
 use stowline_wire::ecs;
 
-use crate::client::Client;
+use crate::client::{Client, Refused};
 use crate::resolve::{self, Kind};
 use crate::words;
 
@@ -66,12 +69,41 @@ impl Cluster {
     }
 
     pub(crate) async fn overview(&self) -> Result<Overview> {
-        self.client.call(&DescribeOverview { cluster: self.member() }).await
+        self.client.call(&DescribeOverview { cluster: self.member(), services: None }).await
+    }
+
+    /// Those of these services that are not steady.
+    pub(crate) async fn unsteady(&self, services: &[String]) -> Result<Vec<UnsteadyService>> {
+        let mut found = Vec::new();
+        for batch in services.chunks(PAGE) {
+            let request = DescribeOverview { cluster: self.member(), services: Some(batch.to_vec()) };
+            found.extend(self.client.call(&request).await?.unsteady);
+        }
+        Ok(found)
+    }
+
+    /// The stateful ones among some services, or those that have data on some nodes.
+    pub(crate) async fn stateful(&self, kind: Kind, names: &[String]) -> Result<Vec<StatefulService>> {
+        let mut found = Vec::new();
+        for batch in names.chunks(PAGE) {
+            let of = |wanted| (kind == wanted).then(|| batch.to_vec());
+            let (services, container_instances) = (of(Kind::Service), of(Kind::Node));
+            let request = DescribeStatefulServices { cluster: self.member(), services, container_instances };
+            match self.client.call(&request).await {
+                // An older server has no stateful services.
+                Err(error)
+                    if error
+                        .downcast_ref()
+                        .is_some_and(|Refused(it)| it.kind == "UnknownOperationException") => {}
+                reply => found.extend(reply?.services),
+            }
+        }
+        Ok(found)
     }
 
     pub(crate) async fn diagnose_service(&self, name: &str) -> Result<Diagnosis> {
         self.client
-            .call(&Diagnose { cluster: self.member(), service: Some(name.to_owned()), task: None })
+            .call(&Diagnose { cluster: self.member(), service: Some(name.to_owned()), ..Default::default() })
             .await
     }
 
@@ -110,13 +142,17 @@ impl Cluster {
     pub(crate) async fn node_arns(
         &self,
         filter: ecs::ListContainerInstancesRequest,
+        impaired: Option<bool>,
         limit: usize,
     ) -> Result<Listed<String>> {
         let listed = pages(limit, async |max_results, next_token| {
             let cluster = self.member();
             let request =
                 ecs::ListContainerInstancesRequest { cluster, max_results, next_token, ..filter.clone() };
-            let page = self.client.call(&request).await?;
+            let page = match impaired {
+                None => self.client.call(&request).await?,
+                Some(_) => self.client.call(&ListInstancesByHealth { listing: request, impaired }).await?,
+            };
             Ok((page.container_instance_arns, page.next_token))
         });
         listed.await
@@ -128,7 +164,10 @@ impl Cluster {
             let request = ecs::DescribeContainerInstancesRequest {
                 cluster: self.member(),
                 container_instances: Some(batch.to_vec()),
-                include: Some(vec![ecs::ContainerInstanceField::Tags]),
+                include: Some(vec![
+                    ecs::ContainerInstanceField::Tags,
+                    ecs::ContainerInstanceField::ContainerInstanceHealth,
+                ]),
             };
             nodes.extend(self.client.call(&request).await?.container_instances.unwrap_or_default());
         }

@@ -38,11 +38,25 @@ pub(crate) async fn one(
     name: &str,
     kinds: &[Kind],
 ) -> Result<(Kind, String)> {
+    choose(&find(client, cluster, name, kinds).await?, cluster, name.trim(), kinds)
+}
+
+/// As [`one`], but a name that means nothing among `kinds` may mean a node.
+pub(crate) async fn one_or_node(
+    client: &Client,
+    cluster: &str,
+    name: &str,
+    kinds: &[Kind],
+) -> Result<(Kind, String)> {
+    let found = find(client, cluster, name, kinds).await?;
+    let is_node = !found.instances.is_empty() && kinds.iter().all(|kind| kind.among(&found).is_empty());
+    choose(&found, cluster, name.trim(), if is_node { &[Kind::Node] } else { kinds })
+}
+
+async fn find(client: &Client, cluster: &str, name: &str, kinds: &[Kind]) -> Result<Resources> {
     let name = name.trim();
     ensure!(!name.is_empty(), "the name of the {} is empty", nouns(kinds));
-    let found =
-        client.call(&FindResources { cluster: Some(cluster.to_owned()), name: name.to_owned() }).await?;
-    choose(&found, cluster, name, kinds)
+    client.call(&FindResources { cluster: Some(cluster.to_owned()), name: name.to_owned() }).await
 }
 
 fn nouns(kinds: &[Kind]) -> String {
@@ -66,7 +80,7 @@ fn choose(found: &Resources, cluster: &str, name: &str, kinds: &[Kind]) -> Resul
             let hint = match other {
                 None if kinds.contains(&Kind::Task) && !found.stranded_tasks.is_empty() => {
                     let stop = words::command(cluster, &format!("tasks stranded {name} --stop"));
-                    format!("a restore has stranded that task, and {stop} ends it")
+                    format!("that task is stranded, and {stop} ends it")
                 }
                 Some(kind) => format!("that names a {}", kind.noun()),
                 None => format!("see {}", lists.join(" and ")),

@@ -16,6 +16,12 @@ operation!(EXTENSION_PREFIX, "CreateFeedToken", CreateFeedToken, FeedToken);
 operation!(EXTENSION_PREFIX, "RevokeFeedTokens", RevokeFeedTokens, FeedTokensRevoked);
 operation!(EXTENSION_PREFIX, "DescribeFeeds", DescribeFeeds, Feeds);
 operation!(EXTENSION_PREFIX, "ListStoppedTasks", ListStoppedTasks, ecs::ListTasksResponse);
+operation!(
+    EXTENSION_PREFIX,
+    "ListInstancesByHealth",
+    ListInstancesByHealth,
+    ecs::ListContainerInstancesResponse
+);
 // Its reply is a stream of these, one a line.
 operation!(EXTENSION_PREFIX, "FollowTaskLogs", FollowTaskLogs, stowline_model::link::LogFrame);
 
@@ -124,6 +130,24 @@ pub enum PlacementExplained {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ListStoppedTasks(pub ecs::ListTasksRequest);
+
+/// Why a connected instance is impaired, if it was described with `CONTAINER_INSTANCE_HEALTH`.
+pub fn impairment_of(instance: &ecs::ContainerInstance) -> Option<&str> {
+    let mut checks = instance.health_status.as_ref()?.details.iter().flatten();
+    checks
+        .find(|it| it.r#type == Some(ecs::InstanceHealthCheckType::ContainerRuntime))?
+        .status_reason
+        .as_deref()
+}
+
+/// ListContainerInstances with one more filter, which the query language lacks.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListInstancesByHealth {
+    #[serde(flatten)]
+    pub listing: ecs::ListContainerInstancesRequest,
+    /// Only those that are connected and impaired, or only the others.
+    pub impaired: Option<bool>,
+}
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

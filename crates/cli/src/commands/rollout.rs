@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use stowline_server::extension::{ContainerTimeline, DescribeTaskTimeline};
-use stowline_server::insight::{Condition, Diagnosis};
+use stowline_server::insight::{Condition, Diagnosis, PinnedImage};
 use stowline_wire::ecs::{self, DeploymentRolloutState, HealthStatus};
 
 use super::events::Bookmarks;
@@ -38,6 +38,8 @@ pub(super) enum Outcome {
 pub(super) struct Ending {
     pub(super) outcome: Outcome,
     diagnosis: Option<Diagnosis>,
+    #[serde(rename = "pinnedImages", skip_serializing_if = "Vec::is_empty")]
+    pinned_images: Vec<PinnedImage>,
     #[serde(skip)]
     message: String,
 }
@@ -47,7 +49,14 @@ impl Ending {
     pub(super) fn conclude(self, is_quiet: bool) -> Result<ExitCode> {
         match self.outcome {
             Outcome::Completed if is_quiet => {}
-            Outcome::Completed => terminal::print(terminal::text(&self.message))?,
+            Outcome::Completed => {
+                for PinnedImage { container, image, pin } in &self.pinned_images {
+                    terminal::print(terminal::text(&format!(
+                        "container {container} runs {image}, pinned to {pin}"
+                    )))?;
+                }
+                terminal::print(terminal::text(&self.message))?;
+            }
             Outcome::Interrupted => {
                 terminal::note(terminal::text(&self.message));
                 return Ok(wait::INTERRUPTED.into());
@@ -82,28 +91,43 @@ fn has_settled(service: &ecs::Service) -> bool {
         && !since_steady.any(|it| it.contains(") has started "))
 }
 
-/// Where a circuit breaker would trip.
-fn failure_limit(service: &ecs::Service) -> u64 {
-    number(service.desired_count).div_ceil(2).clamp(3, 200)
+/// A rollback that has completed leaves only an event of the deployment that failed.
+fn has_failed(deployment: &ecs::Deployment, service: &ecs::Service) -> bool {
+    let event = format!("(deployment {}) deployment failed", text(&deployment.id));
+    deployments(service)
+        .any(|it| it.id == deployment.id && it.rollout_state == Some(DeploymentRolloutState::Failed))
+        || service.events.iter().flatten().any(|it| text(&it.message).contains(&event))
+}
+
+/// The deployment that a change began. One that failed at once may already have been rolled back.
+fn begun<'a>(before: Option<&ecs::Service>, after: &'a ecs::Service) -> Option<&'a ecs::Deployment> {
+    let is_new = |new: &ecs::Deployment| before.into_iter().flat_map(deployments).all(|it| it.id != new.id);
+    let undone = deployments(after).find(|it| is_new(it) && has_failed(it, after));
+    primary(after).filter(|it| is_new(it)).or(undone).or(primary(after))
+}
+
+/// Whether the reply to a change already shows that its deployment has failed.
+pub(super) fn failed_at_once(before: Option<&ecs::Service>, after: &ecs::Service) -> bool {
+    begun(before, after).is_some_and(|deployment| has_failed(deployment, after))
 }
 
 /// `None` while the deployment that is `followed` is under way.
-fn judge(followed: &ecs::Deployment, service: &ecs::Service) -> Option<Outcome> {
+fn judge(followed: &ecs::Deployment, service: &ecs::Service, diagnosis: &Diagnosis) -> Option<Outcome> {
     let Some(now) = primary(service).filter(|_| text(&service.status) == "ACTIVE") else {
         return Some(Outcome::Deleted);
     };
     if now.id != followed.id {
-        return Some(if now.created_at < followed.created_at {
-            Outcome::RolledBack
-        } else {
-            Outcome::Replaced
-        });
+        // An update may return to an earlier deployment too.
+        let is_rollback = now.created_at < followed.created_at && has_failed(followed, service);
+        return Some(if is_rollback { Outcome::RolledBack } else { Outcome::Replaced });
     }
     match now.rollout_state? {
         DeploymentRolloutState::Failed => Some(Outcome::Failed),
         DeploymentRolloutState::InProgress => {
-            let is_failing = breaker(service).is_none() && number(now.failed_tasks) >= failure_limit(service);
-            is_failing.then_some(Outcome::Failing)
+            let facts = diagnosis.deployment.as_ref()?;
+            let is_failing =
+                breaker(service).is_none() && number(now.failed_tasks) >= facts.failure_threshold;
+            facts.defect.as_ref().map(|_| Outcome::Failed).or(is_failing.then_some(Outcome::Failing))
         }
         DeploymentRolloutState::Completed => (followed.rollout_state != now.rollout_state
             || has_settled(service))
@@ -178,13 +202,11 @@ impl Rollout<'_> {
         events.iter().for_each(|event| progress.say(&format!("{} {}", self.name(), words::event(event))));
         let has_moved = !events.is_empty();
         self.service = service;
-        let outcome = judge(&self.followed, &self.service);
-        if let Some(Outcome::Completed | Outcome::Replaced | Outcome::Deleted) = outcome {
-            self.diagnosis = None;
-            return Ok(outcome);
-        }
         let diagnosis = self.cluster.diagnose_service(self.name()).await?;
+        let outcome = judge(&self.followed, &self.service, &diagnosis);
         let is_blocked = match self.followed.rollout_state {
+            // The node returns, or its tasks are replaced, or the service is then blocked in earnest.
+            _ if diagnosis.degraded => false,
             // Nothing counts failures once a deployment has completed, so they would go on for ever.
             Some(DeploymentRolloutState::Completed) => diagnosis.condition >= Condition::Blocked,
             _ => diagnosis.condition == Condition::Blocked && !has_moved,
@@ -238,7 +260,7 @@ pub(super) async fn follow(
 ) -> Result<Ending> {
     let mut bookmarks = Bookmarks::default();
     before.inspect(|service| drop(bookmarks.unread(service)));
-    let followed = primary(&service).cloned().unwrap_or_default();
+    let followed = begun(before, &service).cloned().unwrap_or_default();
     let mut rollout =
         Rollout { cluster, patience, followed, service, diagnosis: None, bookmarks, stall: Stall::default() };
     let outcome = match wait::until(&patience.whole, async |progress| rollout.look(progress).await).await? {
@@ -246,5 +268,13 @@ pub(super) async fn follow(
         Ended::TimedOut => Outcome::TimedOut,
         Ended::Interrupted => Outcome::Interrupted,
     };
-    Ok(Ending { outcome, message: rollout.message(outcome), diagnosis: rollout.diagnosis })
+    let message = rollout.message(outcome);
+    let (diagnosis, pinned_images) = match outcome {
+        Outcome::Completed => {
+            (None, rollout.diagnosis.and_then(|it| it.deployment).unwrap_or_default().pinned_images)
+        }
+        Outcome::Replaced | Outcome::Deleted => (None, Vec::new()),
+        _ => (rollout.diagnosis, Vec::new()),
+    };
+    Ok(Ending { outcome, diagnosis, pinned_images, message })
 }

@@ -29,7 +29,11 @@ fn node_tally(parts: &[FleetPart]) -> String {
     let sum = |of: fn(&FleetPart) -> u64| parts.iter().map(of).sum();
     tally(
         sum(|it| it.nodes),
-        &[(sum(|it| it.disconnected), "disconnected"), (sum(|it| it.draining), "draining")],
+        &[
+            (sum(|it| it.disconnected), "disconnected"),
+            (sum(|it| it.impaired), "impaired"),
+            (sum(|it| it.draining), "draining"),
+        ],
     )
 }
 
@@ -50,7 +54,7 @@ fn fleet_row(part: &FleetPart) -> [String; 6] {
 fn service_row(service: &UnsteadyService) -> [String; 4] {
     let is_deploying = ["deploying", "rolling back"].contains(&service.summary.as_str());
     let progress = if is_deploying { "DEPLOYING" } else { "SETTLING" };
-    let status = services::trouble(service.condition).unwrap_or(progress).to_owned();
+    let status = services::trouble(service.condition, service.degraded).unwrap_or(progress).to_owned();
     [
         service.name.clone(),
         status,
@@ -59,15 +63,27 @@ fn service_row(service: &UnsteadyService) -> [String; 4] {
     ]
 }
 
+pub(super) fn stranded(overview: &Overview) -> &'static str {
+    if overview.rewound_at.is_some() { "stranded by a loss of commits" } else { "stranded by a restore" }
+}
+
+/// What there is to say of the store, in words that follow "the store".
+pub(super) fn rewind(overview: &Overview) -> Option<String> {
+    let noticed = words::moment(Some(overview.rewound_at?));
+    Some(format!("went back in time and lost its last changes, which was noticed at {noticed}"))
+}
+
 fn view(cluster: &Cluster, overview: &Overview) -> String {
     let Overview { fleet, unsteady, running_tasks, pending_tasks, .. } = overview;
     let stranded = match overview.stranded_tasks {
         0 => String::new(),
-        count => format!(", {count} stranded by a restore (see {})", cluster.command("tasks stranded")),
+        count => format!(", {count} {} (see {})", stranded(overview), cluster.command("tasks stranded")),
     };
+    let store = rewind(overview).unwrap_or_default();
     let mut parts = vec![terminal::fields([
         ("Cluster", overview.cluster.clone()),
         ("Server", format!("{} (version {})", cluster.client.url(), overview.server_version)),
+        ("Store", store),
         ("Nodes", node_tally(fleet)),
         ("Services", tally(overview.services, &[(overview.unsteady_count, "not steady")])),
         ("Tasks", format!("{running_tasks} running, {pending_tasks} pending{stranded}")),
@@ -75,6 +91,13 @@ fn view(cluster: &Cluster, overview: &Overview) -> String {
     if !fleet.is_empty() {
         let heading = ["OS", "ZONE", "NODES", "TASKS", "CPU RESERVED", "MEMORY RESERVED"];
         parts.push(terminal::table(heading, fleet.iter().map(fleet_row)));
+    }
+    if !overview.impaired_nodes.is_empty() {
+        let rows = overview
+            .impaired_nodes
+            .iter()
+            .map(|it| [it.host_name.clone(), "IMPAIRED".to_owned(), it.reason.clone()]);
+        parts.push(terminal::narrow_table(["HOST", "STATUS", "NOTE"], rows));
     }
     if !unsteady.is_empty() {
         parts.push(terminal::narrow_table(

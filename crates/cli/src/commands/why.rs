@@ -9,14 +9,14 @@ use crate::terminal::{self, text};
 const BOLD: Style = Style::new().bold();
 const FAINT: Style = Style::new().dimmed();
 
-/// Say what holds a task or service back, or what ended it.
+/// Say what holds a task, service or node back, or what ended it.
 ///
 /// Follows the causes to their root, with health check output and the last log lines.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  stowline why web\n  stowline why 3f9c01ab --json")]
 pub(crate) struct Args {
-    /// A service's name, or a task's id or the start of it. The task may have stopped.
-    #[arg(value_name = "TASK|SERVICE")]
+    /// A service's name, a node's host name, or an id or the start of one. A task may have stopped.
+    #[arg(value_name = "TASK|SERVICE|NODE")]
     name: String,
     #[command(flatten)]
     scope: InCluster,
@@ -29,6 +29,7 @@ fn quote<'a>(title: &str, lines: impl Iterator<Item = &'a str>) -> String {
 
 pub(super) fn render(diagnosis: &Diagnosis) -> String {
     let (label, colour) = match diagnosis.condition {
+        _ if diagnosis.degraded => ("Degraded", AnsiColor::Yellow),
         Condition::Fine => ("Fine", AnsiColor::Green),
         Condition::Waiting => ("Waiting", AnsiColor::Cyan),
         Condition::Blocked => ("Blocked", AnsiColor::Yellow),
@@ -56,9 +57,11 @@ pub(super) fn render(diagnosis: &Diagnosis) -> String {
 pub(crate) async fn execute(Args { name, scope }: Args) -> Result<()> {
     let cluster = scope.open().await?;
     let (kind, name) =
-        resolve::one(&cluster.client, &cluster.name, &name, &[Kind::Service, Kind::Task]).await?;
-    let (task, service) = if kind == Kind::Task { (Some(name), None) } else { (None, Some(name)) };
-    let diagnosis = cluster.client.call(&Diagnose { cluster: cluster.member(), task, service }).await?;
+        resolve::one_or_node(&cluster.client, &cluster.name, &name, &[Kind::Service, Kind::Task]).await?;
+    let [task, service, container_instance] =
+        [Kind::Task, Kind::Service, Kind::Node].map(|it| (it == kind).then(|| name.clone()));
+    let request = Diagnose { cluster: cluster.member(), task, service, container_instance };
+    let diagnosis = cluster.client.call(&request).await?;
     if scope.json {
         return scope.print(&diagnosis, "");
     }

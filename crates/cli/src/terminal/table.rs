@@ -21,7 +21,9 @@ fn cell(content: &str) -> String {
 fn state_style(word: &str) -> Style {
     match word {
         "ACTIVE" | "RUNNING" | "HEALTHY" | "STEADY" | "COMPLETED" => AnsiColor::Green.on_default(),
-        "UNHEALTHY" | "DISCONNECTED" | "BLOCKED" | "FAILED" => AnsiColor::Red.on_default(),
+        "UNHEALTHY" | "DISCONNECTED" | "IMPAIRED" | "DEGRADED" | "BLOCKED" | "FAILED" => {
+            AnsiColor::Red.on_default()
+        }
         "PROVISIONING" | "PENDING" | "DEACTIVATING" | "STOPPING" | "DRAINING" | "DEPLOYING" | "SETTLING"
         | "IN_PROGRESS" => AnsiColor::Yellow.on_default(),
         _ => Style::new(),

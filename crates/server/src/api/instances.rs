@@ -7,14 +7,20 @@ use stowline_control::{Control, InstanceState};
 use stowline_model::id::InstanceId;
 use stowline_model::observation::TaskStatus;
 use stowline_model::resources::{CpuUnits, HostPort, Mebibytes, Protocol};
+use stowline_model::time::Timestamp;
 use stowline_query::Expression;
-use stowline_wire::ecs::{self, ContainerInstanceField, ContainerInstanceStatus};
+use stowline_wire::ecs::{
+    self, ContainerInstanceField, ContainerInstanceStatus, InstanceHealthCheckState as CheckState,
+    InstanceHealthCheckType as CheckType,
+};
 
 use super::arns::{as_arn, cluster_name, instance_id, known_instance_id};
 use super::input::{batch, includes, present, required, required_text};
 use super::page::{MAX_RESULTS, Page};
 use super::{Api, Reply, render, tags};
 use crate::error::ApiError;
+use crate::extension::ListInstancesByHealth;
+use crate::insight::impairment;
 
 /// `gpus` is `None` on a node that has none.
 fn resources(
@@ -90,6 +96,32 @@ fn view(api: &Api, control: &Control, instance: &InstanceState, with_tags: bool)
     }
 }
 
+/// ECS has no check for a disk or for failed starts, so those count against the container runtime.
+fn health(instance: &InstanceState, now: Timestamp) -> ecs::ContainerInstanceHealthStatus {
+    let check = |kind, status, status_reason| ecs::InstanceHealthCheckResult {
+        r#type: Some(kind),
+        status: Some(status),
+        status_reason,
+        last_updated: (status != CheckState::InsufficientData).then(|| render::time(now)),
+        last_status_change: None,
+    };
+    let reason = impairment(instance);
+    let (overall, runtime, agent) = match instance.link() {
+        _ if !instance.is_registered() => [CheckState::InsufficientData; 3].into(),
+        None => (CheckState::Impaired, CheckState::InsufficientData, CheckState::Impaired),
+        Some(_) if reason.is_some() => (CheckState::Impaired, CheckState::Impaired, CheckState::Ok),
+        Some(_) => [CheckState::Ok; 3].into(),
+    };
+    let silence = (agent == CheckState::Impaired).then(|| "its agent is not connected".to_owned());
+    ecs::ContainerInstanceHealthStatus {
+        overall_status: Some(overall),
+        details: Some(vec![
+            check(CheckType::ContainerRuntime, runtime, reason),
+            check(CheckType::AgentConnectivity, agent, silence),
+        ]),
+    }
+}
+
 fn missing(api: &Api, cluster: &str, reference: &str) -> ecs::Failure {
     render::missing(as_arn(reference, || api.arns.instance(cluster, reference)))
 }
@@ -101,12 +133,16 @@ pub(super) async fn describe(
     let cluster = cluster_name(request.cluster.as_deref());
     let references = batch(request.container_instances, "containerInstances", 100)?;
     let with_tags = includes(&request.include, ContainerInstanceField::Tags);
-    api.decide(|control, _| {
+    let with_health = includes(&request.include, ContainerInstanceField::ContainerInstanceHealth);
+    api.decide(|control, now| {
         control.cluster(cluster)?;
         let (mut instances, mut failures) = (Vec::new(), Vec::new());
         for reference in &references {
             match instance_id(reference).and_then(|id| control.instance(cluster, id).ok()) {
-                Some(instance) => instances.push(view(api, control, instance, with_tags)),
+                Some(instance) => instances.push(ecs::ContainerInstance {
+                    health_status: with_health.then(|| health(instance, now)),
+                    ..view(api, control, instance, with_tags)
+                }),
                 None => failures.push(missing(api, cluster, reference)),
             }
         }
@@ -120,8 +156,15 @@ pub(super) async fn describe(
 
 pub(super) async fn list(
     api: &Api,
-    request: ecs::ListContainerInstancesRequest,
+    listing: ecs::ListContainerInstancesRequest,
 ) -> Reply<ecs::ListContainerInstancesRequest> {
+    list_by_health(api, ListInstancesByHealth { listing, impaired: None }).await
+}
+
+pub(super) async fn list_by_health(
+    api: &Api,
+    ListInstancesByHealth { listing: request, impaired }: ListInstancesByHealth,
+) -> Reply<ListInstancesByHealth> {
     let token = request.next_token.as_deref();
     let page = Page::<InstanceId>::new::<ecs::ListContainerInstancesRequest>(
         request.max_results,
@@ -138,10 +181,12 @@ pub(super) async fn list(
         let cluster = control.cluster(name)?;
         let matching = filter.map(|filter| cluster.fleet.matching(&filter));
         let selected = |id: &&InstanceId| {
-            let draining = control.any_instance(**id).is_some_and(|instance| instance.record.draining);
+            let instance = control.any_instance(**id);
+            let draining = instance.is_some_and(|instance| instance.record.draining);
             let status =
                 if draining { ContainerInstanceStatus::Draining } else { ContainerInstanceStatus::Active };
             request.status.is_none_or(|wanted| wanted == status)
+                && impaired.is_none_or(|wanted| wanted == instance.and_then(impairment).is_some())
                 && matching.as_ref().is_none_or(|ids| ids.binary_search(id).is_ok())
         };
         let ids = cluster.instances.range((page.after.map_or(Unbounded, Excluded), Unbounded));

@@ -175,6 +175,7 @@ const ROUTES: &[Route] = &routes! {
     Admin Cluster extension::CreateFeedToken => feeds::create_token,
     Admin Cluster extension::RevokeFeedTokens => feeds::revoke_tokens,
     Read Cluster extension::DescribeFeeds => feeds::describe,
+    Read Cluster extension::ListInstancesByHealth => instances::list_by_health,
     Read Cluster extension::ListStoppedTasks => tasks::list_stopped,
     Read Cluster extension::DescribeTaskTimeline => tasks::timeline,
     Read Cluster extension::ExplainPlacement => explain::explain,

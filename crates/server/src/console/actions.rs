@@ -7,11 +7,13 @@ use super::fields::{self, Fields};
 use super::pages::join;
 use super::reply::{self, Problem};
 use super::visit::Visit;
+use crate::insight::ReleaseService;
 
 /// What the next page says of an action. An address can only choose among these.
 pub(super) fn confirmation(action: &str) -> Option<&'static str> {
     Some(match action {
         "scale" => "The desired count is changed.",
+        "release" => "The service may move. Its data does not follow.",
         "stop" => "The task is asked to stop.",
         "drain" => "The node is draining.",
         "activate" => "The node takes tasks again.",
@@ -51,6 +53,7 @@ pub(super) async fn perform(visit: &Visit<'_>, path: &[&str], form: &Fields) -> 
                 })
                 .await?;
         }
+        ("services", "release") => _ = visit.call(ReleaseService { cluster, service: named }).await?,
         ("tasks", "stop") => {
             let reason = form
                 .given("reason")

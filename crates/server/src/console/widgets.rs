@@ -44,8 +44,9 @@ impl Tone {
     }
 }
 
-pub(super) fn condition(condition: Condition) -> (Tone, &'static str) {
+pub(super) fn condition(condition: Condition, degraded: bool) -> (Tone, &'static str) {
     match condition {
+        _ if degraded => (Tone::Warn, "Degraded"),
         Condition::Fine => (Tone::Good, "Fine"),
         Condition::Waiting => (Tone::Busy, "In progress"),
         Condition::Blocked => (Tone::Warn, "Blocked"),

@@ -12,6 +12,11 @@ use crate::api::page::MAX_RESULTS;
 use crate::api::{Api, Reply};
 use crate::error::ApiError;
 
+/// The names of the nodes that have the service's data.
+pub(super) fn hosts(service: &Service) -> String {
+    Vec::from_iter(service.data.homes.iter().map(|home| home.host_name.as_str())).join(", ")
+}
+
 fn nodes(api: &Api, cluster: &str, homes: &[Home]) -> Vec<DataNode> {
     let node = |home: &Home| DataNode {
         container_instance_arn: api.arns.instance(cluster, home.instance),
@@ -20,7 +25,18 @@ fn nodes(api: &Api, cluster: &str, homes: &[Home]) -> Vec<DataNode> {
     homes.iter().map(node).collect()
 }
 
-fn render(api: &Api, service: &Service) -> Option<StatefulService> {
+impl StatefulService {
+    /// Where its data is, in words that follow "its data is".
+    pub fn whereabouts(&self) -> String {
+        match Vec::from_iter(self.data_nodes.iter().map(|node| node.host_name.as_str())).join(", ") {
+            _ if self.network_storage => "on a network file system".to_owned(),
+            hosts if hosts.is_empty() => "on no node yet".to_owned(),
+            hosts => format!("on {hosts}"),
+        }
+    }
+}
+
+pub(super) fn render(api: &Api, service: &Service) -> Option<StatefulService> {
     Some(StatefulService {
         name: service.name.clone(),
         network_storage: service.storage()? == Storage::Network,

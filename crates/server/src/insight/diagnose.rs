@@ -1,4 +1,4 @@
-//! Diagnose: gathers what is known of a task or service, and has it put into words.
+//! Diagnose: gathers what is known of a task, a service or a node, and has it put into words.
 //!
 //! All that it tells can be read through other operations of the same role and scope.
 
@@ -8,8 +8,8 @@ use stowline_model::words::{command, counted};
 
 use super::service::{Case, Witness};
 use super::task::Surroundings;
-use super::{Condition, Diagnose, Diagnosis, Finding, output, task};
-use crate::api::arns::{cluster_name, service_name};
+use super::{Condition, Diagnose, Diagnosis, Finding, data, node, output, pending, task};
+use crate::api::arns::{cluster_name, known_instance_id, service_name};
 use crate::api::input::present;
 use crate::api::{Api, Reply};
 use crate::error::ApiError;
@@ -22,10 +22,12 @@ impl Diagnosis {
     pub(super) fn new(condition: Condition, headline: impl Into<String>) -> Self {
         Self {
             condition,
+            degraded: false,
             headline: sentence(headline),
             findings: Vec::new(),
             placement: None,
             advice: Vec::new(),
+            deployment: None,
         }
     }
 
@@ -51,13 +53,17 @@ impl Diagnosis {
 async fn of_task(api: &Api, task: &LaunchedTask) -> Result<Diagnosis, ApiError> {
     let look = api.decide(|control, now| {
         let stranded = control.any_instance(task.task.instance).map_or(0, |node| node.stranded().count());
-        Ok((Surroundings::of(control, task, now), stranded))
+        // A task as the API shows it has no health while its node is away, and this tells what it last had.
+        let task = control.task(task.task.id).unwrap_or(task);
+        let own = pending::diagnose(control, task)
+            .unwrap_or_else(|| task::diagnose(task, Surroundings::of(control, task, now)));
+        let cause = if control.rewound_at().is_some() { "a loss of commits" } else { "a restore" };
+        Ok((node::qualify(control, task, own), stranded, cause))
     });
-    let (around, stranded) = look.await?;
-    let mut diagnosis = task::diagnose(task, around);
+    let (mut diagnosis, stranded, cause) = look.await?;
     if stranded > 0 && diagnosis.condition == Condition::Failed {
         diagnosis.advise(format!(
-            "Its node also runs {} that a restore stranded, whose ports and memory are not counted; see {}.",
+            "Its node also runs {} that {cause} stranded, whose ports and memory are not counted; see {}.",
             counted(stranded, "task"),
             command(&task.launch.cluster, "tasks stranded"),
         ));
@@ -76,15 +82,19 @@ async fn of_service(api: &Api, cluster: &str, name: &str) -> Result<Diagnosis, A
     let key = case.service.key;
     let events =
         if case.needs_event() { api.engine.read(move |store| store.events(key)).await? } else { Vec::new() };
-    let complaint = events.iter().map(|event| event.message.as_str()).find(|it| it.contains(" unable to "));
-    Ok(case.diagnose(witness, complaint))
+    let complaint = events.iter().find_map(|event| case.complaint(&event.message));
+    Ok(case.diagnose(witness, complaint, data::render(api, &case.service)))
 }
 
 pub(super) async fn diagnose(api: &Api, request: Diagnose) -> Reply<Diagnose> {
     let cluster = cluster_name(request.cluster.as_deref());
-    match (present(request.task), present(request.service)) {
-        (Some(task), None) => of_task(api, &api.named_task(Some(cluster), &task).await?).await,
-        (None, Some(service)) => of_service(api, cluster, service_name(&service)).await,
-        _ => Err(ApiError::invalid("Give either task or service.")),
+    match (present(request.task), present(request.service), present(request.container_instance)) {
+        (Some(task), None, None) => of_task(api, &api.named_task(Some(cluster), &task).await?).await,
+        (None, Some(service), None) => of_service(api, cluster, service_name(&service)).await,
+        (None, None, Some(instance)) => {
+            let id = known_instance_id(&instance)?;
+            api.decide(|control, _| Ok(node::diagnose(control, control.instance(cluster, id)?))).await
+        }
+        _ => Err(ApiError::invalid("Give either task or service, or else containerInstance.")),
     }
 }

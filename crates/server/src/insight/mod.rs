@@ -5,8 +5,10 @@ mod data;
 mod diagnose;
 pub(crate) mod find;
 mod health;
+mod node;
 mod output;
 mod overview;
+mod pending;
 mod service;
 mod shapes;
 mod stranded;
@@ -17,6 +19,7 @@ use std::time::Duration;
 use stowline_model::words::counted;
 
 pub(crate) use self::health::own_words;
+pub(crate) use self::node::impairment;
 pub use self::shapes::*;
 use crate::api::table::{Route, routes};
 

@@ -2,17 +2,26 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use stowline_control::{ClusterState, Control, Obstacle, Standing};
 use stowline_model::attribute::{AVAILABILITY_ZONE, OS_FAMILY};
 use stowline_model::observation::TaskStatus;
 use stowline_model::service::{DeploymentState, RolloutStatus, Service, ServiceStatus};
 
-use super::{Condition, DescribeOverview, FleetPart, Overview, UnsteadyService, Usage, counted};
-use crate::api::arns::cluster_name;
+use super::{
+    Condition, DescribeOverview, FleetPart, ImpairedNode, Overview, UnsteadyService, Usage, counted, data,
+    impairment,
+};
+use crate::api::arns::{cluster_name, service_name};
+use crate::api::input::batch;
+use crate::api::page::MAX_RESULTS;
 use crate::api::{Api, Reply, render};
 
 const MAX_UNSTEADY: usize = 50;
+const MAX_IMPAIRED: usize = 10;
+/// Nothing can undo a loss of commits, so it stops being news.
+const REWIND_SHOWN: Duration = Duration::from_secs(7 * 86_400);
 
 fn add(usage: &mut Usage, offered: u32, free: u32) {
     usage.offered += u64::from(offered);
@@ -31,6 +40,7 @@ fn fleet(control: &Control, cluster: &ClusterState) -> Vec<FleetPart> {
         });
         part.nodes += 1;
         part.disconnected += u64::from(node.link().is_none());
+        part.impaired += u64::from(impairment(node).is_some());
         part.draining += u64::from(record.draining);
         part.tasks += node.tasks.len() as u64;
         if let Some((cpu, memory)) = cluster.fleet.remaining_size(record.id) {
@@ -41,6 +51,25 @@ fn fleet(control: &Control, cluster: &ClusterState) -> Vec<FleetPart> {
     parts.into_values().collect()
 }
 
+fn impaired_nodes(api: &Api, control: &Control, cluster: &ClusterState) -> Vec<ImpairedNode> {
+    let impaired = cluster.instances.iter().filter_map(|&id| {
+        let node = control.any_instance(id)?;
+        Some(ImpairedNode {
+            reason: impairment(node)?,
+            container_instance_arn: api.arns.instance(&node.record.cluster, id),
+            host_name: node.record.facts.host_name.clone(),
+        })
+    });
+    impaired.take(MAX_IMPAIRED).collect()
+}
+
+/// Whether the worst that can be said of it is that some of its tasks are on nodes that are away.
+pub(super) fn is_degraded(service: &Service, standing: &Standing) -> bool {
+    standing.unsupervised > 0
+        && standing.obstacle.is_none()
+        && condition(service, standing) == Condition::Blocked
+}
+
 fn condition(service: &Service, standing: &Standing) -> Condition {
     match service.status {
         ServiceStatus::Inactive { .. } => Condition::Fine,
@@ -48,7 +77,9 @@ fn condition(service: &Service, standing: &Standing) -> Condition {
         ServiceStatus::Active if service.primary.state == DeploymentState::Failed || standing.failing => {
             Condition::Failed
         }
-        ServiceStatus::Active if standing.obstacle.is_some() => Condition::Blocked,
+        ServiceStatus::Active if standing.obstacle.is_some() || standing.unsupervised > 0 => {
+            Condition::Blocked
+        }
         ServiceStatus::Active if service.steady => Condition::Fine,
         ServiceStatus::Active => Condition::Waiting,
     }
@@ -70,7 +101,12 @@ pub(super) fn summary(service: &Service, standing: &Standing) -> String {
         Some(Obstacle::LostNodes) => "too many nodes are disconnected",
         Some(Obstacle::TaskLimit) => "the server is at its limit of tasks",
         Some(Obstacle::Constraints) => "its constraints cannot be read",
-        Some(Obstacle::Data) => "waits for its data",
+        Some(Obstacle::Data) if service.data.homes.is_empty() => "waits for a task that may still write",
+        Some(Obstacle::Data) => return format!("is stateful, and waits for {}", data::hosts(service)),
+        None if standing.unsupervised == 1 => "has 1 task on a node that is away",
+        None if standing.unsupervised > 1 => {
+            return format!("has {} tasks on nodes that are away", standing.unsupervised);
+        }
         None if service.rollout.status == RolloutStatus::RollingBack => "rolling back",
         None if service.primary.state == DeploymentState::InProgress => "deploying",
         None if standing.running < desired => {
@@ -84,6 +120,7 @@ pub(super) fn summary(service: &Service, standing: &Standing) -> String {
 
 pub(super) async fn describe(api: &Api, request: DescribeOverview) -> Reply<DescribeOverview> {
     let name = cluster_name(request.cluster.as_deref());
+    let named = request.services.map(|names| batch(Some(names), "services", MAX_RESULTS)).transpose()?;
     api.decide(|control, now| {
         let cluster = control.cluster(name)?;
         let (mut services, mut unsteady) = (0, Vec::new());
@@ -96,15 +133,22 @@ pub(super) async fn describe(api: &Api, request: DescribeOverview) -> Reply<Desc
             }
         }
         unsteady.sort_by_key(|(condition, ..)| Reverse(*condition));
-        let worst =
-            unsteady.iter().take(MAX_UNSTEADY).map(|(condition, service, standing)| UnsteadyService {
-                name: service.name.clone(),
-                condition: *condition,
-                desired: service.settings.desired.into(),
-                running: standing.running as u64,
-                pending: standing.pending as u64,
-                summary: summary(service, standing),
-            });
+        let is_asked_for = |service: &Service| {
+            named.as_ref().is_none_or(|names| names.iter().any(|it| service_name(it) == service.name))
+        };
+        let shown = unsteady.iter().filter(|(_, service, _)| is_asked_for(service));
+        let most = named.as_ref().map_or(MAX_UNSTEADY, Vec::len);
+        let worst = shown.take(most).map(|(condition, service, standing)| UnsteadyService {
+            name: service.name.clone(),
+            condition: *condition,
+            degraded: is_degraded(service, standing),
+            desired: service.settings.desired.into(),
+            running: standing.running as u64,
+            pending: standing.pending as u64,
+            summary: summary(service, standing),
+        });
+        let stranded_tasks = control.stranded_in(cluster).count() as u64;
+        let rewound_at = control.rewound_at().filter(|&at| stranded_tasks > 0 || now < at + REWIND_SHOWN);
         Ok(Overview {
             cluster: name.to_owned(),
             server_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -112,7 +156,9 @@ pub(super) async fn describe(api: &Api, request: DescribeOverview) -> Reply<Desc
             fleet: fleet(control, cluster),
             running_tasks: cluster.count(TaskStatus::Running) as u64,
             pending_tasks: cluster.count(TaskStatus::Pending) as u64,
-            stranded_tasks: control.stranded_in(cluster).count() as u64,
+            stranded_tasks,
+            rewound_at: rewound_at.map(render::time),
+            impaired_nodes: impaired_nodes(api, control, cluster),
             services,
             unsteady: worst.collect(),
             unsteady_count: unsteady.len() as u64,

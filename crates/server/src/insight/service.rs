@@ -7,15 +7,20 @@ use stowline_model::record::LaunchedTask;
 use stowline_model::service::{
     Deployment, DeploymentState, OnFailure, RolloutStatus, Service, ServiceStatus,
 };
+use stowline_model::spec::ImagePin;
 use stowline_model::time::Timestamp;
+use stowline_model::words::command;
 use stowline_placement::Explanation;
 
-use super::overview::summary;
-use super::{Condition, Diagnosis, counted, span};
+use super::node::release_advice;
+use super::overview::{is_degraded, summary};
+use super::{Condition, DeploymentFacts, Diagnosis, PinnedImage, StatefulService, counted, span};
 use crate::error::ApiError;
 
 /// Of its oldest tasks, and of its newest, so that a huge service does not hold up the engine.
 const TASKS_SEEN: usize = 1000;
+/// How the reason of a rollout begins when its template had a defect.
+const FAILED_FOR_DEFECT: &str = "ECS deployment failed: ";
 
 pub(super) struct Case {
     pub(super) service: Service,
@@ -40,6 +45,9 @@ enum Topic {
     Failing,
     Obstacle(Obstacle),
     RolledBack,
+    /// The deployment is under way, and is sure to fail.
+    Defective,
+    Degraded,
     Progress,
 }
 
@@ -47,7 +55,7 @@ fn straggler(control: &Control, state: &ServiceState) -> Option<TaskId> {
     let trouble = |LaunchedTask { task, launch }: &LaunchedTask| {
         let seen = &task.observation;
         match control.any_instance(task.instance) {
-            Some(node) if node.link().is_none() => 4,
+            Some(node) if !node.is_supervised() => 4,
             _ if task.stop.is_some() => 1,
             _ if seen.health == Health::Unhealthy => 3,
             _ if seen.status == TaskStatus::Pending => 2,
@@ -62,6 +70,22 @@ fn straggler(control: &Control, state: &ServiceState) -> Option<TaskId> {
 
 fn revision(deployment: &Deployment) -> String {
     format!("{}:{}", deployment.template.spec.family, deployment.template.spec.revision)
+}
+
+fn facts(Service { primary, settings, .. }: &Service) -> DeploymentFacts {
+    let pinned = primary.template.spec.containers.iter().filter_map(|container| {
+        let (ImagePin::Digest(pin) | ImagePin::Id(pin)) = primary.pins.images.get(&container.name)?;
+        Some(PinnedImage {
+            container: container.name.clone(),
+            image: container.image.clone(),
+            pin: pin.clone(),
+        })
+    });
+    DeploymentFacts {
+        failure_threshold: settings.threshold().into(),
+        defect: primary.template.defect.clone(),
+        pinned_images: pinned.collect(),
+    }
 }
 
 fn shortage(explanation: &Explanation) -> String {
@@ -95,23 +119,34 @@ impl Case {
     fn topic(&self) -> Topic {
         let service = &self.service;
         let still_back = service.rollout.status == RolloutStatus::RollingBack || service.steady;
+        let is_back = service.rollout.rollback.is_some() && still_back;
         match self.standing.obstacle {
             _ if service.status != ServiceStatus::Active => Topic::Deleted,
             _ if service.primary.state == DeploymentState::Failed => Topic::GivenUp,
+            _ if service.primary.template.defect.is_some() => Topic::Defective,
             _ if self.standing.failing => Topic::Failing,
             Some(obstacle) => Topic::Obstacle(obstacle),
-            None if service.rollout.rollback.is_some() && still_back => Topic::RolledBack,
+            None if is_back && (service.rollout.tripped || self.defect().is_some()) => Topic::RolledBack,
+            None if is_degraded(service, &self.standing) => Topic::Degraded,
+            None if is_back => Topic::RolledBack,
             None => Topic::Progress,
         }
+    }
+
+    /// The defect for which its last rollout failed. A rollback soon forgets the deployment that had it.
+    fn defect(&self) -> Option<&str> {
+        self.service.rollout.reason.as_deref()?.strip_prefix(FAILED_FOR_DEFECT)
     }
 
     pub(super) fn witness(&self) -> Option<TaskId> {
         let casualty = self.service.primary.casualty.map(|it| it.task);
         match self.topic() {
+            Topic::GivenUp | Topic::RolledBack if self.defect().is_some() => None,
             Topic::GivenUp | Topic::Failing => casualty.or(self.straggler),
             Topic::RolledBack => self.service.rollout.failed_task,
             Topic::Deleted | Topic::Obstacle(Obstacle::NodeGroup | Obstacle::LostNodes) => self.straggler,
-            Topic::Obstacle(_) => None,
+            Topic::Degraded | Topic::Obstacle(Obstacle::Data) => self.straggler,
+            Topic::Defective | Topic::Obstacle(_) => None,
             Topic::Progress => self.straggler.or(self.standing.casualty.map(|it| it.task)),
         }
     }
@@ -120,8 +155,16 @@ impl Case {
     pub(super) fn needs_event(&self) -> bool {
         matches!(
             self.topic(),
-            Topic::Obstacle(Obstacle::NoRoom | Obstacle::TaskLimit | Obstacle::Constraints)
+            Topic::Obstacle(Obstacle::NoRoom | Obstacle::TaskLimit | Obstacle::Constraints | Obstacle::Data)
         ) && self.placement.is_none()
+    }
+
+    /// What an event says of the obstacle, if anything.
+    pub(super) fn complaint<'a>(&self, event: &'a str) -> Option<&'a str> {
+        match self.standing.obstacle {
+            Some(Obstacle::Data) => Some(event.split_once(" starts no other task, because ")?.1),
+            _ => event.contains(" unable to ").then_some(event),
+        }
     }
 
     fn tally(&self) -> String {
@@ -137,7 +180,7 @@ impl Case {
                     counted(rollout.failed_tasks as usize, "failed task")
                 )
             }
-            _ => "on request".to_owned(),
+            _ => self.defect().map_or_else(|| "on request".to_owned(), |defect| format!("because {defect}")),
         }
     }
 
@@ -168,6 +211,11 @@ impl Case {
         if let Some(at) = self.standing.next_launch {
             diagnosis.note(format!("It is backing off, and tries again in {}", span(at.since(self.now))));
         }
+        if primary.early_deaths.is_some() {
+            diagnosis.note(
+                "Its tasks die soon after they become healthy, so the back-off doubles until one has lasted a minute",
+            );
+        }
         if primary.state == DeploymentState::InProgress {
             diagnosis.note(match settings.on_failure {
                 OnFailure::KeepTrying => "Its circuit breaker is off, so it will go on trying".to_owned(),
@@ -194,14 +242,40 @@ impl Case {
             revision(primary),
             self.how_it_ended()
         );
-        let mut diagnosis =
-            Diagnosis::new(if rollout.tripped { Condition::Failed } else { unharmed }, headline);
+        let has_failed = rollout.tripped || self.defect().is_some();
+        let mut diagnosis = Diagnosis::new(if has_failed { Condition::Failed } else { unharmed }, headline);
         diagnosis.note(format!("It has {}", self.tally()));
+        diagnosis
+    }
+
+    fn defective(&self) -> Diagnosis {
+        let primary = &self.service.primary;
+        let defect = primary.template.defect.as_deref().unwrap_or_default();
+        let headline = format!("The deployment of {} cannot succeed, because {defect}", revision(primary));
+        let mut diagnosis = Diagnosis::new(Condition::Failed, headline);
+        diagnosis.advise("Deploy again once the cause is fixed.");
+        diagnosis
+    }
+
+    fn degraded(&self, cause: &str) -> Diagnosis {
+        let Service { cluster, name, .. } = &self.service;
+        let headline = format!("It {}{cause}", summary(&self.service, &self.standing));
+        let mut diagnosis = Diagnosis { degraded: true, ..Diagnosis::new(Condition::Blocked, headline) };
+        diagnosis.note(format!("It had {} when its nodes last reported", self.tally()));
+        if self.service.storage().is_some() {
+            diagnosis.advise(release_advice(cluster, name));
+        }
         diagnosis
     }
 
     fn obstructed(&self, obstacle: Obstacle, event: Option<&str>) -> Diagnosis {
         let (settings, brief) = (&self.service.settings, summary(&self.service, &self.standing));
+        let data_advice = match event {
+            Some(cause) if cause.contains("stranded") => {
+                format!("Stop that task with {}.", command(&self.service.cluster, "tasks stranded"))
+            }
+            _ => release_advice(&self.service.cluster, &self.service.name),
+        };
         let (headline, advice) = match obstacle {
             Obstacle::NoRoom => {
                 let why =
@@ -232,14 +306,17 @@ impl Case {
             Obstacle::TaskLimit => {
                 ("The server is at its limit of tasks".to_owned(), "Raise the server's --max-tasks.")
             }
-            Obstacle::Data => ("It is stateful, and cannot safely start a task".to_owned(), ""),
+            Obstacle::Data => {
+                let why = event.and_then(|it| it.split(". ").next()).map(|it| format!(", because {it}"));
+                (format!("It starts no task{}", why.unwrap_or_default()), data_advice.as_str())
+            }
             Obstacle::Constraints => {
                 ("Its placement constraints cannot be read".to_owned(), "Correct them, and deploy again.")
             }
         };
         let mut diagnosis = Diagnosis::new(Condition::Blocked, headline);
         diagnosis.note(format!("It has {}", self.tally()));
-        event.into_iter().for_each(|event| diagnosis.note(event));
+        event.filter(|_| obstacle != Obstacle::Data).into_iter().for_each(|event| diagnosis.note(event));
         diagnosis.advise(advice);
         if obstacle == Obstacle::NoRoom
             && !self.service.earlier.is_empty()
@@ -271,7 +348,12 @@ impl Case {
         }
     }
 
-    pub(super) fn diagnose(&self, witness: Option<Witness>, event: Option<&str>) -> Diagnosis {
+    pub(super) fn diagnose(
+        &self,
+        witness: Option<Witness>,
+        event: Option<&str>,
+        stateful: Option<StatefulService>,
+    ) -> Diagnosis {
         let cause = witness.as_ref().map(|it| format!(". {}", it.diagnosis.headline)).unwrap_or_default();
         let mut diagnosis = match self.topic() {
             Topic::Deleted if self.service.status == ServiceStatus::Draining => {
@@ -282,6 +364,8 @@ impl Case {
             Topic::Failing => self.failing(&cause),
             Topic::Obstacle(obstacle) => self.obstructed(obstacle, event),
             Topic::RolledBack => self.rolled_back(witness.as_ref(), &cause),
+            Topic::Defective => self.defective(),
+            Topic::Degraded => self.degraded(&cause),
             Topic::Progress => self.progress(witness.as_ref(), &cause),
         };
         if let Some(Witness { task: LaunchedTask { task, .. }, diagnosis: own }) = witness {
@@ -291,6 +375,19 @@ impl Case {
             };
             diagnosis.include(&format!("Task {:.8} {state}", task.id.to_string()), Some(task.id), own);
         }
-        diagnosis
+        if self.standing.unsupervised > 0 && !diagnosis.degraded {
+            let tasks = counted(self.standing.unsupervised, "task");
+            diagnosis.note(format!(
+                "It is degraded: a node's agent or engine is away, so the state of {tasks} is unknown"
+            ));
+        }
+        if let Some(stateful) = stateful {
+            diagnosis.note(format!("It is stateful, and its data is {}", stateful.whereabouts()));
+        }
+        let deployment = facts(&self.service);
+        for PinnedImage { container, image, pin } in &deployment.pinned_images {
+            diagnosis.note(format!("The image {image} of container {container} is pinned to {pin}"));
+        }
+        Diagnosis { deployment: Some(deployment), ..diagnosis }
     }
 }

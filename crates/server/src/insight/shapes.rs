@@ -16,6 +16,9 @@ operation!(EXTENSION_PREFIX, "StopStrandedTasks", StopStrandedTasks, StrandedTas
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct DescribeOverview {
     pub cluster: Option<String>,
+    /// Up to 100 names or ARNs. `unsteady` then has all of these that are not steady, and no others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub services: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -30,6 +33,12 @@ pub struct Overview {
     pub pending_tasks: u64,
     #[serde(default)]
     pub stranded_tasks: u64,
+    /// When the store was found to have lost commits. It is shown for a week, and while tasks are stranded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rewound_at: Option<Timestamp>,
+    /// The first 10 of those that `fleet` counts.
+    #[serde(default)]
+    pub impaired_nodes: Vec<ImpairedNode>,
     pub services: u64,
     /// Services that are not steady, worst first. At most 50.
     pub unsteady: Vec<UnsteadyService>,
@@ -43,10 +52,21 @@ pub struct FleetPart {
     pub zone: Option<String>,
     pub nodes: u64,
     pub disconnected: u64,
+    /// These are connected, but their engine, their disk or their starts fail.
+    #[serde(default)]
+    pub impaired: u64,
     pub draining: u64,
     pub tasks: u64,
     pub cpu: Usage,
     pub memory: Usage,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ImpairedNode {
+    pub container_instance_arn: String,
+    pub host_name: String,
+    pub reason: String,
 }
 
 /// In CPU units or MiB.
@@ -61,6 +81,9 @@ pub struct Usage {
 pub struct UnsteadyService {
     pub name: String,
     pub condition: Condition,
+    /// See [`Diagnosis::degraded`].
+    #[serde(default)]
+    pub degraded: bool,
     pub desired: u64,
     pub running: u64,
     pub pending: u64,
@@ -86,12 +109,14 @@ pub struct Resources {
     pub stranded_tasks: Vec<String>,
 }
 
-/// Takes either `task` or `service`, as a whole id, a name or an ARN.
+/// Takes one of `task`, `service` and `containerInstance`, as a whole id, a service's name or an ARN.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Diagnose {
     pub cluster: Option<String>,
     pub task: Option<String>,
     pub service: Option<String>,
+    pub container_instance: Option<String>,
 }
 
 /// From best to worst.
@@ -111,6 +136,10 @@ pub enum Condition {
 #[serde(rename_all = "camelCase")]
 pub struct Diagnosis {
     pub condition: Condition,
+    /// A service is `blocked` only because some of its tasks are on nodes whose agent or engine is away. This
+    /// is not a condition of its own, since older programs know only four.
+    #[serde(default)]
+    pub degraded: bool,
     /// The present blocker, or the cause of death. A service's may go on with that of one of its tasks.
     pub headline: String,
     /// The chain of causes, down to the root.
@@ -119,6 +148,28 @@ pub struct Diagnosis {
     pub placement: Option<Box<Explanation>>,
     /// What to try next.
     pub advice: Vec<String>,
+    /// Only a service's diagnosis has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<DeploymentFacts>,
+}
+
+/// What ECS's shapes do not say of a service's primary deployment.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeploymentFacts {
+    /// The number of failed tasks at which its circuit breaker trips, or would if it were on.
+    pub failure_threshold: u64,
+    /// Why it cannot succeed, whatever its tasks do.
+    pub defect: Option<String>,
+    pub pinned_images: Vec<PinnedImage>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct PinnedImage {
+    pub container: String,
+    pub image: String,
+    /// A digest, or the id of an image that came from no registry.
+    pub pin: String,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -133,7 +184,7 @@ pub struct Finding {
     pub log_lines: Vec<String>,
 }
 
-/// The tasks that connected nodes run, and that a restored store does not know.
+/// The tasks that connected nodes run, and that the store does not know.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ListStrandedTasks {

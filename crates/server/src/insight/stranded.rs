@@ -1,4 +1,4 @@
-//! The tasks that a restore has left running, and their stopping.
+//! The tasks that a restore or a loss of commits has left running, and their stopping.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -33,11 +33,13 @@ pub(super) fn register(registry: &mut Registry, clusters: &[Counted]) {
         for (family, state, count) in [
             (&nodes, "active", census.active),
             (&nodes, "draining", census.draining),
+            (&nodes, "impaired", census.impaired),
             (&nodes, "disconnected", census.disconnected),
             (&tasks, "pending", *pending),
             (&tasks, "running", *running),
             (&tasks, "stopping", *stopping),
             (&services, "steady", census.steady),
+            (&services, "degraded", census.degraded),
             (&services, "changing", census.changing),
             (&services, "blocked", census.blocked),
             (&services, "failed", census.failed),

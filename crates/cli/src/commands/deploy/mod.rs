@@ -1,6 +1,7 @@
 //! Makes a service run what a file says.
 
 mod difference;
+mod network;
 mod plan;
 
 use std::path::PathBuf;
@@ -59,6 +60,9 @@ struct Wanted {
     /// Allow `stowline exec` in its tasks from now on.
     #[arg(long)]
     enable_exec: bool,
+    /// Whether an `awsvpc` service publishes its mapped ports on its nodes [default: as now, or enabled]
+    #[arg(long, value_name = "SWITCH", value_enum, ignore_case = true)]
+    assign_public_ip: Option<network::PublicIp>,
     /// Replace the tasks even if nothing has changed, as when an image's tag has moved.
     #[arg(long)]
     force: bool,
@@ -138,7 +142,7 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     let mut ending = None;
     if !args.dry_run {
         let service = plan.apply(&cluster).await?;
-        if !args.detach {
+        if !args.detach || rollout::failed_at_once(plan.service.as_ref(), &service) {
             ending = Some(rollout::follow(&cluster, &args.patience, plan.service.as_ref(), service).await?);
         } else if !as_json && !plan.changes_nothing() {
             let events = cluster.command(&format!("events {} --follow", plan.name));

@@ -2,12 +2,11 @@
 
 use anyhow::{Result, ensure};
 use stowline_definition::Normalised;
-use stowline_wire::ecs::{self, DeploymentRolloutState, NetworkMode, SchedulingStrategy};
+use stowline_wire::ecs::{self, DeploymentRolloutState, SchedulingStrategy};
 
-use super::{Wanted, difference};
+use super::{Wanted, difference, network};
 use crate::client::Refused;
 use crate::cluster::Cluster;
-use crate::commands::run::stand_in_network;
 use crate::commands::services::{deployments, is_daemon, primary};
 use crate::words::{self, number, text};
 
@@ -21,6 +20,8 @@ pub(super) struct Plan<'a> {
     pub(super) revision: Option<String>,
     /// Tasks are replaced although the revision stays.
     restarts: bool,
+    /// `None` leaves it as it is.
+    network: Option<ecs::NetworkConfiguration>,
     file: Normalised,
     wanted: &'a Wanted,
 }
@@ -98,6 +99,8 @@ impl<'a> Plan<'a> {
         }
         let mut difference = difference::between(running.as_ref(), &file)?;
         let is_same = difference.is_empty();
+        let mut network = network::wanted(service.as_ref(), &file.definition, wanted.assign_public_ip)?;
+        let definition = running.as_ref().map(|it| it.definition.clone());
         let twin = if is_same { running } else { twin(cluster, &file, service.as_ref()).await? };
         let mut restarts = false;
         if let Some(service) = &service {
@@ -106,9 +109,17 @@ impl<'a> Plan<'a> {
             restarts = is_same && (wanted.force || is_failing(service) || !exec.is_empty());
             difference
                 .extend(setting("desiredCount", service.desired_count, wanted.count).into_iter().chain(exec));
+            if wanted.assign_public_ip.is_none() && network.is_none() && (restarts || !difference.is_empty())
+            {
+                network =
+                    network::keeping_ports(cluster, service, definition.as_ref(), &file.definition).await?;
+            }
+            let [old, new] = [&service.network_configuration, &network]
+                .map(|it| network::public_ip(it.as_ref()).map(ecs::AssignPublicIp::as_str));
+            difference.extend(setting("assignPublicIp", old, new));
         }
         let revision = twin.and_then(|it| it.definition.task_definition_arn);
-        Ok(Self { name, service, difference, revision, restarts, file, wanted })
+        Ok(Self { name, service, difference, revision, restarts, network, file, wanted })
     }
 
     pub(super) fn changes_nothing(&self) -> bool {
@@ -151,7 +162,6 @@ impl<'a> Plan<'a> {
 
     /// After [`Plan::register`]. Gives the service as it then is.
     pub(super) async fn apply(&self, cluster: &Cluster) -> Result<ecs::Service> {
-        let is_awsvpc = self.file.definition.network_mode == Some(NetworkMode::Awsvpc);
         let Some(service) = &self.service else {
             let breaker = ecs::DeploymentCircuitBreaker {
                 enable: Some(true),
@@ -165,7 +175,7 @@ impl<'a> Plan<'a> {
                 desired_count: (!self.wanted.daemon).then(|| self.count()),
                 scheduling_strategy: self.wanted.daemon.then_some(SchedulingStrategy::Daemon),
                 enable_execute_command: self.wanted.exec(),
-                network_configuration: is_awsvpc.then(stand_in_network),
+                network_configuration: self.network.clone(),
                 deployment_configuration: Some(ecs::DeploymentConfiguration {
                     deployment_circuit_breaker: Some(breaker),
                     ..Default::default()
@@ -185,11 +195,7 @@ impl<'a> Plan<'a> {
             force_new_deployment: Some(self.restarts),
             desired_count: self.wanted.count,
             enable_execute_command: self.wanted.exec(),
-            network_configuration: match (is_awsvpc, service.network_configuration.is_some()) {
-                (true, false) => Some(stand_in_network()),
-                (false, true) => Some(ecs::NetworkConfiguration::default()),
-                _ => None,
-            },
+            network_configuration: self.network.clone(),
             ..Default::default()
         };
         Ok(cluster.client.call(&request).await?.service.unwrap_or_default())

@@ -11,12 +11,13 @@ use tokio_util::either::Either;
 
 use super::{Check, with_remedy};
 use crate::client::{Client, Connection, Refused};
+use crate::commands::status;
 use crate::words;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const TOLERATED_SKEW: Duration = Duration::from_secs(30);
 const RENEW_WITHIN_DAYS: i64 = 14;
-const SERVICES_NAMED: usize = 3;
+const MOST_NAMED: usize = 3;
 const CLOCK_FIX: &str = "synchronise both clocks, as with `timedatectl set-ntp true`";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const VERSION_FIX: &str = "install the same release on both, the server first";
@@ -91,12 +92,24 @@ fn clock(theirs: Timestamp, asked: Timestamp, answered: Timestamp) -> Check {
 
 fn nodes(overview: &Overview) -> Check {
     let all: u64 = overview.fleet.iter().map(|part| part.nodes).sum();
+    let impaired: u64 = overview.fleet.iter().map(|part| part.impaired).sum();
     match overview.fleet.iter().map(|part| part.disconnected).sum::<u64>() {
         _ if all == 0 => Check::warning(
             "nodes",
             format!("cluster {} has none", overview.cluster),
             "run `stowline agent` with a token from `stowline token create`",
         ),
+        away if impaired > 0 => {
+            let named = overview.impaired_nodes.iter().take(MOST_NAMED);
+            let named = words::joined(named.map(|it| format!("{} ({})", it.host_name, it.reason)), ", ");
+            let away = if away > 0 { format!("{away} disconnected and ") } else { String::new() };
+            let list = words::command(&overview.cluster, "nodes");
+            Check::warning(
+                "nodes",
+                format!("{away}{impaired} of {all} impaired: {named}"),
+                format!("find them with {list}, and run `stowline doctor` on each"),
+            )
+        }
         0 => Check::ok("nodes", format!("{all} of {all} connected")),
         away => Check::warning(
             "nodes",
@@ -111,8 +124,7 @@ fn services(overview: &Overview) -> Check {
     let Some(worst) = overview.unsteady.first().filter(|it| it.condition > Condition::Waiting) else {
         return Check::ok("services", format!("{} of {all} steady", all.saturating_sub(unsteady)));
     };
-    let named =
-        overview.unsteady.iter().take(SERVICES_NAMED).map(|it| format!("{} ({})", it.name, it.summary));
+    let named = overview.unsteady.iter().take(MOST_NAMED).map(|it| format!("{} ({})", it.name, it.summary));
     Check::warning(
         "services",
         format!("{unsteady} not steady: {}", Vec::from_iter(named).join(", ")),
@@ -124,16 +136,22 @@ fn stranded(overview: &Overview) -> Option<Check> {
     (overview.stranded_tasks > 0).then(|| {
         Check::warning(
             "tasks",
-            format!("{} stranded by a restore, and still running", overview.stranded_tasks),
+            format!("{} {}, and still running", overview.stranded_tasks, status::stranded(overview)),
             format!("run {}", words::command(&overview.cluster, "tasks stranded")),
         )
     })
 }
 
+fn store(overview: &Overview) -> Option<Check> {
+    let stranded = words::command(&overview.cluster, "tasks stranded");
+    let fix = format!("make those changes again, and run {stranded} for the tasks that it forgot");
+    Some(Check::warning("store", status::rewind(overview)?, fix))
+}
+
 async fn examine(client: &Client, cluster: &str, checks: &mut Vec<Check>) -> Result<(), Check> {
     let tls = transport(client).await?;
     let asked = now();
-    let overview = ask(client, &DescribeOverview { cluster: Some(cluster.to_owned()) }).await;
+    let overview = ask(client, &DescribeOverview { cluster: Some(cluster.to_owned()), services: None }).await;
     if overview.as_ref().err().is_none_or(|error| error.is::<Refused>()) {
         checks.extend([Check::ok("server", format!("{} answers", client.url())), tls]);
     }
@@ -147,7 +165,7 @@ async fn examine(client: &Client, cluster: &str, checks: &mut Vec<Check>) -> Res
         }
     });
     checks.extend([nodes(&overview), services(&overview)]);
-    checks.extend(stranded(&overview));
+    checks.extend(store(&overview).into_iter().chain(stranded(&overview)));
     Ok(())
 }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use stowline_server::insight::{Condition, Diagnosis};
+use stowline_server::insight::{Condition, Diagnosis, StatefulService};
 use stowline_wire::ecs::{self, ContainerInstance, ContainerInstanceStatus};
 
-use super::{Several, tasks_on, view};
+use super::{Several, how_to_release, tasks_on, view};
 use crate::cluster::Cluster;
+use crate::commands::services::is_daemon;
 use crate::commands::tasks::view::service;
 use crate::commands::why;
 use crate::resolve::Kind;
@@ -21,7 +22,8 @@ const TASKS_SHOWN: usize = 20;
 
 /// Move services' tasks off nodes, and place no more there.
 ///
-/// A task that belongs to no service stays until it ends or is stopped, and daemons go last.
+/// A task that belongs to no service stays until it ends or is stopped, and daemons go last. A stateful
+/// service stays on the node that has its data until it is released.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stowline nodes drain rack4-07 --wait && ssh rack4-07 sudo reboot")]
 pub(super) struct Args {
@@ -72,26 +74,54 @@ struct Drain<'a> {
     stall: Stall,
     /// Of the service that is doing worst.
     diagnosis: Option<Diagnosis>,
+    /// The stateful services whose tasks are all that is left, apart from daemons.
+    staying: BTreeSet<String>,
+}
+
+fn has_data_on(service: &StatefulService, node: &ContainerInstance) -> bool {
+    service.data_nodes.iter().any(|it| it.container_instance_arn == text(&node.container_instance_arn))
 }
 
 impl Drain<'_> {
+    /// The stateful services that keep the node from becoming empty, once nothing else on it can move.
+    async fn held_by(&self, node: &ContainerInstance, stateful: &[StatefulService]) -> Result<Vec<String>> {
+        let own = Vec::from_iter(stateful.iter().filter(|it| has_data_on(it, node)).map(|it| &it.name));
+        if own.is_empty() {
+            return Ok(Vec::new());
+        }
+        let tasks = self.cluster.tasks(tasks_on(node), usize::MAX).await?.items;
+        let names = BTreeSet::from_iter(tasks.iter().filter_map(service).map(str::to_owned));
+        let (staying, others): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| own.contains(&name));
+        let is_held = self.cluster.describe_services(&others).await?.iter().all(is_daemon);
+        Ok(if is_held { staying } else { Vec::new() })
+    }
+
     /// Gives whether the nodes are empty, once there is no more to wait for.
     async fn look(&mut self, progress: &mut Progress) -> Result<Option<bool>> {
         // Unlike a node's own counts, this one includes the tasks that are still stopping.
         let filter = Some("runningTasksCount > 0".to_owned());
         let status = Some(ContainerInstanceStatus::Draining);
         let request = ecs::ListContainerInstancesRequest { filter, status, ..Default::default() };
-        let busy = self.cluster.node_arns(request, usize::MAX).await?.items;
+        let busy = self.cluster.node_arns(request, None, usize::MAX).await?.items;
         let nodes = self.cluster.describe_nodes(&self.arns).await?;
         if let Some(node) = nodes.iter().find(|node| text(&node.status) == "ACTIVE") {
             progress.say(&format!("{} was activated again", view::title(node)));
             self.diagnosis = None;
             return Ok(Some(false));
         }
-        let Some(node) =
-            nodes.iter().find(|it| busy.iter().any(|arn| arn == text(&it.container_instance_arn)))
-        else {
-            return Ok(Some(true));
+        let stateful = self.cluster.stateful(Kind::Node, &self.arns).await?;
+        let mut busy =
+            nodes.iter().filter(|it| busy.iter().any(|arn| arn == text(&it.container_instance_arn)));
+        let mut staying = BTreeSet::new();
+        let node = loop {
+            let Some(node) = busy.next() else {
+                self.staying = staying;
+                return Ok(Some(self.staying.is_empty()));
+            };
+            match self.held_by(node, &stateful).await? {
+                services if services.is_empty() => break node,
+                services => staying.extend(services),
+            }
         };
         let tasks = self.cluster.tasks(tasks_on(node), TASKS_SHOWN).await?.items;
         let standalone = tasks.iter().filter(|task| service(task).is_none()).map(|task| {
@@ -131,6 +161,14 @@ pub(super) async fn execute(
 ) -> Result<ExitCode> {
     let cluster = scope.open().await?;
     let nodes = set_status(&cluster, &nodes, ContainerInstanceStatus::Draining).await?;
+    let arns = Vec::from_iter(nodes.iter().filter_map(|node| node.container_instance_arn.clone()));
+    for service in cluster.stateful(Kind::Node, &arns).await? {
+        let (name, place) = (&service.name, service.whereabouts());
+        terminal::warning(&format!(
+            "service {name} is stateful, and stays {place}, where its data is; {}",
+            how_to_release(&cluster, name)
+        ));
+    }
     if !wait {
         scope.print(&nodes, &lines(&nodes, "is draining"))?;
         return Ok(ExitCode::SUCCESS);
@@ -138,10 +176,11 @@ pub(super) async fn execute(
     let mut drain = Drain {
         cluster: &cluster,
         patience: &patience,
-        arns: nodes.iter().filter_map(|node| node.container_instance_arn.clone()).collect(),
+        arns,
         at_first: nodes.iter().map(view::task_count).sum(),
         stall: Stall::default(),
         diagnosis: None,
+        staying: BTreeSet::new(),
     };
     let ended = wait::until(&patience.whole, async |progress| drain.look(progress).await).await?;
     let nodes = cluster.describe_nodes(&drain.arns).await?;
@@ -157,6 +196,9 @@ pub(super) async fn execute(
             Ok(wait::INTERRUPTED.into())
         }
         _ if nodes.iter().any(|node| text(&node.status) == "ACTIVE") => bail!("the drain was called off"),
+        _ if !drain.staying.is_empty() => {
+            bail!("stateful tasks stay with their data, of {}; {undo}", words::joined(drain.staying, ", "))
+        }
         Ended::TimedOut | Ended::Done(_) => {
             drain.diagnosis.iter().for_each(|it| terminal::note(format_args!("\n{}", why::render(it))));
             let cause = match ended {

@@ -8,11 +8,13 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use stowline_model::attribute::{AVAILABILITY_ZONE, OS_TYPE};
+use stowline_server::insight::StatefulService;
 use stowline_wire::ecs::{self, ContainerInstanceStatus};
 
 use super::tasks;
 use crate::cluster::Cluster;
 use crate::options::{self, InCluster, Limit};
+use crate::resolve::Kind;
 use crate::{terminal, words};
 
 const TASKS_SHOWN: usize = 50;
@@ -79,6 +81,7 @@ struct Several {
 enum Status {
     Active,
     Draining,
+    Impaired,
     Disconnected,
 }
 
@@ -115,6 +118,7 @@ impl List {
             None => (None, None),
             Some(Status::Active) => (Some(ContainerInstanceStatus::Active), Some(true)),
             Some(Status::Draining) => (Some(ContainerInstanceStatus::Draining), None),
+            Some(Status::Impaired) => (None, Some(true)),
             Some(Status::Disconnected) => (None, Some(false)),
         };
         let os = self.os.as_ref().map(|os| (OS_TYPE.to_owned(), Some(os.to_lowercase())));
@@ -144,7 +148,12 @@ pub(super) fn how_to_add(cluster: &Cluster) -> String {
 async fn list(args: List) -> Result<()> {
     let (cluster, request) = (args.scope.open().await?, args.request());
     let is_filtered = request != ecs::ListContainerInstancesRequest::default();
-    let arns = cluster.node_arns(request, args.limit.get()).await?;
+    let impaired = match args.status {
+        Some(Status::Active) => Some(false),
+        Some(Status::Impaired) => Some(true),
+        Some(Status::Draining | Status::Disconnected) | None => None,
+    };
+    let arns = cluster.node_arns(request, impaired, args.limit.get()).await?;
     let nodes = cluster.describe_nodes(&arns.items).await?;
     let none = if is_filtered {
         format!("No node matches. {} lists them all.", cluster.command("nodes"))
@@ -162,6 +171,15 @@ fn tasks_on(node: &ecs::ContainerInstance) -> ecs::ListTasksRequest {
     ecs::ListTasksRequest { container_instance: node.container_instance_arn.clone(), ..Default::default() }
 }
 
+/// The stateful services that have data on the node.
+async fn data_on(cluster: &Cluster, node: &ecs::ContainerInstance) -> Result<Vec<StatefulService>> {
+    cluster.stateful(Kind::Node, node.container_instance_arn.as_slice()).await
+}
+
+fn how_to_release(cluster: &Cluster, service: &str) -> String {
+    format!("{} lets it move, without that data", cluster.command(&format!("services release {service}")))
+}
+
 async fn show(One { node, scope }: One) -> Result<()> {
     let cluster = scope.open().await?;
     let node = cluster.node(&node).await?;
@@ -172,13 +190,20 @@ async fn show(One { node, scope }: One) -> Result<()> {
             cluster.command(&format!("tasks --node {}", words::short(&node.container_instance_arn)));
         tasks += &format!("\n{} lists more.", terminal::text(&command));
     }
-    scope.print(&node, &words::joined([view::facts(&node), tasks], "\n\n"))
+    let facts = view::facts(&node, &data_on(&cluster, &node).await?);
+    scope.print(&node, &words::joined([facts, tasks], "\n\n"))
 }
 
 async fn remove(One { node, scope }: One, force: bool) -> Result<()> {
     let cluster = scope.open().await?;
     let node = cluster.node(&node).await?;
     let (title, tasks) = (view::title(&node), view::task_count(&node));
+    for StatefulService { name, .. } in data_on(&cluster, &node).await? {
+        terminal::warning(&format!(
+            "{title} has the data of the stateful service {name}, which starts on no other node; {}",
+            how_to_release(&cluster, &name)
+        ));
+    }
     ensure!(
         force || tasks == 0,
         "{title} has {}; drain it first, or give --force",

@@ -1,6 +1,8 @@
 //! Nodes, for people to read.
 
 use stowline_model::attribute::{AVAILABILITY_ZONE, CPU_ARCHITECTURE, OS_FAMILY, is_custom};
+use stowline_server::extension::impairment_of;
+use stowline_server::insight::StatefulService;
 use stowline_wire::ecs::{self, ContainerInstance};
 
 use crate::terminal;
@@ -47,6 +49,8 @@ fn status(node: &ContainerInstance) -> String {
     match (text(&node.status), node.agent_connected) {
         ("ACTIVE", Some(false)) => "DISCONNECTED",
         ("DRAINING", Some(false)) => "DRAINING,DISCONNECTED",
+        ("ACTIVE", _) if impairment_of(node).is_some() => "IMPAIRED",
+        ("DRAINING", _) if impairment_of(node).is_some() => "DRAINING,IMPAIRED",
         (status, _) => status,
     }
     .to_owned()
@@ -66,13 +70,14 @@ pub(super) fn table(nodes: &[ContainerInstance]) -> String {
             words::memory(memory.0, memory.1),
             gpus(node),
             words::age(node.registered_at),
+            impairment_of(node).unwrap_or_default().to_owned(),
         ]
     };
-    let heading = ["NODE", "HOST", "STATUS", "OS", "ZONE", "TASKS", "CPU", "MEMORY", "GPU", "AGE"];
+    let heading = ["NODE", "HOST", "STATUS", "OS", "ZONE", "TASKS", "CPU", "MEMORY", "GPU", "AGE", "NOTE"];
     terminal::narrow_table(heading, nodes.iter().map(row))
 }
 
-pub(super) fn facts(node: &ContainerInstance) -> String {
+pub(super) fn facts(node: &ContainerInstance, stateful: &[StatefulService]) -> String {
     let reserved = |name, unit| {
         let (reserved, offered) = usage(node, name);
         format!("{reserved} of {offered} {unit} reserved")
@@ -86,6 +91,7 @@ pub(super) fn facts(node: &ContainerInstance) -> String {
         ("Node", words::name(&node.container_instance_arn).to_owned()),
         ("Host", text(&node.ec2_instance_id).to_owned()),
         ("Status", status(node)),
+        ("Reason", impairment_of(node).unwrap_or_default().to_owned()),
         ("System", joined([OS_FAMILY, CPU_ARCHITECTURE].map(|name| attribute(node, name)), " ")),
         ("Zone", attribute(node, AVAILABILITY_ZONE)),
         ("Provider", text(&node.capacity_provider_name).to_owned()),
@@ -95,6 +101,7 @@ pub(super) fn facts(node: &ContainerInstance) -> String {
         ("Memory", reserved("MEMORY", "MiB")),
         ("GPUs", gpus(node)),
         ("Tasks", format!("{running} running, {pending} pending")),
+        ("Data of", joined(stateful.iter().map(|it| it.name.clone()), ", ")),
         ("Joined", words::moment(node.registered_at)),
         ("Attributes", joined(custom.map(|it| words::pair(&it.name, &it.value)), ", ")),
         ("Tags", words::tags(&node.tags)),

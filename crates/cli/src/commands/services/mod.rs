@@ -12,6 +12,7 @@ pub(super) use self::view::trouble;
 use super::tasks;
 use crate::cluster::Cluster;
 use crate::options::{InCluster, Limit};
+use crate::resolve::Kind;
 use crate::{terminal, words};
 
 const TASKS_SHOWN: usize = 20;
@@ -98,7 +99,8 @@ async fn list(List { limit, scope }: List) -> Result<()> {
     let arns = cluster.service_arns(limit.get()).await?;
     let mut services = cluster.describe_services(&arns.items).await?;
     services.iter_mut().for_each(|service| service.events = None);
-    let table = view::table(&services, &cluster.overview().await?.unsteady);
+    let stateful = cluster.stateful(Kind::Service, &arns.items).await?;
+    let table = view::table(&services, &cluster.unsteady(&arns.items).await?, &stateful);
     scope.list(&services, &table, &how_to_add(&cluster))?;
     if arns.has_more {
         limit.note_more("services");
@@ -120,7 +122,8 @@ async fn show(name: &str, scope: &InCluster) -> Result<()> {
         tasks += &format!("\n{} lists more.", terminal::text(&command));
     }
     let diagnosis = cluster.diagnose_service(name).await?;
-    scope.print(&service, &view::whole(&service, &diagnosis, tasks))
+    let stateful = cluster.stateful(Kind::Service, &[name.to_owned()]).await?.pop();
+    scope.print(&service, &view::whole(&service, &diagnosis, stateful.as_ref(), tasks))
 }
 
 async fn release(name: String, scope: &InCluster) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Services, for people to read.
 
-use stowline_server::insight::{Condition, Diagnosis, UnsteadyService};
+use stowline_server::insight::{Condition, Diagnosis, StatefulService, UnsteadyService};
 use stowline_wire::ecs::{self, DeploymentRolloutState};
 
 use super::{breaker, deployments, is_daemon, primary};
@@ -9,38 +9,50 @@ use crate::words::{self, number, text};
 
 const EVENTS_SHOWN: usize = 5;
 
-pub(crate) fn trouble(condition: Condition) -> Option<&'static str> {
+pub(crate) fn trouble(condition: Condition, degraded: bool) -> Option<&'static str> {
     match condition {
+        _ if degraded => Some("DEGRADED"),
         Condition::Fine | Condition::Waiting => None,
         Condition::Blocked => Some("BLOCKED"),
         Condition::Failed => Some("FAILED"),
     }
 }
 
-fn status(service: &ecs::Service, condition: Condition) -> String {
+fn status(service: &ecs::Service, condition: Condition, degraded: bool) -> String {
+    let trouble = trouble(condition, degraded);
     let is_full = service.running_count == service.desired_count && number(service.pending_count) == 0;
     let word = match (text(&service.status), primary(service).and_then(|it| it.rollout_state)) {
         ("DRAINING", _) => "DELETING",
         ("INACTIVE", _) => "DELETED",
         (_, Some(DeploymentRolloutState::Failed)) => "FAILED",
-        (_, Some(DeploymentRolloutState::InProgress)) => trouble(condition).unwrap_or("DEPLOYING"),
+        (_, Some(DeploymentRolloutState::InProgress)) => trouble.unwrap_or("DEPLOYING"),
         _ if is_full && condition == Condition::Fine => "STEADY",
-        _ => trouble(condition).unwrap_or("SETTLING"),
+        _ => trouble.unwrap_or("SETTLING"),
     };
     word.to_owned()
 }
 
-pub(super) fn table(services: &[ecs::Service], unsteady: &[UnsteadyService]) -> String {
+pub(super) fn table(
+    services: &[ecs::Service],
+    unsteady: &[UnsteadyService],
+    stateful: &[StatefulService],
+) -> String {
     let row = |service: &ecs::Service| {
         let known = unsteady.iter().find(|it| it.name == text(&service.service_name));
+        let data = stateful.iter().find(|it| it.name == text(&service.service_name));
+        let notes = known.map(|it| it.summary.clone()).into_iter();
         [
             text(&service.service_name).to_owned(),
             words::name(&service.task_definition).to_owned(),
-            if is_daemon(service) { "DAEMON" } else { "" }.to_owned(),
-            status(service, known.map_or(Condition::Fine, |it| it.condition)),
+            if is_daemon(service) { "DAEMON" } else { data.map_or("", |_| "STATEFUL") }.to_owned(),
+            status(
+                service,
+                known.map_or(Condition::Fine, |it| it.condition),
+                known.is_some_and(|it| it.degraded),
+            ),
             format!("{}/{}", number(service.running_count), number(service.desired_count)),
             words::age(primary(service).and_then(|it| it.created_at)),
-            known.map(|it| it.summary.clone()).unwrap_or_default(),
+            words::joined(notes.chain(data.map(|it| format!("data {}", it.whereabouts()))), "; "),
         ]
     };
     let heading = ["SERVICE", "DEFINITION", "KIND", "STATUS", "RUNNING", "DEPLOYED", "NOTE"];
@@ -85,19 +97,27 @@ fn deployment_row(it: &ecs::Deployment) -> [String; 6] {
 }
 
 /// `tasks` is their table.
-pub(super) fn whole(service: &ecs::Service, diagnosis: &Diagnosis, tasks: String) -> String {
+pub(super) fn whole(
+    service: &ecs::Service,
+    diagnosis: &Diagnosis,
+    stateful: Option<&StatefulService>,
+    tasks: String,
+) -> String {
     let [desired, running, pending] =
         [service.desired_count, service.running_count, service.pending_count].map(number);
     let daemon = if is_daemon(service) { " (one on each node that suits it)" } else { "" };
+    let pinned = diagnosis.deployment.iter().flat_map(|it| &it.pinned_images);
     let facts = terminal::fields([
         ("Service", text(&service.service_name).to_owned()),
         ("Definition", words::name(&service.task_definition).to_owned()),
-        ("Status", status(service, diagnosis.condition)),
+        ("Status", status(service, diagnosis.condition, diagnosis.degraded)),
         (
             "Note",
             if diagnosis.condition == Condition::Fine { String::new() } else { diagnosis.headline.clone() },
         ),
         ("Tasks", format!("{desired} desired{daemon}, {running} running, {pending} pending")),
+        ("Stateful", stateful.map(|it| format!("its data is {}", it.whereabouts())).unwrap_or_default()),
+        ("Pinned", words::joined(pinned.map(|it| format!("{} to {}", it.container, it.pin)), ", ")),
         ("Rollouts", rollouts(service)),
         ("Placement", placement(service)),
         ("Exec", if service.enable_execute_command == Some(true) { "allowed" } else { "" }.to_owned()),

@@ -13,7 +13,7 @@ use crate::{terminal, words};
 
 const STOPS_AT_ONCE: usize = 100;
 
-/// List or stop the tasks that run although the restored backup does not know them.
+/// List or stop the tasks that run although the store does not know them, as after a restore.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").multiple(true))]
 #[command(after_help = "Examples:

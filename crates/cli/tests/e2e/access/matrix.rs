@@ -58,7 +58,7 @@ const OPERATIONS: &[(&str, bool, &str, &str)] = &[
         OWN,
         "DescribeFeeds DescribeTaskTimeline ExplainPlacement FollowTaskLogs FindTasks ReadTaskLogs \
         ListNodeGroups DescribeNodeGroup DescribeOverview FindResources Diagnose ListStoppedTasks \
-        ListStrandedTasks DescribeStatefulServices",
+        ListStrandedTasks DescribeStatefulServices ListInstancesByHealth",
     ),
     ("read-only", true, OWN, "CreateConsoleLink"),
     ("deployer", false, OWN, "StartExec StopStrandedTasks ReleaseService"),

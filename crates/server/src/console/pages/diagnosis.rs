@@ -1,4 +1,4 @@
-//! What `stowline why` says, at the head of a task's or a service's page.
+//! What `stowline why` says, at the head of the page of a task, a service or a node.
 
 use maud::{Markup, html};
 
@@ -36,7 +36,7 @@ pub(super) fn show(visit: &Visit, diagnosis: &Result<Diagnosis, ApiError>, own_t
         }
     };
     html! {
-        section.diagnosis.(widgets::condition(diagnosis.condition).0.class()) id="diagnosis" {
+        section.diagnosis.(widgets::condition(diagnosis.condition, diagnosis.degraded).0.class()) id="diagnosis" {
             h2 { (visible(&diagnosis.headline)) }
             @if !diagnosis.findings.is_empty() {
                 ul { @for it in &diagnosis.findings { (finding(visit, it, own_task)) } }

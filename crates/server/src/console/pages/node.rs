@@ -5,14 +5,15 @@ use stowline_model::attribute::{AVAILABILITY_ZONE, CPU_ARCHITECTURE, OS_FAMILY};
 use stowline_wire::ecs::{self, ContainerInstance};
 
 use super::nodes::{self, attribute, usage};
-use super::{Shown, tasks};
+use super::{Shown, diagnosis, tasks};
 use crate::console::layout::{Page, Section};
 use crate::console::reply::Problem;
 use crate::console::visit::Visit;
 use crate::console::widgets::{self, Action, fact, meter, or_nothing, panel, tile};
 use crate::console::words::{self, count, counted, last_part, text, visible};
+use crate::insight::{DescribeStatefulServices, Diagnose, StatefulService};
 
-fn actions(visit: &Visit, node: &ContainerInstance) -> Markup {
+fn actions(visit: &Visit, node: &ContainerInstance, stateful: &[StatefulService]) -> Markup {
     let (verb, effect) = match text(&node.status) {
         _ if !visit.may::<ecs::UpdateContainerInstancesStateRequest>() => return html! {},
         "ACTIVE" => (
@@ -23,11 +24,18 @@ fn actions(visit: &Visit, node: &ContainerInstance) -> Markup {
         _ => return html! {},
     };
     let page = visit.url_of("nodes", text(&node.container_instance_arn));
-    Action { verb, subject: text(&node.ec2_instance_id), page, is_harsh: verb == "Drain" }
-        .ask(visit, html! { p { (effect) } })
+    Action { verb, subject: text(&node.ec2_instance_id), page, is_harsh: verb == "Drain" }.ask(
+        visit,
+        html! {
+            p { (effect) }
+            @for service in stateful.iter().filter(|_| verb == "Drain") {
+                p { "The stateful service " (service.name) " stays, since its data is on this node." }
+            }
+        },
+    )
 }
 
-fn details(node: &ContainerInstance) -> Markup {
+fn details(visit: &Visit, node: &ContainerInstance, stateful: &[StatefulService]) -> Markup {
     let versions = node.version_info.clone().unwrap_or_default();
     html! {
         dl.facts {
@@ -38,6 +46,9 @@ fn details(node: &ContainerInstance) -> Markup {
             (fact("Capacity provider", or_nothing(text(&node.capacity_provider_name))))
             (fact("Agent", or_nothing(text(&versions.agent_version))))
             (fact("Docker", or_nothing(text(&versions.docker_version).trim_start_matches("DockerVersion: "))))
+            @if !stateful.is_empty() {
+                (fact("Has the data of", html! { @for it in stateful { a href=(visit.url_of("services", &it.name)) { (it.name) } " " } }))
+            }
             (fact("Joined", widgets::when(node.registered_at)))
             (fact("Tags", widgets::tags(&node.tags)))
         }
@@ -61,7 +72,14 @@ pub(super) async fn show(visit: &Visit<'_>, id: &str) -> Shown {
     let node =
         node.ok_or_else(|| Problem::missing(format!("Cluster {} has no node {id}.", visit.cluster)))?;
     let tasks = tasks::panel_of(visit, "node", id).await?;
+    let (cluster, instance) = (visit.cluster(), node.container_instance_arn.clone());
+    let diagnosis =
+        visit.call(Diagnose { cluster, container_instance: instance.clone(), ..Default::default() }).await;
+    let container_instances = Some(Vec::from_iter(instance));
+    let request = DescribeStatefulServices { cluster: visit.cluster(), services: None, container_instances };
+    let stateful = visit.call(request).await?.services;
     let body = html! {
+        (diagnosis::show(visit, &diagnosis, None))
         div.tiles id="tiles" {
             (tile("Running tasks", html! {
                 span.figure { (count(node.running_tasks_count)) }
@@ -72,10 +90,10 @@ pub(super) async fn show(visit: &Visit<'_>, id: &str) -> Shown {
         }
         (tasks)
         div.columns id="columns" {
-            (panel("Details", html! {}, details(&node)))
+            (panel("Details", html! {}, details(visit, &node, &stateful)))
             (panel("Attributes", html! {}, attributes(&node)))
         }
     };
     let page = Page::titled(Some(Section::Nodes), text(&node.ec2_instance_id));
-    Ok(page.badges(nodes::state(&node)).actions(actions(visit, &node)).show(visit, body))
+    Ok(page.badges(nodes::state(&node)).actions(actions(visit, &node, &stateful)).show(visit, body))
 }

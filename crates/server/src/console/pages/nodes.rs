@@ -12,7 +12,7 @@ use crate::console::visit::Visit;
 use crate::console::widgets::{self, Tone, badge, meter, or_nothing};
 use crate::console::words::{self, count, last_part, text, visible};
 use crate::error::ApiError;
-use crate::extension::CreateJoinToken;
+use crate::extension::{CreateJoinToken, ListInstancesByHealth, impairment_of};
 use crate::insight::Usage;
 
 /// Those that are still known.
@@ -26,7 +26,10 @@ pub(super) async fn describe(
     let request = ecs::DescribeContainerInstancesRequest {
         cluster: visit.cluster(),
         container_instances: Some(nodes),
-        include: Some(vec![ecs::ContainerInstanceField::Tags]),
+        include: Some(vec![
+            ecs::ContainerInstanceField::Tags,
+            ecs::ContainerInstanceField::ContainerInstanceHealth,
+        ]),
     };
     Ok(visit.call(request).await?.container_instances.unwrap_or_default())
 }
@@ -45,8 +48,10 @@ pub(super) fn usage(node: &ContainerInstance, resource: &str) -> Usage {
 
 pub(super) fn state(node: &ContainerInstance) -> Markup {
     let (status, is_away) = (text(&node.status), node.agent_connected == Some(false));
+    let is_impaired = impairment_of(node).is_some();
     html! {
-        @if status != "ACTIVE" || !is_away { (widgets::status(status)) " " }
+        @if status != "ACTIVE" || !(is_away || is_impaired) { (widgets::status(status)) " " }
+        @if is_impaired { (badge((Tone::Bad, "Impaired"))) }
         @if status != "INACTIVE" && is_away { (badge((Tone::Bad, "Disconnected"))) }
     }
 }
@@ -69,7 +74,7 @@ pub(super) fn table(visit: &Visit, nodes: &[ContainerInstance]) -> Markup {
         @for node in nodes {
             tr id={ "node-" (last_part(text(&node.container_instance_arn))) } {
                 td { (link(visit, node)) }
-                td { (state(node)) }
+                td.prose { (state(node)) @if let Some(reason) = impairment_of(node) { small.remark { (visible(reason)) } } }
                 td.wide { (or_nothing(attribute(node, OS_FAMILY))) }
                 td.wide { (or_nothing(attribute(node, AVAILABILITY_ZONE))) }
                 td { (count(node.running_tasks_count) + count(node.pending_tasks_count)) }
@@ -107,8 +112,12 @@ async fn listing(visit: &Visit<'_>, typed: &str, state: &str) -> Result<Markup, 
         max_results: Some(paging::ROWS),
         next_token: paging::token(visit),
     };
-    let is_narrowed = request.filter.is_some() || request.status.is_some() || request.next_token.is_some();
-    let page = visit.call(request).await?;
+    let impaired = ["active", "impaired"].contains(&state).then_some(state == "impaired");
+    let is_narrowed = request.filter.is_some()
+        || request.status.is_some()
+        || request.next_token.is_some()
+        || impaired.is_some();
+    let page = visit.call(ListInstancesByHealth { listing: request, impaired }).await?;
     let nodes = describe(visit, page.container_instance_arns.unwrap_or_default()).await?;
     Ok(html! {
         @if !nodes.is_empty() { (table(visit, &nodes)) }
@@ -133,7 +142,7 @@ pub(super) async fn show(visit: &Visit<'_>) -> Shown {
                     placeholder="Part of a host name, or a query: attribute:ecs.os-type == linux and runningTasksCount > 0";
                 select name="state" aria-label="State" {
                     option value="" { "Any state" }
-                    @for name in ["active", "draining", "disconnected"] {
+                    @for name in ["active", "draining", "impaired", "disconnected"] {
                         option value=(name) selected[name == state] { (words::sentence_case(name)) }
                     }
                 }

@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 use stowline_model::attribute::{AVAILABILITY_ZONE, OS_FAMILY};
+use stowline_model::words::command;
 
 use super::{Shown, nodes};
 use crate::console::fields;
@@ -9,7 +10,7 @@ use crate::console::layout::{Page, Section};
 use crate::console::visit::Visit;
 use crate::console::widgets::{self, Tone, badge, meter, panel, table, tile};
 use crate::console::words::{self, counted, number, visible};
-use crate::insight::{DescribeOverview, FleetPart, Overview, Usage};
+use crate::insight::{DescribeOverview, FleetPart, ImpairedNode, Overview, Usage};
 
 fn sum(parts: &[FleetPart]) -> FleetPart {
     let add =
@@ -17,6 +18,7 @@ fn sum(parts: &[FleetPart]) -> FleetPart {
     parts.iter().fold(FleetPart::default(), |all, part| FleetPart {
         nodes: all.nodes + part.nodes,
         disconnected: all.disconnected + part.disconnected,
+        impaired: all.impaired + part.impaired,
         draining: all.draining + part.draining,
         tasks: all.tasks + part.tasks,
         cpu: add(all.cpu, part.cpu),
@@ -28,6 +30,7 @@ fn sum(parts: &[FleetPart]) -> FleetPart {
 fn troubles(part: &FleetPart) -> Markup {
     html! {
         @if part.disconnected > 0 { " " (badge((Tone::Bad, &format!("{} disconnected", number(part.disconnected))))) }
+        @if part.impaired > 0 { " " (badge((Tone::Bad, &format!("{} impaired", number(part.impaired))))) }
         @if part.draining > 0 { " " (badge((Tone::Warn, &format!("{} draining", number(part.draining))))) }
     }
 }
@@ -39,7 +42,7 @@ fn tiles(visit: &Visit, overview: &Overview) -> Markup {
         div.tiles id="tiles" {
             (tile("Nodes", html! {
                 (figure("/nodes", all.nodes))
-                p { (troubles(&all)) @if all.nodes > 0 && all.disconnected + all.draining == 0 { "All connected" } }
+                p { (troubles(&all)) @if all.nodes > 0 && all.disconnected + all.impaired + all.draining == 0 { "All connected" } }
             }))
             (tile("Services", html! {
                 (figure("/services", overview.services))
@@ -69,7 +72,7 @@ fn unsteady(visit: &Visit, overview: &Overview) -> Markup {
         @for service in &overview.unsteady {
             tr id={ "service-" (service.name) } {
                 td { a.name href=(visit.url_of("services", &service.name)) { (service.name) } }
-                td { (badge(widgets::condition(service.condition))) }
+                td { (badge(widgets::condition(service.condition, service.degraded))) }
                 td.prose { (visible(&service.summary)) }
                 td.wide { (widgets::progress(service.running, service.pending, service.desired)) }
             }
@@ -78,6 +81,31 @@ fn unsteady(visit: &Visit, overview: &Overview) -> Markup {
     let more = overview.unsteady_count.saturating_sub(overview.unsteady.len() as u64);
     let aside = html! { @if more > 0 { a href=(visit.url("/services")) { "and " (number(more)) " more" } } };
     panel("Needs attention", aside, table(&["Service", "State", "Why", "~Running"], rows))
+}
+
+fn impaired(visit: &Visit, nodes: &[ImpairedNode]) -> Markup {
+    let rows = html! {
+        @for node in nodes {
+            tr id={ "node-" (words::last_part(&node.container_instance_arn)) } {
+                td { a.name href=(visit.url_of("nodes", &node.container_instance_arn)) { (visible(&node.host_name)) } }
+                td.prose { (visible(&node.reason)) }
+            }
+        }
+    };
+    let aside = html! { a href=(fields::url(&visit.url("/nodes"), &[("state", "impaired")])) { "Show all" } };
+    panel("Impaired nodes", aside, table(&["Node", "Why"], rows))
+}
+
+fn rewind(overview: &Overview) -> Markup {
+    let stranded = command(&overview.cluster, "tasks stranded");
+    html! {
+        @if overview.rewound_at.is_some() {
+            p.notice.warn id="rewound" {
+                "The server's store went back in time, which was noticed " (widgets::when(overview.rewound_at)) ". "
+                (widgets::with_code(&format!("Its last changes are lost. {stranded} lists the tasks that it forgot.")))
+            }
+        }
+    }
 }
 
 fn fleet(visit: &Visit, parts: &[FleetPart]) -> Markup {
@@ -115,9 +143,11 @@ fn fleet(visit: &Visit, parts: &[FleetPart]) -> Markup {
 }
 
 pub(super) async fn show(visit: &Visit<'_>) -> Shown {
-    let overview = visit.call(DescribeOverview { cluster: visit.cluster() }).await?;
+    let overview = visit.call(DescribeOverview { cluster: visit.cluster(), services: None }).await?;
     let body = html! {
+        (rewind(&overview))
         (tiles(visit, &overview))
+        @if !overview.impaired_nodes.is_empty() { (impaired(visit, &overview.impaired_nodes)) }
         @if !overview.unsteady.is_empty() { (unsteady(visit, &overview)) }
         (fleet(visit, &overview.fleet))
         p.muted id="version" { "Stowline " (overview.server_version) }

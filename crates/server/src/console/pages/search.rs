@@ -21,10 +21,11 @@ pub(super) async fn show(visit: &Visit<'_>) -> Shown {
         _ => {}
     }
     let services = services::describe(visit, &found.services).await?;
+    let table = services::table(visit, &services).await?;
     let (tasks, nodes) =
         (Tasks::describe(visit, found.tasks).await?, nodes::describe(visit, found.instances).await?);
     let body = html! {
-        @if !services.is_empty() { (panel("Services", html! {}, services::table(visit, &services, &[]))) }
+        @if !services.is_empty() { (panel("Services", html! {}, table)) }
         @if !tasks.tasks.is_empty() { (panel("Tasks", html! {}, tasks.table(visit))) }
         @if !nodes.is_empty() { (panel("Nodes", html! {}, nodes::table(visit, &nodes))) }
         @if services.is_empty() && tasks.tasks.is_empty() && nodes.is_empty() {

@@ -14,21 +14,28 @@ use crate::console::visit::Visit;
 use crate::console::widgets::{self, Action, Tone, badge, fact, panel, table, when};
 use crate::console::words::{self, count, last_part, text, visible};
 use crate::error::ApiError;
-use crate::insight::{Condition, Diagnose};
+use crate::insight::{Condition, DeploymentFacts, Diagnose, ReleaseService, StatefulService};
 
 const PAST_ROLLOUTS: i32 = 5;
 
-fn actions(visit: &Visit, service: &Service) -> Markup {
+fn actions(visit: &Visit, service: &Service, stateful: Option<&StatefulService>) -> Markup {
     let name = text(&service.service_name);
     let scales =
         text(&service.status) == "ACTIVE" && service.scheduling_strategy != Some(SchedulingStrategy::Daemon);
     let scale =
         Action { verb: "Scale", subject: name, page: visit.url_of("services", name), is_harsh: false };
+    let release = Action { verb: "Release", subject: name, page: scale.page.clone(), is_harsh: true };
     html! {
         a.button href=(fields::url(&visit.url("/placement"), &[("service", name)])) { "Explain placement" }
         @if scales && visit.may::<ecs::UpdateServiceRequest>() {
             (scale.ask(visit, html! {
                 label { "Desired count" input name="count" type="number" min="0" required value=(count(service.desired_count)); }
+            }))
+        }
+        @if let Some(stateful) = stateful.filter(|_| visit.may::<ReleaseService>()) {
+            (release.ask(visit, html! {
+                p { "It may then move to another node. Its data stays " (visible(&stateful.whereabouts())) "." }
+                p { "A task on a node that is away is given up, so make sure first that it no longer runs." }
             }))
         }
     }
@@ -120,7 +127,11 @@ fn events(visit: &Visit, service: &Service) -> Markup {
     panel("Events", html! {}, list)
 }
 
-fn details(service: &Service) -> Markup {
+fn details(
+    service: &Service,
+    stateful: Option<&StatefulService>,
+    deployment: Option<&DeploymentFacts>,
+) -> Markup {
     let limits = service.deployment_configuration.clone().unwrap_or_default();
     let breaker = match limits.deployment_circuit_breaker.map(|it| (it.enable, it.rollback)) {
         Some((Some(true), Some(true))) => "Rolls back",
@@ -141,9 +152,13 @@ fn details(service: &Service) -> Markup {
         .flatten()
         .map(|it| rule(it.r#type.map(|it| it.as_str()), &it.field));
     let lines = |rules: Vec<String>| html! { span.lines { (widgets::or_nothing(&rules.join("\n"))) } };
+    let pins =
+        deployment.iter().flat_map(|it| &it.pinned_images).map(|it| format!("{} {}", it.container, it.pin));
     let facts = html! {
         dl.facts {
             (fact("Kind", html! { (words::sentence_case(service.scheduling_strategy.map_or("REPLICA", |it| it.as_str()))) }))
+            @if let Some(it) = stateful { (fact("Stateful", html! { "Its data is " (visible(&it.whereabouts())) })) }
+            (fact("Pinned images", lines(pins.collect())))
             (fact("During a rollout", html! { (count(limits.minimum_healthy_percent)) "% to " (count(limits.maximum_percent)) "% of the desired count" }))
             (fact("Circuit breaker", html! { (breaker) }))
             (fact("Constraints", lines(constraints.collect())))
@@ -159,19 +174,24 @@ pub(super) async fn show(visit: &Visit<'_>, name: &str) -> Shown {
     let service = services::describe(visit, &[name.to_owned()]).await?.pop();
     let service = service
         .ok_or_else(|| Problem::missing(format!("Cluster {} has no service {name}.", visit.cluster)))?;
-    let diagnosis =
-        visit.call(Diagnose { cluster: visit.cluster(), service: Some(name.to_owned()), task: None }).await;
+    let diagnosis = visit
+        .call(Diagnose { cluster: visit.cluster(), service: Some(name.to_owned()), ..Default::default() })
+        .await;
+    let stateful = services::stateful(visit, vec![name.to_owned()]).await?.pop();
+    let deployment = diagnosis.as_ref().ok().and_then(|it| it.deployment.as_ref());
     let (tasks, history) = (tasks::panel_of(visit, "service", name).await?, history(visit, name).await?);
     let state = match &diagnosis {
-        Ok(found) if found.condition > Condition::Waiting => widgets::condition(found.condition),
+        Ok(found) if found.condition > Condition::Waiting => {
+            widgets::condition(found.condition, found.degraded)
+        }
         _ => services::state(&service),
     };
     let body = html! {
         (diagnosis::show(visit, &diagnosis, None))
         @if services::primary(&service).is_some() { (rollout(visit, &service)) }
         (tasks)
-        div.columns id="columns" { (events(visit, &service)) div.stack { (details(&service)) (history) } }
+        div.columns id="columns" { (events(visit, &service)) div.stack { (details(&service, stateful.as_ref(), deployment)) (history) } }
     };
     let page = Page::titled(Some(Section::Services), name);
-    Ok(page.badges(badge(state)).actions(actions(visit, &service)).show(visit, body))
+    Ok(page.badges(badge(state)).actions(actions(visit, &service, stateful.as_ref())).show(visit, body))
 }

@@ -10,7 +10,7 @@ use crate::console::visit::Visit;
 use crate::console::widgets::{self, Tone, badge};
 use crate::console::words::{self, count, text, visible};
 use crate::error::ApiError;
-use crate::insight::{DescribeOverview, UnsteadyService};
+use crate::insight::{DescribeOverview, DescribeStatefulServices, StatefulService};
 
 /// The most that DescribeServices takes.
 const BATCH: usize = 10;
@@ -44,7 +44,22 @@ pub(super) fn state(service: &Service) -> (Tone, &'static str) {
     }
 }
 
-pub(super) fn table(visit: &Visit, services: &[Service], unsteady: &[UnsteadyService]) -> Markup {
+pub(super) async fn stateful(
+    visit: &Visit<'_>,
+    names: Vec<String>,
+) -> Result<Vec<StatefulService>, ApiError> {
+    let request =
+        DescribeStatefulServices { cluster: visit.cluster(), services: Some(names), ..Default::default() };
+    Ok(visit.call(request).await?.services)
+}
+
+pub(super) async fn table(visit: &Visit<'_>, services: &[Service]) -> Result<Markup, ApiError> {
+    if services.is_empty() {
+        return Ok(html! {});
+    }
+    let names = Vec::from_iter(services.iter().filter_map(|it| it.service_name.clone()));
+    let overview = DescribeOverview { cluster: visit.cluster(), services: Some(names.clone()) };
+    let (unsteady, stateful) = (visit.call(overview).await?.unsteady, stateful(visit, names).await?);
     let rows = html! {
         @for service in services {
             @let name = text(&service.service_name);
@@ -52,17 +67,21 @@ pub(super) fn table(visit: &Visit, services: &[Service], unsteady: &[UnsteadySer
                 td { a.name href=(visit.url_of("services", name)) { (name) } }
                 td.prose {
                     @if let Some(trouble) = unsteady.iter().find(|it| it.name == name) {
-                        (badge(widgets::condition(trouble.condition))) small.remark { (visible(&trouble.summary)) }
+                        (badge(widgets::condition(trouble.condition, trouble.degraded))) small.remark { (visible(&trouble.summary)) }
                     } @else { (badge(state(service))) }
                 }
                 td { (widgets::progress(count(service.running_count), count(service.pending_count), count(service.desired_count))) }
                 td.wide { (definition::link(visit, &service.task_definition)) }
-                td.wide { (words::sentence_case(service.scheduling_strategy.map_or("REPLICA", |it| it.as_str()))) }
+                td.wide {
+                    @if let Some(it) = stateful.iter().find(|it| it.name == name) {
+                        "Stateful" small.remark { "data " (visible(&it.whereabouts())) }
+                    } @else { (words::sentence_case(service.scheduling_strategy.map_or("REPLICA", |it| it.as_str()))) }
+                }
                 td.wide { (widgets::when(primary(service).and_then(|it| it.created_at))) }
             }
         }
     };
-    widgets::table(&["Service", "State", "Running", "~Task definition", "~Kind", "~Deployed"], rows)
+    Ok(widgets::table(&["Service", "State", "Running", "~Task definition", "~Kind", "~Deployed"], rows))
 }
 
 pub(super) async fn show(visit: &Visit<'_>) -> Shown {
@@ -74,7 +93,7 @@ pub(super) async fn show(visit: &Visit<'_>) -> Shown {
     };
     let page = visit.call(request).await?;
     let services = describe(visit, page.service_arns.as_deref().unwrap_or_default()).await?;
-    let unsteady = visit.call(DescribeOverview { cluster: visit.cluster() }).await?.unsteady;
+    let table = table(visit, &services).await?;
     let body = html! {
         section.panel id="services" {
             @if services.is_empty() {
@@ -82,7 +101,7 @@ pub(super) async fn show(visit: &Visit<'_>) -> Shown {
                     p { "A service keeps a number of tasks running, and replaces them in a rollout." }
                     pre { "stowline deploy FILE --cluster " (visit.cluster) }
                 }))
-            } @else { (table(visit, &services, &unsteady)) }
+            } @else { (table) }
             (paging::pager(visit, page.next_token.as_deref()))
         }
     };

@@ -116,8 +116,9 @@ pub(super) async fn show(visit: &Visit<'_>, id: &str) -> Shown {
     let story = visit
         .call(DescribeTaskTimeline { cluster: visit.cluster(), task: id.to_owned(), after_version: None })
         .await?;
-    let diagnosis =
-        visit.call(Diagnose { cluster: visit.cluster(), task: Some(id.to_owned()), service: None }).await;
+    let diagnosis = visit
+        .call(Diagnose { cluster: visit.cluster(), task: Some(id.to_owned()), ..Default::default() })
+        .await;
     let body = html! {
         (diagnosis::show(visit, &diagnosis, Some(id)))
         (details(visit, &found, task))
