@@ -100,7 +100,9 @@ fn shown(name: &str, checked: Checked) -> Checked {
     let definitions = checked.definitions.iter().filter_map(|it| it.normalised.as_ref());
     for plan in definitions.filter_map(|it| stowline_definition::plan(&it.definition, None, &[], &[]).ok()) {
         for refusal in stowline_server::refused_labels(&plan.spec) {
-            terminal::warning(&format!("{name}: the Traefik feed will refuse {refusal}"));
+            terminal::warning(&format!(
+                "{name}: a deployment will fail, since Traefik cannot be offered {refusal}"
+            ));
         }
     }
     checked

@@ -80,7 +80,7 @@ fn choose(found: &Resources, cluster: &str, name: &str, kinds: &[Kind]) -> Resul
             let hint = match other {
                 None if kinds.contains(&Kind::Task) && !found.stranded_tasks.is_empty() => {
                     let stop = words::command(cluster, &format!("tasks stranded {name} --stop"));
-                    format!("that task is stranded, and {stop} ends it")
+                    format!("a loss of commits or a restore has stranded that task, and {stop} ends it")
                 }
                 Some(kind) => format!("that names a {}", kind.noun()),
                 None => format!("see {}", lists.join(" and ")),

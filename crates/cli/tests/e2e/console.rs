@@ -370,3 +370,8 @@ fn a_follower_serves_the_console_under_its_own_name_and_a_session_survives_the_l
     assert_eq!(leader.server.finish().code, Some(0));
     assert_eq!([&stays, &leaves].map(Browser::is_signed_in), [true, false]);
 }
+
+/// The body of a page of the default cluster, as its admin sees it.
+pub(crate) fn page(api: &Api, path: &str) -> String {
+    Browser::signed_in(api).get(&format!("{HOME}{path}")).body
+}

@@ -7,9 +7,11 @@ use std::process::Command;
 use nix::pty::{Winsize, openpty};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use stowline_testkit::{Registry, docker_available};
+use stowline_testkit::{Registry, docker_available, wait_for};
 
+use crate::console::page;
 use crate::harness::{Cluster, Finished, Home, Process, assert_one_line, merged, shell, toolbox};
+use crate::node_health::assert_says;
 use crate::ordering::probed_early;
 
 fn simulated(settle_time: &str) -> (Cluster, Process) {
@@ -201,4 +203,177 @@ fn a_terminal_gets_a_display_and_colour_unless_it_is_refused() {
     assert!(shown.contains("\x1b[2K") && shown.contains("] ") && !shown.contains("\x1b[0m"), "{shown:?}");
     assert!(screen("", &["nodes"]).contains("\x1b[32mACTIVE\x1b[0m"));
     assert!(!screen("1", &["nodes"]).contains('\x1b'));
+}
+
+fn task_arns(cluster: &Cluster) -> Value {
+    cluster.call("ListTasks", json!({}))["taskArns"].take()
+}
+
+#[test]
+fn a_mistaken_traefik_label_fails_the_deployment_and_leaves_the_old_tasks_serving() {
+    let cluster =
+        Cluster::start(Home::without_docker(), &["up", "--settle-time", "0s", "--deactivation-delay", "0s"]);
+    let home = &cluster.home;
+    let labelled = |labels: Value| {
+        let labels =
+            merged(json!({"traefik.enable": "true", "traefik.http.routers.web.rule": "Host(`a`)"}), labels);
+        let more = json!({"portMappings": [{"containerPort": 8080}], "dockerLabels": labels});
+        file(home, toolbox("app", &["serve", "8080"], more), json!({}))
+    };
+    home.ok(&["deploy", &labelled(json!({}))]);
+    let serving = || (task_arns(&cluster), home.ok(&["feed", "show"]));
+    let before = serving();
+    assert_says(&before.1, &["Host(`a`)", "http://"]);
+    for (label, value, cause) in [
+        ("traefik.http.routers.web.rulle", "Host(`b`)", "not a known option"),
+        ("traefik.http.routers.web.rule", "Host(`a`", "at the end of the rule"),
+        ("traefik.http.routers.web.middlewares", "auth@flie", "no provider"),
+        ("traefik.http.services.web.loadbalancer.server.port", "80", "not published"),
+        ("traefik.enable", "yes", "true or false"),
+    ] {
+        let ended = home.run(&["deploy", &labelled(json!({label: value})), "--json"]);
+        assert_ends(ended, "rolledBack", &["Failed: The deployment", "goes back to web:1"]);
+        assert_says(&home.ok(&["why", "web"]), &["rolled back to web:1 because", label, cause]);
+        assert_eq!(serving(), before);
+    }
+    let mistaken = json!({"traefik.http.routers.web.rule": "Hots(`a`)"});
+    assert_eq!(home.run(&["deploy", &labelled(mistaken.clone()), "--detach"]).code, Some(1));
+
+    let off = json!({"deploymentCircuitBreaker": {"enable": false, "rollback": false}});
+    cluster.call("UpdateService", json!({"service": "web", "deploymentConfiguration": off}));
+    assert_ends(
+        home.run(&["deploy", &labelled(mistaken.clone()), "--json"]),
+        "failed",
+        &["was stopped because", "Hots"],
+    );
+    assert_eq!(serving(), before);
+    assert!(home.ok(&["deploy", &labelled(json!({}))]).ends_with("runs 1 task of web:1\n"));
+    assert_eq!(serving(), before);
+    assert_ends(
+        home.run(&["deploy", &labelled(mistaken), "--json", "--service", "new"]),
+        "failed",
+        &["Failed: ", "Hots"],
+    );
+    let Cluster { server, home: _home, .. } = cluster;
+    server.signal(Signal::SIGTERM);
+    server.finish();
+}
+
+#[test]
+fn an_update_that_returns_to_an_earlier_deployment_completes_and_is_no_failure_of_the_newer() {
+    let (cluster, _nodes) = simulated("0s");
+    let home = &cluster.home;
+    home.ok(&["deploy", &pausing(home, json!({}))]);
+    let before = (web(&cluster)["deployments"][0]["id"].take(), task_arns(&cluster));
+    let too_big = pausing(home, json!({"memory": 5000}));
+    let watcher = home.spawn(&["deploy", &too_big, "--json", "--blocked-timeout", "1h"]);
+    watcher.wait_to_print("cannot place");
+    assert!(home.ok(&["deploy", &pausing(home, json!({}))]).ends_with("runs 1 task of web:1\n"));
+    assert_eq!((web(&cluster)["deployments"][0]["id"].take(), task_arns(&cluster)), before);
+    assert_ends(watcher.finish(), "replaced", &["has taken the place"]);
+}
+
+#[test]
+fn deploy_waits_for_as_many_failures_as_the_services_own_threshold() {
+    let cluster =
+        Cluster::start(Home::without_docker(), &["up", "--allow-host-processes", "--settle-time", "1h"]);
+    let home = &cluster.home;
+    let path = file(home, shell("app", "stowline://host", "exit 7", json!({})), json!({}));
+    home.ok(&["deploy", &path, "--count", "0"]);
+    let threshold = json!({"type": "COUNT", "value": 7});
+    let breaker = json!({"enable": false, "rollback": false, "thresholdConfiguration": threshold});
+    cluster.call(
+        "UpdateService",
+        json!({"service": "web", "deploymentConfiguration": {"deploymentCircuitBreaker": breaker}}),
+    );
+    assert_ends(home.run(&["deploy", &path, "--count", "3", "--force", "--json"]), "failing", &["code 7"]);
+    assert!(web(&cluster)["deployments"][0]["failedTasks"].as_u64() >= Some(7));
+}
+
+#[test]
+fn deploy_and_why_show_the_pinned_digest_and_the_tasks_that_wait_for_it() {
+    if !docker_available() {
+        return;
+    }
+    let (cluster, registry) =
+        (Cluster::start(Home::new(), &["up", "--settle-time", "0s"]), Registry::start());
+    let (home, image) = (&cluster.home, registry.publish("pinned"));
+    let path = file(home, shell("app", &image, "exec sleep 600", json!({"stopTimeout": 2})), json!({}));
+    registry.hold();
+    let watcher = home.spawn(&["deploy", &path, "--count", "2"]);
+    watcher.wait_to_print("app: Pulling its image");
+    let second = task_arns(&cluster)[1].as_str().unwrap().to_owned();
+    assert_says(&home.ok(&["why", &second]), &["Waiting: It waits for its deployment's first task"]);
+    registry.release();
+    let said = watcher.finish().out;
+    let pinned =
+        format!("pinned to {}", cluster.task(&second)["containers"][0]["imageDigest"].as_str().unwrap());
+    assert_says(&said, &[&pinned, "runs 2 tasks"]);
+    assert_says(&home.ok(&["why", "web"]), &[&pinned]);
+}
+
+#[test]
+fn an_awsvpc_service_publishes_its_ports_until_deploy_is_told_otherwise_or_says_so() {
+    if !docker_available() {
+        return;
+    }
+    let cluster = Cluster::start(Home::new(), &["up", "--settle-time", "0s", "--deactivation-delay", "0s"]);
+    let home = &cluster.home;
+    let deploy = |is_listed: bool, flags: &[&str]| {
+        let labels = json!({"traefik.enable": is_listed.to_string()});
+        let more = json!({"portMappings": [{"containerPort": 8080}], "dockerLabels": labels});
+        let path = file(home, toolbox("app", &["serve", "8080"], more), json!({"networkMode": "awsvpc"}));
+        let Finished { code, out, err } = home.run(&[&["deploy", &path], flags].concat());
+        assert_eq!(code, Some(0), "{out}{err}");
+        (home.ok(&["tasks"]).contains("->8080"), err.contains("will no longer be published"))
+    };
+    assert_eq!(deploy(false, &[]), (true, false));
+    assert_eq!(deploy(false, &["--assign-public-ip", "disabled"]), (false, false));
+    assert_eq!(deploy(true, &[]), (true, false));
+    assert_eq!(deploy(false, &[]), (false, true));
+}
+
+#[test]
+fn a_stateful_service_is_deployed_shown_kept_by_a_drain_and_released() {
+    let cluster = Cluster::start(Home::new(), &["server", "--settle-time", "0s", "--lost-after", "1h"]);
+    if !docker_available() {
+        return;
+    }
+    let home = &cluster.home;
+    let (mut agent, node) = cluster.agent("first", &[]);
+    let says = |arguments: &[&str], words: &[&str]| assert_says(&home.ok(arguments), words);
+    let path = pausing(home, json!({}));
+    home.ok(&["deploy", &path]);
+    assert_one_line(home.run(&["services", "release", "web"]), 1, "stateful");
+    let tags = json!([{"key": "stowline:stateful", "value": "true"}]);
+    cluster.call("TagResource", json!({"resourceArn": web(&cluster)["serviceArn"], "tags": tags}));
+    says(&["deploy", &path, "--force", "--blocked-timeout", "0s"], &["runs 1 task of web:1"]);
+    says(&["services"], &["STATEFUL", "STEADY", "data on first"]);
+    says(&["why", "web"], &["Fine: ", "It is stateful, and its data is on first."]);
+    says(&["nodes", "show", "first"], &["Data of", "web"]);
+    assert_says(&page(&cluster, "/services/web"), &["Its data is on first", "Release"]);
+    assert_says(
+        &page(&cluster, &format!("/nodes/{}", node.rsplit('/').next().unwrap())),
+        &["Has the data of"],
+    );
+
+    let _second = cluster.agent("second", &[]);
+    let drained = home.run(&["nodes", "drain", "first", "--wait", "--timeout", "1h"]);
+    assert_eq!(drained.code, Some(1));
+    assert_says(
+        &drained.err,
+        &["web is stateful, and stays on first", "services release web", "stateful tasks stay"],
+    );
+    agent.kill();
+    let removed = home.run(&["nodes", "remove", "first", "--force"]);
+    assert_says(&removed.err, &["has the data of the stateful service web"]);
+    wait_for("the service to wait", || home.ok(&["services"]).contains("is stateful, and waits for first"));
+    says(
+        &["why", "web"],
+        &["Blocked: It starts no task, because its data is on first", "services release web"],
+    );
+
+    says(&["services", "release", "web"], &["its data does not follow, and stays on first"]);
+    wait_for("it to move", || home.ok(&["services"]).contains("data on second"));
+    says(&["audit"], &["stowline:ReleaseService", "service=web"]);
 }

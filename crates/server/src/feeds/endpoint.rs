@@ -8,7 +8,7 @@ use stowline_model::id::TaskId;
 use stowline_model::observation::{Binding, ContainerStatus, Health, RuntimeKind};
 use stowline_model::record::Launch;
 use stowline_model::resources::Protocol;
-use stowline_model::spec::{ContainerSpec, NetworkMode};
+use stowline_model::spec::{ContainerSpec, NetworkMode, TaskSpec};
 use stowline_model::time::Timestamp;
 
 /// A copy, so that feeds are rendered without holding up the core.
@@ -63,10 +63,7 @@ impl Endpoint {
 
     /// `HOST:PORT` for a container port, or for the lowest that is published.
     pub(super) fn address(&self, port: Option<u16>, protocol: Protocol) -> Result<String, String> {
-        let port = self.host_port(port, protocol).ok_or_else(|| match port {
-            Some(port) => format!("port {port}/{protocol} is not published on the node; see portMappings"),
-            None => format!("the container publishes no {protocol} port on the node; see portMappings"),
-        })?;
+        let port = self.host_port(port, protocol).ok_or_else(|| unpublished(port, protocol))?;
         let is_name = |host: &str| {
             !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
         };
@@ -88,6 +85,31 @@ impl Endpoint {
             || published().any(|binding| (binding.host.first..=binding.host.last).contains(&port));
         mapped.or(is_own.then_some(port))
     }
+}
+
+fn unpublished(port: Option<u16>, protocol: Protocol) -> String {
+    match port {
+        Some(port) => format!("port {port}/{protocol} is not published on the node; see portMappings"),
+        None => format!("the container publishes no {protocol} port on the node; see portMappings"),
+    }
+}
+
+/// Whether [`Endpoint::address`] will find the port once the container runs.
+pub(super) fn check_port(
+    spec: &TaskSpec,
+    container: &ContainerSpec,
+    port: Option<u16>,
+    protocol: Protocol,
+) -> Result<(), String> {
+    let mut mappings =
+        container.ports.iter().filter(|it| it.protocol == protocol && spec.publishes(container));
+    let is_published = match port {
+        None => mappings.next().is_some(),
+        Some(_) if spec.network_mode == NetworkMode::Host => true,
+        Some(port) => mappings
+            .any(|it| (it.container.first..=it.container.last).contains(&port) || it.host == Some(port)),
+    };
+    is_published.then_some(()).ok_or_else(|| unpublished(port, protocol))
 }
 
 pub(super) fn port(text: &str) -> Result<u16, String> {

@@ -42,10 +42,10 @@ impl Refusals {
     }
 }
 
-/// For each container that its labels alone keep out of the Traefik feed, its name and why.
+/// For each container that its labels alone would leave without its routes in Traefik, its name and why.
 pub fn refused_labels(spec: &TaskSpec) -> impl Iterator<Item = String> {
     spec.containers.iter().filter_map(|container| {
-        let Fault { label, reason } = traefik::unreadable(&container.docker.labels)?;
+        let Fault { label, reason } = traefik::first_mistake(spec, container)?;
         Some(format!("container {} for its label {label}: {reason}", container.name))
     })
 }

@@ -6,18 +6,24 @@ use stowline_model::observation::Binding;
 use stowline_model::record::Launch;
 use stowline_model::resources::{PortRange, Protocol};
 use stowline_model::service::{DeploymentId, Owner, ServiceKey};
-use stowline_model::spec::{ContainerSpec, NetworkMode, TaskSpec};
+use stowline_model::spec::{ContainerSpec, NetworkMode, PortMapping, TaskSpec};
 
-use super::{Endpoint, Feed, render};
+use super::{Endpoint, Feed, refused_labels, render};
 
 /// A task of the service `sN`, on 10.0.0.`node`. Its ports 80, 9000 to 9009 and 53/udp are 30,000 higher
 /// on the node. Each line of `labels` is `NAME=VALUE`, and `.` stands for `traefik.`.
 fn task(service: u64, revision: u32, node: u8, labels: &str) -> Endpoint {
-    let mut container = ContainerSpec { name: "app".into(), ..Default::default() };
+    let published = [(9000, 9009, Protocol::Tcp), (80, 80, Protocol::Tcp), (53, 53, Protocol::Udp)];
+    let ports = published.map(|(first, last, protocol)| PortMapping {
+        container: PortRange { first, last },
+        host: None,
+        protocol,
+    });
+    let mut container = ContainerSpec { name: "app".into(), ports: ports.into(), ..Default::default() };
     for line in [".enable=true"].into_iter().chain(labels.lines()) {
         let (name, value) = line.trim().split_once('=').unwrap();
         let root = if name.starts_with('.') { "traefik" } else { "" };
-        container.docker.labels.insert(format!("{root}{name}"), value.into());
+        container.docker.labels.insert(format!("{root}{name}"), value.replace('↵', "\n"));
     }
     let spec = TaskSpec {
         family: format!("f{service}"),
@@ -48,9 +54,7 @@ fn task(service: u64, revision: u32, node: u8, labels: &str) -> Endpoint {
         launch: Arc::new(launch),
         position: 0,
         host: format!("10.0.0.{node}"),
-        bindings: [(9000, 9009, Protocol::Tcp), (80, 80, Protocol::Tcp), (53, 53, Protocol::Udp)]
-            .map(binding)
-            .into(),
+        bindings: published.map(binding).into(),
     }
 }
 
@@ -255,4 +259,63 @@ fn either_family_of_prometheus_labels_gives_a_target() {
     );
     let refused: Vec<_> = refusals.iter().map(|refusal| refusal.label.as_str()).collect();
     assert_eq!(refused, ["prometheus.io/port", "prometheus.io/scheme"]);
+}
+
+fn refusal(spec: &TaskSpec) -> String {
+    refused_labels(spec).next().unwrap_or_else(|| "ok".to_owned())
+}
+
+#[test]
+fn a_deployment_fails_for_the_labels_that_traefik_would_not_serve_and_for_no_others() {
+    let cases = include_str!("traefik/cases.txt").lines().filter(|it| !it.is_empty() && !it.starts_with('#'));
+    for case in cases {
+        let (expected, labels) = case.split_once(" ~ ").unwrap();
+        let endpoint = task(1, 1, 1, &labels.replace(" ~ ", "\n"));
+        let refusal = refusal(&endpoint.launch.spec);
+        assert!(refusal.contains(expected) && (refusal == "ok") == (expected == "ok"), "{case}: {refusal}");
+        if expected == "ok" {
+            accepted(&[endpoint]);
+        }
+    }
+}
+
+#[test]
+fn a_faulty_switch_is_a_mistake_but_one_that_is_off_or_absent_is_not() {
+    for (labels, expected) in [
+        (".enable=yes", "traefik.enable: expected true or false"),
+        (".enabled=true", "traefik.enabled: expected the label traefik.enable"),
+        ("treafik.enable=true", "treafik.enable: expected the label traefik.enable"),
+        (".enable=true\ntraefk.http.routers.r.tls=true", "expected it to begin with traefik"),
+        (".enable=false\n.http.routers.r.rul=x", "ok"),
+        (".enabled=false", "ok"),
+        (".docker.network=x", "ok"),
+    ] {
+        let endpoint = task(1, 1, 1, &format!(".http.routers.r.rule=Host(`a`)\n{labels}"));
+        let mut spec = TaskSpec::clone(&endpoint.launch.spec);
+        spec.containers[0]
+            .docker
+            .labels
+            .retain(|name, _| name != "traefik.enable" || labels.starts_with(".enable="));
+        assert!(refusal(&spec).ends_with(expected), "{labels}: {}", refusal(&spec));
+    }
+}
+
+#[test]
+fn a_container_needs_a_port_that_its_network_mode_publishes() {
+    let spec = |labels| TaskSpec::clone(&task(1, 1, 1, labels).launch.spec);
+    let (mut unnamed, mut named) = (spec(""), spec(".http.services.s.loadbalancer.server.port=81"));
+    assert!(refusal(&TaskSpec { network_mode: NetworkMode::None, ..spec("") }).contains("no tcp port"));
+    assert_eq!(refusal(&TaskSpec { network_mode: NetworkMode::Awsvpc, ..spec("") }), "ok");
+    assert_eq!(refusal(&TaskSpec { network_mode: NetworkMode::Host, ..named.clone() }), "ok");
+    named.containers[0].ports[1].host = Some(81);
+    assert_eq!(refusal(&named), "ok");
+    unnamed.containers[0].ports.clear();
+    assert!(refusal(&unnamed).contains("no tcp port"));
+}
+
+#[test]
+fn a_mistake_that_only_disables_a_router_leaves_a_running_container_in_the_feed() {
+    let document =
+        accepted(&[task(1, 1, 1, ".http.routers.bad.rule=Hots(`a`)\n.http.routers.good.rule=Host(`b`)")]);
+    assert_eq!(document["http"]["routers"]["good"]["rule"], "Host(`b`)");
 }

@@ -82,7 +82,7 @@ pub struct UnsteadyService {
     pub name: String,
     pub condition: Condition,
     /// See [`Diagnosis::degraded`].
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub degraded: bool,
     pub desired: u64,
     pub running: u64,
@@ -138,7 +138,7 @@ pub struct Diagnosis {
     pub condition: Condition,
     /// A service is `blocked` only because some of its tasks are on nodes whose agent or engine is away. This
     /// is not a condition of its own, since older programs know only four.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub degraded: bool,
     /// The present blocker, or the cause of death. A service's may go on with that of one of its tasks.
     pub headline: String,

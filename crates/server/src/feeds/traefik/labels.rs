@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
-use stowline_model::spec::TRAEFIK_LABEL;
+use stowline_model::resources::Protocol;
+use stowline_model::spec::{ContainerSpec, TRAEFIK_LABEL, TaskSpec};
 
 use super::options;
-use crate::feeds::Fault;
+use crate::feeds::{Fault, endpoint};
 
-/// Their labels tell Traefik's other providers how to find a container.
-const OTHER_PROVIDERS: [&str; 3] = ["docker", "ecs", "swarm"];
+const PROTOCOLS: [&str; 3] = ["http", "tcp", "udp"];
+const SECTIONS: [&str; 3] = ["router", "service", "middleware"];
+/// The labels of Traefik 1 begin with these.
+const OBSOLETE: [&str; 2] = ["frontend", "backend"];
 
 /// Names a router, a service or a middleware.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,12 +23,26 @@ pub(super) struct Key {
 }
 
 impl Key {
-    fn new(protocol: &str, section: &str, name: &str) -> Self {
+    pub(super) fn new(protocol: &str, section: &str, name: &str) -> Self {
         Self { protocol: protocol.to_owned(), section: section.to_owned(), name: name.to_owned() }
     }
 
     pub(super) fn label(&self) -> String {
         format!("traefik.{}.{}.{}", self.protocol, self.section, self.name)
+    }
+
+    pub(super) fn fault(&self, option: &str, reason: impl Into<String>) -> Fault {
+        Fault::new(&format!("{}.{option}", self.label()), reason)
+    }
+
+    pub(super) fn transport(&self) -> Protocol {
+        if self.protocol == "udp" { Protocol::Udp } else { Protocol::Tcp }
+    }
+
+    /// What a name in one of its options means, unless that belongs to another of Traefik's providers.
+    pub(super) fn referent(&self, section: &str, reference: &str) -> Option<Self> {
+        let name = reference.strip_suffix("@http").unwrap_or(reference);
+        (!name.contains('@')).then(|| Self::new(&self.protocol, section, name))
     }
 }
 
@@ -36,18 +53,39 @@ pub(super) struct Definitions {
     pub(super) servers: BTreeMap<Key, Value>,
 }
 
-pub(super) fn is_enabled(labels: &BTreeMap<String, String>) -> bool {
-    let mut switches = labels.iter().filter(|(name, _)| name.eq_ignore_ascii_case(TRAEFIK_LABEL));
-    switches.any(|(_, value)| value.trim().eq_ignore_ascii_case("true"))
+pub(super) fn is_enabled(container: &ContainerSpec) -> bool {
+    let mut switches =
+        container.docker.labels.iter().filter(|(name, _)| name.eq_ignore_ascii_case(TRAEFIK_LABEL));
+    container.is_advertised() && switches.any(|(_, value)| options::flag(value) == Ok(true))
 }
 
-/// The part after `traefik.`, unless the label says nothing about routing. Labels of two words are
-/// the switch itself and the tags that constraints match.
-fn routing_key(label: &str) -> Option<&str> {
-    let (root, key) = label.split_once('.')?;
-    let (first, _) = key.split_once('.')?;
-    let is_foreign = OTHER_PROVIDERS.iter().any(|provider| provider.eq_ignore_ascii_case(first));
-    (root.eq_ignore_ascii_case("traefik") && !is_foreign).then_some(key)
+/// Whether what follows `traefik.` is a routing option, or a slip for one that Traefik would silently ignore.
+pub(super) fn is_routing(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    let Some((first, rest)) = key.split_once('.') else { return false };
+    PROTOCOLS.iter().any(|protocol| first.starts_with(protocol))
+        || key.starts_with("tls.stores.default.")
+        || SECTIONS.iter().any(|section| {
+            first.strip_suffix('s') == Some(section)
+                || (rest.starts_with(section) && rest.matches('.').count() > 1)
+        })
+}
+
+/// The labels to read, each with its part after `traefik.`. The others are the switch, the tags that constraints
+/// match and the settings of other providers. Those of Traefik 1 are a mistake unless newer ones stand beside them.
+fn routing_labels(labels: &BTreeMap<String, String>) -> impl Iterator<Item = (&String, &str, &String)> {
+    let own = labels.iter().filter_map(|(label, text)| {
+        let (root, key) = label.split_once('.')?;
+        root.eq_ignore_ascii_case("traefik").then_some((label, key, text))
+    });
+    let is_current = own.clone().any(|(_, key, _)| is_routing(key));
+    let is_obsolete = |key: &str| key.split_once('.').is_some_and(|(first, _)| OBSOLETE.contains(&first));
+    own.filter(move |(_, key, _)| if is_current { is_routing(key) } else { is_obsolete(key) })
+}
+
+/// The port that a server's options name.
+pub(super) fn port(server: &Value) -> Option<u16> {
+    u16::try_from(server["port"].as_u64()?).ok()
 }
 
 /// As in Traefik, names that differ only in case are one, and a section that is off stays off.
@@ -91,18 +129,31 @@ fn members(value: Value) -> impl Iterator<Item = (String, Value)> {
 }
 
 /// `default_name` is that of the router and the service which the labels do not name.
-pub(super) fn read(labels: &BTreeMap<String, String>, default_name: &str) -> Result<Definitions, Fault> {
-    let mut tree = Value::Null;
-    for (label, text) in labels {
-        let Some(key) = routing_key(label) else { continue };
+pub(super) fn read(
+    spec: &TaskSpec,
+    container: &ContainerSpec,
+    default_name: &str,
+) -> Result<Definitions, Fault> {
+    let (mut tree, mut empty_lists) = (Value::Null, Vec::new());
+    for (label, key, text) in routing_labels(&container.docker.labels) {
         let set = options::read(key, text).and_then(|(path, value)| match value.as_array() {
             Some(items) if items.is_empty() && path[1] == "routers" => {
                 insert(&mut tree, &path[..3], json!({}))
             }
-            Some(items) if items.is_empty() => Err("expected a list of at least one item".to_owned()),
+            Some(items) if items.is_empty() => {
+                empty_lists.push((label, path));
+                Ok(())
+            }
             _ => insert(&mut tree, &path, value),
         });
         set.map_err(|reason| Fault::new(label, reason))?;
+    }
+    // An empty list is left out, but a feed cannot hold the empty section that this might leave.
+    for (label, path) in empty_lists {
+        let section = path[..path.len() - 1].iter().fold(&tree, |node, word| &node[word]);
+        if section.is_null() {
+            return Err(Fault::new(label, "expected a list of at least one item"));
+        }
     }
     let mut definitions = Definitions { objects: BTreeMap::new(), servers: BTreeMap::new() };
     for (protocol, sections) in members(with_lists(tree)) {
@@ -117,19 +168,48 @@ pub(super) fn read(labels: &BTreeMap<String, String>, default_name: &str) -> Res
     let http = !(tcp || udp) || definitions.objects.keys().any(|key| key.protocol == "http");
     for (protocol, used) in [("http", http), ("tcp", tcp), ("udp", udp)] {
         if used {
+            let has_routers = !definitions.keys(protocol, "routers").is_empty();
             definitions.complete(protocol, default_name)?;
+            definitions.drop_placeholder(protocol, has_routers, |key, server| {
+                server["url"].is_string()
+                    || endpoint::check_port(spec, container, port(server), key.transport()).is_ok()
+            });
         }
     }
     Ok(definitions)
 }
 
 impl Definitions {
-    fn keys(&self, protocol: &str, section: &str) -> Vec<Key> {
+    pub(super) fn keys(&self, protocol: &str, section: &str) -> Vec<Key> {
         self.objects
             .keys()
             .filter(|key| key.protocol == protocol && key.section == section)
             .cloned()
             .collect()
+    }
+
+    /// Traefik wants a port even of a container that only defines middlewares, or routes to other services. Such a
+    /// container names any port, and its service is left out here.
+    fn drop_placeholder(
+        &mut self,
+        protocol: &str,
+        has_routers: bool,
+        is_reachable: impl Fn(&Key, &Value) -> bool,
+    ) {
+        let (routers, services) = (self.keys(protocol, "routers"), self.keys(protocol, "services"));
+        let [service] = &services[..] else { return };
+        let names_it = |router: &Key| {
+            let name = self.objects[router]["service"].as_str().unwrap_or_default();
+            router.referent("services", name).as_ref() == Some(service)
+        };
+        let is_unused = match has_routers {
+            true => !routers.iter().any(names_it),
+            false => !self.keys(protocol, "middlewares").is_empty() && self.servers[service]["port"].is_u64(),
+        };
+        if is_unused && !is_reachable(service, &self.servers[service]) {
+            self.servers.remove(service);
+            self.objects.retain(|key, _| key != service && (has_routers || !routers.contains(key)));
+        }
     }
 
     fn complete(&mut self, protocol: &str, default_name: &str) -> Result<(), Fault> {
@@ -146,7 +226,7 @@ impl Definitions {
             routers.push(Key::new(protocol, "routers", default_name));
         }
         for key in routers {
-            let missing = |option, reason| Err(Fault::new(&format!("{}.{option}", key.label()), reason));
+            let missing = |option, reason| Err(key.fault(option, reason));
             let router = self.objects.entry(key.clone()).or_insert_with(|| json!({}));
             let lacks = |router: &Value, option| router[option].as_str().is_none_or(str::is_empty);
             match (protocol, lacks(router, "rule")) {

@@ -5,15 +5,18 @@
 //! stay on as servers. Between groups the older service keeps the name, and the other is refused.
 
 mod labels;
+mod mistakes;
 mod options;
+mod rule;
+mod values;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use stowline_model::resources::Protocol;
 
 use self::labels::{Definitions, Key};
+pub(super) use self::mistakes::first_mistake;
 use super::{Endpoint, Fault, Refusals};
 
 /// Keeps a default name within the length that YAML allows a key.
@@ -35,11 +38,14 @@ fn default_name(endpoint: &Endpoint) -> String {
 }
 
 /// A container's entry among a service's servers, and its address.
-fn server(endpoint: &Endpoint, key: &Key, options: &Value) -> Result<(String, Value), Fault> {
-    let fault =
-        |option, reason: &str| Fault::new(&format!("{}.loadbalancer.server.{option}", key.label()), reason);
+fn server(
+    key: &Key,
+    options: &Value,
+    locate: impl Fn(Option<u16>) -> Result<String, String>,
+) -> Result<(String, Value), Fault> {
+    let fault = |option, reason: &str| key.fault(&format!("loadbalancer.server.{option}"), reason);
     let mut server = options.as_object().cloned().unwrap_or_default();
-    let port = server.shift_remove("port").and_then(|port| u16::try_from(port.as_u64()?).ok());
+    let port = server.shift_remove("port").and(labels::port(options));
     let scheme = server.shift_remove("scheme");
     if let Some(url) = options["url"].as_str() {
         if port.is_some() || scheme.is_some() {
@@ -51,8 +57,7 @@ fn server(endpoint: &Endpoint, key: &Key, options: &Value) -> Result<(String, Va
     if !["http", "https", "h2c"].contains(&scheme.as_str()) {
         return Err(fault("scheme", "expected http, https or h2c"));
     }
-    let protocol = if key.protocol == "udp" { Protocol::Udp } else { Protocol::Tcp };
-    let address = endpoint.address(port, protocol).map_err(|reason| fault("port", &reason))?;
+    let address = locate(port).map_err(|reason| fault("port", &reason))?;
     if key.protocol == "http" {
         server.insert("url".to_owned(), format!("{scheme}://{address}").into());
     } else {
@@ -76,7 +81,9 @@ fn admit<'a>(
             return Err(Fault::new(&key.label(), reason));
         }
     }
-    let servers = definitions.servers.iter().map(|(key, options)| Ok((key, server(endpoint, key, options)?)));
+    let servers = definitions.servers.iter().map(|(key, options)| {
+        Ok((key, server(key, options, |port| endpoint.address(port, key.transport()))?))
+    });
     let mut servers = servers.collect::<Result<BTreeMap<_, _>, Fault>>()?;
     for (key, object) in &definitions.objects {
         let claim = claims.entry(key).or_insert(Claim { object, by: endpoint, servers: BTreeMap::new() });
@@ -85,17 +92,9 @@ fn admit<'a>(
     Ok(())
 }
 
-/// The fault that a container's labels have wherever it runs, if any.
-pub(super) fn unreadable(labels: &BTreeMap<String, String>) -> Option<Fault> {
-    labels::is_enabled(labels).then(|| labels::read(labels, "default").err())?
-}
-
 pub(super) fn document(endpoints: &[Endpoint], refusals: &mut Refusals) -> Value {
-    let mut enabled: Vec<_> = endpoints
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| labels::is_enabled(&it.container().docker.labels))
-        .collect();
+    let mut enabled: Vec<_> =
+        endpoints.iter().enumerate().filter(|(_, it)| labels::is_enabled(it.container())).collect();
     // A service's key, unlike the age of its tasks, does not change when it is deployed again.
     enabled.sort_by_key(|&(age, it)| {
         let service = it.launch.owner.map(|owner| owner.service);
@@ -106,7 +105,7 @@ pub(super) fn document(endpoints: &[Endpoint], refusals: &mut Refusals) -> Value
     for (_, it) in &enabled {
         parsed
             .entry(shared(it))
-            .or_insert_with(|| labels::read(&it.container().docker.labels, &default_name(it)));
+            .or_insert_with(|| labels::read(&it.launch.spec, it.container(), &default_name(it)));
     }
     let mut claims = BTreeMap::new();
     for (_, endpoint) in enabled {
