@@ -35,8 +35,9 @@ def container(name, written):
 
 
 def test_traefik_serves_the_labels_that_pass_and_none_that_fail_a_deployment(start, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", "unix:///no/such/docker.sock")
-    stowline = start("up", *NO_DELAYS)
+    with monkeypatch.context() as patch:
+        patch.setenv("DOCKER_HOST", "unix:///no/such/docker.sock")
+        stowline = start("up", *NO_DELAYS)
     lines = [line for line in CASES.read_text().splitlines() if line and not line.startswith("#")]
     cases = {f"case{number}": line.split(" ~ ") for number, line in enumerate(lines)}
     for name, (_, *labels) in cases.items():

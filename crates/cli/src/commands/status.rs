@@ -64,7 +64,11 @@ fn service_row(service: &UnsteadyService) -> [String; 4] {
 }
 
 pub(super) fn stranded(overview: &Overview) -> &'static str {
-    if overview.rewound_at.is_some() { "stranded by a loss of commits" } else { "stranded by a restore" }
+    if overview.rewound_at.is_some() {
+        "stranded by a loss of commits"
+    } else {
+        "stranded by a restore or a lost journal"
+    }
 }
 
 /// What there is to say of the store, in words that follow "the store".

@@ -18,7 +18,7 @@ pub(crate) fn assert_says(said: &str, words: &[&str]) {
     assert!(words.iter().all(|words| said.contains(words)), "{words:?} should be in:\n{said}");
 }
 
-fn server(home: Home, lost_after: &str) -> Cluster {
+pub(crate) fn server(home: Home, lost_after: &str) -> Cluster {
     Cluster::start(
         home,
         &["server", "--lost-after", lost_after, "--settle-time", "0s", "--deactivation-delay", "0s"],
@@ -39,11 +39,11 @@ fn create_web(cluster: &Cluster, container: Value) {
     wait_until_steady(cluster);
 }
 
-fn wait_until_steady(cluster: &Cluster) {
+pub(crate) fn wait_until_steady(cluster: &Cluster) {
     wait_for("a steady service", || cluster.home.ok(&["services"]).contains("STEADY"));
 }
 
-fn tasks_on(cluster: &Cluster, node: &str) -> Vec<String> {
+pub(crate) fn tasks_on(cluster: &Cluster, node: &str) -> Vec<String> {
     serde_json::from_value(cluster.call("ListTasks", json!({"containerInstance": node}))["taskArns"].take())
         .unwrap()
 }

@@ -7,6 +7,7 @@ use stowline_model::time::Timestamp;
 use stowline_placement::Explanation;
 
 use super::containers::{Cause, Containers};
+use super::node::agent_advice;
 use super::{Condition, Diagnosis, span};
 
 /// What only the live state knows of a task.
@@ -36,13 +37,6 @@ impl Surroundings {
             placement: control.explain_wait(task).map(Box::new),
             now,
         }
-    }
-
-    fn agent_advice(&self) -> String {
-        format!(
-            "Check that the agent runs on {} and can reach the server: run `stowline doctor` there.",
-            self.node
-        )
     }
 }
 
@@ -116,7 +110,7 @@ fn cause_of_death(task: &LaunchedTask, stop: &Stop, around: &Surroundings) -> Di
     };
     let mut diagnosis = Diagnosis::new(condition, headline);
     if stop.code == StopCode::TerminationNotice && says("was lost") && !around.connected {
-        diagnosis.advise(around.agent_advice());
+        diagnosis.advise(agent_advice(node));
     }
     diagnosis
 }
@@ -208,12 +202,5 @@ pub(super) fn diagnose(task: &LaunchedTask, around: Surroundings) -> Diagnosis {
         };
         diagnosis.note(format!("Its node {} is being drained: {fate}", around.node));
     }
-    if around.connected {
-        return diagnosis;
-    }
-    let mut silent = Diagnosis::new(Condition::Blocked, format!("Its node {} is disconnected", around.node));
-    silent.note("The task is given up unless the node returns within the server's --lost-after");
-    silent.advise(around.agent_advice());
-    silent.include("When it was last heard of", None, diagnosis);
-    silent
+    diagnosis
 }
