@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stowline_control::Error as Refused;
+use stowline_control::{Control, Error as Refused};
 use stowline_model::id::TaskId;
-use stowline_model::observation::{Stop, StopCode};
+use stowline_model::observation::{Health, Stop, StopCode};
 use stowline_model::record::{LaunchedTask, TaskFilter};
 use stowline_store::Reader;
 use stowline_wire::ecs::{self, DesiredStatus, TaskField};
@@ -20,6 +20,17 @@ use crate::extension::{DescribeTaskTimeline, ListStoppedTasks, TaskTimeline};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
+/// A live task. It has no health while its node's agent or engine is away, since nobody checks it then.
+fn as_known(control: &Control, id: TaskId) -> Option<LaunchedTask> {
+    let mut live = control.task(id)?.clone();
+    if control.any_instance(live.task.instance).is_some_and(|node| !node.is_supervised()) {
+        let observation = &mut live.task.observation;
+        observation.health = Health::Unknown;
+        observation.containers.iter_mut().for_each(|container| container.health = Health::Unknown);
+    }
+    Some(live)
+}
+
 impl Api {
     /// The tasks that exist, in any cluster. If a cluster is given, it must exist.
     pub(crate) async fn find_tasks(
@@ -29,7 +40,7 @@ impl Api {
     ) -> Result<BTreeMap<TaskId, LaunchedTask>, ApiError> {
         let live = self.decide(|control, _| {
             cluster.map(|cluster| control.cluster(cluster)).transpose()?;
-            Ok(ids.iter().filter_map(|&id| Some((id, control.task(id)?.clone()))).collect())
+            Ok(ids.iter().filter_map(|&id| Some((id, as_known(control, id)?))).collect())
         });
         let mut found: BTreeMap<_, _> = live.await?;
         ids.retain(|id| !found.contains_key(id));
