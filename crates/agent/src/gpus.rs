@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stowline_model::id::TaskId;
 use stowline_model::platform::OsType;
-use stowline_model::spec::{ALL_GPUS, TaskSpec};
+use stowline_model::spec::TaskSpec;
 use tokio::process::Command;
 
 use crate::{Config, host};
@@ -50,8 +50,7 @@ pub(crate) fn allot<'a>(
     all: &[String],
     held: impl Iterator<Item = &'a HeldGpu>,
 ) -> Result<Vec<Vec<String>>, String> {
-    let count = |gpus: u32| if gpus == ALL_GPUS { all.len().max(1) } else { gpus as usize };
-    let wanted = spec.containers.iter().map(|container| count(container.gpus)).fold(0, usize::saturating_add);
+    let wanted = spec.demand().gpus as usize;
     if wanted == 0 {
         return Ok(Vec::new());
     }
@@ -60,7 +59,7 @@ pub(crate) fn allot<'a>(
     if free.len() < wanted {
         return Err(format!("It needs {wanted} of this node's GPUs, of which {} are free.", free.len()));
     }
-    Ok(spec.containers.iter().map(|container| free.drain(..count(container.gpus)).collect()).collect())
+    Ok(spec.containers.iter().map(|container| free.drain(..container.gpus as usize).collect()).collect())
 }
 
 #[cfg(test)]
@@ -76,10 +75,6 @@ mod tests {
         let containers = vec![ContainerSpec { gpus: 4, ..Default::default() }];
         let successor = TaskSpec { containers, replaces: vec![held[0].task], ..Default::default() };
         assert_eq!(allot(&successor, &all, held.iter()).unwrap(), [&all]);
-        let containers = vec![ContainerSpec { gpus: ALL_GPUS, ..Default::default() }];
-        let greedy = TaskSpec { containers, ..Default::default() };
-        assert_eq!(allot(&greedy, &all, [].iter()).unwrap(), [&all]);
-        assert!(allot(&greedy, &all, held.iter()).is_err() && allot(&greedy, &[], [].iter()).is_err());
         let allot = |counts: &[u32]| {
             let containers =
                 counts.iter().map(|&gpus| ContainerSpec { gpus, ..Default::default() }).collect();

@@ -12,8 +12,7 @@ use bollard::models::{
 use stowline_model::platform::OsType;
 use stowline_model::resources::{CpuUnits, Mebibytes, PortRange};
 use stowline_model::spec::{
-    ALL_GPUS, ContainerSpec, ImageKind, Namespace, NetworkMode, PortMapping, TaskSpec, VolumeDriver,
-    VolumeSource,
+    ContainerSpec, ImageKind, Namespace, NetworkMode, PortMapping, TaskSpec, VolumeDriver, VolumeSource,
 };
 
 use super::toolbox_image;
@@ -200,9 +199,8 @@ fn security_options(written: &[String], os: OsType) -> Result<Vec<String>, Error
 
 /// What `docker run --gpus device=...` sends.
 fn gpus(container: &ContainerSpec, ids: &[String]) -> Result<Option<Vec<DeviceRequest>>, Error> {
-    let given = ids.len();
-    let asked = if container.gpus == ALL_GPUS { given.max(1) } else { container.gpus as usize };
-    if given != asked {
+    if ids.len() != container.gpus as usize {
+        let (asked, given) = (container.gpus, ids.len());
         return Err(Error::Unsupported(format!("it asks for {asked} GPUs, and was given {given}")));
     }
     let capabilities = Some(vec![vec!["gpu".to_owned()]]);

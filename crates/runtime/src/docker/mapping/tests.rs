@@ -311,8 +311,6 @@ fn a_container_gets_exactly_its_own_gpus() {
     let body = json!(request(&context, &facts(OsType::Linux)).unwrap());
     let expected = json!([{"DeviceIDs": ["GPU-a", "GPU-c"], "Capabilities": [["gpu"]]}]);
     assert_eq!(body["HostConfig"]["DeviceRequests"], expected);
-    Arc::make_mut(&mut context.spec).containers[0].gpus = ALL_GPUS;
-    assert_eq!(json!(request(&context, &facts(OsType::Linux)).unwrap()), body);
 }
 
 #[test]
