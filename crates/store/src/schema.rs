@@ -10,6 +10,9 @@ const _: () = assert!(SQLITE.len() == POSTGRES.len());
 pub(crate) const TABLES: &[&str] =
     &["identity", "constants", "records", "launches", "tasks", "receipts", "history", "audit"];
 
+/// A format that changes no table. Its rows have members that an older server would drop when it rewrote them.
+const NEW_RECORD_MEMBERS: &str = "";
+
 pub(crate) const SQLITE: &[&str] = &[
     "
     CREATE TABLE identity (id TEXT NOT NULL, incarnation TEXT NOT NULL) STRICT;
@@ -58,6 +61,7 @@ pub(crate) const SQLITE: &[&str] = &[
     CREATE INDEX launches_by_group ON launches (task_group);
     CREATE INDEX launches_by_starter ON launches (started_by) WHERE started_by IS NOT NULL;
 ",
+    NEW_RECORD_MEMBERS,
 ];
 
 /// A record's key has a hash index because a B-tree refuses keys of a few thousand bytes.
@@ -111,4 +115,5 @@ pub(crate) const POSTGRES: &[&str] = &[
     CREATE INDEX launches_by_group ON launches (task_group, key);
     CREATE INDEX launches_by_starter ON launches (started_by, key) WHERE started_by IS NOT NULL;
 "#,
+    NEW_RECORD_MEMBERS,
 ];

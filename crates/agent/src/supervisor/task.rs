@@ -22,7 +22,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use super::operations::{Job, Target, promptly};
+use super::operations::{Job, Target};
 use super::{News, Shared, sharing};
 use crate::gpus::HeldGpu;
 use crate::journal::{Assignment, Change, Progress, TaskRecord};
@@ -30,7 +30,6 @@ use crate::{Error, host};
 
 /// The longest sleep, so that a change of the wall clock is noticed.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-const REMOVAL_PAUSE: Duration = Duration::from_secs(10);
 const CREATE_GRACE: Duration = Duration::from_secs(10);
 /// How long a host process has to exit when the agent shuts down.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -320,19 +319,8 @@ impl Task {
 
     /// The journal's record goes last, so a crash on the way leads to another try.
     async fn remove(&mut self) -> Result<(), Error> {
-        let task = self.handle.assignment.task;
         self.end_jobs().await;
-        self.shared.shipper.finish(task).await;
-        let mut warned = false;
-        while let Err(error) = promptly(self.shared.runtimes.remove_task(task)).await {
-            if !std::mem::replace(&mut warned, true) {
-                tracing::warn!("cannot remove the containers of task {task} yet: {error}");
-            }
-            sleep(REMOVAL_PAUSE).await;
-        }
-        self.shared.journal.commit(Change::Remove(task)).await?;
-        self.shared.owned.lock().await.remove(&task);
-        Ok(())
+        super::upkeep::remove_task(&self.shared, self.handle.assignment.task).await
     }
 
     /// They are written off before they are signalled, so that an interrupted job which exits with

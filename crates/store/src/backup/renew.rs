@@ -1,7 +1,7 @@
 //! Marks a store as having gone back in time.
 
 use stowline_model::id::InstanceId;
-use stowline_model::record::{Counters, Record, RecordKey, Task};
+use stowline_model::record::{Record, RecordKey, Task};
 use stowline_model::time::Timestamp;
 
 use crate::read::{bodies, identity};
@@ -9,7 +9,6 @@ use crate::sql::Sql;
 use crate::write::{write_records, write_tasks};
 use crate::{Error, constants, decode, key};
 
-const SMALLEST_LEAP: u64 = 1 << 32;
 const TASKS_PER_PAGE: i64 = 5000;
 
 pub struct Renewal<'a> {
@@ -18,21 +17,6 @@ pub struct Renewal<'a> {
     pub now: Timestamp,
     /// Put beside those of the backup.
     pub constants: &'a [(&'a str, &'a str)],
-}
-
-/// A fixed leap would give the same numbers out again when one backup is restored twice. No counter
-/// rises a million times a second, so the clock's microseconds are ahead of every earlier restore.
-fn leap(counters: Counters, now: Timestamp) -> Counters {
-    let microseconds = u64::try_from(now.0).unwrap_or(0).saturating_mul(1000);
-    let leap = |last: u64| last.saturating_add(SMALLEST_LEAP).max(microseconds);
-    Counters {
-        instance: leap(counters.instance),
-        launch: leap(counters.launch),
-        machine: leap(counters.machine),
-        service: leap(counters.service),
-        task: leap(counters.task),
-        restored_at: Some(now),
-    }
 }
 
 pub(crate) fn renew(sql: &mut dyn Sql, renewal: &Renewal<'_>) -> Result<(), Error> {
@@ -50,7 +34,7 @@ fn renew_records(sql: &mut dyn Sql, now: Timestamp) -> Result<(), Error> {
     sql.scan("SELECT body FROM records", &[], &mut |row| {
         match decode(&row, 0)? {
             Record::Counters(counters) => {
-                changed.push((RecordKey::Counters, Some(Record::Counters(leap(counters, now)))));
+                changed.push((RecordKey::Counters, Some(Record::Counters(counters.after_restore(now)))));
             }
             Record::NodeGroup(mut group) => {
                 group.held = true;
