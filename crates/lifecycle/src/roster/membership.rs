@@ -34,20 +34,29 @@ impl Membership {
     }
 }
 
+/// These take about half a minute, by when a leader that was deposed has found that out.
+const REFUSALS_OF_AN_EARLIER_EPOCH: u32 = 12;
+
 /// The latest leader that a node has heard from.
 #[derive(Debug, Default)]
 pub struct NewestLeader {
     incarnation: String,
     pub epoch: u64,
+    refusals: u32,
 }
 
 impl NewestLeader {
     /// An earlier leader's orders are stale. Epochs begin again when a store is restored or goes back in time.
+    /// A store may have lost epochs and no orders, so a leader that keeps welcoming the node is believed in the end.
     pub fn admits(&mut self, welcome: &Welcome) -> bool {
-        let is_current =
-            welcome.rewound || self.incarnation != welcome.store.incarnation || welcome.epoch >= self.epoch;
+        let is_current = welcome.rewound
+            || self.incarnation != welcome.store.incarnation
+            || welcome.epoch >= self.epoch
+            || self.refusals == REFUSALS_OF_AN_EARLIER_EPOCH;
+        self.refusals += 1;
         if is_current {
-            *self = Self { incarnation: welcome.store.incarnation.clone(), epoch: welcome.epoch };
+            *self =
+                Self { incarnation: welcome.store.incarnation.clone(), epoch: welcome.epoch, refusals: 0 };
         }
         is_current
     }

@@ -74,13 +74,15 @@ struct Entry {
     group: Option<Box<Group>>,
     /// It is a [`stand_in`], whose reports do not describe the server's task.
     is_recovered: bool,
+    /// It was stranded until it was told to stop, so the server does not count it.
+    is_dismissed: bool,
 }
 
 impl Entry {
     fn new(incarnation: Arc<str>, standing: Standing) -> Self {
         let is_recovered = &*incarnation == RECOVERED;
         let (report, demand, origin, group) = Default::default();
-        Self { incarnation, standing, report, demand, origin, group, is_recovered }
+        Self { incarnation, standing, report, demand, origin, group, is_recovered, is_dismissed: false }
     }
 
     fn has_stopped(&self) -> bool {
@@ -101,7 +103,7 @@ impl Entry {
     }
 
     fn is_leftover(&self) -> bool {
-        self.standing == Standing::Released && !self.has_stopped()
+        (self.standing == Standing::Released || self.is_dismissed) && !self.has_stopped()
     }
 }
 
@@ -166,6 +168,8 @@ impl Roster {
         self.holds_reports = false;
         let mut released = desired.release;
         if desired.complete {
+            // The server places no stateful task here until it has had a list, even an empty one.
+            self.stranded_changed = true;
             let running = desired.run.iter().flat_map(|order| &order.tasks);
             let listed: BTreeSet<_> = running.chain(desired.stop.iter().map(|order| &order.task)).collect();
             released.extend(self.tasks.keys().filter(|task| !listed.contains(task)));
@@ -173,6 +177,7 @@ impl Roster {
         let mut orders = Vec::new();
         // Stops go first, so that a task that is both placed and stopped in one message never starts.
         for StopOrder { task, stop } in desired.stop {
+            self.tasks.entry(task).and_modify(|it| it.is_dismissed |= it.standing == Standing::Stranded);
             if !self.tasks.contains_key(&task) {
                 self.decline(task, stop, now);
             } else if self.reclaim(task, &mut orders) {
@@ -213,7 +218,7 @@ impl Roster {
             // The node must know a task before the one that replaces it, which then waits for it to stop.
             let is_early =
                 spec.replaces.iter().any(|it| waiting.contains(it) && !self.tasks.contains_key(it));
-            if crowded && (is_early || !self.has_room_for(&demand)) {
+            if crowded && (is_early || !self.has_room_for(&demand) || self.has_rival(&spec, &origin)) {
                 self.queued.insert(task, (spec, origin));
             } else {
                 self.admit(task, Standing::Wanted, demand, Some(origin));
@@ -221,6 +226,14 @@ impl Roster {
             }
         }
         orders
+    }
+
+    /// Whether a leftover of the same service may still write to the task's volumes.
+    fn has_rival(&self, spec: &TaskSpec, origin: &Origin) -> bool {
+        let writes = spec.containers.iter().flat_map(|it| &it.mounts).any(|mount| !mount.read_only);
+        let group = origin.service.clone().filter(|_| writes).map(Group::Service);
+        group.is_some()
+            && self.tasks.values().any(|it| it.is_leftover() && it.group.as_deref() == group.as_ref())
     }
 
     fn has_room_for(&self, new: &Demand) -> bool {
@@ -288,10 +301,10 @@ impl Roster {
         reports
     }
 
-    /// The stranded tasks, oldest first, if they are not those that it last gave on this connection.
+    /// The stranded tasks, oldest first, after each complete set and whenever they change.
     pub fn poll_stranded(&mut self) -> Option<Vec<TaskId>> {
         let stranded = self.tasks.iter().filter(|(_, entry)| entry.standing == Standing::Stranded);
-        std::mem::take(&mut self.stranded_changed)
+        (!self.holds_reports && std::mem::take(&mut self.stranded_changed))
             .then(|| stranded.map(|(&task, _)| task).take(MAX_STRANDED).collect())
     }
 

@@ -2,7 +2,7 @@ use stowline_model::id::{InstanceId, StoreIdentity};
 use stowline_model::link::{AgentMessage, MAX_AGENT_MESSAGE_BYTES, RunOrder, Welcome};
 use stowline_model::observation::{ContainerObservation, StopCode};
 use stowline_model::resources::{CpuUnits, Mebibytes, PortRange, Protocol};
-use stowline_model::spec::{ContainerSpec, PortMapping};
+use stowline_model::spec::{ContainerSpec, Mount, PortMapping};
 
 use super::*;
 use crate::{Lifecycle, Operation, Settings};
@@ -246,6 +246,8 @@ fn a_task_that_a_rewound_store_lacks_is_still_stranded_after_a_restart() {
     let mut leader = NewestLeader::default();
     let welcomes = [welcome(false, 5), welcome(false, 4), welcome(true, 4), welcome(false, 4)];
     assert_eq!(welcomes.each_ref().map(|it| leader.admits(it)), [true, false, true, true]);
+    let refusals = std::iter::repeat_with(|| leader.admits(&welcome(false, 3))).take(100).position(|it| it);
+    assert_eq!(refusals, Some(12), "a store that lost epochs and no orders does not say that it was rewound");
 
     let mut membership: Membership = serde_json::from_str(r#"{"id":"store","incarnation":"first"}"#).unwrap();
     for welcome in &welcomes[2..] {
@@ -297,5 +299,35 @@ fn only_the_newest_dead_tasks_of_a_service_or_a_failing_family_are_kept() {
         assert_eq!(roster.poll_surplus(), [], "the server has yet to hear of them");
         handle(&mut roster, whole(&[]));
         assert_eq!((roster.poll_surplus(), roster.poll_surplus()), (vec![tasks[1], tasks[0]], vec![]));
+    }
+}
+
+#[test]
+fn the_complete_set_is_answered_with_a_list_of_stranded_tasks_even_if_it_is_empty() {
+    let mut roster = running();
+    roster.connect("first");
+    handle(&mut roster, whole(&[A]));
+    assert_eq!([roster.poll_stranded(), roster.poll_stranded()], [Some(vec![]), None]);
+}
+
+#[test]
+fn a_task_that_writes_to_a_volume_waits_for_a_leftover_of_its_service() {
+    let origin = Origin { service: Some("db".to_owned()), ..Origin::default() };
+    let mounts = vec![Mount { volume: "data".to_owned(), path: "/data".to_owned(), read_only: false }];
+    let spec = Arc::new(TaskSpec {
+        containers: vec![ContainerSpec { mounts, ..ContainerSpec::default() }],
+        ..TaskSpec::default()
+    });
+    // The server has given A up, or it was stranded and a user has stopped it.
+    for (incarnation, stopped) in [("first", &[][..]), ("restored", &[A])] {
+        let mut roster = running();
+        roster.classify(A, "family", &origin);
+        roster.connect(incarnation);
+        handle(&mut roster, whole(&[]));
+        let run = vec![RunOrder { spec: Arc::clone(&spec), origin: origin.clone(), tasks: vec![B] }];
+        let orders = handle(&mut roster, Desired { run, ..delta(1, &[], stopped, &[]) });
+        assert!(!orders.iter().any(|order| matches!(order, Order::Run(..))), "{orders:?}");
+        roster.record(report(A, 2, TaskStatus::Stopped));
+        assert_eq!(roster.poll_runs(), [Order::Run(B, Arc::clone(&spec))]);
     }
 }
