@@ -32,8 +32,7 @@ pub(crate) struct Link {
     pub(crate) generation: u64,
     session: Option<u64>,
     pub(crate) since: Timestamp,
-    /// The agent had seen commits that the store has lost.
-    pub(crate) rewound: bool,
+
     pub(crate) stranded: Stranded,
 }
 
@@ -146,10 +145,13 @@ impl Control {
         }
         check_facts(&greeting.facts).map_err(|problem| refusal(RefusalCode::Invalid, problem))?;
         let (session, health) = (greeting.session, std::mem::take(&mut greeting.health));
+        // An agent that has sessions also answers the complete set with a list, and one that is new has nothing to list.
+        let stranded = Stranded::new(session.is_some() && greeting.store.is_some());
         let lost = greeting.seen.filter(|&seen| self.lacks(seen));
         // A position is believed only from a member, or from a node whose joining may have been lost with it.
         let is_member = self.instance_with_key(&greeting.key_digest).is_some();
-        let has_token = self.usable_token(greeting.token_digest.as_deref(), now).is_ok();
+        let is_expected = self.is_expected_machine(greeting.token_digest.as_deref());
+        let has_token = is_expected || self.usable_token(greeting.token_digest.as_deref(), now).is_ok();
         if let Some(seen) = lost.filter(|_| is_member || has_token) {
             self.note_rewind(seen, now);
         }
@@ -166,7 +168,10 @@ impl Control {
                 }
                 id
             }
-            None if greeting.store.is_none() || self.may_rejoin(&greeting, lost.is_some(), now)? => {
+            None if greeting.store.is_none()
+                || is_expected
+                || self.may_rejoin(&greeting, lost.is_some(), now)? =>
+            {
                 let digest = greeting.token_digest.clone().unwrap_or_default();
                 self.join(greeting, now)
                     .inspect_err(|refusal| self.note_refusal(&digest, &refusal.message))?
@@ -179,8 +184,7 @@ impl Control {
         if rewound {
             self.doubt_tasks(id);
         }
-        let link =
-            Link { id: link, generation: 0, session, since: now, rewound, stranded: Stranded::default() };
+        let link = Link { id: link, generation: 0, session, since: now, stranded };
         if let Some(earlier) = self.set_link(id, Some(link)) {
             let displaced = refusal(RefusalCode::Displaced, "another agent connected with this node's key");
             self.pending.closes.push(Effect::Close(earlier, Some(displaced)));
@@ -189,6 +193,11 @@ impl Control {
         self.set_health(id, health, now);
         let instance = &self.instances.get(&id).ok_or_else(deregistered)?.record;
         Ok(Admission { instance, rewound })
+    }
+
+    /// Whether the token is that of a launched machine which, as far as the store knows, has yet to join.
+    fn is_expected_machine(&self, digest: Option<&str>) -> bool {
+        digest.and_then(|digest| self.launch_token(digest)).is_some_and(|(_, token)| token.is_ok())
     }
 
     /// Whether a node that this store does not know may join again, as one that a backup lacks may. It

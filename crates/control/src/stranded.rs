@@ -14,14 +14,19 @@ use crate::{ClusterState, Control, Error, InstanceState, LinkId};
 /// Above any family with its revision, and any service's name.
 const MAX_NAME_BYTES: usize = 300;
 
-#[derive(Default)]
 pub(crate) struct Stranded {
+    /// The agent is going to send its first list.
+    is_owed: bool,
     listed: BTreeMap<TaskId, StrandedTask>,
     /// To be stopped by the next message.
     unwanted: BTreeSet<TaskId>,
 }
 
 impl Stranded {
+    pub(crate) fn new(is_owed: bool) -> Self {
+        Self { is_owed, listed: BTreeMap::new(), unwanted: BTreeSet::new() }
+    }
+
     pub(crate) fn take_order(&mut self, task: TaskId) -> Option<StopOrder> {
         self.unwanted.remove(&task).then(|| {
             let reason = "Stranded task stopped by user".to_owned();
@@ -34,6 +39,11 @@ impl InstanceState {
     /// None while its agent is not connected.
     pub fn stranded(&self) -> impl Iterator<Item = &StrandedTask> {
         self.link.iter().flat_map(|link| link.stranded.listed.values())
+    }
+
+    /// Whether it has just connected, and may have stranded tasks that it has yet to list.
+    pub(crate) fn owes_stranded_list(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| link.stranded.is_owed)
     }
 }
 
@@ -49,9 +59,9 @@ impl Control {
             (it.task, it)
         });
         if let Some(link) = self.instances.get_mut(&id).and_then(|it| it.link.as_mut()) {
-            link.stranded.listed = listed.collect();
+            (link.stranded.listed, link.stranded.is_owed) = (listed.collect(), false);
         }
-        // A stateful service may be waiting for one of them to end.
+        // A stateful service or a node group may be waiting for one of them to end.
         self.link_changed(id);
     }
 
@@ -77,6 +87,7 @@ impl Control {
                 link.stranded.unwanted.insert(*task);
             }
             self.tell(*id, *task);
+            self.note_leftover(*id);
         }
         Ok(found)
     }

@@ -257,7 +257,7 @@ impl Control {
         });
         let (launch, has_run) = (Arc::clone(&live.launch), live.task.running_at.is_some());
         let is_unasked = live.task.stop.is_none();
-        self.learn_builds(&launch, &observation.containers);
+        self.learn_builds(&launch, &observation.containers, true);
         if has_started(&observation) {
             self.note_data(id);
         }
@@ -265,7 +265,11 @@ impl Control {
             Some(Stop { code: StopCode::TaskFailedToStart, reason }) if !has_run => {
                 self.start_failed(id, observation.fault, reason, now);
             }
-            Some(_) => self.blame(id, now),
+            Some(Stop { code: StopCode::TaskFailedToStart | StopCode::EssentialContainerExited, .. }) => {
+                self.blame(id, now);
+            }
+            // It was told to stop in commits that the store has lost, or its node no longer knows it.
+            Some(_) => {}
             None if !has_run && observation.status == TaskStatus::Running => {
                 self.start_succeeded(reporter, &launch, now);
             }

@@ -205,8 +205,9 @@ impl Control {
             return self.write_off(key, "was deregistered, and is terminated.", now);
         };
         let connected = node.link.is_some();
+        let is_in_use = has_data || node.owes_stranded_list() || node.stranded().next().is_some();
         machine.idle_since =
-            (connected && node.workload == 0 && !has_data).then(|| machine.idle_since.unwrap_or(now));
+            (connected && node.workload == 0 && !is_in_use).then(|| machine.idle_since.unwrap_or(now));
         machine.lost_since = machine.lost_since.filter(|_| !connected);
         let clearing = connected && machine.record.has_leftovers;
         machine.clearing_since = clearing.then(|| machine.clearing_since.unwrap_or(now));
@@ -216,7 +217,7 @@ impl Control {
         } else if connected {
             if machine.clearing_since.is_some_and(|since| alarm.has_passed(since + CLEARING_TIME)) {
                 self.change_machine(key, |machine| machine.has_leftovers = false);
-            } else if draining && node.tasks.is_empty() && !clearing && !has_data {
+            } else if draining && node.tasks.is_empty() && !clearing && !is_in_use {
                 self.dismiss(key, now);
             }
         } else if !self.timers.is_set(&Timer::Lost(node.record.id)) {

@@ -133,11 +133,13 @@ impl Control {
 
     /// Places the tasks that fit, and fails those that no new node could take.
     pub(super) fn place_waiting(&mut self, name: &str, now: Timestamp) {
+        let queues = self.clusters.get(name).into_iter().flat_map(|cluster| &cluster.queues);
+        let barred = Vec::from_iter(queues.map(|queue| self.nodes_with_writers(&queue.tasks)));
         let Some(cluster) = self.clusters.get_mut(name) else { return };
         let (mut placed, mut left) = (Vec::new(), Vec::new());
-        for queue in &cluster.queues {
+        for (queue, barred) in cluster.queues.iter().zip(barred) {
             let count = queue.tasks.len().min(MAX_PLACED - placed.len());
-            let instances = cluster.fleet.place_quietly(&queue.request, count as u32, &mut self.rng);
+            let instances = cluster.fleet.place_without(&queue.request, count as u32, &barred, &mut self.rng);
             if instances.len() < count {
                 left.push((Arc::clone(&queue.provider), queue.request.clone()));
             }

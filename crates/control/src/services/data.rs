@@ -1,6 +1,10 @@
 //! Where stateful services have their data, and letting one leave it.
 
+use std::collections::BTreeSet;
+
 use stowline_model::id::{InstanceId, TaskId};
+
+use stowline_model::link::StrandedTask;
 use stowline_model::record::{LaunchedTask, Tag};
 use stowline_model::service::{Service, ServiceKey};
 use stowline_model::stateful::{Data, Home, STATEFUL_TAG, Storage, parse_tag};
@@ -58,6 +62,20 @@ impl Control {
         }
     }
 
+    /// The nodes that waiting tasks of one service must not get, because it is stateful and may have a writer there.
+    pub(crate) fn nodes_with_writers(&self, waiting: &BTreeSet<TaskId>) -> BTreeSet<InstanceId> {
+        let first = waiting.first().and_then(|&id| self.task(id)).filter(|live| self.is_stateful(live));
+        let Some(service) = first.and_then(|live| self.service_of(live)) else { return BTreeSet::new() };
+        // A task whose placing the store has lost can be given its own node again.
+        let is_rival =
+            |it: &StrandedTask| it.service.as_ref() == Some(&service.name) && !waiting.iter().eq([&it.task]);
+        let nodes = self.clusters[&service.cluster].instances.iter().filter_map(|id| self.instances.get(id));
+        let unsure = nodes.filter(|node| node.owes_stranded_list() || node.stranded().any(is_rival));
+        let occupied =
+            self.services[&service.key].tasks.iter().filter_map(|&id| self.task(id)?.task.placed_on());
+        occupied.chain(unsure.map(|node| node.record.id)).collect()
+    }
+
     /// Lets a stateful service move, and gives up its tasks on nodes that are away. Returns the nodes that keep
     /// its data.
     pub fn release_service(&mut self, cluster: &str, name: &str, now: Timestamp) -> Result<Vec<Home>, Error> {
@@ -66,9 +84,11 @@ impl Control {
         let (key, tasks) = (service.key, &self.services[&service.key].tasks);
         let nodes = tasks.iter().filter_map(|&id| self.instances.get(&self.task(id)?.task.instance));
         let away: Vec<_> = nodes.filter(|node| !node.is_supervised()).map(|node| node.record.id).collect();
+        // A task that has no node yet binds the service to the one that it gets.
+        let placed = tasks.iter().filter(|&&id| self.task(id).is_some_and(|live| live.task.wait.is_none()));
         // Those of an earlier release may still run on a node that has been away since.
         let released =
-            tasks.iter().chain(service.data.released.last().filter(|_| tasks.is_empty())).copied().collect();
+            placed.chain(service.data.released.last().filter(|_| tasks.is_empty())).copied().collect();
         let left = std::mem::replace(&mut service.data, Data { homes: Vec::new(), released }).homes;
         service.complaints.clear();
         let names = Vec::from_iter(left.iter().map(|home| home.host_name.as_str())).join(", ");

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::record::{Launch, LaunchedTask};
-use stowline_model::service::Scheduling;
+use stowline_model::service::{Scheduling, Settings};
 use stowline_placement::{Failure, Request};
 
 use super::pass::{Pass, request};
@@ -40,12 +40,18 @@ impl Pass<'_> {
     /// Makes room where it can. Returns the first refusal for which it cannot.
     pub(super) fn displace_replicas(&mut self, daemon: &Request, refusals: Vec<Failure>) -> Option<Failure> {
         let moving = self.displaced_tasks().into_iter().filter_map(|id| self.control.task(id));
-        let under_way: BTreeSet<_> = moving.map(|live| live.task.instance).collect();
+        let moving = Vec::from_iter(moving.map(|it| (it.task.instance, it.task.id, Arc::clone(&it.launch))));
+        let mut under_way: BTreeSet<_> = moving.iter().map(|(instance, ..)| *instance).collect();
+        let stuck = moving.into_iter().filter(|(instance, id, launch)| self.is_stuck(*instance, *id, launch));
+        // The room that is held there would be of no use to anyone.
+        let stuck: BTreeSet<_> = stuck.map(|(instance, ..)| instance).collect();
+        under_way.retain(|instance| !stuck.contains(instance));
         let (mut tries, mut unhelped, mut promised) = (0, None, Vec::new());
         for refusal in refusals {
             let instance = refusal.instance;
-            if !under_way.contains(&instance) {
-                let lacks_room = refusal.reason.starts_with("RESOURCE:");
+            let lacks_room = refusal.reason.starts_with("RESOURCE:");
+            if !(lacks_room && under_way.contains(&instance)) {
+                let lacks_room = lacks_room && !stuck.contains(&instance);
                 tries += usize::from(lacks_room);
                 let victims =
                     (lacks_room && tries <= MAX_NODES_TRIED).then(|| self.in_daemons_way(instance, daemon));
@@ -67,16 +73,40 @@ impl Pass<'_> {
                 state.holds.push((instance, daemon.demand().clone()));
             }
         }
+        self.withdraw(promised);
+        unhelped
+    }
+
+    /// Whether a task that is being moved still lacks its replacement, and that would no longer find a node.
+    fn is_stuck(&mut self, from: InstanceId, id: TaskId, launch: &Arc<Launch>) -> bool {
+        let control = &*self.control;
+        let Some(service) = launch.owner.and_then(|owner| control.services.get(&owner.service)) else {
+            return false;
+        };
+        let is_wanted = |id: &TaskId| control.task(*id).is_some_and(|live| live.task.stop.is_none());
+        let staying = service.tasks.iter().filter(|id| is_wanted(id) && !control.displaced.contains_key(id));
+        if !is_wanted(&id) || staying.count() >= service.record.settings.desired as usize {
+            return false;
+        }
+        let mut tried = Vec::new();
+        let is_housed = self.house(from, &[(id, Arc::clone(launch))], &mut tried);
+        self.withdraw(tried);
+        !is_housed
+    }
+
+    /// Frees the room that [`Pass::house`] has reserved.
+    fn withdraw(&mut self, promised: Vec<(InstanceId, Request)>) {
         for (instance, request) in promised {
             self.fleet().release(instance, request.demand(), request.group());
         }
-        unhelped
     }
 
     fn may_move(&self, LaunchedTask { task, launch }: &LaunchedTask) -> bool {
         let service = launch.owner.and_then(|owner| self.control.services.get(&owner.service));
-        service.is_some_and(|it| it.record.scheduling == Scheduling::Replica && it.record.storage().is_none())
-            && task.stop.is_none()
+        let can_replace = |it: &Settings| it.floor() < it.ceiling();
+        service.map(|it| &it.record).is_some_and(|it| {
+            it.scheduling == Scheduling::Replica && it.storage().is_none() && can_replace(&it.settings)
+        }) && task.stop.is_none()
             && task.protected_until.is_none_or(|until| until <= self.now)
             && !self.control.displaced.contains_key(&task.id)
     }

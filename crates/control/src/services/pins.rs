@@ -70,8 +70,14 @@ impl Control {
         spec
     }
 
-    /// Pins what a task has reported. The first report of each image wins.
-    pub(crate) fn learn_builds(&mut self, launch: &Launch, seen: &[ContainerObservation]) {
+    /// Pins what a task has reported. The first report of each image wins. With `replaces_others`, the tasks that
+    /// have pulled another build by then are replaced.
+    pub(crate) fn learn_builds(
+        &mut self,
+        launch: &Launch,
+        seen: &[ContainerObservation],
+        replaces_others: bool,
+    ) {
         let (Some(owner), Some(deployment)) = (launch.owner, self.deployment_of(launch)) else { return };
         if !lacks_pins(deployment) {
             return;
@@ -82,11 +88,13 @@ impl Control {
             return;
         }
         let mut service = self.services[&owner.service].record.clone();
+        let newest = self.services[&owner.service].tasks.last().copied().filter(|_| replaces_others);
         let is_target = service.rollout.target == owner.deployment;
         service.history += u64::from(!is_target);
         let sequence = if is_target { service.rollout.sequence } else { service.history };
         if let Some(deployment) = service.deployment_mut(owner.deployment) {
             deployment.pins.images.extend(new);
+            deployment.pins.last_unpinned = deployment.pins.last_unpinned.max(newest);
             self.pending.history.push((owner.service, History::Revision(sequence, revision(deployment))));
         }
         self.save_service(service);
@@ -101,7 +109,7 @@ impl Control {
         let running =
             running.filter(|live| builds(&live.launch.spec, &live.task.observation.containers).count() > 0);
         for live in Vec::from_iter(running.cloned()) {
-            self.learn_builds(&live.launch, &live.task.observation.containers);
+            self.learn_builds(&live.launch, &live.task.observation.containers, false);
         }
     }
 }
@@ -137,13 +145,13 @@ impl Pass<'_> {
                 self.control.tell(instance, task);
             }
             if let Some(deployment) = self.service.deployment_mut(id) {
-                deployment.pins.last_unpinned = Some(resolver);
                 deployment.pins.resolver = next;
             }
         }
     }
 
-    /// A resolver that was passed over while its node was away may have pulled a different build.
+    /// A task that was sent before the images were known, such as a resolver that was passed over, may have pulled a
+    /// different build.
     pub(super) fn runs_another_build(&self, member: &Member) -> bool {
         let pins = self.service.deployment(member.deployment).map(|deployment| &deployment.pins);
         let Some(pins) = pins.filter(|pins| pins.last_unpinned.is_some_and(|last| member.id <= last)) else {

@@ -56,7 +56,9 @@ impl Pass<'_> {
         self.service.moving = self.service.moving.filter(|&id| moving(id));
         // A task that has not started is of no use where it is leaving, and no node should be launched for it.
         let pointless = |it: &Member| {
-            (it.draining && it.fitness == Fitness::Pending)
+            // If the service was stateful, the task that a successor waits for would now stay until that is healthy.
+            self.waits_for_standing_task(it)
+                || (it.draining && it.fitness == Fitness::Pending)
                 || (it.is_waiting() && self.is_outgoing(it) && !self.is_stand_in(it))
         };
         self.select(pointless).into_iter().for_each(|index| self.stop(index));

@@ -1,6 +1,7 @@
 //! Trying placements out on the real fleet, and putting it back as it was.
 
 use stowline_model::id::InstanceId;
+use stowline_model::spec::TaskSpec;
 use stowline_placement::{Placement, Request};
 
 use super::pass::{MAX_LAUNCHES, Pass};
@@ -14,9 +15,11 @@ impl Pass<'_> {
     }
 
     /// As [`Pass::place`], but instances where its tasks have just failed come last.
-    pub(super) fn place_warily(&mut self, request: &Request, count: usize) -> Placement {
-        let suspects = self.control.services.get(&self.service.key).map(|state| state.failed_on.clone());
-        self.control.place_avoiding(&self.service.cluster, request, count, &suspects.unwrap_or_default())
+    pub(super) fn place_warily(&mut self, spec: &TaskSpec, request: &Request, count: usize) -> Placement {
+        let mut suspects = self.control.suspects(&self.service.cluster, spec, self.now);
+        suspects
+            .extend(self.control.services.get(&self.service.key).into_iter().flat_map(|it| &it.failed_on));
+        self.control.place_avoiding(&self.service.cluster, request, count, &suspects)
     }
 
     fn unplace(&mut self, request: &Request, instances: &[InstanceId]) {

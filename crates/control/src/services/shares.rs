@@ -100,7 +100,7 @@ impl Pass<'_> {
             if count == 0 {
                 continue;
             }
-            let placement = self.place_warily(&pools[at].request, count);
+            let placement = self.place_warily(&deployment.template.spec, &pools[at].request, count);
             let (found, refused) =
                 self.control.seat(&self.service.cluster, &pools[at], placement, count, self.now);
             owed[at] = if found.len() < count { 0 } else { owed[at] - count };

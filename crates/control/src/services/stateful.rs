@@ -5,7 +5,6 @@
 //! that time the node's accounts hold both. A task on a silent node is never given up, since it may still write.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use stowline_model::attribute::capability::HANDOVER;
 use stowline_model::id::InstanceId;
@@ -14,17 +13,18 @@ use stowline_model::spec::TaskSpec;
 use stowline_model::stateful::Home;
 use stowline_placement::{Failure, Placement, Request};
 
-use super::pass::{Member, Pass};
+use super::pass::{Fitness, Member, Pass};
 use crate::launch::Seat;
 use crate::tasks::has_started;
-
-/// How long an agent that is ahead of the store is given to list its stranded tasks.
-const STRANDING_TIME: Duration = Duration::from_secs(5);
 
 impl Pass<'_> {
     pub(super) fn keep_stateful(&mut self) {
         self.service.moving = None;
-        self.members.iter_mut().for_each(|member| member.displaced = false);
+        for member in &mut self.members {
+            member.displaced = false;
+            // One that has yet to start could otherwise become a second writer.
+            member.protected &= member.fitness != Fitness::Pending;
+        }
         self.stay_with_data();
         self.stop_surplus();
         self.remember_homes();
@@ -38,9 +38,14 @@ impl Pass<'_> {
                 self.renew(index, &target, &request);
             }
             self.fill_vacancies(&target, &request);
+        } else {
+            self.select(|it| self.waits_for_standing_task(it)).into_iter().for_each(|index| self.stop(index));
         }
-        let is_lost =
-            |it: &&Member| !(it.connected || it.is_waiting() || self.control.is_expected_back(it.instance));
+        let is_lost = |it: &&Member| {
+            it.instance != InstanceId::UNPLACED
+                && !it.connected
+                && !self.control.is_expected_back(it.instance)
+        };
         if let Some(&Member { id, instance, .. }) = self.members.iter().find(is_lost) {
             self.wait_for_node(&format!(
                 "(task {id}) may still be running on (container-instance {instance})"
@@ -68,12 +73,29 @@ impl Pass<'_> {
         self.members.iter().any(|other| member.launch.spec.replaces.contains(&other.id))
     }
 
+    /// Whether its agent holds it back for a task that has not been told to stop.
+    pub(super) fn waits_for_standing_task(&self, member: &Member) -> bool {
+        member
+            .launch
+            .spec
+            .replaces
+            .iter()
+            .filter_map(|&id| self.control.task(id))
+            .any(|live| live.task.stop.is_none())
+    }
+
     /// Leaves at most one task and one successor on each of at most the desired number of nodes.
     fn stop_surplus(&mut self) {
         let mut standing = self.select(|member| !member.stopping);
         standing.sort_by_key(|&index| {
             let it = &self.members[index];
-            (self.is_successor(it), !self.service.data.is_on(it.instance), !it.is_healthy(), it.id)
+            (
+                self.is_successor(it),
+                !self.service.data.is_on(it.instance),
+                !it.is_healthy(),
+                !self.is_current(it),
+                it.id,
+            )
         });
         let (mut nodes, mut kept) = (Vec::new(), Vec::new());
         for index in standing {
@@ -138,6 +160,10 @@ impl Pass<'_> {
                 self.complain_of_stall(1);
             }
             return;
+        }
+        // Its order may still be held back, and an agent cannot wait for a task that it has not heard of.
+        if member.connected && self.control.task(member.id).is_some_and(|live| live.task.reported == 0) {
+            return self.stop(index);
         }
         if let Some(successor) = successor {
             let live = self.control.task(self.members[successor].id);
@@ -231,14 +257,14 @@ impl Pass<'_> {
     }
 
     /// Whether a task of this service that the store does not know runs, or has yet to be ruled out on `instance`.
+    /// With no instance, the next task could go to any node.
     fn awaits_stranded(&mut self, instance: InstanceId) -> bool {
-        let link = self.control.instances.get(&instance).and_then(|node| node.link.as_ref());
-        let listed_at = link.filter(|link| link.rewound).map(|link| link.since + STRANDING_TIME);
-        if let Some(at) = listed_at.filter(|&at| self.now < at) {
-            self.wake_at(at);
+        let cluster = &self.control.clusters[&self.service.cluster];
+        let owes = |id: &InstanceId| self.control.instances.get(id).is_some_and(|it| it.owes_stranded_list());
+        if owes(&instance) || (instance == InstanceId::UNPLACED && cluster.instances.iter().any(owes)) {
+            self.wants_room = true;
             return true;
         }
-        let cluster = &self.control.clusters[&self.service.cluster];
         let own =
             self.control.stranded_in(cluster).find(|(_, it)| it.service.as_ref() == Some(&self.service.name));
         let Some((node, task)) = own.map(|(node, it)| (node.record.id, it.task)) else { return false };

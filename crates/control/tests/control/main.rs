@@ -7,6 +7,7 @@ mod cloud;
 mod continuity;
 mod daemons;
 mod failures;
+mod found;
 mod health;
 mod lab;
 mod links;
