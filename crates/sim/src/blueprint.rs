@@ -4,15 +4,17 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use stowline_model::attribute::capability::HANDOVER;
 use stowline_model::attribute::{AVAILABILITY_ZONE, OS_FAMILY, OS_TYPE};
 use stowline_model::node::NodeFacts;
 use stowline_model::platform::{LINUX_FAMILY, OsType};
 use stowline_model::resources::{Capacity, CpuUnits, Mebibytes, PortRange, Protocol};
 use stowline_model::rules::{Rules, Strategy};
 use stowline_model::spec::{
-    Condition, ContainerSpec, Dependency, HealthCheck, HealthCommand, PortMapping, RestartPolicy,
-    TRAEFIK_LABEL, TaskSpec,
+    Condition, ContainerSpec, Dependency, HealthCheck, HealthCommand, Mount, PortMapping, RestartPolicy,
+    TRAEFIK_LABEL, TaskSpec, Volume, VolumeDriver, VolumeSource,
 };
+use stowline_model::stateful::Storage;
 
 use crate::scene::{SECOND, Scene};
 
@@ -35,6 +37,8 @@ pub(crate) struct Shape {
     pub(crate) zone: &'static str,
     /// As its agent advertises it. The API can change what the server goes by.
     pub(crate) rack: &'static str,
+    /// Its agent is new enough to hold a task back until those that it replaces have stopped.
+    pub(crate) hands_over: bool,
 }
 
 impl Shape {
@@ -45,18 +49,23 @@ impl Shape {
             memory: scene.pick(&[1024, 2048, 4096]),
             zone: scene.pick(&["a", "b", "c"]),
             rack: scene.pick(&RACKS),
+            hands_over: !scene.one_in(4),
         }
     }
 
     pub(crate) fn facts(&self, host_name: String) -> NodeFacts {
-        let Self { os, cpu, memory, zone, rack } = *self;
+        let Self { os, cpu, memory, zone, rack, hands_over } = *self;
         let attributes =
             [(OS_TYPE, os.as_str()), (OS_FAMILY, family(os)), (AVAILABILITY_ZONE, zone), (RACK, rack)];
+        let attributes = attributes.map(|(name, value)| (name.to_owned(), Some(value.to_owned())));
         let (cpu, memory) = (CpuUnits(cpu), Mebibytes(memory));
         NodeFacts {
             host_name,
             capacity: Capacity { cpu, memory, dynamic_ports: 1000, ..Capacity::default() },
-            attributes: attributes.map(|(name, value)| (name.to_owned(), Some(value.to_owned()))).into(),
+            attributes: attributes
+                .into_iter()
+                .chain(hands_over.then(|| (HANDOVER.to_owned(), None)))
+                .collect(),
             ..NodeFacts::default()
         }
     }
@@ -89,6 +98,8 @@ pub(crate) struct Blueprint {
     pub(crate) providers: Vec<String>,
     /// Until the faults end, its containers are likely to fail.
     pub(crate) is_bad: bool,
+    /// Where the volume is that its containers write to.
+    pub(crate) storage: Option<Storage>,
 }
 
 pub(crate) fn strategies(scene: &mut Scene) -> Vec<Strategy> {
@@ -119,6 +130,7 @@ fn container(scene: &mut Scene, index: usize, is_job: bool, essential: bool) -> 
     let spec = ContainerSpec {
         name: format!("c{index}"),
         image: "image".to_owned(),
+        follows_tag: scene.one_in(10),
         essential,
         cpu: CpuUnits(scene.pick(&[0, 64, 128, 256, 512])),
         memory: Some(Mebibytes(scene.pick(&[64, 128, 256, 512]))),
@@ -155,9 +167,25 @@ fn edges(
     edges
 }
 
+fn volume(scene: &mut Scene, storage: Storage) -> Volume {
+    let mut driver = VolumeDriver::default();
+    driver.options.extend((storage == Storage::Network).then(|| ("type".to_owned(), "nfs".to_owned())));
+    let source = if storage == Storage::Node && scene.rng.bool() {
+        VolumeSource::HostPath("/srv/data".to_owned())
+    } else {
+        VolumeSource::Shared { driver, autoprovision: true }
+    };
+    Volume { name: "data".to_owned(), source }
+}
+
 impl Blueprint {
     /// Makes one and adds it to the scene. A task of it ends by itself if it `finishes`.
-    pub(crate) fn add(scene: &mut Scene, finishes: bool, providers: Vec<String>) -> Rc<Self> {
+    pub(crate) fn add(
+        scene: &mut Scene,
+        finishes: bool,
+        providers: Vec<String>,
+        storage: Option<Storage>,
+    ) -> Rc<Self> {
         let last = scene.pick(&[0, 0, 1, 1, 2, 3]);
         let (mut containers, programs): (Vec<_>, Vec<_>) = (0..=last)
             .map(|index| {
@@ -177,6 +205,13 @@ impl Blueprint {
             containers[last].docker.labels.insert(TRAEFIK_LABEL.to_owned(), "true".to_owned());
         }
 
+        let volumes = Vec::from_iter(storage.map(|storage| volume(scene, storage)));
+        for container in &mut containers {
+            let mount =
+                |it: &Volume| Mount { volume: it.name.clone(), path: "/data".to_owned(), read_only: false };
+            container.mounts.extend(volumes.iter().map(mount));
+        }
+
         let os = scene.pick(&[None, None, None, Some(OsType::Linux), Some(OsType::Windows)]);
         let rack = scene.one_in(4).then(|| scene.pick(&RACKS));
         let mut rules = Rules::default();
@@ -189,10 +224,22 @@ impl Blueprint {
         let cpu = containers.iter().map(|it| it.cpu.0).sum();
         let memory = containers.iter().filter_map(|it| it.memory).map(|it| it.0).sum();
         let family = format!("f{}", scene.blueprints.len());
-        let spec = Arc::new(TaskSpec { family, revision: 1, containers, ..TaskSpec::default() });
+        let spec = Arc::new(TaskSpec { family, revision: 1, containers, volumes, ..TaskSpec::default() });
         let is_bad = scene.one_in(5);
-        let blueprint =
-            Rc::new(Self { spec, rules, programs, edges, cpu, memory, port, os, rack, providers, is_bad });
+        let blueprint = Rc::new(Self {
+            spec,
+            rules,
+            programs,
+            edges,
+            cpu,
+            memory,
+            port,
+            os,
+            rack,
+            providers,
+            is_bad,
+            storage,
+        });
         scene.blueprints.push(Rc::clone(&blueprint));
         blueprint
     }
@@ -203,7 +250,7 @@ impl Blueprint {
     }
 
     pub(crate) fn describe(&self) -> String {
-        let Self { spec, cpu, memory, port, os, rack, edges, providers, is_bad, .. } = self;
+        let Self { spec, cpu, memory, port, os, rack, edges, providers, is_bad, storage, .. } = self;
         let containers = spec.containers.iter().zip(&self.programs).map(|(container, program)| {
             let traits = [
                 (container.essential, " essential"),
@@ -214,7 +261,7 @@ impl Blueprint {
             traits.iter().filter(|it| it.0).fold(container.name.clone(), |text, it| text + it.1)
         });
         format!(
-            "{} (cpu {cpu}, memory {memory}, port {port:?}, os {os:?}, rack {rack:?}, on {providers:?}, bad {is_bad}; {}; {edges:?})",
+            "{} (cpu {cpu}, memory {memory}, port {port:?}, os {os:?}, rack {rack:?}, on {providers:?}, bad {is_bad}, data {storage:?}; {}; {edges:?})",
             spec.family,
             containers.collect::<Vec<_>>().join(", ")
         )

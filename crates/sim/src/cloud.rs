@@ -179,7 +179,7 @@ fn launch(scene: &mut Scene, nodes: &mut Vec<Node>, machine: &Machine, join_toke
     index
 }
 
-fn destroy(scene: &mut Scene, nodes: &mut [Node], index: usize) {
+pub(crate) fn destroy(scene: &mut Scene, nodes: &mut [Node], index: usize) {
     let listed_until = scene.now + lag(scene);
     let vm = &mut scene.cloud.vms[index];
     (vm.exists, vm.listed.end) = (false, listed_until);

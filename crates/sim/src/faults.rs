@@ -2,12 +2,12 @@
 //!
 //! Each seed leaves some kinds out altogether. With all of them at once, one would hide what another does.
 
-use crate::cloud;
 use crate::network::Way;
 use crate::node::Node;
 use crate::scene::{Event, MINUTE, Name, SECOND, Scene};
 use crate::tally::Fault;
 use crate::world::World;
+use crate::{cloud, copy, judge};
 
 enum Rate {
     /// At most this many times in a thousand chances.
@@ -34,7 +34,10 @@ const fn rate(fault: Fault) -> Rate {
         }
         ServerCrash | LeaderChange | NodeClockForward | NodeClockBack | WedgedContainer => Rate::Times(3),
         Partition | OneWayPartition | ContainerRemoval | Illness => Rate::Times(5),
+        StoreRewind | DeadEngine | HungEngine | BrokenNode | SilentlyBrokenNode => Rate::Times(2),
+        ServerPause | CopiedAgent => Rate::Times(3),
         AgentCrash | ContainerDeath => Rate::Times(10),
+        MovedTag => Rate::Times(40),
     }
 }
 
@@ -58,14 +61,23 @@ impl World {
     pub(crate) fn strike(&mut self, fault: Fault) {
         let Self { scene, server, nodes, .. } = self;
         match fault {
-            Fault::ServerCrash | Fault::LeaderChange if !server.is_up() => return,
+            Fault::ServerCrash | Fault::LeaderChange | Fault::ServerPause if !server.is_up() => return,
+            Fault::ServerPause => return server.pause(scene),
+            Fault::StoreRewind => return server.plan_rewind(scene),
+            Fault::MovedTag => {
+                scene.build += 1;
+                return scene.struck(fault, "registry");
+            }
             Fault::ServerCrash | Fault::LeaderChange => {
                 scene.struck(fault, "server");
                 return if fault == Fault::ServerCrash { server.crash(scene) } else { server.depose(scene) };
             }
             Fault::ServerClockForward | Fault::ServerClockBack => {
                 let jump = jump(scene, fault, "server", &mut self.set_back);
-                scene.judge.leaps += jump.max(0).cast_unsigned();
+                scene.judge.note_leap(jump.max(0).cast_unsigned());
+                if jump < 0 && server.is_paused() {
+                    judge::pause_hidden(scene);
+                }
                 server.clock.0 += jump;
                 return;
             }
@@ -87,6 +99,9 @@ impl World {
             Fault::LongPartition
                 | Fault::EngineRestart
                 | Fault::LiveRestore
+                | Fault::DeadEngine
+                | Fault::HungEngine
+                | Fault::CopiedAgent
                 | Fault::WedgedContainer
                 | Fault::ContainerDeath
                 | Fault::Illness
@@ -119,6 +134,7 @@ impl World {
                     _ => node.die(scene),
                 }
             }
+            Fault::CopiedAgent => copy::start(scene, node),
             _ => node.harm(scene, fault),
         }
     }

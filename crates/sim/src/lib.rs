@@ -6,6 +6,7 @@
 
 mod blueprint;
 mod cloud;
+mod copy;
 mod faults;
 mod judge;
 mod network;
@@ -45,6 +46,20 @@ pub enum Sabotage {
     IgnoreStops,
     /// An agent never removes a stopped task.
     KeepStoppedTasks,
+    /// The server does not look for its own pauses.
+    IgnorePauses,
+    /// An agent does not say which position of the store it has seen.
+    ForgetPosition,
+    /// The server does not read an agent's session.
+    IgnoreSessions,
+    /// An agent starts a task without waiting for those that it replaces.
+    SkipHandover,
+    /// The server releases stateful services although no user asked.
+    ReleaseUnasked,
+    /// An agent pulls by the tag, whatever the pin says.
+    DropPins,
+    /// An agent blames the task for every start that its node fails.
+    BlameTasks,
 }
 
 #[derive(Debug, Clone, Copy, Default)]

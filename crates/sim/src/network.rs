@@ -1,7 +1,7 @@
 //! Connections between agents and the server.
 //!
 //! A link runs on TCP, so its messages arrive in order, and one is lost only with all that follow it.
-//! A partition holds messages back until it heals. Beyond what TCP can do, a message may arrive again later.
+//! A partition holds messages back until it heals. Beyond what TCP can do, an order or a report may arrive again later.
 
 use stowline_model::link::{AgentMessage, ServerMessage};
 
@@ -28,6 +28,8 @@ pub(crate) enum Way {
 struct Connection {
     node: usize,
     is_cut: bool,
+    /// A copy of the node's agent dialled it.
+    is_copy: bool,
     /// When the latest frame arrives, for each way.
     busy_until: [u64; 2],
 }
@@ -37,6 +39,8 @@ pub(crate) struct Network {
     connections: Vec<Connection>,
     /// For each node and way.
     blocked_until: Vec<[u64; 2]>,
+    /// How many connections had been made when the store last went back in time.
+    before_rewind: usize,
 }
 
 impl Network {
@@ -50,14 +54,27 @@ impl Network {
     }
 
     /// A new connection, and the time before which its handshake cannot finish.
-    pub(crate) fn dial(&mut self, node: usize) -> (ConnectionId, u64) {
-        self.connections.push(Connection { node, is_cut: false, busy_until: [0; 2] });
+    pub(crate) fn dial(&mut self, node: usize, is_copy: bool) -> (ConnectionId, u64) {
+        self.connections.push(Connection { node, is_cut: false, is_copy, busy_until: [0; 2] });
         let [up, down] = self.blocked_until[node];
         (ConnectionId(self.connections.len() - 1), up.max(down))
     }
 
     pub(crate) fn node(&self, connection: ConnectionId) -> usize {
         self.connections[connection.0].node
+    }
+
+    pub(crate) fn is_copy(&self, connection: ConnectionId) -> bool {
+        self.connections[connection.0].is_copy
+    }
+
+    pub(crate) fn note_rewind(&mut self) {
+        self.before_rewind = self.connections.len();
+    }
+
+    /// Whether what arrives on it may rest on commits that the store has lost since.
+    pub(crate) fn predates_rewind(&self, connection: ConnectionId) -> bool {
+        connection.0 < self.before_rewind
     }
 
     /// Nothing more that is sent on it arrives, and neither side is told.
@@ -68,11 +85,14 @@ impl Network {
 
 impl Scene {
     pub(crate) fn send_up(&mut self, connection: ConnectionId, frame: Frame<AgentMessage>) {
-        self.send(connection, Way::Up, frame, Event::ToServer);
+        // These replace what was said before and have no sequence number, so they rely on TCP's order.
+        let may_repeat =
+            !matches!(frame, Frame::Message(AgentMessage::Health(_) | AgentMessage::Stranded { .. }));
+        self.send(connection, Way::Up, frame, may_repeat, Event::ToServer);
     }
 
     pub(crate) fn send_down(&mut self, connection: ConnectionId, frame: Frame<ServerMessage>) {
-        self.send(connection, Way::Down, frame, Event::ToNode);
+        self.send(connection, Way::Down, frame, true, Event::ToNode);
     }
 
     fn send<M: Clone>(
@@ -80,9 +100,10 @@ impl Scene {
         id: ConnectionId,
         way: Way,
         frame: Frame<M>,
+        may_repeat: bool,
         arrival: fn(ConnectionId, Frame<M>) -> Event,
     ) {
-        let Connection { node, is_cut, busy_until } = self.network.connections[id.0];
+        let Connection { node, is_cut, busy_until, .. } = self.network.connections[id.0];
         let (who, is_message) = (Name::Node(node), matches!(frame, Frame::Message(_)));
         if is_cut {
             return;
@@ -102,7 +123,7 @@ impl Scene {
         let leaves_at = self.now.max(self.network.blocked_until[node][way as usize]);
         let at = (leaves_at + delay).max(busy_until[way as usize]);
         self.network.connections[id.0].busy_until[way as usize] = at;
-        if is_message && self.strikes(Fault::RepeatedMessage, who) {
+        if is_message && may_repeat && self.strikes(Fault::RepeatedMessage, who) {
             let again = at + self.span(1, 20 * SECOND);
             self.at(again, arrival(id, frame.clone()));
         }

@@ -2,7 +2,7 @@
 //! the disk of the store, the provider of machines, and the judge who watches.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::fmt::{self, Write};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ use crate::judge::{Check, Judge, Violation};
 use crate::network::{ConnectionId, Frame, Network};
 use crate::store::Store;
 use crate::tally::{Fault, Path, Tally};
-use crate::{Sabotage, node, server};
+use crate::{Sabotage, copy, node, server};
 
 /// True time and spans of it are milliseconds since the run began. No actor can read true time as a date.
 pub(crate) const SECOND: u64 = 1000;
@@ -31,6 +31,7 @@ pub(crate) enum Event {
     Server(server::Event),
     Node(usize, node::Event),
     Cloud(Box<cloud::Call>),
+    Copy(Box<copy::Copy>),
     Request,
     Strike(Fault),
     /// The faults and the requests are over.
@@ -52,6 +53,10 @@ pub(crate) struct Scene {
     pub(crate) store: Store,
     pub(crate) cloud: Cloud,
     pub(crate) blueprints: Vec<Rc<Blueprint>>,
+    /// The build that the registry's one tag names now.
+    pub(crate) build: u32,
+    /// The copies of agents that have dialled, and wait for an answer.
+    pub(crate) copies: BTreeMap<ConnectionId, copy::Copy>,
     pub(crate) judge: Judge,
     pub(crate) tally: Tally,
     pub(crate) trace: Option<String>,
@@ -61,6 +66,7 @@ pub(crate) struct Scene {
     queue: BinaryHeap<Reverse<(u64, u64, usize)>>,
     events: Vec<Option<Event>>,
     vacant: Vec<usize>,
+    overdue: VecDeque<Event>,
     scheduled: u64,
 }
 
@@ -86,6 +92,8 @@ impl Scene {
             store: Store::default(),
             cloud: Cloud::default(),
             blueprints: Vec::new(),
+            build: 0,
+            copies: BTreeMap::new(),
             judge: Judge::default(),
             tally: Tally::default(),
             trace: traced.then(String::new),
@@ -93,6 +101,7 @@ impl Scene {
             queue: BinaryHeap::new(),
             events: Vec::new(),
             vacant: Vec::new(),
+            overdue: VecDeque::new(),
             scheduled: 0,
         }
     }
@@ -107,6 +116,11 @@ impl Scene {
         self.queue.push(Reverse((time.max(self.now), self.scheduled, place)));
     }
 
+    /// Has these events come next, ahead of any others of this instant.
+    pub(crate) fn put_first(&mut self, events: Vec<Event>) {
+        events.into_iter().rev().for_each(|event| self.overdue.push_front(event));
+    }
+
     pub(crate) fn after(&mut self, delay: u64, event: Event) {
         self.at(self.now + delay, event);
     }
@@ -118,6 +132,9 @@ impl Scene {
 
     /// Moves time on to the next event.
     pub(crate) fn next(&mut self) -> Option<Event> {
+        if let Some(event) = self.overdue.pop_front() {
+            return Some(event);
+        }
         let Reverse((time, _, place)) = self.queue.pop()?;
         self.now = time;
         self.tally.events += 1;

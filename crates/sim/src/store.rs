@@ -8,8 +8,10 @@ use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
 use stowline_model::record::{Changes, Instance, Launch, Record, RecordKey, Snapshot, Task};
 use stowline_model::service::{History, Service, ServiceKey};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Store {
+    /// Rises with each server that takes the lead.
+    pub(crate) epoch: u64,
     pub(crate) records: BTreeMap<RecordKey, Record>,
     launches: BTreeMap<u64, Arc<Launch>>,
     /// By sequence number, so that one which is handed out twice overwrites a task.
@@ -68,6 +70,10 @@ impl Store {
 
     pub(crate) fn task(&self, id: TaskId) -> Option<&Task> {
         self.row(id).filter(|task| task.id == id)
+    }
+
+    pub(crate) fn launch(&self, key: u64) -> Option<&Arc<Launch>> {
+        self.launches.get(&key)
     }
 
     pub(crate) fn live_tasks(&self) -> impl Iterator<Item = (&Task, &Launch)> {

@@ -6,7 +6,7 @@ use crate::judge::{self, Check};
 use crate::node::{CLEANUP_WAIT, Node, SWEEP_PAUSE};
 use crate::scene::{Event, MINUTE, SECOND, Scene, trace};
 use crate::server::{self, Server};
-use crate::{cloud, faults, workload};
+use crate::{cloud, copy, faults, workload};
 
 const LOOK_INTERVAL: u64 = 10 * SECOND;
 /// A cluster is at rest once it has stayed right for this long.
@@ -83,8 +83,14 @@ impl World {
 
     fn step(&mut self) {
         let Self { scene, server, nodes, .. } = self;
-        match scene.next().expect("the server always has a next turn") {
+        let Some(event) = server.defer(scene.next().expect("the server always has a next turn")) else {
+            return;
+        };
+        match event {
             Event::ToServer(connection, frame) => server.receive(scene, connection, frame),
+            Event::ToNode(connection, frame) if scene.network.is_copy(connection) => {
+                copy::receive(scene, connection, frame)
+            }
             Event::ToNode(connection, frame) => {
                 nodes[scene.network.node(connection)].receive(scene, connection, frame)
             }
@@ -93,9 +99,11 @@ impl World {
                 nodes[index].handle(scene, event, |scene, connection| server.accept(scene, connection));
             }
             Event::Cloud(call) => cloud::arrive(scene, nodes, *call),
+            Event::Copy(copy) => copy::dial(scene, server, *copy),
             Event::Request => server.request(scene, workload::request),
             Event::Strike(fault) => self.strike(fault),
             Event::Calm => {
+                server.rewind(scene);
                 trace!(scene, "THE FAULTS END");
                 scene.odds.fill(0);
                 self.phase = Phase::Calm { since: scene.now, last_unrest: scene.now };
@@ -119,7 +127,14 @@ impl World {
                     Some(problem) if now > since + REST_LIMIT + self.set_back => {
                         self.give_up(Check::Convergence, problem)
                     }
-                    Some(_) => self.phase = Phase::Calm { since, last_unrest: now },
+                    Some(_) => {
+                        if control.is_some() {
+                            self.server.request(scene, |scene, control, now| {
+                                workload::repair(scene, &mut self.nodes, control, now)
+                            });
+                        }
+                        self.phase = Phase::Calm { since, last_unrest: now };
+                    }
                     None if now < last_unrest + STILLNESS => {}
                     None => {
                         trace!(scene, "THE CLUSTER IS AT REST");

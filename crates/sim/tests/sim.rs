@@ -92,3 +92,38 @@ fn an_ignored_stop_is_caught_as_a_cluster_that_never_rests() {
 fn a_stopped_task_that_is_kept_is_caught_as_a_leak() {
     assert_caught(Sabotage::KeepStoppedTasks, Check::Leaks);
 }
+
+#[test]
+fn a_pause_that_the_server_overlooks_is_caught_as_a_stop_without_a_cause() {
+    assert_caught(Sabotage::IgnorePauses, Check::Cause);
+}
+
+#[test]
+fn a_rewind_that_no_agent_shows_is_caught_as_a_stop_without_a_cause() {
+    assert_caught(Sabotage::ForgetPosition, Check::Cause);
+}
+
+#[test]
+fn an_admitted_copy_of_an_agent_is_caught_as_a_stop_without_a_cause() {
+    assert_caught(Sabotage::IgnoreSessions, Check::Cause);
+}
+
+#[test]
+fn a_skipped_handover_is_caught_as_a_second_writer() {
+    assert_caught(Sabotage::SkipHandover, Check::OneWriter);
+}
+
+#[test]
+fn a_release_that_nobody_asked_for_is_caught_as_a_service_that_leaves_its_data() {
+    assert_caught(Sabotage::ReleaseUnasked, Check::Home);
+}
+
+#[test]
+fn a_dropped_pin_is_caught_as_a_second_build() {
+    assert_caught(Sabotage::DropPins, Check::OneBuild);
+}
+
+#[test]
+fn blaming_tasks_for_a_broken_node_is_caught_as_a_wrongly_tripped_breaker() {
+    assert_caught(Sabotage::BlameTasks, Check::Breaker);
+}

@@ -2,19 +2,22 @@
 
 use stowline_model::id::TaskId;
 use stowline_model::observation::{ContainerStatus, Health, TaskReport, TaskStatus};
-use stowline_model::spec::Condition;
+use stowline_model::spec::{Condition, TaskSpec};
 
-use super::{Check, Container, Task};
+use super::{Check, Container, Task, breaker, builds, check_cause, data};
 use crate::scene::{Name, Scene, trace};
 use crate::tally::Path;
 
-fn change(scene: &mut Scene, task: TaskId, index: usize, change: impl FnOnce(&mut Container)) {
-    let Some(truth) = scene.judge.tasks.get_mut(&task) else { return };
+/// A container that outlasts this many kills no longer holds up the stop of its dependencies.
+const KILLS_AWAITED: u32 = 5;
+
+fn change(scene: &mut Scene, node: usize, task: TaskId, index: usize, change: impl FnOnce(&mut Container)) {
+    let Some(truth) = scene.judge.tasks.get_mut(&(node, task)) else { return };
     change(&mut truth.containers[index]);
     if truth.containers.iter().any(|container| container.is_running) {
-        scene.judge.running.insert((truth.node, task));
+        scene.judge.running.insert((node, task));
     } else {
-        scene.judge.running.remove(&(truth.node, task));
+        scene.judge.running.remove(&(node, task));
     }
 }
 
@@ -29,7 +32,7 @@ fn has_held(condition: Condition, dependency: &Container) -> bool {
 }
 
 /// Why the container must not begin a run now.
-fn objection(task: &Task, node: usize, index: usize) -> Option<(Check, String)> {
+fn objection(task: &Task, is_placed: bool, index: usize) -> Option<(Check, String)> {
     let (container, policy) =
         (&task.containers[index], &task.blueprint.spec.containers[index].restart_policy);
     let may_restart = policy
@@ -37,7 +40,7 @@ fn objection(task: &Task, node: usize, index: usize) -> Option<(Check, String)> 
         .zip(container.exit_code)
         .is_some_and(|(it, code)| !it.ignored_exit_codes.contains(&code));
     let mut edges = task.blueprint.edges.iter().filter(|edge| edge.0 == index);
-    if node != task.node {
+    if !is_placed {
         Some((Check::StartsOnce, "started on a node that it was not placed on".to_owned()))
     } else if container.runs > 0 && !may_restart {
         Some((Check::StartsOnce, format!("started again after it had ended with {:?}", container.exit_code)))
@@ -51,9 +54,29 @@ fn objection(task: &Task, node: usize, index: usize) -> Option<(Check, String)> 
     }
 }
 
-pub(crate) fn started(scene: &mut Scene, node: usize, id: TaskId, index: usize) {
-    let Some(task) = scene.judge.tasks.get(&id) else { return };
-    let (objection, container) = (objection(task, node, index), task.containers[index].clone());
+/// A task whose placing was lost with the store's commits may be placed again after it has been cleaned up.
+pub(crate) fn taken_on(scene: &mut Scene, node: usize, id: TaskId, order: &TaskSpec) {
+    let Some(task) = scene.judge.tasks.get_mut(&(node, id)) else { return };
+    if task.was_forgotten {
+        task.containers.iter_mut().filter(|it| !it.is_running).for_each(|it| *it = Container::default());
+        task.said = (0, TaskStatus::Pending);
+    }
+    task.containers
+        .iter_mut()
+        .zip(&order.containers)
+        .for_each(|(it, spec)| it.is_unpinned = spec.pin.is_none());
+}
+
+pub(crate) fn started(scene: &mut Scene, node: usize, id: TaskId, index: usize, digest: &str) {
+    data::check_start(scene, node, id);
+    let Some(task) = scene.judge.tasks.get(&(node, id)) else {
+        return scene.fail(
+            Check::StartsOnce,
+            format!("{} started on a node that it was never placed on", Name::Task(id)),
+        );
+    };
+    let is_placed = scene.judge.nodes[&id] == node || task.was_forgotten;
+    let (objection, container) = (objection(task, is_placed, index), task.containers[index].clone());
     if container.runs > 0 {
         scene.saw(Path::Restarted);
     } else if task.blueprint.edges.iter().any(|edge| edge.0 == index) {
@@ -62,54 +85,71 @@ pub(crate) fn started(scene: &mut Scene, node: usize, id: TaskId, index: usize) 
     if let Some((check, objection)) = objection {
         scene.fail(check, format!("{} {objection}", Name::Container(id, index)));
     }
-    change(scene, id, index, |it| (it.runs, it.is_running, it.exit_code) = (it.runs + 1, true, None));
+    change(scene, node, id, index, |it| {
+        (it.runs, it.is_running, it.exit_code, it.digest) =
+            (it.runs + 1, true, None, Some(digest.to_owned()));
+    });
+    builds::check_start(scene, node, id, index);
     let judge = &scene.judge;
-    if let Some(shortage) = judge.shortage(node, judge.running_on(node).map(|(_, task)| &*task.blueprint)) {
+    let counted = judge.running_on(node).filter(|(_, task)| !task.is_forgotten);
+    if let Some(shortage) = judge.shortage(node, counted.map(|(_, task)| &*task.blueprint)) {
         scene.fail(Check::Capacity, format!("with {}, {} runs {shortage}", Name::Task(id), Name::Node(node)));
     }
 }
 
-pub(crate) fn port_clash(scene: &mut Scene, starter: (TaskId, usize), holder: (TaskId, usize)) {
-    let is_given_up = |(task, index): (TaskId, usize)| scene.judge.tasks[&task].containers[index].is_given_up;
-    if !is_given_up(starter) && !is_given_up(holder) {
+pub(crate) fn port_clash(scene: &mut Scene, node: usize, starter: (TaskId, usize), holder: (TaskId, usize)) {
+    let counts = |(task, index): (TaskId, usize)| {
+        let task = &scene.judge.tasks[&(node, task)];
+        !task.containers[index].is_given_up && !task.is_forgotten
+    };
+    if counts(starter) && counts(holder) {
         let [starter, holder] = [starter, holder].map(|(task, index)| Name::Container(task, index));
         scene.fail(Check::Capacity, format!("{starter} was started on a port that {holder} holds"));
     }
 }
 
-pub(crate) fn ended(scene: &mut Scene, task: TaskId, index: usize, code: Option<i32>) {
-    change(scene, task, index, |it| (it.is_running, it.exit_code) = (false, code));
+pub(crate) fn ended(scene: &mut Scene, node: usize, task: TaskId, index: usize, code: Option<i32>) {
+    change(scene, node, task, index, |it| (it.is_running, it.exit_code) = (false, code));
 }
 
-pub(crate) fn passed(scene: &mut Scene, task: TaskId, index: usize) {
-    change(scene, task, index, |it| it.has_passed = true);
+pub(crate) fn passed(scene: &mut Scene, node: usize, task: TaskId, index: usize) {
+    change(scene, node, task, index, |it| it.has_passed = true);
 }
 
-pub(crate) fn given_up(scene: &mut Scene, task: TaskId, index: usize) {
+pub(crate) fn failed_check(scene: &mut Scene, node: usize, id: TaskId) {
+    scene.judge.tasks.entry((node, id)).and_modify(|task| task.has_failed_check = true);
+}
+
+/// A node that is told of a rewind cannot tell a task that was given up from one that the store has lost.
+pub(crate) fn stranded(scene: &mut Scene, node: usize, id: TaskId) {
+    scene.saw(Path::Stranded);
+    scene.judge.tasks.entry((node, id)).and_modify(|it| (it.is_forgotten, it.was_forgotten) = (true, true));
+}
+
+pub(crate) fn killing(scene: &mut Scene, node: usize, task: TaskId, index: usize) {
+    change(scene, node, task, index, |it| it.kills += 1);
+}
+
+pub(crate) fn given_up(scene: &mut Scene, node: usize, task: TaskId, index: usize) {
     scene.saw(Path::GivenUp);
-    change(scene, task, index, |it| it.is_given_up = true);
+    change(scene, node, task, index, |it| it.is_given_up = true);
 }
 
-pub(crate) fn signalled(scene: &mut Scene, id: TaskId, index: usize) {
-    let Some(task) = scene.judge.tasks.get(&id).filter(|task| !task.containers[index].is_given_up) else {
+pub(crate) fn signalled(scene: &mut Scene, node: usize, id: TaskId, index: usize) {
+    check_cause(scene, node, id, index);
+    let Some(task) = scene.judge.tasks.get(&(node, id)).filter(|task| !task.containers[index].is_given_up)
+    else {
         return;
     };
     let name = Name::Container(id, index);
     let mut dependants = task.blueprint.edges.iter().filter(|edge| edge.1 == index).map(|edge| edge.0);
-    let dependant = dependants.find(|&waiter| task.containers[waiter].counts());
-    let specs = task.blueprint.spec.containers.iter().zip(&task.containers);
-    let lacks_essential = specs.into_iter().any(|(spec, container)| spec.essential && !container.counts());
-    // A failed pull stops a task on some nodes, even if the container is not essential.
-    let lacks_image = task.containers.iter().any(|container| container.runs == 0);
-    let is_wanted = scene.store.task(id).is_some_and(|task| task.stop.is_none());
+    let dependant = dependants
+        .find(|&waiter| task.containers[waiter].counts() && task.containers[waiter].kills <= KILLS_AWAITED);
     if let Some(waiter) = dependant {
         scene.fail(
             Check::Ordering,
             format!("{name} was signalled while c{waiter}, which depends on it, runs"),
         );
-    } else if is_wanted && !lacks_essential && !lacks_image {
-        scene
-            .fail(Check::Truth, format!("{name} was signalled, though nothing asked for that or had failed"));
     }
 }
 
@@ -155,18 +195,24 @@ fn falsehood(task: &Task, report: &TaskReport) -> Option<(Check, String)> {
 }
 
 pub(crate) fn reported(scene: &mut Scene, node: usize, report: &TaskReport) {
+    breaker::reported(&mut scene.judge, node, report.task, &report.observation);
+    if report.observation.containers.iter().any(|it| it.timeline.started_at.is_some()) {
+        data::has_written(&mut scene.judge, node, report.task);
+    }
+    let key = (node, report.task);
     let (node, name, observation) = (Name::Node(node), Name::Task(report.task), &report.observation);
     trace!(
         scene,
         "{node} reports {name} {:?} {:?} #{}", observation.status, observation.health, report.sequence
     );
-    let Some(task) = scene.judge.tasks.get_mut(&report.task) else { return };
+    let Some(task) = scene.judge.tasks.get_mut(&key) else { return };
+    task.was_ill |= task.has_failed_check && observation.health == Health::Unhealthy;
     let falsehood = falsehood(task, report);
     task.said = (report.sequence, observation.status);
     task.containers
         .iter_mut()
         .zip(&observation.containers)
-        .for_each(|(truth, said)| truth.said = said.status);
+        .for_each(|(truth, said)| (truth.said, truth.pulled) = (said.status, said.image_digest.clone()));
     if observation.containers.is_empty() {
         scene.saw(Path::NeverRun);
     }

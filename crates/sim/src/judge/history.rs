@@ -2,18 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use stowline_control::{Control, Limits};
+use stowline_control::Control;
 use stowline_model::observation::TaskStatus;
-use stowline_model::record::{Changes, Task};
-use stowline_model::service::History;
+use stowline_model::record::{Changes, Record, Task};
+use stowline_model::service::{DeploymentState, History};
 
-use super::{Check, machines, node_of, placement};
-use crate::network::ConnectionId;
+use super::{Acknowledged, Check, breaker, builds, causes, data, machines, node_of, placement};
 use crate::scene::{Name, Scene, trace};
 use crate::tally::Path;
 
 /// Words in events and in reasons for stops that show a path.
-const TELLING: [(&str, Path); 10] = [
+const TELLING: [(&str, Path); 14] = [
     ("deployment completed", Path::Deployed),
     ("rolling back", Path::RolledBack),
     ("is not replacing its tasks", Path::Spared),
@@ -24,27 +23,45 @@ const TELLING: [(&str, Path); 10] = [
     ("as it is idle", Path::ScaledIn),
     ("did not join within", Path::NotJoined),
     ("is left over from a launch", Path::Unrecorded),
+    ("to make room for a daemon", Path::MovedForDaemon),
+    ("stays on draining", Path::StayedOnDrain),
+    ("which is away", Path::AwaitedData),
+    ("is kept for the stateful service", Path::KeptForData),
 ];
 
-pub(crate) fn admitted(scene: &mut Scene, connection: ConnectionId) {
-    let (machine, now) =
-        (&mut scene.judge.machines[scene.network.node(connection)], scene.now + scene.judge.leaps);
-    if u128::from(now - machine.heard_at) >= Limits::default().lost_after.as_millis() {
-        machine.returned_at = now;
-    }
-    machine.link = Some(connection);
-    heard(scene, connection);
-}
-
-pub(crate) fn heard(scene: &mut Scene, connection: ConnectionId) {
-    let machine = &mut scene.judge.machines[scene.network.node(connection)];
-    if machine.link == Some(connection) {
-        machine.heard_at = scene.now + scene.judge.leaps;
+/// The store has just lost its latest commits.
+pub(crate) fn rewound(scene: &mut Scene, acknowledged: &Acknowledged) {
+    let (judge, store) = (&mut scene.judge, &scene.store);
+    judge.has_rewound = true;
+    judge.ledger.withdraw_all_but(acknowledged);
+    judge.stateful.clear();
+    for (&(node, id), truth) in &mut judge.tasks {
+        let is_here = |task: &&Task| {
+            task.placed_on().is_some() && store.instance(task.instance).is_none_or(|it| node_of(it) == node)
+        };
+        let stored = store.task(id).filter(is_here);
+        truth.is_forgotten = stored.is_none();
+        truth.was_forgotten |= truth.is_forgotten;
+        truth.is_written_off &= stored.is_none_or(|task| task.ended_at.is_some());
+        // The key of a service that the store has lost may be given to another.
+        truth.owner.take_if(|owner| store.service(owner.service).is_none());
+        let deployment = truth.owner.and_then(|it| store.service(it.service)?.deployment(it.deployment));
+        for (spec, container) in truth.blueprint.spec.containers.iter().zip(&mut truth.containers) {
+            if deployment.is_none_or(|it| !it.pins.images.contains_key(&spec.name)) {
+                container.may_differ = true;
+            }
+        }
     }
 }
 
 /// Judges what the core has just decided by itself, while the state that it decided in is still there.
 pub(crate) fn taken(scene: &mut Scene, control: &Control, changes: &Changes) {
+    data::review_services(scene, control);
+    for (_, record) in &changes.records {
+        let Some(Record::Service(service)) = record else { continue };
+        let failed = service.deployments().filter(|it| it.state == DeploymentState::Failed);
+        scene.judge.renewed.extend(failed.map(|it| it.template.spec.family.clone()));
+    }
     for task in &changes.tasks {
         let launch = control.task(task.id).map(|live| &live.launch);
         let launch = launch.or_else(|| changes.launches.iter().find(|launch| launch.key == task.launch));
@@ -54,42 +71,60 @@ pub(crate) fn taken(scene: &mut Scene, control: &Control, changes: &Changes) {
             Some(_) => {
                 task.placed_on().is_some() && scene.store.task(task.id).and_then(Task::placed_on).is_none()
             }
-            None => !scene.judge.tasks.contains_key(&task.id),
+            None => !scene.judge.nodes.contains_key(&task.id),
         };
         if let Some(launch) = launch.filter(|_| is_new) {
             let service = launch
                 .group
                 .strip_prefix("service:")
                 .and_then(|it| control.service(&launch.cluster, it).ok());
-            let distinct = service.is_some_and(|it| it.record.settings.rules.distinct_instance);
+            let distinct = service.map(|it| &it.record).is_some_and(|it| {
+                it.settings.rules.distinct_instance
+                    || (it.settings.desired > 1 && scene.judge.stateful.contains_key(&it.key))
+            });
             placement::placed(scene, control, task, launch, waited.unwrap_or(distinct));
         }
         if task.ended_at.is_some() {
             check_end(scene, control, task);
         }
+        let before = scene.store.task(task.id);
+        if task.stop.is_some() && (task.ended_at.is_some() || before.is_none_or(|it| it.stop.is_none())) {
+            causes::weigh(scene, control, task);
+        }
     }
+    for task in changes.tasks.iter().chain(scene.store.live_tasks().map(|(task, _)| task)) {
+        builds::note_passed_over(&mut scene.judge, task);
+    }
+    breaker::taken(scene, changes);
     machines::taken(scene, control, changes);
     scene.judge.undrained.clear();
 }
 
-/// Only its agent's word, a long silence or a deregistration ends a task.
+/// Only its agent's word, a long absence or a user's word ends a task.
 fn check_end(scene: &mut Scene, control: &Control, task: &Task) {
-    let Some(truth) = scene.judge.tasks.get_mut(&task.id).filter(|_| task.placed_on().is_some()) else {
-        return;
-    };
+    let judge = &scene.judge;
+    let Some((node, truth)) = judge.task(task.id).filter(|_| task.placed_on().is_some()) else { return };
     if truth.said.1 == TaskStatus::Stopped {
         return;
     }
-    let silence = scene.now + scene.judge.leaps - scene.judge.machines[truth.node].heard_at;
-    let is_lost = u128::from(silence) >= Limits::default().lost_after.as_millis();
-    if is_lost || control.any_instance(task.instance).is_none_or(|it| it.record.deregistered_at.is_some()) {
-        truth.is_written_off = true;
-        if is_lost {
-            scene.saw(Path::WrittenOff);
+    let is_stateful = truth.service().is_some_and(|key| judge.stateful.contains_key(&key));
+    let (is_lost, is_impaired) = (judge.is_lost(node, scene.now), judge.has_lost_engine(node, scene.now));
+    let is_retired = control.any_instance(task.instance).is_none_or(|it| it.record.deregistered_at.is_some());
+    let is_accepted = truth.is_released || judge.machines[node].is_deregistered_by_hand;
+    if is_stateful && truth.is_guarded && !is_accepted {
+        scene.fail(
+            Check::OneWriter,
+            format!("{} was given up, though it may still write", Name::Task(task.id)),
+        );
+    }
+    if is_lost || is_impaired || is_retired || is_accepted {
+        scene.judge.task_mut(task.id).into_iter().for_each(|truth| truth.is_written_off = true);
+        if is_lost || is_impaired {
+            scene.saw(if is_lost { Path::WrittenOff } else { Path::EngineLost });
         }
     } else {
         let story =
-            format!("{} was ended without its agent, which was heard {silence} ms ago", Name::Task(task.id));
+            format!("{} was ended without its agent, which was not away for long", Name::Task(task.id));
         scene.fail(Check::Truth, story);
     }
 }

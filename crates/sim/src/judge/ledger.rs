@@ -13,6 +13,7 @@ use stowline_model::service::{ServiceKey, ServiceStatus};
 
 use super::{Check, node_of};
 use crate::blueprint::RACK;
+use crate::network::ConnectionId;
 use crate::scene::{Name, Scene};
 use crate::store::Store;
 use crate::tally::Path;
@@ -41,6 +42,22 @@ pub(crate) struct Ticket(std::ops::Range<usize>);
 pub(super) struct Ledger {
     /// In the order in which they were decided, each with whether it was acknowledged.
     claims: Vec<(Claim, bool)>,
+}
+
+/// Which claims had been acknowledged at some time.
+pub(crate) struct Acknowledged(Vec<bool>);
+
+impl Ledger {
+    /// A store that goes back in time keeps only the promises that it had made by then.
+    pub(super) fn withdraw_all_but(&mut self, Acknowledged(kept): &Acknowledged) {
+        for (index, (_, acknowledged)) in self.claims.iter_mut().enumerate() {
+            *acknowledged &= kept.get(index) == Some(&true);
+        }
+    }
+}
+
+pub(crate) fn acknowledged_so_far(scene: &Scene) -> Acknowledged {
+    Acknowledged(scene.judge.ledger.claims.iter().map(|(_, acknowledged)| *acknowledged).collect())
 }
 
 impl Claim {
@@ -156,18 +173,24 @@ pub(crate) fn audit_memory(scene: &mut Scene, control: &Control) {
 }
 
 /// An order leaves the server only after the state that it rests on is durable.
-pub(crate) fn ordered(scene: &mut Scene, node: usize, desired: &Desired) {
-    let store = &scene.store;
+pub(crate) fn ordered(scene: &mut Scene, connection: ConnectionId, desired: &Desired) {
+    if scene.network.predates_rewind(connection) {
+        return;
+    }
+    let (store, node) = (&scene.store, scene.network.node(connection));
+    let is_stranded = |id: &TaskId| scene.judge.tasks.get(&(node, *id)).is_some_and(|it| it.was_forgotten);
     let is_here = |id| {
         let instance = store.task(id).and_then(|task| store.instance(task.instance));
         instance.map_or(store.task(id).is_some(), |instance| node_of(instance) == node)
     };
     let runs =
         desired.run.iter().flat_map(|order| &order.tasks).filter(|&&id| !is_here(id)).map(|&id| ("run", id));
-    let stops = desired.stop.iter().map(|order| order.task);
+    let stops = desired.stop.iter().map(|order| order.task).filter(|id| !is_stranded(id));
     let stops = stops.filter(|&id| store.task(id).is_none_or(|it| it.stop.is_none())).map(|id| ("stop", id));
-    let releases =
-        desired.release.iter().filter(|&&id| store.task(id).is_some_and(|it| it.ended_at.is_none()));
+    let releases = desired
+        .release
+        .iter()
+        .filter(|id| !is_stranded(id) && store.task(**id).is_some_and(|it| it.ended_at.is_none()));
     let unfounded = runs.chain(stops).chain(releases.map(|&id| ("release", id))).next();
     if let Some((verb, task)) = unfounded {
         let (node, task) = (Name::Node(node), Name::Task(task));

@@ -1,11 +1,12 @@
 //! Node groups: which machines come, and when they may go.
 
-use stowline_control::{Control, DriverJob, Limits};
-use stowline_model::capacity::{Machine, MachineState};
+use stowline_control::{Control, DriverJob};
+use stowline_model::capacity::{Machine, MachineState, NodeGroup};
 use stowline_model::platform::OsType;
 use stowline_model::record::{Changes, Record, Task};
 
 use super::Check;
+use super::presence::lost_after;
 use crate::blueprint::Blueprint;
 use crate::scene::{MINUTE, Name, SECOND, Scene, trace};
 use crate::tally::Path;
@@ -126,19 +127,35 @@ fn check_launch(scene: &mut Scene, control: &Control, machine: &Machine) {
 
 /// A machine may go with a container still running only once a stated deadline has passed.
 fn check_end(scene: &mut Scene, control: &Control, machine: &Machine) {
+    let says_so = |it: &NodeGroup| {
+        let name = machine.name();
+        it.events.iter().any(|event| event.message.contains(&format!("Machine {name} did not join")))
+    };
+    let has_missed_deadline = control.group(&machine.group).is_ok_and(says_so);
     let vm = scene.cloud.launched().find(|(_, vm)| vm.client_token == machine.client_token);
     let Some(node) = vm.and_then(|(_, vm)| vm.node) else { return };
     let (judge, truth) = (&scene.judge, &scene.judge.machines[node]);
-    let now = scene.now + judge.leaps;
+    let now = judge.elapsed(scene.now);
     let is_deleted = control.group(&machine.group).is_ok_and(|group| group.deleted_at.is_some());
     let patience =
         if is_deleted { 0 } else { u64::from(scene.cloud.group(&machine.group).join_seconds) * SECOND };
-    let is_lost = now - truth.heard_at >= Limits::default().lost_after.as_millis() as u64 + patience;
-    let has_had_time = now - truth.returned_at >= CLEARING_TIME;
+    // A store that has lost a machine's joining gives it only its time to join.
+    let is_overdue = machine.instance.is_none() || now - truth.presence.heard_at >= lost_after() + patience;
+    let is_lost = judge.is_lost(node, scene.now) && is_overdue;
+    let has_had_time = now - truth.presence.returned_at >= CLEARING_TIME;
+    // A group that is made smaller cannot spare tasks that nobody has told it of.
+    let is_scale_in = machine.instance.is_none() && !has_missed_deadline;
     let victim = judge
         .running_on(node)
+        .filter(|(id, task)| !(task.is_forgotten && (is_scale_in || judge.unwanted.contains(id))))
         .find(|(_, task)| is_lost || !(task.is_written_off && has_had_time))
         .map(|(id, _)| id);
+    if !truth.is_deregistered_by_hand && judge.stateful.values().any(|it| it.is_bound_to(node)) {
+        return scene.fail(
+            Check::Home,
+            format!("{} is to be terminated, and has a service's data", Name::Node(node)),
+        );
+    }
     match victim.filter(|_| !truth.is_deregistered_by_hand) {
         Some(_) if is_lost => scene.saw(Path::TerminatedLost),
         Some(task) => {

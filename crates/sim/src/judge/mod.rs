@@ -1,11 +1,16 @@
 //! The checkers. They judge from what really happened on the machines, what the store holds and what
 //! clients were told, with rules and sums of their own.
 
+mod breaker;
+mod builds;
+mod causes;
 mod containers;
+mod data;
 mod history;
 mod ledger;
 mod machines;
 mod placement;
+mod presence;
 mod rest;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,18 +20,31 @@ use std::rc::Rc;
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::observation::{ContainerStatus, TaskStatus};
 use stowline_model::record::Instance;
+use stowline_model::service::{Owner, ServiceKey};
 
-pub(crate) use self::containers::{ended, given_up, passed, port_clash, reported, signalled, started};
-pub(crate) use self::history::{admitted, commit, heard, taken};
+pub(crate) use self::breaker::{broken, failed_by_node};
+pub(crate) use self::builds::found_other_build;
+pub(crate) use self::causes::check_cause;
+pub(crate) use self::containers::{
+    ended, failed_check, given_up, killing, passed, port_clash, reported, signalled, started, stranded,
+    taken_on,
+};
+pub(crate) use self::data::{released, review_services};
+pub(crate) use self::history::{commit, rewound, taken};
 use self::ledger::Ledger;
 pub(crate) use self::ledger::{
-    Claim, Ticket, acknowledged, audit_ledger, audit_memory, decided, dismissed, is_spent, ordered,
+    Acknowledged, Claim, Ticket, acknowledged, acknowledged_so_far, audit_ledger, audit_memory, decided,
+    dismissed, is_spent, ordered,
 };
 pub(crate) use self::machines::driver_called;
 pub(crate) use self::placement::placed;
+use self::presence::{Listening, Presence};
+pub(crate) use self::presence::{
+    admitted, heard, heard_health, listens, pause_hidden, paused, turned_away, unlinked,
+};
 pub(crate) use self::rest::{leak, unrest};
 use crate::blueprint::{Blueprint, Shape};
-use crate::network::ConnectionId;
+
 use crate::scene::{SECOND, Scene};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,8 +61,18 @@ pub enum Check {
     Constraints,
     /// Containers start after their conditions have held, and stop before their dependencies.
     Ordering,
-    /// What is said of a task is so, and nothing is stopped without a cause.
+    /// What is said of a task is so.
     Truth,
+    /// No healthy container is stopped without a cause that a user would accept.
+    Cause,
+    /// A stateful service never has two tasks that write to the same data.
+    OneWriter,
+    /// A stateful service stays on the node that has its data until it is released.
+    Home,
+    /// A deployment runs one build of each image.
+    OneBuild,
+    /// What a broken node fails does not trip a circuit breaker.
+    Breaker,
     /// A machine is stored before it is launched, within its group's bounds, and is terminated only if it was
     /// launched here and its tasks have stopped.
     Machines,
@@ -72,7 +100,10 @@ impl fmt::Display for Violation {
 #[derive(Default)]
 pub(crate) struct Judge {
     machines: Vec<Machine>,
-    tasks: BTreeMap<TaskId, Task>,
+    /// By node. A task is on two only if the store lost the commit that first placed it.
+    tasks: BTreeMap<(usize, TaskId), Task>,
+    /// Where each task was last placed.
+    nodes: BTreeMap<TaskId, usize>,
     /// By node, the tasks of which a container runs.
     running: BTreeSet<(usize, TaskId)>,
     ledger: Ledger,
@@ -82,29 +113,74 @@ pub(crate) struct Judge {
     needed_groups: BTreeSet<String>,
     /// The instances whose drains clients have ended since the last batch was taken.
     pub(crate) undrained: BTreeSet<InstanceId>,
-    /// The sum of the forward jumps of the server's clock, each of which it takes for time that has passed.
-    pub(crate) leaps: u64,
+    listening: Listening,
+    /// The tasks that a client has asked to stop.
+    pub(crate) unwanted: BTreeSet<TaskId>,
+    /// The families that a client has deployed again by force, or of which a deployment has failed.
+    pub(crate) renewed: BTreeSet<String>,
+    /// The services that are stateful now.
+    stateful: BTreeMap<ServiceKey, data::Stateful>,
+    /// The service of each task that has failed for lack of a node.
+    unhoused: Vec<ServiceKey>,
+    pub(crate) has_rewound: bool,
 }
 
 struct Machine {
     shape: Shape,
-    /// The connection that the server last admitted.
-    link: Option<ConnectionId>,
-    /// True time plus `leaps`, when the server last heard from it on that connection.
-    heard_at: u64,
-    /// Likewise, when it last came back from a silence long enough to lose its tasks.
-    returned_at: u64,
+    presence: Presence,
+    /// It has been broken, or has failed a start, so the server may avoid it.
+    is_suspect: bool,
     is_deregistered_by_hand: bool,
 }
 
 struct Task {
     blueprint: Rc<Blueprint>,
-    node: usize,
+    owner: Option<Owner>,
     containers: Vec<Container>,
     /// The sequence number and status of its agent's latest report.
     said: (u64, TaskStatus),
     /// The server has ended it without its agent's word, and had the right to.
     is_written_off: bool,
+    /// The store has gone back to before it was placed here, or it is stranded, so the server does not count it.
+    is_forgotten: bool,
+    was_forgotten: bool,
+    /// The server had a cause when it decided to stop it.
+    has_cause: bool,
+    has_failed_check: bool,
+    /// Its agent has called it unhealthy, after a check that really failed.
+    was_ill: bool,
+    start: breaker::Start,
+    /// The server had to go on without hearing which builds it pulled.
+    is_passed_over: bool,
+    /// Its service has been stateful ever since it was placed.
+    is_guarded: bool,
+    /// A client has released its service since it was placed.
+    is_released: bool,
+}
+
+impl Task {
+    fn new(blueprint: Rc<Blueprint>, owner: Option<Owner>) -> Self {
+        Self {
+            containers: vec![Container::default(); blueprint.programs.len()],
+            blueprint,
+            owner,
+            said: (0, TaskStatus::Pending),
+            is_written_off: false,
+            is_forgotten: false,
+            was_forgotten: false,
+            has_cause: false,
+            has_failed_check: false,
+            was_ill: false,
+            start: breaker::Start::default(),
+            is_passed_over: false,
+            is_guarded: false,
+            is_released: false,
+        }
+    }
+
+    fn service(&self) -> Option<ServiceKey> {
+        self.owner.map(|owner| owner.service)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -114,6 +190,14 @@ struct Container {
     /// Of its latest run.
     exit_code: Option<i32>,
     has_passed: bool,
+    kills: u32,
+    /// The image that it has run, and the one that its agent says it has pulled.
+    digest: Option<String>,
+    pulled: Option<String>,
+    /// Its order named no build.
+    is_unpinned: bool,
+    /// The store has lost its pin, or a repeated create has found it with another build.
+    may_differ: bool,
     /// Its agent could not stop it or learn its state, and has said so in place of an exit.
     is_given_up: bool,
     said: ContainerStatus,
@@ -131,18 +215,27 @@ impl Judge {
     pub(crate) fn add_machine(&mut self, shape: Shape) -> usize {
         self.machines.push(Machine {
             shape,
-            link: None,
-            heard_at: 0,
-            returned_at: 0,
+            presence: Presence::default(),
+            is_suspect: false,
             is_deregistered_by_hand: false,
         });
         self.machines.len() - 1
     }
 
+    /// The task on the node where it was last placed, and that node.
+    fn task(&self, id: TaskId) -> Option<(usize, &Task)> {
+        let node = *self.nodes.get(&id)?;
+        Some((node, self.tasks.get(&(node, id))?))
+    }
+
+    fn task_mut(&mut self, id: TaskId) -> Option<&mut Task> {
+        self.tasks.get_mut(&(*self.nodes.get(&id)?, id))
+    }
+
     /// The tasks of which a container that counts is running on the node.
     fn running_on(&self, node: usize) -> impl Iterator<Item = (TaskId, &Task)> {
         let ids = self.running.range((node, TaskId::new(0, 0))..(node + 1, TaskId::new(0, 0)));
-        ids.map(|(_, id)| (*id, &self.tasks[id]))
+        ids.map(|key| (key.1, &self.tasks[key]))
             .filter(|(_, task)| task.containers.iter().any(Container::counts))
     }
 }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use stowline_control::Control;
+use stowline_control::{Control, DEFAULT_CLUSTER};
 use stowline_model::id::{InstanceId, TaskId};
-use stowline_model::observation::TaskStatus;
+
 use stowline_model::platform::OsType;
 use stowline_model::record::{Instance, Launch, Task};
-use stowline_model::service::Scheduling;
+use stowline_model::service::{Scheduling, Service};
 
-use super::{Check, Container, Judge, machines, needs_group, node_of};
+use super::{Check, Judge, machines, needs_group, node_of};
 use crate::blueprint::{Blueprint, RACK, Shape};
 use crate::scene::{Name, Scene, trace};
 use crate::tally::Path;
@@ -62,6 +62,21 @@ pub(super) fn shortage<'a>(shape: Shape, tasks: impl Iterator<Item = &'a Bluepri
         .then(|| format!("cpu {cpu} of {} and memory {memory} of {}", shape.cpu, shape.memory))
 }
 
+/// The registered instances, and the shapes of the node groups that are not deleted.
+fn fleet<'a>(scene: &Scene, control: &'a Control) -> (Vec<&'a Instance>, Vec<Shape>) {
+    let registered = control.cluster(DEFAULT_CLUSTER).into_iter().flat_map(|cluster| &cluster.instances);
+    let active = control.groups().filter(|group| group.deleted_at.is_none());
+    (
+        registered.filter_map(|&id| Some(&control.any_instance(id)?.record)).collect(),
+        active.map(|group| scene.cloud.group(&group.spec.name).shape).collect(),
+    )
+}
+
+pub(super) fn suits_target(scene: &Scene, control: &Control, service: &Service, instance: &Instance) -> bool {
+    let (target, (fleet, shapes)) = (service.target().unwrap_or(&service.primary), fleet(scene, control));
+    scene.judge.suits(&scene.blueprint(&target.template.spec), instance, &fleet, &shapes)
+}
+
 /// Judges a task that has just been placed or made to wait, by the records as they are at that moment.
 pub(crate) fn placed(scene: &mut Scene, control: &Control, task: &Task, launch: &Launch, distinct: bool) {
     let (blueprint, name) = (scene.blueprint(&launch.spec), Name::Task(task.id));
@@ -92,21 +107,19 @@ pub(crate) fn placed(scene: &mut Scene, control: &Control, task: &Task, launch: 
     if scene.judge.machines[node].shape.os == OsType::Windows {
         scene.saw(Path::PlacedOnWindows);
     }
-    let registered = control.cluster(&launch.cluster).into_iter().flat_map(|cluster| &cluster.instances);
-    let fleet: Vec<_> = registered.filter_map(|&id| Some(&control.any_instance(id)?.record)).collect();
+    let (fleet, shapes) = fleet(scene, control);
+    let is_stateful = launch.owner.is_some_and(|owner| scene.judge.stateful.contains_key(&owner.service));
     let service =
         launch.group.strip_prefix("service:").and_then(|it| control.service(&launch.cluster, it).ok());
     let is_daemon = service.is_some_and(|it| it.record.scheduling == Scheduling::Daemon);
     let was_there = |id: TaskId| {
         id != task.id
-            && scene.judge.tasks.get(&id).is_some_and(|it| it.node == node)
+            && scene.judge.nodes.get(&id) == Some(&node)
             && (!scene.judge.waiting.contains_key(&id)
                 || scene.store.task(id).is_some_and(|it| it.instance == task.instance))
     };
     let mut others = instance.tasks.iter().filter(|&&id| was_there(id)).filter_map(|&id| control.task(id));
     let has_sibling = others.any(|other| other.launch.group == launch.group);
-    let active = control.groups().filter(|group| group.deleted_at.is_none());
-    let shapes: Vec<_> = active.map(|group| scene.cloud.group(&group.spec.name).shape).collect();
     let group = scene.cloud.vms.iter().find(|vm| vm.node == Some(node)).map(|vm| vm.group.as_str());
     // A group may drain an instance later in the step that placed the task.
     let was_draining = instance.record.draining
@@ -117,28 +130,52 @@ pub(crate) fn placed(scene: &mut Scene, control: &Control, task: &Task, launch: 
         (!scene.judge.suits(&blueprint, &instance.record, &fleet, &shapes), "does not meet its constraints"),
         (task.capacity_provider.as_deref().is_some_and(|it| Some(it) != group), "is not its provider's"),
         (instance.record.deregistered_at.is_some(), "is deregistered"),
-        // A daemon stays on a draining instance for as long as other tasks may need it.
-        (was_draining && !is_daemon, "is draining"),
-        (instance.link().is_none(), "is not connected"),
-        ((distinct || is_daemon) && has_sibling, "already has one of its group"),
+        // A daemon stays on a draining instance for as long as other tasks may need it, and a stateful task for its data.
+        (was_draining && !is_daemon && !is_stateful, "is draining"),
+        (!scene.judge.is_present(node), "is not connected, or has no engine"),
+        ((distinct || is_daemon) && has_sibling && !is_stateful, "already has one of its group"),
     ];
     if let Some((_, fault)) = faults.into_iter().find(|(holds, _)| *holds) {
         scene.fail(Check::Constraints, format!("{name} was placed on {}, which {fault}", Name::Node(node)));
     }
-    let containers = vec![Container::default(); blueprint.programs.len()];
+    let is_alternative = |it: &&Instance| {
+        let (other, judge) = (node_of(it), &scene.judge);
+        let there = control
+            .any_instance(it.id)
+            .into_iter()
+            .flat_map(|it| &it.tasks)
+            .filter_map(|&id| control.task(id));
+        let (groups, there): (Vec<_>, Vec<_>) =
+            there.map(|it| (&it.launch.group, scene.blueprint(&it.launch.spec))).unzip();
+        other != node
+            && judge.is_present(other)
+            && !(it.draining
+                || judge.machines[other].is_suspect
+                || (distinct && groups.contains(&&launch.group)))
+            && judge.suits(&blueprint, it, &fleet, &shapes)
+            && judge.shortage(other, there.iter().chain([&blueprint]).map(|it| &**it)).is_none()
+    };
+    let is_free = !is_daemon && !is_stateful && blueprint.providers.is_empty();
+    let has_choice = is_free && fleet.iter().any(is_alternative);
+    scene.judge.nodes.insert(task.id, node);
     let truth =
-        super::Task { blueprint, node, containers, said: (0, TaskStatus::Pending), is_written_off: false };
-    scene.judge.tasks.insert(task.id, truth);
+        scene.judge.tasks.entry((node, task.id)).or_insert_with(|| super::Task::new(blueprint, launch.owner));
+    (truth.is_guarded, truth.is_forgotten) = (is_stateful && !truth.was_forgotten, false);
+    truth.start.had_no_choice = !has_choice;
 }
 
 /// The node must hold what the store has on it, and whatever else really runs there with the server's leave.
 pub(super) fn check_books(scene: &mut Scene, instance: InstanceId, node: usize) {
     let judge = &scene.judge;
-    let booked =
-        scene.store.live_tasks().filter(|(task, _)| task.instance == instance).map(|(task, _)| task.id);
-    let running = judge.running_on(node).filter(|(_, task)| !task.is_written_off).map(|(id, _)| id);
-    let tasks: BTreeSet<TaskId> = booked.chain(running).collect();
-    if let Some(shortage) = judge.shortage(node, tasks.iter().map(|id| &*judge.tasks[id].blueprint)) {
+    let booked = || scene.store.live_tasks().filter(|(task, _)| task.instance == instance);
+    // A task and the one that replaces it never run together.
+    let is_replaced = |id: &TaskId| booked().any(|(_, launch)| launch.spec.replaces.contains(id));
+    let running =
+        judge.running_on(node).filter(|(_, it)| !it.is_written_off && !it.is_forgotten).map(|(id, _)| id);
+    let tasks: BTreeSet<TaskId> =
+        booked().map(|(task, _)| task.id).chain(running).filter(|id| !is_replaced(id)).collect();
+    if let Some(shortage) = judge.shortage(node, tasks.iter().map(|&id| &*judge.tasks[&(node, id)].blueprint))
+    {
         scene.fail(Check::Capacity, format!("{} was given {shortage}", Name::Node(node)));
     }
 }

@@ -7,7 +7,7 @@ use stowline_model::record::{Instance, Launch, Task};
 use stowline_model::service::{DeploymentState, Scheduling, Service, ServiceStatus};
 use stowline_model::time::Timestamp;
 
-use super::{machines, node_of, placement};
+use super::{builds, machines, node_of, placement};
 use crate::blueprint::{Blueprint, Shape};
 use crate::cloud::Group;
 use crate::node::Node;
@@ -54,13 +54,20 @@ fn size(scene: &Scene, group: &str) -> usize {
 impl Cluster<'_> {
     fn of_group(&self, group: &Group) -> Option<String> {
         let (name, (minimum, maximum)) = (&group.name, bounds(self.scene, &group.name));
+        if self.scene.store.group(name).is_some_and(|it| it.held) {
+            return Some(format!("{name} waits for an operator"));
+        }
         let machines = || self.scene.store.machines().filter(|machine| machine.group == *name);
         let is_empty = |id| self.tasks.iter().all(|(task, _)| Some(task.instance) != id);
         let is_dead = |id| self.scene.store.instance(id).is_none_or(|it| self.nodes[node_of(it)].is_gone);
+        let has_data =
+            |id: Option<_>| id.is_some_and(|id| self.scene.store.services().any(|it| it.data.is_on(id)));
         let overdue = machines().find(|it| {
-            it.instance.is_none_or(is_dead) || (it.state == MachineState::Draining && is_empty(it.instance))
+            it.instance.is_none_or(is_dead)
+                || (it.state == MachineState::Draining && is_empty(it.instance) && !has_data(it.instance))
         });
-        let kept = machines().filter(|machine| machine.state == MachineState::Running).count();
+        let kept =
+            machines().filter(|it| it.state == MachineState::Running && !has_data(it.instance)).count();
         if let Some(machine) = overdue {
             return Some(format!("machine {} is dead or has drained, and is not terminated", machine.key.0));
         }
@@ -71,8 +78,9 @@ impl Cluster<'_> {
     /// A task may go on waiting, until its deadline, only for a group that can do nothing for it.
     fn of_waiting(&self, task: &Task, launch: &Launch, now: Timestamp) -> Option<String> {
         let (name, provider) = (Name::Task(task.id), task.capacity_provider.as_deref()?);
+        let is_stateful = launch.owner.is_some_and(|it| self.scene.judge.stateful.contains_key(&it.service));
         let is_free = |instance: &Instance| {
-            !self.scene.judge.waiting[&task.id]
+            !(is_stateful || self.scene.judge.waiting[&task.id])
                 || self.tasks.iter().all(|it| it.0.instance != instance.id || it.1.group != launch.group)
         };
         if now.since(task.created_at).as_secs() > self.scene.cloud.group(provider).wait_seconds.into() {
@@ -104,18 +112,26 @@ impl Cluster<'_> {
         if !node.is_connected() {
             return Some(format!("{name} is not connected"));
         }
+        if node.host.engine.away_for(self.scene.now) > 0 {
+            return Some(format!("the engine of {name} is away"));
+        }
         let mut running = node.host.engine.containers.iter().filter(|(_, container)| container.is_running());
-        let is_live = |id| self.tasks.iter().any(|(task, _)| task.id == id);
+        let is_live =
+            |id| self.tasks.iter().any(|(task, _)| task.id == id && self.truth(task).0 == node.host.index);
         let (&(task, index), _) = running.find(|(key, _)| !is_live(key.0))?;
         Some(format!("{name} runs {}, whose task has ended", Name::Container(task, index)))
     }
 
+    fn truth(&self, task: &Task) -> (usize, &super::Task) {
+        self.scene.judge.task(task.id).expect("the judge has seen every task placed")
+    }
+
     fn of_task(&self, task: &Task) -> Option<String> {
-        let (name, truth) = (Name::Task(task.id), &self.scene.judge.tasks[&task.id]);
+        let (name, (node, truth)) = (Name::Task(task.id), self.truth(task));
         if task.observation.status != TaskStatus::Running || task.stop.is_some() {
             return Some(format!("{name} is {}, with the stop {:?}", task.last_status(), task.stop));
         }
-        let engine = &self.nodes[truth.node].host.engine;
+        let engine = &self.nodes[node].host.engine;
         let mut health = Health::Unknown;
         for (index, spec) in truth.blueprint.spec.containers.iter().enumerate() {
             let container = engine.containers.get(&(task.id, index)).filter(|it| it.is_running());
@@ -145,6 +161,7 @@ impl Cluster<'_> {
             }
             // A deployment that has failed waits for its user.
             _ if service.primary.state == DeploymentState::Failed => None,
+            _ if self.scene.judge.stateful.contains_key(&service.key) => self.of_stateful(service),
             (ServiceStatus::Active, Scheduling::Replica) => self.of_replicas(service),
             (ServiceStatus::Active, Scheduling::Daemon) => self.of_daemons(service),
         };
@@ -158,7 +175,12 @@ impl Cluster<'_> {
     fn is_current(&self, service: &Service, (task, launch): &(&Task, &Launch)) -> bool {
         launch.owner.is_some_and(|owner| owner.deployment == service.primary.id)
             && task.observation.health != Health::Unhealthy
-            && self.scene.store.instance(task.instance).is_some_and(|it| !it.draining)
+            && !builds::is_odd(self.truth(task).1, service)
+            && self
+                .scene
+                .store
+                .instance(task.instance)
+                .is_some_and(|it| !it.draining || service.data.is_on(it.id))
     }
 
     /// The instances in service that suit the blueprint.
@@ -172,7 +194,7 @@ impl Cluster<'_> {
     fn has_room(&self, instance: &Instance, blueprint: &Blueprint, stays: impl Fn(&Launch) -> bool) -> bool {
         let judge = &self.scene.judge;
         let there = self.tasks.iter().filter(|(task, launch)| task.instance == instance.id && stays(launch));
-        let there = there.map(|(task, _)| &*judge.tasks[&task.id].blueprint);
+        let there = there.map(|(task, _)| &*self.truth(task).1.blueprint);
         judge.shortage(node_of(instance), there.chain([blueprint])).is_none()
     }
 
@@ -211,6 +233,50 @@ impl Cluster<'_> {
         }
         let room =
             self.candidates(&blueprint).find(|it| is_free(it) && self.has_room(it, &blueprint, |_| true))?;
+        Some(format!("{counts}, though {} has room", Name::Node(node_of(room))))
+    }
+
+    /// A stateful service is short only if the node that it may use has no room for it.
+    fn of_stateful(&self, service: &Service) -> Option<String> {
+        let (desired, blueprint) =
+            (service.settings.desired as usize, self.scene.blueprint(&service.primary.template.spec));
+        let (current, total) = (
+            self.members(service).filter(|it| self.is_current(service, it)).count(),
+            self.members(service).count(),
+        );
+        let counts = format!("is stateful, has {current} current tasks of {total}, and wants {desired}");
+        if current >= desired || total > desired {
+            return (total != desired || !service.steady).then(|| format!("{counts}, but is not steady"));
+        }
+        let member_on = |it: &Instance| self.members(service).find(|member| member.0.instance == it.id);
+        // A healthy task is replaced only while all the others are healthy.
+        let is_ill = |member: &(&Task, &Launch)| member.0.observation.health == Health::Unhealthy;
+        let may_go = |member| is_ill(member) || !self.members(service).any(is_ill);
+        let may_move = service.data.homes.len() < desired;
+        // With more nodes than it needs, it keeps to the same ones.
+        let uses_every_home = service.data.homes.len() <= desired;
+        let is_its_provider = |instance: &Instance| {
+            let is_in = |group: &String| {
+                bounds(self.scene, group).1 > 0
+                    && self
+                        .scene
+                        .store
+                        .machines()
+                        .any(|it| it.group == *group && it.instance == Some(instance.id))
+            };
+            blueprint.providers.iter().all(is_in)
+        };
+        let room = self.fleet.iter().find(|it| {
+            let is_other = |launch: &Launch| launch.group != service.group();
+            (service.data.is_on(it.id) || (may_move && !it.draining))
+                && member_on(it).map_or(total < desired && uses_every_home, |member| {
+                    !self.is_current(service, member) && may_go(member)
+                })
+                && !self.nodes[node_of(it)].is_gone
+                && is_its_provider(it)
+                && self.scene.judge.suits(&blueprint, it, &self.fleet, &self.shapes)
+                && self.has_room(it, &blueprint, is_other)
+        })?;
         Some(format!("{counts}, though {} has room", Name::Node(node_of(room))))
     }
 

@@ -9,9 +9,10 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_lifecycle::roster::{Order, Roster};
+use stowline_lifecycle::roster::{Membership, Order, Roster};
 use stowline_lifecycle::{self as lifecycle, Action, Lifecycle, Operation, Settings, State};
 use stowline_model::id::TaskId;
+use stowline_model::link::Origin;
 use stowline_model::observation::{Stop, StopCode, TaskObservation, TaskReport, TaskStatus};
 use stowline_model::spec::TaskSpec;
 
@@ -27,6 +28,7 @@ use crate::{Sabotage, judge};
 pub(crate) const CLEANUP_WAIT: u64 = MINUTE;
 const DEPENDENCY_DEADLINE: Duration = Duration::from_secs(180);
 const LONGEST_SLEEP: u64 = MINUTE;
+const HANDOVER_PAUSE: u64 = SECOND;
 
 pub(crate) enum Event {
     Dial,
@@ -36,35 +38,39 @@ pub(crate) enum Event {
     Wake(TaskId),
     Reply(JobId, Reply),
     Sweep,
+    Examine,
+    Handover(TaskId),
 }
 
 #[derive(Clone)]
 pub(crate) struct Record {
     spec: Arc<TaskSpec>,
+    pub(super) origin: Origin,
+    incarnation: String,
     released: bool,
     sequence: u64,
     state: State,
 }
 
 /// A change to the journal, and what waits for it.
-struct Submission {
+enum Submission {
+    Step(Box<Step>),
+    Remove(TaskId),
+    Joined(Membership),
+}
+
+struct Step {
     task: TaskId,
-    change: Change,
+    record: Option<Record>,
     actions: Vec<Action>,
     report: Option<TaskReport>,
 }
 
-enum Change {
-    None,
-    Put(Record),
-    Remove,
-}
-
 pub(super) struct Task {
     pub(super) spec: Arc<TaskSpec>,
-    lifecycle: Lifecycle,
+    pub(super) lifecycle: Lifecycle,
     /// As last submitted, and the observation that goes with its sequence number.
-    record: Record,
+    pub(super) record: Record,
     observation: Option<TaskObservation>,
     commits: usize,
     wake_at: Option<u64>,
@@ -77,6 +83,8 @@ pub(super) struct Agent {
     pub(super) jobs: Jobs,
     pub(super) tasks: BTreeMap<TaskId, Task>,
     pub(super) exit: Option<Exit>,
+    /// As last submitted to the journal.
+    pub(super) membership: Option<Membership>,
     settings: Settings,
     submitted: Vec<Submission>,
     writing: Vec<Submission>,
@@ -92,7 +100,8 @@ impl Agent {
         };
         let mut agent = Self {
             roster: Roster::with_capacity(host.facts.capacity.clone()),
-            link: Link::default(),
+            link: Link::new(scene),
+            membership: host.membership.clone(),
             jobs: Jobs::default(),
             tasks: BTreeMap::new(),
             exit: None,
@@ -105,19 +114,20 @@ impl Agent {
             if scene.sabotage == Some(Sabotage::ForgetHasStarted) {
                 record.state = State::default();
             }
-            agent.roster.adopt(task, "first", record.released);
+            agent.roster.adopt(task, &record.incarnation, record.released);
             agent.roster.weigh(task, record.spec.demand());
             agent.spawn(scene, host, task, record);
         }
+        agent.examine(scene, host);
         host.after(scene, 0, Event::Dial);
         host.after(scene, 0, Event::Sweep);
         agent
     }
 
     /// A transaction that is under way may or may not have reached the disk. Returns the open connection.
-    pub(super) fn end(self, scene: &mut Scene, host: &mut Host) -> Option<ConnectionId> {
+    pub(super) fn end(mut self, scene: &mut Scene, host: &mut Host) -> Option<ConnectionId> {
         if scene.rng.bool() {
-            self.writing.into_iter().for_each(|it| store(host, it.task, it.change));
+            self.writing.iter_mut().for_each(|it| store(host, it));
         }
         self.link.connection()
     }
@@ -140,6 +150,8 @@ impl Agent {
             }
             Event::Reply(job, reply) => self.proceed(scene, host, job, reply),
             Event::Sweep => self.sweep(scene, host),
+            Event::Examine => self.examine(scene, host),
+            Event::Handover(task) => self.await_handover(scene, host, task),
         }
     }
 
@@ -149,13 +161,25 @@ impl Agent {
                 if scene.sabotage == Some(Sabotage::DropDependencies) {
                     Arc::make_mut(&mut spec).containers.iter_mut().for_each(|it| it.depends_on.clear());
                 }
+                if !host.hands_over || scene.sabotage == Some(Sabotage::SkipHandover) {
+                    Arc::make_mut(&mut spec).replaces.clear();
+                }
+                if scene.sabotage == Some(Sabotage::DropPins) {
+                    Arc::make_mut(&mut spec).containers.iter_mut().for_each(|it| it.pin = None);
+                }
                 trace!(scene, "{} takes on {}", host.name(), Name::Task(task));
-                self.spawn(
-                    scene,
-                    host,
-                    task,
-                    Record { spec, released: false, sequence: 0, state: State::default() },
-                );
+                judge::taken_on(scene, host.index, task, &spec);
+                let (origin, incarnation) =
+                    (self.roster.origin(task).cloned().unwrap_or_default(), self.incarnation());
+                let record = Record {
+                    spec,
+                    origin,
+                    incarnation,
+                    released: false,
+                    sequence: 0,
+                    state: State::default(),
+                };
+                self.spawn(scene, host, task, record);
             }
             Order::Stop(..) if scene.sabotage == Some(Sabotage::IgnoreStops) => {}
             Order::Stop(task, stop) => self.obey(scene, host, task, lifecycle::Event::Stop(stop), false),
@@ -169,17 +193,66 @@ impl Agent {
                 let stop = Stop { code: StopCode::TerminationNotice, reason: "released".to_owned() };
                 self.obey(scene, host, id, lifecycle::Event::Stop(stop), true);
             }
-            // The store keeps its incarnation, so the server has taken back a release.
-            Order::Reclaim(task) | Order::Strand(task) => {
+            Order::Reclaim(task) | Order::Strand(task) if !scene.judge.has_rewound => {
                 let story =
                     format!("{} was told again of {} after its release", host.name(), Name::Task(task));
                 scene.fail(judge::Check::Forward, story);
+            }
+            Order::Reclaim(id) => {
+                scene.saw(Path::Reclaimed);
+                let incarnation = self.incarnation();
+                let Some(task) = self.tasks.get_mut(&id) else { return };
+                (task.record.released, task.record.incarnation) = (false, incarnation);
+                self.obey(scene, host, id, lifecycle::Event::Tick, true);
+            }
+            Order::Strand(task) => {
+                trace!(scene, "{} strands {}", host.name(), Name::Task(task));
+                judge::stranded(scene, host.index, task);
+            }
+        }
+    }
+
+    fn incarnation(&self) -> String {
+        self.membership.as_ref().map(Membership::incarnation).unwrap_or_default()
+    }
+
+    /// The journal keeps its order, so this is durable by the time that any later order is.
+    pub(super) fn remember(&mut self, scene: &mut Scene, host: &Host, membership: Membership) {
+        if self.membership.replace(membership.clone()).as_ref() != Some(&membership) {
+            self.submit(scene, host, Submission::Joined(membership));
+        }
+    }
+
+    /// Lets the task start once those that it replaces have stopped, by the journal and by the engine.
+    fn await_handover(&mut self, scene: &mut Scene, host: &Host, id: TaskId) {
+        let waits =
+            |it: &&Task| it.lifecycle.awaits_handover() && it.lifecycle.status() == TaskStatus::Pending;
+        let Some(task) = self.tasks.get(&id).filter(waits) else { return };
+        let has_stopped = |old: &TaskId| {
+            let has_ended =
+                self.roster.report(*old).is_some_and(|it| it.observation.status == TaskStatus::Stopped);
+            (has_ended || !self.tasks.contains_key(old)) && !host.engine.runs(*old)
+        };
+        if host.engine.away_for(scene.now) == 0 && task.spec.replaces.iter().all(has_stopped) {
+            scene.saw(Path::HandedOver);
+            self.obey(scene, host, id, lifecycle::Event::Handover, false);
+        } else {
+            host.after(scene, HANDOVER_PAUSE, Event::Handover(id));
+        }
+    }
+
+    /// Removes the stopped tasks that are too many to keep for the whole clean-up wait.
+    pub(super) fn drop_surplus(&mut self, scene: &mut Scene, host: &Host) {
+        for id in self.roster.poll_surplus() {
+            if self.tasks.get_mut(&id).is_some_and(|task| !mem::replace(&mut task.is_being_removed, true)) {
+                self.remove(scene, host, id);
             }
         }
     }
 
     fn spawn(&mut self, scene: &mut Scene, host: &Host, id: TaskId, record: Record) {
         let (spec, now) = (Arc::clone(&record.spec), scene.date(host.clock));
+        self.roster.classify(id, &spec.family, &record.origin);
         let (lifecycle, actions) =
             Lifecycle::restore(Arc::clone(&spec), self.settings, record.state.clone(), now);
         let task = Task {
@@ -193,6 +266,7 @@ impl Agent {
         };
         self.tasks.insert(id, task);
         self.step(scene, host, id, actions, false);
+        host.after(scene, 0, Event::Handover(id));
     }
 
     pub(super) fn obey(
@@ -220,10 +294,14 @@ impl Agent {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         let (held, mut free): (Vec<_>, Vec<_>) =
             actions.into_iter().partition(|it| it.operation.needs_commit());
-        for action in held.iter().filter(|action| action.operation == Operation::Discard) {
-            judge::given_up(scene, id, action.container);
+        for action in &held {
+            match action.operation {
+                Operation::Discard => judge::given_up(scene, host.index, id, action.container),
+                Operation::Kill => judge::killing(scene, host.index, id, action.container),
+                _ => {}
+            }
         }
-        let mut submission = Submission { task: id, change: Change::None, actions: held, report: None };
+        let mut submission = Step { task: id, record: None, actions: held, report: None };
         if standing_changed || task.observation.is_none() || task.record.state != *task.lifecycle.state() {
             task.record.state.clone_from(task.lifecycle.state());
             let observation = task.lifecycle.observation();
@@ -233,14 +311,14 @@ impl Agent {
                 submission.report =
                     Some(TaskReport { task: id, sequence: task.record.sequence, observation });
             }
-            submission.change = Change::Put(task.record.clone());
+            submission.record = Some(task.record.clone());
         }
         // With nothing to store, actions still queue behind the commits that are under way.
-        if matches!(submission.change, Change::None) && (task.commits == 0 || submission.actions.is_empty()) {
+        if submission.record.is_none() && (task.commits == 0 || submission.actions.is_empty()) {
             free.append(&mut submission.actions);
         } else {
             task.commits += 1;
-            self.submit(scene, host, submission);
+            self.submit(scene, host, Submission::Step(Box::new(submission)));
         }
         free.into_iter().for_each(|action| self.launch(scene, host, id, action));
         self.plan(scene, host, id);
@@ -269,11 +347,7 @@ impl Agent {
 
     /// Its containers are gone, and the journal's record goes last.
     pub(super) fn removed(&mut self, scene: &mut Scene, host: &Host, task: TaskId) {
-        self.submit(
-            scene,
-            host,
-            Submission { task, change: Change::Remove, actions: Vec::new(), report: None },
-        );
+        self.submit(scene, host, Submission::Remove(task));
     }
 
     fn submit(&mut self, scene: &mut Scene, host: &Host, submission: Submission) {
@@ -296,11 +370,7 @@ impl Agent {
             self.exit = Some(Exit::Crashed);
             return;
         }
-        for Submission { task, change, .. } in &mut written {
-            // The kind of a removal is still needed, and a record is not.
-            let left = if matches!(change, Change::Remove) { Change::Remove } else { Change::None };
-            store(host, *task, mem::replace(change, left));
-        }
+        written.iter_mut().for_each(|submission| store(host, submission));
         if scene.strikes(Fault::CrashAfterJournal, host.name()) {
             self.exit = Some(Exit::Crashed);
             return;
@@ -310,11 +380,14 @@ impl Agent {
     }
 
     fn let_go(&mut self, scene: &mut Scene, host: &Host, submission: Submission) {
-        let Submission { task: id, change, actions, report } = submission;
-        if matches!(change, Change::Remove) {
-            self.tasks.remove(&id);
-            return self.roster.forget(id);
-        }
+        let Step { task: id, actions, report, .. } = match submission {
+            Submission::Step(step) => *step,
+            Submission::Remove(id) => {
+                self.tasks.remove(&id);
+                return self.roster.forget(id);
+            }
+            Submission::Joined(_) => return,
+        };
         self.tasks.entry(id).and_modify(|task| task.commits -= 1);
         actions.into_iter().for_each(|action| self.launch(scene, host, id, action));
         if let Some(report) = report {
@@ -323,15 +396,16 @@ impl Agent {
                 scene.saw(Path::WaitedForLeftover);
                 self.carry_out(scene, host, order);
             }
+            self.drop_surplus(scene, host);
         }
         self.plan(scene, host, id);
     }
 }
 
-fn store(host: &mut Host, task: TaskId, change: Change) {
-    match change {
-        Change::None => {}
-        Change::Put(record) => drop(host.journal.insert(task, record)),
-        Change::Remove => drop(host.journal.remove(&task)),
+fn store(host: &mut Host, submission: &mut Submission) {
+    match submission {
+        Submission::Step(step) => host.journal.extend(step.record.take().map(|it| (step.task, it))),
+        Submission::Remove(task) => drop(host.journal.remove(task)),
+        Submission::Joined(membership) => host.membership = Some(membership.clone()),
     }
 }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use stowline_lifecycle::{Exit, Found, Started};
 use stowline_model::id::TaskId;
+use stowline_model::observation;
 
 use super::jobs::JobId;
 use super::{Life, agent};
@@ -21,7 +22,7 @@ const START_TIMEOUT: u64 = 3 * MINUTE;
 const CALL_TIMEOUT: u64 = 30 * SECOND;
 /// How long a call can still take effect once its caller has stopped waiting.
 const AFTERMATH: u64 = MINUTE;
-const KILLED: i32 = 137;
+pub(super) const KILLED: i32 = 137;
 
 type Key = (TaskId, usize);
 type Caller = (Life, JobId);
@@ -45,6 +46,10 @@ pub(crate) enum Call {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Reply {
     Done,
+    /// With the digest of the image.
+    Pulled(String),
+    /// The node can start nothing, and may know that.
+    Broken(Option<observation::Fault>),
     Found(Found),
     /// The health check ran, and failed.
     Ill,
@@ -58,6 +63,8 @@ pub(crate) struct Request {
     pub(super) container: Key,
     /// For a create.
     pub(super) blueprint: Option<Rc<Blueprint>>,
+    /// The image, for a pull or a create that does not go by the tag.
+    pub(super) digest: Option<String>,
     pub(super) caller: Caller,
     pub(super) sent_at: u64,
 }
@@ -74,13 +81,14 @@ pub(crate) enum Event {
 pub(crate) struct Container {
     program: Program,
     is_bad: bool,
+    pub(crate) digest: String,
     port: Option<u16>,
     /// `NeverStarted`, `Running` or `Exited`.
     found: Found,
     started_at: u64,
     pub(crate) is_ill: bool,
-    wedged_until: u64,
-    waiters: Vec<Caller>,
+    pub(super) wedged_until: u64,
+    pub(super) waiters: Vec<Caller>,
 }
 
 impl Container {
@@ -90,20 +98,55 @@ impl Container {
 }
 
 pub(crate) struct Engine {
-    node: usize,
+    pub(super) node: usize,
     pub(crate) containers: BTreeMap<Key, Container>,
     /// Whether an agent is up.
     pub(super) is_watched: bool,
     /// When it last went down, and when it is back.
-    outage: (u64, u64),
+    pub(super) outage: (u64, u64),
+    /// Until then it takes calls, and answers none.
+    pub(super) hung_until: u64,
+    /// Until when it fails every create, and what it says of the cause.
+    pub(super) broken: (u64, Option<observation::Fault>),
+}
+
+fn digest(build: u32) -> String {
+    format!("sha256:{build}")
+}
+
+impl Call {
+    /// How long its caller waits, and what it then concludes.
+    const fn time_limit(self) -> (u64, Reply) {
+        match self {
+            Self::Pull | Self::Create => (CREATE_TIMEOUT, Reply::TimedOut),
+            Self::Start | Self::Restart => (START_TIMEOUT, Reply::TimedOut),
+            _ => (CALL_TIMEOUT, Reply::Unreachable),
+        }
+    }
 }
 
 impl Engine {
     pub(super) fn new(node: usize) -> Self {
-        Self { node, containers: BTreeMap::new(), is_watched: false, outage: (0, 0) }
+        Self {
+            node,
+            containers: BTreeMap::new(),
+            is_watched: false,
+            outage: (0, 0),
+            hung_until: 0,
+            broken: (0, None),
+        }
     }
 
-    fn reply(&self, scene: &mut Scene, at: u64, (life, job): Caller, reply: Reply) {
+    /// How much longer it will not answer.
+    pub(crate) fn away_for(&self, now: u64) -> u64 {
+        self.outage.1.max(self.hung_until).saturating_sub(now)
+    }
+
+    pub(super) fn runs(&self, task: TaskId) -> bool {
+        self.containers.range((task, 0)..(task, usize::MAX)).any(|(_, container)| container.is_running())
+    }
+
+    pub(super) fn reply(&self, scene: &mut Scene, at: u64, (life, job): Caller, reply: Reply) {
         let event = super::Event::Agent(life, agent::Event::Reply(job, reply));
         scene.at(at, scene::Event::Node(self.node, event));
     }
@@ -124,11 +167,7 @@ impl Engine {
             self.reply(scene, broken_at, caller, Reply::Unreachable);
             self.plan(scene, arrives_at, Event::Arrive { request, is_answered: false });
         } else if call != Call::Wait && scene.strikes(Fault::HungCall, who) {
-            let (limit, reply) = match call {
-                Call::Pull | Call::Create => (CREATE_TIMEOUT, Reply::TimedOut),
-                Call::Start | Call::Restart => (START_TIMEOUT, Reply::TimedOut),
-                _ => (CALL_TIMEOUT, Reply::Unreachable),
-            };
+            let (limit, reply) = call.time_limit();
             self.reply(scene, sent_at + limit, caller, reply);
             if scene.rng.bool() {
                 let at = sent_at + scene.rng.u64(SECOND..=limit + AFTERMATH);
@@ -145,6 +184,21 @@ impl Engine {
             Event::Exit(key, started_at, code) => {
                 if self.containers.get(&key).is_some_and(|container| container.started_at == started_at) {
                     self.end(scene, clock, key, code);
+                }
+            }
+            Event::Arrive { request, is_answered } if scene.now < self.hung_until => {
+                let (limit, reply) = request.call.time_limit();
+                let overdue_by = self.hung_until.saturating_sub(request.sent_at + limit);
+                let times_out = overdue_by > 0 && request.call != Call::Wait;
+                if times_out && is_answered {
+                    self.reply(scene, request.sent_at + limit, request.caller, reply);
+                }
+                if !times_out || overdue_by <= AFTERMATH {
+                    self.plan(
+                        scene,
+                        self.hung_until,
+                        Event::Arrive { request, is_answered: is_answered && !times_out },
+                    );
                 }
             }
             Event::Arrive { request, is_answered } => {
@@ -167,16 +221,29 @@ impl Engine {
     }
 
     fn carry_out(&mut self, scene: &mut Scene, request: Request, is_late: bool) -> Option<Reply> {
-        let Request { call, container: key, blueprint, caller, sent_at } = request;
+        let Request { call, container: key, blueprint, digest: pin, caller, sent_at } = request;
+        let tagged = digest(scene.build);
+        if call == Call::Pull {
+            let digest = pin.unwrap_or_else(|| tagged.clone());
+            if digest != tagged {
+                scene.saw(Path::Pinned);
+            }
+
+            return Some(Reply::Pulled(digest));
+        }
         let is_wedged = |container: &Container| scene.now < container.wedged_until;
         let Some(container) = self.containers.get_mut(&key).filter(|_| call != Call::Remove) else {
             return Some(match (call, blueprint) {
-                (Call::Create, Some(blueprint)) => self.create(key, &blueprint),
+                (Call::Create, _) if scene.now < self.broken.0 => {
+                    judge::failed_by_node(scene, self.node, key.0, self.broken.1.is_some());
+                    Reply::Broken(self.broken.1)
+                }
+                (Call::Create, Some(blueprint)) => self.create(key, &blueprint, pin.unwrap_or(tagged)),
                 (Call::Remove, _) if self.containers.iter().any(|(it, c)| it.0 == key.0 && is_wedged(c)) => {
                     Reply::Refused
                 }
                 (Call::Remove, _) => {
-                    self.remove(scene, |task, _| task == key.0);
+                    self.remove_tasks(scene, |task| task == key.0);
                     Reply::Done
                 }
                 (Call::Pull | Call::Signal | Call::Kill | Call::Discard, _) => Reply::Done,
@@ -187,6 +254,10 @@ impl Engine {
         let running = container.is_running();
         Some(match call {
             _ if is_wedged(container) => Reply::Refused,
+            Call::Create if container.digest != pin.unwrap_or(tagged) => {
+                judge::found_other_build(scene, self.node, key);
+                Reply::Done
+            }
             Call::Pull | Call::Create | Call::Remove => Reply::Done,
             Call::Discard => {
                 self.remove(scene, |task, index| (task, index) == key);
@@ -204,9 +275,10 @@ impl Engine {
             Call::Probe(_) if !running => Reply::Refused,
             Call::Probe(_) => {
                 if container.is_ill || scene.now < container.started_at + container.program.healthy_after {
+                    judge::failed_check(scene, self.node, key.0);
                     return Some(Reply::Ill);
                 }
-                judge::passed(scene, key.0, key.1);
+                judge::passed(scene, self.node, key.0, key.1);
                 Reply::Done
             }
             Call::Signal | Call::Kill if !running => Reply::Done,
@@ -214,7 +286,7 @@ impl Engine {
                 let (stops_in, code) =
                     if call == Call::Kill { (Some(10), KILLED) } else { (container.program.stops_in, 143) };
                 let exit = Event::Exit(key, container.started_at, code);
-                judge::signalled(scene, key.0, key.1);
+                judge::signalled(scene, self.node, key.0, key.1);
                 if let Some(delay) = stops_in {
                     self.plan(scene, scene.now + delay, exit);
                 }
@@ -223,8 +295,9 @@ impl Engine {
         })
     }
 
-    fn create(&mut self, key: Key, blueprint: &Blueprint) -> Reply {
+    fn create(&mut self, key: Key, blueprint: &Blueprint, digest: String) -> Reply {
         let container = Container {
+            digest,
             program: blueprint.programs[key.1],
             is_bad: blueprint.is_bad,
             port: blueprint.port.filter(|_| key.1 + 1 == blueprint.programs.len()),
@@ -242,16 +315,16 @@ impl Engine {
         let port = self.containers[&key].port;
         let holds = |other: &Container| port.is_some() && other.port == port && other.is_running();
         if let Some((&holder, _)) = self.containers.iter().find(|(_, other)| holds(other)) {
-            judge::port_clash(scene, key, holder);
+            judge::port_clash(scene, self.node, key, holder);
             return Reply::Refused;
         }
         let Some(container) = self.containers.get_mut(&key) else { return Reply::Refused };
         let name = Name::Container(key.0, key.1);
-        trace!(scene, "{} {name} RUNS", Name::Node(self.node));
+        trace!(scene, "{} {name} RUNS {}", Name::Node(self.node), container.digest);
         if is_late {
             scene.saw(Path::LateStart);
         }
-        judge::started(scene, self.node, key.0, key.1);
+        judge::started(scene, self.node, key.0, key.1, &container.digest);
         let fails = container.is_bad && scene.strikes(Fault::BadRelease, name);
         (container.found, container.started_at) = (Found::Running(Started::default()), scene.now);
         container.is_ill = fails && scene.rng.bool();
@@ -266,10 +339,10 @@ impl Engine {
         Reply::Done
     }
 
-    fn end(&mut self, scene: &mut Scene, clock: Clock, key: Key, code: i32) {
+    pub(super) fn end(&mut self, scene: &mut Scene, clock: Clock, key: Key, code: i32) {
         let Some(container) = self.containers.get_mut(&key).filter(|it| it.is_running()) else { return };
         trace!(scene, "{} {} EXITS with {code}", Name::Node(self.node), Name::Container(key.0, key.1));
-        judge::ended(scene, key.0, key.1, Some(code));
+        judge::ended(scene, self.node, key.0, key.1, Some(code));
         if !self.is_watched {
             scene.saw(Path::DiedUnwatched);
         }
@@ -281,12 +354,20 @@ impl Engine {
 
     fn tell(&self, scene: &mut Scene, waiters: Vec<Caller>, found: &Found) {
         for caller in waiters {
-            let at = scene.now.max(self.outage.1) + scene.rng.u64(1..=100);
+            let at = scene.now + self.away_for(scene.now) + scene.rng.u64(1..=100);
             self.reply(scene, at, caller, Reply::Found(found.clone()));
         }
     }
 
-    fn remove(&mut self, scene: &mut Scene, which: impl Fn(TaskId, usize) -> bool) {
+    /// The agent cleans up, which stops whatever still runs.
+    fn remove_tasks(&mut self, scene: &mut Scene, which: impl Fn(TaskId) -> bool) {
+        for (key, _) in self.containers.iter().filter(|(key, it)| which(key.0) && it.is_running()) {
+            judge::check_cause(scene, self.node, key.0, key.1);
+        }
+        self.remove(scene, |task, _| which(task));
+    }
+
+    pub(super) fn remove(&mut self, scene: &mut Scene, which: impl Fn(TaskId, usize) -> bool) {
         let removed: Vec<_> = self.containers.extract_if(.., |key, _| which(key.0, key.1)).collect();
 
         for ((task, index), container) in removed {
@@ -297,7 +378,7 @@ impl Engine {
                     Name::Node(self.node),
                     Name::Container(task, index)
                 );
-                judge::ended(scene, task, index, None);
+                judge::ended(scene, self.node, task, index, None);
             }
             self.tell(scene, container.waiters, &Found::Missing);
         }
@@ -305,46 +386,10 @@ impl Engine {
 
     /// Returns whether the engine answered.
     pub(super) fn sweep(&mut self, scene: &mut Scene, is_owned: impl Fn(TaskId) -> bool) -> bool {
-        let answers = scene.now >= self.outage.1;
+        let answers = self.away_for(scene.now) == 0;
         if answers {
-            self.remove(scene, |task, _| !is_owned(task));
+            self.remove_tasks(scene, |task| !is_owned(task));
         }
         answers
-    }
-
-    pub(super) fn restart(&mut self, scene: &mut Scene, clock: Clock, live_restore: bool, downtime: u64) {
-        self.outage = (scene.now, self.outage.1.max(scene.now + downtime));
-        if !live_restore {
-            for key in Vec::from_iter(self.containers.keys().copied()) {
-                self.end(scene, clock, key, 255);
-            }
-        }
-    }
-
-    pub(super) fn harm(&mut self, scene: &mut Scene, clock: Clock, fault: Fault) {
-        if matches!(fault, Fault::EngineRestart | Fault::LiveRestore) {
-            scene.struck(fault, Name::Node(self.node));
-            let downtime = scene.span(200, 30 * SECOND);
-            return self.restart(scene, clock, fault == Fault::LiveRestore, downtime);
-        }
-        let victims =
-            self.containers.iter().filter(|(_, it)| it.is_running() || fault == Fault::ContainerRemoval);
-        let Some(key) = scene.pick_any(victims.map(|(&key, _)| key).collect()) else { return };
-        scene.struck(fault, format_args!("{} {}", Name::Node(self.node), Name::Container(key.0, key.1)));
-        let Some(container) = self.containers.get_mut(&key) else { return };
-        match fault {
-            Fault::Illness => container.is_ill = true,
-            Fault::WedgedContainer => {
-                container.wedged_until = scene.now + scene.span(10 * SECOND, 6 * MINUTE);
-                for caller in std::mem::take(&mut container.waiters) {
-                    self.reply(scene, scene.now, caller, Reply::Refused);
-                }
-            }
-            Fault::ContainerRemoval => self.remove(scene, |task, index| (task, index) == key),
-            _ => {
-                let code = scene.pick(&[0, 1, KILLED]);
-                self.end(scene, clock, key, code);
-            }
-        }
     }
 }

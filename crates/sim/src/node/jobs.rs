@@ -3,9 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use stowline_lifecycle::{Action, Exit, Found, Operation, Outcome, Started, Verdict};
+use stowline_lifecycle::{Action, Exit, Failure, Found, Image, Operation, Outcome, Started, Verdict};
 use stowline_model::id::TaskId;
-use stowline_model::observation::RuntimeKind;
+use stowline_model::observation::{self, RuntimeKind};
+use stowline_model::spec::ImagePin;
 
 use super::Host;
 use super::agent::{Agent, Event};
@@ -56,7 +57,8 @@ impl Job {
         let again = Next::Call(self.call, RETRY_PAUSE);
         let reason = || format!("EngineError: {reply:?}");
         Next::Answer(match (self.call, &reply) {
-            (Call::Pull, Reply::Done) => Outcome::Pulled(Default::default()),
+            (_, Reply::Pulled(digest)) => Outcome::Pulled(Image { id: None, digest: Some(digest.clone()) }),
+            (_, &Reply::Broken(fault)) => Outcome::CreateFailed(Failure { reason: reason(), fault }),
             (Call::Create, Reply::Done) => {
                 Outcome::Created { runtime: RuntimeKind::Docker, id: "id".to_owned() }
             }
@@ -156,9 +158,16 @@ impl Agent {
 
     fn call(&mut self, scene: &mut Scene, host: &Host, id: JobId, job: Job, pause: u64) {
         let Some(task) = self.tasks.get(&job.task).filter(|_| self.exit.is_none()) else { return };
+        let index = job.action.map_or(0, |action| action.container);
+        let digest = match (job.call, &task.spec.containers[index].pin) {
+            (Call::Pull, Some(ImagePin::Digest(pin))) => Some(pin.clone()),
+            (Call::Create, _) => task.lifecycle.image(index).digest,
+            _ => None,
+        };
         let request = Request {
             call: job.call,
-            container: (job.task, job.action.map_or(0, |action| action.container)),
+            container: (job.task, index),
+            digest,
             blueprint: (job.call == Call::Create).then(|| scene.blueprint(&task.spec)),
             caller: (host.life, id),
             sent_at: scene.now + pause,
@@ -181,6 +190,9 @@ impl Agent {
         let Some(action) = job.action else { return };
         match &mut outcome {
             Outcome::Exited(exit) if scene.sabotage == Some(Sabotage::InventExitCodes) => exit.code = Some(0),
+            Outcome::CreateFailed(failure) if scene.sabotage == Some(Sabotage::BlameTasks) => {
+                failure.fault = Some(observation::Fault::Task);
+            }
             Outcome::InDoubt => scene.saw(Path::StartInDoubt),
             Outcome::Inspected(Found::Running(_)) => scene.saw(Path::Adopted),
             _ => {}

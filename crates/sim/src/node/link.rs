@@ -1,11 +1,14 @@
 //! The agent's end of the link, after `link/mod.rs` of `stowline-agent`.
 
+use stowline_lifecycle::roster::{Membership, NewestLeader};
 use stowline_model::link::{
-    AgentMessage, Hello, MISSED_HEARTBEATS, PROTOCOL_VERSION, RefusalCode, ServerMessage,
+    AgentMessage, Hello, MISSED_HEARTBEATS, PROTOCOL_VERSION, RefusalCode, ServerMessage, StrandedTask,
 };
+use stowline_model::node::NodeHealth;
 
 use super::agent::{Agent, Event};
 use super::{Exit, Host};
+use crate::Sabotage;
 use crate::judge::{self, Check};
 use crate::network::{ConnectionId, Frame};
 use crate::scene::{self, MINUTE, SECOND, Scene, trace};
@@ -21,6 +24,12 @@ pub(super) struct Link {
     stage: Stage,
     failures: u32,
     displaced_at: Option<u64>,
+    session: u64,
+    newest: NewestLeader,
+    health: NodeHealth,
+    health_is_sent: bool,
+    /// The latest on this connection.
+    generation: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -36,6 +45,10 @@ enum Stage {
 }
 
 impl Link {
+    pub(super) fn new(scene: &mut Scene) -> Self {
+        Self { session: scene.rng.u64(..), ..Self::default() }
+    }
+
     pub(super) fn connection(&self) -> Option<ConnectionId> {
         match self.stage {
             Stage::Pausing => None,
@@ -53,8 +66,36 @@ impl Agent {
         matches!(self.link.stage, Stage::Open { .. })
     }
 
+    pub(super) fn hello(&self, host: &Host) -> Hello {
+        Hello {
+            protocol: PROTOCOL_VERSION,
+            key: host.facts.host_name.clone(),
+            token: Some(host.token.clone()),
+            cluster: None,
+            store: self.membership.as_ref().map(|it| it.store.id.clone()),
+            seen: self.membership.as_ref().and_then(|it| it.seen),
+            session: Some(self.link.session),
+            health: self.link.health.clone(),
+            facts: host.facts.clone(),
+        }
+    }
+
+    /// Pings the engine, and goes on until it answers, after `supervisor/health/` of `stowline-agent`.
+    pub(super) fn examine(&mut self, scene: &mut Scene, host: &Host) {
+        let away_for = host.engine.away_for(scene.now);
+        let problem = (away_for > 0).then(|| "the engine does not answer".to_owned());
+        if problem != self.link.health.engine {
+            trace!(scene, "{} finds its engine's problem to be {problem:?}", host.name());
+            (self.link.health.engine, self.link.health_is_sent) = (problem, false);
+        }
+        if away_for > 0 {
+            let delay = away_for + scene.rng.u64(1..=500);
+            host.after(scene, delay, Event::Examine);
+        }
+    }
+
     pub(super) fn dial(&mut self, scene: &mut Scene, host: &Host) {
-        let (connection, passable_at) = scene.network.dial(host.index);
+        let (connection, passable_at) = scene.network.dial(host.index, false);
         self.link.stage = Stage::Greeting(connection);
         let at = passable_at.max(scene.now) + scene.rng.u64(1..=20);
         scene.at(at, scene::Event::Node(host.index, super::Event::Dialled(connection)));
@@ -75,17 +116,9 @@ impl Agent {
             scene.network.cut(connection);
             return self.hang_up(scene, host);
         }
-        let hello = Hello {
-            protocol: PROTOCOL_VERSION,
-            key: host.facts.host_name.clone(),
-            token: Some(host.token.clone()),
-            cluster: None,
-            store: host.store.clone(),
-            seen: None,
-            session: None,
-            health: Default::default(),
-            facts: host.facts.clone(),
-        };
+        let mut hello = self.hello(host);
+        hello.seen.take_if(|_| scene.sabotage == Some(Sabotage::ForgetPosition));
+        self.link.health_is_sent = true;
         scene.send_up(connection, Frame::Message(AgentMessage::Hello(Box::new(hello))));
     }
 
@@ -139,26 +172,51 @@ impl Agent {
             Frame::Close => self.hang_up(scene, host),
             Frame::Message(ServerMessage::Refused(refusal)) => {
                 trace!(scene, "{} is refused: {}", host.name(), refusal.message);
-                self.refused(scene, host, refusal.code);
+                self.refused(scene, host, connection, refusal.code);
             }
             Frame::Message(ServerMessage::Welcome(welcome)) if !self.is_connected() => {
+                if !self.link.newest.admits(&welcome) {
+                    trace!(scene, "{} has heard from a later epoch than {}", host.name(), welcome.epoch);
+                    return self.hang_up(scene, host);
+                }
+                if welcome.rewound {
+                    scene.saw(Path::RewindNoticed);
+                }
                 self.link.stage = Stage::Open { connection, since: scene.now, unanswered: 0 };
-                self.roster.connect(&welcome.store.incarnation);
-                host.store = Some(welcome.store.id);
+                (host.needs_token, self.link.generation) = (false, 0);
+                let membership = Membership::after(self.membership.as_ref(), &welcome);
+                self.roster.connect(&membership.incarnation());
+                self.remember(scene, host, membership);
                 host.after(scene, HEARTBEAT, Event::Beat(connection));
             }
             Frame::Message(ServerMessage::Desired(desired)) if self.is_connected() => {
-                judge::ordered(scene, host.index, &desired);
+                judge::ordered(scene, connection, &desired);
+                // TCP would not deliver an old position again.
+                let is_new = desired.generation > self.link.generation;
+                self.link.generation = self.link.generation.max(desired.generation);
+                if let Some(membership) = self.membership.clone().filter(|_| is_new) {
+                    self.remember(
+                        scene,
+                        host,
+                        Membership { seen: desired.position.or(membership.seen), ..membership },
+                    );
+                }
                 for order in self.roster.handle(desired, scene.date(host.clock)) {
                     self.carry_out(scene, host, order);
                 }
+                self.drop_surplus(scene, host);
             }
             Frame::Message(_) | Frame::Beat => {}
         }
     }
 
-    fn refused(&mut self, scene: &mut Scene, host: &Host, code: RefusalCode) {
+    fn refused(&mut self, scene: &mut Scene, host: &mut Host, connection: ConnectionId, code: RefusalCode) {
+        let is_outdated = scene.network.predates_rewind(connection);
         match code {
+            RefusalCode::OtherStore if scene.judge.has_rewound => {
+                host.needs_token = true;
+                self.hang_up(scene, host);
+            }
             RefusalCode::Unavailable | RefusalCode::InUse => self.hang_up(scene, host),
             // An earlier greeting of its own has arrived late. Twice in a row, it takes that for another agent.
             RefusalCode::Displaced => match self.link.displaced_at.replace(scene.now) {
@@ -167,20 +225,36 @@ impl Agent {
             },
             RefusalCode::Deregistered => {
                 scene.saw(Path::Deregistered);
-                judge::dismissed(scene, host.index);
+                if !is_outdated {
+                    judge::dismissed(scene, host.index);
+                }
                 self.exit = Some(Exit::Dismissed);
             }
-            RefusalCode::Token if judge::is_spent(scene, &host.token) => self.exit = Some(Exit::Dismissed),
+            RefusalCode::Token if is_outdated || judge::is_spent(scene, &host.token) => {
+                self.exit = Some(Exit::Dismissed)
+            }
             RefusalCode::Token | RefusalCode::OtherStore | RefusalCode::Invalid => {
                 scene.fail(Check::Durability, format!("{} was refused with {code:?}", host.name()));
             }
         }
     }
 
-    pub(super) fn send_reports(&mut self, scene: &mut Scene, host: &Host) {
+    pub(super) fn send_news(&mut self, scene: &mut Scene) {
         let Stage::Open { connection, .. } = self.link.stage else { return };
+        let node = scene.network.node(connection);
+        if !std::mem::replace(&mut self.link.health_is_sent, true) {
+            scene.send_up(connection, Frame::Message(AgentMessage::Health(self.link.health.clone())));
+        }
+        if let Some(stranded) = self.roster.poll_stranded() {
+            let describe = |task| {
+                let service = self.tasks.get(&task).and_then(|it| it.record.origin.service.clone());
+                StrandedTask { task, definition: None, service }
+            };
+            let tasks = stranded.into_iter().map(describe).collect();
+            scene.send_up(connection, Frame::Message(AgentMessage::Stranded { tasks }));
+        }
         while let Some(reports) = Some(self.roster.poll_reports()).filter(|reports| !reports.is_empty()) {
-            reports.iter().for_each(|report| judge::reported(scene, host.index, report));
+            reports.iter().for_each(|report| judge::reported(scene, node, report));
             scene.send_up(connection, Frame::Message(AgentMessage::Reports { reports }));
         }
     }

@@ -2,18 +2,21 @@
 
 mod agent;
 mod engine;
+mod harm;
 mod jobs;
 mod link;
 
 use std::collections::BTreeMap;
 
+use stowline_lifecycle::roster::Membership;
 use stowline_model::id::TaskId;
-use stowline_model::link::ServerMessage;
+use stowline_model::link::{Hello, ServerMessage};
 use stowline_model::node::NodeFacts;
 
 pub(crate) use self::agent::CLEANUP_WAIT;
 use self::agent::{Agent, Record};
 use self::engine::Engine;
+
 pub(crate) use self::jobs::SWEEP_PAUSE;
 use crate::blueprint::Shape;
 use crate::network::{ConnectionId, Frame};
@@ -42,8 +45,10 @@ pub(crate) struct Host {
     life: Life,
     facts: NodeFacts,
     token: String,
-    /// The id of the store that it has joined.
-    store: Option<String>,
+    hands_over: bool,
+    membership: Option<Membership>,
+    /// The server does not know it, and has asked for a new token.
+    pub(crate) needs_token: bool,
 }
 
 pub(crate) struct Node {
@@ -85,7 +90,9 @@ impl Node {
             life: Life::default(),
             facts: shape.facts(Name::Node(index).to_string()),
             token,
-            store: None,
+            hands_over: shape.hands_over,
+            membership: None,
+            needs_token: false,
         };
         Self { host, agent: None, is_gone: false }
     }
@@ -127,12 +134,22 @@ impl Node {
         let Some(agent) = &mut self.agent else { return };
         step(agent, scene, &mut self.host);
         match agent.exit.take() {
-            None => agent.send_reports(scene, &self.host),
+            None => agent.send_news(scene),
             Some(exit) => {
                 self.is_gone = matches!(exit, Exit::Dismissed);
                 self.crash(scene);
             }
         }
+    }
+
+    /// What its agent would say if it dialled now.
+    pub(crate) fn hello(&self) -> Option<Hello> {
+        Some(self.agent.as_ref()?.hello(&self.host))
+    }
+
+    pub(crate) fn restart_with(&mut self, scene: &mut Scene, token: String) {
+        (self.host.token, self.host.needs_token) = (token, false);
+        self.crash(scene);
     }
 
     pub(crate) fn is_connected(&self) -> bool {
@@ -168,5 +185,8 @@ impl Node {
     /// Does the harm to the engine or to one of its containers.
     pub(crate) fn harm(&mut self, scene: &mut Scene, fault: Fault) {
         self.host.engine.harm(scene, self.host.clock, fault);
+        if let Some(delay) = self.host.engine.time_to_notice(scene.now) {
+            self.host.after(scene, delay, agent::Event::Examine);
+        }
     }
 }

@@ -96,7 +96,13 @@ impl Client<'_> {
 
     pub(super) fn delete_group(&mut self, name: String, how: Removal) -> Outcome {
         trace!(self.scene, "client deletes {name}: {how:?}");
-        Some(self.control.delete_group(&name, how, self.now).map(|()| vec![Claim::Bounded(name, None)]))
+        let nodes =
+            self.control.machines(&name).filter_map(|machine| self.control.any_instance(machine.instance?));
+        let tasks = Vec::from_iter(nodes.flat_map(|node| &node.tasks).copied());
+        Some(self.control.delete_group(&name, how, self.now).map(|()| {
+            self.scene.judge.unwanted.extend(tasks);
+            vec![Claim::Bounded(name, None)]
+        }))
     }
 
     /// The providers for a new task's strategy: none, one or both.

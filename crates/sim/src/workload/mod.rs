@@ -1,22 +1,24 @@
 //! What clients ask for. They choose among what the store shows, and call `Control` as the API does.
 
 mod groups;
+mod repairs;
+mod services;
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_control::{
-    AttributeChange, Control, DEFAULT_CLUSTER, Error, LaunchRequest, NewService, Removal,
-};
+use stowline_control::{AttributeChange, Control, DEFAULT_CLUSTER, Error, LaunchRequest, Removal};
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::observation::{Stop, StopCode};
 use stowline_model::record::{Document, JoinToken};
 use stowline_model::rules::Rules;
-use stowline_model::service::{OnFailure, Scheduling, Service, ServiceStatus, Settings, Template};
+use stowline_model::service::{Scheduling, Service, ServiceStatus};
+use stowline_model::stateful::Storage;
 use stowline_model::time::Timestamp;
 use stowline_placement::Request;
 
+pub(crate) use self::repairs::repair;
 use crate::Sabotage;
 use crate::blueprint::{self, Blueprint, RACK, RACKS};
 use crate::judge::{self, Claim, node_of};
@@ -24,7 +26,6 @@ use crate::scene::{Name, Scene, trace};
 use crate::tally::Path;
 
 pub(crate) const TOKEN: &str = "token";
-const MAX_SERVICES: usize = 4;
 
 /// `None` when there is nothing to ask it of.
 type Outcome = Option<Result<Vec<Claim>, Error>>;
@@ -35,11 +36,13 @@ struct Client<'a> {
     now: Timestamp,
 }
 
+fn join_token(digest: String, now: Timestamp) -> JoinToken {
+    let (cluster, expires_at) = (DEFAULT_CLUSTER.to_owned(), now + Duration::from_secs(365 * 24 * 3600));
+    JoinToken { digest, cluster, created_at: now, expires_at, ..JoinToken::default() }
+}
+
 pub(crate) fn set_up(scene: &mut Scene, control: &mut Control, now: Timestamp) -> Vec<Claim> {
-    let (digest, cluster) = (TOKEN.to_owned(), DEFAULT_CLUSTER.to_owned());
-    let expires_at = now + Duration::from_secs(365 * 24 * 3600);
-    let token = JoinToken { digest, cluster, expires_at, ..JoinToken::default() };
-    control.create_token(token).expect("the default cluster takes a token");
+    control.create_token(join_token(TOKEN.to_owned(), now)).expect("the default cluster takes a token");
     if scene.rng.u32(..5) < 2 {
         Client { scene, control, now }.create_groups().expect("the groups are sound");
     }
@@ -49,7 +52,13 @@ pub(crate) fn set_up(scene: &mut Scene, control: &mut Control, now: Timestamp) -
 /// One request, chosen by the seed.
 pub(crate) fn request(scene: &mut Scene, control: &mut Control, now: Timestamp) -> Vec<Claim> {
     let mut client = Client { scene, control, now };
-    let choices = if client.scene.cloud.groups.is_empty() { 100 } else { 112 };
+    if client.scene.sabotage == Some(Sabotage::ReleaseUnasked) {
+        client
+            .services()
+            .iter()
+            .for_each(|it| drop(client.control.release_service(DEFAULT_CLUSTER, &it.name, now)));
+    }
+    let choices = if client.scene.cloud.groups.is_empty() { 122 } else { 134 };
     let outcome = match client.scene.rng.u32(..choices) {
         0..22 => client.run_task(),
         22..36 => client.any_task().and_then(|task| client.stop_task(task)),
@@ -62,6 +71,11 @@ pub(crate) fn request(scene: &mut Scene, control: &mut Control, now: Timestamp) 
         85..93 => client.drain(),
         93..99 => client.rack(),
         99 => client.deregister(),
+        100..108 => client.create_service(),
+        108..114 => client.redeploy(),
+        114..118 => client.any_service().and_then(|service| client.release(&service)),
+        118..121 => client.tag(),
+        121 => client.stop_stranded(),
         _ => client.change_group(),
     };
     client.claims(outcome)
@@ -115,9 +129,14 @@ impl Client<'_> {
         self.control.machine_of(id).is_some()
     }
 
-    fn register(&mut self, finishes: bool, scheduling: Scheduling) -> Rc<Blueprint> {
+    fn register(
+        &mut self,
+        finishes: bool,
+        scheduling: Scheduling,
+        storage: Option<Storage>,
+    ) -> Rc<Blueprint> {
         let providers = if scheduling == Scheduling::Daemon { Vec::new() } else { self.any_providers() };
-        let blueprint = Blueprint::add(self.scene, finishes, providers);
+        let blueprint = Blueprint::add(self.scene, finishes, providers, storage);
         trace!(self.scene, "client registers {}", blueprint.describe());
         let (family, by) = (&blueprint.spec.family, String::new());
         let registered =
@@ -126,20 +145,10 @@ impl Client<'_> {
         blueprint
     }
 
-    fn template(&mut self, scheduling: Scheduling) -> Template {
-        let blueprint = self.register(false, scheduling);
-        let strategy = self.strategy(&blueprint);
-        Template {
-            spec: Arc::clone(&blueprint.spec),
-            rules: blueprint.rules.clone(),
-            strategy,
-            ..Template::default()
-        }
-    }
-
     fn run_task(&mut self) -> Outcome {
         let (finishes, distinct_instance) = (self.scene.rng.bool(), self.scene.one_in(4));
-        let (blueprint, count) = (self.register(finishes, Scheduling::Replica), self.scene.rng.u32(1..=3));
+        let (blueprint, count) =
+            (self.register(finishes, Scheduling::Replica, None), self.scene.rng.u32(1..=3));
         let (group, strategies) =
             (format!("group{}", self.scene.rng.u32(..3)), blueprint::strategies(self.scene));
         trace!(self.scene, "client runs {count} of it in {group}, distinct {distinct_instance}");
@@ -171,6 +180,7 @@ impl Client<'_> {
 
     fn stop_task(&mut self, task: TaskId) -> Outcome {
         trace!(self.scene, "client stops {}", Name::Task(task));
+        self.scene.judge.unwanted.insert(task);
         let stop = Stop { code: StopCode::UserInitiated, reason: "Task stopped by user".to_owned() };
         Some(
             self.control
@@ -184,97 +194,6 @@ impl Client<'_> {
         trace!(self.scene, "client protects {} for {seconds} s", Name::Task(task));
         let until = self.now + Duration::from_secs(seconds);
         Some(self.control.protect_task(DEFAULT_CLUSTER, task, Some(until)).map(|()| Vec::new()))
-    }
-
-    fn create_service(&mut self) -> Outcome {
-        let name = format!("s{}", self.scene.index(MAX_SERVICES));
-        if self.control.active_service(DEFAULT_CLUSTER, &name).is_ok() {
-            return self.deploy();
-        }
-        let scheduling = if self.scene.one_in(4) { Scheduling::Daemon } else { Scheduling::Replica };
-        let (template, scene) = (self.template(scheduling), &mut *self.scene);
-        let on_failure = scene.pick(&[OnFailure::KeepTrying, OnFailure::Stop, OnFailure::RollBack]);
-        let mut settings =
-            Settings { on_failure, grace_seconds: scene.pick(&[0, 30]), ..Settings::default() };
-        if scheduling == Scheduling::Daemon {
-            (settings.minimum_percent, settings.maximum_percent) = (scene.pick(&[0, 0, 50]), 100);
-        } else {
-            (settings.minimum_percent, settings.maximum_percent) =
-                scene.pick(&[(100, 200), (100, 200), (50, 100), (0, 100), (50, 150), (100, 125)]);
-            settings.desired = scene.rng.u32(1..=5);
-            settings.rebalance = scene.rng.bool();
-            settings.rules.distinct_instance = scene.one_in(5);
-            settings.rules.strategies = blueprint::strategies(scene);
-        }
-        let Settings { desired, minimum_percent, maximum_percent, ref rules, .. } = settings;
-        trace!(
-            scene,
-            "client creates {scheduling:?} service {name} of it: {desired} tasks, {minimum_percent} % to \
-             {maximum_percent} %, {on_failure:?}, distinct {}",
-            rules.distinct_instance
-        );
-        let (cluster, family) = (DEFAULT_CLUSTER.to_owned(), template.spec.family.clone());
-        let tags = Vec::new();
-        let new = NewService {
-            cluster,
-            name: name.clone(),
-            scheduling,
-            settings,
-            template,
-            tags,
-            creation_digest: None,
-        };
-        Some(self.control.create_service(new, self.now).and_then(|()| {
-            let key = self.control.active_service(DEFAULT_CLUSTER, &name)?.key;
-            let count = (scheduling == Scheduling::Replica).then_some(Claim::Scaled(key, desired));
-            Ok(count.into_iter().chain([Claim::Deployed(key, family)]).collect())
-        }))
-    }
-
-    fn scale(&mut self) -> Outcome {
-        let Service { key, name, settings, .. } =
-            self.any_service().filter(|it| it.scheduling == Scheduling::Replica)?;
-        let desired = self.scene.rng.u32(0..=7);
-        trace!(self.scene, "client scales {name} to {desired}");
-        let updated = self.control.update_service(
-            DEFAULT_CLUSTER,
-            &name,
-            Settings { desired, ..settings },
-            stowline_control::Deploy::No,
-            self.now,
-        );
-        Some(updated.map(|()| vec![Claim::Scaled(key, desired)]))
-    }
-
-    fn deploy(&mut self) -> Outcome {
-        let Service { key, name, settings, scheduling, .. } = self.any_service()?;
-        let template = self.template(scheduling);
-        trace!(self.scene, "client deploys it to {name}");
-        let claim = Claim::Deployed(key, template.spec.family.clone());
-        let updated = self.control.update_service(
-            DEFAULT_CLUSTER,
-            &name,
-            settings,
-            stowline_control::Deploy::Forced(template),
-            self.now,
-        );
-        Some(updated.map(|()| vec![claim]))
-    }
-
-    fn stop_rollout(&mut self) -> Outcome {
-        let Service { name, rollout, .. } = self.any_service()?;
-        trace!(self.scene, "client stops the deployment of {name}");
-        Some(
-            self.control
-                .stop_rollout(DEFAULT_CLUSTER, &name, &rollout.id, None, self.now)
-                .map(|()| Vec::new()),
-        )
-    }
-
-    fn delete_service(&mut self, service: &Service) -> Outcome {
-        trace!(self.scene, "client deletes {}", service.name);
-        let deleted = self.control.delete_service(DEFAULT_CLUSTER, &service.name, true, self.now);
-        Some(deleted.map(|()| vec![Claim::Deleted(service.key)]))
     }
 
     fn drain(&mut self) -> Outcome {

@@ -3,29 +3,26 @@
 //! A decision waits for the batch that holds the state it saw. One batch commits at a time while the
 //! next fills, and its replies and effects follow. A failed commit drops the core, which is loaded again.
 
+mod links;
+mod outages;
+
 use std::collections::BTreeMap;
 use std::mem;
 
-use stowline_control::{Batch, Control, DriverJob, Effect, Greeting, Limits, LinkId};
-use stowline_model::id::InstanceId;
-use stowline_model::link::{
-    AgentMessage, Hello, MISSED_HEARTBEATS, PROTOCOL_VERSION, Refusal, RefusalCode, ServerMessage, Welcome,
-};
-use stowline_model::observation::{TaskReport, TaskStatus};
+use stowline_control::{Batch, Control, DriverJob, Effect, Limits, LinkId};
+use stowline_model::link::{Refusal, RefusalCode, ServerMessage, Welcome};
 use stowline_model::time::Timestamp;
 
+pub(crate) use self::links::HEARTBEAT;
+use self::links::{Session, unavailable};
+use self::outages::{Backup, Pause};
 use crate::Sabotage;
 use crate::cloud::{self, Answer};
 use crate::judge::{self, Check, Claim, Ticket};
-use crate::network::{ConnectionId, Frame};
-use crate::scene::{self, Clock, MINUTE, Name, SECOND, Scene, trace};
+use crate::network::ConnectionId;
+use crate::scene::{self, Clock, SECOND, Scene, trace};
 use crate::tally::{Fault, Path};
 
-pub(crate) const HEARTBEAT: u64 = 10 * SECOND;
-const SILENCE: u64 = HEARTBEAT * MISSED_HEARTBEATS as u64;
-const HELLO_TIMEOUT: u64 = 10 * SECOND;
-/// The writer wakes this often to prune, and so notices a change of the wall clock.
-const LONGEST_SLEEP: u64 = MINUTE;
 const WHO: &str = "server";
 
 pub(crate) enum Event {
@@ -37,6 +34,8 @@ pub(crate) enum Event {
     Silence(ConnectionId),
     /// From a driver, for the server process that ran it.
     Answer(u64, Box<Answer>),
+    Resume,
+    Rewind,
 }
 
 /// Someone who is answered once a batch is durable.
@@ -53,22 +52,6 @@ struct Flight {
     waiters: Vec<Waiter>,
 }
 
-struct Session {
-    stage: Stage,
-    heard: u64,
-    /// Messages from the hub, which wait until the agent has been welcomed.
-    inbox: Vec<ServerMessage>,
-    /// The hub or the agent has closed it while it was being admitted.
-    is_closed: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Greeting,
-    Admitting,
-    Relaying(InstanceId),
-}
-
 #[derive(Default)]
 pub(crate) struct Server {
     pub(crate) clock: Clock,
@@ -82,10 +65,15 @@ pub(crate) struct Server {
     flight: Option<Flight>,
     wake_at: Option<u64>,
     sessions: BTreeMap<ConnectionId, Session>,
+    pause: Option<Pause>,
+    backup: Option<Backup>,
 }
 
-fn link(connection: ConnectionId) -> LinkId {
-    LinkId(connection.0 as u64)
+/// Comes before every step of the core.
+fn note_awake(scene: &mut Scene, control: &mut Control, clock: Clock) {
+    if scene.sabotage != Some(Sabotage::IgnorePauses) && control.note_awake(scene.date(clock)).is_some() {
+        scene.saw(Path::PauseNoticed);
+    }
 }
 
 impl Server {
@@ -93,13 +81,19 @@ impl Server {
         match event {
             Event::Start => {
                 self.is_up = true;
+                scene.store.epoch += 1;
+                judge::listens(scene, true);
                 self.load(scene);
             }
             Event::Load(term) if term == self.term => self.load(scene),
-            Event::Wake(term) if term == self.term && self.wake_at == Some(scene.now) => self.write(scene),
+            Event::Wake(term) if term == self.term && self.wake_at.is_some_and(|at| at <= scene.now) => {
+                self.write(scene)
+            }
             Event::Committed(term) if term == self.term => self.committed(scene),
             Event::Silence(connection) => self.check_silence(scene, connection),
             Event::Answer(process, answer) if process == self.process => self.hear_driver(scene, *answer),
+            Event::Resume => self.resume(scene),
+            Event::Rewind => self.rewind(scene),
             Event::Load(_) | Event::Wake(_) | Event::Committed(_) | Event::Answer(..) => {}
         }
     }
@@ -110,7 +104,9 @@ impl Server {
 
     /// The core, if all that it holds has been committed.
     pub(crate) fn at_rest(&self) -> Option<&Control> {
-        self.control.as_ref().filter(|control| self.flight.is_none() && !control.has_changes())
+        self.control
+            .as_ref()
+            .filter(|control| self.flight.is_none() && self.pause.is_none() && !control.has_changes())
     }
 
     fn load(&mut self, scene: &mut Scene) {
@@ -121,7 +117,7 @@ impl Server {
         judge::audit_ledger(scene);
         match Control::load(scene.store.load(), Limits::default(), scene.rng.u64(..), scene.date(self.clock))
         {
-            Ok(control) => self.control = Some(control),
+            Ok(control) => judge::review_services(scene, self.control.insert(control)),
             Err(orphan) => scene.fail(Check::Durability, format!("the store cannot be loaded: {orphan}")),
         }
         self.wake(scene, 0);
@@ -145,6 +141,7 @@ impl Server {
         decide: impl FnOnce(&mut Scene, &mut Control, Timestamp) -> T,
     ) -> Option<T> {
         let control = self.control.as_mut()?;
+        note_awake(scene, control, self.clock);
         let deadline = control.next_deadline();
         let result = decide(scene, control, scene.date(self.clock));
         if control.has_batch() || control.next_deadline() != deadline {
@@ -201,10 +198,12 @@ impl Server {
         self.wake_at = None;
         let now = scene.date(self.clock);
         let Some(control) = &mut self.control else { return };
+        note_awake(scene, control, self.clock);
         control.tick(now);
         if !control.has_batch() {
-            let pause = control.next_deadline().map_or(LONGEST_SLEEP, |at| at.since(now).as_millis() as u64);
-            return self.wake(scene, pause.min(LONGEST_SLEEP));
+            let longest = control.awake_interval();
+            let pause = control.next_deadline().map_or(longest, |at| at.since(now).min(longest));
+            return self.wake(scene, pause.as_millis() as u64);
         }
         let batch = control.take_batch();
         judge::taken(scene, control, &batch.changes);
@@ -296,194 +295,5 @@ impl Server {
     fn forget_core(&mut self) {
         (self.control, self.wake_at) = (None, None);
         self.term += 1;
-    }
-
-    /// A commit that is under way may or may not have reached the disk.
-    pub(crate) fn crash(&mut self, scene: &mut Scene) {
-        if let Some(Flight { batch, waiters }) = self.flight.take() {
-            self.open.extend(waiters);
-            if scene.rng.bool() {
-                judge::commit(scene, batch.changes);
-            }
-        }
-        // A process that is killed has its connections reset, and a machine that loses power has not.
-        let resets = !scene.one_in(4);
-        let downtime = scene.span(100, 100 * SECOND);
-        self.leave(scene, resets, downtime);
-    }
-
-    /// The leader stalls, and a server with a clock of its own takes over. What the old one was committing
-    /// is fenced off, or else it gets through and is answered.
-    pub(crate) fn depose(&mut self, scene: &mut Scene) {
-        if let Some(Flight { batch, waiters }) = self.flight.take() {
-            if scene.rng.bool() {
-                judge::commit(scene, batch.changes);
-                self.publish(scene, waiters, batch.effects);
-            } else {
-                self.open.extend(waiters);
-            }
-        }
-        self.clock.0 += scene.rng.i64(-5000..=5000);
-        let (resets, downtime) = (scene.rng.bool(), scene.rng.u64(SECOND..=5 * SECOND));
-        self.leave(scene, resets, downtime);
-    }
-
-    fn leave(&mut self, scene: &mut Scene, resets: bool, downtime: u64) {
-        self.is_up = false;
-        self.process += 1;
-        self.forget_core();
-        for connection in mem::take(&mut self.sessions).into_keys() {
-            if resets {
-                scene.send_down(connection, Frame::Close);
-            }
-            scene.network.cut(connection);
-        }
-        for _ in self.open.drain(..).filter(|waiter| matches!(waiter, Waiter::Client(_))) {
-            scene.saw(Path::Unanswered);
-        }
-        scene.after(downtime, scene::Event::Server(Event::Start));
-    }
-
-    /// Returns whether anything listens.
-    pub(crate) fn accept(&mut self, scene: &mut Scene, connection: ConnectionId) -> bool {
-        if self.is_up {
-            let session =
-                Session { stage: Stage::Greeting, heard: scene.now, inbox: Vec::new(), is_closed: false };
-            self.sessions.insert(connection, session);
-            scene.after(HELLO_TIMEOUT, scene::Event::Server(Event::Silence(connection)));
-        }
-        self.is_up
-    }
-
-    pub(crate) fn receive(
-        &mut self,
-        scene: &mut Scene,
-        connection: ConnectionId,
-        frame: Frame<AgentMessage>,
-    ) {
-        let Some(session) = self.sessions.get_mut(&connection) else { return };
-        match (session.stage, frame) {
-            (Stage::Greeting, Frame::Message(AgentMessage::Hello(hello))) => {
-                session.stage = Stage::Admitting;
-                self.admit(scene, connection, *hello);
-            }
-            (Stage::Admitting, frame) => session.is_closed |= matches!(frame, Frame::Close),
-            (Stage::Greeting, _) | (_, Frame::Close) => self.end(scene, connection),
-            (Stage::Relaying(instance), frame) => {
-                session.heard = scene.now;
-                judge::heard(scene, connection);
-                match frame {
-                    Frame::Message(AgentMessage::Reports { mut reports }) => {
-                        if scene.sabotage == Some(Sabotage::FreeResourcesEarly) {
-                            reports.iter_mut().for_each(take_stopping_for_stopped);
-                        }
-                        self.decide(scene, |_, control, now| {
-                            control.report(link(connection), instance, reports, now);
-                        });
-                    }
-                    Frame::Beat => scene.send_down(connection, Frame::Beat),
-                    Frame::Message(_) | Frame::Close => {}
-                }
-            }
-        }
-    }
-
-    fn admit(&mut self, scene: &mut Scene, connection: ConnectionId, hello: Hello) {
-        let Hello { key, token, cluster, store, seen, session, health, facts, .. } = hello;
-        let greeting =
-            Greeting { key_digest: key, token_digest: token, cluster, store, seen, session, health, facts };
-        let epoch = self.term;
-        let verdict = self.decide(scene, |_, control, now| {
-            let store = control.identity().clone();
-            let stowline_control::Admission { instance, rewound } =
-                control.connect(link(connection), greeting, now)?;
-            Ok(Welcome {
-                protocol: PROTOCOL_VERSION,
-                store,
-                instance: instance.id,
-                cluster: instance.cluster.clone(),
-                region: String::new(),
-                task_arn_prefix: String::new(),
-                heartbeat_milliseconds: HEARTBEAT,
-                epoch,
-                rewound,
-            })
-        });
-        let Some(verdict) = verdict else { return self.refuse(scene, connection, unavailable()) };
-        if verdict.is_ok() {
-            judge::admitted(scene, connection);
-        }
-        let ticket = judge::decided(scene, verdict.iter().map(|it| Claim::Joined(it.instance)).collect());
-        self.wait(scene, Waiter::Agent(connection, verdict, ticket));
-    }
-
-    fn refuse(&mut self, scene: &mut Scene, connection: ConnectionId, refusal: Refusal) {
-        scene.send_down(connection, Frame::Message(ServerMessage::Refused(refusal)));
-        self.end(scene, connection);
-    }
-
-    fn welcome(&mut self, scene: &mut Scene, connection: ConnectionId, welcome: Welcome) {
-        let Some(session) = self.sessions.get_mut(&connection) else { return };
-        (session.stage, session.heard) = (Stage::Relaying(welcome.instance), scene.now);
-        trace!(
-            scene,
-            "{WHO} welcomes {} on link {}",
-            Name::Node(scene.network.node(connection)),
-            connection.0
-        );
-        scene.send_down(connection, Frame::Message(ServerMessage::Welcome(welcome)));
-        self.relay(scene, connection);
-    }
-
-    fn relay(&mut self, scene: &mut Scene, connection: ConnectionId) {
-        let relaying = self.sessions.get_mut(&connection).filter(|it| matches!(it.stage, Stage::Relaying(_)));
-        let Some(session) = relaying else { return };
-        session.inbox.drain(..).for_each(|message| scene.send_down(connection, Frame::Message(message)));
-        if session.is_closed {
-            self.end(scene, connection);
-        }
-    }
-
-    fn check_silence(&mut self, scene: &mut Scene, connection: ConnectionId) {
-        let Some(session) = self.sessions.get(&connection) else { return };
-        let again = scene::Event::Server(Event::Silence(connection));
-        match session.stage {
-            Stage::Greeting => self.end(scene, connection),
-            Stage::Admitting => scene.after(HELLO_TIMEOUT, again),
-            Stage::Relaying(_) if scene.now < session.heard + SILENCE => {
-                scene.at(session.heard + SILENCE, again)
-            }
-            Stage::Relaying(_) => {
-                scene.saw(Path::SilentLink);
-                self.end(scene, connection);
-            }
-        }
-    }
-
-    fn end(&mut self, scene: &mut Scene, connection: ConnectionId) {
-        let Some(session) = self.sessions.remove(&connection) else { return };
-        if let Stage::Relaying(instance) = session.stage {
-            trace!(
-                scene,
-                "{WHO} ends link {} of {}",
-                connection.0,
-                Name::Node(scene.network.node(connection))
-            );
-            self.decide(scene, |scene, control, now| {
-                let last_heard = Timestamp(now.0 - (scene.now - session.heard).cast_signed());
-                control.disconnect(link(connection), instance, last_heard);
-            });
-        }
-        scene.send_down(connection, Frame::Close);
-    }
-}
-
-fn unavailable() -> Refusal {
-    Refusal { code: RefusalCode::Unavailable, message: "the server cannot use its store".to_owned() }
-}
-
-fn take_stopping_for_stopped(report: &mut TaskReport) {
-    if report.observation.status == TaskStatus::Stopping {
-        report.observation.status = TaskStatus::Stopped;
     }
 }

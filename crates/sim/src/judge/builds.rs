@@ -1,0 +1,58 @@
+//! A deployment runs one build of each image.
+
+use stowline_model::id::TaskId;
+use stowline_model::record;
+use stowline_model::service::Service;
+use stowline_model::spec::ImagePin;
+
+use super::{Check, Judge, Task};
+use crate::scene::{Name, Scene};
+
+/// An agent that crashed before it had stored a pull has pulled again, and finds the container that it made before.
+pub(crate) fn found_other_build(scene: &mut Scene, node: usize, (id, index): (TaskId, usize)) {
+    scene.judge.tasks.entry((node, id)).and_modify(|task| task.containers[index].may_differ = true);
+}
+
+/// The server cannot wait to hear the builds of a task that it is stopping, whose node is away, or that runs
+/// without one of its images.
+pub(super) fn note_passed_over(judge: &mut Judge, task: &record::Task) {
+    let Some((node, truth)) = judge.task(task.id) else { return };
+    let heard = task.observation.containers.iter().filter(|it| it.image_digest.is_some()).count();
+    let is_starting = task.stop.is_none() && task.running_at.is_none() && judge.is_present(node);
+    if heard < truth.containers.len() && !is_starting {
+        judge.task_mut(task.id).into_iter().for_each(|truth| truth.is_passed_over = true);
+    }
+}
+
+pub(super) fn check_start(scene: &mut Scene, node: usize, id: TaskId, index: usize) {
+    let Some(task) = scene.judge.tasks.get(&(node, id)) else { return };
+    if task.owner.is_none() || task.blueprint.spec.containers[index].follows_tag {
+        return;
+    }
+    let peers = || scene.judge.tasks.iter().filter(|(_, it)| it.owner == task.owner);
+    let was_contested = peers().any(|(_, it)| it.is_passed_over && it.containers[index].is_unpinned);
+    let binding_build = |task: &Task| {
+        let it = &task.containers[index];
+        it.digest.clone().filter(|_| !(it.may_differ || (was_contested && it.is_unpinned)))
+    };
+    let Some(build) = binding_build(task) else { return };
+    let odd = peers().find_map(|(key, it)| Some((key.1, binding_build(it).filter(|it| *it != build)?)));
+    if let Some((other, its)) = odd {
+        let (name, other) = (Name::Container(id, index), Name::Task(other));
+        scene.fail(
+            Check::OneBuild,
+            format!("{name} runs {build}, and {other} of its deployment has run {its}"),
+        );
+    }
+}
+
+/// Whether the task has pulled a build other than the one that its deployment is pinned to.
+pub(super) fn is_odd(task: &Task, service: &Service) -> bool {
+    let Some(deployment) = task.owner.and_then(|owner| service.deployment(owner.deployment)) else {
+        return false;
+    };
+    task.blueprint.spec.containers.iter().zip(&task.containers).any(|(spec, container)| {
+        let both = deployment.pins.images.get(&spec.name).zip(container.pulled.as_ref());
+        matches!(both, Some((ImagePin::Digest(pin), build)) if pin != build)
+    })
+}

@@ -1,0 +1,117 @@
+//! No healthy container is stopped without a cause that a user would accept.
+//!
+//! The cause is looked for when the server decides, and is never read from the reason that it gives. It is asked
+//! for when a container is really stopped.
+
+use stowline_control::{Control, DEFAULT_CLUSTER};
+use stowline_model::id::TaskId;
+use stowline_model::record::{LaunchedTask, Task};
+use stowline_model::service::{DeploymentState, Scheduling, Service, ServiceStatus};
+
+use super::{Check, builds, placement};
+use crate::scene::{Name, Scene, trace};
+
+/// The server has just decided to stop the task, or has ended it.
+pub(super) fn weigh(scene: &mut Scene, control: &Control, task: &Task) {
+    if let Some(cause) = find(scene, control, task) {
+        trace!(scene, "judge accepts the stop of {}: {cause}", Name::Task(task.id));
+        scene.judge.task_mut(task.id).into_iter().for_each(|truth| truth.has_cause = true);
+    }
+}
+
+fn find(scene: &Scene, control: &Control, task: &Task) -> Option<&'static str> {
+    let (judge, (node, truth)) = (&scene.judge, scene.judge.task(task.id)?);
+    if truth.is_written_off {
+        return Some("its node was away or deregistered");
+    }
+    let key = truth.service().filter(|_| task.ended_at.is_none())?;
+    let state =
+        control.service_states(control.cluster(DEFAULT_CLUSTER).ok()?).find(|it| it.record.key == key)?;
+    let (service, instance) = (&state.record, &control.any_instance(task.instance)?.record);
+    let staying = state.tasks.iter().filter_map(|&id| control.task(id)).filter(|it| it.task.stop.is_none());
+    let staying: Vec<_> = staying.collect();
+    let (is_daemon, stateful) = (service.scheduling == Scheduling::Daemon, judge.stateful.get(&key));
+    // A batch may hold both a stop and the rollback that would have made it needless.
+    let mut records = [service].into_iter().chain(scene.store.service(key));
+    let is_with_data = task.running_at.is_some() && stateful.is_some_and(|it| it.is_bound_to(node));
+    let causes = [
+        (service.status != ServiceStatus::Active, "its service was deleted"),
+        (truth.was_ill, "it failed its health check"),
+        (records.any(|it| is_superseded(scene, truth, it)), "a deployment replaces it"),
+        (builds::is_odd(truth, service), "it runs another build than its deployment"),
+        (
+            !is_daemon && staying.len() >= service.settings.desired as usize,
+            "its service has enough without it",
+        ),
+        (instance.draining && !is_with_data, "its node drains"),
+        (
+            is_daemon && !placement::suits_target(scene, control, service, instance),
+            "its node no longer suits",
+        ),
+        (
+            stateful.is_some()
+                && staying
+                    .iter()
+                    .any(|it| it.task.instance == task.instance && it.launch.spec.replaces.is_empty()),
+            "another writer stays on its node",
+        ),
+        (
+            !is_daemon && stateful.is_none() && daemon_needs_room(scene, control, task, node),
+            "a daemon needs its room",
+        ),
+    ];
+    causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
+}
+
+/// A return to the task's own revision replaces it only if that was forced, or the revision has failed before.
+fn is_superseded(scene: &Scene, truth: &super::Task, service: &Service) -> bool {
+    let (primary, family) = (&service.primary, &truth.blueprint.spec.family);
+    primary.state == DeploymentState::Failed
+        || (truth.owner.is_some_and(|owner| owner.deployment != primary.id)
+            && (primary.template.spec.family != *family || scene.judge.renewed.contains(family)))
+}
+
+fn daemon_needs_room(scene: &Scene, control: &Control, task: &Task, node: usize) -> bool {
+    let Some(instance) = control.any_instance(task.instance) else { return false };
+    let is_replica = |it: &&LaunchedTask| {
+        let name = it.launch.group.strip_prefix("service:");
+        name.and_then(|it| control.service(DEFAULT_CLUSTER, it).ok())
+            .is_none_or(|it| it.record.scheduling != Scheduling::Daemon)
+    };
+    let there = || instance.tasks.iter().filter_map(|&id| control.task(id));
+    let daemons = control.services(DEFAULT_CLUSTER, None);
+    let daemons =
+        daemons.filter(|it| it.scheduling == Scheduling::Daemon && it.status == ServiceStatus::Active);
+    let missing: Vec<_> = daemons
+        .filter_map(|it| Some((it.group(), it.target()?)))
+        .filter(|(_, target)| {
+            let runs = |it: &LaunchedTask| it.launch.owner.is_some_and(|owner| owner.deployment == target.id);
+            !there().any(|it| runs(it) && it.task.stop.is_none())
+        })
+        .collect();
+    let stays =
+        |it: &&LaunchedTask| is_replica(it) || missing.iter().all(|(group, _)| *group != it.launch.group);
+    let specs =
+        there().filter(stays).map(|it| &it.launch.spec).chain(missing.iter().map(|it| &it.1.template.spec));
+    let blueprints: Vec<_> = specs.map(|spec| scene.blueprint(spec)).collect();
+    !missing.is_empty() && scene.judge.shortage(node, blueprints.iter().map(|it| &**it)).is_some()
+}
+
+/// An agent is stopping a container that runs.
+pub(crate) fn check_cause(scene: &mut Scene, node: usize, id: TaskId, index: usize) {
+    let Some(task) = scene.judge.tasks.get(&(node, id)).filter(|task| !task.containers[index].is_given_up)
+    else {
+        return;
+    };
+    let mut containers = task.blueprint.spec.containers.iter().zip(&task.containers);
+    // A failed pull stops a task on some nodes, even if the container is not essential.
+    let has_failed = containers.any(|(spec, it)| it.runs == 0 || (spec.essential && !it.counts()));
+    if !(task.has_cause || has_failed || scene.judge.unwanted.contains(&id)) {
+        let reason = scene.store.task(id).and_then(|task| task.stop.as_ref()).map(|stop| &stop.reason);
+        let story = format!(
+            "{} was stopped without a cause, and the store says {reason:?}",
+            Name::Container(id, index)
+        );
+        scene.fail(Check::Cause, story);
+    }
+}

@@ -1,0 +1,116 @@
+//! A stateful service has one writer, and stays on the node that has its data until it is released.
+
+use std::collections::BTreeSet;
+
+use stowline_control::{Control, DEFAULT_CLUSTER};
+use stowline_model::id::TaskId;
+use stowline_model::service::{Scheduling, Service, ServiceKey, ServiceStatus};
+use stowline_model::stateful::{STATEFUL_TAG, Storage};
+
+use super::{Check, Judge, node_of};
+use crate::scene::{Name, Scene};
+use crate::tally::Path;
+
+/// What has happened since a service last became stateful.
+pub(super) struct Stateful {
+    storage: Storage,
+    /// The highest count that it has had, and at least 1. It may have one writer on each of so many nodes.
+    most: usize,
+    /// The nodes on which it has written since it was last released.
+    homes: BTreeSet<usize>,
+}
+
+impl Stateful {
+    pub(super) fn is_bound_to(&self, node: usize) -> bool {
+        self.homes.len() == 1 && self.homes.contains(&node)
+    }
+}
+
+fn storage(scene: &Scene, service: &Service) -> Option<Storage> {
+    let written = scene.blueprint(&service.primary.template.spec).storage;
+    let storage = match service.tags.iter().find(|tag| tag.key == STATEFUL_TAG) {
+        Some(tag) => written.or(Some(Storage::Node)).filter(|_| tag.value == "true"),
+        None => written.filter(|_| service.settings.desired <= 1),
+    };
+    storage.filter(|_| service.scheduling == Scheduling::Replica && service.status == ServiceStatus::Active)
+}
+
+/// Notes which services have become stateful, and which have ceased to be.
+pub(crate) fn review_services(scene: &mut Scene, control: &Control) {
+    let Ok(cluster) = control.cluster(DEFAULT_CLUSTER) else { return };
+    let mut before = std::mem::take(&mut scene.judge.stateful);
+    for state in control.service_states(cluster) {
+        let service = &state.record;
+        let Some(storage) = storage(scene, service) else { continue };
+        let mut stateful = before.remove(&service.key).unwrap_or_else(|| {
+            let own = scene.judge.tasks.values_mut().filter(|task| task.service() == Some(service.key));
+            own.for_each(|task| task.is_guarded = false);
+            // What it wrote before is known only from the store, and any of those nodes will do.
+            let has_run = |id: &&TaskId| {
+                scene.judge.task(**id).is_some_and(|(_, it)| !it.is_released)
+                    && control.task(**id).is_some_and(|it| it.task.running_at.is_some())
+            };
+            let used =
+                state.tasks.iter().filter(has_run).filter_map(|&id| Some(control.task(id)?.task.instance));
+            let homes = used.chain(service.data.homes.iter().map(|home| home.instance));
+            let homes = homes.filter_map(|id| control.any_instance(id)).map(|it| node_of(&it.record));
+            Stateful { storage, most: 1, homes: homes.filter(|_| storage == Storage::Node).collect() }
+        });
+        stateful.most = stateful.most.max(service.settings.desired as usize);
+        stateful.homes.retain(|&node| !scene.judge.machines[node].is_deregistered_by_hand);
+        scene.judge.stateful.insert(service.key, stateful);
+    }
+}
+
+pub(crate) fn released(scene: &mut Scene, key: ServiceKey) {
+    scene.saw(Path::Released);
+    scene.judge.stateful.entry(key).and_modify(|it| it.homes.clear());
+    let own = scene.judge.tasks.values_mut().filter(|task| task.service() == Some(key));
+    own.for_each(|task| task.is_released = true);
+}
+
+/// Its agent knows that a container of the task has run.
+pub(super) fn has_written(judge: &mut Judge, node: usize, id: TaskId) {
+    let binds = |it: &&super::Task| !(it.is_released || it.is_forgotten || it.is_written_off);
+    let key = judge.tasks.get(&(node, id)).filter(binds).and_then(|task| task.service());
+    if let Some(stateful) =
+        key.and_then(|key| judge.stateful.get_mut(&key)).filter(|it| it.storage == Storage::Node)
+    {
+        stateful.homes.insert(node);
+    }
+}
+
+pub(super) fn check_start(scene: &mut Scene, node: usize, id: TaskId) {
+    let (judge, name) = (&scene.judge, Name::Task(id));
+    let Some(task) = judge.tasks.get(&(node, id)).filter(|task| task.is_guarded) else { return };
+    let Some(stateful) = task.service().and_then(|key| judge.stateful.get(&key)) else { return };
+    // A user who releases a service or deregisters a node has accepted what may still run there.
+    let is_accepted = |it: &super::Task| it.is_written_off || !it.is_guarded;
+    let rival = judge.running.iter().find(|&&(there, other)| {
+        let it = &judge.tasks[&(there, other)];
+        (there, other) != (node, id)
+            && it.service() == task.service()
+            && if there == node {
+                task.blueprint.storage.is_some() || !(it.is_written_off || it.was_forgotten)
+            } else {
+                stateful.most == 1 && !is_accepted(it) && !is_accepted(task)
+            }
+    });
+    let homes = &stateful.homes;
+    if let Some(&(there, other)) = rival {
+        let (node, other, there) = (Name::Node(node), Name::Task(other), Name::Node(there));
+        scene.fail(Check::OneWriter, format!("{name} starts on {node} while {other} writes on {there}"));
+    } else if !homes.contains(&node)
+        && homes.len() >= stateful.most
+        && !task.is_released
+        && !task.is_written_off
+    {
+        let story = format!("{name} starts on {}, and its data is on the nodes {homes:?}", Name::Node(node));
+        scene.fail(Check::Home, story);
+    } else if homes.contains(&node)
+        && !task.containers.iter().any(|it| it.runs > 0)
+        && !judge.machines[node].shape.hands_over
+    {
+        scene.saw(Path::ReplacedWithoutHandover);
+    }
+}

@@ -1,0 +1,140 @@
+//! For how long each node and its engine have really been away, while the server was listening.
+
+use stowline_control::Limits;
+use stowline_model::node::NodeHealth;
+
+use super::{Judge, is_spent};
+use crate::network::ConnectionId;
+use crate::scene::Scene;
+use crate::tally::Path;
+
+pub(super) fn lost_after() -> u64 {
+    Limits::default().lost_after.as_millis() as u64
+}
+
+/// The server cannot tell a shorter pause, or a shorter jump of its clock, from a busy machine.
+fn shortest_gap() -> u64 {
+    lost_after() / 3
+}
+
+/// A clock that stands still while the server is down or paused.
+#[derive(Default)]
+pub(super) struct Listening {
+    deaf_since: Option<u64>,
+    deaf_for: u64,
+    /// The sum of the forward jumps of the server's clock that it takes for time that has passed.
+    short_leaps: u64,
+    /// The sum of them all, by which a deadline that is a date comes sooner.
+    leaps: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Presence {
+    /// The connection that the server last admitted, while it lasts.
+    link: Option<ConnectionId>,
+    /// When the server last heard from it, by the listening clock.
+    listened_at: u64,
+    /// Since when the server has been told that its engine is away, by the same.
+    impaired_at: Option<u64>,
+    /// When the server last heard from it, by [`Judge::elapsed`].
+    pub(super) heard_at: u64,
+    /// When it last came back from a silence long enough to lose its tasks, by the same.
+    pub(super) returned_at: u64,
+}
+
+impl Judge {
+    pub(crate) fn note_leap(&mut self, span: u64) {
+        self.listening.leaps += span;
+        self.listening.short_leaps += if span < shortest_gap() { span } else { 0 };
+    }
+
+    /// True time, and every forward jump of the server's clock.
+    pub(super) fn elapsed(&self, now: u64) -> u64 {
+        now + self.listening.leaps
+    }
+
+    fn listened(&self, now: u64) -> u64 {
+        let Listening { deaf_since, deaf_for, short_leaps, .. } = self.listening;
+        deaf_since.unwrap_or(now) - deaf_for + short_leaps
+    }
+
+    pub(crate) fn is_linked(&self, node: usize) -> bool {
+        self.machines[node].presence.link.is_some()
+    }
+
+    /// Whether the server has a link to it, on which it has not said that its engine is away.
+    pub(super) fn is_present(&self, node: usize) -> bool {
+        self.is_linked(node) && self.machines[node].presence.impaired_at.is_none()
+    }
+
+    pub(super) fn is_lost(&self, node: usize, now: u64) -> bool {
+        self.listened(now) >= self.machines[node].presence.listened_at + lost_after()
+    }
+
+    pub(super) fn has_lost_engine(&self, node: usize, now: u64) -> bool {
+        self.machines[node].presence.impaired_at.is_some_and(|at| self.listened(now) >= at + lost_after())
+    }
+}
+
+pub(crate) fn listens(scene: &mut Scene, listens: bool) {
+    let listening = &mut scene.judge.listening;
+    if listens {
+        listening.deaf_for += listening.deaf_since.take().map_or(0, |since| scene.now - since);
+    } else {
+        listening.deaf_since.get_or_insert(scene.now);
+    }
+}
+
+/// The server knows of a pause only by its clock, so a clock that is set back meanwhile may hide it.
+pub(crate) fn pause_hidden(scene: &mut Scene) {
+    scene.judge.listening.deaf_since = None;
+}
+
+pub(crate) fn paused(scene: &mut Scene, span: u64) {
+    listens(scene, span < shortest_gap());
+}
+
+pub(crate) fn admitted(scene: &mut Scene, connection: ConnectionId, health: &NodeHealth) {
+    let now = scene.judge.elapsed(scene.now);
+    let presence = &mut scene.judge.machines[scene.network.node(connection)].presence;
+    if now - presence.heard_at >= lost_after() {
+        presence.returned_at = now;
+    }
+    presence.link = Some(connection);
+    heard(scene, connection);
+    heard_health(scene, connection, health);
+}
+
+/// A node that the store does not know is not away, provided that its token shows who it is.
+pub(crate) fn turned_away(scene: &mut Scene, connection: ConnectionId, token: Option<String>) {
+    if token.is_some_and(|token| !is_spent(scene, &token)) {
+        let now = scene.judge.listened(scene.now);
+        scene.judge.machines[scene.network.node(connection)].presence.listened_at = now;
+    }
+}
+
+fn speaker(scene: &mut Scene, connection: ConnectionId) -> Option<&mut Presence> {
+    Some(&mut scene.judge.machines[scene.network.node(connection)].presence)
+        .filter(|it| it.link == Some(connection))
+}
+
+pub(crate) fn heard(scene: &mut Scene, connection: ConnectionId) {
+    let now = (scene.judge.elapsed(scene.now), scene.judge.listened(scene.now));
+    if let Some(presence) = speaker(scene, connection) {
+        (presence.heard_at, presence.listened_at) = now;
+    }
+}
+
+pub(crate) fn heard_health(scene: &mut Scene, connection: ConnectionId, health: &NodeHealth) {
+    let now = scene.judge.listened(scene.now);
+    if let Some(presence) = speaker(scene, connection) {
+        presence.impaired_at = health.engine.as_ref().map(|_| presence.impaired_at.unwrap_or(now));
+        health.engine.iter().for_each(|_| scene.saw(Path::Impaired));
+    }
+}
+
+pub(crate) fn unlinked(scene: &mut Scene, connection: ConnectionId) {
+    if let Some(presence) = speaker(scene, connection) {
+        presence.link = None;
+    }
+}

@@ -1,0 +1,73 @@
+//! What faults do to an engine and its containers.
+
+use stowline_model::observation;
+
+use super::engine::{Engine, KILLED, Reply};
+use crate::judge;
+use crate::scene::{Clock, MINUTE, Name, SECOND, Scene};
+use crate::tally::Fault;
+
+/// How long an agent bears with an engine that refuses connections, and with one that is silent.
+const REFUSING_TIME: u64 = 4 * SECOND;
+const SILENT_TIME: u64 = 8 * SECOND;
+
+impl Engine {
+    /// How long an agent would take to find it away, if it is.
+    pub(super) fn time_to_notice(&self, now: u64) -> Option<u64> {
+        (self.away_for(now) > 0).then_some(if now < self.outage.1 { REFUSING_TIME } else { SILENT_TIME })
+    }
+
+    pub(super) fn restart(&mut self, scene: &mut Scene, clock: Clock, live_restore: bool, downtime: u64) {
+        self.outage = (scene.now, self.outage.1.max(scene.now + downtime));
+        if !live_restore {
+            for key in Vec::from_iter(self.containers.keys().copied()) {
+                self.end(scene, clock, key, 255);
+            }
+        }
+    }
+
+    pub(super) fn harm(&mut self, scene: &mut Scene, clock: Clock, fault: Fault) {
+        let span = match fault {
+            Fault::EngineRestart | Fault::LiveRestore => scene.span(200, 30 * SECOND),
+            Fault::DeadEngine | Fault::HungEngine => scene.span(20 * SECOND, 4 * MINUTE),
+            Fault::BrokenNode | Fault::SilentlyBrokenNode => scene.span(MINUTE, 5 * MINUTE),
+            _ => return self.harm_container(scene, clock, fault),
+        };
+        scene.struck(fault, format_args!("{}, for {span} ms,", Name::Node(self.node)));
+        match fault {
+            Fault::HungEngine => self.hung_until = self.hung_until.max(scene.now + span),
+            Fault::BrokenNode | Fault::SilentlyBrokenNode => {
+                judge::broken(scene, self.node);
+                self.broken =
+                    (scene.now + span, (fault == Fault::BrokenNode).then_some(observation::Fault::Node));
+            }
+            _ => {
+                let live_restore =
+                    fault == Fault::LiveRestore || (fault == Fault::DeadEngine && scene.rng.bool());
+                self.restart(scene, clock, live_restore, span);
+            }
+        }
+    }
+
+    fn harm_container(&mut self, scene: &mut Scene, clock: Clock, fault: Fault) {
+        let victims =
+            self.containers.iter().filter(|(_, it)| it.is_running() || fault == Fault::ContainerRemoval);
+        let Some(key) = scene.pick_any(victims.map(|(&key, _)| key).collect()) else { return };
+        scene.struck(fault, format_args!("{} {}", Name::Node(self.node), Name::Container(key.0, key.1)));
+        let Some(container) = self.containers.get_mut(&key) else { return };
+        match fault {
+            Fault::Illness => container.is_ill = true,
+            Fault::WedgedContainer => {
+                container.wedged_until = scene.now + scene.span(10 * SECOND, 6 * MINUTE);
+                for caller in std::mem::take(&mut container.waiters) {
+                    self.reply(scene, scene.now, caller, Reply::Refused);
+                }
+            }
+            Fault::ContainerRemoval => self.remove(scene, |task, index| (task, index) == key),
+            _ => {
+                let code = scene.pick(&[0, 1, KILLED]);
+                self.end(scene, clock, key, code);
+            }
+        }
+    }
+}
