@@ -182,6 +182,8 @@ pub struct ContainerTimeline {
     pub pull_stopped_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub healthy_at: Option<Timestamp>,
+    /// The kernel first killed one of its processes for memory.
+    pub out_of_memory_at: Option<Timestamp>,
     pub signalled_at: Option<Timestamp>,
     pub stopped_at: Option<Timestamp>,
 }

@@ -279,6 +279,7 @@ fn a_child_that_is_killed_for_memory_is_named_unless_the_container_succeeds() {
     assert!(failed["containers"][0]["reason"].to_string().contains("OutOfMemoryError"), "{failed}");
     why(&cluster, &failing, &["ran out of memory at its limit of 16 MiB", "exited with code 1"]);
     why(&cluster, &living, &["ran out of memory at its limit of 16 MiB", "a process was killed"]);
+    assert!(cluster.home.ok(&["tasks", "show", &living]).contains("ran out of memory"));
     assert_eq!(cluster.task_is(&succeeding, "STOPPED")["containers"][0]["reason"], Value::Null);
     assert!(!why(&cluster, &succeeding, &["exited with code 0"]).contains("memory"));
 }

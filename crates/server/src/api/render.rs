@@ -198,6 +198,7 @@ pub(crate) fn timelines(task: &LaunchedTask) -> Vec<ContainerTimeline> {
             pull_stopped_at: seen.timeline.pull_stopped_at.map(time),
             started_at: seen.timeline.started_at.map(time),
             healthy_at: seen.timeline.healthy_at.map(time),
+            out_of_memory_at: seen.timeline.out_of_memory_at.map(time),
             signalled_at: seen.timeline.signalled_at.map(time),
             stopped_at: seen.timeline.stopped_at.map(time),
         };

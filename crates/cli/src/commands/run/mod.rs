@@ -38,11 +38,15 @@ pub(crate) const NEVER_RAN: u8 = 125;
 /// What a node has only while its Docker engine answers.
 const WITH_DOCKER: [&str; 3] = [capability::DOCKER, capability::TASK_NETWORK, capability::NAMESPACE_SHARING];
 
-/// ECS requires a subnet of an `awsvpc` task. It is only echoed.
+/// ECS requires a subnet of an `awsvpc` task. It is only echoed. The public address has its ports published.
 pub(super) fn stand_in_network() -> ecs::NetworkConfiguration {
     let subnets = Some(vec!["subnet-00000000".to_owned()]);
     ecs::NetworkConfiguration {
-        awsvpc_configuration: Some(ecs::AwsVpcConfiguration { subnets, ..Default::default() }),
+        awsvpc_configuration: Some(ecs::AwsVpcConfiguration {
+            subnets,
+            assign_public_ip: Some(ecs::AssignPublicIp::Enabled),
+            ..Default::default()
+        }),
     }
 }
 

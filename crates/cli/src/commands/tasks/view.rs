@@ -117,6 +117,7 @@ fn steps(TaskTimeline { task, containers }: &TaskTimeline) -> Vec<[String; 3]> {
             (it.pull_stopped_at, "ended its pull"),
             (it.started_at, "started"),
             (it.healthy_at, "became healthy"),
+            (it.out_of_memory_at, "ran out of memory, and a process was killed"),
             (it.signalled_at, "was asked to stop"),
             (it.stopped_at, "stopped"),
         ];
