@@ -43,7 +43,7 @@ fn not_connected(why: &str) -> ApiError {
 }
 
 pub(crate) async fn link_of(api: &Api, instance: InstanceId) -> Result<LinkId, ApiError> {
-    let link = api.engine.decide(|control, _| control.any_instance(instance)?.link()).await?;
+    let link = api.engine.view(|control, _| control.any_instance(instance)?.link()).await?;
     link.ok_or_else(|| not_connected("is not connected"))
 }
 

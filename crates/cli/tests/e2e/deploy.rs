@@ -313,7 +313,7 @@ fn deploy_and_why_show_the_pinned_digest_and_the_tasks_that_wait_for_it() {
 }
 
 #[test]
-fn an_awsvpc_service_publishes_its_ports_until_deploy_is_told_otherwise_or_says_so() {
+fn an_awsvpc_service_publishes_its_ports_only_when_asked_and_deploy_says_when_they_go() {
     if !docker_available() {
         return;
     }
@@ -327,7 +327,8 @@ fn an_awsvpc_service_publishes_its_ports_until_deploy_is_told_otherwise_or_says_
         assert_eq!(code, Some(0), "{out}{err}");
         (home.ok(&["tasks"]).contains("->8080"), err.contains("will no longer be published"))
     };
-    assert_eq!(deploy(false, &[]), (true, false));
+    assert_eq!(deploy(false, &[]), (false, false));
+    assert_eq!(deploy(false, &["--assign-public-ip", "enabled"]), (true, false));
     assert_eq!(deploy(false, &["--assign-public-ip", "disabled"]), (false, false));
     assert_eq!(deploy(true, &[]), (true, false));
     assert_eq!(deploy(false, &[]), (false, true));

@@ -134,7 +134,7 @@ pub(super) async fn create(api: &Api, request: CreateAccessKey) -> Reply<CreateA
 }
 
 pub(super) async fn list(api: &Api, _: ListAccessKeys) -> Reply<ListAccessKeys> {
-    let mut keys = api.decide(|control, _| stored(control)).await?;
+    let mut keys = api.view(|control, _| stored(control)).await?;
     keys.push(api.first_key.shown());
     keys.sort_by_key(|key| key.created_at);
     Ok(Keys { keys })

@@ -21,7 +21,7 @@ impl FromRequestParts<Arc<Api>> for Node {
         let refused = (StatusCode::UNAUTHORIZED, "this route needs the key of a registered node\n");
         let key = head.headers.get(AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
         let digest = secret::digest(key.ok_or(refused)?);
-        let found = api.engine.decide(|control, _| control.instance_with_key(&digest)).await;
+        let found = api.engine.view(|control, _| control.instance_with_key(&digest)).await;
         found
             .map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "the store is not available\n"))?
             .map(Self)

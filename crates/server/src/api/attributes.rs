@@ -83,7 +83,7 @@ pub(super) async fn list(
             && name.as_ref().is_none_or(|name| *name == found.name)
             && (value.is_none() || value == found.value)
     };
-    api.decide(|control, _| {
+    api.view(|control, _| {
         let from = page.after.as_ref().map_or(Unbounded, |(instance, _)| Included(*instance));
         let ids = control.cluster(cluster)?.instances.range((from, Unbounded));
         let all = ids.filter_map(|&id| control.any_instance(id)).flat_map(|state| {

@@ -200,7 +200,7 @@ pub(super) async fn describe(
     let references =
         request.clusters.filter(|list| !list.is_empty()).or(Some(vec![cluster_name(None).to_owned()]));
     let references = batch(references, "clusters", 100)?;
-    api.decide(|control, _| {
+    api.view(|control, _| {
         let (mut clusters, mut failures) = (Vec::new(), Vec::new());
         for reference in &references {
             let name = cluster_name(Some(reference));
@@ -220,7 +220,7 @@ pub(super) async fn list(api: &Api, request: ecs::ListClustersRequest) -> Reply<
         request.next_token.as_deref(),
         MAX_RESULTS,
     )?;
-    api.decide(|control, _| {
+    api.view(|control, _| {
         let (names, next_token) =
             page.cut(control.cluster_names(page.after.as_deref()), |name| (*name).to_owned());
         let arns = names.into_iter().map(|name| api.arns.cluster(name)).collect();

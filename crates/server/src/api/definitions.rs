@@ -58,7 +58,7 @@ pub(super) async fn active(
     cluster: &str,
     reference: &str,
 ) -> Result<(Revision, ecs::TaskDefinition), ApiError> {
-    let revision = api.decide(|control, _| find_active(control, cluster, reference)).await?;
+    let revision = api.view(|control, _| find_active(control, cluster, reference)).await?;
     let definition = view(api, &revision)?;
     Ok((revision, definition))
 }
@@ -106,7 +106,7 @@ pub(super) async fn describe(
 ) -> Reply<ecs::DescribeTaskDefinitionRequest> {
     let reference = required_text(request.task_definition, "taskDefinition")?;
     let (family, number) = arns::definition(&reference)?;
-    let revision = api.decide(|control, _| Ok(control.revision(family, number).ok().cloned())).await?;
+    let revision = api.view(|control, _| Ok(control.revision(family, number).ok().cloned())).await?;
     let revision = revision.ok_or_else(|| ApiError::client("Unable to describe task definition."))?;
     let shown = if includes(&request.include, TaskDefinitionField::Tags) { &revision.tags[..] } else { &[] };
     Ok(ecs::DescribeTaskDefinitionResponse {
@@ -163,7 +163,7 @@ pub(super) async fn list(
     // Despite its name, this member is a whole family name.
     let only = present(request.family_prefix);
     let after = page.after.as_ref().map(|(family, number)| (family.as_str(), *number));
-    api.decide(|control, _| {
+    api.view(|control, _| {
         let from = after.map_or(Unbounded, |(family, _)| Included(family));
         let range = match only.as_deref() {
             Some(family) => (Included(family), Included(family)),
@@ -196,7 +196,7 @@ pub(super) async fn list_families(
     )?;
     let prefix = request.family_prefix.unwrap_or_default();
     let after = page.after.as_deref();
-    api.decide(|control, _| {
+    api.view(|control, _| {
         let selected = |family: &&str| match request.status.unwrap_or(TaskDefinitionFamilyStatus::All) {
             TaskDefinitionFamilyStatus::Active => control.revision(family, None).is_ok(),
             TaskDefinitionFamilyStatus::Inactive => control.revision(family, None).is_err(),

@@ -30,7 +30,7 @@ pub(super) async fn revoke_tokens(api: &Api, request: RevokeFeedTokens) -> Reply
 pub(super) async fn describe(api: &Api, request: DescribeFeeds) -> Reply<DescribeFeeds> {
     let cluster = cluster_name(request.cluster.as_deref());
     let endpoints =
-        api.decide(|control, now| Ok(feeds::endpoints(control, cluster, &api.front.url, now)?)).await?;
+        api.view(|control, now| Ok(feeds::endpoints(control, cluster, &api.front.url, now)?)).await?;
     let rendered = tokio::task::spawn_blocking(move || {
         let (traefik, mut refusals) = feeds::render(Feed::Traefik, &endpoints);
         let (prometheus, more) = feeds::render(Feed::Prometheus, &endpoints);

@@ -134,7 +134,7 @@ pub(super) async fn describe(
     let references = batch(request.container_instances, "containerInstances", 100)?;
     let with_tags = includes(&request.include, ContainerInstanceField::Tags);
     let with_health = includes(&request.include, ContainerInstanceField::ContainerInstanceHealth);
-    api.decide(|control, now| {
+    api.view(|control, now| {
         control.cluster(cluster)?;
         let (mut instances, mut failures) = (Vec::new(), Vec::new());
         for reference in &references {
@@ -177,7 +177,7 @@ pub(super) async fn list_by_health(
             .map_err(|error| ApiError::invalid(format!("Invalid filter:\n{}", error.render(&source))))
     };
     let filter = present(request.filter).map(parse).transpose()?;
-    api.decide(|control, _| {
+    api.view(|control, _| {
         let cluster = control.cluster(name)?;
         let matching = filter.map(|filter| cluster.fleet.matching(&filter));
         let selected = |id: &&InstanceId| {

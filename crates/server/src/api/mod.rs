@@ -124,6 +124,14 @@ impl Api {
             .decide(|control, now| access::recording(control, now, |control| step(control, now)))
             .await?
     }
+
+    /// As [`Api::decide`], for a step that only reads.
+    pub(crate) async fn view<T>(
+        &self,
+        look: impl FnOnce(&Control, Timestamp) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        self.engine.view(look).await?
+    }
 }
 
 const ROUTES: &[Route] = &routes! {

@@ -119,7 +119,7 @@ pub(super) async fn list(
     // The account's defaults belong to its root.
     let own_only = request.effective_settings != Some(true);
     let is_root = principal == api.arns.root();
-    api.decide(|control, _| {
+    api.view(|control, _| {
         let value = |name: SettingName| {
             let stored = control.setting(Some(&principal), name.as_str()).is_some()
                 || (is_root && control.setting(None, name.as_str()).is_some());

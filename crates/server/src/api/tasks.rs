@@ -38,7 +38,7 @@ impl Api {
         cluster: Option<&str>,
         mut ids: Vec<TaskId>,
     ) -> Result<BTreeMap<TaskId, LaunchedTask>, ApiError> {
-        let live = self.decide(|control, _| {
+        let live = self.view(|control, _| {
             cluster.map(|cluster| control.cluster(cluster)).transpose()?;
             Ok(ids.iter().filter_map(|&id| Some((id, as_known(control, id)?))).collect())
         });
@@ -140,7 +140,7 @@ async fn listing(
     };
     let (status, after, limit) =
         (request.desired_status.unwrap_or(DesiredStatus::Running), page.after, page.wanted());
-    let wanted = api.decide(|control, _| {
+    let wanted = api.view(|control, _| {
         control.cluster(cluster)?;
         service.map(|name| control.service(cluster, service_name(&name))).transpose()?;
         filter.instance.map(|id| control.instance(cluster, id)).transpose()?;

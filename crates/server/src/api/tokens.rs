@@ -122,7 +122,7 @@ pub(crate) async fn list(api: &Api, request: ListJoinTokens) -> Reply<ListJoinTo
         MAX_RESULTS,
     )?;
     let cluster = request.cluster.as_deref().map(|cluster| cluster_name(Some(cluster)));
-    api.decide(|control, now| {
+    api.view(|control, now| {
         cluster.map(|cluster| control.cluster(cluster)).transpose()?;
         let found = control
             .tokens_from(page.after.as_deref().unwrap_or_default())

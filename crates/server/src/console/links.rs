@@ -46,7 +46,7 @@ impl Links {
 pub(super) async fn create(api: &Api, request: CreateConsoleLink) -> Reply<CreateConsoleLink> {
     let mut next = String::new();
     if let Some(cluster) = request.cluster.as_deref().map(|given| cluster_name(Some(given))) {
-        api.decide(|control, _| Ok(control.cluster(cluster).map(drop)?)).await?;
+        api.view(|control, _| Ok(control.cluster(cluster).map(drop)?)).await?;
         next = format!("{PATH}/clusters/{cluster}");
     }
     let expires_at = now() + LIFE;

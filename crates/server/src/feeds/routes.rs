@@ -40,7 +40,7 @@ pub(crate) async fn serve(
     uri: Uri,
 ) -> Response {
     let digest = token(&headers, &uri).map(secret::digest);
-    let found = api.engine.decide(|control, now| {
+    let found = api.engine.view(|control, now| {
         let admitted = control.cluster(&cluster).ok()?.record.feed_tokens.contains(&digest?);
         admitted.then(|| super::endpoints(control, &cluster, &api.front.url, now).ok())?
     });

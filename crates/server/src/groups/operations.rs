@@ -90,7 +90,7 @@ pub(super) async fn put(api: &Api, request: PutNodeGroup) -> Reply<PutNodeGroup>
     api.groups.program(&group.driver.name).map_err(ApiError::invalid)?;
 
     let name = &group.name;
-    let old = api.decide(|control, _| Ok(control.group(name).ok().map(|old| old.spec.clone()))).await?;
+    let old = api.view(|control, _| Ok(control.group(name).ok().map(|old| old.spec.clone()))).await?;
     let usual = GroupSpec::default();
     let spec = GroupSpec {
         name: name.clone(),
@@ -145,7 +145,7 @@ pub(super) async fn list(api: &Api, request: ListNodeGroups) -> Reply<ListNodeGr
         MAX_RESULTS,
     )?;
     let cluster = request.cluster.as_deref().map(|cluster| cluster_name(Some(cluster)));
-    api.decide(|control, _| {
+    api.view(|control, _| {
         cluster.map(|cluster| control.cluster(cluster)).transpose()?;
         let found = control
             .groups()
@@ -161,7 +161,7 @@ pub(super) async fn list(api: &Api, request: ListNodeGroups) -> Reply<ListNodeGr
 }
 
 pub(super) async fn describe(api: &Api, request: DescribeNodeGroup) -> Reply<DescribeNodeGroup> {
-    api.decide(|control, _| {
+    api.view(|control, _| {
         let group = control.group(&request.name)?;
         let GroupSpec { cluster, shape, .. } = &group.spec;
         let machines = control.machines(&request.name).map(|machine| Machine {

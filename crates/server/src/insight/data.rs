@@ -54,7 +54,7 @@ pub(super) async fn describe(
         (None, instances @ Some(_)) => (Vec::new(), batch(instances, "containerInstances", MAX_RESULTS)?),
         _ => return Err(ApiError::invalid("Give either services or containerInstances.")),
     };
-    api.decide(|control, _| {
+    api.view(|control, _| {
         control.cluster(cluster)?;
         let named = names.iter().filter_map(|name| control.service(cluster, service_name(name)).ok());
         let housed = instances.iter().filter_map(|it| instance_id(it)).flat_map(|id| control.data_on(id));

@@ -51,7 +51,7 @@ impl Diagnosis {
 }
 
 async fn of_task(api: &Api, task: &LaunchedTask) -> Result<Diagnosis, ApiError> {
-    let look = api.decide(|control, now| {
+    let look = api.view(|control, now| {
         let stranded = control.any_instance(task.task.instance).map_or(0, |node| node.stranded().count());
         // A task as the API shows it has no health while its node is away, and this tells what it last had.
         let task = control.task(task.task.id).unwrap_or(task);
@@ -93,7 +93,7 @@ pub(super) async fn diagnose(api: &Api, request: Diagnose) -> Reply<Diagnose> {
         (None, Some(service), None) => of_service(api, cluster, service_name(&service)).await,
         (None, None, Some(instance)) => {
             let id = known_instance_id(&instance)?;
-            api.decide(|control, _| Ok(node::diagnose(control, control.instance(cluster, id)?))).await
+            api.view(|control, _| Ok(node::diagnose(control, control.instance(cluster, id)?))).await
         }
         _ => Err(ApiError::invalid("Give either task or service, or else containerInstance.")),
     }

@@ -57,7 +57,7 @@ pub(super) async fn resources(api: &Api, request: FindResources) -> Reply<FindRe
         return Err(ApiError::invalid("name must not be empty."));
     }
     let is_other_arn = name.starts_with("arn:") && !name.contains(":service/");
-    let live = api.decide(|control, _| {
+    let live = api.view(|control, _| {
         let stranded = stranded(control, control.cluster(cluster)?, name);
         let service = control.service(cluster, service_name(name)).ok().filter(|_| !is_other_arn);
         Ok((service.map(|it| it.record.name.clone()), instances(control, cluster, name)?, stranded))

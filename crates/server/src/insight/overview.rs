@@ -121,7 +121,7 @@ pub(super) fn summary(service: &Service, standing: &Standing) -> String {
 pub(super) async fn describe(api: &Api, request: DescribeOverview) -> Reply<DescribeOverview> {
     let name = cluster_name(request.cluster.as_deref());
     let named = request.services.map(|names| batch(Some(names), "services", MAX_RESULTS)).transpose()?;
-    api.decide(|control, now| {
+    api.view(|control, now| {
         let cluster = control.cluster(name)?;
         let (mut services, mut unsteady) = (0, Vec::new());
         for state in control.service_states(cluster) {

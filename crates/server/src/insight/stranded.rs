@@ -30,7 +30,7 @@ fn render(api: &Api, node: &InstanceState, stranded: &link::StrandedTask) -> Str
 pub(super) async fn list(api: &Api, request: ListStrandedTasks) -> Reply<ListStrandedTasks> {
     let page =
         Page::<TaskId>::new::<ListStrandedTasks>(request.max_results, request.next_token.as_deref(), PAGE)?;
-    api.decide(|control, _| {
+    api.view(|control, _| {
         let cluster = control.cluster(cluster_name(request.cluster.as_deref()))?;
         let all = control.stranded_in(cluster).map(|(node, it)| (it.task, (node, it)));
         let later = BTreeMap::from_iter(all.filter(|(task, _)| Some(*task) > page.after));

@@ -59,8 +59,7 @@ async fn serve(api: &Api, node: InstanceId, mut socket: WebSocket) -> Option<()>
     loop {
         let Message::Text(text) = timeout(SILENCE, socket.recv()).await.ok()??.ok()? else { continue };
         // A node that was deregistered has lost its key, even on a connection that it had open.
-        let is_active =
-            api.engine.decide(|control, _| control.any_instance(node).map(|it| it.is_registered()));
+        let is_active = api.engine.view(|control, _| control.any_instance(node).map(|it| it.is_registered()));
         is_active.await.ok()?.filter(|&active| active)?;
         let receipt = match take(api, node, &text).await {
             Ok(()) => Receipt::Taken,

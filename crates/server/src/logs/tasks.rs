@@ -33,7 +33,7 @@ pub(super) async fn look_up(
     api: &Api,
     mut ids: BTreeSet<TaskId>,
 ) -> Result<BTreeMap<TaskId, LaunchedTask>, ApiError> {
-    let live = api.engine.decide(|control, _| {
+    let live = api.engine.view(|control, _| {
         ids.extract_if(.., |&id| control.task(id).is_some())
             .filter_map(|id| control.task(id).cloned())
             .collect()
@@ -58,7 +58,7 @@ async fn ids(
     loop {
         let filter = filter.clone();
         let page = if wanted {
-            api.engine.decide(|control, _| control.wanted_tasks(&filter, after, IDS_AT_ONCE)).await?
+            api.engine.view(|control, _| control.wanted_tasks(&filter, after, IDS_AT_ONCE)).await?
         } else {
             api.engine.read(move |store| store.unwanted_tasks(&filter, after, IDS_AT_ONCE as u32)).await?
         };
@@ -93,7 +93,7 @@ fn has_started(task: &LaunchedTask, container: usize) -> bool {
 pub(super) async fn find(api: &Api, request: FindTasks) -> Reply<FindTasks> {
     let (cluster, name) = (cluster_name(request.cluster.as_deref()), request.name.trim());
     let service = service_name(name);
-    let is_service = api.decide(|control, _| {
+    let is_service = api.view(|control, _| {
         control.cluster(cluster)?;
         Ok(control.service(cluster, service).is_ok())
     });
@@ -198,7 +198,7 @@ async fn read_now(api: &Api, request: &ReadTaskLogs) -> Result<(TaskId, TaskLogs
         Ok((source, page.unwrap_or_default()))
     });
     let (source, page) = found.await?;
-    let link = api.engine.decide(|control, _| control.any_instance(task.task.instance)?.link()).await?;
+    let link = api.engine.view(|control, _| control.any_instance(task.task.instance)?.link()).await?;
     let status = task.task.observation.containers.get(index).map(|it| it.status);
     let stopped = task.task.ended_at.is_some() || status == Some(ContainerStatus::Stopped);
     let state = match &source {

@@ -34,7 +34,7 @@ pub(crate) async fn serve(State(gate): State<Arc<Gate>>, headers: HeaderMap) -> 
     };
     let clusters = match engine {
         Some(engine) => {
-            let counted = tokio::time::timeout(STORE_WAIT, engine.decide(|control, _| fleet::count(control)));
+            let counted = tokio::time::timeout(STORE_WAIT, engine.view(|control, _| fleet::count(control)));
             counted.await.ok().and_then(Result::ok)
         }
         None => None,

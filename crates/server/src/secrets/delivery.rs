@@ -60,7 +60,7 @@ async fn gather(
     index: usize,
     purpose: Purpose,
 ) -> Result<Values, Failure> {
-    let spec = api.engine.decide(|control, _| {
+    let spec = api.engine.view(|control, _| {
         let live = control.task(task).filter(|live| live.task.instance == node && live.task.stop.is_none());
         live.map(|live| Arc::clone(&live.launch.spec))
     });
@@ -134,7 +134,7 @@ enum Sealed<'a> {
 
 /// The value, or sentences on why there is none. Each takes a step of its own, to keep the lock short.
 async fn resolve(api: &Api, source: &str) -> Result<Result<String, String>, Failure> {
-    let found = api.engine.decide(|control, _| look_up(control, source)).await;
+    let found = api.engine.view(|control, _| look_up(control, source)).await;
     let value = found.map_err(|_| Failure::Unavailable)?.and_then(|sealed| match sealed {
         Sealed::Parameter(found) => found.value(api),
         Sealed::Secret(found, _) if found.is_binary() => Err(ApiError::client(format!(

@@ -49,7 +49,14 @@ pub(super) fn wanted(
         return Ok(own.map(|_| NetworkConfiguration::default()));
     }
     let Some(own) = own else {
-        return Ok(Some(with_public_ip(stand_in_network(), switch.unwrap_or(PublicIp::Enabled))));
+        let private = private_containers(file);
+        if switch.is_none() && !private.is_empty() {
+            terminal::note(&format!(
+                "The ports of {} are not published on the nodes. `--assign-public-ip enabled` publishes them.",
+                words::joined(private, " and ")
+            ));
+        }
+        return Ok(Some(with_public_ip(stand_in_network(), switch.unwrap_or(PublicIp::Disabled))));
     };
     let changed = switch.map(|switch| with_public_ip(own.clone(), switch));
     Ok(changed.filter(|changed| public_ip(Some(changed)) != public_ip(Some(own))))

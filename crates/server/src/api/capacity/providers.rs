@@ -202,7 +202,7 @@ pub(super) async fn describe(
     let named = named.map(|names| batch(Some(names), "capacityProviders", 100)).transpose()?;
     let with_tags = includes(&request.include, CapacityProviderField::Tags);
     let cluster = present(request.cluster);
-    api.decide(|control, _| {
+    api.view(|control, _| {
         let cluster = cluster.as_deref().map(|it| control.cluster(cluster_name(Some(it)))).transpose()?;
         let shown = |name: &&str| {
             !matches!(control.provider(name), Err(Refused::ProviderNotFound(_)))

@@ -140,7 +140,7 @@ pub(super) async fn describe(
     let cluster = cluster_name(request.cluster.as_deref());
     let references = batch(request.services, "services", 10)?;
     let (mut found, mut failures) = (Vec::new(), Vec::new());
-    api.decide(|control, _| {
+    api.view(|control, _| {
         control.cluster(cluster)?;
         for reference in &references {
             let name = service_name(reference);
@@ -177,7 +177,7 @@ pub(super) async fn list(api: &Api, request: ecs::ListServicesRequest) -> Reply<
         SchedulingStrategy::Replica => Scheduling::Replica,
         SchedulingStrategy::Daemon => Scheduling::Daemon,
     });
-    api.decide(|control, _| {
+    api.view(|control, _| {
         control.cluster(cluster)?;
         let services = control.services(cluster, page.after.as_deref()).filter(|service| {
             service.status == ServiceStatus::Active

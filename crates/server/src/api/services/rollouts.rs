@@ -27,7 +27,7 @@ async fn present_state(
     cluster: &str,
     name: &str,
 ) -> Result<Result<Present, stowline_control::Error>, ApiError> {
-    api.decide(|control, _| {
+    api.view(|control, _| {
         Ok(control.service(cluster, name).map(|state| Present {
             service: state.record.clone(),
             counts: state

@@ -81,7 +81,7 @@ async fn search<R: Operation>(
     let page = page::<R, String>(size, token, limit, BAD_TOKEN)?;
     check_filter_sizes(filters.iter().map(|filter| filter.values.as_ref().map_or(0, Vec::len)))?;
     let filters: Vec<_> = filters.into_iter().map(Filter::new).collect::<Result<_, _>>()?;
-    let records = api.decide(|control, _| Ok(PARAMETERS.records(control, page.after.as_deref()))).await?;
+    let records = api.view(|control, _| Ok(PARAMETERS.records(control, page.after.as_deref()))).await?;
     let wanted = |parameter: &Parameter| filters.iter().all(|filter| filter.holds(parameter));
     let found = records.iter().map(parse).filter(|parsed| parsed.as_ref().map_or(true, wanted));
     let found: Vec<Parameter> = found.take(page.wanted()).collect::<Result<_, _>>()?;
@@ -135,7 +135,7 @@ pub(crate) async fn by_path(
     let (found, next_token) = search::<ssm::GetParametersByPathRequest>(api, filters, paging).await?;
     // One that has been deleted since the search is left out.
     let versions: Vec<Found> = api
-        .decide(|control, _| {
+        .view(|control, _| {
             found.iter().filter_map(|it| it.version(control, it.latest.number).transpose()).collect()
         })
         .await?;

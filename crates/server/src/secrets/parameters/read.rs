@@ -36,7 +36,7 @@ pub(super) fn render(
 
 pub(crate) async fn get(api: &Api, request: ssm::GetParameterRequest) -> Reply<ssm::GetParameterRequest> {
     let name = shaped(required_text(request.name, "Name"))?;
-    let found = api.decide(|control, _| Found::look_up(control, &name)).await?;
+    let found = api.view(|control, _| Found::look_up(control, &name)).await?;
     let parameter = render(api, &found, split(&name).1, request.with_decryption)?;
     Ok(ssm::GetParameterResult { parameter: Some(parameter) })
 }
@@ -47,7 +47,7 @@ pub(crate) async fn get_many(
 ) -> Reply<ssm::GetParametersRequest> {
     let names = BTreeSet::from_iter(shaped(batch(request.names, "Names", MAX_NAMES))?);
     let results: Vec<_> =
-        api.decide(|control, _| Ok(names.iter().map(|name| Found::look_up(control, name)).collect())).await?;
+        api.view(|control, _| Ok(names.iter().map(|name| Found::look_up(control, name)).collect())).await?;
     let (mut parameters, mut invalid) = (Vec::new(), Vec::new());
     for (name, result) in names.into_iter().zip(results) {
         match result {
@@ -67,7 +67,7 @@ pub(crate) async fn history(
     let (size, token) = (request.max_results, request.next_token.as_deref());
     let page = page::<ssm::GetParameterHistoryRequest, i64>(size, token, MAX_RESULTS, BAD_TOKEN)?;
     let (versions, next_token): (Vec<Found>, _) = api
-        .decide(|control, _| {
+        .view(|control, _| {
             let parameter = Parameter::whole(control, &name)?;
             let (numbers, token) =
                 page.cut(parameter.numbers().filter(|it| Some(*it) > page.after), |it| *it);
@@ -102,7 +102,7 @@ pub(crate) async fn tags(
     request: ssm::ListTagsForResourceRequest,
 ) -> Reply<ssm::ListTagsForResourceRequest> {
     let (kind, id) = (request.resource_type, request.resource_id);
-    let parameter = api.decide(|control, _| Parameter::tagged(control, kind, id)).await?;
+    let parameter = api.view(|control, _| Parameter::tagged(control, kind, id)).await?;
     let tags = parameter.tags.into_iter().map(|(key, value)| ssm::Tag { key: Some(key), value: Some(value) });
     Ok(ssm::ListTagsForResourceResult { tag_list: Some(tags.collect()) })
 }
