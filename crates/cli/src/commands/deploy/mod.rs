@@ -60,7 +60,7 @@ struct Wanted {
     /// Allow `stowline exec` in its tasks from now on.
     #[arg(long)]
     enable_exec: bool,
-    /// Whether an `awsvpc` service publishes its mapped ports on its nodes [default: as now, or enabled]
+    /// Whether an `awsvpc` service publishes its mapped ports on its nodes [default: as now, or disabled]
     #[arg(long, value_name = "SWITCH", value_enum, ignore_case = true)]
     assign_public_ip: Option<network::PublicIp>,
     /// Replace the tasks even if nothing has changed, as when an image's tag has moved.

@@ -51,7 +51,7 @@ pub(super) fn wanted(
     let Some(own) = own else {
         let private = private_containers(file);
         if switch.is_none() && !private.is_empty() {
-            terminal::note(&format!(
+            terminal::note(format!(
                 "The ports of {} are not published on the nodes. `--assign-public-ip enabled` publishes them.",
                 words::joined(private, " and ")
             ));
