@@ -198,7 +198,8 @@ impl ContainerSpec {
     pub fn is_advertised(&self) -> bool {
         self.docker.labels.iter().any(|(name, value)| {
             PROMETHEUS_LABELS.contains(&name.as_str())
-                || (name.eq_ignore_ascii_case(TRAEFIK_LABEL) && value.trim().eq_ignore_ascii_case("true"))
+                || (name.eq_ignore_ascii_case(TRAEFIK_LABEL)
+                    && ["true", "t", "1"].iter().any(|it| value.trim().eq_ignore_ascii_case(it)))
         })
     }
 

@@ -230,6 +230,8 @@ fn a_mistaken_traefik_label_fails_the_deployment_and_leaves_the_old_tasks_servin
         ("traefik.http.routers.web.middlewares", "auth@flie", "no provider"),
         ("traefik.http.services.web.loadbalancer.server.port", "80", "not published"),
         ("traefik.enable", "yes", "true or false"),
+        ("traefik.http.routers.web.service", "wbe", "defines traefik.http.services.wbe"),
+        ("traefik.http.routers.web.middlewares", "zip", "defines traefik.http.middlewares.zip"),
     ] {
         let ended = home.run(&["deploy", &labelled(json!({label: value})), "--json"]);
         assert_ends(ended, "rolledBack", &["Failed: The deployment", "goes back to web:1"]);
@@ -249,6 +251,9 @@ fn a_mistaken_traefik_label_fails_the_deployment_and_leaves_the_old_tasks_servin
     assert_eq!(serving(), before);
     assert!(home.ok(&["deploy", &labelled(json!({}))]).ends_with("runs 1 task of web:1\n"));
     assert_eq!(serving(), before);
+    let shared = labelled(json!({"traefik.http.middlewares.zip.compress": "true"}));
+    home.ok(&["deploy", &shared, "--service", "shared", "--count", "0"]);
+    home.ok(&["deploy", &labelled(json!({"traefik.http.routers.web.middlewares": "zip"}))]);
     assert_ends(
         home.run(&["deploy", &labelled(mistaken), "--json", "--service", "new"]),
         "failed",

@@ -13,7 +13,10 @@ mod traefik;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use stowline_model::spec::TaskSpec;
+use stowline_control::Control;
+use stowline_model::service::Service;
+use stowline_model::spec::{ContainerSpec, TaskSpec};
+use stowline_model::time::Timestamp;
 
 pub(crate) use self::endpoint::{Endpoint, endpoints};
 pub(crate) use self::routes::serve;
@@ -44,10 +47,24 @@ impl Refusals {
 
 /// For each container that its labels alone would leave without its routes in Traefik, its name and why.
 pub fn refused_labels(spec: &TaskSpec) -> impl Iterator<Item = String> {
-    spec.containers.iter().filter_map(|container| {
-        let Fault { label, reason } = traefik::first_mistake(spec, container)?;
-        Some(format!("container {} for its label {label}: {reason}", container.name))
-    })
+    spec.containers
+        .iter()
+        .filter_map(|container| Some(refusal(container, traefik::first_mistake(spec, container)?)))
+}
+
+/// The defect of an update whose routers name a service or a middleware that nothing in the cluster defines.
+pub(crate) fn undefined_name(
+    control: &Control,
+    service: &Service,
+    spec: &TaskSpec,
+    now: Timestamp,
+) -> Option<String> {
+    let (container, fault) = traefik::first_undefined(control, service, spec, now)?;
+    Some(format!("Traefik cannot be offered {}", refusal(container, fault)))
+}
+
+fn refusal(container: &ContainerSpec, Fault { label, reason }: Fault) -> String {
+    format!("container {} for its label {label}: {reason}", container.name)
 }
 
 pub(crate) fn render(feed: Feed, endpoints: &[Endpoint]) -> (Value, Vec<FeedRefusal>) {

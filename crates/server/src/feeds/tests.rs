@@ -287,6 +287,7 @@ fn a_faulty_switch_is_a_mistake_but_one_that_is_off_or_absent_is_not() {
         ("treafik.enable=true", "treafik.enable: expected the label traefik.enable"),
         (".enable=true\ntraefk.http.routers.r.tls=true", "expected it to begin with traefik"),
         (".enable=false\n.http.routers.r.rul=x", "ok"),
+        (".enable=1", "ok"),
         (".enabled=false", "ok"),
         (".docker.network=x", "ok"),
     ] {

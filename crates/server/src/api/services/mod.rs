@@ -104,7 +104,9 @@ pub(super) async fn update(
         let forced = request.force_new_deployment == Some(true);
         let before = Configuration::of(service)?;
         let after = before.clone().changed(request)?;
-        let (settings, template) = after.resolve(&definition)?;
+        let (settings, mut template) = after.resolve(&definition)?;
+        template.defect =
+            template.defect.or_else(|| feeds::undefined_name(control, service, &template.spec, now));
         let same_definition =
             (&template.spec.family, template.spec.revision) == (&running.family, running.revision);
         let deploy = match forced {

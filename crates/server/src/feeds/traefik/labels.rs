@@ -56,7 +56,7 @@ pub(super) struct Definitions {
 pub(super) fn is_enabled(container: &ContainerSpec) -> bool {
     let mut switches =
         container.docker.labels.iter().filter(|(name, _)| name.eq_ignore_ascii_case(TRAEFIK_LABEL));
-    container.is_advertised() && switches.any(|(_, value)| options::flag(value) == Ok(true))
+    switches.any(|(_, value)| options::flag(value) == Ok(true))
 }
 
 /// Whether what follows `traefik.` is a routing option, or a slip for one that Traefik would silently ignore.

@@ -47,8 +47,8 @@ fn check_switch(container: &ContainerSpec) -> Result<(), Fault> {
     let labels = &container.docker.labels;
     if let Some((label, value)) = labels.iter().find(|(name, _)| name.eq_ignore_ascii_case(TRAEFIK_LABEL)) {
         return match options::flag(value) {
-            Ok(false) => Ok(()),
-            Ok(true) | Err(_) => Err(Fault::new(label, "expected true or false")),
+            Ok(_) => Ok(()),
+            Err(reason) => Err(Fault::new(label, reason)),
         };
     }
     let has_routing =
@@ -74,7 +74,7 @@ fn check_root(label: &str) -> Result<(), Fault> {
 }
 
 /// The services and middlewares that an object names: the option, the section and the name of each.
-fn references(object: &Value) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
+pub(super) fn references(object: &Value) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
     let options = [
         ("service", "services", &object["service"]),
         ("middlewares", "middlewares", &object["middlewares"]),

@@ -6,6 +6,7 @@
 
 mod labels;
 mod mistakes;
+mod names;
 mod options;
 mod rule;
 mod values;
@@ -14,9 +15,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use stowline_model::spec::ContainerSpec;
 
 use self::labels::{Definitions, Key};
 pub(super) use self::mistakes::first_mistake;
+pub(super) use self::names::first_undefined;
 use super::{Endpoint, Fault, Refusals};
 
 /// Keeps a default name within the length that YAML allows a key.
@@ -30,8 +33,8 @@ struct Claim<'a> {
 }
 
 /// As Traefik's ECS provider has it: `service-web-app` for the container `app` of the service `web`.
-fn default_name(endpoint: &Endpoint) -> String {
-    let whole = format!("{}-{}", endpoint.launch.group, endpoint.container().name);
+fn default_name(group: &str, container: &ContainerSpec) -> String {
+    let whole = format!("{group}-{}", container.name);
     let words: Vec<_> =
         whole.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
     words.join("-").chars().take(MAX_DEFAULT_NAME_CHARS).collect()
@@ -103,9 +106,9 @@ pub(super) fn document(endpoints: &[Endpoint], refusals: &mut Refusals) -> Value
     let shared = |it: &Endpoint| (it.launch.group.clone(), it.definition(), it.position);
     let mut parsed = BTreeMap::new();
     for (_, it) in &enabled {
-        parsed
-            .entry(shared(it))
-            .or_insert_with(|| labels::read(&it.launch.spec, it.container(), &default_name(it)));
+        parsed.entry(shared(it)).or_insert_with(|| {
+            labels::read(&it.launch.spec, it.container(), &default_name(&it.launch.group, it.container()))
+        });
     }
     let mut claims = BTreeMap::new();
     for (_, endpoint) in enabled {
