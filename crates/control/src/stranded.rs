@@ -61,6 +61,7 @@ impl Control {
         if let Some(link) = self.instances.get_mut(&id).and_then(|it| it.link.as_mut()) {
             (link.stranded.listed, link.stranded.is_owed) = (listed.collect(), false);
         }
+        self.note_stranded_data(id);
         // A stateful service or a node group may be waiting for one of them to end.
         self.link_changed(id);
     }

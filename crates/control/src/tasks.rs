@@ -11,6 +11,7 @@ use stowline_model::observation::{
     ContainerObservation, ContainerStatus, Health, Stop, StopCode, TaskObservation, TaskReport, TaskStatus,
 };
 use stowline_model::record::{Launch, LaunchedTask, Task, TaskFilter};
+use stowline_model::resources::{HostPort, PortRange, Protocol};
 use stowline_model::service::Scheduling;
 use stowline_model::time::Timestamp;
 
@@ -168,6 +169,7 @@ impl Control {
         if let Some(cluster) = self.clusters.get_mut(&launch.cluster) {
             cluster.recount(TaskStatus::Stopped, task.observation.status);
             cluster.catalogue.add(&live);
+            cluster.fleet.replace_picked_ports(task.instance, &[], &picked_ports(&live));
             cluster.advertised.extend(launch.spec.is_advertised().then_some(task.id));
         }
         if let Some(service) = launch.owner.and_then(|owner| self.services.get_mut(&owner.service)) {
@@ -189,12 +191,16 @@ impl Control {
     /// The one way to change a task, so that the store, the counts and the fleet always follow.
     pub(crate) fn change_task(&mut self, id: TaskId, change: impl FnOnce(&mut Task)) {
         let Some(live) = self.tasks.get_mut(&id) else { return };
-        let before = live.task.observation.status;
+        let (before, had_picked) = (live.task.observation.status, picked_ports(live));
         change(&mut live.task);
         live.task.version += 1;
         let after = live.task.observation.status;
         if let Some(cluster) = self.clusters.get_mut(&live.launch.cluster) {
             cluster.recount(before, after);
+            let picked = picked_ports(live);
+            if picked != had_picked {
+                cluster.fleet.replace_picked_ports(live.task.instance, &had_picked, &picked);
+            }
         }
         if let Some(service) = live.launch.owner.and_then(|owner| self.services.get_mut(&owner.service)) {
             service.recount(before, after);
@@ -321,6 +327,18 @@ impl Control {
             self.note_leftover(instance);
         }
     }
+}
+
+/// The host ports that the node has chosen for a task that has not ended.
+fn picked_ports(LaunchedTask { task, launch }: &LaunchedTask) -> Vec<(Protocol, PortRange)> {
+    let containers =
+        task.observation.containers.iter().filter(|_| task.observation.status != TaskStatus::Stopped);
+    let bound = containers.flat_map(|container| &container.bindings).map(|it| (it.protocol, it.host));
+    bound
+        .filter(|&(protocol, ports)| {
+            !launch.demand.ports.contains(&HostPort { protocol, number: ports.first })
+        })
+        .collect()
 }
 
 /// Whether any of the task's containers has ever run.

@@ -266,7 +266,7 @@ fn restoring_an_old_backup_stops_no_container_and_repeats_no_task() {
         cluster.call("StartTask", json!({"taskDefinition": failing, "containerInstances": [rejoined]}));
     let failed = text(&failed["tasks"][0]["taskArn"]);
     cluster.task_is(failed, "STOPPED");
-    assert!(cluster.home.run(&["why", failed]).out.contains("1 task that a restore stranded"));
+    assert!(cluster.home.run(&["why", failed]).out.contains("1 stranded task"));
     let known = cluster.call("Stowline_V1.StopStrandedTasks", json!({"tasks": [kept["taskArn"]]}));
     assert_eq!(known["tasks"], json!([]));
     assert_eq!(states(), before);

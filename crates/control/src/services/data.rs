@@ -40,13 +40,36 @@ impl Control {
         service: &Service,
         LaunchedTask { task, launch }: &LaunchedTask,
     ) -> Option<Home> {
+        self.home_on(service, task.instance, task.id)
+            .filter(|_| service.storage_of(&launch.spec) == Some(Storage::Node))
+    }
+
+    fn home_on(&self, service: &Service, instance: InstanceId, writer: TaskId) -> Option<Home> {
         let data = &service.data;
         let is_new = data.homes.len() < service.settings.desired.max(1) as usize
-            && !data.is_on(task.instance)
-            && !data.released.contains(&task.id)
-            && service.storage_of(&launch.spec) == Some(Storage::Node);
-        let node = self.instances.get(&task.instance).filter(|_| is_new)?;
-        Some(Home { instance: task.instance, host_name: node.record.facts.host_name.clone() })
+            && !data.is_on(instance)
+            && !data.released.contains(&writer);
+        let node = self.instances.get(&instance).filter(|_| is_new)?;
+        Some(Home { instance, host_name: node.record.facts.host_name.clone() })
+    }
+
+    /// A store that has gone back in time may not know where a service first ran, and its stranded task shows that.
+    pub(crate) fn note_stranded_data(&mut self, id: InstanceId) {
+        let Some(node) = self.instances.get(&id) else { return };
+        let cluster = node.record.cluster.clone();
+        for (name, task) in
+            Vec::from_iter(node.stranded().filter_map(|it| Some((it.service.clone()?, it.task))))
+        {
+            let Ok(service) = self.active_service(&cluster, &name) else { continue };
+            // A task that the store does know decides for itself.
+            let is_unplaced =
+                self.services[&service.key].tasks.is_empty() && service.storage() == Some(Storage::Node);
+            if let Some(home) = self.home_on(service, id, task).filter(|_| is_unplaced) {
+                let mut service = service.clone();
+                service.data.homes.push(home);
+                self.save_service(service);
+            }
+        }
     }
 
     /// The task has run, and may end before its service's next pass.

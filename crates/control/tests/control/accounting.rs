@@ -1,5 +1,8 @@
 use stowline_control::{Error, Limits};
-use stowline_model::observation::{StopCode, TaskStatus};
+use stowline_model::observation::{
+    Binding, ContainerObservation, StopCode, TaskObservation, TaskReport, TaskStatus,
+};
+use stowline_model::resources::{PortRange, Protocol};
 
 use crate::world::{NODE_MEMORY, World};
 
@@ -76,4 +79,23 @@ fn a_request_past_a_fleet_limit_places_nothing() {
     assert!(matches!(world.launch(1, None, 2), Err(Error::Limit { limit: 3, .. })));
     assert!(world.greet(crate::world::greeting("b")).unwrap_err().message.contains("--max-instances"));
     assert!(!world.control.has_batch());
+}
+
+#[test]
+fn a_port_that_a_node_has_chosen_is_not_given_to_a_task_that_names_it() {
+    let mut world = World::new();
+    let node = world.connect("a");
+    let task = world.run(1, None);
+    let (container, host) = (PortRange::single(80), PortRange::single(40000));
+    let bindings = vec![Binding { address: "0.0.0.0".into(), container, host, protocol: Protocol::Tcp }];
+    let containers = vec![ContainerObservation { bindings, ..Default::default() }];
+    let observation = TaskObservation { status: TaskStatus::Running, containers, ..Default::default() };
+    world.control.report(node.link, node.id, vec![TaskReport { task, sequence: 1, observation }], world.now);
+    world.commit();
+    assert_eq!(world.launch(1, Some(40000), 1).unwrap().failures[0].reason, "RESOURCE:PORTS");
+    world.restart();
+    let node = world.connect("a");
+    assert_eq!(world.launch(1, Some(40000), 1).unwrap().failures[0].reason, "RESOURCE:PORTS");
+    world.report(node, task, 2, TaskStatus::Stopped);
+    assert_eq!(world.launch(1, Some(40000), 1).unwrap().tasks.len(), 1);
 }

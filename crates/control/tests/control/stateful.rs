@@ -191,6 +191,20 @@ fn a_stranded_task_of_its_own_holds_it_back() {
 }
 
 #[test]
+fn a_stranded_task_shows_where_the_data_is_if_the_store_does_not_know() {
+    let mut lab = with_db(database(1, 100));
+    let task = lab.wanted("db", 1)[0];
+    lab.create("forgotten", Scheduling::Replica, settings(1, 100, 200), database(1, 100));
+    let node = lab.nodes["a2"];
+    let stranded = StrandedTask { task, definition: None, service: Some("forgotten".into()) };
+    for list in [vec![stranded], vec![]] {
+        lab.control.report_stranded(node.link, node.id, list);
+        lab.settle();
+    }
+    assert_eq!(lab.layout("forgotten"), "a2");
+}
+
+#[test]
 fn a_larger_service_that_is_tagged_keeps_one_task_on_each_of_its_nodes() {
     let mut lab = with_db(database(1, 100));
     set_tag(&mut lab, "true").unwrap();

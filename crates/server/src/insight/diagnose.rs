@@ -57,14 +57,13 @@ async fn of_task(api: &Api, task: &LaunchedTask) -> Result<Diagnosis, ApiError> 
         let task = control.task(task.task.id).unwrap_or(task);
         let own = pending::diagnose(control, task)
             .unwrap_or_else(|| task::diagnose(task, Surroundings::of(control, task, now)));
-        let cause = if control.rewound_at().is_some() { "a loss of commits" } else { "a restore" };
-        Ok((node::qualify(control, task, own), stranded, cause))
+        Ok((node::qualify(control, task, own), stranded))
     });
-    let (mut diagnosis, stranded, cause) = look.await?;
+    let (mut diagnosis, stranded) = look.await?;
     if stranded > 0 && diagnosis.condition == Condition::Failed {
         diagnosis.advise(format!(
-            "Its node also runs {} that {cause} stranded, whose ports and memory are not counted; see {}.",
-            counted(stranded, "task"),
+            "Its node also runs {}, whose ports and memory are not counted; see {}.",
+            counted(stranded, "stranded task"),
             command(&task.launch.cluster, "tasks stranded"),
         ));
     }
