@@ -8,6 +8,7 @@ use std::time::Duration;
 use stowline_model::id::InstanceId;
 use stowline_model::observation::RuntimeKind;
 use stowline_model::record::LaunchedTask;
+use stowline_model::service::ServiceKey;
 use stowline_model::time::Timestamp;
 
 use crate::load::STARTUP_PATIENCE;
@@ -46,8 +47,10 @@ impl Control {
     /// Comes before every other call. A long gap means that the server was not listening, so it blames no node
     /// and gives each the time that it would after a fresh start. Returns the length of such a gap.
     pub fn note_awake(&mut self, now: Timestamp) -> Option<Duration> {
-        let gap = now.since(std::mem::replace(&mut self.awake_at, now));
-        if gap < self.pause_threshold() {
+        let before = std::mem::replace(&mut self.awake_at, now);
+        let (gap, threshold) = (now.since(before), self.pause_threshold());
+        // A clock that was set back may hide a pause.
+        if gap.max(before.since(now)) < threshold {
             return None;
         }
         self.loaded_at = now;
@@ -61,7 +64,7 @@ impl Control {
                 self.timers.set(Timer::EngineLost(id), self.blameless_until);
             }
         }
-        Some(gap)
+        Some(gap).filter(|gap| *gap >= threshold)
     }
 
     /// The node's link has ended.
@@ -121,12 +124,21 @@ impl Control {
             // They are probably just behind this one.
             spared.extend(std::mem::take(&mut cluster.spared));
         }
-        for other in spared {
-            let node = self.instances.get(&other).filter(|it| it.is_registered() && !it.is_supervised());
-            if let Some(node) = node {
-                let timer = if node.link.is_some() { Timer::EngineLost(other) } else { Timer::Lost(other) };
-                self.timers.set(timer, now + self.limits.lost_after);
-            }
+        spared.into_iter().for_each(|other| self.miss_again(other, now + self.limits.lost_after));
+    }
+
+    /// A service that is no longer stateful has no reason to keep its tasks on the nodes that were given up.
+    pub(crate) fn reconsider_lost_tasks(&mut self, key: ServiceKey) {
+        let tasks = self.services.get(&key).into_iter().flat_map(|service| &service.tasks);
+        let nodes =
+            tasks.filter_map(|&id| self.task(id)?.task.placed_on()).filter(|&id| !self.is_expected_back(id));
+        Vec::from_iter(nodes).into_iter().for_each(|id| self.miss_again(id, self.blameless_until));
+    }
+
+    /// Has the node given up once more at that time, if it is away.
+    fn miss_again(&mut self, id: InstanceId, at: Timestamp) {
+        if let Some(node) = self.instances.get(&id).filter(|it| it.is_registered() && !it.is_supervised()) {
+            self.timers.set(if node.link.is_some() { Timer::EngineLost(id) } else { Timer::Lost(id) }, at);
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::node::Node;
 use crate::scene::{Event, MINUTE, Name, SECOND, Scene};
 use crate::tally::Fault;
 use crate::world::World;
-use crate::{cloud, copy, judge};
+use crate::{cloud, copy};
 
 enum Rate {
     /// At most this many times in a thousand chances.
@@ -75,9 +75,7 @@ impl World {
             Fault::ServerClockForward | Fault::ServerClockBack => {
                 let jump = jump(scene, fault, "server", &mut self.set_back);
                 scene.judge.note_leap(jump.max(0).cast_unsigned());
-                if jump < 0 && server.is_paused() {
-                    judge::pause_hidden(scene);
-                }
+
                 server.clock.0 += jump;
                 return;
             }

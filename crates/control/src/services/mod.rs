@@ -291,11 +291,15 @@ impl Control {
         let runs = |it: &Service| (it.status, it.target().map(|it| it.id), it.settings.rules.clone());
         let resized = service.scheduling == Scheduling::Daemon && runs(&service) != runs(&state.record);
         let cluster = resized.then(|| service.cluster.clone());
+        let is_unbound = state.record.storage().is_some() && service.storage().is_none();
         let (key, left) = (service.key, std::mem::replace(&mut state.record, service).data.homes);
         if left != state.record.data.homes {
             left.iter().for_each(|home| _ = self.homes.remove(&(home.instance, key)));
             self.homes.extend(state.record.data.homes.iter().map(|home| (home.instance, key)));
             left.iter().for_each(|home| self.stir_group_of(home.instance));
+        }
+        if is_unbound {
+            self.reconsider_lost_tasks(key);
         }
         cluster.inspect(|cluster| self.wake_waiting(cluster));
     }

@@ -154,6 +154,30 @@ fn protection_does_not_let_a_second_writer_start() {
 }
 
 #[test]
+fn a_task_on_a_lost_node_is_replaced_once_its_service_is_no_longer_stateful() {
+    let mut lab = Lab::new(&["a1"]);
+    lab.create("db", Scheduling::Replica, settings(1, 100, 200), with_data(template(1, 100)));
+    lab.converge();
+    lab.join("a2");
+    lab.cut_off("a1");
+    lab.wait(300);
+    lab.change("db", None, |it| it.desired = 2);
+    lab.settle();
+    assert_eq!(lab.layout("db"), "a2 a2");
+}
+
+#[test]
+fn a_clock_that_is_set_back_does_not_hide_a_pause() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let (node, now) = (lab.nodes["a1"], lab.now.before(Duration::from_secs(300)));
+    lab.now = now;
+    lab.control.note_awake(now);
+    lab.control.disconnect(node.link, node.id, now.before(Duration::from_secs(100)));
+    lab.wait(1);
+    assert_eq!(lab.layout("web"), "a1");
+}
+
+#[test]
 fn no_task_is_told_to_wait_for_one_that_its_agent_may_not_have_heard_of() {
     let mut lab = with_handover();
     lab.create("db", Scheduling::Replica, settings(1, 100, 200), with_data(template(1, 100)));

@@ -34,6 +34,14 @@ fn find(scene: &Scene, control: &Control, task: &Task) -> Option<&'static str> {
     // A batch may hold both a stop and the rollback that would have made it needless.
     let mut records = [service].into_iter().chain(scene.store.service(key));
     let is_with_data = task.running_at.is_some() && stateful.is_some_and(|it| it.is_bound_to(node));
+    // One that is starting gives way to one that runs, even if that is then replaced.
+    let is_rival = |it: &LaunchedTask| {
+        let gives_way = task.running_at.is_none() && it.task.running_at.is_some() && it.task.id < task.id;
+        it.task.instance == task.instance
+            && it.launch.spec.replaces.is_empty()
+            && (it.task.stop.is_none() || gives_way)
+    };
+    let has_rival = state.tasks.iter().filter_map(|&id| control.task(id)).any(is_rival);
     let causes = [
         (service.status != ServiceStatus::Active, "its service was deleted"),
         (truth.was_ill, "it failed its health check"),
@@ -48,13 +56,7 @@ fn find(scene: &Scene, control: &Control, task: &Task) -> Option<&'static str> {
             is_daemon && !placement::suits_target(scene, control, service, instance),
             "its node no longer suits",
         ),
-        (
-            stateful.is_some()
-                && staying
-                    .iter()
-                    .any(|it| it.task.instance == task.instance && it.launch.spec.replaces.is_empty()),
-            "another writer stays on its node",
-        ),
+        (stateful.is_some() && has_rival, "another writer stays on its node"),
         (
             !is_daemon && stateful.is_none() && daemon_needs_room(scene, control, task, node),
             "a daemon needs its room",

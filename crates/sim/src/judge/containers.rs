@@ -58,7 +58,10 @@ fn objection(task: &Task, is_placed: bool, index: usize) -> Option<(Check, Strin
 pub(crate) fn taken_on(scene: &mut Scene, node: usize, id: TaskId, order: &TaskSpec) {
     let Some(task) = scene.judge.tasks.get_mut(&(node, id)) else { return };
     if task.was_forgotten {
-        task.containers.iter_mut().filter(|it| !it.is_running).for_each(|it| *it = Container::default());
+        task.containers
+            .iter_mut()
+            .filter(|it| !it.is_running)
+            .for_each(|it| *it = Container { may_differ: it.may_differ, ..Container::default() });
         task.said = (0, TaskStatus::Pending);
     }
     task.containers

@@ -18,6 +18,8 @@ pub(super) struct Stateful {
     most: usize,
     /// The nodes on which it has written since it was last released.
     homes: BTreeSet<usize>,
+    /// The nodes on which it had tasks when it became stateful. It may stay on any of them.
+    inherited: BTreeSet<usize>,
 }
 
 impl Stateful {
@@ -54,7 +56,13 @@ pub(crate) fn review_services(scene: &mut Scene, control: &Control) {
                 state.tasks.iter().filter(has_run).filter_map(|&id| Some(control.task(id)?.task.instance));
             let homes = used.chain(service.data.homes.iter().map(|home| home.instance));
             let homes = homes.filter_map(|id| control.any_instance(id)).map(|it| node_of(&it.record));
-            Stateful { storage, most: 1, homes: homes.filter(|_| storage == Storage::Node).collect() }
+            let inherited = state.tasks.iter().filter_map(|id| scene.judge.nodes.get(id)).copied().collect();
+            Stateful {
+                storage,
+                most: 1,
+                inherited,
+                homes: homes.filter(|_| storage == Storage::Node).collect(),
+            }
         });
         stateful.most = stateful.most.max(service.settings.desired as usize);
         stateful.homes.retain(|&node| !scene.judge.machines[node].is_deregistered_by_hand);
@@ -64,7 +72,7 @@ pub(crate) fn review_services(scene: &mut Scene, control: &Control) {
 
 pub(crate) fn released(scene: &mut Scene, key: ServiceKey) {
     scene.saw(Path::Released);
-    scene.judge.stateful.entry(key).and_modify(|it| it.homes.clear());
+    scene.judge.stateful.entry(key).and_modify(|it| (it.homes, it.inherited) = Default::default());
     let own = scene.judge.tasks.values_mut().filter(|task| task.service() == Some(key));
     own.for_each(|task| task.is_released = true);
 }
@@ -101,6 +109,7 @@ pub(super) fn check_start(scene: &mut Scene, node: usize, id: TaskId) {
         let (node, other, there) = (Name::Node(node), Name::Task(other), Name::Node(there));
         scene.fail(Check::OneWriter, format!("{name} starts on {node} while {other} writes on {there}"));
     } else if !homes.contains(&node)
+        && !stateful.inherited.contains(&node)
         && homes.len() >= stateful.most
         && !task.is_released
         && !task.is_written_off

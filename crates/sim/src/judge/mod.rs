@@ -40,7 +40,7 @@ pub(crate) use self::machines::driver_called;
 pub(crate) use self::placement::placed;
 use self::presence::{Listening, Presence};
 pub(crate) use self::presence::{
-    admitted, heard, heard_health, listens, pause_hidden, paused, turned_away, unlinked,
+    admitted, heard, heard_health, listens, paused, resumed, turned_away, unlinked,
 };
 pub(crate) use self::rest::{leak, unrest};
 use crate::blueprint::{Blueprint, Shape};

@@ -85,9 +85,10 @@ pub(crate) fn listens(scene: &mut Scene, listens: bool) {
     }
 }
 
-/// The server knows of a pause only by its clock, so a clock that is set back meanwhile may hide it.
-pub(crate) fn pause_hidden(scene: &mut Scene) {
-    scene.judge.listening.deaf_since = None;
+/// The server knows of a pause only by the `gap` on its clock, which a jump back may have closed.
+pub(crate) fn resumed(scene: &mut Scene, gap: u64) {
+    scene.judge.listening.deaf_since.take_if(|_| gap < shortest_gap());
+    listens(scene, true);
 }
 
 pub(crate) fn paused(scene: &mut Scene, span: u64) {

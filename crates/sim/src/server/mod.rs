@@ -67,13 +67,17 @@ pub(crate) struct Server {
     sessions: BTreeMap<ConnectionId, Session>,
     pause: Option<Pause>,
     backup: Option<Backup>,
+    /// The date of the latest step of the core.
+    stepped_at: Timestamp,
 }
 
-/// Comes before every step of the core.
-fn note_awake(scene: &mut Scene, control: &mut Control, clock: Clock) {
-    if scene.sabotage != Some(Sabotage::IgnorePauses) && control.note_awake(scene.date(clock)).is_some() {
+/// Comes before every step of the core, and returns the date.
+fn note_awake(scene: &mut Scene, control: &mut Control, clock: Clock) -> Timestamp {
+    let now = scene.date(clock);
+    if scene.sabotage != Some(Sabotage::IgnorePauses) && control.note_awake(now).is_some() {
         scene.saw(Path::PauseNoticed);
     }
+    now
 }
 
 impl Server {
@@ -141,7 +145,7 @@ impl Server {
         decide: impl FnOnce(&mut Scene, &mut Control, Timestamp) -> T,
     ) -> Option<T> {
         let control = self.control.as_mut()?;
-        note_awake(scene, control, self.clock);
+        self.stepped_at = note_awake(scene, control, self.clock);
         let deadline = control.next_deadline();
         let result = decide(scene, control, scene.date(self.clock));
         if control.has_batch() || control.next_deadline() != deadline {
@@ -198,7 +202,7 @@ impl Server {
         self.wake_at = None;
         let now = scene.date(self.clock);
         let Some(control) = &mut self.control else { return };
-        note_awake(scene, control, self.clock);
+        self.stepped_at = note_awake(scene, control, self.clock);
         control.tick(now);
         if !control.has_batch() {
             let longest = control.awake_interval();

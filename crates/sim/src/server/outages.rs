@@ -23,10 +23,6 @@ pub(super) struct Backup {
 }
 
 impl Server {
-    pub(crate) fn is_paused(&self) -> bool {
-        self.pause.is_some()
-    }
-
     pub(crate) fn pause(&mut self, scene: &mut Scene) {
         if self.pause.is_none() {
             let span = scene.span(5 * SECOND, 5 * MINUTE);
@@ -54,7 +50,7 @@ impl Server {
     pub(super) fn resume(&mut self, scene: &mut Scene) {
         let Some(Pause { mut backlog, .. }) = self.pause.take_if(|it| it.until <= scene.now) else { return };
         trace!(scene, "{WHO} resumes");
-        judge::listens(scene, true);
+        judge::resumed(scene, scene.date(self.clock).0.abs_diff(self.stepped_at.0));
         let timers_last = scene.rng.bool();
         backlog.sort_by_key(|event| matches!(event, scene::Event::Server(_)) == timers_last);
         scene.put_first(backlog);
