@@ -253,7 +253,10 @@ impl Pass<'_> {
         }
         let Some(request) = self.request(&primary) else { return };
         let provider = self.members[victim].provider.clone().filter(|name| !is_built_in(name));
-        let target = self.suppose(&request.within(provider.as_deref().as_slice()), 1).instances.pop();
+        // The trial avoids the same nodes as the launch will, or the zones would never become even.
+        let request = request.within(provider.as_deref().as_slice());
+        let target = self.place_warily(&primary.template.spec, &request, 1).instances.pop();
+        self.unplace(&request, target.as_slice());
         let Some(to) = target.filter(|&to| in_zone(self, to) + 2 <= in_zone(self, from)) else {
             self.wants_room = true;
             return;

@@ -22,7 +22,7 @@ impl Pass<'_> {
         self.control.place_avoiding(&self.service.cluster, request, count, &suspects)
     }
 
-    fn unplace(&mut self, request: &Request, instances: &[InstanceId]) {
+    pub(super) fn unplace(&mut self, request: &Request, instances: &[InstanceId]) {
         instances
             .iter()
             .for_each(|&instance| self.fleet().release(instance, request.demand(), request.group()));

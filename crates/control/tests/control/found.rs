@@ -230,6 +230,19 @@ fn an_older_healthy_task_does_not_draw_every_retry_to_its_broken_node() {
 }
 
 #[test]
+fn no_task_is_moved_for_a_zone_that_its_replacement_would_avoid() {
+    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 100, 200), 100);
+    lab.join("b1");
+    lab.change("web", None, |it| it.desired = 3);
+    lab.settle();
+    let tried = lab.on("web", "b1")[0];
+    lab.see(tried, Stopped, Unknown);
+    lab.change("web", None, |it| (it.desired, it.rebalance) = (2, true));
+    lab.wait(2);
+    assert_eq!((lab.layout("web").as_str(), lab.said("is not AZ balanced")), ("a1 a1", 0));
+}
+
+#[test]
 fn a_task_is_replaced_if_an_earlier_one_pins_another_build_after_it_was_sent() {
     let mut lab = Lab::new(&["a1"]);
     lab.create("web", Scheduling::Replica, settings(2, 100, 200), template(1, 100));
@@ -276,16 +289,19 @@ fn a_machine_is_not_idle_while_its_stranded_tasks_run_or_stop() {
     assert_eq!(cloud.size("rack"), 0);
 }
 
-/// The daemon `agent` is moving `web` from a1 to a2.
+/// The daemon `agent` runs on a3, and is moving `web` from a1 to a2.
 fn with_move() -> Lab {
     let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), NODE_MEMORY / 2);
-    lab.join("a2");
+    ["a2", "a3"].into_iter().for_each(|name| lab.join(name));
+    let edge = |name| AttributeChange {
+        instance: lab.nodes[name].id,
+        name: "role".into(),
+        value: Some("edge".into()),
+    };
+    let changes = ["a1", "a3"].map(edge);
+    lab.control.put_attributes(CLUSTER, &changes).unwrap();
     let mut daemon = template(1, NODE_MEMORY / 4 * 3);
-
     daemon.rules.member_of = vec!["attribute:role == edge".into()];
-    let change =
-        AttributeChange { instance: lab.nodes["a1"].id, name: "role".into(), value: Some("edge".into()) };
-    lab.control.put_attributes(CLUSTER, &[change]).unwrap();
     lab.create("agent", Scheduling::Daemon, settings(0, 0, 100), daemon);
     lab.settle();
     assert_eq!(lab.layout("web"), "a1 a2");

@@ -34,9 +34,9 @@ fn find(scene: &Scene, control: &Control, task: &Task) -> Option<&'static str> {
     // A batch may hold both a stop and the rollback that would have made it needless.
     let mut records = [service].into_iter().chain(scene.store.service(key));
     let is_with_data = task.running_at.is_some() && stateful.is_some_and(|it| it.is_bound_to(node));
-    // One that is starting gives way to one that runs, even if that is then replaced.
+    // One that has passed no check gives way to an older one that runs, even if that is then replaced.
     let is_rival = |it: &LaunchedTask| {
-        let gives_way = task.running_at.is_none() && it.task.running_at.is_some() && it.task.id < task.id;
+        let gives_way = task.healthy_at.is_none() && it.task.running_at.is_some() && it.task.id < task.id;
         it.task.instance == task.instance
             && it.launch.spec.replaces.is_empty()
             && (it.task.stop.is_none() || gives_way)

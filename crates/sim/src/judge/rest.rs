@@ -109,7 +109,7 @@ impl Cluster<'_> {
 
     fn of_node(&self, node: &Node) -> Option<String> {
         let name = Name::Node(node.host.index);
-        if !node.is_connected() {
+        if !node.is_connected() || !self.scene.judge.is_linked(node.host.index) {
             return Some(format!("{name} is not connected"));
         }
         if node.host.engine.away_for(self.scene.now) > 0 {
