@@ -15,7 +15,7 @@ use crate::{ClusterState, Control, Error, InstanceState, LinkId};
 const MAX_NAME_BYTES: usize = 300;
 
 pub(crate) struct Stranded {
-    /// The agent is going to send its first list.
+    /// The agent is going to send a list, because it has just connected or has been told to stop a listed task.
     is_owed: bool,
     listed: BTreeMap<TaskId, StrandedTask>,
     /// To be stopped by the next message.
@@ -41,7 +41,7 @@ impl InstanceState {
         self.link.iter().flat_map(|link| link.stranded.listed.values())
     }
 
-    /// Whether it has just connected, and may have stranded tasks that it has yet to list.
+    /// Whether it may have stranded tasks that are not listed.
     pub(crate) fn owes_stranded_list(&self) -> bool {
         self.link.as_ref().is_some_and(|link| link.stranded.is_owed)
     }
@@ -86,6 +86,7 @@ impl Control {
             if let Some(link) = self.instances.get_mut(id).and_then(|it| it.link.as_mut()) {
                 link.stranded.listed.remove(task);
                 link.stranded.unwanted.insert(*task);
+                link.stranded.is_owed = true;
             }
             self.tell(*id, *task);
             self.note_leftover(*id);

@@ -28,6 +28,7 @@ impl Pass<'_> {
         self.stay_with_data();
         self.stop_surplus();
         self.remember_homes();
+        self.stop_waiting_for_other_nodes();
         // The task may have only now been found to have a home.
         self.stay_with_data();
         self.report_drain();
@@ -122,6 +123,12 @@ impl Pass<'_> {
                 self.service.data.homes.extend(home);
             }
         }
+    }
+
+    /// A task that waits would get a new node, which is right only while the service has too few.
+    fn stop_waiting_for_other_nodes(&mut self) {
+        let wanted = self.desired().saturating_sub(self.service.data.homes.len());
+        self.select(Member::is_waiting).into_iter().skip(wanted).for_each(|index| self.stop(index));
     }
 
     /// A drain does not apply to a task whose data is on that node.

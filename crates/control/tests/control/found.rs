@@ -178,6 +178,31 @@ fn a_clock_that_is_set_back_does_not_hide_a_pause() {
 }
 
 #[test]
+fn a_stranded_writer_holds_its_service_back_until_its_node_has_had_the_order_to_stop() {
+    let mut lab = Lab::new(&["a1"]);
+    list_stranded(&mut lab, "a1", &["db"]);
+    lab.create("db", Scheduling::Replica, settings(1, 100, 200), with_data(template(1, 100)));
+    lab.control.stop_stranded(CLUSTER, &[TaskId::new(999, 1)].into()).unwrap();
+    lab.settle();
+    assert_eq!(lab.layout("db"), "");
+    list_stranded(&mut lab, "a1", &[]);
+    assert_eq!(lab.layout("db"), "a1");
+}
+
+#[test]
+fn a_task_that_waited_before_its_service_became_stateful_does_not_take_it_from_its_data() {
+    let (mut cloud, _) = with_one_machine();
+    cloud.serve("db", 2, with_data(task(NODE_MEMORY / 4 * 3)));
+    cloud.settle();
+    let tasks = cloud.wanted("db", 1);
+    cloud.see(tasks[0], Running, Healthy);
+    cloud.stop(tasks[0], "unwanted").unwrap();
+    cloud.change("db", None, |it| it.desired = 1);
+    cloud.settle();
+    assert_eq!((cloud.service("db").data.homes.len(), cloud.wanted("db", 1)), (1, vec![]));
+}
+
+#[test]
 fn no_task_is_told_to_wait_for_one_that_its_agent_may_not_have_heard_of() {
     let mut lab = with_handover();
     lab.create("db", Scheduling::Replica, settings(1, 100, 200), with_data(template(1, 100)));
@@ -282,6 +307,7 @@ fn a_machine_is_not_idle_while_its_stranded_tasks_run_or_stop() {
     cloud.pass(IDLE + 10);
     assert_eq!(cloud.states(), [MachineState::Running]);
     cloud.control.stop_stranded(CLUSTER, &[TaskId::new(999, 1)].into()).unwrap();
+    list_stranded(&mut cloud, &name, &[]);
     cloud.scale(0);
     cloud.pass(60);
     assert_eq!(cloud.states(), [MachineState::Draining]);

@@ -157,11 +157,15 @@ pub(crate) fn placed(scene: &mut Scene, control: &Control, task: &Task, launch: 
     };
     let is_free = !is_daemon && !is_stateful && blueprint.providers.is_empty();
     let has_choice = is_free && fleet.iter().any(is_alternative);
+    // A task that waited for a node while a newer one was sent could not be the first to look the images up.
+    let was_overtaken = scene.judge.waiting.contains_key(&task.id)
+        && scene.judge.tasks.iter().any(|((_, id), it)| it.owner == launch.owner && *id > task.id);
     scene.judge.nodes.insert(task.id, node);
     let truth =
         scene.judge.tasks.entry((node, task.id)).or_insert_with(|| super::Task::new(blueprint, launch.owner));
     (truth.is_guarded, truth.is_forgotten) = (is_stateful && !truth.was_forgotten, false);
     truth.start.had_no_choice = !has_choice;
+    truth.is_passed_over |= was_overtaken;
 }
 
 /// The node must hold what the store has on it, and whatever else really runs there with the server's leave.
