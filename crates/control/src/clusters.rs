@@ -33,6 +33,8 @@ pub struct ClusterState {
     pub(crate) zones: BTreeMap<Option<String>, usize>,
     /// Lost instances whose service tasks are left standing, because too many went at once.
     pub(crate) spared: BTreeSet<InstanceId>,
+    /// The instances that have stranded tasks, or have yet to say whether they do.
+    pub(crate) with_stranded: BTreeSet<InstanceId>,
     /// Recently deleted ones too.
     pub(crate) services: BTreeMap<String, ServiceKey>,
     /// The services to look at again when an instance changes.
@@ -63,6 +65,7 @@ impl ClusterState {
             supervised: 0,
             zones: BTreeMap::new(),
             spared: BTreeSet::new(),
+            with_stranded: BTreeSet::new(),
             services: BTreeMap::new(),
             daemons: BTreeSet::new(),
             waiting: BTreeSet::new(),

@@ -15,9 +15,9 @@ use stowline_model::spec::TaskSpec;
 use stowline_model::time::Timestamp;
 use stowline_placement::{Placement, Request};
 
-use crate::Control;
 use crate::health::one_line;
 use crate::timers::Timer;
+use crate::{Control, InstanceState};
 
 /// A definition that fails on this many nodes is at fault itself.
 const NODES_THAT_CONVICT: usize = 3;
@@ -34,6 +34,13 @@ pub(crate) struct SetAside {
     pub(crate) reason: Option<String>,
     /// How often it has been set aside since it last started a task.
     rounds: u32,
+}
+
+impl InstanceState {
+    /// Whether it is impaired, or has been set aside and has started nothing since.
+    pub(crate) fn is_known_broken(&self) -> bool {
+        self.set_aside.rounds > 0 || self.impairments().next().is_some()
+    }
 }
 
 pub(crate) struct FailedStart {
@@ -61,11 +68,20 @@ impl Control {
         let (instance, launch) = (live.task.instance, Arc::clone(&live.launch));
         let Some(node) = self.instances.get(&instance) else { return };
         let others = self.clusters[&launch.cluster].supervised - usize::from(node.is_supervised());
-        let is_broken = node.set_aside.rounds > 0 || node.impairments().next().is_some();
+        let is_broken = node.is_known_broken();
         let fault = match fault {
             // A restored task that its node no longer has was never tried.
             None if others == 0 || live.task.restored => Some(Fault::Task),
-            None if is_broken || self.has_running_peer(live) => Some(Fault::Node),
+            None if is_broken => Some(Fault::Node),
+            None if self.has_running_peer(live) => match self.is_daemon(&launch) {
+                false => Some(Fault::Node),
+                // A daemon tries every node, so one whose port is taken here and there would set them all aside.
+                true if self.has_started_since_deployment(node, &launch) => Some(Fault::Task),
+                true => {
+                    self.note_failure(id, now);
+                    return;
+                }
+            },
             known => known,
         };
         match fault {
@@ -108,6 +124,13 @@ impl Control {
         })
     }
 
+    /// Whether the node has started another task since this launch's deployment began, and so works.
+    fn has_started_since_deployment(&self, node: &InstanceState, launch: &Launch) -> bool {
+        let Some(deployment) = self.deployment_of(launch) else { return false };
+        let mut starts = node.tasks.iter().filter_map(|&id| self.task(id)?.task.running_at);
+        starts.any(|at| at > deployment.created_at)
+    }
+
     fn doubt(&mut self, failed: FailedStart) {
         let Some(cluster) = self.clusters.get_mut(&failed.launch.cluster) else { return };
         let (doubtful, now) = (&mut cluster.doubtful_starts, failed.at);
@@ -144,7 +167,8 @@ impl Control {
         let settled = |it: &mut FailedStart| it.is_of(&launch.spec) && it.launch.key <= launch.key;
         let settled: Vec<_> = doubtful.extract_if(.., settled).collect();
         // What failed everywhere and now works, such as a registry, was no node's fault.
-        for failed in settled.into_iter().filter(|it| !it.counted) {
+        let accuses = !self.is_daemon(launch);
+        for failed in settled.into_iter().filter(|it| accuses && !it.counted) {
             self.set_aside(failed.instance, &failed.reason, now);
         }
     }
@@ -159,7 +183,6 @@ impl Control {
             *rounds += 1;
             self.timers.set(Timer::TryAgain(id), now + rest);
         }
-        self.excuse_daemons(id);
         self.index_health(id);
     }
 

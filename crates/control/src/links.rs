@@ -291,6 +291,7 @@ impl Control {
         let was_supervised = instance.is_supervised();
         let earlier = std::mem::replace(&mut instance.link, link);
         self.supervision_changed(id, was_supervised);
+        self.index_stranded(id);
         self.link_changed(id);
         earlier.map(|earlier| earlier.id)
     }

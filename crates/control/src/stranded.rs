@@ -61,16 +61,27 @@ impl Control {
         if let Some(link) = self.instances.get_mut(&id).and_then(|it| it.link.as_mut()) {
             (link.stranded.listed, link.stranded.is_owed) = (listed.collect(), false);
         }
+        self.index_stranded(id);
         self.note_stranded_data(id);
         // A stateful service or a node group may be waiting for one of them to end.
         self.link_changed(id);
+    }
+
+    pub(crate) fn index_stranded(&mut self, id: InstanceId) {
+        let Some(node) = self.instances.get(&id) else { return };
+        let Some(cluster) = self.clusters.get_mut(&node.record.cluster) else { return };
+        if node.owes_stranded_list() || node.stranded().next().is_some() {
+            cluster.with_stranded.insert(id);
+        } else {
+            cluster.with_stranded.remove(&id);
+        }
     }
 
     pub fn stranded_in<'a>(
         &'a self,
         cluster: &'a ClusterState,
     ) -> impl Iterator<Item = (&'a InstanceState, &'a StrandedTask)> {
-        let nodes = cluster.instances.iter().filter_map(|&id| self.any_instance(id));
+        let nodes = cluster.with_stranded.iter().filter_map(|&id| self.any_instance(id));
         nodes.flat_map(|node| node.stranded().map(move |it| (node, it)))
     }
 

@@ -231,6 +231,7 @@ impl Control {
         if let Some(service) = launch.owner.and_then(|owner| self.services.get_mut(&owner.service)) {
             service.tasks.remove(&id);
         }
+        self.keep_room_with_data(task.instance, &launch);
         self.wake_waiting(&launch.cluster);
         // Its daemons may have been waiting for this task.
         if self.instances.get(&task.instance).is_some_and(|instance| instance.record.draining) {

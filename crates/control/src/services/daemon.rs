@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use stowline_model::id::InstanceId;
+use stowline_model::resources::Demand;
 use stowline_model::service::Deployment;
 use stowline_placement::{Failure, Request};
 
 use super::ServiceState;
 use super::pass::{Fitness, Member, Pass};
-use crate::Control;
 use crate::launch::Seat;
 
 /// With no `minimumHealthyPercent`, one node in this many is without its daemon at a time.
@@ -18,16 +18,6 @@ impl ServiceState {
     /// Whether this daemon's task has failed on the instance, and will be tried there again.
     pub(crate) fn retries_on(&self, instance: InstanceId) -> bool {
         self.failed_on.contains(&instance)
-    }
-}
-
-impl Control {
-    /// The instance has been found to be at fault, so what failed there halts no daemon's deployment.
-    pub(crate) fn excuse_daemons(&mut self, id: InstanceId) {
-        let cluster = self.instances.get(&id).and_then(|node| self.clusters.get(&node.record.cluster));
-        for key in cluster.into_iter().flat_map(|cluster| &cluster.daemons) {
-            self.services.get_mut(key).map(|state| state.failed_on.remove(&id));
-        }
     }
 }
 
@@ -51,7 +41,15 @@ impl Pass<'_> {
         let owed: Vec<_> = suited.iter().filter(owed).copied().collect();
         let vacant: Vec<_> =
             owed.iter().copied().filter(|id| connected(id) && !occupied.contains(id)).collect();
-        self.service.settings.desired = owed.len() as u32;
+        let was = std::mem::replace(&mut self.service.settings.desired, owed.len() as u32);
+        if was != self.service.settings.desired && deployment.early_deaths.is_some() {
+            // This pass has weighed those deaths against the old count.
+            self.control.stir(self.service.key);
+        }
+        if let Some(state) = self.control.services.get_mut(&self.service.key) {
+            // No later task can make good a failure on an instance that it has left.
+            state.failed_on.retain(|id| owed.binary_search(id).is_ok());
+        }
 
         // A deployment that suits no instance, or has failed, leaves the one before it running.
         let keeps_earlier = owed.is_empty() || target.is_none();
@@ -136,8 +134,9 @@ impl Pass<'_> {
 
     /// Whether a paced deployment waits for a task of its own that has failed to be made good.
     fn is_halted(&self) -> bool {
-        let has_failed =
-            self.control.services.get(&self.service.key).is_some_and(|it| !it.failed_on.is_empty());
+        let failed_on = self.control.services.get(&self.service.key).into_iter().flat_map(|it| &it.failed_on);
+        let mut nodes = failed_on.filter_map(|id| self.control.instances.get(id));
+        let has_failed = nodes.any(|node| node.is_supervised() && !node.is_known_broken());
         let target = self.service.target();
         self.is_paced()
             && target.is_some_and(|it| it.early_deaths.is_some() || (has_failed && it.back_off.is_some()))
@@ -197,12 +196,19 @@ impl Pass<'_> {
         refusals
     }
 
-    /// Returns how many there were.
-    pub(super) fn release_holds(&mut self) -> usize {
+    pub(super) fn hold(&mut self, instance: InstanceId, demand: Demand) {
+        let group = self.service.group();
+        self.fleet().reserve(instance, &demand, &group);
+        if let Some(state) = self.control.services.get_mut(&self.service.key) {
+            state.holds.push((instance, demand));
+        }
+    }
+
+    pub(super) fn release_holds(&mut self) -> Vec<(InstanceId, Demand)> {
         let state = self.control.services.get_mut(&self.service.key);
         let holds = state.map(|state| std::mem::take(&mut state.holds)).unwrap_or_default();
         let group = self.service.group();
         holds.iter().for_each(|(instance, demand)| self.fleet().release(*instance, demand, &group));
-        holds.len()
+        holds
     }
 }

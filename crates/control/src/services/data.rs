@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use stowline_model::id::{InstanceId, TaskId};
 
 use stowline_model::link::StrandedTask;
-use stowline_model::record::{LaunchedTask, Tag};
+use stowline_model::record::{Launch, LaunchedTask, Tag};
 use stowline_model::service::{Service, ServiceKey};
 use stowline_model::stateful::{Data, Home, STATEFUL_TAG, Storage, parse_tag};
 use stowline_model::time::Timestamp;
@@ -72,6 +72,20 @@ impl Control {
         }
     }
 
+    /// A task has ended. If its successor can run on no other node, no other task may take its room.
+    pub(crate) fn keep_room_with_data(&mut self, instance: InstanceId, launch: &Launch) {
+        let Some(state) = launch.owner.and_then(|owner| self.services.get_mut(&owner.service)) else {
+            return;
+        };
+        if state.record.data.is_on(instance)
+            && state.holds.iter().all(|(held, _)| *held != instance)
+            && let Some(cluster) = self.clusters.get_mut(&launch.cluster)
+        {
+            cluster.fleet.reserve(instance, &launch.demand, &launch.group);
+            state.holds.push((instance, launch.demand.clone()));
+        }
+    }
+
     /// The task has run, and may end before its service's next pass.
     pub(crate) fn note_data(&mut self, id: TaskId) {
         let Some((live, service)) = self.task(id).and_then(|live| Some((live, self.service_of(live)?)))
@@ -92,7 +106,8 @@ impl Control {
         // A task whose placing the store has lost can be given its own node again.
         let is_rival =
             |it: &StrandedTask| it.service.as_ref() == Some(&service.name) && !waiting.iter().eq([&it.task]);
-        let nodes = self.clusters[&service.cluster].instances.iter().filter_map(|id| self.instances.get(id));
+        let nodes =
+            self.clusters[&service.cluster].with_stranded.iter().filter_map(|id| self.instances.get(id));
         let unsure = nodes.filter(|node| node.owes_stranded_list() || node.stranded().any(is_rival));
         let occupied =
             self.services[&service.key].tasks.iter().filter_map(|&id| self.task(id)?.task.placed_on());

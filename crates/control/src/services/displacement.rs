@@ -68,10 +68,7 @@ impl Pass<'_> {
                     launch.owner.inspect(|owner| self.control.stir(owner.service));
                 }
             }
-            self.fleet().reserve(instance, daemon.demand(), daemon.group());
-            if let Some(state) = self.control.services.get_mut(&self.service.key) {
-                state.holds.push((instance, daemon.demand().clone()));
-            }
+            self.hold(instance, daemon.demand().clone());
         }
         self.withdraw(promised);
         unhelped

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stowline_model::id::TaskId;
 use stowline_model::service::{
-    BackOff, Deployment, DeploymentState, EarlyDeaths, OnFailure, Owner, ServiceStatus,
+    BackOff, Deployment, DeploymentState, EarlyDeaths, OnFailure, Owner, Scheduling, ServiceStatus,
 };
 use stowline_model::time::Timestamp;
 
@@ -144,7 +144,9 @@ impl Pass<'_> {
 
         if deployment.early_deaths.is_some() {
             // The service may have been scaled in, and then no successor comes to prove anything.
-            let is_whole = healthy.len() >= self.service.settings.desired as usize;
+            let is_daemon = self.service.scheduling == Scheduling::Daemon;
+            let others = self.count(|it| is_daemon && it.deployment != deployment.id && !it.stopping);
+            let is_whole = healthy.len() + others >= self.desired();
             let all = healthy.iter().map(|&(_, since)| since).chain([failed_at]).max().filter(|_| is_whole);
             let successors = healthy.iter().filter(|&&(created_at, _)| created_at >= failed_at);
             match successors.map(|&(_, since)| since).chain(all).min().map(|since| since + LASTING) {

@@ -60,7 +60,7 @@ pub struct ServiceState {
     counts: [usize; 2],
     /// How many of those are on nodes that are not supervised.
     pub(crate) unsupervised: usize,
-    /// Room that a daemon keeps for itself on an instance while it waits to start there.
+    /// Room that a daemon or a stateful service keeps for itself on an instance while it waits to start there.
     holds: Vec<(InstanceId, Demand)>,
     /// Where its tasks have failed lately.
     failed_on: BTreeSet<InstanceId>,

@@ -135,12 +135,12 @@ impl Pass<'_> {
             pass.service.data = Default::default();
         }
         match (pass.service.status, pass.service.scheduling) {
-            (ServiceStatus::Active, Scheduling::Replica) if is_stateful => pass.keep_stateful(),
+            (ServiceStatus::Active, Scheduling::Replica) if is_stateful => pass.keep_stateful(&held),
             (ServiceStatus::Active, Scheduling::Replica) => pass.keep_replicas(),
             (ServiceStatus::Active, Scheduling::Daemon) => pass.keep_daemons(),
             (ServiceStatus::Draining | ServiceStatus::Inactive { .. }, _) => pass.wind_down(),
         }
-        if pass.control.services.get(&key).is_some_and(|state| state.holds.len() < held) {
+        if pass.control.services.get(&key).is_some_and(|state| state.holds.len() < held.len()) {
             pass.control.wake_waiting(&pass.service.cluster);
         }
         pass.review_displaced(displaced);

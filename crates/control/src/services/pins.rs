@@ -47,7 +47,7 @@ fn builds<'a>(
 }
 
 impl Control {
-    fn deployment_of(&self, launch: &Launch) -> Option<&Deployment> {
+    pub(crate) fn deployment_of(&self, launch: &Launch) -> Option<&Deployment> {
         let owner = launch.owner?;
         self.services.get(&owner.service)?.record.deployment(owner.deployment)
     }

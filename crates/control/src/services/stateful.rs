@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use stowline_model::attribute::capability::HANDOVER;
 use stowline_model::id::InstanceId;
+use stowline_model::resources::Demand;
 use stowline_model::service::Deployment;
 use stowline_model::spec::TaskSpec;
 use stowline_model::stateful::Home;
@@ -18,7 +19,8 @@ use crate::launch::Seat;
 use crate::tasks::has_started;
 
 impl Pass<'_> {
-    pub(super) fn keep_stateful(&mut self) {
+    /// `held` is the room that its last tasks have left on its nodes.
+    pub(super) fn keep_stateful(&mut self, held: &[(InstanceId, Demand)]) {
         self.service.moving = None;
         for member in &mut self.members {
             member.displaced = false;
@@ -39,6 +41,13 @@ impl Pass<'_> {
                 self.renew(index, &target, &request);
             }
             self.fill_vacancies(&target, &request);
+            for (instance, demand) in held {
+                let is_vacant =
+                    self.service.data.is_on(*instance) && self.count(|it| it.instance == *instance) == 0;
+                if is_vacant && self.count(|it| !it.stopping) < self.desired() {
+                    self.hold(*instance, demand.clone());
+                }
+            }
         } else {
             self.select(|it| self.waits_for_standing_task(it)).into_iter().for_each(|index| self.stop(index));
         }
@@ -94,7 +103,10 @@ impl Pass<'_> {
                 self.is_successor(it),
                 !self.service.data.is_on(it.instance),
                 !it.is_healthy(),
-                !self.is_current(it),
+                !it.connected,
+                !self.is_up_to_date(it),
+                // Of two that run, the older is the likelier to have the data, even on a draining node.
+                !it.is_healthy() && !self.is_current(it),
                 it.id,
             )
         });
@@ -268,7 +280,7 @@ impl Pass<'_> {
     fn awaits_stranded(&mut self, instance: InstanceId) -> bool {
         let cluster = &self.control.clusters[&self.service.cluster];
         let owes = |id: &InstanceId| self.control.instances.get(id).is_some_and(|it| it.owes_stranded_list());
-        if owes(&instance) || (instance == InstanceId::UNPLACED && cluster.instances.iter().any(owes)) {
+        if owes(&instance) || (instance == InstanceId::UNPLACED && cluster.with_stranded.iter().any(owes)) {
             self.wants_room = true;
             return true;
         }

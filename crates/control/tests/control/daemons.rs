@@ -1,4 +1,5 @@
 use stowline_control::AttributeChange;
+use stowline_model::observation::Fault;
 use stowline_model::observation::Health::{Healthy, Unknown};
 use stowline_model::observation::TaskStatus::{Running, Stopped, Stopping};
 use stowline_model::service::DeploymentState::{Completed, Failed, InProgress};
@@ -179,4 +180,59 @@ fn on_a_new_node_other_tasks_wait_for_the_daemons_for_up_to_a_minute() {
         }
         assert!(lab.orders.contains_key(&replica));
     }
+}
+
+#[test]
+fn a_daemon_that_cannot_start_on_one_node_halts_and_accuses_no_node() {
+    let mut lab = with_daemon(&["a1", "a2", "a3"], 0, 100);
+    lab.deploy("logs", template(2, 100));
+    for _ in 0..3 {
+        lab.proceed(
+            lab.tasks("logs")
+                .iter()
+                .find(|it| it.task.stop.is_some() || it.task.reported == 0)
+                .unwrap()
+                .task
+                .id,
+        );
+        lab.settle();
+    }
+    for _ in 0..5 {
+        lab.fail_to_start(lab.on("logs", "a2")[0], None);
+        lab.wait(20);
+    }
+    assert_eq!((lab.wanted("logs", 1).len(), lab.on("logs", "a3").len()), (1, 1));
+    assert_eq!(lab.control.any_instance(lab.nodes["a2"].id).unwrap().impairments().count(), 0);
+
+    let (broken, now) = (lab.nodes["a2"].id, lab.now);
+    lab.control.deregister_instance(CLUSTER, broken, true, now).unwrap();
+    lab.converge();
+    assert_eq!((lab.primary("logs"), lab.layout("logs").as_str()), ((2, Completed), "a1 a3"));
+}
+
+#[test]
+fn a_daemon_whose_early_deaths_were_on_a_node_that_is_gone_goes_on() {
+    let mut lab = with_daemon(&["a1", "a2"], 0, 100);
+    lab.deploy("logs", template(2, 100));
+    lab.see(lab.on("logs", "a1")[0], Stopped, Unknown);
+    let (task, now) = (lab.on("logs", "a1")[0], lab.now);
+    lab.observe(task, Running, Healthy);
+    lab.see(task, Stopped, Unknown);
+    let gone = lab.nodes["a1"].id;
+    lab.control.deregister_instance(CLUSTER, gone, true, now).unwrap();
+    lab.settle();
+    lab.wait(60);
+    lab.converge();
+    assert_eq!(lab.primary("logs"), (2, Completed));
+}
+
+#[test]
+fn a_daemon_backs_off_on_the_last_node_though_that_is_at_fault() {
+    let mut lab = Lab::new(&["a1"]);
+    lab.create("logs", Scheduling::Daemon, settings(0, 0, 100), template(1, 100));
+    lab.settle();
+    lab.fail_to_start(lab.wanted("logs", 1)[0], Some(Fault::Node));
+    assert_eq!(lab.tasks("logs").len(), 0);
+    lab.wait(1);
+    assert_eq!(lab.tasks("logs").len(), 1);
 }

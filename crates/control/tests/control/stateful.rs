@@ -205,6 +205,35 @@ fn a_stranded_task_shows_where_the_data_is_if_the_store_does_not_know() {
 }
 
 #[test]
+fn its_room_is_kept_while_it_has_no_task_unless_it_is_scaled_to_zero() {
+    let mut lab = with_db(database(1, 3000));
+    lab.drain("a2", true);
+    lab.create("web", Scheduling::Replica, settings(1, 100, 200), template(1, 2000));
+    for _ in 0..3 {
+        lab.converge();
+        lab.observe(lab.wanted("db", 1)[0], Stopped, Unknown);
+        assert_eq!(lab.launch(2000, None, 1).unwrap().tasks.len(), 0);
+        lab.settle();
+        lab.wait(10);
+        assert_eq!((lab.layout("db").as_str(), lab.layout("web").as_str()), ("a1", ""));
+    }
+    lab.change("db", None, |it| it.desired = 0);
+    lab.converge();
+    assert_eq!(lab.layout("web"), "a1");
+}
+
+#[test]
+fn scaling_in_to_one_keeps_a_task_whose_node_is_connected() {
+    let mut lab = with_db(database(1, 100));
+    lab.change("db", None, |it| it.desired = 2);
+    lab.converge();
+    lab.cut_off("a1");
+    lab.change("db", None, |it| it.desired = 1);
+    lab.settle();
+    assert_eq!(lab.layout("db"), "a2");
+}
+
+#[test]
 fn a_larger_service_that_is_tagged_keeps_one_task_on_each_of_its_nodes() {
     let mut lab = with_db(database(1, 100));
     set_tag(&mut lab, "true").unwrap();
