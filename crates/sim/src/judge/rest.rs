@@ -195,7 +195,27 @@ impl Cluster<'_> {
         let judge = &self.scene.judge;
         let there = self.tasks.iter().filter(|(task, launch)| task.instance == instance.id && stays(launch));
         let there = there.map(|(task, _)| &*self.truth(task).1.blueprint);
-        judge.shortage(node_of(instance), there.chain([blueprint])).is_none()
+        judge
+            .shortage(node_of(instance), there.chain(self.kept_room(instance, blueprint)).chain([blueprint]))
+            .is_none()
+    }
+
+    /// A stateful service that is short keeps from `other` the room of its last task on a node that has its data.
+    fn kept_room(&self, instance: &Instance, other: &Blueprint) -> Vec<&Blueprint> {
+        let keeps = |it: &&Service| {
+            it.data.is_on(instance.id)
+                && it.primary.template.spec.family != other.spec.family
+                && self.members(it).count() < it.settings.desired as usize
+                && self.members(it).all(|(task, _)| task.instance != instance.id)
+        };
+        // A task and its successor may end in either order.
+        let last_tasks = |service: &Service| {
+            let own = |it: &super::Task| !it.is_forgotten && it.service() == Some(service.key);
+            let tasks =
+                self.scene.judge.tasks.iter().rev().filter(|(key, it)| key.0 == node_of(instance) && own(it));
+            Vec::from_iter(tasks.take(2).map(|(_, task)| &*task.blueprint))
+        };
+        self.scene.store.services().filter(keeps).flat_map(last_tasks).collect()
     }
 
     fn of_replicas(&self, service: &Service) -> Option<String> {
