@@ -49,6 +49,7 @@ pub use instances::InstanceState;
 pub use launch::{LaunchRequest, Launched};
 pub use links::{Admission, Greeting, LinkId};
 pub use load::Orphan;
+pub use lost::needs_no_engine;
 pub use services::{Deploy, NewService, Obstacle, ServiceState, Standing};
 use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
 use stowline_model::record::{Counters, Document, JoinToken, LaunchedTask, Lineage};

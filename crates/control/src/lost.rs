@@ -28,7 +28,7 @@ impl ClusterState {
 }
 
 /// Whether the task runs as host processes alone, and so is seen while its node's engine is away.
-pub(crate) fn needs_no_engine(live: &LaunchedTask) -> bool {
+pub fn needs_no_engine(live: &LaunchedTask) -> bool {
     let containers = &live.task.observation.containers;
     !containers.is_empty() && containers.iter().all(|it| it.runtime == Some(RuntimeKind::Process))
 }

@@ -1,6 +1,6 @@
 //! What is wrong with a node, and what follows from that for its tasks.
 
-use stowline_control::{Control, Impairment, ImpairmentKind, InstanceState};
+use stowline_control::{Control, Impairment, ImpairmentKind, InstanceState, needs_no_engine};
 use stowline_model::record::LaunchedTask;
 use stowline_model::words::{command, counted};
 
@@ -51,6 +51,9 @@ pub(super) fn release_advice(cluster: &str, service: &str) -> String {
 fn fate(control: &Control, node: &InstanceState, task: &LaunchedTask) -> &'static str {
     let name = task.launch.owner.and(task.launch.group.strip_prefix("service:"));
     match name.and_then(|name| control.service(&task.launch.cluster, name).ok()) {
+        _ if node.link().is_some() && needs_no_engine(task) => {
+            "It runs as host processes, which need no engine, so it is kept"
+        }
         Some(service) if service.record.storage().is_some() => {
             "Its service is stateful, so the task is not given up, since it may still write"
         }
