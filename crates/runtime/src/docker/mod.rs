@@ -8,6 +8,7 @@ mod cgroup;
 mod cleanup;
 mod client;
 mod create;
+mod discard;
 pub(crate) mod examine;
 mod exec;
 mod images;
@@ -30,7 +31,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::models::ContainerInspectResponse;
-use bollard::query_parameters::{KillContainerOptions, RemoveContainerOptions};
+use bollard::query_parameters::KillContainerOptions;
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
@@ -313,11 +314,8 @@ impl Runtime for Docker {
         Ok(())
     }
 
-    /// A start that the engine has yet to read could follow any kill, so only a removal is final.
     async fn discard(&self, context: &Context) -> Result<(), Error> {
-        let (api, name) = (self.client.connection().await?.api, self.name(context)?);
-        let options = RemoveContainerOptions { force: true, v: true, link: false };
-        optional(self.client.call(api.remove_container(&name, Some(options))).await).map(drop)
+        self.end_for_good(context).await
     }
 
     async fn probe(

@@ -184,3 +184,16 @@ fn the_toolbox_obeys_a_signal_sent_straight_after_its_start() {
     node.signal(&app);
     assert_eq!(node.wait(&app).code, Some(0));
 }
+
+#[test]
+fn a_discarded_container_keeps_its_output_and_cannot_be_started() {
+    let (Some(node), Some(image)) = (Node::docker(), stowline_testkit::busybox_image()) else { return };
+    let app = script(image, "echo said; sleep 600");
+    node.launch(&app);
+    assert_eq!(node.first_line(&app), "said");
+    for _ in 0..2 {
+        node.block(node.runtime(&app).discard(&app)).unwrap();
+        assert_eq!(crate::node::texts(&node.output(&app, Default::default())), ["said"]);
+        assert!(node.block(node.runtime(&app).restart(&app)).is_err());
+    }
+}

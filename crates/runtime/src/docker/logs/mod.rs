@@ -17,6 +17,7 @@ use stowline_model::link::{LogLine, OutputStream};
 use self::decoder::Decoder;
 use super::Docker;
 use super::client::Client;
+use super::discard::DISCARDED_SUFFIX;
 use crate::common::now;
 use crate::output::{Cursor, MAX_LINE_BYTES};
 use crate::{Context, Error, Output, Position};
@@ -133,7 +134,13 @@ impl Follower {
         let mut fresh = Vec::new();
         let Some(Reading { body, decoder, judge }) = &mut self.reading else {
             let Some(plan) = self.next else { return Ok(None) };
-            self.open(plan).await?;
+            match self.open(plan).await {
+                Err(Error::Missing) if !self.name.ends_with(DISCARDED_SUFFIX) => {
+                    self.name.push_str(DISCARDED_SUFFIX);
+                    self.next = Some(plan);
+                }
+                outcome => outcome?,
+            }
             return Ok(Some(fresh));
         };
         let frame = match judge.is_busy() {
