@@ -42,6 +42,13 @@ pub enum Error {
         data_dir.display()
     )]
     Copy { data_dir: PathBuf, cause: String },
+    #[error(
+        "{} is a copy of another node's data directory: {cause}; {containers}, so it does not join as a new node; \
+         if the original will not run again, delete {LOCATION_FILE} here to take its place, or else use an empty \
+         --data-dir",
+        data_dir.display()
+    )]
+    CopyWithContainers { data_dir: PathBuf, cause: String, containers: &'static str },
     #[error("the server refused this node: {}; {}", one_line(&.0.message), advice(.0.code))]
     Refused(Refusal),
     #[error(transparent)]

@@ -85,7 +85,7 @@ impl Agent {
             health: Default::default(),
             facts,
         };
-        let Settled { mut database, identity, journal_was_lost, engine, endpoint, greeted } =
+        let Settled { mut database, identity, journal_was_lost, is_unconfirmed, engine, endpoint, greeted } =
             identity::settle(&config, database, hello.clone(), &mut publisher).await?;
         let guard = if config.blocked_addresses.is_empty() {
             Guard::remove(&config.data_dir, &identity.agent_id).await;
@@ -121,6 +121,7 @@ impl Agent {
             publisher,
             hello,
             known_engine: engine,
+            is_unconfirmed,
             processors: host.processors,
             identity,
             journal,

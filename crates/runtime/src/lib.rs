@@ -36,7 +36,7 @@ use stowline_model::spec::{ContainerSpec, HealthCommand, TaskSpec};
 use stowline_model::time::Timestamp;
 
 pub use crate::config::{Config, Limits, PullBehavior, UnknownPullBehavior};
-pub use crate::docker::examine::{Examination, Shortfall, examine};
+pub use crate::docker::examine::{Examination, Shortfall, examine, has_containers};
 pub use crate::runtimes::Runtimes;
 
 /// A probe's output is cut to this many bytes.
@@ -278,6 +278,7 @@ pub trait Runtime: Send + Sync {
     async fn kill(&self, context: &Context) -> Result<(), Error>;
 
     /// Makes sure that it does not run, and that no start which was asked for earlier can take effect.
+    /// Its output can still be read.
     async fn discard(&self, context: &Context) -> Result<(), Error>;
 
     /// Runs one health check. An error means that it could not be tried, which says nothing of health.

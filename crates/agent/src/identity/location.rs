@@ -28,6 +28,8 @@ pub(crate) struct Location {
     pub(crate) engine: Option<KnownEngine>,
     /// The server has said for long that another agent has the key.
     pub(crate) is_duplicate: bool,
+    /// The node joined before this was recorded, and the server has not welcomed it since.
+    pub(super) is_unconfirmed: bool,
 }
 
 /// The engine that last answered.
@@ -42,7 +44,7 @@ pub(crate) struct KnownEngine {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Verdict {
     Original,
-    /// The directory is not the recorded one, and the recorded one is gone.
+    /// The directory or the system is not the recorded one, and no original is in sight.
     Moved,
     /// The text says how that is known.
     Copy(String),
@@ -64,6 +66,8 @@ impl Location {
 
     /// Changes the record of a running agent.
     pub(crate) fn amend(data_dir: &Path, change: impl FnOnce(&mut Self)) -> Result<(), Error> {
+        static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+        let _turn = TURN.lock();
         let mut location = Self::recorded(data_dir).unwrap_or_else(|| Self::here(data_dir));
         change(&mut location);
         location.record(data_dir)
@@ -85,17 +89,18 @@ impl Location {
 
     /// `holds_node` says whether another directory has this node's identity.
     pub(super) fn judge(&self, here: &Self, holds_node: impl Fn(PathBuf) -> bool) -> Verdict {
-        // Some systems make up their id at each boot, so the firmware's counts where it is known.
-        let other_machine = differ(&self.hardware, &here.hardware).or(differ(&self.system, &here.system));
+        // Some systems make up their id at each boot, so only the firmware's proves another machine.
+        let other_machine = differ(&self.hardware, &here.hardware);
+        let other_system = other_machine.is_none() && differ(&self.system, &here.system) == Some(true);
         let other_directory = differ(&self.inode, &here.inode).unwrap_or(false)
             || differ(&self.created, &here.created).unwrap_or(false);
         if self.is_duplicate {
             Verdict::Copy(KEY_IN_USE.to_owned())
         } else if other_machine == Some(true) {
             Verdict::Copy("it was last used on another machine".to_owned())
-        } else if !other_directory {
+        } else if !other_directory && !other_system {
             Verdict::Original
-        } else if self.path != here.path && holds_node(PathBuf::from(&self.path)) {
+        } else if other_directory && self.path != here.path && holds_node(PathBuf::from(&self.path)) {
             Verdict::Copy(format!("the original is {}", self.path))
         } else {
             Verdict::Moved
@@ -124,7 +129,8 @@ mod tests {
             (at("/a", 2, Some("h"), "s"), true, "Moved"),
             (at("/b", 2, Some("h"), "s"), true, "the original is /a"),
             (at("/a", 1, Some("cloned disk"), "s"), true, "another machine"),
-            (at("/a", 1, None, "cloned disk"), true, "another machine"),
+            (at("/a", 1, None, "made up at boot"), true, "Moved"),
+            (at("/b", 2, None, "made up at boot"), true, "the original is /a"),
         ] {
             let verdict = format!("{:?}", recorded.judge(&here, |_| original_exists));
             assert!(verdict.contains(expected), "{here:?}: {verdict}");

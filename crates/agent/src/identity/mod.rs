@@ -53,12 +53,19 @@ pub(crate) fn mark_as_duplicate(data_dir: &Path) -> Error {
     })
 }
 
+/// Records that the server has welcomed this directory as the node.
+pub(crate) fn confirm(data_dir: &Path) -> Result<(), Error> {
+    Location::amend(data_dir, |location| location.is_unconfirmed = false)
+}
+
 /// A data directory whose node is settled.
 pub(crate) struct Settled {
     pub(crate) database: Database,
     pub(crate) identity: Identity,
     /// The node has joined, and its journal says nothing of that.
     pub(crate) journal_was_lost: bool,
+    /// The node has joined, and only the server can tell whether this directory is a copy.
+    pub(crate) is_unconfirmed: bool,
     pub(crate) engine: Option<KnownEngine>,
     pub(crate) endpoint: Endpoint,
     /// The connection on which the server was asked, if it had to be.
@@ -102,6 +109,10 @@ pub(crate) async fn settle(
     }
     let is_copy = matches!(verdict, Verdict::Copy(_));
     if let Verdict::Copy(cause) = verdict {
+        if let Some(containers) = old_containers(config, &node.identity.agent_id, node.engine.is_some()).await
+        {
+            return Err(Error::CopyWithContainers { data_dir: config.data_dir.clone(), cause, containers });
+        }
         let refused = |cause| Error::Copy { data_dir: config.data_dir.clone(), cause };
         if config.token.is_none() {
             return Err(refused(cause));
@@ -123,11 +134,21 @@ pub(crate) async fn settle(
         let Opened { database, identity, journal_was_lost, engine } = node;
         keep_spare(&data_dir, &identity)?;
         let mut location = Location::here(&data_dir);
-        location.engine.clone_from(&engine);
+        let is_unconfirmed = identity.membership.is_some()
+            && Location::recorded(&data_dir).is_none_or(|recorded| recorded.is_unconfirmed);
+        (location.engine, location.is_unconfirmed) = (engine.clone(), is_unconfirmed);
         location.record(&data_dir)?;
-        Ok(Settled { database, identity, journal_was_lost, engine, endpoint, greeted })
+        Ok(Settled { database, identity, journal_was_lost, is_unconfirmed, engine, endpoint, greeted })
     })
     .await
+}
+
+/// Says why a new identity could leave containers on this engine that no agent manages.
+async fn old_containers(config: &Config, agent_id: &str, had_engine: bool) -> Option<&'static str> {
+    match stowline_runtime::has_containers(config.docker_host.as_deref(), agent_id).await {
+        Ok(found) => found.then_some("this engine has that node's containers"),
+        Err(_) => had_engine.then_some("the engine does not answer and may have that node's containers"),
+    }
 }
 
 fn engine_needed(problem: String) -> Error {

@@ -44,6 +44,11 @@ impl Node for Supervisor {
             tracing::info!("connected to the server at {}", self.endpoint);
         }
         if self.welcome.is_none() {
+            if self.shared.is_unconfirmed {
+                let data_dir = self.shared.config.data_dir.clone();
+                // After a failure the next agent only waits for the server once more.
+                let _ = blocking(move || identity::confirm(&data_dir)).await;
+            }
             self.shared.is_sole_agent.cancel();
             self.status.send_modify(|status| status.admission = Some(Ok(welcome.clone())));
             self.chores.spawn(self.shared.runtimes.clone().warm_up());

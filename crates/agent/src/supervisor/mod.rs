@@ -16,6 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use stowline_lifecycle::Lifecycle;
 use stowline_model::id::TaskId;
 use stowline_model::link::{Hello, Origin, Welcome};
 use stowline_model::observation::{Binding, RuntimeKind, TaskReport, TaskStatus};
@@ -38,7 +39,7 @@ use crate::link::{self, Caller, Endpoint, Greeted, Node, Rival};
 use crate::metadata::Metadata;
 use crate::roster::{Order, Roster};
 use crate::status::{Publisher, State};
-use crate::{Config, Error, facts, gpus};
+use crate::{Config, Error, facts, gpus, host};
 
 /// A probe takes some 64 ms of CPU, but one that hangs holds its place until its timeout.
 const PROBES_PER_PROCESSOR: usize = 4;
@@ -61,6 +62,7 @@ pub(crate) struct Parts {
     /// All but the identity and the engine.
     pub(crate) hello: Hello,
     pub(crate) known_engine: Option<KnownEngine>,
+    pub(crate) is_unconfirmed: bool,
     pub(crate) processors: u32,
     pub(crate) identity: Identity,
     pub(crate) journal: Journal,
@@ -86,6 +88,10 @@ struct Shared {
     owned: Mutex<BTreeSet<TaskId>>,
     /// Cancelled at the first welcome, or at once for a node that has yet to join.
     is_sole_agent: CancellationToken,
+    /// The directory may be a copy that only the server can tell, so starts wait for `is_sole_agent`.
+    is_unconfirmed: bool,
+    /// The agent started with no engine, and with no task that needed one.
+    may_lack_engine: bool,
     strays_in_removal: watch::Sender<BTreeSet<TaskId>>,
     /// The tasks whose end is not yet in the journal, each with its published ports while it runs.
     unstopped: watch::Sender<BTreeMap<TaskId, Vec<Binding>>>,
@@ -101,12 +107,22 @@ impl Shared {
         }
         let _ =
             self.unstopped.subscribe().wait_for(|it| !tasks.iter().any(|task| it.contains_key(task))).await;
+        if self.may_lack_engine && self.runtimes.engine().is_err() {
+            return;
+        }
         // A task counts as stopped even if a container could not be killed, so the engine has the last word.
         let has_none = |running: BTreeMap<_, _>| !tasks.iter().any(|task| running.contains_key(task));
         while !operations::promptly(self.runtimes.running_tasks()).await.is_ok_and(has_none) {
             tokio::time::sleep(HANDOVER_PAUSE).await;
         }
     }
+}
+
+/// A stopped task does not count, since it cannot even be removed without the engine.
+fn needs_engine(TaskRecord { assignment, progress }: &TaskRecord, config: &Config) -> bool {
+    let (spec, state) = (Arc::clone(&assignment.spec), progress.state.clone());
+    assignment.runtimes.contains(&RuntimeKind::Docker)
+        && Lifecycle::restore(spec, config.lifecycle(), state, host::now()).0.status() != TaskStatus::Stopped
 }
 
 enum News {
@@ -150,6 +166,8 @@ impl Supervisor {
         let (sender, news) = mpsc::unbounded_channel();
         let caller = Caller { endpoint: parts.endpoint.clone(), key: parts.identity.key.clone() };
         let processors = parts.processors.clamp(2, 64) as usize;
+        let uses_docker = records.iter().any(|it| needs_engine(it, &parts.config));
+        let may_lack_engine = !uses_docker && parts.runtimes.engine().is_err();
         let shared = Arc::new(Shared {
             metadata: Metadata::new(&parts.config, !records.is_empty())?,
             secrets: Secrets::new(caller.clone()),
@@ -163,6 +181,8 @@ impl Supervisor {
             starts: Turns::new(processors),
             owned: Mutex::new(records.iter().map(|record| record.assignment.task).collect()),
             is_sole_agent: CancellationToken::new(),
+            is_unconfirmed: parts.is_unconfirmed,
+            may_lack_engine,
             strays_in_removal: watch::Sender::default(),
             unstopped: watch::Sender::new(
                 records.iter().map(|it| (it.assignment.task, Vec::new())).collect(),
@@ -193,27 +213,26 @@ impl Supervisor {
             chores: JoinSet::new(),
             log_streams: Arc::new(Semaphore::new(logs::MAX_STREAMS)),
         };
-        let uses_docker = records.iter().any(|it| it.assignment.runtimes.contains(&RuntimeKind::Docker));
         for record in records {
             let Progress { incarnation, released, .. } = &record.progress;
             supervisor.roster.adopt(record.assignment.task, incarnation, *released);
             supervisor.roster.weigh(record.assignment.task, record.assignment.spec.demand());
             supervisor.spawn(record, true)?;
         }
-        let known =
-            parts.known_engine.filter(|it| uses_docker || it.docker_host == shared.config.docker_host);
         let start = match shared.runtimes.engine() {
             Ok(engine) => {
                 supervisor.advertise(&engine.version);
                 Start::Answering
             }
-            Err(problem) if uses_docker || known.is_some() => {
+            Err(problem) if uses_docker => {
                 // The node keeps its capabilities, so that its tasks still belong on it.
-                known.inspect(|engine| supervisor.advertise(&engine.version));
-                supervisor.hello.health.engine = Some(problem);
+                parts.known_engine.inspect(|engine| supervisor.advertise(&engine.version));
+                supervisor.hello.health.engine = Some(format!(
+                    "{problem}; if the engine is gone for good, join again with an empty --data-dir"
+                ));
                 Start::Away
             }
-            Err(_) => Start::NeverHad,
+            Err(_) => Start::Without,
         };
         supervisor.chores.spawn(health::watch(Arc::clone(&shared), start));
         if let Some(guard) = shared.guard.clone() {

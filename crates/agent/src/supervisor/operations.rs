@@ -121,6 +121,9 @@ impl Job {
     }
 
     async fn start(&self) -> Outcome {
+        if self.shared.is_unconfirmed {
+            self.shared.is_sole_agent.cancelled().await;
+        }
         if let Some(guard) = &self.shared.guard
             && let Err(error) = guard.ensure().await
         {

@@ -88,6 +88,30 @@ async fn an_agent_that_starts_while_its_engine_is_away_says_so_and_keeps_its_tas
 }
 
 #[tokio::test]
+async fn an_agent_with_only_stopped_tasks_on_a_missing_engine_runs_host_processes() {
+    let server = Server::new().await;
+    let Some((node, relay)) = behind_relay(&server) else { return };
+    let agent = node.start().await;
+    let mut link = server.link().await;
+    link.run(FIRST, &task([toolbox("app", "pause")])).await;
+    link.reaches(FIRST, TaskStatus::Running).await;
+    link.stop(FIRST).await;
+    link.reaches(FIRST, TaskStatus::Stopped).await;
+    agent.shutdown().await;
+
+    relay.kill();
+    let agent = node.start().await;
+    let mut link = server.link().await;
+    assert_eq!(link.hello.health.engine, None);
+    assert!(!link.hello.facts.attributes.contains_key(capability::DOCKER));
+    let mut successor = task([toolbox("app", "pause")]);
+    successor.replaces.push(FIRST);
+    link.run(SECOND, &successor).await;
+    link.reaches(SECOND, TaskStatus::Running).await;
+    agent.shutdown().await;
+}
+
+#[tokio::test]
 async fn a_node_that_never_had_an_engine_is_not_impaired() {
     let server = Server::new().await;
     let node = Node::without_docker(&server);

@@ -158,6 +158,10 @@ fn a_copy_is_refused_or_joins_as_a_new_node_even_while_the_original_is_away() {
     cluster.wait_until_connected("node", false);
     copy(&cluster.home, "node", "copy");
 
+    let refused = cluster.home.agent(&cluster.url(), "copy", &["--token", &cluster.token()]).finish();
+    let says_why = ["that node's containers", "location.json"].iter().all(|it| refused.err.contains(it));
+    assert!(refused.code == Some(1) && says_why && runs(&task), "{}", refused.err);
+    engine::remove(text(&task["containers"][0]["runtimeId"]));
     for flags in [&[][..], &["--token", "stow1_spent"]] {
         let refused = cluster.home.agent(&cluster.url(), "copy", flags).finish();
         let says_why = ["is a copy", "the original is", "--token"].iter().all(|it| refused.err.contains(it));
@@ -166,7 +170,8 @@ fn a_copy_is_refused_or_joins_as_a_new_node_even_while_the_original_is_away() {
     let mut copy = cluster.home.agent(&cluster.url(), "copy", &["--token", &cluster.token()]);
     let new = cluster.wait_until_connected("copy", true);
     assert_ne!(new, original);
-    assert_eq!(start_task(&cluster)["containerInstanceArn"], new);
+    let task = start_task(&cluster);
+    assert_eq!(task["containerInstanceArn"], new);
     restart_agent(&cluster, &mut copy, "copy");
 
     assert_eq!(cluster.agent("node", &[]).1, original);
@@ -191,6 +196,38 @@ fn a_copy_that_only_the_server_can_tell_gives_up_for_good() {
         agent.kill();
         cluster.wait_until_connected("node", false);
     }
+}
+
+#[test]
+fn a_directory_with_no_location_restarts_nothing_until_the_server_has_welcomed_it() {
+    if !docker_available() {
+        return;
+    }
+    let mut cluster = Cluster::server();
+    let (mut agent, _) = cluster.agent("node", &[]);
+    let task = start_task(&cluster);
+    let id = text(&task["containers"][0]["runtimeId"]);
+    agent.kill();
+    cluster.server.kill();
+    // The container now looks as one that has run for long enough to be restarted.
+    let journal = rusqlite::Connection::open(cluster.home.path("node/agent.db")).unwrap();
+    let policy = json!({"ignored_exit_codes": [], "attempt_period_seconds": 0}).to_string();
+    let set = "json_set(assignment, '$.spec.containers[0].restart_policy', json(?1))";
+    journal.execute(&format!("UPDATE task SET assignment = {set}"), [policy]).unwrap();
+    fs::remove_file(cluster.home.path("node/location.json")).unwrap();
+    engine::kill(id);
+    wait_for("the container to end", || !runs(&task));
+
+    for _ in 0..2 {
+        agent.kill();
+        agent = cluster.home.agent(&cluster.url(), "node", &[]);
+        agent.wait_to_print("the agent keeps trying");
+        let progress = || journal.query_row("SELECT progress FROM task", [], |row| row.get::<_, String>(0));
+        wait_for("the restart to be due", || progress().unwrap().to_lowercase().contains("restarting"));
+        assert!(!runs(&task));
+    }
+    cluster.restart();
+    wait_for("the restart", || runs(&task));
 }
 
 #[test]
@@ -235,7 +272,13 @@ fn a_node_gets_back_in_past_its_own_half_open_link() {
     let cluster = Cluster::start(Home::without_docker(), &["server", "--lost-after", "20s"]);
     let (frozen, node) = cluster.agent("node", &[]);
     // A frozen process keeps its link open, as a power cut does. Its locks are put out of the way.
+    wait_for("the node to record its join", || {
+        stowline_agent::has_joined(cluster.home.path("node").as_ref())
+    });
+    let journal = rusqlite::Connection::open(cluster.home.path("node/agent.db")).unwrap();
+    journal.execute_batch("BEGIN IMMEDIATE").unwrap();
     frozen.signal(Signal::SIGSTOP);
+    drop(journal);
     for lock in ["agent.lock", "status.lock"] {
         fs::remove_file(cluster.home.path(&format!("node/{lock}"))).unwrap();
     }

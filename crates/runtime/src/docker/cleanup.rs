@@ -30,7 +30,11 @@ fn task_of(labels: &HashMap<String, String>, agent_id: &str) -> Option<TaskId> {
 }
 
 /// Gives containers, and then volumes.
-async fn list(client: &Client, agent_id: &str, task: Option<TaskId>) -> Result<[Vec<Owned>; 2], Error> {
+pub(super) async fn list(
+    client: &Client,
+    agent_id: &str,
+    task: Option<TaskId>,
+) -> Result<[Vec<Owned>; 2], Error> {
     let api = client.connection().await?.api;
     let filters = filters(agent_id, task);
     let options = ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };

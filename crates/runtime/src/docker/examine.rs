@@ -14,6 +14,7 @@ use crate::common::within;
 use crate::{Engine, Error};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const OS: OsType = if cfg!(windows) { OsType::Windows } else { OsType::Linux };
 
 pub struct Examination {
     pub engine: Engine,
@@ -46,13 +47,20 @@ fn cgroups(info: &SystemInfo, machine: &Machine) -> Result<&'static str, Shortfa
 
 /// The error says what is wrong and, after a semicolon, what to do about it.
 pub async fn examine(docker_host: Option<&str>) -> Result<Examination, String> {
-    let os = if cfg!(windows) { OsType::Windows } else { OsType::Linux };
-    let client = Client::new(docker_host, os);
+    let client = Client::new(docker_host, OS);
     let connection = client.find().await?;
     let info = within(PATIENCE, client.call(connection.api.info())).await;
     let info = info.map_err(|error| format!("Docker does not describe itself ({error}); restart it"))?;
-    let cgroups = (os == OsType::Linux).then(|| cgroups(&info, &Machine::here(&info, os, &client)));
+    let cgroups = (OS == OsType::Linux).then(|| cgroups(&info, &Machine::here(&info, OS, &client)));
     Ok(Examination { engine: connection.engine, id: lasting_id(&info), cgroups })
+}
+
+/// Whether the engine has a container, running or not, that bears this agent's id.
+pub async fn has_containers(docker_host: Option<&str>, agent_id: &str) -> Result<bool, Error> {
+    let client = Client::new(docker_host, OS);
+    client.find().await.map_err(Error::Unreachable)?;
+    let [containers, _] = within(PATIENCE, super::cleanup::list(&client, agent_id, None)).await?;
+    Ok(!containers.is_empty())
 }
 
 /// Before Docker 23, the engines of one machine share an id and differ only in their directory. Podman makes

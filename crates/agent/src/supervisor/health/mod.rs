@@ -20,7 +20,7 @@ use crate::blocking;
 use crate::identity::{KnownEngine, Location};
 
 const ENGINE_PAUSE: Duration = Duration::from_secs(1);
-/// For a node that has never had an engine.
+/// For a node that started without an engine.
 const SEARCH_PAUSE: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// A connection to a remote engine can die in silence, so a ping is given up after this long.
@@ -42,7 +42,8 @@ pub(super) enum Finding {
 pub(super) enum Start {
     Answering,
     Away,
-    NeverHad,
+    /// There is none, and no task needs one.
+    Without,
 }
 
 pub(super) async fn watch(shared: Arc<Shared>, start: Start) {
@@ -55,7 +56,7 @@ fn tell(shared: &Shared, finding: Finding) {
 }
 
 async fn watch_engine(shared: &Shared, start: Start, root: &watch::Sender<Option<PathBuf>>) {
-    while start == Start::NeverHad && shared.runtimes.engine().is_err() {
+    while start == Start::Without && shared.runtimes.engine().is_err() {
         sleep(SEARCH_PAUSE).await;
         if let Ok(engine) = shared.runtimes.find_engine().await {
             tracing::info!("found Docker {}", engine.version);
