@@ -111,3 +111,26 @@ fn only_the_newest_dead_containers_of_a_service_stay_and_all_of_their_output_is_
     wait_for("the oldest containers to go", || engine::containers(&label).len() == 3);
     wait_for("the last lines", || lines("last") == 5);
 }
+
+#[test]
+fn why_says_that_a_service_task_of_host_processes_is_kept_while_the_engine_is_away() {
+    if !stowline_testkit::docker_available() {
+        return;
+    }
+    let (mut cluster, relay) = (Cluster::server(), EngineRelay::start());
+    let _agent = cluster.agent_on(&relay.address(), "node", &["--allow-host-processes"]);
+    let container = shell("main", "stowline://host", "sleep 600", json!({}));
+    let definition = cluster.register(&[container], json!({"networkMode": "host"}));
+    cluster.call(
+        "CreateService",
+        json!({"serviceName": "web", "taskDefinition": definition, "desiredCount": 1}),
+    );
+    let listed = || cluster.call("ListTasks", json!({}))["taskArns"][0].take();
+    wait_for("a task", || !listed().is_null());
+    let arn = listed();
+    cluster.task_is(text(&arn), "RUNNING");
+    relay.kill();
+    let why = || cluster.home.ok(&["why", text(&arn)]);
+    wait_for("the node to be impaired", || why().contains("is impaired"));
+    assert!(why().contains("need no engine") && !why().contains("given up"), "{}", why());
+}
