@@ -42,9 +42,9 @@ pub enum AgentMessage {
     Reports {
         reports: Vec<TaskReport>,
     },
-    /// All of this node's stranded tasks, up to [`MAX_STRANDED`], whenever they change. A connection
-    /// begins with none, and the agent sends them before its first reports, so that the server does not
-    /// replace a stateful task beside a stranded one.
+    /// All of this node's stranded tasks, up to [`MAX_STRANDED`], after each complete set and whenever
+    /// they change. The server places no stateful task on the node of an agent with a session until it has
+    /// had such a list, even an empty one.
     Stranded {
         tasks: Vec<StrandedTask>,
     },

@@ -105,14 +105,19 @@ pub(crate) fn call(scene: &mut Scene, caller: u64, job: DriverJob, join_token: S
         answer(scene, delay, caller, failure);
     }
     if let Some(delay) = arrives_after {
-        scene.cloud.calls_under_way += 1;
+        scene.cloud.calls_under_way += usize::from(changes_machines(&job));
         let call = Call { job, join_token, caller: fails_after.is_none().then_some(caller) };
         scene.after(delay, Event::Cloud(Box::new(call)));
     }
 }
 
+/// A group at rest still lists its machines every minute.
+fn changes_machines(job: &DriverJob) -> bool {
+    !matches!(job, DriverJob::List(_))
+}
+
 pub(crate) fn arrive(scene: &mut Scene, nodes: &mut Vec<Node>, Call { job, join_token, caller }: Call) {
-    scene.cloud.calls_under_way -= 1;
+    scene.cloud.calls_under_way -= usize::from(changes_machines(&job));
     let outcome = match job {
         DriverJob::Launch { machine, .. } => {
             let index = launch(scene, nodes, &machine, join_token);

@@ -1,6 +1,8 @@
 //! One run: a storm of requests and faults, a calm in which the cluster must come to rest, and a
 //! teardown after which nothing may be left.
 
+use stowline_control::{Control, DEFAULT_CLUSTER};
+
 use crate::blueprint::Shape;
 use crate::judge::{self, Check};
 use crate::node::{CLEANUP_WAIT, Node, SWEEP_PAUSE};
@@ -121,8 +123,14 @@ impl World {
         match self.phase {
             Phase::Storm | Phase::Over => {}
             Phase::Calm { since, last_unrest } => {
+                // A stranded task that has yet to start a container shows in no other way.
+                let has_stranded = |it: &Control| {
+                    it.cluster(DEFAULT_CLUSTER).is_ok_and(|cluster| it.stranded_in(cluster).count() > 0)
+                };
+                let stranded = control.is_some_and(has_stranded).then(|| "a task is stranded".to_owned());
                 match control
                     .map_or_else(busy, |_| judge::unrest(scene, &self.nodes, scene.date(self.server.clock)))
+                    .or(stranded)
                 {
                     Some(problem) if now > since + REST_LIMIT + self.set_back => {
                         self.give_up(Check::Convergence, problem)

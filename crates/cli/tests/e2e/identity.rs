@@ -278,6 +278,12 @@ fn a_node_gets_back_in_past_its_own_half_open_link() {
     let journal = rusqlite::Connection::open(cluster.home.path("node/agent.db")).unwrap();
     journal.execute_batch("BEGIN IMMEDIATE").unwrap();
     frozen.signal(Signal::SIGSTOP);
+    wait_for("every thread to stop, so that none takes the journal's lock", || {
+        let threads = fs::read_dir(format!("/proc/{}/task", frozen.id())).unwrap().flatten();
+        threads
+            .filter_map(|it| fs::read_to_string(it.path().join("stat")).ok())
+            .all(|stat| stat.contains(") T "))
+    });
     drop(journal);
     for lock in ["agent.lock", "status.lock"] {
         fs::remove_file(cluster.home.path(&format!("node/{lock}"))).unwrap();

@@ -9,7 +9,7 @@ use super::client::{optional, status};
 use super::images::Images;
 use super::{Docker, SHORTEST_PAUSE, mapping, open_files};
 use crate::common::{file_error, supported};
-use crate::{Context, Error};
+use crate::{Context, Error, State};
 
 impl Docker {
     pub(super) async fn request(
@@ -78,11 +78,24 @@ impl Docker {
         let cgroup_parent = self.prepare(context).await?;
         let mut body = self.request(context, cgroup_parent.as_deref()).await?;
         open_files::add(&mut body, self.allowed_open_files(context).await?);
-        let (id, is_new) = self.create_or_find(context, body).await?;
+        let (mut id, mut is_new) = self.create_or_find(context, body.clone()).await?;
+        if !is_new && self.is_unstarted_other_build(context).await? {
+            self.remove_by_force(&id).await?;
+            (id, is_new) = self.create_or_find(context, body).await?;
+        }
         if is_new {
             self.unstarted.lock().insert((context.task, context.index));
         }
         Ok(id)
+    }
+
+    /// An agent that crashed after a create pulls again, and the tag may have moved in between.
+    async fn is_unstarted_other_build(&self, context: &Context) -> Result<bool, Error> {
+        let (Some(wanted), Some(reply)) = (&context.injected.image.id, self.look(context).await?) else {
+            return Ok(false);
+        };
+        Ok(reply.image.as_ref().is_some_and(|image| image != wanted)
+            && matches!(self.state(context, &reply).await?, State::Created { .. }))
     }
 
     /// Gives the id, and whether this call made the container.

@@ -45,7 +45,7 @@ impl Docker {
         Ok(())
     }
 
-    async fn remove_by_force(&self, name: &str) -> Result<(), Error> {
+    pub(super) async fn remove_by_force(&self, name: &str) -> Result<(), Error> {
         let api = self.client.connection().await?.api;
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         optional(self.client.call(api.remove_container(name, Some(options))).await).map(drop)

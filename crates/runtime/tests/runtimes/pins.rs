@@ -54,3 +54,19 @@ fn a_tag_that_moves_before_the_create_changes_nothing_and_its_old_image_is_kept(
     let id = node.block(node.runtime(&app).create(&app)).unwrap();
     assert_eq!(engine::inspect(&id).unwrap()["Image"].as_str(), app.injected.image.id.as_deref());
 }
+
+#[test]
+fn a_container_that_never_started_is_made_again_from_the_build_that_is_reported() {
+    let Some(node) = Node::docker() else { return };
+    let registry = Registry::start();
+    let mut app = script(&registry.publish("app"), "true");
+    let create = |app: &mut Context| {
+        registry.publish("app");
+        app.injected.image = node.pull(app, Always).unwrap();
+        let id = node.block(node.runtime(app).create(app)).unwrap();
+        engine::inspect(&id).unwrap()["Image"].as_str() == app.injected.image.id.as_deref()
+    };
+    assert!(create(&mut app) && create(&mut app));
+    node.block(node.runtime(&app).start(&app)).unwrap();
+    assert!(!create(&mut app), "one that has run is never made again");
+}

@@ -8,11 +8,6 @@ use stowline_model::spec::ImagePin;
 use super::{Check, Judge, Task};
 use crate::scene::{Name, Scene};
 
-/// An agent that crashed before it had stored a pull has pulled again, and finds the container that it made before.
-pub(crate) fn found_other_build(scene: &mut Scene, node: usize, (id, index): (TaskId, usize)) {
-    scene.judge.tasks.entry((node, id)).and_modify(|task| task.containers[index].may_differ = true);
-}
-
 /// The server cannot wait to hear the builds of a task that it is stopping, whose node is away, or that runs
 /// without one of its images.
 pub(super) fn note_passed_over(judge: &mut Judge, task: &record::Task) {

@@ -23,7 +23,6 @@ use stowline_model::record::Instance;
 use stowline_model::service::{Owner, ServiceKey};
 
 pub(crate) use self::breaker::{broken, failed_by_node};
-pub(crate) use self::builds::found_other_build;
 pub(crate) use self::causes::check_cause;
 pub(crate) use self::containers::{
     ended, failed_check, given_up, killing, passed, port_clash, reported, signalled, started, stranded,

@@ -254,8 +254,9 @@ impl Engine {
         let running = container.is_running();
         Some(match call {
             _ if is_wedged(container) => Reply::Refused,
-            Call::Create if container.digest != pin.unwrap_or(tagged) => {
-                judge::found_other_build(scene, self.node, key);
+            Call::Create if matches!(container.found, Found::NeverStarted) => {
+                // The runtime makes a container again that has never started and is of another build.
+                container.digest = pin.unwrap_or(tagged);
                 Reply::Done
             }
             Call::Pull | Call::Create | Call::Remove => Reply::Done,
