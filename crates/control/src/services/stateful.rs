@@ -44,7 +44,10 @@ impl Pass<'_> {
             for (instance, demand) in held {
                 let is_vacant =
                     self.service.data.is_on(*instance) && self.count(|it| it.instance == *instance) == 0;
-                if is_vacant && self.count(|it| !it.stopping) < self.desired() {
+                if is_vacant
+                    && self.count(|it| !it.stopping) < self.desired()
+                    && self.fleet().suited(&request).contains(instance)
+                {
                     self.hold(*instance, demand.clone());
                 }
             }
@@ -104,6 +107,7 @@ impl Pass<'_> {
                 !self.service.data.is_on(it.instance),
                 !it.is_healthy(),
                 !it.connected,
+                it.draining && self.service.data.released.contains(&it.id),
                 !self.is_up_to_date(it),
                 // Of two that run, the older is the likelier to have the data, even on a draining node.
                 !it.is_healthy() && !self.is_current(it),

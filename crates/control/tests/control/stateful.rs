@@ -223,6 +223,14 @@ fn its_room_is_kept_while_it_has_no_task_unless_it_is_scaled_to_zero() {
 }
 
 #[test]
+fn no_room_is_kept_on_a_node_that_its_constraints_rule_out() {
+    let mut lab = with_db(database(1, 3000));
+    lab.change("db", None, |it| it.rules.member_of = vec!["attribute:rack == nowhere".into()]);
+    lab.see(lab.wanted("db", 1)[0], Stopped, Unknown);
+    assert_eq!(lab.remaining(lab.nodes["a1"]).1, NODE_MEMORY);
+}
+
+#[test]
 fn scaling_in_to_one_keeps_a_task_whose_node_is_connected() {
     let mut lab = with_db(database(1, 100));
     lab.change("db", None, |it| it.desired = 2);
