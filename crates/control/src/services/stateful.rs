@@ -11,7 +11,7 @@ use stowline_model::id::InstanceId;
 use stowline_model::resources::Demand;
 use stowline_model::service::Deployment;
 use stowline_model::spec::TaskSpec;
-use stowline_model::stateful::Home;
+use stowline_model::stateful::{Home, Storage};
 use stowline_placement::{Failure, Placement, Request};
 
 use super::pass::{Fitness, Member, Pass};
@@ -97,6 +97,12 @@ impl Pass<'_> {
             .any(|live| live.task.stop.is_none())
     }
 
+    /// Whether a drain would move it, because it has no data on its node or has been released.
+    fn may_leave_its_node(&self, member: &Member) -> bool {
+        self.service.storage_of(&member.launch.spec) != Some(Storage::Node)
+            || self.service.data.released.contains(&member.id)
+    }
+
     /// Leaves at most one task and one successor on each of at most the desired number of nodes.
     fn stop_surplus(&mut self) {
         let mut standing = self.select(|member| !member.stopping);
@@ -107,7 +113,7 @@ impl Pass<'_> {
                 !self.service.data.is_on(it.instance),
                 !it.is_healthy(),
                 !it.connected,
-                it.draining && self.service.data.released.contains(&it.id),
+                it.draining && self.may_leave_its_node(it),
                 !self.is_up_to_date(it),
                 // Of two that run, the older is the likelier to have the data, even on a draining node.
                 !it.is_healthy() && !self.is_current(it),

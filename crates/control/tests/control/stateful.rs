@@ -231,6 +231,18 @@ fn no_room_is_kept_on_a_node_that_its_constraints_rule_out() {
 }
 
 #[test]
+fn on_a_network_file_system_scaling_in_to_one_keeps_a_task_that_need_not_move() {
+    let mut lab = with_db(mounting(template(1, 100), shared(Some("nfs")), false));
+    lab.change("db", None, |it| it.desired = 2);
+    lab.converge();
+    let staying = lab.on("db", "a2");
+    lab.drain("a1", true);
+    lab.change("db", None, |it| it.desired = 1);
+    lab.converge();
+    assert_eq!(lab.wanted("db", 1), staying);
+}
+
+#[test]
 fn scaling_in_to_one_keeps_a_task_whose_node_is_connected() {
     let mut lab = with_db(database(1, 100));
     lab.change("db", None, |it| it.desired = 2);
