@@ -57,6 +57,7 @@ pub(crate) fn add_engine(facts: &mut NodeFacts, version: &str, privileged: bool)
         // The pause container is this program, which an engine can run only if it was built for Linux.
         if cfg!(target_os = "linux") {
             facts.attributes.extend(flags([capability::TASK_NETWORK, capability::NAMESPACE_SHARING]));
+            facts.attributes.extend(flags([capability::FLUENT_BIT, capability::FLUENTD]));
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use stowline_model::attribute::capability;
+use stowline_model::firelens::Kind;
 use stowline_model::spec::{ContainerSpec, ImageKind, Namespace, NetworkMode, TaskSpec, VolumeSource};
 use stowline_wire::ecs::TaskDefinition;
 
@@ -65,8 +66,11 @@ fn of_the_agent(container: &ContainerSpec) -> impl Iterator<Item = String> {
 
 fn of_docker(container: &ContainerSpec, network_mode: NetworkMode) -> impl Iterator<Item = String> {
     let docker = &container.docker;
+    let router = container.firelens.as_ref().map(|it| it.kind);
     let names = wanted([
         (capability::DOCKER, true),
+        (capability::FLUENT_BIT, router == Some(Kind::Fluentbit)),
+        (capability::FLUENTD, router == Some(Kind::Fluentd)),
         (capability::PRIVILEGED, docker.privileged),
         (capability::PORT_RANGE, container.ports.iter().any(|mapping| mapping.container.count() > 1)),
     ]);

@@ -12,6 +12,7 @@ use stowline_wire::ecs::{
 
 use self::Finder::{Container, MountedVolume, Task, Within};
 use self::Outcome::{NeedsSetup, NoEffect, Stopped};
+use crate::firelens;
 use crate::members::{
     declares_windows, entries, given, gpus, in_use, is_captured, is_mounted, list, map, text,
 };
@@ -79,16 +80,12 @@ pub const FIELDS: &[Field] = &[
         Task(|task| declares_windows(task) && given(&task.cpu).is_some())),
     row("memory", "of a Windows task", NoEffect, WINDOWS_SIZES,
         Task(|task| declares_windows(task) && given(&task.memory).is_some())),
-    row("firelensConfiguration", "", NoEffect, "the router starts first, but is sent no logs",
-        Container(|container| container.firelens_configuration.is_some())),
-    row("logConfiguration.logDriver", "set to awsfirelens", NoEffect,
-        "output is stored in the log group /ecs/FAMILY, and is not sent to the log router",
-        Container(|container| log(container, true).is_some_and(|log| log.log_driver == Some(LogDriver::Awsfirelens)))),
     row("logConfiguration.options", "awslogs-endpoint and awslogs-format", NoEffect,
         "Stowline stores the output itself, as plain lines",
         Within(options_for_aws)),
-    row("logConfiguration.secretOptions", "of awslogs and awsfirelens", NoEffect, "captured output needs no secret",
-        Container(|container| log(container, true).is_some_and(|log| !list(&log.secret_options).is_empty()))),
+    row("logConfiguration.secretOptions", "of awslogs", NoEffect, "captured output needs no secret",
+        Container(|container| log(container, true)
+            .is_some_and(|log| log.log_driver == Some(LogDriver::Awslogs) && !list(&log.secret_options).is_empty()))),
     row("portMappings.name", "", NoEffect, NO_SERVICE_CONNECT,
         Within(|container| mappings(container, "name", |mapping| given(&mapping.name).is_some()))),
     row("portMappings.appProtocol", "", NoEffect, NO_SERVICE_CONNECT,
@@ -123,6 +120,11 @@ pub const FIELDS: &[Field] = &[
         MountedVolume(|volume| volume.configured_at_launch == Some(true))),
     row("environmentFiles", "", Stopped, "agents cannot read files from S3; `stowline run` takes --env-file in their place",
         Container(|container| !list(&container.environment_files).is_empty())),
+    row("firelensConfiguration.options", "config-file-type set to s3", Stopped,
+        "agents cannot read files from S3; put the file in the router's image or on a volume, and use the type file",
+        Container(|container| firelens::option(container, firelens::FILE_TYPE) == Some("s3"))),
+    row("firelensConfiguration", "of a Windows task", Stopped, "a log router runs only on Linux",
+        Task(|task| declares_windows(task) && firelens::router(task).is_some())),
     row("credentialSpecs", "", Stopped, "agents cannot fetch Active Directory credentials",
         Container(|container| !list(&container.credential_specs).is_empty())),
     row("resourceRequirements", "of type NeuronDevice", Stopped, "agents cannot attach Neuron devices",
@@ -207,7 +209,8 @@ pub fn without_effect(definition: &TaskDefinition) -> impl Iterator<Item = (Stri
 
 /// The settings that a host process would lose, to the cost of its data or isolation.
 pub(crate) fn container_only_settings(container: &ContainerDefinition) -> Vec<String> {
-    const MEMBERS: [&str; 14] = [
+    const MEMBERS: [&str; 15] = [
+        "firelensConfiguration",
         "mountPoints",
         "user",
         "privileged",

@@ -8,6 +8,7 @@ mod compatibility;
 mod constraints;
 mod fields;
 pub mod file;
+mod firelens;
 mod invalid;
 mod members;
 mod normalise;

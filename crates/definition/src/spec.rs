@@ -11,7 +11,7 @@ use stowline_model::spec::{
 use stowline_wire::ecs;
 
 use crate::members::{self, declares_windows, given, list, map, port, positive, text};
-use crate::{fields, size};
+use crate::{fields, firelens, size};
 
 pub(crate) const HEALTH_INTERVAL_SECONDS: i32 = 30;
 pub(crate) const HEALTH_TIMEOUT_SECONDS: i32 = 5;
@@ -29,6 +29,12 @@ pub(crate) fn task(definition: &ecs::TaskDefinition) -> TaskSpec {
     let sized = !declares_windows(definition);
     let is_for_fargate = network_mode == NetworkMode::Awsvpc
         && list(&definition.requires_compatibilities).contains(&ecs::Compatibility::Fargate);
+    let mut containers: Vec<_> =
+        each(&definition.container_definitions, |written| Some(container(written, network_mode)));
+    if let Some((index, router)) = firelens::router(definition) {
+        containers[index].secrets.extend(firelens::secrets(definition));
+        containers[index].firelens = Some(router);
+    }
     TaskSpec {
         family: owned(&definition.family),
         revision: positive(definition.revision).unwrap_or(0),
@@ -51,7 +57,7 @@ pub(crate) fn task(definition: &ecs::TaskDefinition) -> TaskSpec {
         cpu: size::cpu(&definition.cpu).filter(|_| sized),
         memory: size::memory(&definition.memory).filter(|_| sized),
         volumes: each(&definition.volumes, |written| volume(definition, written)),
-        containers: each(&definition.container_definitions, |written| Some(container(written, network_mode))),
+        containers,
         unsupported: fields::unsupported(definition),
     }
 }
@@ -151,6 +157,7 @@ fn container(container: &ecs::ContainerDefinition, network_mode: NetworkMode) ->
             })
         }),
         log_router: container.firelens_configuration.is_some(),
+        firelens: None,
         docker: docker_options(container),
     }
 }

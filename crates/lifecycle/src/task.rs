@@ -350,11 +350,14 @@ impl Lifecycle {
         }
     }
 
-    /// Whether a direct dependant has yet to stop, and can be expected to.
+    /// Whether a direct dependant, or a container that logs to it, has yet to stop, and can be expected to.
     fn is_needed(&self, index: usize) -> bool {
-        let dependants = self.edges.iter().filter(|edge| edge.dependency == index);
+        let dependants = self.edges.iter().filter(|edge| edge.dependency == index).map(|edge| edge.waiter);
+        let senders =
+            self.spec.containers[index].firelens.iter().flat_map(|_| self.spec.outlasted_by_router());
         dependants
-            .map(|edge| &self.state.containers[edge.waiter])
+            .chain(senders)
+            .map(|waiter| &self.state.containers[waiter])
             .any(|it| !it.is_stopped() && !it.is_stuck())
     }
 

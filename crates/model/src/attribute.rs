@@ -50,6 +50,8 @@ pub mod capability {
     pub const SECRETS_MANAGER_LOG_SECRETS: &str = "ecs.capability.secrets.asm.bootstrap.log-driver";
     pub const EFS: &str = "ecs.capability.efs";
     pub const EXECUTE_COMMAND: &str = "ecs.capability.execute-command";
+    pub const FLUENT_BIT: &str = "ecs.capability.firelens.fluentbit";
+    pub const FLUENTD: &str = "ecs.capability.firelens.fluentd";
 
     /// The minor versions of the Docker API that ECS has a capability for.
     pub const DOCKER_API_LEVELS: [u8; 13] = [17, 18, 19, 20, 21, 22, 23, 24, 25, 28, 29, 30, 32];

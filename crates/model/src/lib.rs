@@ -6,8 +6,10 @@
 pub mod attribute;
 pub mod audit;
 pub mod capacity;
+pub mod firelens;
 pub mod id;
 pub mod link;
+pub mod log_options;
 pub mod node;
 pub mod observation;
 pub mod platform;

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::firelens::{self, Router};
 use crate::id::TaskId;
 use crate::is_default;
 use crate::resources::{CpuUnits, Demand, HostPort, Mebibytes, PortRange, Protocol};
@@ -167,6 +168,9 @@ pub struct ContainerSpec {
     /// It has a FireLens configuration, so containers that log to `awsfirelens` wait for it.
     #[serde(skip_serializing_if = "is_default")]
     pub log_router: bool,
+    /// What it is sent and how it is configured. A router that an older release launched has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub firelens: Option<Router>,
     #[serde(skip_serializing_if = "is_default")]
     pub docker: DockerOptions,
 }
@@ -415,7 +419,7 @@ impl TaskSpec {
         let router = self.containers.iter().position(|container| container.log_router);
         if let Some(router) = router.filter(|&router| edges.iter().all(|edge| edge.waiter != router)) {
             for (waiter, container) in self.containers.iter().enumerate() {
-                let routed = container.log.as_ref().is_some_and(|log| log.driver == "awsfirelens");
+                let routed = container.log.as_ref().is_some_and(|log| log.driver == firelens::DRIVER);
                 let linked = edges.iter().any(|edge| (edge.waiter, edge.dependency) == (waiter, router));
                 if routed && !linked && waiter != router {
                     edges.push(Edge { waiter, dependency: router, condition: Condition::Start });

@@ -3,12 +3,16 @@
 //! ECS also requires a group and a region. Stowline can capture output without either, so their
 //! absence is a warning of `check`.
 
+use regex::RegexBuilder;
+use stowline_model::log_options;
 use stowline_wire::ecs::{LogConfiguration, LogDriver};
 
 use super::value_from;
 use crate::invalid::Report;
 
 const MAX_GROUP_CHARACTERS: usize = 512;
+/// The agent compiles nothing larger.
+const MAX_PATTERN_BYTES: usize = 1 << 20;
 const AWSLOGS_OPTIONS: [&str; 13] = [
     "awslogs-create-group",
     "awslogs-datetime-format",
@@ -53,8 +57,19 @@ fn broken_rule(option: &str, value: &str) -> Option<&'static str> {
         "awslogs-create-group" if !value.eq_ignore_ascii_case("true") => {
             "should only be set to 'true', else omit option"
         }
+        "mode" if !["", "blocking", "non-blocking"].contains(&value) => {
+            "should be 'blocking' or 'non-blocking'"
+        }
+        "max-buffer-size" if log_options::size(value).is_none() => "should be a size such as 4m or 512k",
+        "awslogs-multiline-pattern" if !is_regular_expression(value) => {
+            "is not a regular expression, or is too large; the syntax is Go's, which has no look-around"
+        }
         _ => return None,
     })
+}
+
+fn is_regular_expression(written: &str) -> bool {
+    RegexBuilder::new(&log_options::multiline_pattern(written)).size_limit(MAX_PATTERN_BYTES).build().is_ok()
 }
 
 pub(super) fn doubt(report: &mut Report, log: &LogConfiguration) {
@@ -67,9 +82,6 @@ pub(super) fn doubt(report: &mut Report, log: &LogConfiguration) {
             "awslogs-group" if value.len() > MAX_GROUP_CHARACTERS => "is cut to 512 characters",
             "awslogs-stream" | "awslogs-stream-prefix" if value.contains([':', '*']) => {
                 "has : or *, which become _ in the stream's name"
-            }
-            "mode" if !["blocking", "non-blocking"].contains(&value.as_str()) => {
-                "should be 'blocking' or 'non-blocking'"
             }
             _ => continue,
         };

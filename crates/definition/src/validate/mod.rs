@@ -1,6 +1,7 @@
 //! The rules of registration. Each is checked, so that one pass shows every fault.
 
 pub(crate) mod container;
+mod firelens;
 mod logging;
 mod ordering;
 mod ports;
@@ -28,6 +29,7 @@ pub(crate) fn doubts(definition: &TaskDefinition) -> Vec<Invalid> {
             logging::doubt(report, log);
         }
     }
+    firelens::doubt(report, definition);
     found
 }
 
@@ -49,6 +51,7 @@ pub(crate) fn definition(definition: &TaskDefinition) -> Vec<Invalid> {
         size::check_fit(report, definition);
         ordering::check(report, definition);
         ports::check(report, definition);
+        firelens::check(report, definition);
     }
     volumes::check(report, definition);
     placement_constraints(report, definition);

@@ -174,9 +174,9 @@ fn constraints_alone_can_make_a_task_a_windows_task() {
 
 #[test]
 fn each_field_without_effect_is_one_warning_by_name() {
-    let routed = "firelensConfiguration: {type: fluentbit}\n    image:";
-    let checked = check("shop.yaml", SHOP_YAML.replace("image:", routed).as_bytes());
-    says(&checked, Severity::Warning, &[7, 12], &["firelensConfiguration has no effect"]);
+    let accelerated = "resourceRequirements: [{type: InferenceAccelerator, value: d}]\n    image:";
+    let checked = check("shop.yaml", SHOP_YAML.replace("image:", accelerated).as_bytes());
+    says(&checked, Severity::Warning, &[7, 12], &["resourceRequirements", "has no effect"]);
 
     let options = json!({"awslogs-group": "g", "awslogs-region": "r", "awslogs-format": "json/emf"});
     let request = single(
@@ -186,7 +186,7 @@ fn each_field_without_effect_is_one_warning_by_name() {
             "networkMode": "awsvpc", "pidMode": "task", "ipcMode": "task",
         }),
         json!({
-            "versionConsistency": "enabled", "firelensConfiguration": {"type": "fluentbit"},
+            "versionConsistency": "enabled",
             "logConfiguration": {"logDriver": "awslogs", "options": options, "secretOptions": [{"name": "n", "valueFrom": "v"}]},
             "portMappings": [{"containerPort": 80, "name": "http", "appProtocol": "http"}],
             "resourceRequirements": [{"type": "InferenceAccelerator", "value": "d"}],
@@ -197,7 +197,7 @@ fn each_field_without_effect_is_one_warning_by_name() {
     let named: Vec<_> =
         checked.findings.iter().filter_map(|finding| finding.message.split(' ').next()).collect();
     let expected = "taskRoleArn executionRoleArn proxyConfiguration ephemeralStorage inferenceAccelerators \
-                    enableFaultInjection firelensConfiguration logConfiguration.options \
+                    enableFaultInjection logConfiguration.options \
                     logConfiguration.secretOptions portMappings.name portMappings.appProtocol resourceRequirements \
                     credentialSpecs";
     assert_eq!(named.join(" "), expected);
@@ -213,7 +213,8 @@ fn a_slip_that_ecs_is_not_known_to_refuse_is_a_warning() {
     };
     let from = |source: &str| json!({"secrets": [{"name": "KEY", "valueFrom": source}]});
     for (changes, words) in [
-        (logged("mode", "fast"), "the option mode should be"),
+        (json!({"firelensConfiguration": {"type": "fluentd"}}), "at least one container has to be"),
+        (json!({"logConfiguration": {"logDriver": "awsfirelens"}}), "must be configured in one of"),
         (logged("awslogs-stream-prefix", "a:b"), "become _"),
         (logged("awslogs-group", &"g".repeat(513)), "is cut to 512"),
         (from("arn:aws:s3:::bucket/key"), "secret KEY should be arn:aws:ssm:"),

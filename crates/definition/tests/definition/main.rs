@@ -3,6 +3,7 @@
 mod defaults;
 mod environment;
 mod findings;
+mod firelens;
 mod forms;
 mod placeholders;
 mod planning;

@@ -90,7 +90,7 @@ fn every_field_with_an_effect_reaches_the_specification() {
             },
             "restart_policy": {"ignored_exit_codes": [0], "attempt_period_seconds": 300},
             "log": {"driver": "syslog", "options": {"tag": "t"}},
-        }, {"name": "b", "image": "busybox", "memory": 64, "log_router": true}],
+        }, {"name": "b", "image": "busybox", "memory": 64, "log_router": true, "firelens": {"kind": "fluentd", "adds_metadata": true}}],
     });
     assert_eq!(run(&definition, json!({})).unwrap().spec, wire(expected));
 }
@@ -299,19 +299,16 @@ fn secrets_reach_the_specification_by_reference() {
         (&wire(json!({"N": "/n"})), Some("login".into()))
     );
     assert_eq!(splunk.log.unwrap().secret_options, splunk.secrets);
-    assert!(container("awsfirelens").log.unwrap().secret_options.is_empty());
+    assert!(container("awslogs").log.unwrap().secret_options.is_empty());
 }
 
 #[test]
 fn settings_that_cannot_be_dropped_are_unsupported() {
     let log = |driver| json!({"logConfiguration": {"logDriver": driver, "secretOptions": [{"name": "n", "valueFrom": "v"}]}});
     let files = json!({"environmentFiles": [{"type": "s3", "value": "arn"}]});
-    for (container, count) in [
-        (files.clone(), 1),
-        (json!({"credentialSpecs": ["a"]}), 1),
-        (log("splunk"), 0),
-        (log("awsfirelens"), 0),
-    ] {
+    for (container, count) in
+        [(files.clone(), 1), (json!({"credentialSpecs": ["a"]}), 1), (log("splunk"), 0), (log("awslogs"), 0)]
+    {
         assert_eq!(planned(task([container])).spec.unsupported.len(), count);
     }
     assert_eq!(run(&registered(task([json!({})])), overriding(files)).unwrap().spec.unsupported.len(), 1);

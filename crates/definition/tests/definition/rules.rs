@@ -286,12 +286,17 @@ fn awslogs_takes_only_its_own_options() {
         task([json!({"logConfiguration": {"logDriver": driver, "options": {option: value}}})])
     };
     registered(logged("awslogs", "awslogs-create-group", "True"));
-    registered(logged("awsfirelens", "log_key", "log"));
+    registered(logged("awslogs", "max-buffer-size", "25 MB"));
+    registered(logged("awslogs", "awslogs-multiline-pattern", r#"^{"time"|^[[]\d{4}"#));
+    registered(logged("syslog", "tag", "web"));
     for (option, value, words) in [
         ("awslogs-groop", "g", "disallows options: awslogs-groop. Did you mean 'awslogs-group'?"),
         ("awslogs-group", "", "option 'awslogs-group' should not be null or empty"),
         ("awslogs-group", "my group", "option 'awslogs-group' contains invalid characters"),
         ("awslogs-create-group", "false", "option 'awslogs-create-group' should only be set to 'true'"),
+        ("mode", "fast", "option 'mode' should be 'blocking' or 'non-blocking'"),
+        ("max-buffer-size", "lots", "option 'max-buffer-size' should be a size"),
+        ("awslogs-multiline-pattern", "^(?!at )", "option 'awslogs-multiline-pattern' is not a regular"),
     ] {
         let path = first(&format!("logConfiguration.options.{option}"));
         refused(logged("awslogs", option, value), &path, &format!("Log driver awslogs {words}"));

@@ -4,6 +4,7 @@
 mod cases;
 mod checker;
 mod handover;
+mod log_router;
 mod random;
 mod rules;
 mod script;

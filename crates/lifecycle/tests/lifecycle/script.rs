@@ -95,6 +95,8 @@ fn definition(container: &Value) -> Value {
         "stopTimeout",
         "restartPolicy",
         "healthCheck",
+        "logConfiguration",
+        "firelensConfiguration",
     ] {
         if let Some(value) = container.get(key) {
             definition[key] = value.clone();

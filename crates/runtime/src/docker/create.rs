@@ -78,6 +78,7 @@ impl Docker {
         let cgroup_parent = self.prepare(context).await?;
         let mut body = self.request(context, cgroup_parent.as_deref()).await?;
         open_files::add(&mut body, self.allowed_open_files(context).await?);
+        self.add_firelens(context, &mut body).await?;
         let (mut id, mut is_new) = self.create_or_find(context, body.clone()).await?;
         if !is_new && self.is_unstarted_other_build(context).await? {
             self.remove_by_force(&id).await?;

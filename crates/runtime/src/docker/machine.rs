@@ -15,6 +15,8 @@ pub(super) struct Machine {
     pub(super) processors: u32,
     /// How its cgroups are managed, if it has any.
     pub(super) driver: Option<Driver>,
+    /// Whether it runs on the agent's kernel, so that a socket file can join the two.
+    pub(super) is_here: bool,
     /// Why its bridge and its host network are not on the agent's machine, if so.
     other_network: Option<&'static str>,
     /// Why its cgroups are not those that the agent sees, if so.
@@ -56,6 +58,7 @@ impl Machine {
         Self {
             processors: info.ncpu.and_then(|count| count.try_into().ok()).unwrap_or(1),
             driver,
+            is_here,
             other_network,
             other_cgroups: other_network.or((!has_our_name).then_some("the agent runs in a container")),
         }

@@ -11,6 +11,7 @@ mod create;
 mod discard;
 pub(crate) mod examine;
 mod exec;
+mod firelens;
 mod images;
 mod logs;
 mod machine;
@@ -353,6 +354,7 @@ impl Runtime for Docker {
         if let Err(problem) = self.remove_cgroup(task).await {
             tracing::warn!("task {task} leaves its cgroup behind: {problem}");
         }
+        self.remove_router_files(task).await;
         remove_directory(&self.directory.join(task.to_string())).await
     }
 

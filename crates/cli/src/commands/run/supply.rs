@@ -75,9 +75,9 @@ fn other_names(source: &str) -> (Vec<String>, Option<&str>) {
 }
 
 fn secrets_of(container: &mut ContainerDefinition) -> impl Iterator<Item = &mut Secret> {
-    // Captured output needs none of its secrets.
+    // Output that is only stored needs none of its secrets.
     let log = container.log_configuration.as_mut();
-    let log = log.filter(|log| log.log_driver.is_some_and(|driver| !driver.as_str().starts_with("aws")));
+    let log = log.filter(|log| log.log_driver.is_some_and(|driver| driver.as_str() != "awslogs"));
     let options = log.and_then(|log| log.secret_options.as_mut());
     container.secrets.iter_mut().chain(options).flatten()
 }

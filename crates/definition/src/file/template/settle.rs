@@ -45,7 +45,7 @@ impl Gap {
         } else {
             let named = ["awslogs-group", "awslogs-region", "awslogs-stream-prefix", "valueFrom"];
             let given_later = ["credentialsParameter", "fileSystemId", "accessPointId"];
-            let inert = ["tags", "proxyConfiguration", "environmentFiles", "firelensConfiguration"];
+            let inert = ["tags", "proxyConfiguration", "environmentFiles"];
             let is_inert = inert.into_iter().any(within) && (is("value") || within("options"));
             (named.into_iter().chain(given_later).any(is) || is_inert).then_some(name)
         }
