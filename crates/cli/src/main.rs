@@ -68,6 +68,8 @@ enum Command {
     Group(group::Args),
     Driver(driver::Args),
     Key(key::Args),
+    #[command(subcommand)]
+    KeyFile(commands::key_file::Command),
     Audit(audit::Args),
     Backup(backup::Args),
     Restore(restore::Args),
@@ -118,6 +120,7 @@ impl Command {
             Self::Token(command) => token::execute(command).await,
             Self::Feed(command) => feed::execute(command).await,
             Self::Metrics(command) => commands::metrics::execute(command).await,
+            Self::KeyFile(command) => commands::key_file::execute(command).await,
             Self::Simulate(args) => simulate::execute(args).await,
         }
         .map(|()| ExitCode::SUCCESS)

@@ -14,6 +14,8 @@ pub enum Shelf {
 }
 
 impl Shelf {
+    pub const ALL: [Self; 3] = [Self::AccessKeys, Self::Parameters, Self::Secrets];
+
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::AccessKeys => "access_keys",

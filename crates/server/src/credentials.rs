@@ -9,7 +9,7 @@ use std::sync::Arc;
 use stowline_store::Constants;
 
 use crate::sigv4::AccessKey;
-use crate::vault::{self, CHECK, KEY_FILE, RESTORED, Vault};
+use crate::vault::{self, CHECK, KEY_FILE, Keyring, RESTORED, Vault};
 use crate::{Config, data_dir, tls};
 
 const ADMIN_KEY: &str = "admin-key";
@@ -25,16 +25,6 @@ pub enum Error {
     Store(#[from] stowline_store::Error),
     #[error(transparent)]
     Tls(#[from] tls::Error),
-    #[error(
-        "servers on PostgreSQL need one --key-file between them; make it with `openssl rand -hex 32 > store.key`, \
-         or use the store.key of the data directory that the cluster came from"
-    )]
-    NoKeyFile,
-    #[error(
-        "the store's secrets are encrypted under a key that {0} does not hold; name the right file with --key-file. \
-         If it is lost for good, --replace-key gives up the stored secrets and access keys"
-    )]
-    WrongKey(PathBuf),
     #[error("the stored {0} cannot be read")]
     Damaged(&'static str),
     #[error(
@@ -46,36 +36,18 @@ pub enum Error {
 
 pub(crate) struct Credentials {
     pub(crate) vault: Arc<Vault>,
+    pub(crate) keyring: Arc<Keyring>,
     constants: Constants,
     directory: PathBuf,
     is_shared: bool,
 }
 
-fn open_vault(config: &Config, constants: &Constants) -> Result<Vault, Error> {
-    let own = config.data_dir.join(KEY_FILE);
-    let (vault, path) = match &config.key_file {
-        Some(path) => (Vault::read(path)?, path),
-        None if own.exists() => (Vault::read(&own)?, &own),
-        None if config.store.is_some() => return Err(Error::NoKeyFile),
-        None if constants.get(CHECK)?.is_some() && !config.replace_key => return Err(Error::WrongKey(own)),
-        None => (Vault::in_directory(&config.data_dir)?, &own),
-    };
-    let check = vault.seal(CHECK, b"");
-    if vault.unseal(CHECK, &constants.get_or_put(CHECK, &check)?).is_err() {
-        if !config.replace_key {
-            return Err(Error::WrongKey(path.clone()));
-        }
-        tracing::warn!("the store has a new key, and what the old one encrypted can no longer be read");
-        constants.put(CHECK, &check)?;
-    }
-    Ok(vault)
-}
-
 impl Credentials {
     /// This and every method blocks.
     pub(crate) fn open(config: &Config, constants: Constants) -> Result<Self, Error> {
-        let (vault, directory) = (Arc::new(open_vault(config, &constants)?), config.data_dir.clone());
-        let this = Self { vault, constants, directory, is_shared: config.store.is_some() };
+        let keyring = Arc::new(Keyring::open(config, constants.clone())?);
+        let (vault, directory) = (Arc::clone(&keyring.vault), config.data_dir.clone());
+        let this = Self { vault, keyring, constants, directory, is_shared: config.store.is_some() };
         if this.is_shared && this.directory.join("stowline.db").exists() {
             let (stored, own) = (this.stored_admin_key()?, data_dir::admin_key(&this.directory)?);
             match stored {
@@ -109,15 +81,11 @@ impl Credentials {
 
     /// What an earlier key file sealed counts as absent.
     pub(crate) fn get(&self, name: &str) -> Result<Option<String>, Error> {
-        Ok(self.constants.get(name)?.and_then(|sealed| self.unseal(name, &sealed)))
-    }
-
-    fn unseal(&self, name: &str, sealed: &str) -> Option<String> {
-        String::from_utf8(self.vault.unseal(name, sealed).ok()?).ok()
+        Ok(self.keyring.get(name)?)
     }
 
     pub(crate) fn put(&self, name: &str, value: &str) -> Result<(), Error> {
-        Ok(self.constants.put(name, &self.vault.seal(name, value.as_bytes()))?)
+        Ok(self.keyring.put(name, value)?)
     }
 
     /// The value that holds. `own` gives the one in this server's files, or a new one.
@@ -129,10 +97,7 @@ impl Credentials {
         let own = own()?;
         if self.is_shared {
             // Servers that start together must agree.
-            let first = self.constants.get_or_put(name, &self.vault.seal(name, own.as_bytes()))?;
-            if let Some(first) = self.unseal(name, &first) {
-                return Ok(first);
-            }
+            return Ok(self.keyring.get_or_put(name, &own)?);
         }
         if stored.as_ref() != Some(&own) {
             self.put(name, &own)?;

@@ -57,19 +57,24 @@ fn write(directory: &Path, name: &str, value: &impl Serialize) -> Result<(), Err
     write_text(directory, name, &format!("{text}\n"))
 }
 
-/// A reader finds the whole file or none. Temporary files are born readable by their owner alone.
 pub(crate) fn write_text(directory: &Path, name: &str, text: &str) -> Result<(), Error> {
-    let path = directory.join(name);
+    write_file(&directory.join(name), text.as_bytes())
+}
+
+/// A reader finds the whole file or none. Temporary files are born readable by their owner alone.
+pub(crate) fn write_file(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let write = || {
+        let path = std::path::absolute(path)?;
+        let directory = path.parent().unwrap_or(&path);
         let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(bytes)?;
         file.as_file().sync_all()?;
         file.persist(&path)?;
         #[cfg(unix)]
         fs::File::open(directory)?.sync_all()?;
         Ok(())
     };
-    write().map_err(failed("write", &path))
+    write().map_err(failed("write", path))
 }
 
 pub fn admin_key(directory: &Path) -> Result<Option<AccessKey>, Error> {

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::api::{Api, Fixtures};
 use crate::tenure::Tenure;
-use crate::{StartError, groups, logs, routes, secrets};
+use crate::{StartError, groups, logs, routes, secrets, vault};
 
 /// Followers ask this many times in a lease, and the leader renews this many times.
 const CLAIMS: u32 = 15;
@@ -58,6 +58,7 @@ impl Term {
         tokio::spawn(closing().run_until_cancelled_owned(logs::run(Arc::clone(&api))));
         tokio::spawn(closing().run_until_cancelled_owned(secrets::run(Arc::clone(&api))));
         tokio::spawn(closing().run_until_cancelled_owned(groups::run(Arc::clone(&api))));
+        tokio::spawn(closing().run_until_cancelled_owned(vault::rotation::run(Arc::clone(&api))));
         Ok(Self { router: routes::router(Arc::clone(&api)), api })
     }
 

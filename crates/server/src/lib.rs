@@ -248,6 +248,9 @@ async fn take_seat(
         }
         Database::Postgres(database, lock) => tokio::spawn(async move {
             tracing::info!("the store is {database}");
+            let follow =
+                vault::rotation::follow(Arc::clone(&fixtures.credentials.keyring), holder.url.clone());
+            tokio::spawn(stopping.clone().run_until_cancelled_owned(follow));
             Candidate { fixtures, database, holder, seat }.run(stopping).await;
             drop(lock);
         }),

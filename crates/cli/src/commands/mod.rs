@@ -16,6 +16,7 @@ pub(crate) mod explain;
 pub(crate) mod feed;
 pub(crate) mod group;
 pub(crate) mod key;
+pub(crate) mod key_file;
 pub(crate) mod logs;
 pub(crate) mod metrics;
 pub(crate) mod nodes;

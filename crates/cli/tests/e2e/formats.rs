@@ -74,7 +74,7 @@ fn read(name: &str) -> String {
     fs::read_to_string(format_2(name)).unwrap()
 }
 
-fn data_directory_of_format_2() -> Home {
+pub(crate) fn data_directory_of_format_2() -> Home {
     let home = Home::without_docker();
     fs::create_dir(home.path("stowline")).unwrap();
     for name in ["stowline", "logs"] {

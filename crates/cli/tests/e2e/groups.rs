@@ -34,7 +34,7 @@ echo "$reply"
 "#;
 const NO_DELAYS: [&str; 4] = ["--settle-time", "0s", "--deactivation-delay", "0s"];
 
-fn recording() -> Cluster {
+pub(crate) fn recording() -> Cluster {
     let mut home = Home::without_docker();
     fs::create_dir(home.path("machines")).unwrap();
     let driver = home.file("recorder", RECORDER);
@@ -43,7 +43,7 @@ fn recording() -> Cluster {
     Cluster::start(home, &["server"])
 }
 
-fn group(name: &str, more: Value) -> Value {
+pub(crate) fn group(name: &str, more: Value) -> Value {
     let node = json!({"cpu": 1024, "memory": 512});
     merged(
         json!({"name": name, "os": "linux", "maximum": 3, "node": node, "driver": {"name": "recorder"}}),
@@ -52,7 +52,7 @@ fn group(name: &str, more: Value) -> Value {
 }
 
 impl Cluster {
-    fn apply_group(&self, group: &Value) -> Value {
+    pub(crate) fn apply_group(&self, group: &Value) -> Value {
         let file = self.home.file("group.json", group);
         serde_json::from_str(&self.home.ok(&["group", "apply", "--json", &file])).unwrap()
     }
@@ -78,14 +78,14 @@ impl Cluster {
         wait_for(words, || pluck(&self.node_group(name)["events"], "message").to_string().contains(words));
     }
 
-    fn wait_for_machines(&self, name: &str, states: &[&str]) -> Value {
+    pub(crate) fn wait_for_machines(&self, name: &str, states: &[&str]) -> Value {
         wait_for_some(&format!("{name} to be {states:?}"), || {
             Some(self.node_group(name)["machines"].take()).filter(|it| pluck(it, "state") == json!(states))
         })
     }
 
     /// The requests that made the machines which the recorder has.
-    fn recorded(&self) -> Vec<Value> {
+    pub(crate) fn recorded(&self) -> Vec<Value> {
         let files = fs::read_dir(self.home.path("machines")).unwrap();
         let texts = files.filter_map(|file| fs::read_to_string(file.unwrap().path()).ok());
         texts.map(|text| serde_json::from_str(&text).unwrap()).collect()

@@ -25,6 +25,7 @@ mod groups;
 mod harness;
 mod identity;
 mod image_pins;
+mod key_file;
 mod limits;
 mod loading;
 mod logs;

@@ -18,7 +18,7 @@ pub(crate) fn replica(url: &str, flags: &[&str]) -> Cluster {
     Cluster::start(home, &[&["server", "--store", url, "--key-file", &key], flags].concat())
 }
 
-fn leads(server: &Cluster) -> bool {
+pub(crate) fn leads(server: &Cluster) -> bool {
     let (mut stream, mut reply) = (TcpStream::connect(&server.address).unwrap(), String::new());
     stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
     stream.read_to_string(&mut reply).unwrap();

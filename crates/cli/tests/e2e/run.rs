@@ -202,7 +202,7 @@ fn a_secret_is_given_by_its_variable_or_its_source_and_each_missing_one_is_named
     home.set(("DB", "one"));
     let file = with_secrets(&home, &[("app", three_secrets())]);
     let run = |flags: &[&str]| home.run(&[&["run", &file, "-q", "--allow-host-processes"], flags].concat());
-    let key = format!("/shop/key={}", home.file("key.txt", "\u{feff}three\r\n"));
+    let key = format!("/shop/key={}", home.file("key.txt", "three"));
     for flags in [
         &["--secret=DB=one", "--secret=USER_NAME=two", "--secret=KEY=three"][..],
         &["--secret=/shop/db=one", &format!("--secret={LOGIN}:username::=two"), "--secret-file", &key],

@@ -74,6 +74,11 @@ impl Control {
         self.capacity.groups.values().filter(|group| group.is_shown()).map(|group| &group.record)
     }
 
+    /// With the deleted ones that are kept in case a launch lands late.
+    pub fn stored_groups(&self) -> impl Iterator<Item = &NodeGroup> {
+        self.capacity.groups.values().map(|group| &group.record)
+    }
+
     /// Oldest first.
     pub fn machines(&self, group: &str) -> impl Iterator<Item = &Machine> + use<'_> {
         self.tracked(group).map(|machine| &machine.record)

@@ -49,6 +49,8 @@ pub(super) struct Watch {
     /// A group with no machines is listed until then, in case a launch lands late.
     until: Timestamp,
     out: Vec<Listing>,
+    /// Those that were out when the documents were rewritten. They would match no machine.
+    void: Vec<Listing>,
     /// When each of the last machines was terminated, by its provider id.
     terminated: BTreeMap<String, Timestamp>,
     /// The last report of machines that are left alone.
@@ -138,6 +140,28 @@ impl Control {
         listings
     }
 
+    /// Replaces the first document of each pair by the second, which says the same. Nothing is launched for that.
+    pub fn rewrite_group_documents(&mut self, name: &str, pairs: &[(Document, Document)], now: Timestamp) {
+        let Some(group) = self.capacity.groups.get_mut(name).filter(|_| !pairs.is_empty()) else { return };
+        let (was_listing, machines) = (!group.watch.out.is_empty(), group.machines.clone());
+        group.watch.void.append(&mut group.watch.out);
+        let rewrite = |document: &mut Document| {
+            if let Some((_, new)) = pairs.iter().find(|(old, _)| old == document) {
+                *document = new.clone();
+            }
+        };
+        self.change_group(name, |group| {
+            rewrite(&mut group.spec.driver);
+            rewrite(&mut group.spec.bootstrap);
+        });
+        for key in machines {
+            self.change_machine(key, |machine| rewrite(&mut machine.driver));
+        }
+        if was_listing {
+            self.list_by(name, now, now);
+        }
+    }
+
     pub fn machines_listed(
         &mut self,
         listing: &Listing,
@@ -146,6 +170,9 @@ impl Control {
     ) {
         let name = &listing.group;
         let Some(group) = self.capacity.groups.get_mut(name) else { return };
+        if group.watch.void.extract_if(.., |void| void == listing).count() > 0 {
+            return;
+        }
         group.watch.out.retain(|out| out != listing);
         let listed = match outcome {
             Ok(listed) => listed,

@@ -37,14 +37,14 @@ fn section(override_variable: &str, file: &str, names: &[&str]) -> Result<BTreeM
         return Ok(BTreeMap::new());
     };
     let read = || {
-        let bytes = match std::fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        let text = match std::fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             other => other?,
         };
-        let text = stowline_definition::file::source(&bytes).map_err(|problem| anyhow!(problem))?;
         let mut parser = Ini::new_cs();
         parser.set_inline_comment_symbols(Some(&[]));
-        parser.read(text).map_err(|problem| anyhow!(problem))
+        // The parser would take a byte-order mark for part of the first heading.
+        parser.read(text.trim_start_matches('\u{feff}').to_owned()).map_err(|problem| anyhow!(problem))
     };
     let mut sections = read().with_context(|| format!("cannot read {}", path.display()))?;
     let entries = names.iter().filter_map(|name| sections.remove(*name)).flatten();

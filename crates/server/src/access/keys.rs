@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use stowline_control::Control;
+use stowline_model::record::Document;
 use stowline_model::shelf::Shelf;
 
 use super::shapes::{
@@ -15,6 +16,7 @@ use crate::api::{Api, Reply, arns, render};
 use crate::credentials::Credentials;
 use crate::error::ApiError;
 use crate::sigv4::AccessKey;
+use crate::vault::Vault;
 
 const FIRST_NAME: &str = "admin";
 const MAX_KEYS: usize = 1000;
@@ -65,6 +67,13 @@ struct Stored {
 fn record_id(key: &Key) -> String {
     let clusters = key.clusters.as_deref().map_or_else(|| "*".to_owned(), |names| names.join(","));
     format!("access-key/{}/{}/{clusters}", key.access_key_id, key.role.as_str())
+}
+
+/// For a rotation of the key file. `None` leaves the entry as it is.
+pub(crate) fn reseal(vault: &Vault, body: &Document) -> Result<Option<Document>, ApiError> {
+    let stored: Stored = serde_json::from_str(&body.0)?;
+    let sealed = vault.reseal(&record_id(&stored.key), &stored.sealed);
+    sealed.map(|sealed| to_document(&Stored { sealed, ..stored })).transpose()
 }
 
 fn stored(control: &Control) -> Result<Vec<Key>, ApiError> {

@@ -7,7 +7,7 @@ mod permission;
 pub mod shapes;
 
 pub(crate) use self::audit::{Call, caller, is_recorded, recording};
-pub(crate) use self::keys::{FirstKey, Principal, find};
+pub(crate) use self::keys::{FirstKey, Principal, find, reseal};
 pub(crate) use self::node::Node;
 pub(crate) use self::permission::least_role;
 use crate::api::table::{Route, routes};

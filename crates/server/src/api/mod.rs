@@ -48,7 +48,7 @@ use crate::logs::Logs;
 use crate::programs::Programs;
 use crate::relay::{self, Tickets};
 use crate::tenure::Tenure;
-use crate::vault::Vault;
+use crate::vault::{Keyring, Vault};
 use crate::{Config, Front, StartError, link};
 
 pub(crate) type Reply<R> = Result<<R as Operation>::Reply, ApiError>;
@@ -74,6 +74,7 @@ pub(crate) struct Api {
     pub(crate) heartbeat: Duration,
     pub(crate) tickets: Tickets,
     pub(crate) vault: Arc<Vault>,
+    pub(crate) keyring: Arc<Keyring>,
     pub(crate) logs: Logs,
     pub(crate) groups: Groups,
     pub(crate) console: Console,
@@ -87,6 +88,7 @@ impl Api {
     /// Loads the store, which blocks.
     pub(crate) fn start(fixtures: &Fixtures, store: Store, tenure: Tenure) -> Result<Self, StartError> {
         let Fixtures { config, front, credentials, metrics_tokens, admission, .. } = fixtures;
+        credentials.keyring.sync().map_err(crate::credentials::Error::from)?;
         let first_key = FirstKey::new(credentials.admin_key()?, Arc::clone(credentials));
         let console = Console::open(fixtures)?;
         // Damaged logs are no reason to stop running tasks.
@@ -106,6 +108,7 @@ impl Api {
             heartbeat: link::heartbeat(config.limits.lost_after),
             tickets: Tickets::default(),
             vault: Arc::clone(&credentials.vault),
+            keyring: Arc::clone(&credentials.keyring),
             logs,
             groups: Groups::new(config),
             console,

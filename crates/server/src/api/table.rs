@@ -100,6 +100,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Route> {
         crate::logs::ROUTES,
         crate::metrics::ROUTES,
         crate::secrets::ROUTES,
+        crate::vault::rotation::ROUTES,
     ]
     .into_iter()
     .flatten()

@@ -16,6 +16,7 @@ use stowline_trust::certificate::{self, Fingerprint};
 use stowline_trust::token;
 
 pub(crate) use self::runner::run;
+pub(crate) use self::stored::reseal;
 use crate::api::Api;
 use crate::api::table::{Route, routes};
 use crate::{Config, secret};

@@ -90,9 +90,8 @@ pub(super) async fn put(api: &Api, request: PutNodeGroup) -> Reply<PutNodeGroup>
     api.groups.program(&group.driver.name).map_err(ApiError::invalid)?;
 
     let name = &group.name;
-    let old = api.view(|control, _| Ok(control.group(name).ok().map(|old| old.spec.clone()))).await?;
     let usual = GroupSpec::default();
-    let spec = GroupSpec {
+    let mut spec = GroupSpec {
         name: name.clone(),
         cluster: group.driver.cluster.clone(),
         shape: group.launcher.shape(),
@@ -101,11 +100,13 @@ pub(super) async fn put(api: &Api, request: PutNodeGroup) -> Reply<PutNodeGroup>
         join_seconds: group.join_seconds.unwrap_or(usual.join_seconds),
         idle_seconds: group.idle_seconds.unwrap_or(usual.idle_seconds),
         wait_seconds: group.wait_seconds.unwrap_or(usual.wait_seconds),
-        driver: group.driver.seal(&api.vault, name, old.as_ref().map(|old| &old.driver))?,
-        bootstrap: group.launcher.seal(&api.vault, name, old.as_ref().map(|old| &old.bootstrap))?,
+        ..usual
     };
     let warnings = [group.warnings.clone(), obstacles(api, &group, &join)].concat();
     api.decide(|control, now| {
+        let old = control.group(name).ok().map(|old| &old.spec);
+        spec.driver = group.driver.seal(&api.vault, name, old.map(|old| &old.driver))?;
+        spec.bootstrap = group.launcher.seal(&api.vault, name, old.map(|old| &old.bootstrap))?;
         let outcome = match control.group(name).ok().filter(|old| old.deleted_at.is_none()) {
             None => Outcome::Created,
             Some(old) if old.spec == spec => Outcome::Unchanged,

@@ -3,8 +3,10 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use stowline_control::Control;
 use stowline_groups::{Driver, Launcher};
 use stowline_model::record::Document;
+use stowline_model::time::Timestamp;
 
 use crate::api::input::{from_document, to_document};
 use crate::error::ApiError;
@@ -37,6 +39,32 @@ pub(super) trait Part: Serialize + DeserializeOwned + PartialEq {
         let stored: Stored = from_document(document)?;
         Ok(serde_json::from_slice(&vault.unseal(&record::<Self>(group), &stored.sealed)?)?)
     }
+
+    /// `None` unless it is under the previous key.
+    fn reseal(vault: &Vault, group: &str, document: &Document) -> Result<Option<Document>, ApiError> {
+        let stored: Stored = from_document(document)?;
+        let sealed = vault.reseal(&record::<Self>(group), &stored.sealed);
+        sealed.map(|sealed| to_document(&Stored { sealed, ..stored })).transpose()
+    }
+}
+
+/// For a rotation of the key file. Copies of one document must stay equal, so each is sealed once.
+pub(crate) fn reseal(
+    vault: &Vault,
+    control: &mut Control,
+    name: &str,
+    now: Timestamp,
+) -> Result<(), ApiError> {
+    let Some(group) = control.stored_groups().find(|group| group.spec.name == name) else { return Ok(()) };
+    let old = &group.spec.bootstrap;
+    let mut pairs = Vec::from_iter(Launcher::reseal(vault, name, old)?.map(|new| (old.clone(), new)));
+    for old in control.machines(name).map(|machine| &machine.driver).chain([&group.spec.driver]) {
+        if !pairs.iter().any(|(done, _)| done == old) {
+            pairs.extend(Driver::reseal(vault, name, old)?.map(|new| (old.clone(), new)));
+        }
+    }
+    control.rewrite_group_documents(name, &pairs, now);
+    Ok(())
 }
 
 fn record<P: Part>(group: &str) -> String {

@@ -20,6 +20,8 @@ use serde::de::DeserializeOwned;
 use stowline_model::secrets::SECRETS_PATH;
 use stowline_wire::{Operation, secretsmanager as sm, ssm};
 
+pub(crate) use self::manager::reseal as reseal_secret;
+pub(crate) use self::parameters::reseal as reseal_parameter;
 use crate::api::Api;
 use crate::api::page::Page;
 use crate::api::table::{Route, routes};

@@ -15,6 +15,7 @@ use crate::vault::{Unsealable, Vault};
 
 pub(super) const MAX_VERSIONS: usize = 100;
 const RECORDS: &str = "record/";
+const VERSIONS: &str = "version/";
 const USAGE: &str = "usage";
 
 pub(super) struct Rack {
@@ -45,7 +46,7 @@ pub(super) fn record_key(name: &str) -> String {
 
 /// No name has a colon.
 pub(super) fn version_key(name: &str, id: impl std::fmt::Display) -> String {
-    format!("version/{name}:{id}")
+    format!("{VERSIONS}{name}:{id}")
 }
 
 pub(super) fn parse<T: DeserializeOwned>(document: &Document) -> Result<T, ApiError> {
@@ -143,6 +144,22 @@ impl Rack {
         String::from_utf8(vault.unseal(&self.record_id(key), sealed)?).map_err(|_| Unsealable)
     }
 
+    /// For a rotation of the key file. `sealed` finds the value in a version. Its length stays, and so the usage does.
+    pub(super) fn reseal<V: Serialize + DeserializeOwned>(
+        &self,
+        vault: &Vault,
+        (key, body): (&str, &Document),
+        sealed: fn(&mut V) -> &mut String,
+    ) -> Result<Option<Document>, ApiError> {
+        if !key.starts_with(VERSIONS) {
+            return Ok(None);
+        }
+        let mut version = parse(body)?;
+        let Some(new) = vault.reseal(&self.record_id(key), sealed(&mut version)) else { return Ok(None) };
+        *sealed(&mut version) = new;
+        to_document(&version).map(Some)
+    }
+
     fn record_id(&self, key: &str) -> String {
         format!("{}/{key}", self.shelf.as_str())
     }
@@ -187,8 +204,7 @@ pub(super) mod tests {
 
     #[test]
     fn a_value_opens_only_where_it_was_put() {
-        let directory = tempfile::tempdir().unwrap();
-        let vault = Vault::in_directory(directory.path()).unwrap();
+        let vault = Vault::random();
         let sealed = SECRETS.seal(&vault, &version_key("a", 1), "text");
         assert_eq!(SECRETS.unseal(&vault, &version_key("a", 1), &sealed).as_deref(), Ok("text"));
         assert_eq!(SECRETS.unseal(&vault, &version_key("a", 2), &sealed), Err(Unsealable));

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
-use stowline_definition::file::{self, STAND_IN_ACCOUNT};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use stowline_definition::file::{self, MAX_FILE_BYTES, STAND_IN_ACCOUNT};
 use stowline_definition::secret::{member, without_random_suffix};
 use stowline_wire::ecs::{ContainerDefinition, KeyValuePair, RegisterTaskDefinitionRequest, Secret};
 
@@ -20,7 +20,7 @@ pub(super) struct SupplyOptions {
     /// the environment. Repeat it for more.
     #[arg(long, value_name = "NAME=VALUE", value_parser = files::assignment)]
     secret: Vec<(String, String)>,
-    /// The same, with the value in a file.
+    /// The same, with the value in a file, byte for byte.
     #[arg(long, value_name = "NAME=FILE", value_parser = files::assignment)]
     secret_file: Vec<(String, String)>,
     /// A file of NAME=VALUE lines, which set variables, fill secrets and stand in for environmentFiles.
@@ -41,6 +41,22 @@ pub(super) struct Supplies {
     /// The names of either kind that have filled a secret.
     used: BTreeSet<String>,
     temporary: Temporary,
+}
+
+fn read_secret(path: &Path) -> Result<String> {
+    let (name, bytes) = files::read(path)?;
+    ensure!(bytes.len() <= MAX_FILE_BYTES, "{name} is larger than {} MiB", MAX_FILE_BYTES >> 20);
+    let value = String::from_utf8(bytes).ok().filter(|value| !value.contains('\0'));
+    let value =
+        value.with_context(|| format!("{name} cannot be a secret, which is UTF-8 text with no NUL"))?;
+    // Editors add both unasked, and neither shows.
+    if value.starts_with('\u{feff}') {
+        terminal::warning(&format!("the secret includes the byte-order mark that begins {name}"));
+    }
+    if value.ends_with('\n') && value.lines().count() == 1 {
+        terminal::warning(&format!("the secret includes the line break that ends {name}"));
+    }
+    Ok(value)
 }
 
 fn read_environment(path: &Path, variables: &mut BTreeMap<String, String>) -> Result<()> {
@@ -90,11 +106,7 @@ impl Supplies {
     pub(super) fn read(options: SupplyOptions) -> Result<Self> {
         let mut secrets: BTreeMap<_, _> = options.secret.into_iter().collect();
         for (name, path) in options.secret_file {
-            let (shown, bytes) = files::read(path.as_ref())?;
-            let value = file::source(&bytes).map_err(|problem| anyhow!("{shown}: {problem}"))?;
-            // An editor ends one line with a break, but a key in PEM needs its own.
-            let line = value.strip_suffix('\n').filter(|line| !line.contains('\n'));
-            secrets.insert(name, line.unwrap_or(&value).to_owned());
+            secrets.insert(name, read_secret(path.as_ref())?);
         }
         let mut variables = None;
         for path in &options.env_file {

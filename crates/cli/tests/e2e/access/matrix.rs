@@ -70,7 +70,7 @@ const OPERATIONS: &[(&str, bool, &str, &str)] = &[
         CreateAccessKey ListAccessKeys RevokeAccessKey ListAuditEntries CreateBackup PutNodeGroup ScaleNodeGroup \
         DeleteNodeGroup",
     ),
-    ("admin", false, OWN, "CreateMetricsToken RevokeMetricsTokens"),
+    ("admin", false, OWN, "CreateMetricsToken RevokeMetricsTokens RotateKeyFile"),
     (
         "read-only",
         false,

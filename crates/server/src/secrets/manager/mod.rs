@@ -8,6 +8,7 @@ pub(super) mod write;
 use serde::{Deserialize, Serialize};
 use stowline_control::Control;
 use stowline_definition::secret::{SUFFIX_CHARACTERS, split_suffix, without_random_suffix};
+use stowline_model::record::Document;
 use stowline_model::time::Timestamp;
 
 use self::stages::{Version, Versions};
@@ -17,6 +18,7 @@ use super::{malformed, shaped, source};
 use crate::api::Api;
 use crate::api::input::required_text;
 use crate::error::ApiError;
+use crate::vault::Vault;
 
 const NOT_FOUND: &str = "ResourceNotFoundException";
 const BAD_TOKEN: &str = "InvalidNextTokenException";
@@ -64,6 +66,10 @@ pub(super) fn check_name(name: &str) -> Result<(), ApiError> {
         )));
     }
     Ok(())
+}
+
+pub(crate) fn reseal(vault: &Vault, key: &str, body: &Document) -> Result<Option<Document>, ApiError> {
+    SECRETS.reseal(vault, (key, body), |sealed: &mut String| sealed)
 }
 
 /// As [`Api::decide`], once the secrets whose recovery window has ended are gone.

@@ -6,6 +6,7 @@ pub(super) mod write;
 
 use serde::{Deserialize, Serialize};
 use stowline_control::Control;
+use stowline_model::record::Document;
 use stowline_model::time::Timestamp;
 use stowline_wire::ssm::{ParameterTier, ParameterType, ResourceTypeForTagging};
 
@@ -15,6 +16,7 @@ use super::{malformed, shaped, source};
 use crate::api::Api;
 use crate::api::input::{required, required_text};
 use crate::error::ApiError;
+use crate::vault::Vault;
 
 pub(super) const NOT_FOUND: &str = "ParameterNotFound";
 const MAX_NAME_CHARACTERS: usize = 1011;
@@ -51,6 +53,10 @@ struct Version {
 pub(super) struct Found {
     name: String,
     version: Version,
+}
+
+pub(crate) fn reseal(vault: &Vault, key: &str, body: &Document) -> Result<Option<Document>, ApiError> {
+    PARAMETERS.reseal(vault, (key, body), |version: &mut Version| &mut version.sealed)
 }
 
 /// `db` and `/db` have one ARN, so they are one parameter.
