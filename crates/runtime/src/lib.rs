@@ -6,6 +6,7 @@
 //! overlap freely; `wait`, `output`, `probe`, `signal` and `kill` may overlap on one container too.
 
 mod common;
+mod conceal;
 mod config;
 mod docker;
 pub mod efs;
@@ -35,6 +36,7 @@ use stowline_model::pull::PullProgress;
 use stowline_model::spec::{ContainerSpec, HealthCommand, TaskSpec};
 use stowline_model::time::Timestamp;
 
+pub use crate::conceal::Concealer;
 pub use crate::config::{Config, Limits, PullBehavior, UnknownPullBehavior};
 pub use crate::docker::examine::{Examination, Shortfall, examine, has_containers};
 pub use crate::runtimes::Runtimes;

@@ -36,6 +36,7 @@ struct State {
     required: Option<String>,
     /// Every such header that has come.
     logins: Vec<String>,
+    repeats_logins: bool,
     held: bool,
     closed: bool,
     /// A status, and how many more pulls get it.
@@ -137,6 +138,11 @@ impl Registry {
     /// The `Authorization` headers that it has been sent.
     pub fn logins(&self) -> Vec<String> {
         self.state.lock().logins.clone()
+    }
+
+    /// Its refusals quote the last login that came.
+    pub fn repeat_logins(&self) {
+        self.state.lock().repeats_logins = true;
     }
 
     /// From now on, layer downloads stop half way until [`Self::release`].
@@ -246,7 +252,8 @@ fn look_up(state: &mut State, path: &str, login: Option<&str>) -> (u16, Arc<Docu
         state.fault.1 = left.saturating_sub(1);
     }
     if state.required.is_some() && state.required.as_deref() != login {
-        return error(401, "UNAUTHORIZED", "authentication required");
+        let repeated = state.logins.last().filter(|_| state.repeats_logins);
+        return error(401, "UNAUTHORIZED", repeated.map_or("authentication required", String::as_str));
     } else if path.is_empty() {
         return reply(200, json!({}));
     }

@@ -34,6 +34,7 @@ pub(super) struct Target {
 pub(super) struct Job {
     pub(super) action: Action,
     pub(super) target: Target,
+    pub(super) given: super::secrets::Given,
     pub(super) shared: Arc<Shared>,
     pub(super) task: mpsc::UnboundedSender<Command>,
 }
@@ -41,7 +42,7 @@ pub(super) struct Job {
 impl Job {
     pub(super) async fn run(self) {
         let Target { runtime, context } = &self.target;
-        let mut outcome = match self.action.operation {
+        let outcome = match self.action.operation {
             Operation::Pull => self.pull().await.unwrap_or_else(Outcome::PullFailed),
             Operation::Create => self.create().await.unwrap_or_else(Outcome::CreateFailed),
             Operation::Start => self.start().await,
@@ -59,9 +60,6 @@ impl Job {
             Operation::Discard => self.discard().await,
             Operation::CancelPull => return,
         };
-        if let Outcome::CreateFailed(failure) | Outcome::StartFailed(failure) = &mut outcome {
-            failure.reason = self.shared.secrets.conceal(context, std::mem::take(&mut failure.reason)).await;
-        }
         let running = matches!(outcome, Outcome::Started(_) | Outcome::Inspected(Found::Running(_)));
         self.answer(outcome);
         if running {
@@ -72,7 +70,8 @@ impl Job {
         }
     }
 
-    fn answer(&self, outcome: Outcome) {
+    fn answer(&self, mut outcome: Outcome) {
+        self.given.conceal(&self.target.context, &mut outcome);
         let _ = self.task.send(Command::Handle(self.action.answer(outcome)));
     }
 
@@ -108,6 +107,7 @@ impl Job {
         let failed = |error| failure("Create", "created", &error);
         let variables = self.briefly(|| self.shared.metadata.variables(&**runtime, &context)).await;
         context.injected.environment.extend(variables.map_err(failed)?);
+        self.given.note(&context);
         let id = self
             .briefly(|| self.in_turn(&self.shared.creates, runtime.create(&context)))
             .await

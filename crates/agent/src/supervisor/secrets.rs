@@ -1,14 +1,16 @@
-//! Fetches a container's secrets from the server at the moment that they are needed. They are held only
-//! for that one call to the runtime.
+//! Fetches a container's secrets from the server at the moment that they are needed. They stay only in
+//! memory, so that they can be removed from what the runtime says about the container.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use stowline_lifecycle::Outcome;
 use stowline_model::id::TaskId;
 use stowline_model::secrets::{self, Delivery, Purpose, Values};
 use stowline_model::spec::ContainerSpec;
-use stowline_runtime::Context;
+use stowline_runtime::{Concealer, Context};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,6 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(180);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// The server's words follow it, and they quote no value.
+const FETCH_ERROR: &str = "ResourceInitializationError";
 /// A task that is forgotten is only checked again.
 const MAX_REMEMBERED_TASKS: usize = 1024;
 
@@ -43,6 +47,41 @@ fn needs_login(container: &ContainerSpec) -> bool {
 
 fn own(context: &Context, test: fn(&ContainerSpec) -> bool) -> bool {
     context.spec.containers.get(context.index).is_some_and(test)
+}
+
+/// What this agent created each of a task's containers with. The server's values may have changed since.
+#[derive(Clone, Default)]
+pub(super) struct Given(Arc<parking_lot::Mutex<BTreeMap<usize, Concealer>>>);
+
+impl Given {
+    pub(super) fn note(&self, context: &Context) {
+        self.0.lock().insert(context.index, Concealer::of(&context.injected));
+    }
+
+    /// Every outcome passes through here before it is journalled, logged or reported. A pull's words have lost
+    /// their login already.
+    pub(super) fn conceal(&self, context: &Context, outcome: &mut Outcome) {
+        let is_start = matches!(outcome, Outcome::StartFailed(_));
+        let (text, kind_length) = match outcome {
+            Outcome::CreateFailed(failure) | Outcome::StartFailed(failure) | Outcome::Lost(failure) => {
+                let length = failure.reason.find(": ").map_or(0, |at| at + 2);
+                (&mut failure.reason, length)
+            }
+            Outcome::Killed { problem: Some(problem) } => (problem, 0),
+            _ => return,
+        };
+        let (kind, words) = text.split_at(kind_length);
+        *text = match self.0.lock().get(&context.index) {
+            _ if kind.starts_with(FETCH_ERROR) => return,
+            Some(concealer) => format!("{kind}{}", concealer.conceal(words)),
+            None if is_start && own(context, needs_values) => {
+                format!(
+                    "{kind}the cause is left out, as it may quote a secret; see `docker inspect` on the node"
+                )
+            }
+            None => return,
+        };
+    }
 }
 
 impl Secrets {
@@ -79,25 +118,6 @@ impl Secrets {
         Ok(context)
     }
 
-    /// A container's reason without the values of its secret log options, which a log driver quotes when
-    /// it cannot use them.
-    pub(super) async fn conceal(&self, context: &Context, reason: String) -> String {
-        if !own(context, has_secret_log_options) || reason.starts_with("ResourceInitializationError") {
-            return reason;
-        }
-        let path = secrets::path(context.task, context.index, Purpose::Create);
-        let Ok(Ok(Delivery::Given(values))) = timeout(ATTEMPT_TIMEOUT, self.ask(&path)).await else {
-            let kind = reason.split(':').next().unwrap_or_default();
-            return format!("{kind}: the engine's words are left out, as they may quote a secret log option");
-        };
-        values.log_options.iter().fold(reason, |reason, (name, value)| {
-            let quoted = format!("{value:?}");
-            let forms = [value.as_str(), &quoted[1..quoted.len() - 1]];
-            let forms = forms.into_iter().filter(|form| !form.is_empty());
-            forms.fold(reason, |reason, form| reason.replace(form, &format!("<{name}>")))
-        })
-    }
-
     async fn fetch(&self, context: &Context, purpose: Purpose) -> Result<Values, String> {
         let path = secrets::path(context.task, context.index, purpose);
         let (since, mut pause) = (Instant::now(), SHORTEST_PAUSE);
@@ -116,7 +136,7 @@ impl Secrets {
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         };
-        Err(format!("ResourceInitializationError: unable to pull secrets or registry auth: {problem}"))
+        Err(format!("{FETCH_ERROR}: unable to pull secrets or registry auth: {problem}"))
     }
 
     async fn ask(&self, path: &str) -> Result<Delivery, String> {
@@ -134,20 +154,13 @@ impl Secrets {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use stowline_model::spec::TaskSpec;
 
     use super::*;
     use crate::link::Endpoint;
 
-    #[tokio::test]
-    async fn a_server_that_stays_away_fails_only_what_needs_a_secret() {
-        let url = format!("http://127.0.0.1:{}", stowline_testkit::free_port());
-        let caller =
-            Caller { endpoint: Endpoint::for_new_node(&url, None, None).unwrap(), key: "key".to_owned() };
-        let secrets = Secrets { patience: SHORTEST_PAUSE, ..Secrets::new(caller) };
-        let context = |container| Context {
+    fn context(container: ContainerSpec) -> Context {
+        Context {
             task: TaskId::new(1, 1),
             task_arn: String::new(),
             cluster: String::new(),
@@ -155,7 +168,34 @@ mod tests {
             spec: Arc::new(TaskSpec { containers: vec![container], ..TaskSpec::default() }),
             index: 0,
             injected: Default::default(),
+        }
+    }
+
+    #[test]
+    fn a_failed_start_quotes_no_value_even_if_an_earlier_agent_created_the_container() {
+        let reason = |given: &Given, context: &Context| {
+            let said = "CannotStartContainerError: no hunter2".to_owned();
+            let mut outcome = Outcome::StartFailed(said.into());
+            given.conceal(context, &mut outcome);
+            let Outcome::StartFailed(failure) = outcome else { unreachable!() };
+            failure.reason
         };
+        let given = Given::default();
+        assert!(reason(&given, &context(ContainerSpec::default())).ends_with("no hunter2"));
+        let mut needy =
+            context(ContainerSpec { secrets: [("A".into(), "a".into())].into(), ..Default::default() });
+        assert!(reason(&given, &needy).starts_with("CannotStartContainerError: the cause is left out"));
+        needy.injected.environment.insert("A".into(), "hunter2".into());
+        given.note(&needy);
+        assert_eq!(reason(&given, &needy), "CannotStartContainerError: no <A>");
+    }
+
+    #[tokio::test]
+    async fn a_server_that_stays_away_fails_only_what_needs_a_secret() {
+        let url = format!("http://127.0.0.1:{}", stowline_testkit::free_port());
+        let caller =
+            Caller { endpoint: Endpoint::for_new_node(&url, None, None).unwrap(), key: "key".to_owned() };
+        let secrets = Secrets { patience: SHORTEST_PAUSE, ..Secrets::new(caller) };
         let plain = context(ContainerSpec::default());
         assert!(secrets.for_pull(&plain).await.is_ok() && secrets.for_create(&plain).await.is_ok());
         let needy = ContainerSpec { secrets: [("A".into(), "a".into())].into(), ..ContainerSpec::default() };

@@ -71,6 +71,7 @@ pub(super) struct Task {
     inbox: mpsc::UnboundedReceiver<Command>,
     published: watch::Sender<TaskObservation>,
     lifecycle: Lifecycle,
+    given: super::secrets::Given,
     /// As last submitted to the journal, and the observation that goes with its sequence number.
     progress: Progress,
     observation: Option<TaskObservation>,
@@ -118,6 +119,7 @@ impl Task {
             inbox,
             published,
             lifecycle,
+            given: Default::default(),
             progress,
             observation: None,
             in_journal,
@@ -295,8 +297,13 @@ impl Task {
         let Some(mut target) = self.handle.targets.get(action.container).cloned() else { return };
         let image = self.lifecycle.image(action.container);
         target.context.injected.image = Image { id: image.id, digest: image.digest };
-        let job =
-            Job { action, target, shared: Arc::clone(&self.shared), task: self.handle.commands.clone() };
+        let job = Job {
+            action,
+            target,
+            given: self.given.clone(),
+            shared: Arc::clone(&self.shared),
+            task: self.handle.commands.clone(),
+        };
         let jobs = if action.operation == Operation::Create { &mut self.creates } else { &mut self.jobs };
         let running = jobs.spawn(job.run());
         if action.operation == Operation::Pull {

@@ -28,6 +28,19 @@ pub(super) struct Chosen {
     problems: Vec<String>,
 }
 
+impl Chosen {
+    /// A registry may repeat what it was sent. Only here is it known which login that was.
+    pub(super) fn conceal(&self, words: &str) -> String {
+        let Some(login) = &self.credentials else { return words.to_owned() };
+        let username = login.username.as_deref().unwrap_or_default();
+        let secrets = [&login.password, &login.auth, &login.identitytoken, &login.registrytoken];
+        let secrets = secrets.into_iter().flatten().filter(|secret| !secret.is_empty());
+        secrets.fold(words.to_owned(), |words, secret| {
+            crate::Concealer::of_login(username, secret).conceal(&words)
+        })
+    }
+}
+
 impl fmt::Display for Chosen {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.account)?;

@@ -82,6 +82,7 @@ async fn attempt(
                             || [MISSING_IMAGE, REFUSED_LOGIN, &["x509:"]]
                                 .iter()
                                 .any(|it| mentions(&words, it));
+                        let words = login.conceal(&words);
                         // A bare "manifest unknown" would leave the reader to guess which image.
                         let named = words.contains(repository(reference));
                         let words = if named { words } else { format!("{reference}: {words}") };
