@@ -22,6 +22,7 @@ mkdir /www; cd /www
 wget -qO id "$ECS_CONTAINER_METADATA_URI_V4"; echo >> id
 httpd -f -p 8080
 """
+LOGIN = f"arn:aws:secretsmanager:eu-west-1:{ACCOUNT}:secret:registry-Ab12Cd"
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +38,10 @@ def definition(image):
             "awslogs-region": "eu-west-1",
             "awslogs-stream-prefix": "ecs",
         }
-        login = f"arn:aws:secretsmanager:eu-west-1:{ACCOUNT}:secret:registry-Ab12Cd"
         return more | {
             "name": name,
             "image": image,
-            "repositoryCredentials": {"credentialsParameter": login},
+            "repositoryCredentials": {"credentialsParameter": LOGIN},
             "command": ["sh", "-c", script],
             "stopTimeout": 2,
             "logConfiguration": {"logDriver": "awslogs", "options": options},
@@ -66,6 +66,7 @@ def test_two_copies_share_a_node_with_their_logs_secret_private_image_and_sideca
     stowline, value = start("up", *NO_DELAYS), "a password; for 'db'"
     login = json.dumps({"username": USERNAME, "password": PASSWORD})
     stowline.aws("secretsmanager", "create-secret", "--name", "registry", "--secret-string", login)
+    stowline.run("secret", "former-arn", "registry", LOGIN)
     stowline.aws("ssm", "put-parameter", "--name", "/shop/db", "--type", "SecureString", "--value", value)
     logs = stowline.client("logs")
     logs.create_log_group(logGroupName="/ecs/shop")

@@ -70,6 +70,8 @@ enum Command {
     Key(key::Args),
     #[command(subcommand)]
     KeyFile(commands::key_file::Command),
+    #[command(subcommand)]
+    Secret(commands::secret::Command),
     Audit(audit::Args),
     Backup(backup::Args),
     Restore(restore::Args),
@@ -121,6 +123,7 @@ impl Command {
             Self::Feed(command) => feed::execute(command).await,
             Self::Metrics(command) => commands::metrics::execute(command).await,
             Self::KeyFile(command) => commands::key_file::execute(command).await,
+            Self::Secret(command) => commands::secret::execute(command).await,
             Self::Simulate(args) => simulate::execute(args).await,
         }
         .map(|()| ExitCode::SUCCESS)

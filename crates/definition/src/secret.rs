@@ -1,46 +1,50 @@
 //! How a `valueFrom` picks a secret of Secrets Manager, and a part of it. The server and `run` must agree.
 
-use std::collections::BTreeMap;
-
-use serde_json::Value;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub const SUFFIX_CHARACTERS: usize = 6;
 
-/// The name and the suffix, if the end of an ARN can be read so.
+/// The name and the suffix, if the end of an ARN can be read so. It may as well be a whole name, such as `db-master`.
 pub fn split_suffix(ending: &str) -> Option<(&str, &str)> {
     let fits =
         |suffix: &str| suffix.len() == SUFFIX_CHARACTERS && suffix.chars().all(|c| c.is_ascii_alphanumeric());
     ending.rsplit_once('-').filter(|(name, suffix)| !name.is_empty() && fits(suffix))
 }
 
-/// The name, if the end of an ARN from elsewhere has a suffix that looks random.
-///
-/// An ARN may lack its suffix, and `db-master` must not be given the secret `db`. Some random suffixes read
-/// as words too; their secrets are then reported missing, which does less harm.
-pub fn without_random_suffix(ending: &str) -> Option<&str> {
-    let (name, suffix) = split_suffix(ending)?;
-    let letters = suffix.trim_end_matches(|c: char| c.is_ascii_digit());
-    let after_capital = letters.strip_prefix(|c: char| c.is_ascii_uppercase()).unwrap_or(letters);
-    let is_word = letters.chars().all(|c| c.is_ascii_uppercase())
-        || after_capital.chars().all(|c| c.is_ascii_lowercase());
-    (!is_word).then_some(name)
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NoMember {
     NotAnObject,
+    /// JSON has no byte-order mark, and the value is not changed to suit it.
+    Marked,
     /// Or null.
     Absent,
 }
 
-/// A string gives its text, and anything else its JSON.
+/// Takes the value that follows a punctuation mark in valid JSON. Gives its spelling too.
+fn take<'a, T: DeserializeOwned>(rest: &mut &'a str) -> Option<(T, &'a str)> {
+    let text = rest.trim_start().get(1..)?.trim_start();
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    let value = values.next()?.ok()?;
+    let (spelling, after) = text.split_at(values.byte_offset());
+    *rest = after;
+    Some((value, spelling))
+}
+
+/// A string gives its text, and anything else its JSON as it is spelt there. The last member of a name wins.
 pub fn member(json: &str, key: &str) -> Result<String, NoMember> {
-    let mut members: BTreeMap<String, Value> =
-        serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(|_| NoMember::NotAnObject)?;
-    match members.remove(key) {
-        None | Some(Value::Null) => Err(NoMember::Absent),
-        Some(Value::String(text)) => Ok(text),
-        Some(other) => Ok(other.to_string()),
+    if json.starts_with('\u{feff}') {
+        return Err(NoMember::Marked);
+    }
+    if !json.trim_start().starts_with('{') || serde_json::from_str::<IgnoredAny>(json).is_err() {
+        return Err(NoMember::NotAnObject);
+    }
+    let mut rest = json;
+    let members =
+        std::iter::from_fn(|| Some((take::<String>(&mut rest)?.0, take::<IgnoredAny>(&mut rest)?.1)));
+    match members.filter(|(name, _)| name == key).last().map(|(_, spelling)| spelling) {
+        None | Some("null") => Err(NoMember::Absent),
+        Some(text) if text.starts_with('"') => serde_json::from_str(text).map_err(|_| NoMember::NotAnObject),
+        Some(spelling) => Ok(spelling.to_owned()),
     }
 }
 
@@ -49,22 +53,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_word_is_not_taken_for_a_suffix() {
-        for suffix in ["AbCdEf", "06XQOH", "AbC123", "a1b2c3", "mASTER"] {
-            assert_eq!(without_random_suffix(&format!("a/db-2-{suffix}")), Some("a/db-2"), "{suffix}");
-        }
-        for word in ["master", "Master", "MASTER", "prod01", "Stage2", "PROD01", "202601", "AbCdE", "Ab_dEf"]
+    fn a_member_keeps_its_spelling() {
+        for spelling in
+            ["1.10", "123456789012345678901234567890", "1E+999", "-0", "true", r#"{"b": 1.0,"a": ["}"]}"#]
         {
-            assert_eq!(without_random_suffix(&format!("db-{word}")), None, "{word}");
+            for json in [
+                format!(r#"{{"k":{spelling}}}"#),
+                format!(" {{ \"k\": 1 , \"\\u006b\" :\n{spelling}\t, \"z\": 2}}"),
+            ] {
+                assert_eq!(member(&json, "k").as_deref(), Ok(spelling), "{json}");
+            }
         }
     }
 
     #[test]
     fn a_null_member_is_absent() {
-        let json = r#"{"port": 5432, "text": "null", "none": null}"#;
-        assert_eq!(member(json, "port").as_deref(), Ok("5432"));
+        let json = r#"{"text": "null", "none": null, "marked": "\ufeffa\r\n", "inner": {"deep": 1}}"#;
         assert_eq!(member(json, "text").as_deref(), Ok("null"));
-        assert_eq!(member(json, "none"), Err(NoMember::Absent));
-        assert_eq!(member("[1]", "port"), Err(NoMember::NotAnObject));
+        assert_eq!(member(json, "marked").as_deref(), Ok("\u{feff}a\r\n"));
+        for (json, key) in [(json, "none"), (json, "deep"), ("{}", "text")] {
+            assert_eq!(member(json, key), Err(NoMember::Absent));
+        }
+        for json in ["[1]", r#"{"port": 1"#, r#"{"port": 1} 2"#] {
+            assert_eq!(member(json, "port"), Err(NoMember::NotAnObject));
+        }
+        assert_eq!(member("\u{feff}{}", "port"), Err(NoMember::Marked));
     }
 }

@@ -222,10 +222,10 @@ mod tests {
 
     #[test]
     fn a_login_goes_in_base64_too() {
-        let said = "no: Basic bWU6cGFzcy00LXlvdQ== (pass-4-you)";
+        let said = "no: Basic bWU6cGFzcy00LXlvdQ==, which stands for pass-4-you";
         assert_eq!(
             Concealer::of_login("me", "pass-4-you").conceal(said),
-            "no: Basic <password>== (<password>)"
+            "no: Basic <password>==, which stands for <password>"
         );
     }
 

@@ -53,6 +53,12 @@ impl Term {
         tenure: Tenure,
     ) -> Result<Self, StartError> {
         let api = Arc::new(blocking(move || Api::start(&fixtures, store()?, tenure)).await?);
+        if let Err(error) =
+            api.decide(|control, _| secrets::record_former_arns(control, &api.arns.account)).await
+        {
+            api.engine.stop().await;
+            return Err(StartError::Migration(error.body.message));
+        }
         crate::metrics::EVENTS.terms.inc();
         let closing = || api.closing.clone();
         tokio::spawn(closing().run_until_cancelled_owned(logs::run(Arc::clone(&api))));

@@ -92,6 +92,8 @@ pub enum StartError {
     Store(#[from] stowline_store::Error),
     #[error("the store is damaged: {0}")]
     Damaged(#[from] stowline_control::Orphan),
+    #[error("cannot bring the store up to date: {0}")]
+    Migration(String),
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
 }

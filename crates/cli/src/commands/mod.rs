@@ -24,6 +24,7 @@ pub(crate) mod restore;
 mod rollout;
 pub(crate) mod run;
 pub(crate) mod scale;
+pub(crate) mod secret;
 pub(crate) mod server;
 pub(crate) mod services;
 pub(crate) mod simulate;

@@ -112,7 +112,7 @@ fn a_rotation_on_sqlite_leaves_nothing_under_the_old_key_and_disturbs_no_machine
     server.apply_group(&pool);
     server.apply_group(&group("deleted", json!({})));
     server.home.ok(&["group", "delete", "deleted"]);
-    let machines = server.wait_for_machines("pool", &["joining"]);
+    let machines = server.wait_for_machines("pool", &["JOINING"]);
     let (home, before) = (&server.home, sealed_rows(&server));
     assert!(before.len() >= 9, "{before:?}");
     home.ok(&["backup", &home.path("backup")]);
@@ -137,8 +137,8 @@ fn a_rotation_on_sqlite_leaves_nothing_under_the_old_key_and_disturbs_no_machine
     fs::remove_file(old).unwrap();
     server.restart();
     assert_readable(&ci);
-    assert_eq!(server.apply_group(&pool)["outcome"], "unchanged");
-    assert_eq!(server.wait_for_machines("pool", &["joining"]), machines);
+    assert_eq!(server.apply_group(&pool)["outcome"], "UNCHANGED");
+    assert_eq!(server.wait_for_machines("pool", &["JOINING"]), machines);
     server.home.ok(&["group", "delete", "pool", "--force"]);
     wait_for("the machine to be terminated", || server.recorded().is_empty());
 }

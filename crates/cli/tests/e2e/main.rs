@@ -43,6 +43,8 @@ mod protocol;
 mod replicas;
 mod rollouts;
 mod run;
+mod secret_names;
+mod secret_values;
 mod secrets;
 mod service;
 mod services;

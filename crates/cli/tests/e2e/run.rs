@@ -206,7 +206,7 @@ fn a_secret_is_given_by_its_variable_or_its_source_and_each_missing_one_is_named
     for flags in [
         &["--secret=DB=one", "--secret=USER_NAME=two", "--secret=KEY=three"][..],
         &["--secret=/shop/db=one", &format!("--secret={LOGIN}:username::=two"), "--secret-file", &key],
-        &["--secret=DB", r#"--secret=shop/login={"username": "two"}"#, "--secret-file", &key],
+        &["--secret=DB", r#"--secret=shop/login-AbCdEf={"username": "two"}"#, "--secret-file", &key],
         &["--env-file", &home.file("a.env", "DB\r\nUSER_NAME=two\r\nKEY=old\r\n"), "--secret=KEY=three"],
     ] {
         let Finished { out, err, .. } = run(flags);

@@ -8,23 +8,23 @@ use tokio_tungstenite::tungstenite;
 
 use crate::harness::{Api, Cluster, Home, after, merged, pluck, shell, text, toolbox};
 
-const ELSEWHERE: &str = "arn:aws-cn:secretsmanager:cn-north-1:123456789012:secret";
+pub(crate) const ELSEWHERE: &str = "arn:aws-cn:secretsmanager:cn-north-1:123456789012:secret";
 const FIRST: &str = "11111111-1111-1111-1111-111111111111";
 const SECOND: &str = "22222222-2222-2222-2222-222222222222";
 
-fn ssm(api: &Api, operation: &str, request: Value) -> Value {
+pub(crate) fn ssm(api: &Api, operation: &str, request: Value) -> Value {
     api.call(&format!("AmazonSSM.{operation}"), request)
 }
 
-fn manager(api: &Api, operation: &str, request: Value) -> Value {
+pub(crate) fn manager(api: &Api, operation: &str, request: Value) -> Value {
     api.call(&format!("secretsmanager.{operation}"), request)
 }
 
-fn put(api: &Api, name: &str, value: &str) -> Value {
+pub(crate) fn put(api: &Api, name: &str, value: &str) -> Value {
     ssm(api, "PutParameter", json!({"Name": name, "Value": value, "Type": "String", "Overwrite": true}))
 }
 
-fn create(api: &Api, name: &str, value: impl ToString) -> String {
+pub(crate) fn create(api: &Api, name: &str, value: impl ToString) -> String {
     let request = json!({"Name": name, "SecretString": value.to_string(), "ClientRequestToken": FIRST});
     text(&manager(api, "CreateSecret", request)["ARN"]).to_owned()
 }
@@ -212,7 +212,7 @@ fn a_deleted_secret_can_be_restored_and_its_arn_never_reaches_its_successor() {
     manager(&cluster, "DeleteSecret", force);
     cluster.refuses("secretsmanager.GetSecretValue", old, "ResourceNotFoundException", "secret:b-");
     let foreign = json!({"SecretId": format!("{ELSEWHERE}:b-AbC123")});
-    assert_eq!(manager(&cluster, "GetSecretValue", foreign)["SecretString"], "new");
+    cluster.refuses("secretsmanager.GetSecretValue", foreign, "ResourceNotFoundException", "former-arn b ");
 }
 
 #[test]
@@ -237,11 +237,11 @@ fn a_read_only_key_sees_names_but_no_values() {
     }
 }
 
-fn with_secrets(pairs: &[(&str, &str)]) -> Value {
+pub(crate) fn with_secrets(pairs: &[(&str, &str)]) -> Value {
     json!({"secrets": pairs.iter().map(|(name, from)| json!({"name": name, "valueFrom": from})).collect::<Value>()})
 }
 
-fn launch(api: &Api, containers: &[Value]) -> String {
+pub(crate) fn launch(api: &Api, containers: &[Value]) -> String {
     api.run(&api.register(containers, json!({"executionRoleArn": "arn:aws:iam::123456789012:role/run"})))
 }
 
@@ -269,6 +269,7 @@ fn every_form_of_value_from_reaches_the_container_and_no_file_or_reply() {
     let login = create(&cluster, "registry", json!({"username": "me", "password": "pass-4-registry"}));
     registry.require("Basic bWU6cGFzcy00LXJlZ2lzdHJ5");
     put(&cluster, "tag", &mark);
+    cluster.home.ok(&["secret", "former-arn", "shop/api", &format!("{ELSEWHERE}:shop/api-Xy12Zq")]);
     let forms = [
         ("NAME", "/shop/db".to_owned(), value("new")),
         (
@@ -328,9 +329,10 @@ fn a_missing_secret_stops_the_task_before_any_container_starts_and_says_what_to_
         ("/nul".to_owned(), "NUL"),
         ("json".to_owned(), "give its ARN"),
         ("/aws/x".to_owned(), "reserved"),
+        (format!("{ELSEWHERE}:shop/api"), "`aws secretsmanager create-secret --name shop/api --secret"),
         (
             format!("{ELSEWHERE}:shop/api-AbC123"),
-            "`aws secretsmanager create-secret --name shop/api --secret",
+            "create shop/api instead, and run `stowline secret former-arn",
         ),
         (format!("{ELSEWHERE}:plain-master"), "The secret plain-master does not exist"),
         (format!("{ELSEWHERE}:json:password::"), "has no JSON key \"password\""),
@@ -351,6 +353,16 @@ fn a_missing_secret_stops_the_task_before_any_container_starts_and_says_what_to_
     }
 }
 
+/// What a node with this key is told when it asks for the secrets of a task's first container.
+pub(crate) fn ask_as_node(api: &Api, task: &str, key: &str) -> String {
+    let url = format!("ws://{}/agent/secrets/{}/0/create", api.address, task.rsplit('/').next().unwrap());
+    let request = tungstenite::ClientRequestBuilder::new(url.parse().unwrap());
+    let request = request.with_header("authorization", format!("Bearer {key}"));
+    let stream = std::net::TcpStream::connect(&api.address).unwrap();
+    tungstenite::client(request, stream)
+        .map_or_else(|error| error.to_string(), |(mut it, _)| it.read().unwrap().to_string())
+}
+
 #[test]
 fn a_node_gets_only_the_secrets_of_its_own_live_tasks() {
     let cluster = Cluster::start(Home::without_docker(), &["server"]);
@@ -359,18 +371,11 @@ fn a_node_gets_only_the_secrets_of_its_own_live_tasks() {
     let arn = launch(&cluster, &[toolbox("app", &["pause"], with_secrets(&[("DB", "db")]))]);
     cluster.task_is(&arn, "RUNNING");
     let _second = cluster.agent("second", &[]);
-    let url = format!("ws://{}/agent/secrets/{}/0/create", cluster.address, arn.rsplit('/').next().unwrap());
     let key_of = |node: &str| {
         let journal = rusqlite::Connection::open(cluster.home.path(&format!("{node}/agent.db"))).unwrap();
         journal.query_row("SELECT key FROM node", [], |row| row.get::<_, String>(0)).unwrap()
     };
-    let ask = |key: &str| {
-        let request = tungstenite::ClientRequestBuilder::new(url.parse().unwrap());
-        let request = request.with_header("authorization", format!("Bearer {key}"));
-        let stream = std::net::TcpStream::connect(&cluster.address).unwrap();
-        tungstenite::client(request, stream)
-            .map_or_else(|error| error.to_string(), |(mut it, _)| it.read().unwrap().to_string())
-    };
+    let ask = |key: &str| ask_as_node(&cluster, &arn, key);
     assert!(ask(&key_of("first")).contains("hunter2"));
     assert!(ask(&key_of("second")).contains("does not want this container on this node"));
     assert!(ask("no-such-key").contains("401"));

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::error::Category;
 use stowline_model::record::Document;
-use stowline_wire::{Operation, ecs};
+use stowline_wire::{Operation, ecs, secretsmanager, ssm};
 
 use crate::error::ApiError;
 
@@ -49,11 +49,16 @@ pub(crate) fn parse<R: Operation>(body: &[u8]) -> Result<R, ApiError> {
         }
         let cause = cause.to_string();
         let registering = R::NAME == ecs::RegisterTaskDefinitionRequest::NAME;
+        let is_of_secrets = [ssm::PutParameterRequest::PREFIX, secretsmanager::ListSecretsRequest::PREFIX]
+            .contains(&R::PREFIX);
         match cause.strip_prefix("unknown variant") {
             Some(rest) if registering && rest.starts_with(" `distinctInstance`") => {
                 ApiError::client("constraint.type 'distinctInstance' is not supported.")
             }
             Some(rest) if registering => ApiError::client(format!("{path} has the invalid value{rest}.")),
+            Some(rest) if is_of_secrets => {
+                ApiError::new("ValidationException", format!("{path} has the invalid value{rest}."))
+            }
             Some(rest) => ApiError::invalid(format!("{path} has the invalid value{rest}.")),
             None if path.iter().next().is_none() => malformed(format!("{cause}.")),
             None => malformed(format!("{path}: {cause}.")),

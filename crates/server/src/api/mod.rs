@@ -47,6 +47,7 @@ use crate::groups::Groups;
 use crate::logs::Logs;
 use crate::programs::Programs;
 use crate::relay::{self, Tickets};
+use crate::secrets::HeldSecrets;
 use crate::tenure::Tenure;
 use crate::vault::{Keyring, Vault};
 use crate::{Config, Front, StartError, link};
@@ -75,6 +76,7 @@ pub(crate) struct Api {
     pub(crate) tickets: Tickets,
     pub(crate) vault: Arc<Vault>,
     pub(crate) keyring: Arc<Keyring>,
+    pub(crate) held_secrets: HeldSecrets,
     pub(crate) logs: Logs,
     pub(crate) groups: Groups,
     pub(crate) console: Console,
@@ -109,6 +111,7 @@ impl Api {
             tickets: Tickets::default(),
             vault: Arc::clone(&credentials.vault),
             keyring: Arc::clone(&credentials.keyring),
+            held_secrets: HeldSecrets::new(),
             logs,
             groups: Groups::new(config),
             console,

@@ -9,14 +9,16 @@ use axum::extract::{Path, State, WebSocketUpgrade};
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use stowline_control::Control;
-use stowline_definition::secret::{NoMember, without_random_suffix};
+use stowline_definition::secret::NoMember;
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::secrets::{Delivery, Login, Purpose, Values};
 use stowline_model::spec::ContainerSpec;
 
-use super::manager::{self, Secret};
+use super::held::Held;
+use super::manager::reference::Reference;
+use super::manager::{self, Secret, former};
 use super::parameters;
-use super::source::{Selection, Source};
+use super::source::{SECRET_AS_PARAMETER, Selection, Source};
 use crate::access::Node;
 use crate::api::Api;
 use crate::error::ApiError;
@@ -113,18 +115,18 @@ async fn settings(api: &Api, container: &ContainerSpec) -> Result<Values, Failur
 async fn login(api: &Api, container: &ContainerSpec) -> Result<Option<Login>, Failure> {
     let Some(source) = container.repository_credentials.as_deref() else { return Ok(None) };
     let refuse = |problem: String| refusal(container, "repositoryCredentials", &problem);
-    let mut text = resolve(api, source).await?;
-    // On ECS a bare name here is a secret's, unlike in `valueFrom`.
-    if !source.starts_with("arn:") {
-        let secret = resolve(api, &format!("arn:aws:secretsmanager:::secret:{source}")).await?;
-        if secret.is_ok() || (text.is_err() && !source.starts_with('/')) {
-            text = secret;
-        }
-    }
-    let text = text.map_err(refuse)?;
+    // On ECS a bare name here is a secret's, unlike in `valueFrom`. A parameter stands in only if there is none.
+    let is_secret = api.engine.view(|control, _| {
+        let is_parameter = || source.starts_with('/') || parameters::Found::look_up(control, source).is_ok();
+        let exists = || !matches!(Secret::by_ending(control, source, true), Ok(None));
+        !source.starts_with("arn:") && (exists() || !is_parameter())
+    });
+    let prefix = if is_secret.await.map_err(|_| Failure::Unavailable)? { SECRET_AS_PARAMETER } else { "" };
+    let text = resolve(api, &format!("{prefix}{source}")).await?.map_err(refuse)?;
+    let mark = if text.starts_with('\u{feff}') { ", with no byte-order mark" } else { "" };
     let misshapen =
-        |_| refuse(format!(r#"{source} must hold JSON such as {{"username":"…","password":"…"}}."#));
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map(Some).map_err(misshapen)
+        |_| refuse(format!(r#"{source} must hold JSON such as {{"username":"…","password":"…"}}{mark}."#));
+    serde_json::from_str(&text).map(Some).map_err(misshapen)
 }
 
 enum Sealed<'a> {
@@ -135,7 +137,15 @@ enum Sealed<'a> {
 /// The value, or sentences on why there is none. Each takes a step of its own, to keep the lock short.
 async fn resolve(api: &Api, source: &str) -> Result<Result<String, String>, Failure> {
     let found = api.engine.view(|control, _| look_up(control, source)).await;
-    let value = found.map_err(|_| Failure::Unavailable)?.and_then(|sealed| match sealed {
+    let found = match (found.map_err(|_| Failure::Unavailable)?, api.held_secrets.find(source)) {
+        (_, Some(Held::Value(value))) => return Ok(Ok(value)),
+        (Err(_), Some(Held::Awaited)) => return Err(Failure::Unavailable),
+        (Err(_), Some(Held::Gone)) => {
+            return Ok(Err("The `stowline run` that gave its value has ended.".to_owned()));
+        }
+        (found, _) => found,
+    };
+    let value = found.and_then(|sealed| match sealed {
         Sealed::Parameter(found) => found.value(api),
         Sealed::Secret(found, _) if found.is_binary() => Err(ApiError::client(format!(
             "The secret {} is binary; store it as a SecretString.",
@@ -166,18 +176,22 @@ fn look_up<'a>(control: &Control, source: &'a str) -> Result<Sealed<'a>, ApiErro
             found => found.map(Sealed::Parameter),
         },
         Source::Secret(Selection { name, key, stage, version }) => {
-            let Some(secret) = Secret::by_ending(control, name, true)? else {
-                manager::check_name(name)?;
-                let short = without_random_suffix(name).unwrap_or(name);
-                let command =
-                    format!("aws secretsmanager create-secret --name {short} --secret-string VALUE");
-                return Err(ApiError::client(format!(
-                    "The secret {name} does not exist. Create it with `{command}`."
-                )));
-            };
-            Ok(Sealed::Secret(secret.version(control, stage, version)?, key))
+            Ok(Sealed::Secret(secret(control, source.trim(), name)?.version(control, stage, version)?, key))
+        }
+        Source::Reference(text) => {
+            let reference = Reference::new(text);
+            let secret = secret(control, reference.id, reference.ending())?;
+            Ok(Sealed::Secret(reference.version(control, secret)?, None))
         }
     }
+}
+
+fn secret(control: &Control, source: &str, ending: &str) -> Result<Secret, ApiError> {
+    if let Some(secret) = Secret::by_ending(control, ending, true)? {
+        return Ok(secret);
+    }
+    let advice = former::advice(control, source, ending)?;
+    Err(ApiError::client(format!("The secret {ending} does not exist. {advice}")))
 }
 
 fn member(name: &str, text: &str, key: &str) -> Result<String, ApiError> {
@@ -187,6 +201,7 @@ fn member(name: &str, text: &str, key: &str) -> Result<String, ApiError> {
     };
     stowline_definition::secret::member(text, key).map_err(|problem| match problem {
         NoMember::NotAnObject => refuse("is not a JSON object, so it has no"),
+        NoMember::Marked => refuse("begins with a byte-order mark, so it is not JSON and has no"),
         NoMember::Absent => refuse("has no JSON"),
     })
 }

@@ -4,9 +4,11 @@
 //! parser that has read one.
 
 mod delivery;
+mod held;
 mod manager;
 mod parameters;
 mod rack;
+pub mod shapes;
 mod source;
 mod tags;
 
@@ -20,6 +22,8 @@ use serde::de::DeserializeOwned;
 use stowline_model::secrets::SECRETS_PATH;
 use stowline_wire::{Operation, secretsmanager as sm, ssm};
 
+pub(crate) use self::held::HeldSecrets;
+pub(crate) use self::manager::migration::record_former_arns;
 pub(crate) use self::manager::reseal as reseal_secret;
 pub(crate) use self::parameters::reseal as reseal_parameter;
 use crate::api::Api;
@@ -56,6 +60,10 @@ pub(crate) const ROUTES: &[Route] = &routes! {
     Read Global sm::GetResourcePolicyRequest => manager::read::policy,
     Read Global sm::ListSecretVersionIdsRequest => manager::read::versions,
     Read Global sm::ListSecretsRequest => manager::list::list,
+    Read Global shapes::ListFormerSecretArns => manager::former::list,
+    Deploy Global shapes::AddFormerSecretArn => manager::former::add,
+    Deploy Global shapes::RemoveFormerSecretArn => manager::former::remove,
+    Deploy Global shapes::HoldRunSecrets => held::hold,
 };
 
 /// Its HTTP routes.

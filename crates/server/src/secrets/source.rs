@@ -1,13 +1,15 @@
 //! Reads a `valueFrom`. Partition, region and account are ignored, so that ARNs saved from AWS work.
 
 /// Parameter Store's way to name a secret of Secrets Manager.
-const SECRET_AS_PARAMETER: &str = "/aws/reference/secretsmanager/";
+pub(super) const SECRET_AS_PARAMETER: &str = "/aws/reference/secretsmanager/";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Source<'a> {
     /// A name or an ARN, with any version.
     Parameter(&'a str),
     Secret(Selection<'a>),
+    /// What follows [`SECRET_AS_PARAMETER`].
+    Reference(&'a str),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -33,7 +35,7 @@ impl<'a> Source<'a> {
         let text = text.trim();
         let parameter = arn(text, "ssm").map(|(_, resource)| resource.trim_start_matches("parameter"));
         if let Some(name) = parameter.unwrap_or(text).strip_prefix(SECRET_AS_PARAMETER) {
-            return Ok(Self::Secret(Selection { name, ..Selection::default() }));
+            return Ok(Self::Reference(name));
         }
         if parameter.is_some() || !text.starts_with("arn:") {
             return Ok(Self::Parameter(text));
@@ -63,10 +65,10 @@ mod tests {
             (arn("a/b-AbCdEf:user::"), Selection { key: Some("user"), ..whole }),
             (arn("a/b-AbCdEf::AWSPREVIOUS:"), Selection { stage: Some("AWSPREVIOUS"), ..whole }),
             (arn("a/b-AbCdEf:k::v"), Selection { key: Some("k"), version: Some("v"), ..whole }),
-            ("/aws/reference/secretsmanager/a/b-AbCdEf".to_owned(), whole),
         ] {
             assert_eq!(Source::parse(&text), Ok(Source::Secret(expected)), "{text}");
         }
+        assert_eq!(Source::parse("/aws/reference/secretsmanager/a/b"), Ok(Source::Reference("a/b")));
         for text in ["db", "/a/b:3", "arn:aws-us-gov:ssm:us-gov-west-1:1:parameter/a"] {
             assert_eq!(Source::parse(text), Ok(Source::Parameter(text)));
         }

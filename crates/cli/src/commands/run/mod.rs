@@ -167,12 +167,8 @@ impl Run {
     }
 
     async fn on(&mut self, client: &Client, place: &str) -> Result<u8> {
-        let outcome = match self.temporary.store(client).await {
-            Ok(()) => self.launch_and_follow(client, place).await,
-            Err(error) => Err(error),
-        };
-        self.temporary.remove(client).await;
-        outcome
+        let _lent = self.temporary.lend(client).await?;
+        self.launch_and_follow(client, place).await
     }
 
     /// `None`, once the reason has been shown, if the task cannot be placed.

@@ -1,13 +1,13 @@
 //! Puts the values of `--secret` and `--env-file` where a definition asks for them.
 //!
-//! Any of them may be secret, so each goes by a [`Temporary`] parameter and no message shows one.
+//! Any of them may be secret, so each goes by way of [`Temporary`] and no message shows one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use stowline_definition::file::{self, MAX_FILE_BYTES, STAND_IN_ACCOUNT};
-use stowline_definition::secret::{member, without_random_suffix};
+use stowline_definition::secret::member;
 use stowline_wire::ecs::{ContainerDefinition, KeyValuePair, RegisterTaskDefinitionRequest, Secret};
 
 use super::temporary::Temporary;
@@ -78,9 +78,8 @@ fn read_environment(path: &Path, variables: &mut BTreeMap<String, String>) -> Re
 fn other_names(source: &str) -> (Vec<String>, Option<&str>) {
     match source.split(':').collect::<Vec<_>>()[..] {
         ref parts @ ["arn", _, "secretsmanager", _, _, "secret", name, ref selectors @ ..] => {
-            let plain = without_random_suffix(name).unwrap_or(name);
             let key = selectors.first().copied().filter(|key| !key.is_empty());
-            (vec![parts[..7].join(":"), name.to_owned(), plain.to_owned()], key)
+            (vec![parts[..7].join(":"), name.to_owned()], key)
         }
         ["arn", _, "ssm", _, _, resource, ..] => {
             let path = resource.strip_prefix("parameter").unwrap_or(resource);
@@ -225,7 +224,7 @@ impl Supplies {
         variables.iter().try_for_each(|(name, value)| self.set(container, name, value))
     }
 
-    /// A parameter cannot be empty, and an empty value is no secret.
+    /// An empty value is no secret.
     fn set(&mut self, container: &mut ContainerDefinition, name: &str, value: &str) -> Result<()> {
         let variables = container.environment.get_or_insert_default();
         let secrets = container.secrets.get_or_insert_default();

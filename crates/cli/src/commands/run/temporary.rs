@@ -1,100 +1,92 @@
-//! The parameters that carry one run's secret values to its node.
+//! Hands one run's secret values to the server, which holds them in memory while this command is connected.
 //!
-//! Each run has a path of its own, so nothing that a server already stores is touched, and the
-//! registered definition holds only names.
+//! Each run has a name of its own, so nothing that a server stores is touched, and the registered definition
+//! holds only names.
 
 use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use stowline_wire::{ecs, ssm};
+use http_body_util::BodyExt;
+use stowline_server::secrets::shapes::{HoldRunSecrets, MAX_RUN_VALUE_BYTES, RUN_PATH};
+use stowline_wire::ecs;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
-use crate::client::{Client, Refused};
+use crate::client::Client;
 use crate::terminal;
 
-const PATH: &str = "/stowline-run";
-/// The most that a parameter of the advanced tier holds.
-const MAX_VALUE_BYTES: usize = 8192;
-/// The most that one DeleteParameters takes.
-const BATCH: usize = 10;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// The server writes every two seconds.
+const SILENCE: Duration = Duration::from_secs(6);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-pub(super) struct Temporary {
-    path: String,
-    values: Vec<String>,
-    /// How many the server may have.
-    sent: usize,
-}
+pub(super) struct Temporary(HoldRunSecrets);
 
 impl Temporary {
     pub(super) fn new() -> Self {
         let run = RandomState::new().hash_one(std::process::id());
-        Self { path: format!("{PATH}/{run:016x}"), values: Vec::new(), sent: 0 }
+        Self(HoldRunSecrets { name: format!("{run:016x}"), values: Vec::new() })
     }
 
-    fn name(&self, index: usize) -> String {
-        format!("{}/{index}", self.path)
+    fn path(&self) -> String {
+        format!("{RUN_PATH}{}/", self.0.name)
     }
 
     /// Gives the `valueFrom` that will hold the value. `subject` is for messages.
     pub(super) fn hold(&mut self, subject: &str, value: &str) -> Result<String> {
         ensure!(!value.is_empty(), "the value of {subject} is empty");
         ensure!(
-            value.len() <= MAX_VALUE_BYTES,
-            "the value of {subject} is longer than {MAX_VALUE_BYTES} bytes"
+            value.len() <= MAX_RUN_VALUE_BYTES,
+            "the value of {subject} is longer than {MAX_RUN_VALUE_BYTES} bytes"
         );
-        let index = self.values.iter().position(|held| held == value).unwrap_or_else(|| {
-            self.values.push(value.to_owned());
-            self.values.len() - 1
+        let values = &mut self.0.values;
+        let index = values.iter().position(|held| held == value).unwrap_or_else(|| {
+            values.push(value.to_owned());
+            values.len() - 1
         });
-        Ok(self.name(index))
+        Ok(format!("{}{index}", self.path()))
     }
 
     pub(super) fn holds(&self, source: &str) -> bool {
-        source.starts_with(&self.path)
+        source.starts_with(&self.path())
     }
 
-    pub(super) async fn store(&mut self, client: &Client) -> Result<()> {
-        for (index, value) in self.values.iter().enumerate() {
-            let request = ssm::PutParameterRequest {
-                name: Some(self.name(index)),
-                value: Some(value.clone()),
-                r#type: Some(ssm::ParameterType::SecureString),
-                tier: Some(ssm::ParameterTier::Advanced),
-                description: Some("Given to one `stowline run`, which deletes it when it ends".to_owned()),
-                ..Default::default()
-            };
-            let outcome = client.call(&request).await;
-            // A reply may be lost after the parameter was stored.
-            self.sent += usize::from(!outcome.as_ref().is_err_and(|error| error.is::<Refused>()));
-            outcome.context("cannot hand the server the values of --secret and --env-file")?;
+    /// The server has the values until the result is dropped. A server that restarts or takes over gets them again.
+    pub(super) async fn lend(&self, client: &Client) -> Result<JoinSet<()>> {
+        let mut lending = JoinSet::new();
+        if self.0.values.is_empty() {
+            return Ok(lending);
         }
-        Ok(())
+        let (client, request) = (client.clone(), self.0.clone());
+        let connect = async |client: &Client, request: &HoldRunSecrets| {
+            timeout(CONNECT_TIMEOUT, client.stream(request)).await.context("it did not answer")?
+        };
+        let first = connect(&client, &request).await;
+        let mut reply = Some(first.context("cannot hand the server the values of --secret and --env-file")?);
+        lending.spawn(async move {
+            loop {
+                if let Some(reply) = &mut reply {
+                    while let Ok(Some(Ok(_))) = timeout(SILENCE, reply.frame()).await {}
+                }
+                sleep(RETRY_PAUSE).await;
+                reply = connect(&client, &request).await.ok();
+            }
+        });
+        Ok(lending)
     }
 
-    /// A revision that names these parameters must not be what its family's next deployment picks.
+    /// A revision that names these values must not be what its family's next deployment picks.
     pub(super) async fn retire(&self, client: &Client, registered: &ecs::TaskDefinition) {
         let request =
             ecs::DeregisterTaskDefinitionRequest { task_definition: registered.task_definition_arn.clone() };
-        if !self.values.is_empty()
+        if !self.0.values.is_empty()
             && let Err(error) = client.call(&request).await
         {
             let arn = request.task_definition.unwrap_or_default();
             terminal::warning(&format!(
                 "cannot deregister {arn}, whose secrets last only for this run: {error}"
             ));
-        }
-    }
-
-    pub(super) async fn remove(&self, client: &Client) {
-        let names: Vec<_> = (0..self.sent).map(|index| self.name(index)).collect();
-        for batch in names.chunks(BATCH) {
-            if let Err(error) =
-                client.call(&ssm::DeleteParametersRequest { names: Some(batch.to_vec()) }).await
-            {
-                return terminal::warning(&format!(
-                    "cannot delete the parameters under {}: {error}",
-                    self.path
-                ));
-            }
         }
     }
 }

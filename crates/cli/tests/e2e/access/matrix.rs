@@ -86,6 +86,8 @@ const OPERATIONS: &[(&str, bool, &str, &str)] = &[
         TagResource UntagResource TagLogGroup UntagLogGroup",
     ),
     ("admin", false, LOGS, "DeleteLogGroup DeleteLogStream PutLogGroupDeletionProtection"),
+    ("read-only", false, OWN, "ListFormerSecretArns"),
+    ("deployer", false, OWN, "AddFormerSecretArn RemoveFormerSecretArn HoldRunSecrets"),
     ("read-only", false, SSM, "DescribeParameters ListTagsForResource"),
     (
         "deployer",

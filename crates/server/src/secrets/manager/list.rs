@@ -8,14 +8,19 @@ use crate::api::{Api, Reply};
 use crate::secrets::rack::{SECRETS, parse};
 use crate::secrets::{check_filter_sizes, malformed, page};
 
+fn begins_a_word(text: &str, wanted: &str) -> bool {
+    let later = text.match_indices(|it: char| !it.is_alphanumeric()).map(|(at, mark)| at + mark.len());
+    std::iter::once(0).chain(later).any(|start| text[start..].starts_with(wanted))
+}
+
 fn matches(secret: &Secret, key: Key, wanted: &str) -> bool {
     let (keys, values) = (secret.tags.keys(), secret.tags.values());
     match key {
         Key::Name => secret.name.starts_with(wanted),
-        Key::Description => secret
-            .description
-            .as_ref()
-            .is_some_and(|it| it.to_lowercase().starts_with(&wanted.to_lowercase())),
+        Key::Description => secret.description.as_ref().is_some_and(|text| {
+            let text = text.to_lowercase();
+            wanted.to_lowercase().split_whitespace().all(|word| begins_a_word(&text, word))
+        }),
         Key::TagKey => keys.into_iter().any(|key| key.starts_with(wanted)),
         Key::TagValue => values.into_iter().any(|value| value.starts_with(wanted)),
         Key::PrimaryRegion | Key::OwningService => false,

@@ -1,13 +1,18 @@
 //! Secrets Manager: records, the ways to name one, and the end of a recovery window.
 
+pub(super) mod former;
 pub(super) mod list;
+pub(super) mod migration;
 pub(super) mod read;
+pub(super) mod reference;
 mod stages;
 pub(super) mod write;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use stowline_control::Control;
-use stowline_definition::secret::{SUFFIX_CHARACTERS, split_suffix, without_random_suffix};
+use stowline_definition::secret::{SUFFIX_CHARACTERS, split_suffix};
 use stowline_model::record::Document;
 use stowline_model::time::Timestamp;
 
@@ -33,6 +38,9 @@ pub(super) struct Secret {
     pub(super) name: String,
     /// Ends the ARN, and tells this secret from an earlier one of the same name.
     suffix: String,
+    /// By their suffixes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    former_arns: BTreeMap<String, String>,
     /// Of the request that created it.
     token: String,
     description: Option<String>,
@@ -95,35 +103,41 @@ impl Secret {
         SECRETS.get(control, &record_key(name))
     }
 
-    /// By the end of a full ARN, then of a partial one, and with `any_suffix` of one from elsewhere.
+    /// By the end of its ARN, or `with_former` of one that it has recorded, and then by that of a partial ARN.
+    /// No other suffix leads to it, since `db-testEU` may be the name of a secret that is missing.
     pub(super) fn by_ending(
         control: &Control,
         ending: &str,
-        any_suffix: bool,
+        with_former: bool,
     ) -> Result<Option<Self>, ApiError> {
         let (name, suffix) = split_suffix(ending).unwrap_or_default();
-        let any_suffix = any_suffix && without_random_suffix(ending).is_some();
-        Ok(match Self::named(control, name)? {
-            Some(secret) if secret.suffix == suffix => Some(secret),
-            other => Self::named(control, ending)?.or(other.filter(|_| any_suffix)),
+        match Self::named(control, name)? {
+            Some(it) if it.suffix == suffix || (with_former && it.former_arns.contains_key(suffix)) => {
+                Ok(Some(it))
+            }
+            _ => Self::named(control, ending),
+        }
+    }
+
+    fn find(control: &Control, id: &Option<String>, with_former: bool) -> Result<Self, ApiError> {
+        let id = shaped(required_text(id.clone(), "SecretId"))?;
+        let ending = source::arn(&id, "secretsmanager").and_then(|(_, it)| it.strip_prefix("secret:"));
+        let found = ending
+            .map_or_else(|| Self::named(control, &id), |it| Self::by_ending(control, it, with_former))?;
+        found.ok_or_else(|| {
+            let advice = ending.filter(|_| with_former).and_then(|it| former::advice(control, &id, it).ok());
+            let advice = advice.map(|advice| format!(". {advice}")).unwrap_or_default();
+            ApiError::new(NOT_FOUND, format!("Secrets Manager can't find the specified secret: {id}{advice}"))
         })
     }
 
-    /// The ARN of a deleted secret must not reach a new one of the same name, so the suffix counts. A
-    /// reader gives this server's account, and may then use the ARNs that other accounts gave out.
-    fn find(control: &Control, id: &str, reader: Option<&str>) -> Result<Option<Self>, ApiError> {
-        let Some((account, resource)) = source::arn(id, "secretsmanager") else {
-            return Self::named(control, id);
-        };
-        let ending = resource.strip_prefix("secret:").unwrap_or_default();
-        Self::by_ending(control, ending, reader.is_some_and(|own| own != account))
+    /// A former ARN does not do here, so that whatever managed the earlier secret cannot change or delete this one.
+    fn get(control: &Control, id: &Option<String>) -> Result<Self, ApiError> {
+        Self::find(control, id, false)
     }
 
-    fn get(control: &Control, id: &Option<String>, reader: Option<&str>) -> Result<Self, ApiError> {
-        let id = shaped(required_text(id.clone(), "SecretId"))?;
-        let missing =
-            || ApiError::new(NOT_FOUND, format!("Secrets Manager can't find the specified secret: {id}"));
-        Self::find(control, &id, reader)?.ok_or_else(missing)
+    fn to_read(control: &Control, id: &Option<String>) -> Result<Self, ApiError> {
+        Self::find(control, id, true)
     }
 
     /// Terraform knows this refusal by its words.

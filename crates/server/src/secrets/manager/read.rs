@@ -12,7 +12,7 @@ use crate::secrets::page;
 pub(crate) async fn value(api: &Api, request: sm::GetSecretValueRequest) -> Reply<sm::GetSecretValueRequest> {
     let (stage, id) = (present(request.version_stage), present(request.version_id));
     let found = decide(api, |control, _| {
-        let secret = Secret::get(control, &request.secret_id, Some(&api.arns.account))?;
+        let secret = Secret::to_read(control, &request.secret_id)?;
         secret.version(control, stage.as_deref(), id.as_deref())
     })
     .await?;
@@ -50,7 +50,7 @@ pub(crate) async fn describe(
     api: &Api,
     request: sm::DescribeSecretRequest,
 ) -> Reply<sm::DescribeSecretRequest> {
-    Ok(render(api, decide(api, |control, _| Secret::get(control, &request.secret_id, None)).await?))
+    Ok(render(api, decide(api, |control, _| Secret::get(control, &request.secret_id)).await?))
 }
 
 /// No secret has a policy, since none can be put. Terraform asks at every read.
@@ -58,7 +58,7 @@ pub(crate) async fn policy(
     api: &Api,
     request: sm::GetResourcePolicyRequest,
 ) -> Reply<sm::GetResourcePolicyRequest> {
-    let secret = decide(api, |control, _| Secret::get(control, &request.secret_id, None)?.in_use()).await?;
+    let secret = decide(api, |control, _| Secret::get(control, &request.secret_id)?.in_use()).await?;
     if let Some(name) = present(request.policy_name).filter(|name| name != "default") {
         return Err(ApiError::new(NOT_FOUND, format!("The secret has no resource policy named {name}.")));
     }
@@ -76,7 +76,7 @@ pub(crate) async fn versions(
 ) -> Reply<sm::ListSecretVersionIdsRequest> {
     let (size, token) = (request.max_results, request.next_token.as_deref());
     let page = page::<sm::ListSecretVersionIdsRequest, (i64, String)>(size, token, MAX_RESULTS, BAD_TOKEN)?;
-    let secret = decide(api, |control, _| Secret::get(control, &request.secret_id, None)).await?;
+    let secret = decide(api, |control, _| Secret::get(control, &request.secret_id)).await?;
     let key = |version: &&super::Version| (version.at.0, version.id.clone());
     let mut versions: Vec<_> = secret.versions.iter().filter(|it| Some(key(it)) > page.after).collect();
     versions.retain(|version| request.include_deprecated == Some(true) || !version.stages.is_empty());

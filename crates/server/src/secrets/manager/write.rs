@@ -8,6 +8,7 @@ use stowline_control::Control;
 use stowline_model::time::Timestamp;
 use stowline_wire::{Empty, secretsmanager as sm};
 
+use super::former::split_arn;
 use super::stages::{CURRENT, MAX_STAGES, Version};
 use super::{Deletion, SUFFIX_CHARACTERS, Secret, check_name, decide};
 use crate::api::input::{at_most, batch, present, required, required_text};
@@ -59,6 +60,7 @@ impl Secret {
         Self {
             name,
             suffix: std::iter::repeat_with(fastrand::alphanumeric).take(SUFFIX_CHARACTERS).collect(),
+            former_arns: Default::default(),
             token,
             description: None,
             key_id: None,
@@ -132,7 +134,7 @@ async fn change(
     edit: impl FnOnce(&mut Secret, (&Control, Timestamp)) -> Result<Changes, ApiError>,
 ) -> Result<Secret, ApiError> {
     decide(api, |control, now| {
-        let mut secret = Secret::get(control, id, None)?.in_use()?;
+        let mut secret = Secret::get(control, id)?.in_use()?;
         let changes = edit(&mut secret, (control, now))?;
         secret.save(control, changes, now).map(|()| secret)
     })
@@ -257,10 +259,15 @@ pub(crate) async fn delete(api: &Api, request: sm::DeleteSecretRequest) -> Reply
             name,
             deletion_date: Some(stowline_wire::Timestamp(at.0)),
         };
-        let mut secret = match Secret::get(control, &request.secret_id, None) {
+        let mut secret = match Secret::get(control, &request.secret_id) {
             // As on AWS, so that a forced deletion can be repeated.
             Err(error) if days.is_none() && error.body.kind == super::NOT_FOUND => {
-                return Ok(reply(None, request.secret_id, now));
+                let id = request.secret_id.unwrap_or_default();
+                let (arn, name) = match split_arn(&id) {
+                    Some((_, ending)) => (id.clone(), ending.to_owned()),
+                    None => (Secret::new(id.clone(), String::new(), now).arn(api), id),
+                };
+                return Ok(reply(Some(arn), Some(name), now));
             }
             found => found?,
         };
@@ -279,7 +286,7 @@ pub(crate) async fn delete(api: &Api, request: sm::DeleteSecretRequest) -> Reply
 
 pub(crate) async fn restore(api: &Api, request: sm::RestoreSecretRequest) -> Reply<sm::RestoreSecretRequest> {
     decide(api, |control, _| {
-        let mut secret = Secret::get(control, &request.secret_id, None)?;
+        let mut secret = Secret::get(control, &request.secret_id)?;
         secret.schedule(control, None)?;
         Ok(sm::RestoreSecretResponse { arn: Some(secret.arn(api)), name: Some(secret.name) })
     })

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use stowline_control::Control;
 use stowline_wire::ssm;
 
 use super::{Found, Parameter, arn, split};
 use crate::api::input::{batch, required_text};
 use crate::api::{Api, Reply};
 use crate::error::ApiError;
-use crate::secrets::{page, shaped};
+use crate::secrets::manager::reference::Reference;
+use crate::secrets::source::Source;
+use crate::secrets::{manager, page, shaped};
 
 pub(super) const MAX_NAMES: usize = 10;
 pub(super) const MAX_RESULTS: usize = 50;
@@ -34,11 +37,36 @@ pub(super) fn render(
     })
 }
 
+enum Named<'a> {
+    Parameter(Found),
+    Secret(Reference<'a>, manager::Found),
+}
+
+impl<'a> Named<'a> {
+    fn look_up(control: &Control, asked: &'a str, decrypt: Option<bool>) -> Result<Self, ApiError> {
+        let Ok(Source::Reference(text)) = Source::parse(asked) else {
+            return Found::look_up(control, asked).map(Self::Parameter);
+        };
+        let reference = Reference::new(text);
+        reference.look_up(control, decrypt).map(|found| Self::Secret(reference, found))
+    }
+
+    /// A client that asks by name finds the parameter under that name, with or without its slash.
+    fn render(&self, api: &Api, asked: &str, decrypt: Option<bool>) -> Result<ssm::Parameter, ApiError> {
+        let found = match self {
+            Self::Parameter(found) => found,
+            Self::Secret(reference, found) => return reference.render(api, found),
+        };
+        let (name, selector) = split(asked);
+        let name = if asked.trim_start().starts_with("arn:") { &found.name } else { name };
+        Ok(ssm::Parameter { name: Some(name.to_owned()), ..render(api, found, selector, decrypt)? })
+    }
+}
+
 pub(crate) async fn get(api: &Api, request: ssm::GetParameterRequest) -> Reply<ssm::GetParameterRequest> {
-    let name = shaped(required_text(request.name, "Name"))?;
-    let found = api.view(|control, _| Found::look_up(control, &name)).await?;
-    let parameter = render(api, &found, split(&name).1, request.with_decryption)?;
-    Ok(ssm::GetParameterResult { parameter: Some(parameter) })
+    let (name, decrypt) = (shaped(required_text(request.name, "Name"))?, request.with_decryption);
+    let named = api.view(|control, _| Named::look_up(control, &name, decrypt)).await?;
+    Ok(ssm::GetParameterResult { parameter: Some(named.render(api, &name, decrypt)?) })
 }
 
 pub(crate) async fn get_many(
@@ -46,13 +74,15 @@ pub(crate) async fn get_many(
     request: ssm::GetParametersRequest,
 ) -> Reply<ssm::GetParametersRequest> {
     let names = BTreeSet::from_iter(shaped(batch(request.names, "Names", MAX_NAMES))?);
-    let results: Vec<_> =
-        api.view(|control, _| Ok(names.iter().map(|name| Found::look_up(control, name)).collect())).await?;
+    let decrypt = request.with_decryption;
+    let results: Vec<_> = api
+        .view(|control, _| Ok(names.iter().map(|name| Named::look_up(control, name, decrypt)).collect()))
+        .await?;
     let (mut parameters, mut invalid) = (Vec::new(), Vec::new());
-    for (name, result) in names.into_iter().zip(results) {
+    for (name, result) in names.iter().zip(results) {
         match result {
-            Ok(found) => parameters.push(render(api, &found, split(&name).1, request.with_decryption)?),
-            Err(error) if error.status.is_client_error() => invalid.push(name),
+            Ok(named) => parameters.push(named.render(api, name, decrypt)?),
+            Err(error) if error.body.kind.ends_with("NotFound") => invalid.push(name.clone()),
             Err(error) => return Err(error),
         }
     }
