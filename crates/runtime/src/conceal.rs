@@ -66,7 +66,7 @@ impl Concealer {
         if self.0.is_empty() {
             return text.to_owned();
         }
-        let (runs, pieces) = self.index();
+        let [runs, pieces] = self.index();
         let mut hidden: Vec<Option<&str>> = vec![None; text.len()];
         let mut view: View = text.bytes().zip(0..).map(|(byte, at)| (byte, at..at + 1)).collect();
         for _ in 0..=QUOTINGS {
@@ -87,7 +87,7 @@ impl Concealer {
     }
 
     /// The names of the values: by each of their runs, or by all of a shorter value; and by their shorter pieces.
-    fn index(&self) -> (HashMap<&[u8], &str>, HashMap<&[u8], &str>) {
+    fn index(&self) -> [HashMap<&[u8], &str>; 2] {
         let (mut runs, mut pieces) = (HashMap::new(), HashMap::new());
         for Secret { name, value, is_parsed } in &self.0 {
             for form in [value.as_bytes(), value.trim().as_bytes()] {
@@ -97,7 +97,7 @@ impl Concealer {
                 pieces.extend(value.as_bytes().windows(length).map(|piece| (piece, &**name)));
             }
         }
-        (runs, pieces)
+        [runs, pieces]
     }
 }
 
