@@ -254,7 +254,7 @@ pub enum LogFrame {
 pub struct LogLine {
     pub at: Timestamp,
     pub stream: OutputStream,
-    /// Without its line ending. Invalid UTF-8 is replaced, and a line is split at 16 KiB.
+    /// Without its line ending. Invalid UTF-8 is replaced, and a line is split at 256 KiB.
     pub text: String,
 }
 

@@ -28,7 +28,7 @@ pub struct Batch {
     pub first: u64,
     /// Their times never fall.
     pub lines: Vec<LogLine>,
-    /// How often, up to the first line, output was lost before the agent could count it.
+    /// It rises wherever output was lost that the agent could not count. The numbers may then begin again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gaps: u32,
     /// The container has stopped for good, and nothing follows.
@@ -54,8 +54,20 @@ pub enum LogMark {
     Begun,
     /// All that the container had written when the stream began has been sent.
     CaughtUp { container: String },
-    /// Lines were rotated away here before they could be read.
-    Gap { container: String },
+    /// Lines are missing here. `lines` is how many, if that is known.
+    Gap {
+        container: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        lines: Option<u64>,
+    },
+}
+
+/// What to tell the reader of a [`LogMark::Gap`].
+pub fn gap_notice(lines: Option<u64>) -> String {
+    match lines {
+        Some(lines) => format!("{lines} lines are missing here, as the node keeps only the newest output"),
+        None => "lines may be missing here, as the capture of output was interrupted".to_owned(),
+    }
 }
 
 /// Followed by `/` and a ticket, this is where a client joins its command.

@@ -11,7 +11,7 @@ use stowline_model::platform::OsType;
 use stowline_model::spec::ContainerSpec;
 use stowline_model::time::Timestamp;
 
-use crate::{Context, Error, Exit, Started, State};
+use crate::{Context, Error, Exit, MAX_PROBE_OUTPUT_BYTES, Started, State};
 
 pub(crate) const REGION_VARIABLES: [&str; 2] = ["AWS_REGION", "AWS_DEFAULT_REGION"];
 
@@ -118,5 +118,21 @@ impl State {
             Self::Running { started, .. } => Some(started),
             Self::Exited { started_at, .. } => Some(Started { at: started_at, bindings: Vec::new() }),
         }
+    }
+}
+
+/// The beginning of a probe's output.
+#[derive(Default)]
+pub(crate) struct ProbeOutput(Vec<u8>);
+
+impl ProbeOutput {
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
+        self.0.extend(bytes.iter().take(MAX_PROBE_OUTPUT_BYTES - self.0.len()));
+    }
+
+    pub(crate) fn into_text(self) -> String {
+        let mut text = String::from_utf8_lossy(&self.0).into_owned();
+        text.truncate(text.floor_char_boundary(MAX_PROBE_OUTPUT_BYTES));
+        text
     }
 }

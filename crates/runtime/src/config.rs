@@ -21,7 +21,7 @@ pub struct Config {
     pub docker_host: Option<String>,
     pub os: OsType,
     /// A program that calls [`crate::toolbox::main`] when its first argument is `toolbox`. It is the toolbox,
-    /// and it also keeps watch over each host process. `None` is the current executable.
+    /// and it also keeps watch over each host process and holds containers' output. `None` is the current executable.
     pub executable: Option<PathBuf>,
     pub limits: Limits,
     pub images: images::Settings,
@@ -60,8 +60,10 @@ pub struct Limits {
     pub pull_retry_pause: Duration,
     pub create_timeout: Duration,
     pub start_timeout: Duration,
-    /// How much captured output is kept for each container. The oldest goes first.
+    /// How much of each container's output is kept that no consumer waits for. The oldest goes first.
     pub output_bytes: u64,
+    /// How much of each container's output may wait for a consumer.
+    pub backlog_bytes: u64,
     /// Where the host ports of mappings that name none are taken from.
     pub dynamic_ports: PortRange,
 }
@@ -82,6 +84,7 @@ impl Limits {
             create_timeout: minutes(4),
             start_timeout,
             output_bytes: 20 << 20,
+            backlog_bytes: 64 << 20,
             dynamic_ports,
         }
     }

@@ -3,7 +3,7 @@
 //! [`Runtimes`] finds the engine and hands out a [`Runtime`] for each container. The usual order is
 //! `ensure_image`, `create`, `start`, `wait`, and at last [`Runtimes::remove_task`]. Every call is safe to
 //! repeat after an agent crash, and to cancel by dropping its future. Calls for different containers may
-//! overlap freely; `wait`, `output`, `probe`, `signal` and `kill` may overlap on one container too.
+//! overlap freely; `wait`, `probe`, `signal` and `kill` may overlap on one container too.
 
 mod common;
 mod conceal;
@@ -13,7 +13,7 @@ pub mod efs;
 pub mod exec;
 mod fault;
 pub mod images;
-mod output;
+pub mod output;
 mod ports;
 mod process;
 mod runtimes;
@@ -21,15 +21,14 @@ mod sys;
 pub mod toolbox;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 use stowline_model::id::TaskId;
-use stowline_model::link::LogLine;
 use stowline_model::observation::{Binding, RuntimeKind};
 use stowline_model::platform::OsType;
 use stowline_model::pull::PullProgress;
@@ -45,7 +44,7 @@ pub use crate::runtimes::Runtimes;
 pub const MAX_PROBE_OUTPUT_BYTES: usize = 4096;
 
 /// Each message is fit to follow a name such as `CannotStartContainerError: `.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Error {
     /// The engine did not answer, so the call may or may not have taken effect. It is worth repeating.
     #[error("{0}")]
@@ -195,27 +194,6 @@ pub struct Probe {
     pub output: String,
 }
 
-/// A place in one container's output, valid across its restarts and the agent's. The default is the
-/// beginning.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
-    stdout: Mark,
-    stderr: Mark,
-    /// How often the runtime's own rotation has dropped lines before they were read.
-    #[serde(default)]
-    pub gaps: u32,
-}
-
-/// The time of a stream's last line, and how many lines bore that time.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Mark {
-    nanoseconds: i64,
-    lines: u64,
-}
-
-/// Each line comes with the position just after it. An error is the last item.
-pub type Output = BoxStream<'static, Result<(LogLine, Position), Error>>;
-
 #[async_trait]
 pub trait Runtime: Send + Sync {
     /// Journal this before `create`, and find the runtime again with [`Runtimes::of_kind`].
@@ -291,10 +269,14 @@ pub trait Runtime: Send + Sync {
         timeout: Duration,
     ) -> Result<Probe, Error>;
 
-    /// Follows the output after `from`. The stream ends once the container is not running and every
-    /// line so far has been given, so call it after `start`, and again with the last position after
-    /// `restart` or an `Unreachable` error. It reads only as fast as it is polled.
-    fn output(&self, context: &Context, from: Position) -> Output;
+    /// Run it beside `wait`. A start sets the capture of output going, and this does so again if it has been lost.
+    async fn keep_capturing(&self, _context: &Context) -> Infallible {
+        std::future::pending().await
+    }
+
+    /// Call it once the container has stopped for good, or will never start. When it returns, the container's
+    /// [`output::Spool`] has all that it wrote, and its readers come to an end.
+    async fn end_output(&self, context: &Context, has_started: bool) -> Result<(), Error>;
 
     /// Kills and removes the task's containers, with its own volumes and files.
     async fn remove_task(&self, task: TaskId) -> Result<(), Error>;

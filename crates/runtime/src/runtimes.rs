@@ -12,6 +12,7 @@ use stowline_model::spec::{ImageKind, TaskSpec};
 
 use crate::common::file_error;
 use crate::docker::Docker;
+use crate::output::Spools;
 use crate::ports::Blocks;
 use crate::process::Processes;
 use crate::{Config, Context, Engine, Error, Exit, Runtime};
@@ -22,6 +23,7 @@ const CONCURRENT_PURGES: usize = 8;
 #[derive(Clone)]
 pub struct Runtimes {
     os: OsType,
+    spools: Spools,
     pub(crate) docker: Arc<Docker>,
     pub(crate) processes: Arc<Processes>,
 }
@@ -36,11 +38,17 @@ impl Runtimes {
         let directory = std::path::absolute(config.data_dir.join("runtime"))
             .map_err(|error| file_error("use", &config.data_dir, &error))?;
         let blocks = Arc::new(Blocks::new(config.limits.dynamic_ports));
-        let docker = Docker::new(&config, directory.join("docker"), executable.clone(), blocks.clone())?;
-        let processes = Processes::new(&config, directory.join("processes"), executable, blocks)?;
-        let runtimes = Self { os: config.os, docker: Arc::new(docker), processes: Arc::new(processes) };
+        let spools = Spools(directory.join("output"));
+        let docker =
+            Docker::new(&config, directory.join("docker"), executable.clone(), blocks.clone(), spools.clone())?;
+        let processes = Processes::new(&config, directory.join("processes"), executable, blocks, spools.clone())?;
+        let runtimes = Self { os: config.os, spools, docker: Arc::new(docker), processes: Arc::new(processes) };
         let _ = runtimes.find_engine().await;
         Ok(runtimes)
+    }
+
+    pub fn spools(&self) -> &Spools {
+        &self.spools
     }
 
     /// What the latest look found, or one line on why there is no engine and what to do about it.
@@ -114,13 +122,14 @@ impl Runtimes {
     }
 
     /// [`Runtime::remove_task`] on both runtimes. A missing engine is an error only if this agent has
-    /// ever created a container on one.
+    /// ever created a container on one. Output that the server has yet to take stays.
     pub async fn remove_task(&self, task: TaskId) -> Result<(), Error> {
         let processes = self.processes.remove_task(task).await;
         if self.docker.may_hold_anything() {
             self.docker.remove_task(task).await?;
         }
-        processes
+        processes?;
+        self.spools.release(task).await
     }
 
     /// [`Runtime::tasks`] of both runtimes, with the same rule for a missing engine.
@@ -142,6 +151,7 @@ impl Runtimes {
     pub async fn purge(&self) -> Result<(), Error> {
         let removals = stream::iter(self.tasks().await?).map(|task| self.remove_task(task));
         let results: Vec<_> = removals.buffer_unordered(CONCURRENT_PURGES).collect().await;
-        results.into_iter().collect()
+        results.into_iter().collect::<Result<(), _>>()?;
+        self.spools.remove_all().await
     }
 }

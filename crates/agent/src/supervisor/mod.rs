@@ -171,7 +171,7 @@ impl Supervisor {
         let shared = Arc::new(Shared {
             metadata: Metadata::new(&parts.config, !records.is_empty())?,
             secrets: Secrets::new(caller.clone()),
-            shipper: Shipper::new(&parts.config, caller)?,
+            shipper: Shipper::new(&parts.config, parts.runtimes.spools(), caller),
             config: parts.config,
             guard: parts.guard,
             journal: parts.journal,

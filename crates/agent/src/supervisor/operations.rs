@@ -66,6 +66,7 @@ impl Job {
             tokio::select! {
                 end = self.wait() => self.answer(end),
                 never = self.tell_oom_kill() => match never {},
+                never = runtime.keep_capturing(context) => match never {},
             }
         }
     }

@@ -23,7 +23,7 @@ use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::operations::{Job, Target};
-use super::{News, Shared, sharing};
+use super::{News, Shared, sharing, shipper};
 use crate::gpus::HeldGpu;
 use crate::journal::{Assignment, Change, Progress, TaskRecord};
 use crate::{Error, host};
@@ -63,6 +63,8 @@ pub(super) struct Handle {
 struct Held {
     actions: Vec<Action>,
     report: Option<TaskReport>,
+    /// The report of the task's end, once the server has its output or has had the time to take it.
+    last_report: Option<TaskReport>,
 }
 
 pub(super) struct Task {
@@ -282,10 +284,18 @@ impl Task {
             self.launch(action);
         }
         if let Some(report) = held.report {
-            if report.observation.status == TaskStatus::Stopped {
-                self.shared.runtimes.free_ports(report.task);
-            }
             self.published.send_replace(report.observation.clone());
+            if report.observation.status != TaskStatus::Stopped {
+                return drop(self.shared.news.send(News::Report(report)));
+            }
+            self.shared.runtimes.free_ports(report.task);
+            let stored = shipper::last_lines_stored(&self.handle);
+            self.commits.push_back(Box::pin(async {
+                stored.await;
+                Ok(Held { last_report: Some(report), ..Held::default() })
+            }));
+        }
+        if let Some(report) = held.last_report {
             let _ = self.shared.news.send(News::Report(report));
         }
     }

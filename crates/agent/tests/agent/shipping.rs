@@ -18,7 +18,6 @@ async fn a_shipment_is_sent_again_until_it_is_taken_even_after_its_task_has_gone
     let mut link = server.link().await;
     link.run(SECOND, &task([shell("unstored", "echo nothing")])).await;
     link.reaches(SECOND, TaskStatus::Stopped).await;
-    assert!(!node.config.data_dir.join("log-spool.db").exists());
 
     let mut app = shell("app", "seq 3");
     app.log = serde_json::from_value(json!({"driver": "awslogs", "options": {}})).unwrap();
@@ -37,5 +36,7 @@ async fn a_shipment_is_sent_again_until_it_is_taken_even_after_its_task_has_gone
     let numbered = taken.iter().flat_map(|batch| (batch.first..).zip(&batch.lines));
     let lines: Vec<_> = numbered.map(|(number, line)| (number, line.text.as_str())).collect();
     assert_eq!(lines, [(0, "1"), (1, "2"), (2, "3")]);
+    let spools = node.config.data_dir.join("runtime/output");
+    eventually(async || std::fs::read_dir(&spools).unwrap().count() == 0).await;
     agent.shutdown().await;
 }

@@ -98,7 +98,7 @@ pub(super) async fn remove_task(client: &Client, agent_id: &str, task: TaskId) -
 }
 
 /// Also removes the anonymous volumes that its image declares.
-async fn remove_container(api: &bollard::Docker, id: &str) -> Result<(), bollard::errors::Error> {
+pub(super) async fn remove_container(api: &bollard::Docker, id: &str) -> Result<(), bollard::errors::Error> {
     loop {
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         match api.remove_container(id, Some(options)).await {

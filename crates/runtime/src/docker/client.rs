@@ -7,6 +7,7 @@ use bollard::errors::Error as ApiError;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
+use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use stowline_model::platform::OsType;
@@ -177,8 +178,20 @@ impl Client {
 
     /// A GET whose body is left undecoded.
     pub(super) async fn get(&self, path: &str) -> Result<Incoming, Error> {
+        Ok(self.request(http::Request::builder(), path).await?.into_body())
+    }
+
+    /// A POST after which the connection carries a stream.
+    pub(super) async fn upgrade(&self, path: &str) -> Result<Upgraded, Error> {
+        let request = http::Request::builder().method(http::Method::POST);
+        let request = request.header(http::header::CONNECTION, "Upgrade").header(http::header::UPGRADE, "tcp");
+        let upgrade = hyper::upgrade::on(self.request(request, path).await?).await;
+        upgrade.map_err(|error| Error::Refused(format!("Docker did not open a stream: {error}")))
+    }
+
+    async fn request(&self, request: http::request::Builder, path: &str) -> Result<http::Response<Incoming>, Error> {
         let uri = self.connection().await?.prefix + path;
-        let request = http::Request::get(uri).header(http::header::HOST, "docker").body(Empty::new());
+        let request = request.uri(uri).header(http::header::HOST, "docker").body(Empty::new());
         let request = request.map_err(|error| Error::Refused(error.to_string()))?;
         let response = async {
             match self.address.split_once("://") {
@@ -191,7 +204,7 @@ impl Client {
         };
         let response = response.await.map_err(|error| self.unreachable(&error))?;
         match response.status().as_u16() {
-            200 => Ok(response.into_body()),
+            101 | 200 => Ok(response),
             404 => Err(Error::Missing),
             status_code => {
                 let body = http_body_util::Limited::new(response.into_body(), 64 << 10).collect().await;
@@ -210,7 +223,7 @@ async fn send(
 ) -> std::io::Result<http::Response<Incoming>> {
     let exchange = async {
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-        tokio::spawn(connection);
+        tokio::spawn(connection.with_upgrades());
         sender.send_request(request).await
     };
     exchange.await.map_err(std::io::Error::other)

@@ -41,7 +41,7 @@ impl Docker {
             image_sets_region,
             blocks: &blocks,
             host_address: host_address.as_deref(),
-            output_bytes: self.limits.output_bytes,
+            log_defaults: self.log_defaults(context, &image).await?,
             cgroup_parent,
             efs: &self.efs.find(task, container).await?,
         };

@@ -1,4 +1,4 @@
-//! Ends a container for good, and keeps its output.
+//! Ends a container for good, and keeps it for `docker logs` and `docker inspect`.
 //!
 //! A start that the engine has yet to read could follow any kill. Starts go by name, so a container that
 //! has run is renamed before it is killed, and one that has not is removed.
@@ -11,7 +11,7 @@ use super::client::{optional, status};
 use crate::{Context, Error, State};
 
 /// No name in a task definition has a full stop.
-pub(super) const DISCARDED_SUFFIX: &str = ".discarded";
+const DISCARDED_SUFFIX: &str = ".discarded";
 
 impl Docker {
     pub(super) async fn end_for_good(&self, context: &Context) -> Result<(), Error> {
@@ -22,9 +22,9 @@ impl Docker {
         }
         match self.rename_and_kill(&name, &kept).await {
             outcome @ (Ok(()) | Err(Error::Unreachable(_))) => outcome,
-            // That it ends matters more than its output.
+            // That it ends matters more than that it is kept.
             Err(error) => {
-                tracing::warn!("{name} is removed with its output, since it cannot be kept: {error}");
+                tracing::warn!("{name} is removed, since it cannot be kept: {error}");
                 self.remove_by_force(&name).await?;
                 self.remove_by_force(&kept).await
             }

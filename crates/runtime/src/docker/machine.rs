@@ -13,6 +13,7 @@ use crate::{Context, Error};
 
 pub(super) struct Machine {
     pub(super) processors: u32,
+    pub(super) log_driver: String,
     /// How its cgroups are managed, if it has any.
     pub(super) driver: Option<Driver>,
     /// Whether it runs on the agent's kernel, so that a socket file can join the two.
@@ -57,6 +58,7 @@ impl Machine {
         };
         Self {
             processors: info.ncpu.and_then(|count| count.try_into().ok()).unwrap_or(1),
+            log_driver: info.logging_driver.clone().unwrap_or_default(),
             driver,
             is_here,
             other_network,

@@ -6,7 +6,7 @@ mod windows;
 use std::collections::{BTreeMap, HashMap};
 
 use bollard::models::{
-    ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
+    ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig, Mount,
     MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig, PortBinding, PortMap, ResourcesUlimits,
 };
 use stowline_model::platform::OsType;
@@ -15,7 +15,7 @@ use stowline_model::spec::{
     ContainerSpec, ImageKind, Namespace, NetworkMode, PortMapping, TaskSpec, VolumeDriver, VolumeSource,
 };
 
-use super::toolbox_image;
+use super::{output, toolbox_image};
 use crate::common::{environment, scoped_name, supported};
 use crate::{Context, Error, toolbox};
 
@@ -37,7 +37,7 @@ pub(super) struct Facts<'a> {
     pub(super) blocks: &'a [PortRange],
     /// Where ports are bound. `None` leaves that to the engine, which then binds IPv6 too.
     pub(super) host_address: Option<&'a str>,
-    pub(super) output_bytes: u64,
+    pub(super) log_defaults: output::Defaults,
     pub(super) cgroup_parent: Option<&'a str>,
     /// The directory of each EFS volume.
     pub(super) efs: &'a BTreeMap<String, String>,
@@ -161,7 +161,7 @@ fn engine_options(context: &Context, container: &ContainerSpec, facts: &Facts) -
         volumes_from: list(
             container.volumes_from.iter().map(|from| sibling(&from.container) + access(from.read_only)),
         ),
-        log_config: log_config(context, container, facts.output_bytes),
+        log_config: output::log_config(context, container, facts.log_defaults),
         privileged: flag(options.privileged),
         readonly_rootfs: flag(options.read_only_root),
         init: flag(options.init),
@@ -340,29 +340,8 @@ fn port_bindings(mappings: &[PortMapping], facts: &Facts) -> Option<PortMap> {
     (!all.is_empty()).then_some(all)
 }
 
-/// No configuration leaves the engine's own default in force.
-fn log_config(
-    context: &Context,
-    container: &ContainerSpec,
-    output_bytes: u64,
-) -> Option<HostConfigLogConfig> {
-    let log = container.log.as_ref()?;
-    // Docker's `awslogs` would call AWS, and it has no `awsfirelens`.
-    if matches!(log.driver.as_str(), "awslogs" | "awsfirelens") {
-        let options = [("max-size", (output_bytes / 2).max(1)), ("max-file", 2)];
-        let config = table(options.map(|(name, value)| (name.to_owned(), value.to_string())));
-        return Some(HostConfigLogConfig { typ: Some("json-file".to_owned()), config });
-    }
-    let mut options = log.options.clone();
-    options.extend(context.injected.log_options.clone());
-    if options.get("mode").is_some_and(|mode| mode == "non-blocking") {
-        options.entry("max-buffer-size".to_owned()).or_insert_with(|| "10m".to_owned());
-    }
-    Some(HostConfigLogConfig { typ: Some(log.driver.clone()), config: table(options) })
-}
-
 /// The user's labels under those by which the agent finds what is its own.
-fn owned(labels: &BTreeMap<String, String>, agent_id: &str, context: &Context) -> HashMap<String, String> {
+pub(super) fn owned(labels: &BTreeMap<String, String>, agent_id: &str, context: &Context) -> HashMap<String, String> {
     let ours =
         [(AGENT_LABEL.to_owned(), agent_id.to_owned()), (TASK_LABEL.to_owned(), context.task.to_string())];
     labels.clone().into_iter().chain(ours).collect()

@@ -1,8 +1,8 @@
 //! Containers on a Docker engine, which holds all their state.
 //!
 //! Containers are addressed by a name that follows from the agent, the task and the container, so nothing
-//! need be remembered to find one again. With a cached image, a start costs four calls: inspect the image,
-//! create, start, and inspect the container.
+//! need be remembered to find one again. With a cached image, a start costs five calls: inspect the image,
+//! create, attach, start, and inspect the container.
 
 mod cgroup;
 mod cleanup;
@@ -13,11 +13,11 @@ pub(crate) mod examine;
 mod exec;
 mod firelens;
 mod images;
-mod logs;
 mod machine;
 mod mapping;
 mod oom;
 mod open_files;
+mod output;
 mod probe;
 mod shared;
 mod state;
@@ -25,15 +25,16 @@ mod success;
 mod toolbox_image;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::{Arc, Once};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bollard::models::ContainerInspectResponse;
 use bollard::query_parameters::KillContainerOptions;
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use stowline_model::id::TaskId;
@@ -47,12 +48,15 @@ use self::client::{Client, optional};
 use self::images::Images;
 use self::machine::Machine;
 use self::mapping::pause;
+use self::output::keeper::Keeper;
+pub(crate) use self::output::keeper::main as keep_output;
 use self::shared::Prepared;
 use self::toolbox_image::ToolboxImage;
 use crate::common::{file_error, remove_directory, scoped_name, shell, task_directories, within};
+use crate::output::Spools;
 use crate::ports::Blocks;
 use crate::{
-    Config, Context, Details, Error, Exit, Image, Limits, Output, Position, Probe, PullBehavior, Runtime,
+    Config, Context, Details, Error, Exit, Image, Limits, Probe, PullBehavior, Runtime,
     Started, State, efs, toolbox,
 };
 
@@ -60,6 +64,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// A connection to a remote engine can die in silence, so a wait is renewed this often.
 const WAIT_RENEWAL: Duration = Duration::from_secs(300);
+/// The exit code after SIGKILL.
+const KILLED: i32 = 137;
 const MAX_STATISTICS_BYTES: usize = 1 << 20;
 
 pub(crate) struct Docker {
@@ -71,6 +77,9 @@ pub(crate) struct Docker {
     toolbox: ToolboxImage,
     pub(crate) blocks: Arc<Blocks>,
     ipv6_ports: bool,
+    spools: Spools,
+    keeper: Keeper,
+    log_defaults: tokio::sync::Mutex<Option<(output::Defaults, Instant)>>,
     oom_kills: oom::Kills,
     efs: efs::Paths,
     machine: OnceCell<Machine>,
@@ -89,6 +98,7 @@ impl Docker {
         directory: PathBuf,
         executable: PathBuf,
         blocks: Arc<Blocks>,
+        spools: Spools,
     ) -> Result<Self, Error> {
         let pulled = directory.join("pulled");
         std::fs::create_dir_all(&pulled).map_err(|error| file_error("create", &pulled, &error))?;
@@ -97,6 +107,9 @@ impl Docker {
             agent_id: config.agent_id.clone(),
             limits: config.limits.clone(),
             images: Images::for_agent(client.clone(), config, pulled),
+            spools,
+            keeper: Keeper::new(config, executable.clone()),
+            log_defaults: Default::default(),
             toolbox: ToolboxImage::new(executable, directory.clone()),
             directory,
             client,
@@ -149,6 +162,14 @@ impl Docker {
         let flagged = reply.state.as_ref().is_some_and(|state| state.oom_killed == Some(true));
         let killed_run = if flagged { self.killed_run(context).await } else { None };
         let mut state = state::read(reply, task.network_mode, &container.ports, killed_run);
+        if let State::Exited { id, started_at, exit } = &mut state
+            && !flagged
+            && exit.code == Some(KILLED)
+            && self.killed_run(context).await != Some(*started_at)
+        {
+            let since = container.restart_policy.as_ref().map(|_| *started_at);
+            exit.out_of_memory = oom::is_in_kernel_log(id.clone(), since).await;
+        }
         if let State::Running { started, .. } = &mut state
             && pause::joins_network(task, container)
             && !container.ports.is_empty()
@@ -163,6 +184,7 @@ impl Docker {
         self.prepare(context).await?;
         // The engine follows links as it mounts, and one may have appeared since the create.
         self.efs.find(&context.spec, context.container()?).await?;
+        self.capture_next_run(context).await?;
         self.start_now(context).await
     }
 
@@ -338,11 +360,12 @@ impl Runtime for Docker {
         probe::run(&self.client, &self.name(context)?, words, timeout).await
     }
 
-    fn output(&self, context: &Context, from: Position) -> Output {
-        match self.name(context) {
-            Ok(name) => logs::follow(self.client.clone(), name, from),
-            Err(error) => stream::iter([Err(error)]).boxed(),
-        }
+    async fn keep_capturing(&self, context: &Context) -> Infallible {
+        self.watch_capture(context).await
+    }
+
+    async fn end_output(&self, context: &Context, has_started: bool) -> Result<(), Error> {
+        self.end_capture(context, has_started).await
     }
 
     async fn remove_task(&self, task: TaskId) -> Result<(), Error> {

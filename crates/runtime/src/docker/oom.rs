@@ -17,8 +17,8 @@ use tokio::time::sleep;
 
 use super::Docker;
 use super::mapping::{AGENT_LABEL, TASK_LABEL};
-use crate::Context;
 use crate::common::now;
+use crate::{Context, sys};
 
 /// The engine replays its latest events up to this age, which covers a restart of the agent.
 const REPLAY_SECONDS: i64 = 3600;
@@ -26,6 +26,8 @@ const REPLAY_SECONDS: i64 = 3600;
 const REMEMBERED_KILLS: usize = 256;
 /// The event is sent before the kernel has picked its victim.
 const VICTIM_DELAY: Duration = Duration::from_secs(1);
+/// The engine notes a start up to this long after the first process has begun.
+const START_DELAY_MILLISECONDS: i64 = 2000;
 const RECONNECT_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -33,6 +35,21 @@ pub(super) struct Kills {
     /// Containers' names, each with the time of its first kill.
     latest: watch::Sender<VecDeque<(String, Timestamp)>>,
     reader: Mutex<()>,
+}
+
+/// The engine begins to watch for kills only after a container has started, so it misses one that comes at once. The
+/// kernel's log names the victim's cgroup. `since` is the start of the run, for a container that may have had others.
+pub(super) async fn is_in_kernel_log(container_id: String, since: Option<Timestamp>) -> bool {
+    let earliest = since.map(|since| Timestamp(since.0 - START_DELAY_MILLISECONDS));
+    let search = move || {
+        sys::kernel_log().into_iter().any(|(at, text)| Some(at) >= earliest && names_victim(&text, &container_id))
+    };
+    tokio::task::spawn_blocking(search).await.unwrap_or(false)
+}
+
+fn names_victim(message: &str, container_id: &str) -> bool {
+    let mut fields = message.strip_prefix("oom-kill:").into_iter().flat_map(|fields| fields.split(','));
+    !container_id.is_empty() && fields.any(|field| field.starts_with("task_memcg=") && field.contains(container_id))
 }
 
 impl Docker {
@@ -90,5 +107,18 @@ impl Docker {
             is_news
         });
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::names_victim;
+
+    #[test]
+    fn only_the_victims_cgroup_counts() {
+        let message = "oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),cpuset=aaaa,mems_allowed=0,\
+                       oom_memcg=/stowline/t,task_memcg=/stowline/t/bbbb,task=dd,pid=7,uid=0";
+        assert_eq!(["aaaa", "bbbb", ""].map(|id| names_victim(message, id)), [false, true, false]);
+        assert!(!names_victim("audit: task_memcg=/bbbb", "bbbb"));
     }
 }

@@ -7,7 +7,7 @@ use bollard::models::ExecConfig;
 use futures_util::StreamExt;
 
 use super::client::Client;
-use crate::output::ProbeOutput;
+use crate::common::ProbeOutput;
 use crate::{Error, Probe, sys};
 
 pub(super) async fn run(

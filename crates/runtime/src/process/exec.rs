@@ -14,15 +14,11 @@ use tokio::io::AsyncRead;
 use tokio::process::{Child, Command};
 use tokio_util::io::ReaderStream;
 
-use super::{Processes, spool};
+use super::Processes;
 use crate::exec::{Control, Exec};
-use crate::{Context, Error, Output, Position, Runtime, State, sys};
+use crate::{Context, Error, Runtime, State, sys};
 
 impl Processes {
-    pub(crate) fn output_so_far(&self, context: &Context) -> Output {
-        spool::follow(self.directory(context), Position::default(), None)
-    }
-
     pub(crate) async fn exec(
         &self,
         context: &Context,

@@ -109,12 +109,8 @@ impl Keeper {
             let (socket, input) = sys::socket_to_child().await?;
             let (stdout, output) = sys::pipe_from_child().await?;
             let (stderr, errors) = sys::pipe_from_child().await?;
-            let mut command = Command::new(executable);
-            command.args(["toolbox", toolbox::KEEP]).env_clear();
-            // Windows finds parts of itself by this.
-            command.envs(std::env::var_os("SystemRoot").map(|root| ("SystemRoot", root)));
+            let mut command = toolbox::own_command(executable, toolbox::KEEP);
             command.stdin(input).stdout(output).stderr(errors);
-            sys::own_group(&mut command);
             let child = tokio::process::Command::from(command).spawn()?;
             let mut socket = tokio::io::BufReader::new(socket);
             socket.write_all((serde_json::to_string(launch)? + "\n").as_bytes()).await?;
@@ -138,6 +134,10 @@ impl Keeper {
         };
         // It fails only if the keeper has ended, which is what was wanted.
         let _ = self.socket.write_u8(order).await;
+    }
+
+    pub(super) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().is_ok_and(|status| status.is_some())
     }
 
     /// Safe to cancel.

@@ -8,7 +8,6 @@ pub(crate) mod keeper;
 mod launch;
 mod publish;
 mod run;
-mod spool;
 mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +16,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, stream};
 use stowline_model::id::TaskId;
 use stowline_model::observation::RuntimeKind;
 use stowline_model::spec::{HealthCommand, NetworkMode};
@@ -27,12 +25,12 @@ use self::keeper::{Event, Keeper};
 use self::launch::Plan;
 use self::publish::Published;
 use self::run::{Record, Run, exit_of};
-use crate::common::{environment, file_error, remove_directory, scoped_name, task_directories, within};
-use crate::output::ProbeOutput;
+use crate::common::{ProbeOutput, environment, file_error, remove_directory, scoped_name, task_directories, within};
+use crate::output::{Capture, Policy, Spools};
 use crate::ports::Blocks;
 use crate::sys::Ending;
 use crate::{
-    Config, Context, Error, Exit, Image, Output, Position, Probe, PullBehavior, Runtime, Started, State,
+    Config, Context, Error, Exit, Image, Probe, PullBehavior, Runtime, Started, State,
 };
 
 /// A container's latest run under this agent. Its lock is held through a start.
@@ -47,6 +45,7 @@ struct Shared {
     executable: PathBuf,
     machine_variables: BTreeMap<String, String>,
     blocks: Arc<Blocks>,
+    spools: Spools,
     slots: parking_lot::Mutex<BTreeMap<(TaskId, usize), Slot>>,
     /// Each container as it was created, with what was injected, which no file may hold.
     created: parking_lot::Mutex<BTreeMap<(TaskId, usize), Context>>,
@@ -58,6 +57,7 @@ impl Processes {
         directory: PathBuf,
         executable: PathBuf,
         blocks: Arc<Blocks>,
+        spools: Spools,
     ) -> Result<Self, Error> {
         std::fs::create_dir_all(&directory).map_err(|error| file_error("create", &directory, &error))?;
         let slots = parking_lot::Mutex::default();
@@ -68,6 +68,7 @@ impl Processes {
             executable,
             machine_variables,
             blocks,
+            spools,
             slots,
             created: parking_lot::Mutex::default(),
         })))
@@ -156,16 +157,18 @@ impl Processes {
         let forwarded = if private.is_some() && mode == NetworkMode::Bridge { &mappings[..] } else { &[] };
         let published =
             Published::open(mode, mappings, private, self.0.blocks.pick(owner, forwarded, false).await?)?;
-        let writer = spool::Writer::open(&directory, limits.output_bytes).await;
-        let writer = writer.map_err(|error| file_error("keep output in", &directory, &error))?;
+        let spool = self.0.spools.of(context);
+        let capture = Capture::open(&spool, Policy::of(context, limits), false);
+        let capture = capture.map_err(|error| file_error("keep output in", spool.path(), &error))?;
 
         let (earlier, record) = (Record::load(&directory).await?, Record::begun());
         record.save(&directory).await?;
         let failure = match within(limits.start_timeout, Keeper::launch(&self.0.executable, &launch)).await {
-            Ok(Ok(keeper)) => return Ok(Run::watch(directory, record, keeper, writer, published)),
+            Ok(Ok(keeper)) => return Ok(Run::watch(directory, record, keeper, capture, published)),
             Ok(Err(not_started)) => Error::Refused(not_started.message),
             Err(error) => error,
         };
+        capture.close(record.started_at, true);
         published.close().await;
         match earlier {
             Some(earlier) => earlier.save(&directory).await?,
@@ -282,13 +285,10 @@ impl Runtime for Processes {
         Ok(Probe { exit_code: finished.await.ok().flatten(), output: output.into_text() })
     }
 
-    fn output(&self, context: &Context, from: Position) -> Output {
-        let (this, context) = (self.clone(), context.clone());
-        let open = async move {
-            let run = this.run(&context).await.map(|run| run.exit);
-            spool::follow(this.directory(&context), from, run)
-        };
-        stream::once(open).flatten().boxed()
+    async fn end_output(&self, context: &Context, _has_started: bool) -> Result<(), Error> {
+        let spool = self.0.spools.of(context);
+        spool.stop_writer().await?;
+        spool.end()
     }
 
     async fn remove_task(&self, task: TaskId) -> Result<(), Error> {

@@ -9,8 +9,8 @@ use tokio::sync::{mpsc, watch};
 
 use super::keeper::{Event, Keeper};
 use super::publish::Published;
-use super::spool::Writer;
 use crate::common::{file_error, now};
+use crate::output::{Capture, FULL_PAUSE};
 use crate::sys::Ending;
 use crate::{Error, Exit, Started};
 
@@ -64,7 +64,6 @@ impl Record {
 #[derive(Clone)]
 pub(super) struct Run {
     pub(super) started: Started,
-    /// Also changes whenever output has been written.
     pub(super) exit: watch::Receiver<Option<Exit>>,
     orders: mpsc::Sender<Ending>,
 }
@@ -74,32 +73,36 @@ impl Run {
         directory: PathBuf,
         record: Record,
         mut keeper: Keeper,
-        mut writer: Writer,
+        mut capture: Capture,
         mut published: Published,
     ) -> Self {
         let started = Started { at: record.started_at, bindings: std::mem::take(&mut published.bindings) };
         let (orders, mut inbox) = mpsc::channel(4);
         let (progress, exit) = watch::channel(None);
         tokio::spawn(async move {
-            let mut lost = Ok(());
             let code = loop {
+                let is_full = capture.is_full();
+                if is_full && keeper.has_ended() {
+                    capture.admit_the_rest();
+                    continue;
+                }
                 tokio::select! {
                     order = inbox.recv() => match order {
                         Some(ending) => keeper.end(ending).await,
                         None => return,
                     },
-                    event = keeper.next() => match event {
+                    () = tokio::time::sleep(FULL_PAUSE), if is_full => {}
+                    () = capture.due() => capture.flush(),
+                    event = keeper.next(), if !is_full => match event {
                         Event::Output(stream, bytes) => {
-                            lost = lost.and(writer.write(stream, &bytes).await);
-                            progress.send_replace(None);
+                            capture.push(now(), stream, &bytes);
+                            capture.flush();
                         }
                         Event::Ended(code) => break code,
                     },
                 }
             };
-            if let Err(error) = lost.and(writer.finish().await) {
-                tracing::warn!("some output was not written to {}: {error}", directory.display());
-            }
+            capture.close(now(), true);
             published.close().await;
             progress.send_replace(Some(record.end(&directory, code).await));
         });

@@ -1,9 +1,10 @@
 //! Unix sockets, process groups and signals.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream as BlockingSocket;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::Pid;
+use stowline_model::time::Timestamp;
 
 use super::Ending;
 
@@ -61,6 +63,44 @@ pub(crate) fn exit_on_stop_signal() -> io::Result<()> {
 /// Also keeps a terminal's Ctrl-C from reaching the child.
 pub(crate) fn own_group(command: &mut Command) {
     command.process_group(0);
+}
+
+/// A keeper holds two files for each container.
+pub(crate) fn allow_many_files() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+}
+
+/// Moves this process out of its service's cgroup, by which systemd finds what to end when the service stops.
+/// Only root may.
+pub(crate) fn leave_service() {
+    for hierarchy in ["/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd"].map(PathBuf::from) {
+        if hierarchy.join("cgroup.procs").exists() {
+            let group = hierarchy.join("stowline-output");
+            let _ = std::fs::create_dir(&group);
+            let _ = std::fs::write(group.join("cgroup.procs"), std::process::id().to_string());
+        }
+    }
+}
+
+/// The messages that the kernel still holds, with their times. Empty where this process may not read them.
+pub(crate) fn kernel_log() -> Vec<(Timestamp, String)> {
+    let read = || {
+        let uptime: f64 = std::fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+        let booted = crate::common::now().0 - (uptime * 1000.0) as i64;
+        let mut log = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg").ok()?;
+        let (mut record, mut messages) = ([0; 8192], Vec::new());
+        // Each read gives one record, such as `6,812,5140900,-;text`, whose third number is microseconds.
+        while let Ok(length @ 1..) = log.read(&mut record) {
+            let record = String::from_utf8_lossy(&record[..length]);
+            let (head, text) = record.split_once(';')?;
+            let microseconds: i64 = head.split(',').nth(2)?.parse().ok()?;
+            messages.push((Timestamp(booted + microseconds / 1000), text.to_owned()));
+        }
+        Some(messages)
+    };
+    read().unwrap_or_default()
 }
 
 /// Arguments are never quoted here, so this is one like any other.

@@ -97,6 +97,16 @@ pub(crate) fn own_group(command: &mut Command) {
     command.creation_flags(CREATE_NO_WINDOW);
 }
 
+/// A process may have millions of handles as it is.
+pub(crate) fn allow_many_files() {}
+
+/// The service manager ends only the service's own process.
+pub(crate) fn leave_service() {}
+
+pub(crate) fn kernel_log() -> Vec<(stowline_model::time::Timestamp, String)> {
+    Vec::new()
+}
+
 /// Adds to the command line without quoting.
 pub(crate) fn add_verbatim(command: &mut Command, text: &str) {
     command.raw_arg(text);

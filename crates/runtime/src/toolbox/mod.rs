@@ -4,6 +4,7 @@ mod network;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use crate::sys;
 
 /// The runtime's own commands are a first argument that no container can supply: see [`arguments`].
 pub(crate) const KEEP: &str = "--keep";
+pub(crate) const KEEP_OUTPUT: &str = "--keep-output";
 pub(crate) const LIBRARIES: &str = "--libraries";
 
 const USAGE: &str = "usage: pause | echo TEXT... | sleep SECONDS [EXIT_CODE] | serve PORT | probe PORT";
@@ -34,6 +36,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     let outcome = match words[..] {
         [KEEP] => keeper::main(),
+        [KEEP_OUTPUT] => crate::docker::keep_output(),
         [LIBRARIES] => {
             sys::loaded_libraries().iter().try_for_each(|path| say(&path.to_string_lossy())).map(|()| 0)
         }
@@ -94,6 +97,16 @@ fn say(line: &str) -> io::Result<()> {
 fn complain(problem: &str, code: u8) -> ExitCode {
     let _ = io::stderr().write_all(format!("toolbox: {problem}\n").as_bytes());
     ExitCode::from(code)
+}
+
+/// One of the runtime's own commands, which is given nothing of the agent's environment or of its signals.
+pub(crate) fn own_command(executable: &Path, name: &str) -> std::process::Command {
+    let mut command = std::process::Command::new(executable);
+    command.args(["toolbox", name]).env_clear();
+    // Windows finds parts of itself by this.
+    command.envs(std::env::var_os("SystemRoot").map(|root| ("SystemRoot", root)));
+    sys::own_group(&mut command);
+    command
 }
 
 /// What follows the executable to run these words. The `--` keeps them from the runtime's own commands.

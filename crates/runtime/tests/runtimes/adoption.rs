@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use stowline_model::spec::TOOLBOX_IMAGE;
-use stowline_runtime::{Position, State};
+use stowline_runtime::State;
 use stowline_testkit::{BUSYBOX_IMAGE, engine};
 
 use crate::node::{Node, port, script, single, texts};
@@ -23,7 +23,7 @@ fn a_restarted_agent_finds_every_container_as_it_is() {
     assert_eq!(node.wait(&dying).code, Some(137));
     assert_eq!(node.inspect(&created), State::Created { id: ids[1].clone() });
     node.start(&created).unwrap();
-    assert_eq!(texts(&node.output(&created, Position::default())), ["late"]);
+    assert_eq!(texts(&node.output(&created)), ["late"]);
     engine::remove(&ids[0]);
     assert_eq!((node.inspect(&running), node.wait(&running).code), (State::Missing, None));
 }

@@ -2,7 +2,6 @@
 
 use serde_json::json;
 use stowline_model::spec::TOOLBOX_IMAGE;
-use stowline_runtime::Position;
 use stowline_testkit::engine::{self, Sweep};
 use stowline_testkit::{BUSYBOX_IMAGE, Registry, free_port, http_get, unique, wait_for};
 
@@ -54,6 +53,17 @@ fn out_of_memory_is_reported_only_when_it_ended_the_container() {
     let verdicts =
         [&hog, &survivor, &killed].map(|app| node.wait(app)).map(|exit| (exit.code, exit.out_of_memory));
     assert_eq!(verdicts, [(Some(137), true), (Some(0), false), (Some(137), false)]);
+}
+
+#[test]
+fn a_kill_for_memory_straight_after_the_start_is_never_missed() {
+    let Some(node) = Node::docker() else { return };
+    let options = json!({"memory": 8, "docker": {"max_swap": 0}});
+    let hogs = [(); 4].map(|()| single(BUSYBOX_IMAGE, &HOG.split(' ').collect::<Vec<_>>(), options.clone()));
+    for hog in &hogs {
+        node.launch(hog);
+    }
+    assert_eq!(hogs.map(|hog| node.wait(&hog).out_of_memory), [true; 4]);
 }
 
 #[test]
@@ -133,13 +143,11 @@ fn a_terminals_output_is_followed_across_a_restart() {
     let Some(node) = Node::docker() else { return };
     let line = "test -t 1 && echo terminal; printf '%20000s\\n' end; printf prompt";
     let app = single(BUSYBOX_IMAGE, &["sh", "-c", line], json!({"docker": {"terminal": true}}));
-    let expected =
-        ["terminal".to_owned(), " ".repeat(16_384), format!("{:>3616}", "end"), "prompt".to_owned()];
+    let expected = ["terminal".to_owned(), format!("{:>20000}", "end"), "prompt".to_owned()];
     node.launch(&app);
-    let first = node.output(&app, Position::default());
-    assert_eq!(texts(&first), expected);
+    node.wait(&app);
     node.restart(&app);
-    assert_eq!(texts(&node.output(&app, first[3].1)), expected);
+    assert_eq!(texts(&node.output(&app)), [&expected[..]; 2].concat());
 }
 
 #[test]
@@ -193,7 +201,7 @@ fn a_discarded_container_keeps_its_output_and_cannot_be_started() {
     assert_eq!(node.first_line(&app), "said");
     for _ in 0..2 {
         node.block(node.runtime(&app).discard(&app)).unwrap();
-        assert_eq!(crate::node::texts(&node.output(&app, Default::default())), ["said"]);
+        assert_eq!(texts(&node.output(&app)), ["said"]);
         assert!(node.block(node.runtime(&app).restart(&app)).is_err());
     }
 }

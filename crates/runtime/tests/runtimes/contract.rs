@@ -3,11 +3,10 @@
 use std::net::TcpListener;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 use stowline_model::link::OutputStream;
 use stowline_model::spec::{HealthCommand, TOOLBOX_IMAGE};
-use stowline_runtime::{Error, MAX_PROBE_OUTPUT_BYTES, Position, State};
+use stowline_runtime::{Error, MAX_PROBE_OUTPUT_BYTES, State};
 use stowline_testkit::{DEADLINE, free_port, http_get, wait_for};
 
 use crate::node::{Node, container, port, script, single, task, texts};
@@ -59,7 +58,7 @@ fn every_step_can_be_repeated(node: &Node, image: &str) {
     node.signal(&app);
     node.kill(&app);
     assert_eq!(node.inspect(&app), State::Exited { id, started_at, exit });
-    assert_eq!(texts(&node.output(&app, Position::default())), ["once"]);
+    assert_eq!(texts(&node.output(&app)), ["once"]);
 
     assert_eq!(node.block(node.runtimes.tasks()).unwrap(), [app.task].into());
     for _ in 0..2 {
@@ -73,23 +72,13 @@ fn every_step_can_be_repeated(node: &Node, image: &str) {
 fn a_restart_neither_loses_nor_repeats_output(node: &Node, image: &str) {
     let app = script(image, "seq 3000; echo warning >&2; printf '%20000s\\n' end; printf unfinished");
     let mut expected: Vec<_> = (1..=3000).map(|number| number.to_string()).collect();
-    expected.extend([" ".repeat(16_384), format!("{:>3616}", "end"), "unfinished".to_owned()]);
-    let mut from = Position::default();
+    expected.extend([format!("{:>20000}", "end"), "unfinished".to_owned()]);
     node.launch(&app);
-    for run in 0..2 {
-        if run > 0 {
-            node.restart(&app);
-        }
-        let lines = node.output(&app, from);
-        assert_eq!(node.output(&app, lines[1500].1), lines[1501..]);
-        from = lines.last().unwrap().1;
-        let (out, err): (Vec<_>, _) =
-            lines.into_iter().partition(|(line, _)| line.stream == OutputStream::Stdout);
-        assert!(texts(&out) == expected, "run {run} gave {} lines", out.len());
-        assert_eq!(texts(&err), ["warning"]);
-        node.wait(&app);
-    }
-    assert_eq!(node.output(&app, from), []);
+    node.wait(&app);
+    node.restart(&app);
+    let (out, err): (Vec<_>, _) = node.output(&app).into_iter().partition(|it| it.stream == OutputStream::Stdout);
+    assert!(texts(&out) == [&expected[..]; 2].concat(), "{} lines", out.len());
+    assert_eq!(texts(&err), ["warning"; 2]);
 }
 
 fn a_signal_asks_and_a_kill_insists(node: &Node, image: &str) {
@@ -97,9 +86,7 @@ fn a_signal_asks_and_a_kill_insists(node: &Node, image: &str) {
     let started = node.launch(&app);
     assert_eq!(node.first_line(&app), "ready");
     node.signal(&app);
-    let two = node.runtime(&app).output(&app, Position::default()).take(2);
-    let lines: Vec<_> = node.block(two.try_collect()).unwrap();
-    assert_eq!(texts(&lines), ["ready", "asked"]);
+    assert_eq!(texts(&node.first_lines(&app, 2)), ["ready", "asked"]);
     assert_eq!(node.restart(&app), started);
     node.kill(&app);
     let exit = node.wait(&app);

@@ -7,7 +7,7 @@ use serde_json::json;
 use stowline_model::observation::RuntimeKind;
 use stowline_model::platform::OsType;
 use stowline_model::spec::ImageKind;
-use stowline_runtime::{Context, Error, Position};
+use stowline_runtime::{Context, Error};
 use stowline_testkit::{BUSYBOX_IMAGE, engine, free_port, wait_for};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
@@ -100,12 +100,14 @@ fn an_engine_may_come_late_and_go_away() {
     let found = node.block(node.runtimes.find_engine()).unwrap();
     assert!(found.api >= (1, 41) && found.os == OsType::Linux, "{found:?}");
 
-    node.block(node.runtimes.clone().warm_up());
+    // The first container also pays for what is asked only once.
+    node.run(&script(BUSYBOX_IMAGE, "true"));
+    wait_for("the trial container to go", || requests.lock().iter().any(|line| line.starts_with("DELETE")));
     requests.lock().clear();
     let app = script(BUSYBOX_IMAGE, "echo hello; sleep 1000");
     node.launch(&app);
     let start_path = requests.lock().clone();
-    assert!(start_path.len() == 4 && start_path.iter().all(|line| line.contains(" /v1.")), "{start_path:?}");
+    assert!(start_path.len() == 5 && start_path.iter().all(|line| line.contains(" /v1.")), "{start_path:?}");
 
     let (id, runtime, waited) = (node.create(&app).unwrap(), node.runtime(&app), app.clone());
     let exit = node.tokio.spawn(async move { runtime.wait(&waited).await });
@@ -120,7 +122,7 @@ fn an_engine_may_come_late_and_go_away() {
     engine::kill(&id);
     let _second = relay(&node, port, socket, &requests);
     assert_eq!(node.block(exit).unwrap().unwrap().code, Some(137));
-    assert_eq!(texts(&node.output(&app, Position::default())), ["hello"]);
+    assert_eq!(texts(&node.output(&app)), ["hello"]);
 }
 
 /// A node behind a relay, with the requests that it makes.

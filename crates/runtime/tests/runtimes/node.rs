@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 use stowline_model::id::TaskId;
 use stowline_model::link::LogLine;
 use stowline_model::platform::OsType;
 use stowline_model::spec::{HealthCommand, TaskSpec};
 use stowline_runtime::{
-    Config, Context, Error, Exit, Image, Position, Probe, PullBehavior, Runtime, Runtimes, Started, State,
+    Config, Context, Error, Exit, Image, Probe, PullBehavior, Runtime, Runtimes, Started, State,
 };
 use stowline_testkit::engine::{self, Sweep};
 use stowline_testkit::{DEADLINE, busybox_image, unique};
@@ -121,20 +120,32 @@ impl Node {
         self.probe(context, &HealthCommand::Shell(line.to_owned()), DEADLINE)
     }
 
-    /// Follows the output to its end.
-    pub(crate) fn output(&self, context: &Context, from: Position) -> Vec<(LogLine, Position)> {
-        self.block(self.runtime(context).output(context, from).try_collect()).unwrap()
+    /// All that the container has written, once its run is over.
+    pub(crate) fn output(&self, context: &Context) -> Vec<LogLine> {
+        self.wait(context);
+        self.block(self.runtime(context).end_output(context, true)).unwrap();
+        self.first_lines(context, usize::MAX)
+    }
+
+    /// Waits for this many lines, or for the end.
+    pub(crate) fn first_lines(&self, context: &Context, count: usize) -> Vec<LogLine> {
+        let (mut reader, mut lines) = (self.runtimes.spools().of(context).read(), Vec::new());
+        while lines.len() < count
+            && let Some(found) = self.block(reader.next(1 << 20)).unwrap()
+        {
+            lines.extend(found.lines);
+        }
+        lines
     }
 
     pub(crate) fn first_line(&self, context: &Context) -> String {
-        let mut output = self.runtime(context).output(context, Position::default());
-        self.block(output.next()).expect("it prints a line").unwrap().0.text
+        self.first_lines(context, 1).remove(0).text
     }
 
     /// Runs a container that succeeds, and gives what it printed.
     pub(crate) fn run(&self, context: &Context) -> Vec<String> {
         self.launch(context);
-        let printed = texts(&self.output(context, Position::default()));
+        let printed = texts(&self.output(context));
         assert_eq!(self.wait(context).code, Some(0), "{printed:?}");
         printed
     }
@@ -150,8 +161,8 @@ impl Drop for Node {
     }
 }
 
-pub(crate) fn texts(lines: &[(LogLine, Position)]) -> Vec<String> {
-    lines.iter().map(|(line, _)| line.text.clone()).collect()
+pub(crate) fn texts(lines: &[LogLine]) -> Vec<String> {
+    lines.iter().map(|line| line.text.clone()).collect()
 }
 
 /// A new task, from a specification in its stored form.

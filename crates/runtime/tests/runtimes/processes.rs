@@ -7,7 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 use stowline_model::spec::{HOST_IMAGE, TOOLBOX_IMAGE};
-use stowline_runtime::{Error, Position, State};
+use stowline_runtime::{Error, State};
 use stowline_testkit::{free_port, http_get, wait_for};
 
 use crate::node::{Node, TOOLBOX, port, script, single, texts};
@@ -56,7 +56,7 @@ fn a_signal_reaches_the_whole_tree() {
     node.launch(&app);
     node.first_line(&app);
     node.signal(&app);
-    assert_eq!(texts(&node.output(&app, Position::default())), ["ready", "asked"]);
+    assert_eq!(texts(&node.output(&app)), ["ready", "asked"]);
 
     let plain = single(HOST_IMAGE, &["sleep", "1000"], json!({}));
     node.launch(&plain);
@@ -78,7 +78,7 @@ fn after_an_agent_restart_processes_are_over() {
     assert_eq!(node.wait(&finished), exit);
     assert_eq!(node.start(&cut_off).unwrap().at, started.at);
     assert!(matches!(node.inspect(&cut_off), State::Exited { exit, .. } if exit.code.is_none()));
-    assert_eq!(texts(&node.output(&cut_off, Position::default())), [pids]);
+    assert_eq!(texts(&node.output(&cut_off)), [pids]);
 }
 
 /// Runs itself again as the agent, since only a real death shows what is left behind.

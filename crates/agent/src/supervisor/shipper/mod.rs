@@ -1,12 +1,10 @@
-//! Sends the output that tasks want stored to the server.
+//! Sends the output that tasks want stored to the server, and ends each container's spool.
 //!
-//! Each container's output is read as fast as it comes, numbered and put in the spool. One connection
-//! empties the spool, and is open only while there is something to send. The server stores each number
-//! once, so anything may be sent again.
+//! One connection empties every spool, and is open only while there is something to send. The server stores
+//! each numbered line once, so anything may be sent again.
 
-mod capture;
-mod multiline;
-mod spool;
+mod old_spool;
+mod sources;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,47 +14,49 @@ use futures_util::future::join_all;
 use futures_util::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use stowline_model::id::TaskId;
+use stowline_model::observation::{ContainerObservation, ContainerStatus, TaskObservation};
 use stowline_model::stream::{Receipt, SHIPPING_PATH, stored_log};
-use tokio::sync::Notify;
+use stowline_runtime::output::{Consumer, Origin, Spool, Spools};
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::tungstenite::Message;
 use tokio_util::sync::CancellationToken;
 
-use self::spool::Spool;
+use self::sources::{Shipment, Sources};
 use super::Shared;
+use super::operations::Target;
 use super::task::Handle;
 use crate::link::{Caller, Socket};
-use crate::{Config, Error, blocking};
+use crate::{Config, blocking};
 
-const SPOOL_FILE: &str = "log-spool.db";
-const SPOOL_BYTES: u64 = 64 << 20;
+/// How long a line waits for others to share its shipment.
+const GATHER: Duration = Duration::from_millis(200);
+/// How long the report of a task's end waits for the server to have its output.
+const LAST_LINES: Duration = Duration::from_secs(5);
 /// How long a task's removal waits for the last of its output to reach the spool.
 const LAST_CAPTURE: Duration = Duration::from_secs(120);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const IDLE_HANG_UP: Duration = Duration::from_secs(30);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Shipper {
     caller: Caller,
-    spool: Arc<Mutex<Spool>>,
-    spooled: Notify,
-    /// Each is cancelled when the task's capture has ended, or to end it.
+    spools: Spools,
+    /// Spools that the shipping has yet to take up.
+    arrivals: Mutex<Vec<(Spool, Origin)>>,
+    /// A spool has arrived or ended.
+    news: Notify,
+    /// Each is cancelled when the task's spools have ended, or to give up on that.
     captures: Mutex<HashMap<TaskId, CancellationToken>>,
 }
 
 impl Shipper {
-    pub(super) fn new(config: &Config, caller: Caller) -> Result<Self, Error> {
-        let spool = Arc::new(Mutex::new(Spool::new(config.data_dir.join(SPOOL_FILE), SPOOL_BYTES)));
-        Ok(Self { caller, spool, spooled: Notify::new(), captures: Mutex::default() })
-    }
-
-    async fn with_spool<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Spool) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        let spool = Arc::clone(&self.spool);
-        blocking(move || work(&mut spool.lock())).await
+    /// Call it before any task is taken up.
+    pub(super) fn new(config: &Config, spools: &Spools, caller: Caller) -> Self {
+        old_spool::migrate(&config.data_dir, spools);
+        let arrivals = Mutex::new(spools.undelivered());
+        Self { caller, spools: spools.clone(), arrivals, news: Notify::new(), captures: Mutex::default() }
     }
 
     /// Returns once all of a stopped task's output is in the spool, however long that takes.
@@ -72,19 +72,15 @@ impl Shipper {
             tracing::warn!("the last output of task {task} cannot be read or spooled, and is given up");
             capture.cancel();
         }
-        let _ = self.with_spool(move |spool| spool.forget(task)).await;
     }
 
-    /// Sends one shipment, and tells whether there was anything to send.
-    async fn ship(&self, socket: &mut Option<Socket>) -> Result<bool, String> {
-        let shipment = self.with_spool(Spool::shipment).await.map_err(|error| error.to_string())?;
-        let Some((rows, text)) = shipment else { return Ok(false) };
+    async fn send(&self, socket: &mut Option<Socket>, shipment: &Shipment) -> Result<(), String> {
         let exchange = async {
             let mut open = match socket.take() {
                 Some(open) => open,
                 None => self.caller.dial(SHIPPING_PATH).await.map_err(|error| error.to_string())?,
             };
-            open.send(Message::text(text)).await.map_err(|error| error.to_string())?;
+            open.send(Message::Text(shipment.text.clone())).await.map_err(|error| error.to_string())?;
             while let Some(Ok(message)) = open.next().await {
                 match serde_json::from_slice(&message.into_data()) {
                     Ok(Receipt::Taken) => return Ok(open),
@@ -95,48 +91,92 @@ impl Shipper {
             Err("the server hung up".to_owned())
         };
         *socket = Some(timeout(ANSWER_TIMEOUT, exchange).await.map_err(|_| "the server did not answer")??);
-        self.with_spool(move |spool| spool.remove(&rows)).await.map_err(|error| error.to_string())?;
-        Ok(true)
+        Ok(())
+    }
+
+    async fn deliver(&self, socket: &mut Option<Socket>, shipment: &Shipment) {
+        let mut pause = SHORTEST_PAUSE;
+        while let Err(problem) = self.send(socket, shipment).await {
+            if pause < LONGEST_PAUSE && pause * 2 >= LONGEST_PAUSE {
+                tracing::warn!("cannot send logs: {problem} (they wait on this node)");
+            }
+            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+        shipment.acknowledge();
+    }
+
+    /// Sees one container's spool through from its start to its end.
+    async fn tend(&self, Target { runtime, context }: &Target, mut task: watch::Receiver<TaskObservation>) -> Option<()> {
+        let (spool, container) = (self.spools.of(context), context.spec.containers.get(context.index)?);
+        let mut reaches = async |status: ContainerStatus| -> Option<ContainerObservation> {
+            let has = |it: &ContainerObservation| it.status == status || it.status == ContainerStatus::Stopped;
+            let seen = task.wait_for(|task| task.containers.get(context.index).is_some_and(has)).await;
+            seen.ok()?.containers.get(context.index).cloned()
+        };
+        let runtime_id = reaches(ContainerStatus::Running).await?.runtime_id.unwrap_or_default();
+        if stored_log(container).is_some() && !spool.is_delivered(Consumer::Server) {
+            let origin = Origin { task: context.task, container: container.name.clone(), runtime_id };
+            // Only a later agent needs the file, and it writes it again for a task that it has.
+            let _ = spool.address(&origin);
+            self.arrivals.lock().push((spool.clone(), origin));
+            self.news.notify_one();
+        }
+        let has_started = reaches(ContainerStatus::Stopped).await?.timeline.started_at.is_some();
+        let mut has_warned = false;
+        while !spool.has_ended()
+            && let Err(error) = runtime.end_output(context, has_started).await
+        {
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!("cannot take the last output of task {} yet: {error}", context.task);
+            }
+            sleep(LONGEST_PAUSE).await;
+        }
+        self.news.notify_one();
+        Some(())
     }
 }
 
 /// Runs for as long as the agent does, and may be dropped at any point.
 pub(super) async fn run(shared: Arc<Shared>) {
-    let (shipper, mut socket, mut pause) = (&shared.shipper, None, SHORTEST_PAUSE);
+    let (shipper, mut sources, mut socket) = (&shared.shipper, Sources::default(), None);
+    let mut used = tokio::time::Instant::now();
     loop {
-        match shipper.ship(&mut socket).await {
-            Ok(true) => pause = SHORTEST_PAUSE,
-            Ok(false) if socket.is_none() => shipper.spooled.notified().await,
-            Ok(false) => {
-                if timeout(IDLE_HANG_UP, shipper.spooled.notified()).await.is_err() {
-                    socket = None;
-                }
-            }
-            Err(problem) => {
-                if pause < LONGEST_PAUSE && pause * 2 >= LONGEST_PAUSE {
-                    tracing::warn!("cannot send logs: {problem} (they wait on this node)");
-                }
-                sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                pause = (pause * 2).min(LONGEST_PAUSE);
-            }
+        sources.extend(std::mem::take(&mut *shipper.arrivals.lock()));
+        let Ok((shipment, rest)) = blocking(move || Ok((sources.shipment(), sources))).await else { return };
+        sources = rest;
+        if let Some(shipment) = &shipment {
+            shipper.deliver(&mut socket, shipment).await;
+            used = tokio::time::Instant::now();
+        } else if used.elapsed() > IDLE_HANG_UP {
+            socket = None;
+        }
+        match shipment {
+            Some(shipment) if shipment.may_have_more => {}
+            _ if sources.is_empty() && socket.is_none() => shipper.news.notified().await,
+            _ => _ = timeout(GATHER, shipper.news.notified()).await,
         }
     }
 }
 
 /// Begun for each task, new or adopted. It may be dropped at any point.
 pub(super) fn follow(shared: Arc<Shared>, task: Handle) -> impl Future<Output = ()> {
-    let stored =
-        task.targets.iter().filter(|it| stored_log(&it.context.spec.containers[it.context.index]).is_some());
-    let targets: Vec<_> = stored.cloned().collect();
     let ended = CancellationToken::new();
     // Now, not when this is polled, or an adopted task that is due for removal could get there first.
-    if let Some(target) = targets.first() {
-        shared.shipper.captures.lock().insert(target.context.task, ended.clone());
-    }
+    shared.shipper.captures.lock().insert(task.assignment.task, ended.clone());
     async move {
-        let captures =
-            targets.iter().map(|target| capture::run(&shared.shipper, target, task.observation.clone()));
-        ended.run_until_cancelled(join_all(captures)).await;
+        let spools = task.targets.iter().map(|target| shared.shipper.tend(target, task.observation.clone()));
+        ended.run_until_cancelled(join_all(spools)).await;
         ended.cancel();
+    }
+}
+
+/// Whoever sees that a task has stopped may read its output at once, so the report of that waits for this.
+pub(super) fn last_lines_stored(task: &Handle) -> impl Future<Output = ()> + use<> {
+    let contexts = task.targets.iter().map(|target| &target.context);
+    let stored = contexts.filter(|it| it.spec.containers.get(it.index).and_then(stored_log).is_some());
+    let spools: Vec<_> = stored.map(|context| task.runtimes.spools().of(context)).collect();
+    async move {
+        let _ = timeout(LAST_LINES, join_all(spools.iter().map(|spool| spool.delivered(Consumer::Server)))).await;
     }
 }

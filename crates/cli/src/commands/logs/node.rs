@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
 use stowline_model::link::{LogFrame, LogLine, MAX_AGENT_MESSAGE_BYTES, OutputStream};
-use stowline_model::stream::LogMark;
+use stowline_model::stream::{LogMark, gap_notice};
 use stowline_model::time::Timestamp;
 use stowline_server::extension::FollowTaskLogs;
 use stowline_server::logs::shapes::StoredLine;
@@ -132,9 +132,8 @@ impl Reader {
                     Ok(LogMark::CaughtUp { container }) if container == *name => {
                         self.catch_up(progress).await
                     }
-                    Ok(LogMark::Gap { container }) if container == *name => {
-                        self.give(Item::Warning("lines were rotated away before they could be read".into()))
-                            .await;
+                    Ok(LogMark::Gap { container, lines }) if container == *name => {
+                        self.give(Item::Warning(gap_notice(lines))).await;
                     }
                     _ => {}
                 },

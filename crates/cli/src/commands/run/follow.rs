@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
 use stowline_model::link::{LogFrame, LogLine, MAX_AGENT_MESSAGE_BYTES, OutputStream};
+use stowline_model::stream::{LogMark, gap_notice};
 use stowline_model::time::Timestamp;
 use stowline_server::extension::{DescribeTaskTimeline, FollowTaskLogs, TaskTimeline};
 use stowline_wire::ecs;
@@ -121,9 +122,13 @@ async fn watch_output(
             resumer.reconnect();
             let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
             let mut lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_AGENT_MESSAGE_BYTES));
-            while let Some(Ok(mut frame)) =
-                lines.next().await.and_then(Result::ok).map(|line| serde_json::from_str(&line))
-            {
+            while let Some(Ok(line)) = lines.next().await {
+                let Ok(mut frame) = serde_json::from_str(&line) else { break };
+                if frame == LogFrame::Unknown
+                    && let Ok(LogMark::Gap { container, lines }) = serde_json::from_str(&line)
+                {
+                    terminal::warning(&format!("{container}: {}", gap_notice(lines)));
+                }
                 if let LogFrame::Lines { container, lines } = &mut frame {
                     resumer.keep_new(container, lines);
                 }

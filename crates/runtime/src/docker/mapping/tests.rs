@@ -30,7 +30,7 @@ fn facts(os: OsType) -> Facts<'static> {
         image_sets_region: false,
         blocks: &[PortRange { first: 39_000, last: 39_003 }, PortRange { first: 40_000, last: 40_001 }],
         host_address: None,
-        output_bytes: 1000,
+        log_defaults: Default::default(),
         cgroup_parent: None,
         efs: const { &BTreeMap::new() },
     }
@@ -258,7 +258,8 @@ fn only_a_tasks_own_volume_bears_the_agents_labels() {
 #[test]
 fn aws_log_drivers_never_reach_docker() {
     let log = |driver: &str| json!({"log": {"driver": driver, "options": {"mode": "non-blocking"}}});
-    let captured = json!({"Type": "json-file", "Config": {"max-size": "500", "max-file": "2"}});
+    let copy = json!({"max-size": "10m", "max-file": "2", "mode": "non-blocking", "max-buffer-size": "10m"});
+    let captured = json!({"Type": "json-file", "Config": copy});
     let passed = json!({"Type": "syslog", "Config": {"mode": "non-blocking", "max-buffer-size": "10m"}});
     let cases = json!([
         [{}, log("awslogs"), {"LogConfig": captured}],
