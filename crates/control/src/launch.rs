@@ -184,7 +184,7 @@ impl Control {
             key: self.counters.launch,
             cluster: request.cluster,
             owner,
-            spec: self.share_spec(request.spec),
+            spec: self.share_spec(self.with_default_log_mode(request.spec)),
             demand: request.placement.demand().clone(),
             group: request.group,
             started_by: request.started_by,

@@ -39,10 +39,17 @@ impl Runtimes {
             .map_err(|error| file_error("use", &config.data_dir, &error))?;
         let blocks = Arc::new(Blocks::new(config.limits.dynamic_ports));
         let spools = Spools(directory.join("output"));
-        let docker =
-            Docker::new(&config, directory.join("docker"), executable.clone(), blocks.clone(), spools.clone())?;
-        let processes = Processes::new(&config, directory.join("processes"), executable, blocks, spools.clone())?;
-        let runtimes = Self { os: config.os, spools, docker: Arc::new(docker), processes: Arc::new(processes) };
+        let docker = Docker::new(
+            &config,
+            directory.join("docker"),
+            executable.clone(),
+            blocks.clone(),
+            spools.clone(),
+        )?;
+        let processes =
+            Processes::new(&config, directory.join("processes"), executable, blocks, spools.clone())?;
+        let runtimes =
+            Self { os: config.os, spools, docker: Arc::new(docker), processes: Arc::new(processes) };
         let _ = runtimes.find_engine().await;
         Ok(runtimes)
     }

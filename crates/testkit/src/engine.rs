@@ -64,6 +64,12 @@ pub fn inspect(container: &str) -> Option<Value> {
     find(&format!("/containers/{container}/json"))
 }
 
+/// What `docker logs --timestamps` shows. Each line begins with the bytes of its frame.
+pub fn logs_with_times(container: &str) -> String {
+    let path = format!("/containers/{container}/logs?stdout=1&stderr=1&timestamps=1");
+    send("GET", &path, "text/plain", &[]).unwrap_or_else(|error| panic!("GET {path}: {error}")).1
+}
+
 pub fn inspect_image(image: &str) -> Option<Value> {
     find(&format!("/images/{image}/json"))
 }

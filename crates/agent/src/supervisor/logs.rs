@@ -134,5 +134,7 @@ impl Follower<'_> {
 /// A line of the greatest length does not fit a frame if it is mostly control characters.
 fn halves(line: &LogLine) -> Vec<Vec<LogLine>> {
     let (first, second) = line.text.split_at(line.text.floor_char_boundary(line.text.len() / 2));
-    [first, second].map(|text| vec![LogLine { at: line.at, stream: line.stream, text: text.to_owned() }]).into()
+    [first, second]
+        .map(|text| vec![LogLine { at: line.at, stream: line.stream, text: text.to_owned() }])
+        .into()
 }

@@ -3,7 +3,7 @@
 use stowline_server::logs::Settings;
 
 /// KB and KiB both mean 1,024 bytes, as they do to Docker.
-fn size(text: &str) -> Result<u64, &'static str> {
+pub(super) fn size(text: &str) -> Result<u64, &'static str> {
     let text = text.trim().to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let units = ["", "k", "m", "g", "t"];

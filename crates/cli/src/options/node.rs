@@ -55,6 +55,12 @@ pub(crate) struct NodeOptions {
     /// How long a stopped task's containers and output are kept [default: 3h]
     #[arg(long, env = "STOWLINE_CLEANUP_WAIT", value_name = "DURATION", value_parser = duration)]
     cleanup_wait: Option<Duration>,
+    /// How much of each container's output may wait on this node for the server or a log router [default: 64MiB]
+    #[arg(long, env = "STOWLINE_LOG_SPOOL_SIZE", value_name = "SIZE", value_parser = super::logs::size)]
+    log_spool_size: Option<u64>,
+    /// How much of each container's output is kept for readers, in place of the usual amount.
+    #[arg(skip)]
+    pub(crate) kept_output: Option<u64>,
     /// The CA that the server's certificate must come from [default: the one that the token names]
     #[arg(long, env = "STOWLINE_CA_FILE", value_name = "FILE")]
     ca_file: Option<PathBuf>,
@@ -121,6 +127,8 @@ impl NodeOptions {
         config.reserved_memory = self.reserved_memory.map_or(config.reserved_memory, Mebibytes);
         config.dependency_deadline = self.dependency_deadline.unwrap_or(config.dependency_deadline);
         config.cleanup_wait = self.cleanup_wait.unwrap_or(config.cleanup_wait);
+        config.limits.backlog_bytes = self.log_spool_size.unwrap_or(config.limits.backlog_bytes);
+        config.limits.output_bytes = self.kept_output.unwrap_or(config.limits.output_bytes);
         config.ca_file = self.ca_file;
         config.logging_drivers.extend(self.logging_driver);
         config.pull_behavior = self.image_pull_behavior.unwrap_or(config.pull_behavior);

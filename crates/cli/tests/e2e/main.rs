@@ -35,6 +35,7 @@ mod metadata;
 mod monitoring;
 mod node_health;
 mod ordering;
+mod output;
 mod overview;
 mod pauses;
 mod placement;

@@ -184,12 +184,17 @@ impl Client {
     /// A POST after which the connection carries a stream.
     pub(super) async fn upgrade(&self, path: &str) -> Result<Upgraded, Error> {
         let request = http::Request::builder().method(http::Method::POST);
-        let request = request.header(http::header::CONNECTION, "Upgrade").header(http::header::UPGRADE, "tcp");
+        let request =
+            request.header(http::header::CONNECTION, "Upgrade").header(http::header::UPGRADE, "tcp");
         let upgrade = hyper::upgrade::on(self.request(request, path).await?).await;
         upgrade.map_err(|error| Error::Refused(format!("Docker did not open a stream: {error}")))
     }
 
-    async fn request(&self, request: http::request::Builder, path: &str) -> Result<http::Response<Incoming>, Error> {
+    async fn request(
+        &self,
+        request: http::request::Builder,
+        path: &str,
+    ) -> Result<http::Response<Incoming>, Error> {
         let uri = self.connection().await?.prefix + path;
         let request = request.uri(uri).header(http::header::HOST, "docker").body(Empty::new());
         let request = request.map_err(|error| Error::Refused(error.to_string()))?;

@@ -6,8 +6,8 @@ mod windows;
 use std::collections::{BTreeMap, HashMap};
 
 use bollard::models::{
-    ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig, Mount,
-    MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig, PortBinding, PortMap, ResourcesUlimits,
+    ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig, Mount, MountType,
+    MountVolumeOptions, MountVolumeOptionsDriverConfig, PortBinding, PortMap, ResourcesUlimits,
 };
 use stowline_model::platform::OsType;
 use stowline_model::resources::{CpuUnits, Mebibytes, PortRange};
@@ -341,7 +341,11 @@ fn port_bindings(mappings: &[PortMapping], facts: &Facts) -> Option<PortMap> {
 }
 
 /// The user's labels under those by which the agent finds what is its own.
-pub(super) fn owned(labels: &BTreeMap<String, String>, agent_id: &str, context: &Context) -> HashMap<String, String> {
+pub(super) fn owned(
+    labels: &BTreeMap<String, String>,
+    agent_id: &str,
+    context: &Context,
+) -> HashMap<String, String> {
     let ours =
         [(AGENT_LABEL.to_owned(), agent_id.to_owned()), (TASK_LABEL.to_owned(), context.task.to_string())];
     labels.clone().into_iter().chain(ours).collect()

@@ -56,8 +56,8 @@ use crate::common::{file_error, remove_directory, scoped_name, shell, task_direc
 use crate::output::Spools;
 use crate::ports::Blocks;
 use crate::{
-    Config, Context, Details, Error, Exit, Image, Limits, Probe, PullBehavior, Runtime,
-    Started, State, efs, toolbox,
+    Config, Context, Details, Error, Exit, Image, Limits, Probe, PullBehavior, Runtime, Started, State, efs,
+    toolbox,
 };
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);

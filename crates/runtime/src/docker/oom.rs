@@ -42,14 +42,17 @@ pub(super) struct Kills {
 pub(super) async fn is_in_kernel_log(container_id: String, since: Option<Timestamp>) -> bool {
     let earliest = since.map(|since| Timestamp(since.0 - START_DELAY_MILLISECONDS));
     let search = move || {
-        sys::kernel_log().into_iter().any(|(at, text)| Some(at) >= earliest && names_victim(&text, &container_id))
+        sys::kernel_log()
+            .into_iter()
+            .any(|(at, text)| Some(at) >= earliest && names_victim(&text, &container_id))
     };
     tokio::task::spawn_blocking(search).await.unwrap_or(false)
 }
 
 fn names_victim(message: &str, container_id: &str) -> bool {
     let mut fields = message.strip_prefix("oom-kill:").into_iter().flat_map(|fields| fields.split(','));
-    !container_id.is_empty() && fields.any(|field| field.starts_with("task_memcg=") && field.contains(container_id))
+    !container_id.is_empty()
+        && fields.any(|field| field.starts_with("task_memcg=") && field.contains(container_id))
 }
 
 impl Docker {

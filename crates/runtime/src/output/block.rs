@@ -59,7 +59,9 @@ impl Draft {
         bytes.extend(start.line.to_le_bytes());
         bytes.extend(at.0.to_le_bytes());
         bytes.push(u8::from(stream == OutputStream::Stderr));
-        bytes.extend([count, self.text.len() as u32, crc32fast::hash(&self.text)].map(u32::to_le_bytes).concat());
+        bytes.extend(
+            [count, self.text.len() as u32, crc32fast::hash(&self.text)].map(u32::to_le_bytes).concat(),
+        );
         // The head has a checksum of its own, or a damaged length would look like a block that is still being written.
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes.extend_from_slice(&self.text);
@@ -68,7 +70,11 @@ impl Draft {
 }
 
 pub(super) enum Parsed<'a> {
-    Whole { head: Head, text: &'a [u8], bytes: usize },
+    Whole {
+        head: Head,
+        text: &'a [u8],
+        bytes: usize,
+    },
     Unfinished,
     /// This many bytes are no block.
     Damaged(usize),
@@ -98,5 +104,6 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed<'_> {
 }
 
 pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    memchr::memchr_iter(LINE_END, text).scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end]))
+    memchr::memchr_iter(LINE_END, text)
+        .scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end]))
 }

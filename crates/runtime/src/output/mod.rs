@@ -87,7 +87,8 @@ impl Policy {
     pub(crate) fn of(context: &Context, limits: &Limits) -> Self {
         let log = context.container().ok().and_then(stored_log);
         let option = |name| log?.options.get(name).map(String::as_str).filter(|value| !value.is_empty());
-        let consumers = [(Consumer::Server, log.is_some()), (Consumer::Router, false)];
+        let consumers =
+            [(Consumer::Server, log.is_some()), (Consumer::Router, context.spec.is_routed(context.index))];
         let buffer = option("max-buffer-size").and_then(log_options::size).unwrap_or(0);
         Self {
             consumers: consumers.into_iter().filter_map(|(it, has)| has.then_some(it)).collect(),
@@ -111,7 +112,8 @@ impl Position {
     }
 
     fn parse(name: &str) -> Option<Self> {
-        let (epoch, line) = name.split_once('-').filter(|(epoch, line)| (epoch.len(), line.len()) == (10, 20))?;
+        let (epoch, line) =
+            name.split_once('-').filter(|(epoch, line)| (epoch.len(), line.len()) == (10, 20))?;
         Some(Self { epoch: epoch.parse().ok()?, line: line.parse().ok()? })
     }
 

@@ -55,7 +55,8 @@ fn backlog(writer: &Writer, position: Position) -> u64 {
 
 impl Pace {
     pub(super) fn new(policy: Policy) -> Self {
-        let begin = |&consumer: &Consumer| Progress { consumer, position: Position::default(), seen: Instant::now() };
+        let begin =
+            |&consumer: &Consumer| Progress { consumer, position: Position::default(), seen: Instant::now() };
         let consumers = policy.consumers.iter().map(begin).collect();
         Self { policy, consumers, pressure: Pressure::None, credit: 0, waiting_since: None }
     }

@@ -102,7 +102,13 @@ impl Reader {
         Ok(true)
     }
 
-    fn read_segment(&mut self, start: Position, mut offset: u64, next: Option<&Position>, gathering: &mut Gathering) -> io::Result<bool> {
+    fn read_segment(
+        &mut self,
+        start: Position,
+        mut offset: u64,
+        next: Option<&Position>,
+        gathering: &mut Gathering,
+    ) -> io::Result<bool> {
         let path = self.spool.segment_file(start);
         let (mut file, mut bytes) = (File::open(&path)?, Vec::new());
         let length = file.metadata()?.len();
@@ -119,7 +125,8 @@ impl Reader {
                 Parsed::Unfinished if offset + (bytes.len() as u64) >= length => break,
                 Parsed::Unfinished => {
                     (offset, used) = (offset + used as u64, 0);
-                    let wanted = (length - offset).min(gathering.room.saturating_add(block::MAX_BYTES) as u64);
+                    let wanted =
+                        (length - offset).min(gathering.room.saturating_add(block::MAX_BYTES) as u64);
                     bytes = Vec::with_capacity(wanted as usize);
                     file.seek(SeekFrom::Start(offset))?;
                     if file.by_ref().take(wanted).read_to_end(&mut bytes)? < wanted as usize {

@@ -102,7 +102,8 @@ impl Spools {
     pub fn undelivered(&self) -> Vec<(Spool, Origin)> {
         let all = subdirectories(&self.0).into_iter().flat_map(|task| subdirectories(&task)).map(Spool);
         let addressed = all.filter(|spool| !spool.remove_if_spent()).filter_map(|spool| {
-            let bytes = fs::read(spool.file(ORIGIN)).ok().filter(|_| !spool.is_delivered(Consumer::Server))?;
+            let bytes =
+                fs::read(spool.file(ORIGIN)).ok().filter(|_| !spool.is_delivered(Consumer::Server))?;
             let origin = serde_json::from_slice(&bytes).inspect_err(|_| spool.set_aside(&spool.file(ORIGIN)));
             Some((spool, origin.ok()?))
         });
@@ -167,6 +168,9 @@ impl Spool {
     pub fn address(&self, origin: &Origin) -> Result<(), Error> {
         let (path, draft) = (self.file(ORIGIN), self.file("origin.draft"));
         let write = || {
+            if fs::read(&path).ok() == serde_json::to_vec(origin).ok() {
+                return Ok(());
+            }
             self.create()?;
             fs::write(&draft, serde_json::to_vec(origin)?)?;
             fs::rename(&draft, &path)
@@ -261,7 +265,11 @@ impl Spool {
     /// Keeps a copy of the latest file that could not be read, where `doctor` finds it.
     pub(super) fn set_aside(&self, file: &Path) {
         let Some(copy) = self.0.ancestors().nth(2).map(|root| root.join("spool.damaged")) else { return };
-        tracing::warn!("{} is damaged, so some output is lost; a copy is at {}", file.display(), copy.display());
+        tracing::warn!(
+            "{} is damaged, so some output is lost; a copy is at {}",
+            file.display(),
+            copy.display()
+        );
         let _ = fs::copy(file, copy);
     }
 
@@ -305,7 +313,8 @@ impl Spool {
     }
 
     fn remove(&self) -> io::Result<()> {
-        fs::remove_dir_all(&self.0).or_else(|it| if it.kind() == ErrorKind::NotFound { Ok(()) } else { Err(it) })?;
+        fs::remove_dir_all(&self.0)
+            .or_else(|it| if it.kind() == ErrorKind::NotFound { Ok(()) } else { Err(it) })?;
         // This fails until the task's last spool has gone.
         let _ = self.0.parent().map(fs::remove_dir);
         Ok(())

@@ -20,7 +20,8 @@ fn spool() -> (Spool, Spools, TempDir) {
 
 fn open(spool: &Spool, consumers: &[Consumer], is_blocking: bool) -> Capture {
     let consumers = consumers.to_vec();
-    let policy = Policy { consumers, is_blocking, backlog_bytes: LIMIT, kept_bytes: LIMIT / 2, event_start: None };
+    let policy =
+        Policy { consumers, is_blocking, backlog_bytes: LIMIT, kept_bytes: LIMIT / 2, event_start: None };
     Capture::open(spool, policy, false).unwrap()
 }
 
@@ -40,7 +41,9 @@ fn drain(reader: &mut Reader, max_bytes: usize) -> (u64, u64) {
         let before = reader.position();
         let Some(found) = reader.poll(max_bytes).unwrap() else { return (read, skipped) };
         assert!(found.bytes() <= max_bytes || found.lines.len() == 1);
-        assert!(found.lines.iter().zip(found.start.line..).all(|(line, number)| line.text == number.to_string()));
+        assert!(
+            found.lines.iter().zip(found.start.line..).all(|(line, number)| line.text == number.to_string())
+        );
         (read, skipped) = (read + found.lines.len() as u64, skipped + found.start.line - before.line);
     }
 }

@@ -168,7 +168,8 @@ impl Writer {
             let Some(last) = self.segments.back_mut() else { break };
             // It is opened each time, so that one which somebody has deleted is made again.
             let path = || self.spool.segment_file(last.start);
-            let mut open = file.take().map_or_else(|| File::options().create(true).append(true).open(path()), Ok)?;
+            let mut open =
+                file.take().map_or_else(|| File::options().create(true).append(true).open(path()), Ok)?;
             if let Err(error) = open.write_all(bytes) {
                 let _ = File::options().write(true).open(path()).and_then(|file| file.set_len(last.bytes));
                 return Err(error);

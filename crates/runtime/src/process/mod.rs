@@ -25,13 +25,13 @@ use self::keeper::{Event, Keeper};
 use self::launch::Plan;
 use self::publish::Published;
 use self::run::{Record, Run, exit_of};
-use crate::common::{ProbeOutput, environment, file_error, remove_directory, scoped_name, task_directories, within};
+use crate::common::{
+    ProbeOutput, environment, file_error, remove_directory, scoped_name, task_directories, within,
+};
 use crate::output::{Capture, Policy, Spools};
 use crate::ports::Blocks;
 use crate::sys::Ending;
-use crate::{
-    Config, Context, Error, Exit, Image, Probe, PullBehavior, Runtime, Started, State,
-};
+use crate::{Config, Context, Error, Exit, Image, Probe, PullBehavior, Runtime, Started, State};
 
 /// A container's latest run under this agent. Its lock is held through a start.
 type Slot = Arc<tokio::sync::Mutex<Option<Run>>>;

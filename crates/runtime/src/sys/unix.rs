@@ -69,13 +69,15 @@ pub(crate) fn own_group(command: &mut Command) {
 pub(crate) fn allow_many_files() {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
 }
 
 /// Moves this process out of its service's cgroup, by which systemd finds what to end when the service stops.
 /// Only root may.
 pub(crate) fn leave_service() {
-    for hierarchy in ["/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd"].map(PathBuf::from) {
+    for hierarchy in ["/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd"].map(PathBuf::from)
+    {
         if hierarchy.join("cgroup.procs").exists() {
             let group = hierarchy.join("stowline-output");
             let _ = std::fs::create_dir(&group);
@@ -89,7 +91,8 @@ pub(crate) fn kernel_log() -> Vec<(Timestamp, String)> {
     let read = || {
         let uptime: f64 = std::fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
         let booted = crate::common::now().0 - (uptime * 1000.0) as i64;
-        let mut log = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg").ok()?;
+        let mut log =
+            std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg").ok()?;
         let (mut record, mut messages) = ([0; 8192], Vec::new());
         // Each read gives one record, such as `6,812,5140900,-;text`, whose third number is microseconds.
         while let Ok(length @ 1..) = log.read(&mut record) {

@@ -76,7 +76,8 @@ fn a_restart_neither_loses_nor_repeats_output(node: &Node, image: &str) {
     node.launch(&app);
     node.wait(&app);
     node.restart(&app);
-    let (out, err): (Vec<_>, _) = node.output(&app).into_iter().partition(|it| it.stream == OutputStream::Stdout);
+    let (out, err): (Vec<_>, _) =
+        node.output(&app).into_iter().partition(|it| it.stream == OutputStream::Stdout);
     assert!(texts(&out) == [&expected[..]; 2].concat(), "{} lines", out.len());
     assert_eq!(texts(&err), ["warning"; 2]);
 }

@@ -1,4 +1,4 @@
-//! Account settings. They are stored and echoed, and change nothing else: ARNs are always long.
+//! Account settings. Only `defaultLogDriverMode` changes how tasks run, and ARNs are always long.
 
 use stowline_control::Control;
 use stowline_wire::ecs::{self, SettingName, SettingType};

@@ -44,6 +44,13 @@ impl Source {
     /// Moves past a batch, and gives what is new in it, after a notice of anything missing before it.
     fn advance(&mut self, batch: &Batch, now: i64) -> Vec<Event> {
         let first = i64::try_from(batch.first).unwrap_or(i64::MAX);
+        match i64::from(batch.gaps).cmp(&self.gaps) {
+            // It was stored before the latest gap.
+            std::cmp::Ordering::Less => return Vec::new(),
+            std::cmp::Ordering::Equal => {}
+            // A node that has lost its spool numbers the lines afresh.
+            std::cmp::Ordering::Greater => self.next_line = self.next_line.min(first),
+        }
         let known = usize::try_from(self.next_line - first).unwrap_or(0);
         let lines = batch.lines.get(known..).unwrap_or_default();
         let at = lines.first().map_or(if self.last_at == 0 { now } else { 0 }, |line| line.at.0);

@@ -107,19 +107,24 @@ impl Shipper {
     }
 
     /// Sees one container's spool through from its start to its end.
-    async fn tend(&self, Target { runtime, context }: &Target, mut task: watch::Receiver<TaskObservation>) -> Option<()> {
+    async fn tend(
+        &self,
+        Target { runtime, context }: &Target,
+        mut task: watch::Receiver<TaskObservation>,
+    ) -> Option<()> {
         let (spool, container) = (self.spools.of(context), context.spec.containers.get(context.index)?);
         let mut reaches = async |status: ContainerStatus| -> Option<ContainerObservation> {
-            let has = |it: &ContainerObservation| it.status == status || it.status == ContainerStatus::Stopped;
+            let has =
+                |it: &ContainerObservation| it.status == status || it.status == ContainerStatus::Stopped;
             let seen = task.wait_for(|task| task.containers.get(context.index).is_some_and(has)).await;
             seen.ok()?.containers.get(context.index).cloned()
         };
         let runtime_id = reaches(ContainerStatus::Running).await?.runtime_id.unwrap_or_default();
-        if stored_log(container).is_some() && !spool.is_delivered(Consumer::Server) {
-            let origin = Origin { task: context.task, container: container.name.clone(), runtime_id };
-            // Only a later agent needs the file, and it writes it again for a task that it has.
+        let origin = Origin { task: context.task, container: container.name.clone(), runtime_id };
+        let is_due = stored_log(container).is_some() && !spool.is_delivered(Consumer::Server);
+        if is_due {
             let _ = spool.address(&origin);
-            self.arrivals.lock().push((spool.clone(), origin));
+            self.arrivals.lock().push((spool.clone(), origin.clone()));
             self.news.notify_one();
         }
         let has_started = reaches(ContainerStatus::Stopped).await?.timeline.started_at.is_some();
@@ -133,7 +138,8 @@ impl Shipper {
             sleep(LONGEST_PAUSE).await;
         }
         self.news.notify_one();
-        Some(())
+        // The first try may have met a full disk, or the spool may have been made again since.
+        is_due.then(|| spool.address(&origin))?.ok()
     }
 }
 
@@ -177,6 +183,7 @@ pub(super) fn last_lines_stored(task: &Handle) -> impl Future<Output = ()> + use
     let stored = contexts.filter(|it| it.spec.containers.get(it.index).and_then(stored_log).is_some());
     let spools: Vec<_> = stored.map(|context| task.runtimes.spools().of(context)).collect();
     async move {
-        let _ = timeout(LAST_LINES, join_all(spools.iter().map(|spool| spool.delivered(Consumer::Server)))).await;
+        let _ =
+            timeout(LAST_LINES, join_all(spools.iter().map(|spool| spool.delivered(Consumer::Server)))).await;
     }
 }

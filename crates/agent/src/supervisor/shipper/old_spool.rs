@@ -71,7 +71,9 @@ fn import(path: &Path, spools: &Spools) -> Result<(), Fault> {
         let fate = match (is_released, ended) {
             (true, _) => Fate::Released,
             (false, true) => Fate::Ended,
-            (false, false) => Fate::ReadUntil(Timestamp(stdout.nanoseconds.max(stderr.nanoseconds) / 1_000_000)),
+            (false, false) => {
+                Fate::ReadUntil(Timestamp(stdout.nanoseconds.max(stderr.nanoseconds) / 1_000_000))
+            }
         };
         spool.import(&batches, next, fate)?;
         if let Some(Batch { task, container, runtime_id, first, gaps, .. }) = batches.into_iter().next() {

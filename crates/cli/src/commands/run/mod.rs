@@ -138,7 +138,9 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
 }
 
 impl Run {
-    async fn embedded(&mut self, scratch: &Scratch, node: NodeOptions) -> Result<u8> {
+    async fn embedded(&mut self, scratch: &Scratch, mut node: NodeOptions) -> Result<u8> {
+        // A terminal can be far slower than a container, and this node exists only to feed it.
+        node.kept_output = Some(u64::MAX);
         let config = stowline_server::Config::new(
             scratch.path().to_owned(),
             SocketAddr::from((Ipv4Addr::LOCALHOST, 0)),

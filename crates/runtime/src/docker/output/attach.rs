@@ -86,7 +86,8 @@ fn unstamp(message: &[u8]) -> Option<(Timestamp, &[u8])> {
 impl Attachment {
     /// Gives `None` if the spool has a capture already.
     pub(super) async fn open(client: Arc<Client>, order: Order) -> Result<Option<Self>, Error> {
-        let (path, began) = (format!("/containers/{}/attach?stream=1&stdout=1&stderr=1", order.container), now());
+        let (path, began) =
+            (format!("/containers/{}/attach?stream=1&stdout=1&stderr=1", order.container), now());
         let stream = timeout(ATTACH_TIMEOUT, client.upgrade(&path)).await;
         let stream = stream.map_err(|elapsed| client.unreachable(&elapsed))??;
         let frames = FramedRead::new(TokioIo::new(stream), Frames { has_terminal: order.has_terminal });
@@ -121,7 +122,8 @@ impl Attachment {
         };
         // Without frames, a time could not be told from what the container wrote.
         let Order { container, has_terminal, .. } = &self.order;
-        let query = format!("stdout=1&stderr=1&timestamps={}&{start}&until={}", !has_terminal, seconds(until));
+        let query =
+            format!("stdout=1&stderr=1&timestamps={}&{start}&until={}", !has_terminal, seconds(until));
         let body = self.client.get(&format!("/containers/{container}/logs?{query}")).await?;
         let bytes = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
         let mut messages = FramedRead::new(bytes, Frames { has_terminal: *has_terminal }).ready_chunks(256);

@@ -38,13 +38,17 @@ pub(in crate::docker) fn log_config(
     container: &ContainerSpec,
     defaults: Defaults,
 ) -> Option<HostConfigLogConfig> {
-    let table = |pairs: &[(&str, &str)]| pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let table =
+        |pairs: &[(&str, &str)]| pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect();
     let (driver, mut options): (&str, BTreeMap<String, String>) = match &container.log {
         // Docker's `awslogs` would call AWS, and it has no `awsfirelens`. This copy must not slow the container.
         Some(_) if stored_log(container).is_some() => {
             (JSON_FILE, table(&[("mode", "non-blocking"), ("max-size", "10m"), ("max-file", "2")]))
         }
-        Some(log) => (&log.driver, log.options.clone().into_iter().chain(context.injected.log_options.clone()).collect()),
+        Some(log) => (
+            &log.driver,
+            log.options.clone().into_iter().chain(context.injected.log_options.clone()).collect(),
+        ),
         None if defaults == Defaults::UncappedFiles => (JSON_FILE, BTreeMap::new()),
         None => return None,
     };
@@ -59,7 +63,11 @@ pub(in crate::docker) fn log_config(
 
 impl Docker {
     /// The engine shows its default options only in a container, so one is created for that and never started.
-    pub(in crate::docker) async fn log_defaults(&self, context: &Context, image: &str) -> Result<Defaults, Error> {
+    pub(in crate::docker) async fn log_defaults(
+        &self,
+        context: &Context,
+        image: &str,
+    ) -> Result<Defaults, Error> {
         if !needs_defaults(context.container()?) || self.machine().await?.log_driver != JSON_FILE {
             return Ok(Defaults::OtherDriver);
         }

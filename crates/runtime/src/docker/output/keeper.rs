@@ -54,7 +54,8 @@ pub(crate) fn main() -> io::Result<u8> {
         if setup.is_in_service {
             sys::leave_service();
         }
-        let (client, captures) = (Arc::new(Client::new(setup.docker_host.as_deref(), setup.os)), TaskTracker::new());
+        let (client, captures) =
+            (Arc::new(Client::new(setup.docker_host.as_deref(), setup.os)), TaskTracker::new());
         // The agent may be killed in the middle of a line.
         while let Some(Ok((id, order))) =
             lines.next_line().await.ok().flatten().map(|line| serde_json::from_str(&line))
@@ -119,7 +120,11 @@ impl Keeper {
         command.current_dir(self.executable.ancestors().last().unwrap_or(&self.executable));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let (sender, requests) = mpsc::unbounded_channel();
-        tokio::spawn(relay(tokio::process::Command::from(command).spawn()?, serde_json::to_string(&self.setup)?, requests));
+        tokio::spawn(relay(
+            tokio::process::Command::from(command).spawn()?,
+            serde_json::to_string(&self.setup)?,
+            requests,
+        ));
         Ok(slot.insert(sender).clone())
     }
 }
