@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import chain, healthy, report, scale_churn, scale_fleet, scale_placement, start, up
+from bench import chain, healthy, logs, report, scale_churn, scale_fleet, scale_placement, start, up
 from bench.engine import on_private_engine
 from bench.figures import Result, Setting
 from harness import clean_environment
@@ -21,6 +21,7 @@ ROWS: dict[str, Callable[[Setting], list[Result]]] = {
     "start": on_private_engine(start.row),
     "chain": on_private_engine(chain.row),
     "healthy": on_private_engine(healthy.row),
+    "logs": on_private_engine(logs.row),
     "up": on_private_engine(up.row),
 }
 

@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 
+def memory_mib(pid: int, line: str) -> float:
+    """One line of a process's status, such as VmRSS."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{line}:")[1].split()[0]) / 1024
+
+
 @dataclass(frozen=True)
 class Setting:
     """`tiny` asks for the smallest sizes that still walk every step."""

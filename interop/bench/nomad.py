@@ -16,7 +16,7 @@ from typing import Any
 
 import msgpack
 
-from bench.figures import Setting
+from bench.figures import Setting, memory_mib
 from harness import BUSYBOX
 
 NOMAD = os.environ["STOWLINE_TEST_NOMAD"]
@@ -152,5 +152,4 @@ def placement(setting: Setting, nodes: int, jobs: int, count: int) -> tuple[floa
         list(pool.map(submit, range(jobs)))
         nomad.wait("every task placed", lambda: placed() >= jobs * count, 0.25, 900)
         seconds = time.monotonic() - began
-        status = Path(f"/proc/{nomad.process.pid}/status").read_text()
-        return jobs * count / seconds, int(status.split("VmHWM:")[1].split()[0]) / 1024
+        return jobs * count / seconds, memory_mib(nomad.process.pid, "VmHWM")

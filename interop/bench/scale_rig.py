@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from bench.figures import Setting
+from bench.figures import Setting, memory_mib
 from bench.scale_client import Client, Signed
 from harness import PROGRAM, Stowline
 
@@ -69,8 +69,7 @@ class Rig:
         self.client = Client(stowline.environment)
 
     def memory_mib(self, line: str = "VmRSS") -> float:
-        status = Path(f"/proc/{self.stowline.server.pid}/status").read_text()
-        return int(status.split(f"{line}:")[1].split()[0]) / 1024
+        return memory_mib(self.stowline.server.pid, line)
 
     def peak_mib(self) -> float:
         return self.memory_mib("VmHWM")

@@ -13,7 +13,7 @@ from botocore.credentials import Credentials
 
 from bench import subjects
 from bench.engine import Engine
-from bench.figures import Figure, Goal, Result, Setting
+from bench.figures import Figure, Goal, Result, Setting, memory_mib
 from harness import DEADLINE_SECONDS, PROGRAM
 
 POLL_SECONDS = 0.01
@@ -37,7 +37,7 @@ def has_node(data: Path) -> bool:
 def row(setting: Setting, _: Engine) -> list[Result]:
     def idle_mib(process: "subprocess.Popen[bytes]") -> float:
         time.sleep(setting.size(5, 0))
-        return int(Path(f"/proc/{process.pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
+        return memory_mib(process.pid, "VmRSS")
 
     def stowline(tag: str) -> tuple[float, float]:
         data, began = setting.home / tag, time.monotonic()

@@ -139,7 +139,7 @@ fn page() -> String {
     for &name in stowline_wire::service(ECS_PREFIX).1 {
         let (status, note) = match served.contains(&(ECS_PREFIX, name)) {
             true if name.contains("AccountSetting") => {
-                (ECHOED, "account settings are stored, and have no effect")
+                (ECHOED, "only `defaultLogDriverMode` changes how tasks run")
             }
             true => (WORKING, ""),
             false if name == "ExecuteCommand" => (REFUSED, "use `stowline exec`"),

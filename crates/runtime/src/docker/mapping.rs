@@ -364,7 +364,7 @@ fn list<T>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
     Some(Vec::from_iter(items)).filter(|items| !items.is_empty())
 }
 
-fn table(pairs: impl IntoIterator<Item = (String, String)>) -> Option<HashMap<String, String>> {
+pub(super) fn table(pairs: impl IntoIterator<Item = (String, String)>) -> Option<HashMap<String, String>> {
     Some(HashMap::from_iter(pairs)).filter(|pairs| !pairs.is_empty())
 }
 

@@ -144,7 +144,7 @@ fn awaited(line: &str) -> Context {
 #[test]
 fn an_awaited_success_is_known_while_the_engine_is_still_clearing_up() {
     let is_look =
-        |line: &str| line.contains("/containers/") && (line.contains("/json") || line.contains("/wait"));
+        |line: &str| line.contains("/containers/ecs-") && (line.contains("/json") || line.contains("/wait"));
     let Some((node, _)) = relayed(is_look) else { return };
     let setup = awaited("true");
     node.launch(&setup);

@@ -48,7 +48,7 @@ pub(super) const ECS: &[Ruling] = &[
     row(NoEffect, "CreateCapacityProviderRequest", "cluster", "any cluster can use the provider"),
     row(NoEffect, "ManagedDraining", "DISABLED", "nodes always drain"),
     row(NoEffect, "PutAccountSettingRequest PutAccountSettingDefaultRequest", "value",
-        "account settings are only stored"),
+        "settings other than defaultLogDriverMode are only stored"),
 
     row(NotNeeded, "AwsVpcConfiguration", "subnets", "a task's address comes from its node"),
     row(NotNeeded, "CreateServiceRequest UpdateServiceRequest RunTaskRequest", "platformVersion",

@@ -10,7 +10,7 @@ use stowline_model::stream::stored_log;
 
 use crate::docker::Docker;
 use crate::docker::cleanup::remove_container;
-use crate::docker::mapping::owned;
+use crate::docker::mapping::{owned, table};
 use crate::{Context, Error};
 
 const JSON_FILE: &str = "json-file";
@@ -38,12 +38,12 @@ pub(in crate::docker) fn log_config(
     container: &ContainerSpec,
     defaults: Defaults,
 ) -> Option<HostConfigLogConfig> {
-    let table =
-        |pairs: &[(&str, &str)]| pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let pairs =
+        |list: &[(&str, &str)]| list.iter().map(|&(name, value)| (name.into(), value.into())).collect();
     let (driver, mut options): (&str, BTreeMap<String, String>) = match &container.log {
         // Docker's `awslogs` would call AWS, and it has no `awsfirelens`. This copy must not slow the container.
         Some(_) if stored_log(container).is_some() => {
-            (JSON_FILE, table(&[("mode", "non-blocking"), ("max-size", "10m"), ("max-file", "2")]))
+            (JSON_FILE, pairs(&[("mode", "non-blocking"), ("max-size", "10m"), ("max-file", "2")]))
         }
         Some(log) => (
             &log.driver,
@@ -53,12 +53,12 @@ pub(in crate::docker) fn log_config(
         None => return None,
     };
     if driver == JSON_FILE && !options.contains_key("max-size") && defaults != Defaults::CappedFiles {
-        options = table(&CAP).into_iter().chain(options).collect();
+        options = pairs(&CAP).into_iter().chain(options).collect();
     }
     if options.get("mode").is_some_and(|mode| mode == "non-blocking") {
         options.entry("max-buffer-size".to_owned()).or_insert_with(|| "10m".to_owned());
     }
-    Some(HostConfigLogConfig { typ: Some(driver.to_owned()), config: Some(options.into_iter().collect()) })
+    Some(HostConfigLogConfig { typ: Some(driver.to_owned()), config: table(options) })
 }
 
 impl Docker {
@@ -122,7 +122,7 @@ mod tests {
             (Value::Null, CappedFiles, Value::Null),
             (Value::Null, OtherDriver, Value::Null),
             (files(json!({})), OtherDriver, capped),
-            (files(json!({})), CappedFiles, json!({})),
+            (files(json!({})), CappedFiles, Value::Null),
             (files(json!({"max-size": "1g"})), UncappedFiles, json!({"max-size": "1g"})),
             (files(json!({"max-file": "9"})), UncappedFiles, json!({"max-size": "10m", "max-file": "9"})),
         ] {
