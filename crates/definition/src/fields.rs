@@ -123,7 +123,7 @@ pub const FIELDS: &[Field] = &[
     row("firelensConfiguration.options", "config-file-type set to s3", Stopped,
         "agents cannot read files from S3; put the file in the router's image or on a volume, and use the type file",
         Container(|container| firelens::option(container, firelens::FILE_TYPE) == Some("s3"))),
-    row("firelensConfiguration", "of a Windows task", Stopped, "a log router runs only on Linux",
+    row("containerDefinitions.firelensConfiguration", "of a Windows task", Stopped, "a log router runs only on Linux",
         Task(|task| declares_windows(task) && firelens::router(task).is_some())),
     row("credentialSpecs", "", Stopped, "agents cannot fetch Active Directory credentials",
         Container(|container| !list(&container.credential_specs).is_empty())),

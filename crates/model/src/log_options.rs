@@ -1,4 +1,19 @@
-//! Reads the values of `awslogs` options as Docker does, so that registration and the agent agree on them.
+//! Reads the values of log options as Docker does, so that registration and the agent agree on them.
+
+use crate::firelens;
+use crate::spec::LogConfiguration;
+
+/// What a line is taken to need, where a buffer is given in lines.
+const LINE_BYTES: u64 = 256;
+
+/// How much output the container wants room for while its lines cannot be sent, if it says.
+pub fn buffer_bytes(log: &LogConfiguration) -> Option<u64> {
+    if log.driver == firelens::DRIVER {
+        log.options.get(firelens::BUFFER_LIMIT)?.parse::<u64>().ok()?.checked_mul(LINE_BYTES)
+    } else {
+        size(log.options.get("max-buffer-size")?)
+    }
+}
 
 /// The bytes that a size such as `4m`, `512 KB` or `1.5GiB` stands for. Every unit is a power of 1,024.
 pub fn size(text: &str) -> Option<u64> {
@@ -72,6 +87,17 @@ mod tests {
         }
         for text in ["", "m", "-1m", "4x", "4mbb", "4  m", "1.2.3", "4é", "4bb"] {
             assert_eq!(size(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn each_driver_has_its_own_option_for_its_buffer() {
+        let options = [("max-buffer-size", "4k"), (firelens::BUFFER_LIMIT, "4")];
+        let options = options.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        for (driver, bytes) in [("awslogs", 4096), ("awsfirelens", 1024)] {
+            let (options, secret_options) = (options.clone().into(), Default::default());
+            let log = LogConfiguration { driver: driver.to_owned(), options, secret_options };
+            assert_eq!(buffer_bytes(&log), Some(bytes));
         }
     }
 

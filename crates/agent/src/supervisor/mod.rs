@@ -2,6 +2,7 @@
 
 mod connection;
 mod exec;
+mod firelens;
 mod health;
 mod logs;
 mod operations;
@@ -350,6 +351,7 @@ impl Supervisor {
         self.roster.classify(task, &record.assignment.spec.family, &record.assignment.origin);
         let (handle, life) = Task::prepare(Arc::clone(&self.shared), record, in_journal)?;
         self.chores.spawn(shipper::follow(Arc::clone(&self.shared), handle.clone()));
+        self.chores.spawn(firelens::follow(Arc::clone(&self.shared), handle.clone()));
         self.handles.insert(task, handle);
         let surplus = self.surplus.entry(task).or_default().clone();
         self.tasks.spawn(upkeep::supervise(Arc::clone(&self.shared), task, life, surplus));

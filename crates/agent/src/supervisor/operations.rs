@@ -49,6 +49,7 @@ impl Job {
             Operation::Inspect => self.inspect().await,
             Operation::Probe { number } => Outcome::Probed { number, verdict: self.probe().await },
             Operation::Signal => {
+                super::firelens::before_signal(&self.shared, context).await;
                 // The kill that follows deals with a refusal.
                 let _ = patiently(|| promptly(runtime.signal(context))).await;
                 Outcome::Signalled

@@ -28,7 +28,7 @@ use crate::{Context, Limits};
 
 /// A longer line is cut between characters.
 pub const MAX_LINE_BYTES: usize = 256 << 10;
-/// `max-buffer-size` can raise a container's backlog up to this.
+/// Log options can raise a container's backlog up to this.
 const MAX_BACKLOG_BYTES: u64 = 1 << 30;
 
 /// A place in one container's output, valid across its restarts and the agent's. The default is the beginning.
@@ -86,10 +86,12 @@ pub(crate) struct Policy {
 impl Policy {
     pub(crate) fn of(context: &Context, limits: &Limits) -> Self {
         let log = context.container().ok().and_then(stored_log);
+        let is_routed = context.spec.is_routed(context.index);
+        let consumers = [(Consumer::Server, log.is_some()), (Consumer::Router, is_routed)];
+        let buffer = log.and_then(log_options::buffer_bytes).unwrap_or(0);
+        // The other options of a routed container are those of the router's output plugin.
+        let log = log.filter(|_| !is_routed);
         let option = |name| log?.options.get(name).map(String::as_str).filter(|value| !value.is_empty());
-        let consumers =
-            [(Consumer::Server, log.is_some()), (Consumer::Router, context.spec.is_routed(context.index))];
-        let buffer = option("max-buffer-size").and_then(log_options::size).unwrap_or(0);
         Self {
             consumers: consumers.into_iter().filter_map(|(it, has)| has.then_some(it)).collect(),
             is_blocking: option("mode") == Some("blocking"),
