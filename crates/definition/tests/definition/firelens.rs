@@ -128,6 +128,11 @@ fn fluentd_gets_the_sections_that_ecs_gives_it() {
 "##;
     let request = with(full("fluentd", "@type"), json!({"networkMode": "awsvpc"}));
     assert_eq!(configuration(request.clone(), AROUND), expected);
+    let open = configuration(request.clone(), Surroundings { agent_is_root: false, ..AROUND });
+    assert_eq!(
+        open,
+        expected.replace("/var/run/fluent.sock", r##""#{File.umask(0); '/var/run/fluent.sock'}""##)
+    );
     assert!(planned(request).rules.required_attributes.contains(&capability::FLUENTD.to_owned()));
 }
 

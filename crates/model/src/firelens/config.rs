@@ -87,7 +87,10 @@ impl File {
         let socket = format!("{SOCKET_DIRECTORY}/{SOCKET_NAME}");
         let address = if task.network_mode == NetworkMode::Bridge { "0.0.0.0" } else { "127.0.0.1" };
         if self.kind == Kind::Fluentd {
-            self.section("<source>", ["@type unix".to_owned(), format!("path {socket}")]);
+            // This input has no option for the socket's mode, but Fluentd runs the Ruby in a quoted value.
+            let path =
+                if around.agent_is_root { socket } else { format!("\"#{{File.umask(0); '{socket}'}}\"") };
+            self.section("<source>", ["@type unix".to_owned(), format!("path {path}")]);
             if task.router_has_port() {
                 let lines = ["@type forward".to_owned(), format!("bind {address}"), format!("port {PORT}")];
                 self.section("<source>", lines);
