@@ -270,20 +270,11 @@ pub(crate) fn encode(message: &impl serde::Serialize) -> Result<Message, Error> 
     serde_json::to_string(message).map(Message::text).map_err(|error| Error::Internal(error.to_string()))
 }
 
-/// Desired sets are nearly all that comes, and serde reads a tagged enum by way of a copy.
-fn parse(text: &str) -> serde_json::Result<ServerMessage> {
-    if text.starts_with(r#"{"type":"desired","#) {
-        serde_json::from_str(text).map(ServerMessage::Desired)
-    } else {
-        serde_json::from_str(text)
-    }
-}
-
 /// A refusal ends the connection. Frames that are not text count as unknown messages.
 fn decode(frame: Option<Result<Message, tungstenite::Error>>) -> Result<ServerMessage, End> {
     match frame.transpose()? {
         None | Some(Message::Close(_)) => Err(End::Broken("it closed the connection".to_owned())),
-        Some(Message::Text(text)) => match parse(&text) {
+        Some(Message::Text(text)) => match serde_json::from_str(&text) {
             Ok(ServerMessage::Refused(refusal)) => Err(End::Refused(refusal)),
             Ok(message) => Ok(message),
             Err(error) => Err(End::Broken(format!("it sent a malformed message ({error})"))),

@@ -9,7 +9,6 @@ use std::time::Duration;
 use axum::Extension;
 use axum::extract::{Request, State};
 use axum::response::Response;
-use serde::Deserialize;
 use stowline_control::{Admission, Greeting, LinkId};
 use stowline_model::audit::AuditEntry;
 use stowline_model::id::InstanceId;
@@ -17,7 +16,6 @@ use stowline_model::link::{
     AgentMessage, Hello, LONGEST_HEARTBEAT, MISSED_HEARTBEATS, PROTOCOL_VERSION, Refusal, RefusalCode,
     ServerMessage, Welcome,
 };
-use stowline_model::observation::TaskReport;
 use stowline_model::record::Instance;
 use stowline_model::time::Timestamp;
 use stowline_wire::ecs::Tag;
@@ -58,19 +56,6 @@ fn audited(at: Timestamp, instance: &Instance, operation: &str, source: Source) 
         subjects: vec![format!("cluster={}", instance.cluster)],
         source: source.0.to_string(),
         request_id: crate::routes::request_id(),
-    }
-}
-
-/// Reports are nearly all that agents send, and serde reads a tagged enum by way of a copy.
-fn parse(text: &str) -> serde_json::Result<AgentMessage> {
-    #[derive(Deserialize)]
-    struct Reports {
-        reports: Vec<TaskReport>,
-    }
-    if text.starts_with(r#"{"type":"reports","#) {
-        serde_json::from_str(text).map(|Reports { reports }| AgentMessage::Reports { reports })
-    } else {
-        serde_json::from_str(text)
     }
 }
 
@@ -223,7 +208,7 @@ async fn relay(
         let Some(received) = received else { break };
         *heard = Instant::now();
         let Message::Text(text) = received else { continue };
-        match parse(&text) {
+        match serde_json::from_str(&text) {
             Ok(AgentMessage::Reports { reports }) => {
                 drop(api.engine.decide(|control, now| control.report(link, instance, reports, now)));
             }
