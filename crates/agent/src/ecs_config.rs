@@ -1,6 +1,7 @@
 //! The syntax of `ecs.config`: a `NAME=value` on each line, as ECS's launcher or a shell would take it.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use crate::{Config, Error};
 
@@ -45,6 +46,12 @@ fn assignment(line: &str) -> Result<Option<(&str, String)>, &'static str> {
         return Err(FORM);
     }
     Ok(Some((name, value(text)?)))
+}
+
+/// Judges one line by itself, as an agent does when it starts. Gives its warning, or why it is refused.
+pub fn check_ecs_config_line(line: &str) -> Result<Option<String>, String> {
+    let Some((name, value)) = assignment(line)? else { return Ok(None) };
+    Config::new(String::new(), PathBuf::new()).apply_variable(name, &value).map_err(|error| error.to_string())
 }
 
 impl Config {

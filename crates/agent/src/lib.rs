@@ -31,7 +31,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::config::Config;
-pub use self::ecs_config::SYSTEM_ECS_CONFIG;
+pub use self::ecs_config::{SYSTEM_ECS_CONFIG, check_ecs_config_line};
 pub use self::error::Error;
 use self::guard::Guard;
 pub use self::guard::METADATA_ADDRESSES;

@@ -16,11 +16,28 @@ pub(super) struct Command {
     pub(super) piped: bool,
     /// Follows PowerShell's `&`, so it is no expression, whatever its first word.
     pub(super) called: bool,
+    /// Its last output is written with `>>`. This member and those below are set only for a shell script.
+    pub(super) appends: bool,
+    /// The index of its here-document or here-string in [`Scan::documents`].
+    pub(super) document: Option<usize>,
+    /// The index of the command that is piped into it.
+    pub(super) source: Option<usize>,
+    /// A group whose output is redirected or piped counts as a command, and these are the ones within it.
+    pub(super) members: Vec<usize>,
+    /// A pipe, a substitution or a group takes its output.
+    pub(super) is_captured: bool,
+    /// It stands inside a compound command, so it may not run.
+    pub(super) is_nested: bool,
+    pub(super) is_in_background: bool,
 }
+
+/// Lines of text, each with the line of the script on which it is written.
+pub(super) type Lines = Vec<(usize, String)>;
 
 #[derive(Default)]
 pub(super) struct Scan {
     pub(super) commands: Vec<Command>,
+    pub(super) documents: Vec<Lines>,
     /// Those that a shell script defines.
     pub(super) functions: BTreeSet<String>,
     /// Faults that are certain wherever they stand.

@@ -1,5 +1,6 @@
 //! Tells what a document is, as its consumer would, and checks its encoding and its first line.
 
+use super::boot::Stage;
 use super::encoding::{self, Form};
 use super::report::{Reporter, Severity};
 use super::{Language, foreign, mime, powershell, tags, yaml};
@@ -150,14 +151,15 @@ pub(super) fn content(text: &str, kind: Kind, reporter: &mut Reporter) {
         Kind::Boothook => {
             let body = text.trim_start().trim_start_matches("#cloud-boothook").trim_start();
             if !body.starts_with("#!") || is_shell(body) {
-                Language::Shell.check(text, reporter);
+                Language::Shell.check(text, Stage::Early, reporter);
             }
         }
         Kind::CloudConfig => yaml::cloud_config(text, reporter),
         Kind::Mime => mime::check(text, reporter),
         Kind::Tags => tags::check(text, reporter),
         Kind::Ec2LaunchYaml => yaml::ec2launch(text, reporter),
-        Kind::Cloudbase | Kind::PowerShell => Language::PowerShell.check(text, reporter),
+        Kind::Cloudbase => Language::PowerShell.check(text, Stage::Final, reporter),
+        Kind::PowerShell => Language::PowerShell.check(text, Stage::Detached, reporter),
         Kind::Other(name) => {
             reporter.whole(Severity::Warning, format!("the content of this {name} is not checked"))
         }
@@ -179,7 +181,7 @@ fn script(text: &str, reporter: &mut Reporter) {
         );
     }
     if is_shell(text.trim_start()) {
-        Language::Shell.check(text, reporter);
+        Language::Shell.check(text, Stage::Final, reporter);
     }
 }
 

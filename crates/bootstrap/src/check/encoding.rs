@@ -9,6 +9,8 @@ use flate2::read::MultiGzDecoder;
 use super::MAX_BYTES;
 
 const MAX_LAYERS: usize = 4;
+/// User data may carry many files, so each may grow to far less than the whole.
+const MAX_FILE_BYTES: usize = 16 << 10;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 pub(super) struct Unwrapped {
@@ -30,7 +32,8 @@ pub(super) fn unwrap(bytes: &[u8]) -> Result<Unwrapped, String> {
         }
         if content.starts_with(&GZIP) {
             compressed.get_or_insert(content.len());
-            content = gunzip(&content).map_err(|error| format!("the gzip data is damaged: {error}"))?;
+            content =
+                gunzip(&content, MAX_BYTES).map_err(|error| format!("the gzip data is damaged: {error}"))?;
             layers.push("gzip");
         } else if let Some(decoded) = base64(&text(&content).0).filter(|decoded| is_document(decoded)) {
             content = decoded;
@@ -42,9 +45,18 @@ pub(super) fn unwrap(bytes: &[u8]) -> Result<Unwrapped, String> {
     Err("the user data is encoded over and over".to_owned())
 }
 
-fn gunzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
+/// The text of a small file that cloud-config carries in base64, and perhaps in gzip.
+pub(super) fn file_content(encoded: &str) -> Option<String> {
+    let mut bytes = base64(encoded)?;
+    if bytes.starts_with(&GZIP) {
+        bytes = gunzip(&bytes, MAX_FILE_BYTES).ok().filter(|content| content.len() <= MAX_FILE_BYTES)?;
+    }
+    String::from_utf8(bytes).ok()
+}
+
+fn gunzip(bytes: &[u8], limit: usize) -> std::io::Result<Vec<u8>> {
     let mut content = Vec::new();
-    MultiGzDecoder::new(bytes).take(MAX_BYTES as u64 + 1).read_to_end(&mut content)?;
+    MultiGzDecoder::new(bytes).take(limit as u64 + 1).read_to_end(&mut content)?;
     Ok(content)
 }
 

@@ -1,7 +1,8 @@
-//! Recognises the commands of one system inside the scripts of the other.
+//! Recognises the commands of one system inside the scripts of the other, and YAML inside either.
 
 use std::collections::BTreeSet;
 
+use super::Language;
 use super::cursor::{Command, Scan};
 use super::report::{Reporter, quote};
 
@@ -24,6 +25,9 @@ const CMDLET_VERBS: &str = "Add Clear ConvertFrom ConvertTo Copy Disable Enable 
     Uninstall Update Wait Where Write";
 const WINDOWS_COMMANDS: &str = "netsh setx msiexec msiexec.exe sc.exe reg.exe schtasks icacls choco import-module \
     initialize-ecsagent invoke-webrequest write-host";
+
+/// In PowerShell a word with a colon may be a drive, so only these keys of cloud-config and EC2Launch count.
+const YAML_KEYS: &str = "runcmd bootcmd write_files packages users tasks version";
 
 fn among(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
@@ -65,6 +69,25 @@ pub(super) fn in_shell(scan: &Scan, reporter: &mut Reporter) {
         if let Some(problem) = windows_sign(command) {
             reporter.error(command.line, format!("{problem}, inside a shell script"));
         }
+    }
+}
+
+/// Only the first key is reported, since the rest of the YAML follows from it.
+pub(super) fn yaml(scan: &Scan, language: Language, reporter: &mut Reporter) {
+    let is_key = |key: &str| match language {
+        Language::Shell => {
+            key.starts_with(char::is_lowercase)
+                && key.chars().all(|it| it.is_ascii_alphanumeric() || "_-".contains(it))
+        }
+        Language::PowerShell => among(YAML_KEYS, key),
+    };
+    let mut commands = scan.commands.iter().filter(|command| !scan.functions.contains(&command.words[0]));
+    if let Some(command) = commands.find(|command| command.words[0].strip_suffix(':').is_some_and(is_key)) {
+        let (key, language) = (quote(&command.words[0]), language.name());
+        reporter.error(
+            command.line,
+            format!("{key} is YAML, but this text runs as a {language} script; cloud-config needs a file or a MIME part of its own"),
+        );
     }
 }
 

@@ -102,7 +102,15 @@ fn part(bytes: &[u8], declared: &ParsedContentType, reporter: &mut Reporter) {
     };
     let text = encoding::text(&unwrapped.content).0.replace("\r\n", "\n");
     match (declared.mimetype.as_str(), Kind::of(&text)) {
-        ("text/cloud-config", Kind::Unknown | Kind::PowerShell | Kind::Ec2LaunchYaml | Kind::Tags) => {
+        (
+            "text/cloud-config",
+            Kind::Unknown
+            | Kind::PowerShell
+            | Kind::Ec2LaunchYaml
+            | Kind::Tags
+            | Kind::Script
+            | Kind::Boothook,
+        ) => {
             document::content(&text, Kind::CloudConfig, reporter);
         }
         ("text/cloud-boothook", _) => document::content(&text, Kind::Boothook, reporter),

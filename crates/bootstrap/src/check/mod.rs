@@ -3,24 +3,31 @@
 //! Scripts are read only far enough to tell commands from strings, comments and here-documents.
 //! Where that leaves doubt the checker says nothing, or warns.
 
+mod boot;
 mod cursor;
 mod document;
 mod encoding;
 mod foreign;
 mod mime;
+mod output;
 mod powershell;
 mod report;
+mod settings;
 mod shell;
 mod tags;
 mod tree;
+mod words;
 mod yaml;
 
 pub(crate) use document::is_shell;
 pub(crate) use powershell::needs_own_block;
 pub use report::{Finding, Report, Severity};
+pub use settings::SettingJudge;
 pub(crate) use tags::first_tag;
 
 use crate::Platform;
+use boot::{Machine, Stage};
+use cursor::Scan;
 use document::Kind;
 use report::Reporter;
 
@@ -41,18 +48,33 @@ impl Language {
         }
     }
 
-    fn check(self, text: &str, reporter: &mut Reporter) {
+    /// Reports what is wrong with the text wherever it runs.
+    fn read(self, text: &str, reporter: &mut Reporter) -> Scan {
+        let scan = match self {
+            Self::Shell => shell::scan(text),
+            Self::PowerShell => powershell::scan(text),
+        };
         match self {
-            Self::Shell => foreign::in_shell(&shell::scan(text), reporter),
-            Self::PowerShell => foreign::in_powershell(&powershell::scan(text), reporter),
+            Self::Shell => foreign::in_shell(&scan, reporter),
+            Self::PowerShell => foreign::in_powershell(&scan, reporter),
+        }
+        scan
+    }
+
+    fn check(self, text: &str, stage: Stage, reporter: &mut Reporter) {
+        let scan = self.read(text, reporter);
+        foreign::yaml(&scan, self, reporter);
+        match self {
+            Self::Shell => boot::in_shell(&scan, stage, reporter),
+            Self::PowerShell => boot::in_powershell(&scan, stage, reporter),
         }
     }
 }
 
 /// With no `platform`, the size limit is the usual one for the format.
-pub fn check(bytes: &[u8], platform: Option<Platform>) -> Report {
-    let mut findings = Vec::new();
-    let mut reporter = Reporter::new(&mut findings);
+pub fn check(bytes: &[u8], platform: Option<Platform>, judge: SettingJudge) -> Report {
+    let (mut findings, mut machine) = (Vec::new(), Machine::new(judge));
+    let mut reporter = Reporter::new(&mut findings, &mut machine);
     let mut format = Vec::new();
     match encoding::unwrap(bytes) {
         Err(problem) => reporter.whole(Severity::Error, problem),
@@ -76,7 +98,7 @@ pub fn check(bytes: &[u8], platform: Option<Platform>) -> Report {
 /// The line and the message of the first error in a fragment of a script.
 pub(crate) fn first_fault(text: &str, language: Language) -> Option<(usize, String)> {
     let mut findings = Vec::new();
-    language.check(text, &mut Reporter::new(&mut findings));
+    language.read(text, &mut Reporter::new(&mut findings, &mut Machine::new(|_| Ok(None))));
     let errors = findings.into_iter().filter(|finding| finding.severity == Severity::Error);
     errors.map(|finding| (finding.line.unwrap_or(1), finding.message)).min_by_key(|(line, _)| *line)
 }

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use super::boot::Machine;
+
 const MAX_FINDINGS: usize = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,13 +47,14 @@ impl Report {
 
 pub(super) struct Reporter<'a> {
     findings: &'a mut Vec<Finding>,
+    pub(super) machine: &'a mut Machine,
     /// How many documents enclose this one.
     pub(super) depth: usize,
 }
 
 impl<'a> Reporter<'a> {
-    pub(super) fn new(findings: &'a mut Vec<Finding>) -> Self {
-        Self { findings, depth: 0 }
+    pub(super) fn new(findings: &'a mut Vec<Finding>, machine: &'a mut Machine) -> Self {
+        Self { findings, machine, depth: 0 }
     }
 
     pub(super) fn error(&mut self, line: usize, message: impl Into<String>) {
@@ -73,7 +76,7 @@ impl<'a> Reporter<'a> {
     /// Checks an inner text, whose lines `place` turns into lines of this one.
     pub(super) fn within(&mut self, place: impl Fn(usize) -> usize, check: impl FnOnce(&mut Reporter)) {
         let start = self.findings.len();
-        check(&mut Reporter { findings: self.findings, depth: self.depth + 1 });
+        check(&mut Reporter { findings: self.findings, machine: self.machine, depth: self.depth + 1 });
         for finding in &mut self.findings[start..] {
             finding.line = Some(place(finding.line.unwrap_or(1)));
         }

@@ -2,6 +2,10 @@
 
 use super::cursor::{Command, Cursor, Scan};
 use super::report::quote;
+use super::words;
+
+/// The commands of a group are visited when it ends, so a bound on its depth keeps the work linear.
+const MAX_GROUP_DEPTH: usize = 8;
 
 pub(super) fn scan(text: &str) -> Scan {
     let mut cursor = Cursor::new(text);
@@ -13,14 +17,32 @@ struct HereDocument {
     line: usize,
     delimiter: String,
     strips_tabs: bool,
+    /// Its delimiter is not quoted, so the shell expands its text.
+    expands: bool,
+    index: usize,
+}
+
+struct Compound {
+    line: usize,
+    opener: &'static str,
+    closer: &'static str,
+    /// The index of its first command, and of the first of the statement that it is part of.
+    first: usize,
+    statement: usize,
 }
 
 /// The whole script, or the inside of `$( )`.
 #[derive(Default)]
 struct List {
     command: Command,
-    /// Each open compound command: its line, its opener and its closer.
-    open: Vec<(usize, &'static str, &'static str)>,
+    open: Vec<Compound>,
+    /// The index of the first command of a compound command that has just been closed.
+    closed: Option<usize>,
+    /// The index of the first command that an `&` would put in the background.
+    statement: usize,
+    /// The index of the command whose output the next one reads.
+    pipe: Option<usize>,
+    is_substitution: bool,
     /// Reading the patterns of a `case`, where `)` closes nothing.
     in_pattern: bool,
     pending: Vec<HereDocument>,
@@ -31,6 +53,8 @@ const COMPOUNDS: [(&str, &str); 5] = [("if", "fi"), ("case", "esac"), ("do", "do
 impl List {
     /// `substitution` is the line of the `$(` whose `)` ends the list.
     fn read(mut self, cursor: &mut Cursor, substitution: Option<usize>) {
+        self.statement = cursor.scan.commands.len();
+        self.is_substitution = substitution.is_some();
         while let Some(character) = cursor.peek() {
             if !character.is_whitespace() && character != '#' {
                 cursor.dangling = None;
@@ -49,10 +73,11 @@ impl List {
                     let ends_arm = matches!(operator, ";;" | ";&" | ";;&");
                     self.in_pattern |= ends_arm && self.innermost() == Some("case");
                     cursor.dangling = matches!(operator, "|" | "||" | "&&").then_some(cursor.line);
-                    cursor.finish(&mut self.command);
+                    self.finish(cursor, matches!(operator, "|" | "|&"));
+                    self.end_statement(cursor, operator == "&");
                 }
                 '(' if cursor.rest.starts_with("((") => {
-                    cursor.finish(&mut self.command);
+                    self.finish(cursor, false);
                     parenthesised(cursor, false);
                 }
                 '(' if self.command.words.len() == 1
@@ -63,14 +88,14 @@ impl List {
                 }
                 '(' | ')' => {
                     cursor.take();
-                    cursor.finish(&mut self.command);
-                    let inside = self.open.iter().rev().take(64).any(|(_, opener, _)| *opener == "(");
+                    self.finish(cursor, false);
+                    let inside = self.open.iter().rev().take(64).any(|open| open.opener == "(");
                     if character == ')' && substitution.is_some() && !inside {
                         return self.report_open(cursor);
                     }
                     self.compound(cursor, if character == '(' { "(" } else { ")" });
                 }
-                '<' | '>' | '&' => self.redirection(cursor),
+                '<' | '>' | '&' => self.redirection(cursor, None),
                 _ => self.word(cursor),
             }
         }
@@ -81,12 +106,44 @@ impl List {
         self.report_open(cursor);
     }
 
+    fn finish(&mut self, cursor: &mut Cursor, is_piped: bool) {
+        let (commands, command) = (&mut cursor.scan.commands, &mut self.command);
+        if let Some(first) = self.closed.take()
+            && command.words.is_empty()
+            && (is_piped || !command.outputs.is_empty())
+        {
+            for (index, member) in commands.iter_mut().enumerate().skip(first) {
+                if !member.is_captured && member.outputs.is_empty() {
+                    member.is_captured = true;
+                    command.members.push(index);
+                }
+            }
+            command.line = cursor.line;
+            command.words.push("}".to_owned());
+        }
+        if !command.words.is_empty() {
+            command.source = std::mem::replace(&mut self.pipe, is_piped.then_some(commands.len()));
+            command.is_captured = is_piped || self.is_substitution;
+            command.is_nested = !self.open.is_empty();
+        }
+        cursor.finish(command);
+    }
+
+    fn end_statement(&mut self, cursor: &mut Cursor, is_in_background: bool) {
+        if is_in_background && self.open.len() < MAX_GROUP_DEPTH {
+            cursor.scan.commands[self.statement..].iter_mut().for_each(|it| it.is_in_background = true);
+        }
+        if cursor.dangling.is_none() {
+            self.statement = cursor.scan.commands.len();
+        }
+    }
+
     fn innermost(&self) -> Option<&'static str> {
-        self.open.last().map(|(_, opener, _)| *opener)
+        self.open.last().map(|open| open.opener)
     }
 
     fn report_open(&self, cursor: &mut Cursor) {
-        if let Some((line, opener, closer)) = self.open.last() {
+        if let Some(Compound { line, opener, closer, .. }) = self.open.last() {
             cursor.unbalanced(*line, format!("unclosed `{opener}`: its `{closer}` is missing"));
         }
     }
@@ -97,9 +154,12 @@ impl List {
             return false;
         };
         if word == opener {
-            self.open.push((cursor.line, opener, closer));
-        } else if self.innermost() == Some(opener) {
-            self.open.pop();
+            let first = cursor.scan.commands.len();
+            let statement = std::mem::replace(&mut self.statement, first);
+            self.open.push(Compound { line: cursor.line, opener, closer, first, statement });
+        } else if let Some(open) = self.open.pop_if(|open| open.opener == opener) {
+            self.statement = open.statement;
+            self.closed = (self.open.len() < MAX_GROUP_DEPTH).then_some(open.first);
         } else {
             self.report_open(cursor);
             cursor.unbalanced(cursor.line, format!("`{closer}` has no `{opener}` before it"));
@@ -110,6 +170,9 @@ impl List {
     fn word(&mut self, cursor: &mut Cursor) {
         let line = cursor.line;
         let word = word(cursor);
+        if word.bytes().all(|byte| byte.is_ascii_digit()) && cursor.rest.starts_with(['<', '>']) {
+            return self.redirection(cursor, Some(word));
+        }
         let words = &mut self.command.words;
         if self.in_pattern {
             self.in_pattern = word != "esac" || !self.compound(cursor, word);
@@ -135,7 +198,7 @@ impl List {
         self.command.words.push(word.to_owned());
     }
 
-    fn redirection(&mut self, cursor: &mut Cursor) {
+    fn redirection(&mut self, cursor: &mut Cursor, descriptor: Option<&str>) {
         let line = cursor.line;
         if cursor.eat("<(") || cursor.eat(">(") {
             return cursor.nested(|cursor| Self::default().read(cursor, Some(line)));
@@ -150,32 +213,51 @@ impl List {
         let strips_tabs = operator == "<<" && cursor.eat("-");
         cursor.take_while(|next| next == ' ' || next == '\t');
         let target = word(cursor);
-        if operator == "<<" {
-            let delimiter = target.replace(['\'', '"', '\\'], "");
-            self.pending.push(HereDocument { line, delimiter, strips_tabs });
+        let index = cursor.scan.documents.len();
+        match operator {
+            "<<" => {
+                let delimiter = target.replace(['\'', '"', '\\'], "");
+                let expands = delimiter == target;
+                self.pending.push(HereDocument { line, delimiter, strips_tabs, expands, index });
+                cursor.scan.documents.push(Vec::new());
+                self.command.document = Some(index);
+            }
+            "<<<" => {
+                cursor.scan.documents.push(words::lines(line, &words::value(target)));
+                self.command.document = Some(index);
+            }
+            ">" | ">>" | "&>" | "&>>" if descriptor.is_none_or(|number| number == "1") => {
+                self.command.outputs.push(target.to_owned());
+                self.command.appends = operator.ends_with(">>");
+            }
+            _ => {}
         }
     }
 
     fn end_line(&mut self, cursor: &mut Cursor) {
         // The `in` of a `case` may stand on the next line.
         if self.command.words.first().is_none_or(|first| first != "case") {
-            cursor.finish(&mut self.command);
+            self.finish(cursor, false);
+            self.end_statement(cursor, false);
         }
         for document in self.pending.drain(..) {
-            document.skip(cursor);
+            document.read(cursor);
         }
     }
 }
 
 impl HereDocument {
-    fn skip(&self, cursor: &mut Cursor) {
+    fn read(&self, cursor: &mut Cursor) {
         let mut hint = String::new();
         while cursor.peek().is_some() {
             let (number, line) = (cursor.line, cursor.take_while(|next| next != '\n'));
             cursor.take();
-            if self.delimiter == if self.strips_tabs { line.trim_start_matches('\t') } else { line } {
+            let text = if self.strips_tabs { line.trim_start_matches('\t') } else { line };
+            if self.delimiter == text {
                 return;
             }
+            let text = if self.expands { words::expanded(text) } else { text.to_owned() };
+            cursor.scan.documents[self.index].push((number, text));
             if hint.is_empty() && line.trim() == self.delimiter {
                 hint = format!("; the one {} lines below has spaces around it", number - self.line);
             }

@@ -1,5 +1,6 @@
 //! The tags of EC2Launch and cloudbase-init. Their readers know nothing of quoting, and neither does this.
 
+use super::boot::Stage;
 use super::report::Reporter;
 use super::{Language, foreign, powershell};
 
@@ -97,7 +98,9 @@ pub(super) fn check(text: &str, reporter: &mut Reporter) {
 fn body(name: &str, text: &str, first_line: usize, reporter: &mut Reporter) {
     let place = |line| first_line + line - 1;
     match name {
-        "powershell" => reporter.within(place, |reporter| Language::PowerShell.check(text, reporter)),
+        "powershell" => {
+            reporter.within(place, |reporter| Language::PowerShell.check(text, Stage::Final, reporter))
+        }
         "script" => reporter.within(place, |reporter| batch(text, reporter)),
         "powershellArguments" => {}
         _ if ["true", "false"].contains(&text.trim().to_ascii_lowercase().as_str()) => {}

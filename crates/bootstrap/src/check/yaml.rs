@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::boot::{self, Stage};
 use super::cursor::{Command, Scan};
 use super::report::{Reporter, quote};
 use super::tree::{self, Node, Value};
-use super::{Language, document, foreign, tags};
+use super::{Language, document, encoding, foreign, tags, words};
 
 fn root(text: &str, reporter: &mut Reporter) -> Option<Node> {
     let parsed =
@@ -28,18 +29,43 @@ fn root(text: &str, reporter: &mut Reporter) -> Option<Node> {
 
 pub(super) fn cloud_config(text: &str, reporter: &mut Reporter) {
     let Some(root) = root(text, reporter) else { return };
-    for key in ["bootcmd", "runcmd"] {
-        commands(root.items(key), reporter);
-    }
-    for content in root.items("write_files").iter().filter_map(|file| file.get("content")) {
-        if let Some(script) = content.text().filter(|script| document::is_shell(script)) {
-            reporter.within(content.placer(), |reporter| Language::Shell.check(script, reporter));
+    for key in ["bootcmd", "write_files", "runcmd"] {
+        let is_list = |node: &&Node| {
+            matches!(node.value, Value::List(_) | Value::Alias)
+                || matches!(node.text(), Some("" | "~" | "null"))
+        };
+        if let Some(node) = root.get(key).filter(|node| !is_list(node)) {
+            reporter.error(node.line, format!("`{key}` must be a list, so none of this is done"));
         }
+    }
+    commands(root.items("bootcmd"), Stage::Early, reporter);
+    root.items("write_files").iter().for_each(|file| written_file(file, reporter));
+    commands(root.items("runcmd"), Stage::Final, reporter);
+}
+
+fn written_file(file: &Node, reporter: &mut Reporter) {
+    let member = |key| file.get(key).and_then(Node::text).unwrap_or_default();
+    let (Some(content), path) = (file.get("content"), member("path")) else { return };
+    let check = |text: &str, reporter: &mut Reporter| {
+        if boot::is_followed(path) {
+            boot::write_file(path, &words::lines(1, text), member("append") == "true", reporter);
+        } else if document::is_shell(text) {
+            let stage =
+                if path.starts_with("/var/lib/cloud/scripts/") { Stage::Final } else { Stage::Detached };
+            Language::Shell.check(text, stage, reporter);
+        }
+    };
+    if ["", "text/plain"].contains(&member("encoding")) {
+        reporter.within(content.placer(), |reporter| check(member("content"), reporter));
+    } else if boot::is_followed(path)
+        && let Some(text) = encoding::file_content(member("content"))
+    {
+        reporter.within_encoded(content.line, |reporter| check(&text, reporter));
     }
 }
 
 /// cloud-init joins the items into one script, so an `if` may span several.
-fn commands(items: &[Node], reporter: &mut Reporter) {
+fn commands(items: &[Node], stage: Stage, reporter: &mut Reporter) {
     let (mut script, mut lines, mut listed) = (String::new(), Vec::new(), Scan::default());
     for item in items {
         match &item.value {
@@ -70,8 +96,13 @@ fn commands(items: &[Node], reporter: &mut Reporter) {
         return reporter.within(|line| lines[line - 1], |reporter| tags::batch(&script, reporter));
     }
     foreign::in_shell(&listed, reporter);
+    // cloud-init quotes each word of a list.
+    for word in listed.commands.iter_mut().flat_map(|command| &mut command.words) {
+        *word = format!("'{}'", word.replace('\'', r"'\''"));
+    }
     let place = |line: usize| lines.get(line - 1).or(lines.last()).copied().unwrap_or(1);
-    reporter.within(place, |reporter| Language::Shell.check(&script, reporter));
+    reporter.within(place, |reporter| Language::Shell.check(&script, stage, reporter));
+    boot::in_shell(&listed, stage, reporter);
 }
 
 pub(super) fn ec2launch(text: &str, reporter: &mut Reporter) {
@@ -89,7 +120,7 @@ pub(super) fn ec2launch(text: &str, reporter: &mut Reporter) {
                 continue;
             };
             reporter.within(content.placer(), |reporter| match kind {
-                Some("powershell") => Language::PowerShell.check(script, reporter),
+                Some("powershell") => Language::PowerShell.check(script, Stage::Final, reporter),
                 _ => tags::batch(script, reporter),
             });
         }

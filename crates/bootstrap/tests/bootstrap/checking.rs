@@ -1,8 +1,6 @@
 //! Faults inside scripts.
 
-use stowline_bootstrap::check::check;
-
-use crate::assert_faults;
+use crate::{assert_faults, check};
 
 pub(crate) const SHELL: &str = include_str!("../samples/awkward.sh");
 pub(crate) const POWERSHELL: &str = include_str!("../samples/awkward.ps1");

@@ -5,10 +5,10 @@ use std::io::Write;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, write::GzEncoder};
 use stowline_bootstrap::Platform;
-use stowline_bootstrap::check::{MAX_BYTES, check};
+use stowline_bootstrap::check::MAX_BYTES;
 
-use crate::assert_faults;
 use crate::checking::MIXED;
+use crate::{assert_faults, check};
 
 fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());

@@ -1,15 +1,21 @@
 #![allow(clippy::unwrap_used)]
 
+mod booting;
 mod checking;
 mod containers;
 mod plans;
 mod rendering;
 mod robustness;
 
-use stowline_bootstrap::check::{Severity, check};
-use stowline_bootstrap::{Join, LinuxFormat, Plan, Recipe, Target, WindowsFormat};
+use stowline_bootstrap::check::{Report, Severity};
+use stowline_bootstrap::{Join, LinuxFormat, Plan, Platform, Recipe, Target, WindowsFormat};
 
 const DIGEST: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+
+/// The agent's settings are judged by the agent, so the program's own tests cover them.
+fn check(bytes: &[u8], platform: Option<Platform>) -> Report {
+    stowline_bootstrap::check::check(bytes, platform, |_| Ok(None))
+}
 
 fn linux(format: LinuxFormat) -> Plan {
     Plan::new("lab", Target::Linux(Recipe { format, ..Recipe::default() }))

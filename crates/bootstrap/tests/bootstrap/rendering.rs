@@ -3,13 +3,12 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use stowline_bootstrap::check::check;
 use stowline_bootstrap::{
     Change, Error, Join, LinuxFormat, LinuxStep, Plan, Platform, Program, Recipe, Target, WindowsFormat,
     WindowsStep, powershell_module, render,
 };
 
-use crate::{DIGEST, assert_faults, checking, every_format, join, linux, windows};
+use crate::{DIGEST, assert_faults, check, checking, every_format, join, linux, windows};
 
 /// Every way to keep, skip or replace each step.
 fn recipes<Format: Default + Copy, Step: Ord + Copy + Display, Commands: FromStr<Err = Error>>(

@@ -1,9 +1,8 @@
 //! No input makes the checker panic, hang or point outside the text.
 
-use stowline_bootstrap::check::check;
 use stowline_bootstrap::{Platform, render};
 
-use crate::{checking, every_format, join};
+use crate::{check, checking, every_format, join};
 
 #[test]
 fn damaged_user_data_is_reported_within_its_lines() {
@@ -56,6 +55,8 @@ fn endless_nesting_and_endless_faults_are_cut_short() {
         ("#!/bin/sh\n", "\"$("),
         ("#!/bin/sh\n", "${"),
         ("#!/bin/sh\n", "( "),
+        ("#!/bin/sh\n", "{ a & "),
+        ("#!/bin/sh\n", "systemctl start ecs | tee ecs.config | bash |"),
         ("#ps1\n", "@{"),
         ("#ps1\n", "sudo a\n"),
         ("#cloud-config\n", "- "),

@@ -41,7 +41,8 @@ fn every_example_gives_user_data_that_passes_the_checker() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/groups");
     for (name, format) in [("local", "script"), ("linux-ec2", "script"), ("windows-ec2", "EC2Launch")] {
         let group = read(std::fs::read(format!("{folder}/{name}.yaml")).unwrap());
-        let report = check::check(group.launcher.user_data(&join()).unwrap().text.as_bytes(), None);
+        let report =
+            check::check(group.launcher.user_data(&join()).unwrap().text.as_bytes(), None, |_| Ok(None));
         assert!(report.findings.is_empty() && report.format.contains(format), "{name}: {report:?}");
         assert_eq!(group.warnings, [""; 0]);
     }

@@ -29,7 +29,7 @@ pub(crate) struct Args {
 fn findings(path: &Path, args: &Args) -> Result<Vec<Finding>> {
     let (name, bytes) = files::read(path)?;
     let name = terminal::text(&name);
-    let report = check(&bytes, args.platform);
+    let report = check(&bytes, args.platform, stowline_agent::check_ecs_config_line);
     for finding in &report.findings {
         let line = finding.line.map(|line| format!(":{line}")).unwrap_or_default();
         let severity = match finding.severity {
