@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use stowline_definition::Normalised;
-use stowline_definition::file::{self, Checked, Definition, Inputs, MAX_FILE_BYTES};
+use stowline_definition::file::{self, Checked, Inputs, LeftOut, MAX_FILE_BYTES, Purpose};
 use stowline_model::node::NodeFacts;
 use stowline_wire::ecs::RegisterTaskDefinitionRequest;
 
+use crate::options::TaskOptions;
 use crate::terminal;
 
 /// A file's name for messages, and its bytes. `-` is standard input, and the AWS CLI's `file://`
@@ -45,6 +46,8 @@ pub(crate) struct FileOptions {
     /// Give a container another image. Repeat it for more.
     #[arg(long, value_name = "CONTAINER=IMAGE", value_parser = image)]
     image: Vec<(String, String)>,
+    #[command(flatten)]
+    task: TaskOptions,
 }
 
 /// `NAME=VALUE`, or the name of one of this process's variables.
@@ -75,8 +78,10 @@ fn image(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl FileOptions {
-    pub(crate) fn inputs(&self) -> Inputs {
+    pub(crate) fn inputs(&self, purpose: Purpose) -> Inputs {
         Inputs {
+            purpose,
+            task: self.task.settings(),
             variables: self.var.iter().cloned().collect(),
             parameters: self.param.iter().cloned().collect(),
             resource: self.resource.clone(),
@@ -89,23 +94,39 @@ impl FileOptions {
 /// Loads the task definitions of a file and shows its findings on standard error.
 pub(crate) fn check(path: &Path, inputs: &Inputs) -> Result<Checked> {
     let (name, bytes) = read(path)?;
-    Ok(shown(&name, file::load(&name, &bytes, inputs)))
+    let mut checked = file::load(&name, &bytes, inputs);
+    label_faults(&checked).iter().for_each(|fault| checked.add_error(fault));
+    show(&checked);
+    Ok(checked)
 }
 
-fn shown(name: &str, checked: Checked) -> Checked {
+fn show(checked: &Checked) {
     let report = checked.render(terminal::stderr_has_colour());
     if !report.is_empty() {
         terminal::note(report.trim_end());
     }
-    let definitions = checked.definitions.iter().filter_map(|it| it.normalised.as_ref());
-    for plan in definitions.filter_map(|it| stowline_definition::plan(&it.definition, None, &[], &[]).ok()) {
-        for refusal in stowline_server::refused_labels(&plan.spec) {
-            terminal::warning(&format!(
-                "{name}: a deployment will fail, since Traefik cannot be offered {refusal}"
-            ));
+}
+
+/// Labels are not judged while a placeholder in them is open.
+fn label_faults(checked: &Checked) -> Vec<String> {
+    let definitions =
+        checked.definitions.iter().filter_map(|it| it.normalised.as_ref().or(it.draft.as_ref()));
+    let mut faults = Vec::new();
+    for mut plan in
+        definitions.filter_map(|it| stowline_definition::plan(&it.definition, None, &[], &[]).ok())
+    {
+        let is_open = |(name, value): (&String, &String)| {
+            file::first_placeholder(name).or(file::first_placeholder(value)).is_some()
+        };
+        for container in plan.spec.containers.iter_mut().filter(|it| it.docker.labels.iter().any(is_open)) {
+            container.docker.labels.clear();
         }
+        let refusals = stowline_server::refused_labels(&plan.spec);
+        faults.extend(
+            refusals.map(|it| format!("a deployment will fail, since Traefik cannot be offered {it}")),
+        );
     }
-    checked
+    faults
 }
 
 /// A misspelt name would otherwise leave a default in force with no sign.
@@ -129,18 +150,31 @@ pub(crate) fn warn_of_unused(inputs: &Inputs, files: &[Checked]) {
     }
 }
 
-/// A file's one definition. Only unfilled placeholders can keep it from being [`registrable`].
-pub(crate) fn request(path: &Path, inputs: &Inputs) -> Result<RegisterTaskDefinitionRequest> {
+pub(crate) struct Loaded {
+    /// Only unfilled placeholders, or a role that `run` supplies, can keep it from being [`registrable`].
+    pub(crate) request: RegisterTaskDefinitionRequest,
+    pub(crate) left_out: LeftOut,
+}
+
+/// A file's one definition, unless its task could not start here.
+pub(crate) fn load(path: &Path, inputs: &Inputs) -> Result<Loaded> {
     let (name, bytes) = read(path)?;
-    let checked = file::load(&name, &bytes, inputs);
+    let mut checked = file::load(&name, &bytes, inputs);
     if checked.definitions.len() > 1 {
         let ids: Vec<_> = checked.definitions.iter().filter_map(|it| it.resource.as_deref()).collect();
         bail!("{name} holds {} task definitions; choose with --resource: {}", ids.len(), ids.join(", "));
     }
-    let checked = shown(&name, checked);
+    show(&checked);
+    if inputs.purpose == Purpose::Deploy {
+        label_faults(&checked).iter().for_each(|fault| terminal::warning(&format!("{name}: {fault}")));
+    }
     warn_of_unused(inputs, std::slice::from_ref(&checked));
-    let request = checked.definitions.first().and_then(Definition::request);
-    request.with_context(|| format!("{name} is not a valid task definition"))
+    let definition = checked.definitions.pop().unwrap_or_default();
+    let needs = definition.needs.join(", ");
+    ensure!(needs.is_empty(), "{name} is a list of containers, whose task must supply {needs}");
+    let request = definition.request().with_context(|| format!("{name} is not a valid task definition"))?;
+    ensure!(!definition.is_refused, "{name} cannot run here as it is written");
+    Ok(Loaded { request, left_out: definition.left_out })
 }
 
 /// A definition that ECS would register, though `check` may find fault with it.

@@ -1,6 +1,6 @@
 //! The fields that register and are echoed, but that Stowline does not act on as ECS does.
 //!
-//! [`FIELDS`] drives the warnings of `check`, `TaskSpec::unsupported` and
+//! [`FIELDS`] drives the findings of `check`, `TaskSpec::unsupported` and
 //! docs/compatibility.md. To implement a field, remove its row.
 
 use stowline_model::spec::HOST_IMAGE;
@@ -10,6 +10,7 @@ use stowline_wire::ecs::{
     Volume,
 };
 
+use self::Advice::{Refuse, Silent, Warn};
 use self::Finder::{Container, MountedVolume, Task, Within};
 use self::Outcome::{NeedsSetup, NoEffect, Stopped};
 use crate::firelens;
@@ -27,6 +28,17 @@ pub enum Outcome {
     Stopped,
 }
 
+/// What the commands that read files say of a field that has no effect.
+#[derive(Clone, Copy)]
+pub(crate) enum Advice {
+    /// Nothing is lost, so there is nothing to do.
+    Silent,
+    /// The task runs, and this is how to get what the field was for.
+    Warn(&'static str),
+    /// The task would run without something that it cannot get in another way.
+    Refuse,
+}
+
 pub struct Field {
     /// The member's path, from the task, container or volume that holds it.
     pub(crate) name: &'static str,
@@ -34,6 +46,7 @@ pub struct Field {
     pub when: &'static str,
     pub outcome: Outcome,
     pub reason: &'static str,
+    pub(crate) advice: Advice,
     finder: Finder,
 }
 
@@ -52,7 +65,7 @@ const fn row(
     reason: &'static str,
     finder: Finder,
 ) -> Field {
-    Field { name, when, outcome, reason, finder }
+    Field { name, when, outcome, reason, advice: Warn("remove it"), finder }
 }
 
 const NO_AWS: &str = "tasks get no AWS credentials";
@@ -60,49 +73,54 @@ const NO_SERVICE_CONNECT: &str = "there is no Service Connect";
 const MOUNTED: &str = "of a mounted volume";
 const SANDBOXED: &str = "other than SHARED";
 const OWN_MOUNT: &str = "the node's own mount of the file system decides";
+const MOUNT_OPTIONS: Advice = Warn("mount the file system with these options on each node, and remove this");
 const WINDOWS_SIZES: &str = "Windows tasks are sized by their containers alone";
 
 #[rustfmt::skip]
 pub const FIELDS: &[Field] = &[
     row("taskRoleArn", "", NoEffect, NO_AWS,
-        Task(|task| given(&task.task_role_arn).is_some())),
+        Task(|task| given(&task.task_role_arn).is_some()))
+        .advise(Warn("if the task calls AWS, give it an access key as a secret; if not, remove the role")),
     row("executionRoleArn", "", NoEffect, "agents make no calls to AWS",
-        Task(|task| given(&task.execution_role_arn).is_some())),
+        Task(|task| given(&task.execution_role_arn).is_some())).advise(Silent),
     row("proxyConfiguration", "", NoEffect, "traffic is not redirected to the proxy",
-        Task(|task| task.proxy_configuration.is_some())),
+        Task(|task| task.proxy_configuration.is_some()))
+        .advise(Warn("remove it and the proxy's container, and let the task call its peers directly")),
     row("ephemeralStorage", "", NoEffect, "containers share the node's disk, with no quota",
-        Task(|task| task.ephemeral_storage.is_some())),
+        Task(|task| task.ephemeral_storage.is_some())).advise(Silent),
     row("inferenceAccelerators", "", NoEffect, "no accelerator is attached",
-        Task(|task| !list(&task.inference_accelerators).is_empty())),
+        Task(|task| !list(&task.inference_accelerators).is_empty())).advise(Refuse),
     row("enableFaultInjection", "", NoEffect, "there are no fault injection endpoints",
-        Task(|task| task.enable_fault_injection == Some(true))),
+        Task(|task| task.enable_fault_injection == Some(true))).advise(Refuse),
     row("cpu", "of a Windows task", NoEffect, WINDOWS_SIZES,
-        Task(|task| declares_windows(task) && given(&task.cpu).is_some())),
+        Task(|task| declares_windows(task) && given(&task.cpu).is_some())).advise(Silent),
     row("memory", "of a Windows task", NoEffect, WINDOWS_SIZES,
-        Task(|task| declares_windows(task) && given(&task.memory).is_some())),
+        Task(|task| declares_windows(task) && given(&task.memory).is_some())).advise(Silent),
     row("logConfiguration.options", "awslogs-endpoint and awslogs-format", NoEffect,
         "Stowline stores the output itself, as plain lines",
-        Within(options_for_aws)),
+        Within(options_for_aws)).advise(Refuse),
     row("logConfiguration.secretOptions", "of awslogs", NoEffect, "captured output needs no secret",
         Container(|container| log(container, true)
             .is_some_and(|log| log.log_driver == Some(LogDriver::Awslogs) && !list(&log.secret_options).is_empty()))),
     row("portMappings.name", "", NoEffect, NO_SERVICE_CONNECT,
-        Within(|container| mappings(container, "name", |mapping| given(&mapping.name).is_some()))),
+        Within(|container| mappings(container, "name", |mapping| given(&mapping.name).is_some()))).advise(Silent),
     row("portMappings.appProtocol", "", NoEffect, NO_SERVICE_CONNECT,
-        Within(|container| mappings(container, "appProtocol", |mapping| mapping.app_protocol.is_some()))),
+        Within(|container| mappings(container, "appProtocol", |mapping| mapping.app_protocol.is_some()))).advise(Silent),
     row("resourceRequirements", "of type InferenceAccelerator", NoEffect, "no accelerator is attached",
         Container(|container| list(&container.resource_requirements).iter()
-            .any(|requirement| requirement.r#type == Some(ResourceType::InferenceAccelerator)))),
+            .any(|requirement| requirement.r#type == Some(ResourceType::InferenceAccelerator)))).advise(Refuse),
     row("resourceRequirements.sharingStrategy", "", NoEffect, "the container gets a whole GPU to itself",
         Container(|container| list(&container.resource_requirements).iter()
-            .any(|requirement| requirement.sharing_strategy.is_some()))),
+            .any(|requirement| requirement.sharing_strategy.is_some())))
+        .advise(Warn("ask for the value 1 in its place")),
     row("efsVolumeConfiguration.transitEncryption", MOUNTED, NoEffect, OWN_MOUNT,
-        MountedVolume(|volume| efs(volume).is_some_and(|efs| efs.transit_encryption == Some(EfsTransitEncryption::Enabled)))),
+        MountedVolume(|volume| efs(volume).is_some_and(|efs| efs.transit_encryption == Some(EfsTransitEncryption::Enabled))))
+        .advise(MOUNT_OPTIONS),
     row("efsVolumeConfiguration.transitEncryptionPort", MOUNTED, NoEffect, OWN_MOUNT,
-        MountedVolume(|volume| efs(volume).is_some_and(|efs| efs.transit_encryption_port.is_some()))),
+        MountedVolume(|volume| efs(volume).is_some_and(|efs| efs.transit_encryption_port.is_some()))).advise(Silent),
     row("efsVolumeConfiguration.authorizationConfig.iam", MOUNTED, NoEffect, OWN_MOUNT,
         MountedVolume(|volume| efs(volume).and_then(|efs| efs.authorization_config.as_ref()?.iam)
-            == Some(EfsAuthorizationConfigIam::Enabled))),
+            == Some(EfsAuthorizationConfigIam::Enabled))).advise(MOUNT_OPTIONS),
     // Nearly every file has it, and nothing is lost, so it is worth no warning.
     row("requiresCompatibilities", "", NoEffect, 
         "every launch type means the cluster's own nodes; FARGATE only raises the default limit on open files",
@@ -149,6 +167,10 @@ pub(crate) struct Use {
 }
 
 impl Field {
+    const fn advise(self, advice: Advice) -> Self {
+        Self { advice, ..self }
+    }
+
     /// From the top of the definition, such as `volumes.configuredAtLaunch`.
     pub fn path(&self) -> String {
         match self.finder {

@@ -58,10 +58,14 @@ impl Normalised {
     }
 
     /// The request with its defaults filled in, not yet judged.
-    pub(crate) fn draft(mut request: RegisterTaskDefinitionRequest) -> Self {
+    pub fn draft(mut request: RegisterTaskDefinitionRequest) -> Self {
         let tags = request.tags.take().unwrap_or_default();
         let mut definition = shared_members!(request => TaskDefinition);
-        definition.volumes.get_or_insert_default();
+        for volume in definition.volumes.get_or_insert_default() {
+            if let Some(efs) = &mut volume.efs_volume_configuration {
+                efs.root_directory.get_or_insert_with(|| "/".to_owned());
+            }
+        }
         definition.placement_constraints.get_or_insert_default();
         if let Some(units) = size::cpu(&definition.cpu) {
             definition.cpu = Some(units.0.to_string());

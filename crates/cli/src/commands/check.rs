@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use stowline_definition::file::Checked;
+use stowline_definition::file::{Checked, Definition, Purpose};
 
 use crate::files::{self, FileOptions};
 use crate::terminal;
@@ -10,7 +10,7 @@ use crate::verdict::{self, Verdict};
 
 /// Validate task definitions, with no server.
 ///
-/// Exits 0 if all are valid, and 1 if not. Warnings and errors go to standard error.
+/// Exits 0 if all are valid and can start here, and 1 if not. Warnings and errors go to standard error.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  stowline check --print saved.yaml > task.json\n  \
                         stowline check stack.yaml --param Greeting=hi")]
@@ -18,7 +18,7 @@ pub(crate) struct Args {
     /// Task definitions or CloudFormation templates, in JSON or YAML; `-` is standard input.
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// Write each valid definition as the RegisterTaskDefinition JSON that it stands for.
+    /// Write each definition that ECS would take as the RegisterTaskDefinition JSON that it stands for.
     #[arg(long)]
     print: bool,
     /// Print a JSON list, with each file's verdict and findings.
@@ -28,21 +28,32 @@ pub(crate) struct Args {
     file: FileOptions,
 }
 
-fn report(path: &Path, checked: &Checked, print: bool) -> Result<()> {
+fn report(path: &Path, checked: &Checked) -> Result<()> {
     for definition in &checked.definitions {
-        if print {
-            terminal::print(terminal::json(&definition.request())?)?;
-            continue;
-        }
         let resource = definition.resource.as_ref().map(|id| format!(": {id}")).unwrap_or_default();
-        let proviso = if definition.draft.is_some() { ", apart from its placeholders" } else { "" };
-        terminal::print(terminal::text(&format!("{}{resource} is valid{proviso}", path.display())))?;
+        let mut line = format!("{}{resource} is valid", path.display());
+        if definition.has_placeholders {
+            line += ", apart from its placeholders";
+        }
+        if !definition.needs.is_empty() {
+            line += &format!("; its task must supply {}", definition.needs.join(", "));
+        }
+        terminal::print(terminal::text(&line))?;
+    }
+    Ok(())
+}
+
+/// A file that cannot run here may still be wanted for ECS, so it is printed if ECS would take it.
+fn print(checked: &Checked) -> Result<()> {
+    let requests: Option<Vec<_>> = checked.definitions.iter().map(Definition::request).collect();
+    for request in requests.unwrap_or_default() {
+        terminal::print(terminal::json(&request)?)?;
     }
     Ok(())
 }
 
 pub(crate) fn execute(args: &Args) -> Result<ExitCode> {
-    let inputs = args.file.inputs();
+    let inputs = args.file.inputs(Purpose::Check);
     let (mut read, mut verdicts) = (Vec::new(), Vec::new());
     for path in &args.files {
         let checked = files::check(path, &inputs).inspect_err(terminal::error);
@@ -51,8 +62,10 @@ pub(crate) fn execute(args: &Args) -> Result<ExitCode> {
             checked.as_ref().map(|it| it.findings.iter().map(Into::into).collect()),
         ));
         let Ok(checked) = checked else { continue };
-        if !args.json && !checked.has_errors() {
-            report(path, &checked, args.print)?;
+        if args.print {
+            print(&checked)?;
+        } else if !args.json && !checked.has_errors() {
+            report(path, &checked)?;
         }
         read.push(checked);
     }

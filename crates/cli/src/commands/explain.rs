@@ -3,6 +3,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use stowline_definition::file::Purpose;
 use stowline_model::id::InstanceId;
 use stowline_model::node::NodeFacts;
 use stowline_placement::{Fleet, Node, Request};
@@ -128,10 +129,14 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     let from_file = args.fleet.is_some() || names_a_file(&args.definition);
     ensure!(
         from_file || args.file == FileOptions::default(),
-        "--var, --param, --resource and --image need a file, and there is none called {}",
+        "the File and Task flags need a file, and there is none called {}",
         args.definition
     );
-    let load = || files::registrable(files::request(Path::new(&args.definition), &args.file.inputs())?);
+    let load = || {
+        files::registrable(
+            files::load(Path::new(&args.definition), &args.file.inputs(Purpose::Explain))?.request,
+        )
+    };
     let definition = from_file.then(load).transpose()?;
     let request = ExplainPlacement {
         cluster: Some(args.cluster),

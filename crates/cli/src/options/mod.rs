@@ -4,6 +4,7 @@ mod drivers;
 mod logs;
 mod node;
 mod server;
+mod task;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use tracing::level_filters::LevelFilter;
 
 pub(crate) use self::node::NodeOptions;
 pub(crate) use self::server::ServerOptions;
+pub(crate) use self::task::TaskOptions;
 use crate::client::Connection;
 use crate::cluster::Cluster;
 use crate::{logging, terminal};

@@ -158,7 +158,8 @@ fn page() -> String {
     page += "\n## Task definition fields\n\n\
              Every field registers and is described back. With one that is *echoed only*, the task runs as if it were absent.\n\
              With one that is *refused*, running without it would lose data or isolation, so the task stops before any\n\
-             container starts, with the reason; a volume counts only if a container mounts it. `stowline check` warns of both.\n";
+             container starts, with the reason; a volume counts only if a container mounts it. `stowline check`\n\
+             [reports](task-definitions.md#what-check-reports) both, unless nothing is lost.\n";
     let section = |path: &str| match path.split_once('.') {
         Some(("containerDefinitions", _)) => "Container",
         Some(("volumes", _)) => "Volume",

@@ -111,7 +111,7 @@ fn a_label_that_the_feed_will_refuse_is_named_by_check_and_by_a_deployment() {
         toolbox("app", &["pause"], json!({"dockerLabels": {"traefik.enable": "true", label: "Host(`a`)"}}));
     let file = cluster.home.file("task.json", json!({"family": "web", "containerDefinitions": [container]}));
     let checked = cluster.home.run(&["check", &file]);
-    assert!(checked.code == Some(0) && checked.err.contains(label), "{}", checked.err);
+    assert!(checked.code == Some(1) && checked.err.contains(label), "{}", checked.err);
 
     let good = cluster.register(&[toolbox("app", &["pause"], json!({}))], json!({}));
     let created = cluster

@@ -92,8 +92,10 @@ fn every_member_of_the_model_is_loaded_registered_and_described() {
     let cluster = Cluster::server();
     let sent = serde_json::from_str(EVERYTHING).unwrap();
     assert_holds(&described(&cluster, &sent), &sent, "");
-    let printed = cluster.home.ok(&["check", "--print", &cluster.home.file("all.json", EVERYTHING)]);
-    assert_holds(&serde_json::from_str(&printed).unwrap(), &sent, "");
+    // Some members keep it from running here, but ECS would take it.
+    let printed = cluster.home.run(&["check", "--print", &cluster.home.file("all.json", EVERYTHING)]);
+    assert_eq!(printed.code, Some(1));
+    assert_holds(&serde_json::from_str(&printed.out).unwrap(), &sent, "");
 }
 
 /// Definitions from public projects, which are not part of the repository. None is run.

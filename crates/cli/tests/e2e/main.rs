@@ -20,6 +20,7 @@ mod engine_faults;
 mod everyday;
 mod exec;
 mod feeds;
+mod files;
 mod firelens;
 mod formats;
 mod groups;

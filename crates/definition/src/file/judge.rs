@@ -1,27 +1,33 @@
 //! Applies the rules to a request that was read from a file, and adds what ECS would not say.
 
+use std::collections::BTreeSet;
+
 use stowline_model::platform::OsType;
-use stowline_query::{Expression, Place, advice};
+use stowline_query::{Expression, Place, advice, excerpt};
 use stowline_wire::ecs::{NetworkMode, RegisterTaskDefinitionRequest, TaskDefinition};
 
+use super::container_list::{self, Need};
 use super::placeholder::Unfilled;
 use super::source_map::SourceMap;
 use super::tree::Span;
-use super::{Definition, Finding, Inputs, pitfalls};
+use super::{Definition, Finding, Inputs, Purpose, finding, pitfalls};
 use crate::constraints::{Constraints, expression_path};
-use crate::fields::{FIELDS, Outcome};
+use crate::fields::{Advice, FIELDS, Outcome};
 use crate::invalid::Report;
-use crate::members::{declares_windows, entries, given};
+use crate::members::{declares_windows, entries, given, text};
 use crate::{Invalid, Normalised, normalise, validate};
 
 struct Judge<'a> {
     definition: &'a TaskDefinition,
     map: &'a SourceMap,
     source: &'a str,
+    inputs: &'a Inputs,
+    unfilled: &'a Unfilled,
 }
 
 pub(super) fn request(
     request: RegisterTaskDefinitionRequest,
+    is_list: bool,
     map: &SourceMap,
     source: &str,
     unfilled: Unfilled,
@@ -29,36 +35,93 @@ pub(super) fn request(
 ) -> (Definition, Vec<Finding>) {
     let draft = Normalised::draft(request.clone());
     let definition = &draft.definition;
-    let judge = Judge { definition, map, source };
+    let judge = Judge { definition, map, source, inputs, unfilled: &unfilled };
     let outcome = normalise(request);
-    // A string is not judged by the placeholder in it.
-    let is_firm =
-        |invalid: &&Invalid| !map.scalar(&invalid.path).is_some_and(|string| unfilled.is_in(string));
-    let broken = outcome.as_ref().err().into_iter().flatten().filter(is_firm);
-    let mut findings: Vec<_> = broken.map(|invalid| judge.broken_rule(invalid)).collect();
-    let is_sound = findings.is_empty();
-    if is_sound {
-        findings = judge.inert_fields(inputs);
-    }
-    for doubt in validate::doubts(definition) {
-        if is_firm(&&doubt) {
-            findings.push(Finding::warning(&doubt.message).at(map.value(&doubt.path)));
-        }
-    }
-    findings.extend(unfilled.warnings());
-    let pitfalls = pitfalls::find(definition).into_iter();
-    findings.extend(pitfalls.map(|it| Finding::warning(it.message).at(map.value(&it.path)).help(it.help)));
+    let (mut findings, needs) =
+        judge.broken_rules(outcome.as_ref().err().map_or(&[], Vec::as_slice), is_list);
+    let is_sound = !findings.iter().any(Finding::is_error);
+
+    let mut on_the_node = if is_sound { judge.inert_fields() } else { Vec::new() };
+    on_the_node.extend(judge.doubts());
+    on_the_node.extend(judge.pitfalls());
+    let is_refused = on_the_node.iter().any(Finding::is_error);
+    findings.extend(on_the_node);
+
     let constraints = Constraints::of(definition);
     findings.extend(judge.contradiction(&constraints));
     findings.extend(judge.advice(&constraints));
     if !declares_windows(definition) && constraints.exclude(OsType::Linux) {
         findings.extend(judge.linux_only_parameters());
     }
+    let has_placeholders = !unfilled.is_empty();
+    findings.extend(unfilled.warnings());
     let draft = (is_sound && outcome.is_err()).then_some(draft);
-    (Definition { resource: None, normalised: outcome.ok(), draft }, findings)
+    let normalised = outcome.ok();
+    (Definition { normalised, draft, has_placeholders, needs, is_refused, ..Definition::default() }, findings)
 }
 
 impl Judge<'_> {
+    /// A string is not judged by the placeholder in it.
+    fn is_filled(&self, path: &str) -> bool {
+        !self.map.scalar(path).is_some_and(|string| self.unfilled.is_in(string))
+    }
+
+    /// `explain` asks only where a task would go, which can be told of one that then fails.
+    fn refusal(&self, message: impl AsRef<str>) -> Finding {
+        if self.inputs.purpose == Purpose::Explain {
+            Finding::warning(message)
+        } else {
+            Finding::error(message)
+        }
+    }
+
+    /// Also gives what the task around a list must supply.
+    fn broken_rules(&self, broken: &[Invalid], is_list: bool) -> (Vec<Finding>, Vec<String>) {
+        let needs = container_list::needs(self.definition);
+        let (mut findings, mut gaps, mut unmet) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for invalid in broken.iter().filter(|invalid| self.is_filled(&invalid.path)) {
+            match (needs.get(&invalid.path), self.inputs.purpose) {
+                (None, _) => findings.push(self.broken_rule(invalid)),
+                (Some(need), _) if !is_list => findings.push(self.broken_rule(invalid).help(need.help())),
+                // `run` supplies a role of its own.
+                (Some(Need::ExecutionRole), Purpose::Run) => {}
+                (Some(need), purpose) => {
+                    let message = format!("the task of these containers must supply {}", need.subject());
+                    let gap = if purpose == Purpose::Check {
+                        Finding::warning(message)
+                    } else {
+                        Finding::error(message)
+                    };
+                    gaps.push(gap.at(self.map.value(&invalid.path)).help(need.help()));
+                    unmet.insert(need);
+                }
+            }
+        }
+        findings.extend(finding::merge(gaps));
+        (findings, unmet.into_iter().map(Need::subject).collect())
+    }
+
+    fn doubts(&self) -> Vec<Finding> {
+        let doubts =
+            validate::doubts(self.definition).into_iter().filter(|doubt| self.is_filled(&doubt.path));
+        let finding = |Invalid { path, message }| {
+            // No value can be found by a malformed ARN, but `run --secret` needs none.
+            let stops = path.contains(".secrets[") && self.inputs.purpose != Purpose::Run;
+            if stops { self.refusal(message) } else { Finding::warning(message) }.at(self.map.value(&path))
+        };
+        doubts.map(finding).collect()
+    }
+
+    fn pitfalls(&self) -> Vec<Finding> {
+        let found =
+            pitfalls::find(self.definition).into_iter().filter(|pitfall| self.is_filled(&pitfall.path));
+        let finding = |it: pitfalls::Pitfall| {
+            let finding = if it.is_fatal { self.refusal(it.message) } else { Finding::warning(it.message) };
+            finding.at(self.map.value(&it.path)).help(it.help)
+        };
+        found.map(finding).collect()
+    }
+
     fn broken_rule(&self, invalid: &Invalid) -> Finding {
         // The API's message draws its own caret. Here the file's line can take it.
         let syntax_error = entries(&self.definition.placement_constraints).find_map(|(index, constraint)| {
@@ -68,7 +131,14 @@ impl Judge<'_> {
             let finding = Finding::error(format!("Invalid memberOf expression {error}"));
             Some(finding.at(self.in_expression(index, expression, &error.span)))
         });
-        syntax_error.unwrap_or_else(|| Finding::error(&invalid.message).at(self.map.value(&invalid.path)))
+        let finding = syntax_error
+            .unwrap_or_else(|| Finding::error(&invalid.message).at(self.map.value(&invalid.path)));
+        // Deploy actions put the image in, so their files are often saved without one.
+        let image_help = entries(&self.definition.container_definitions).find_map(|(index, container)| {
+            let is_meant = invalid.path == format!("containerDefinitions[{index}].image");
+            is_meant.then(|| format!("give --image {}=IMAGE", excerpt(text(&container.name))))
+        });
+        image_help.into_iter().fold(finding, Finding::help)
     }
 
     /// The place of a part of an expression, or of all of it if escapes or folding changed its text.
@@ -117,21 +187,28 @@ impl Judge<'_> {
         found.iter().map(|invalid| self.broken_rule(invalid).help(help)).collect()
     }
 
-    /// One warning for each field, however often it is used.
-    fn inert_fields(&self, inputs: &Inputs) -> Vec<Finding> {
+    /// One finding for each field, however often it is used.
+    fn inert_fields(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         for field in FIELDS {
             let uses = field.uses(self.definition);
-            if uses.is_empty() || (field.name == "environmentFiles" && inputs.has_environment_file) {
+            if uses.is_empty() || (field.name == "environmentFiles" && self.inputs.has_environment_file) {
                 continue;
             }
-            let outcome = match field.outcome {
-                Outcome::NoEffect => "has no effect",
-                Outcome::NeedsSetup => "needs a node that is set up for it",
-                Outcome::Stopped => "stops the task before it starts",
-            };
             let subject = format!("{} {}", field.name, field.when);
-            let finding = Finding::warning(format!("{} {outcome}: {}", subject.trim_end(), field.reason));
+            let says = |outcome| format!("{} {outcome}: {}", subject.trim_end(), field.reason);
+            let finding = match (field.outcome, field.advice) {
+                (Outcome::Stopped, _) => self.refusal(says("stops the task before it starts")),
+                (Outcome::NeedsSetup, _) if self.inputs.purpose == Purpose::Check => {
+                    Finding::warning(says("needs a node that is set up for it"))
+                }
+                // The node may be set up already, and one that is not says so itself.
+                (Outcome::NeedsSetup, _) | (Outcome::NoEffect, Advice::Silent) => continue,
+                (Outcome::NoEffect, Advice::Warn(help)) => Finding::warning(says("has no effect")).help(help),
+                (Outcome::NoEffect, Advice::Refuse) => {
+                    self.refusal(says("cannot be honoured")).help("remove it")
+                }
+            };
             findings.push(uses.iter().map(|found| self.map.key(&found.path)).fold(finding, Finding::at));
         }
         findings

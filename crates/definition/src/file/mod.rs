@@ -4,6 +4,7 @@
 //! (`variables`). Each definition in it (`template`) is brought into the shape of a request (`shape`),
 //! read into the wire type (`reader`) and judged (`judge`).
 
+mod container_list;
 mod encoding;
 mod environment;
 mod finding;
@@ -28,10 +29,10 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use encoding::{decode, source};
 pub use environment::{EnvironmentFile, environment_file};
 pub use finding::{Finding, Severity};
+pub use overlay::TaskSettings;
 pub use placeholder::first_placeholder;
-use stowline_query::excerpt;
 use stowline_wire::ecs::RegisterTaskDefinitionRequest;
-pub use template::STAND_IN_ACCOUNT;
+pub use template::{LeftOut, LeftOutService, STAND_IN_ACCOUNT};
 pub use typed::{Problem, read_as};
 
 use self::placeholder::Unfilled;
@@ -44,15 +45,27 @@ pub const MAX_FILE_BYTES: usize = 1 << 20;
 /// Roughly the memory that each of YAML's aliases, `--var` and a template's functions may add.
 const MAX_EXPANDED_BYTES: usize = 4 * MAX_FILE_BYTES;
 
+/// What the file is read for, which decides whether a gap in it is an error.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Purpose {
+    #[default]
+    Check,
+    Run,
+    Deploy,
+    Explain,
+}
+
 /// What the command line adds to a file.
 #[derive(Debug, Clone, Default)]
 pub struct Inputs {
+    pub purpose: Purpose,
     pub variables: BTreeMap<String, String>,
     pub parameters: BTreeMap<String, String>,
     /// Picks task definitions of a template, by logical id, family, or the start of the id.
     pub resource: Option<String>,
     /// By the container's name.
     pub images: BTreeMap<String, String>,
+    pub task: TaskSettings,
     /// The caller has something to put in the place of `environmentFiles`.
     pub has_environment_file: bool,
 }
@@ -63,8 +76,15 @@ pub struct Definition {
     pub resource: Option<String>,
     /// Present if ECS would register it, even when it could never be placed.
     pub normalised: Option<Normalised>,
-    /// Present in its place if only unfilled placeholders keep it from registering.
+    /// Present in its place if only unfilled placeholders, or the needs of a list, keep it from registering.
     pub draft: Option<Normalised>,
+    pub has_placeholders: bool,
+    /// What the task around a list of containers must supply, such as `memory`.
+    pub needs: Vec<String>,
+    /// A finding says that the task cannot start here, or cannot get what it asks for.
+    pub is_refused: bool,
+    /// The rest of its template. It is worked out only for a deployment.
+    pub left_out: LeftOut,
 }
 
 impl Definition {
@@ -97,6 +117,11 @@ impl Checked {
         self.findings.iter().any(Finding::is_error)
     }
 
+    /// Adds a fault that the caller found in a definition.
+    pub fn add_error(&mut self, message: &str) {
+        self.findings.insert(0, Finding::error(message));
+    }
+
     /// Every finding with its lines of the file, ending in a newline. Empty when there is none.
     pub fn render(&self, colour: bool) -> String {
         render::findings(&self.name, &self.source, &self.findings, colour)
@@ -117,7 +142,7 @@ impl Checked {
     }
 
     fn read_definitions(&mut self, source: &str, inputs: &Inputs) -> Result<(), Finding> {
-        let mut variables = Variables::new(&inputs.variables);
+        let mut variables = Variables::new(&inputs.variables, source);
         let root = syntax::parse(&self.name, source, &mut variables)?;
         let root = shape::unwrap_template(root, &self.name)?;
         let open = placeholder::all(source).filter(|it| !variables.fills(it)).map(|it| it.text).collect();
@@ -128,33 +153,29 @@ impl Checked {
             Some(resources) => {
                 for resource in resources? {
                     self.findings.extend(resource.findings);
-                    requests.push((Some(resource.id), resource.properties));
+                    requests.push((Some(resource.id), resource.properties, resource.left_out));
                 }
             }
-            None => requests.push((None, root)),
+            None => requests.push((None, root, LeftOut::default())),
         }
-        let mut containers = BTreeSet::new();
-        for (resource, written) in requests {
-            let mut request = shape::request(&self.name, written)?;
-            containers.extend(overlay::apply(&mut request, inputs));
-            let definition = self.judge(request, source, &open, inputs);
-            self.definitions.push(Definition { resource, ..definition });
+        let mut names = overlay::Names::default();
+        for (resource, written, left_out) in requests {
+            let is_list = shape::is_container_list(&written);
+            let mut request = shape::request(&self.name, written, &mut self.findings)?;
+            overlay::apply(&mut request, inputs, &mut names);
+            let definition = self.judge(request, is_list, source, &open, inputs);
+            self.definitions.push(Definition { resource, left_out, ..definition });
         }
         if self.definitions.iter().any(|definition| definition.resource.is_some()) {
             self.findings = finding::merge(std::mem::take(&mut self.findings));
         }
-        if let Some(stranger) = inputs.images.keys().find(|name| !containers.contains(*name)) {
-            self.definitions.clear();
-            let names: Vec<_> = containers.iter().map(String::as_str).collect();
-            let message = format!("--image names '{}', but there is no such container", excerpt(stranger));
-            return Err(Finding::error(message).help(format!("the containers are {}", names.join(", "))));
-        }
-        Ok(())
+        names.check(inputs).inspect_err(|_| self.definitions.clear())
     }
 
     fn judge(
         &mut self,
         mut request: Node,
+        is_list: bool,
         source: &str,
         open: &BTreeSet<&str>,
         inputs: &Inputs,
@@ -167,7 +188,10 @@ impl Checked {
         }
         let unfilled = Unfilled::find(&request, source, open);
         let (definition, findings) = match reader::read(&request) {
-            Ok((request, map)) => judge::request(request, &map, source, unfilled, inputs),
+            Ok((mut request, map)) => {
+                inputs.task.apply(&mut request);
+                judge::request(request, is_list, &map, source, unfilled, inputs)
+            }
             Err(findings) => (Definition::default(), findings),
         };
         self.findings.extend(findings);

@@ -27,23 +27,30 @@ impl<'a> Placeholder<'a> {
             let (inner, _) = rest.strip_prefix(open)?.split_once(close)?;
             Some((&rest[..open.len() + inner.len() + close.len()], inner))
         };
-        let (text, name, default) = if let Some((text, inner)) = between("${{", "}}").or(between("{{", "}}"))
-        {
+        let named = |text, name| is_name(name).then_some(Self { start, text, name, default: None });
+        let found = if let Some((text, inner)) = between("${{", "}}").or(between("{{", "}}")) {
+            let called = |name: &'a str, default| {
+                (!name.is_empty() && !name.contains('=')).then_some(Self { start, text, name, default })
+            };
             match inner.split('`').collect::<Vec<_>>()[..] {
-                [name] => (text, name.trim_matches(' '), None),
-                [call, name, _] if ["env", "must_env"].contains(&call.trim()) => (text, name, None),
-                [call, name, _, default, _] if call.trim() == "env" => (text, name, Some(default)),
-                _ => return None,
+                [name] => named(text, name.trim_matches([' ', '\t', '-'])),
+                [call, name, _] if looks_up(call.trim()) => called(name, None),
+                [call, name, _, default, _] if call.trim() == "env" => called(name, Some(default)),
+                _ => None,
             }
         } else if let Some((text, inner)) = between("${", "}") {
-            (text, inner.split_once(":-").map_or(inner, |(name, _)| name), None)
+            // Terraform allows spaces, and `~` to strip those around the placeholder.
+            let inner = inner.trim_matches([' ', '\t', '~']);
+            let encoded =
+                inner.strip_prefix("jsonencode(").and_then(|it| it.strip_suffix(')')).map(str::trim);
+            named(text, encoded.or(inner.split_once(":-").map(|(name, _)| name)).unwrap_or(inner))
         } else {
             let capitals = |(_, inner): &(_, &str)| inner.len() > 1 && !inner.contains(char::is_lowercase);
-            between("<", ">").filter(capitals).map(|(text, inner)| (text, inner, None))?
-        };
+            between("<", ">").filter(capitals).and_then(|(text, inner)| named(text, inner))
+        }?;
         // Terraform and Compose write `$${NAME}` for text that is not theirs to fill.
-        let escaped = text.starts_with('$') && source[..start].ends_with('$');
-        (is_name(name) && !escaped && !text.contains('\n')).then_some(Self { start, text, name, default })
+        let escaped = found.text.starts_with('$') && source[..start].ends_with('$');
+        (!escaped && !found.text.contains('\n')).then_some(found)
     }
 
     /// Where no string is open, `$NAME` is one too, as jq and envsubst write it.
@@ -67,9 +74,15 @@ impl<'a> Placeholder<'a> {
     }
 }
 
+/// Whether it is one of ecspresso's functions that give the value of one name.
+fn looks_up(function: &str) -> bool {
+    ["env", "must_env", "ssm", "secretsmanager_arn", "cfn_export"].contains(&function)
+        || function.ends_with("tfstate")
+}
+
 fn is_name(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-        && name.chars().all(|it| it.is_ascii_alphanumeric() || "_-.".contains(it))
+        && name.chars().all(|it| it.is_ascii_alphanumeric() || "_-.[]".contains(it))
 }
 
 pub(super) fn all(text: &str) -> impl Iterator<Item = Placeholder<'_>> {
@@ -119,7 +132,9 @@ impl Unfilled {
     }
 
     fn note(&mut self, text: &str, span: &Span, for_a_shell: bool, source: &str, written: &BTreeSet<&str>) {
-        let is_shell_text = |found: &Placeholder| for_a_shell && !found.text.contains("{{");
+        let is_shell_text = |found: &Placeholder| {
+            for_a_shell && !["{{", "${ ", "${~", "${jsonencode("].iter().any(|it| found.text.contains(it))
+        };
         for found in all(text).filter(|found| written.contains(found.text) && !is_shell_text(found)) {
             self.strings.insert(span.start);
             if self.warnings.len() > super::finding::MAX_FINDINGS {
@@ -136,6 +151,10 @@ impl Unfilled {
                 warning.places.push(exact.unwrap_or(span.clone()));
             }
         }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.strings.is_empty()
     }
 
     pub(super) fn is_in(&self, string: &Span) -> bool {

@@ -1,7 +1,7 @@
 //! Brings each form that a definition is saved in to the form of a RegisterTaskDefinition request.
 
 use super::tree::{Entry, Node, Value};
-use super::{Finding, syntax};
+use super::{Finding, container_list, syntax};
 use crate::tags::is_reserved;
 
 /// What describe output and boto3 add to a definition.
@@ -21,13 +21,22 @@ const READ_ONLY: [&str; 10] = [
 const MAX_VALUES: usize = 32_768;
 const CONTAINERS: &str = "containerDefinitions";
 
-pub(super) fn request(name: &str, root: Node) -> Result<Node, Finding> {
+/// Whether the file holds a list of containers, or one container, and nothing of their task.
+pub(super) fn is_container_list(root: &Node) -> bool {
+    let has = |key| root.entry(key).is_some();
+    matches!(root.value, Value::List(_)) || (has("name") && has("image") && !has(CONTAINERS))
+}
+
+pub(super) fn request(name: &str, mut root: Node, warnings: &mut Vec<Finding>) -> Result<Node, Finding> {
     if root.count() > MAX_VALUES {
         return Err(Finding::error(format!(
             "the file holds more than {MAX_VALUES} values, too many for a task definition"
         )));
     }
     let span = root.span.clone();
+    if is_container_list(&root) && matches!(root.value, Value::Object(_)) {
+        root = Node { span: span.clone(), value: Value::List(vec![root]) };
+    }
     let mut entries = match root.value {
         Value::Object(entries) => unwrap_described(entries),
         Value::Unresolved(_) => return Ok(root),
@@ -39,6 +48,7 @@ pub(super) fn request(name: &str, root: Node) -> Result<Node, Finding> {
                     Finding::error("the file holds a list of task definitions").at(item.span.clone());
                 return Err(finding.help("put each in a file of its own, without the outer list"));
             }
+            warnings.extend(container_list::drop_misplaced_keys(&mut root));
             let family = Node { span: span.clone(), value: Value::Text(family(name)) };
             let entry = |key: &str, node| Entry { key: key.to_owned(), key_span: span.clone(), node };
             vec![entry("family", family), entry(CONTAINERS, root)]

@@ -17,6 +17,8 @@ pub(super) struct Variables<'a> {
     values: &'a BTreeMap<String, String>,
     pub(super) used: BTreeSet<String>,
     added_bytes: usize,
+    /// The file is a template whose `${NAME}` get values, so `$${` is its way to write `${`.
+    unescapes: bool,
 }
 
 /// How the placeholders of one file were masked.
@@ -29,8 +31,10 @@ struct Masks<'s> {
 }
 
 impl<'a> Variables<'a> {
-    pub(super) fn new(values: &'a BTreeMap<String, String>) -> Self {
-        Self { values, used: BTreeSet::new(), added_bytes: 0 }
+    pub(super) fn new(values: &'a BTreeMap<String, String>, source: &str) -> Self {
+        let unescapes =
+            placeholder::all(source).any(|it| it.text.starts_with("${") && values.contains_key(it.name));
+        Self { values, used: BTreeSet::new(), added_bytes: 0, unescapes }
     }
 
     pub(super) fn fills(&self, found: &Placeholder) -> bool {
@@ -138,6 +142,10 @@ impl<'a> Variables<'a> {
                     let value = self.value(&found);
                     filled += &if in_sub { value.replace("${", "${!") } else { value.to_owned() };
                     at += found.text.len();
+                }
+                None if self.unescapes && !in_sub && text[at..].starts_with("$${") => {
+                    filled += "${";
+                    at += "$${".len();
                 }
                 None => {
                     filled.push(next);

@@ -173,10 +173,10 @@ fn constraints_alone_can_make_a_task_a_windows_task() {
 }
 
 #[test]
-fn each_field_without_effect_is_one_warning_by_name() {
+fn each_field_without_effect_is_one_finding_by_name_unless_nothing_is_lost() {
     let accelerated = "resourceRequirements: [{type: InferenceAccelerator, value: d}]\n    image:";
     let checked = check("shop.yaml", SHOP_YAML.replace("image:", accelerated).as_bytes());
-    says(&checked, Severity::Warning, &[7, 12], &["resourceRequirements", "has no effect"]);
+    says(&checked, Severity::Error, &[7, 12], &["resourceRequirements", "cannot be honoured"]);
 
     let options = json!({"awslogs-group": "g", "awslogs-region": "r", "awslogs-format": "json/emf"});
     let request = single(
@@ -194,14 +194,18 @@ fn each_field_without_effect_is_one_warning_by_name() {
         }),
     );
     let checked = check("all.json", request.to_string().as_bytes());
-    let named: Vec<_> =
-        checked.findings.iter().filter_map(|finding| finding.message.split(' ').next()).collect();
-    let expected = "taskRoleArn executionRoleArn proxyConfiguration ephemeralStorage inferenceAccelerators \
-                    enableFaultInjection logConfiguration.options \
-                    logConfiguration.secretOptions portMappings.name portMappings.appProtocol resourceRequirements \
-                    credentialSpecs";
-    assert_eq!(named.join(" "), expected);
-    assert!(!checked.has_errors());
+    let named = |severity| {
+        let findings = checked.findings.iter().filter(|finding| finding.severity == severity);
+        Vec::from_iter(findings.filter_map(|finding| finding.message.split(' ').next())).join(" ")
+    };
+    let refused = "inferenceAccelerators enableFaultInjection logConfiguration.options resourceRequirements \
+                   credentialSpecs";
+    assert_eq!(named(Severity::Error), refused);
+    assert_eq!(named(Severity::Warning), "taskRoleArn proxyConfiguration logConfiguration.secretOptions");
+    assert!(
+        checked.findings.iter().all(|finding| finding.severity == Severity::Error || finding.help.is_some())
+    );
+    assert!(checked.normalised().is_some());
 }
 
 #[test]
@@ -211,15 +215,11 @@ fn a_slip_that_ecs_is_not_known_to_refuse_is_a_warning() {
         options[option] = json!(value);
         json!({"logConfiguration": {"logDriver": "awslogs", "options": options}})
     };
-    let from = |source: &str| json!({"secrets": [{"name": "KEY", "valueFrom": source}]});
     for (changes, words) in [
         (json!({"firelensConfiguration": {"type": "fluentd"}}), "at least one container has to be"),
         (json!({"logConfiguration": {"logDriver": "awsfirelens"}}), "must be configured in one of"),
         (logged("awslogs-stream-prefix", "a:b"), "become _"),
         (logged("awslogs-group", &"g".repeat(513)), "is cut to 512"),
-        (from("arn:aws:s3:::bucket/key"), "secret KEY should be arn:aws:ssm:"),
-        (from("arn:aws:ssm:r:1:app/key"), "secret KEY should be arn:aws:ssm:"),
-        (from("arn:aws:secretsmanager:r:1:key"), "secret KEY should be arn:aws:secretsmanager:"),
     ] {
         let checked =
             check("a.json", single(json!({"executionRoleArn": "r"}), changes).to_string().as_bytes());
@@ -241,33 +241,4 @@ fn the_example_in_the_docs_is_real_output() {
     let block =
         |language: &str| docs.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap();
     assert_eq!(check("iis.yaml", block("yaml").as_bytes()).render(false), block("text"));
-}
-
-#[test]
-fn what_registers_and_then_fails_on_the_node_is_a_warning() {
-    let warning = |member: &str| {
-        let file = format!(
-            r#"{{"family": "f", "volumes": [{{"name": "v"}}], "containerDefinitions": [{{"name": "a", "memory": 8, {member}}}]}}"#
-        );
-        let checked = stowline_definition::file::check("task.json", file.as_bytes());
-        assert!(!checked.has_errors(), "{member}");
-        checked.findings.iter().map(|finding| finding.message.clone()).collect::<String>()
-    };
-    let check = |command| warning(&format!(r#""image": "i", "healthCheck": {{"command": {command}}}"#));
-    for bad in [r#"["echo ok || exit 1"]"#, r#"["CMD", "curl -f x"]"#, r#"["CMD", "true", "&&", "false"]"#] {
-        assert!(check(bad).contains("runs with no shell"), "{bad}");
-    }
-    for good in
-        [r#"["CMD-SHELL", "a || b"]"#, r#"["CMD", "sh", "-c", "a || b"]"#, r#"["CMD", "/my app/check"]"#]
-    {
-        assert_eq!(check(good), "", "{good}");
-    }
-    let mount = |path| {
-        warning(&format!(
-            r#""image": "i", "mountPoints": [{{"sourceVolume": "v", "containerPath": "{path}"}}]"#
-        ))
-    };
-    assert!(mount("data").contains("relative path"));
-    assert_eq!(mount("/data") + &mount("C:/data"), "");
-    assert!(warning(r#""image": "my image""#).contains("no image can have this name"));
 }

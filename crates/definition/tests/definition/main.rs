@@ -1,5 +1,6 @@
 //! The crate's behaviour through its public interface. One binary keeps linking short.
 
+mod container_lists;
 mod defaults;
 mod environment;
 mod findings;
@@ -7,6 +8,7 @@ mod firelens;
 mod forms;
 mod placeholders;
 mod planning;
+mod refusals;
 mod robustness;
 mod rules;
 mod templates;

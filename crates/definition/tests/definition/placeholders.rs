@@ -23,7 +23,20 @@ fn shop() -> Value {
 
 #[test]
 fn each_form_is_filled_in_a_string_or_in_the_place_of_a_value() {
-    for form in ["${N}", "{{N}}", "{{ N }}", "${{ N }}", "${N:-1}", "{{ must_env `N` }}", "{{env `N` `1`}}"] {
+    for form in [
+        "${N}",
+        "${ N }",
+        "${~ N ~}",
+        "${jsonencode(N)}",
+        "{{- N -}}",
+        "{{ ssm `N` }}",
+        "{{N}}",
+        "{{ N }}",
+        "${{ N }}",
+        "${N:-1}",
+        "{{ must_env `N` }}",
+        "{{env `N` `1`}}",
+    ] {
         for sample in [SHOP_JSON, SHOP_YAML] {
             for (from, to, value) in [
                 ("shop/web:2", format!("{form}/web:2"), "shop"),
@@ -37,6 +50,11 @@ fn each_form_is_filled_in_a_string_or_in_the_place_of_a_value() {
         }
     }
     for (from, to, variables) in [
+        (
+            "shop/web:2",
+            "{{ tfstate `repository.all['web'].url` }}",
+            &[("repository.all['web'].url", "shop/web:2")][..],
+        ),
         ("256", "$CPU", &[("CPU", "256")][..]),
         ("shop/web:2", "<IMAGE1_NAME>", &[("IMAGE1_NAME", "shop/web:2")]),
         ("web:2", "web:{{ env `TAG` `2` }}", &[]),
@@ -127,6 +145,12 @@ fn one_inside_a_string_is_a_warning_and_shell_text_is_left_alone() {
         assert_eq!(request_of(&checked)["containerDefinitions"][1]["dockerLabels"]["Name"], text);
         assert_eq!(checked.findings, []);
     }
+}
+
+#[test]
+fn a_template_that_is_filled_writes_a_literal_placeholder_with_two_dollars() {
+    let checked = filled(SHOP_JSON, "--steps", "${V} $${HOME} $$", &[("V", "$${x}"), ("HOME", "no")]);
+    assert_eq!(request_of(&checked)["containerDefinitions"][0]["command"][1], "$${x} ${HOME} $$");
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn faults_of_the_template_are_named_on_their_lines() {
 }
 
 #[test]
-fn what_a_task_can_do_without_gets_a_stand_in_and_a_warning() {
+fn what_a_task_can_do_without_gets_a_stand_in_and_a_warning_if_the_value_matters() {
     let import = |name: &str| json!({"Fn::ImportValue": name});
     let properties = json!({
         "TaskRoleArn": {"Fn::GetAtt": ["Role", "Arn"]}, "ExecutionRoleArn": import("net:Role"),
@@ -136,7 +136,7 @@ fn what_a_task_can_do_without_gets_a_stand_in_and_a_warning() {
         "Logs": {"Type": "AWS::Logs::LogGroup"}, "Db": {"Type": "AWS::SecretsManager::Secret"},
     });
     let checked = stack(resources, &Inputs::default());
-    assert_eq!(checked.render(false).matches("stands in").count(), 5, "{}", checked.render(false));
+    assert_eq!(checked.render(false).matches("stands in").count(), 2, "{}", checked.render(false));
     let request = request_of(&checked);
     let app = &request["containerDefinitions"][0];
     assert_eq!(request["taskRoleArn"], "arn:aws:iam::000000000000:role/Role");
@@ -171,7 +171,8 @@ fn cloudformations_own_names_for_members_are_understood() {
     });
     let request = request_of(&stack(json!({"Task": task(properties, json!({}))}), &Inputs::default()));
     assert_eq!(request["proxyConfiguration"]["properties"], json!([{"name": "a", "value": "1"}]));
-    let efs = json!({"fileSystemId": "fs-1", "authorizationConfig": {"iam": "ENABLED"}});
+    let efs =
+        json!({"fileSystemId": "fs-1", "rootDirectory": "/", "authorizationConfig": {"iam": "ENABLED"}});
     assert_eq!(request["volumes"][0]["efsVolumeConfiguration"], efs);
 }
 

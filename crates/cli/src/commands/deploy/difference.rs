@@ -37,7 +37,8 @@ fn flatten(path: &str, value: &Value, lines: &mut Vec<String>) {
 }
 
 fn lines(definition: &Normalised) -> Result<Vec<String>> {
-    let mut request = definition.to_request();
+    // A revision that an earlier release stored may lack a default that is filled in now.
+    let mut request = Normalised::draft(definition.to_request()).to_request();
     request.tags.iter_mut().for_each(|tags| tags.sort_by(|a, b| a.key.cmp(&b.key)));
     let mut lines = Vec::new();
     flatten("", &serde_json::to_value(request)?, &mut lines);

@@ -1,6 +1,7 @@
 //! Makes a service run what a file says.
 
 mod difference;
+mod left_out;
 mod network;
 mod plan;
 
@@ -9,11 +10,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde::Serialize;
+use stowline_definition::file::{LeftOut, Purpose};
 
 use self::plan::Plan;
 use super::rollout::{self, Ending};
 use super::run::check_images;
-use crate::files::{self, FileOptions};
+use crate::files::{self, FileOptions, Loaded};
 use crate::options::{self, InCluster};
 use crate::wait::ServicePatience;
 use crate::{terminal, words};
@@ -91,12 +93,14 @@ struct Report<'a> {
     previous_task_definition: Option<&'a str>,
     task_definition: Option<&'a str>,
     difference: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    left_out: Option<&'a LeftOut>,
     #[serde(flatten)]
     ending: Option<&'a Ending>,
 }
 
 impl<'a> Report<'a> {
-    fn new(plan: &'a Plan, dry_run: bool, ending: Option<&'a Ending>) -> Self {
+    fn new(plan: &'a Plan, left_out: &'a LeftOut, dry_run: bool, ending: Option<&'a Ending>) -> Self {
         Self {
             service: &plan.name,
             action: match plan.service {
@@ -108,6 +112,7 @@ impl<'a> Report<'a> {
             previous_task_definition: plan.service.as_ref().and_then(|it| it.task_definition.as_deref()),
             task_definition: plan.revision.as_deref(),
             difference: &plan.difference,
+            left_out: Some(left_out).filter(|it| !it.resources.is_empty()),
             ending,
         }
     }
@@ -128,11 +133,12 @@ fn announcement(plan: &Plan, dry_run: bool) -> String {
 }
 
 pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
-    let request = files::request(&args.file, &args.loading.inputs())?;
+    let Loaded { request, left_out } = files::load(&args.file, &args.loading.inputs(Purpose::Deploy))?;
     check_images(&request)?;
     let file = files::registrable(request)?;
     let (cluster, as_json) = (args.scope.open().await?, args.scope.json);
     let mut plan = Plan::make(&cluster, file, &args.wanted).await?;
+    left_out::show(&left_out, &args.wanted, &plan.name);
     if !args.dry_run {
         plan.register(&cluster).await?;
     }
@@ -150,7 +156,7 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
         }
     }
     if as_json {
-        terminal::print(terminal::json(&Report::new(&plan, args.dry_run, ending.as_ref()))?)?;
+        terminal::print(terminal::json(&Report::new(&plan, &left_out, args.dry_run, ending.as_ref()))?)?;
     }
     ending.map_or(Ok(ExitCode::SUCCESS), |ending| ending.conclude(as_json))
 }

@@ -13,9 +13,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use clap::FromArgMatches;
 use stowline_definition::Normalised;
-use stowline_definition::file::Inputs;
+use stowline_definition::file::{Inputs, Purpose};
 use stowline_model::attribute::capability;
 use stowline_server::extension::{ExplainPlacement, PlacementExplained, TaskTimeline};
 use stowline_wire::ecs;
@@ -95,8 +96,11 @@ struct Run {
 
 pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     terminal::start_logging(LevelFilter::WARN);
-    let inputs = Inputs { has_environment_file: args.supply.has_environment_file(), ..args.loading.inputs() };
-    let mut request = files::request(&args.file, &inputs)?;
+    let inputs = Inputs {
+        has_environment_file: args.supply.has_environment_file(),
+        ..args.loading.inputs(Purpose::Run)
+    };
+    let mut request = files::load(&args.file, &inputs)?.request;
     if let Some(platform) = request.runtime_platform.as_mut().filter(|_| args.any_architecture) {
         platform.cpu_architecture = None;
     }
@@ -119,12 +123,12 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     };
     let code = match server {
         Some(client) => {
-            if args.node != NodeOptions::default() {
-                terminal::warning(&format!(
-                    "the Node flags have no effect, since the task goes to {}",
-                    client.url()
-                ));
-            }
+            ensure!(
+                !has_node_flags(&args.node),
+                "the Node flags cannot be honoured, since the task goes to {}, whose nodes have their own; \
+                 --task-cpu and --task-memory size the task",
+                client.url()
+            );
             run.on(&client, &client.url()).await?
         }
         None => {
@@ -135,6 +139,14 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
         }
     };
     Ok(code.into())
+}
+
+/// Variables that configure this machine's agent may be set for good, so only flags count.
+fn has_node_flags(given: &NodeOptions) -> bool {
+    let command = <NodeOptions as clap::Args>::augment_args(clap::Command::new("run"));
+    let from_variables =
+        command.try_get_matches_from(["run"]).and_then(|it| NodeOptions::from_arg_matches(&it));
+    !from_variables.is_ok_and(|options| options == *given)
 }
 
 impl Run {

@@ -4,6 +4,7 @@
 //! tree as a [`Gap`], until `settle` finds it a stand-in or reports it.
 
 mod functions;
+mod left_out;
 mod references;
 mod resolver;
 mod settle;
@@ -12,11 +13,12 @@ use std::collections::BTreeSet;
 
 use stowline_query::excerpt;
 
+pub use self::left_out::{LeftOut, LeftOutService};
 pub use self::references::STAND_IN_ACCOUNT;
 use self::resolver::Resolver;
 pub(super) use self::settle::{Gap, settle};
 use super::tree::{Entry, Node, Value};
-use super::{Finding, Inputs, shape};
+use super::{Finding, Inputs, Purpose, shape};
 
 const TASK_DEFINITION: &str = "AWS::ECS::TaskDefinition";
 /// CloudFormation's own limit on a template's resources.
@@ -27,6 +29,7 @@ pub(super) struct Resource {
     pub(super) id: String,
     pub(super) properties: Node,
     pub(super) findings: Vec<Finding>,
+    pub(super) left_out: LeftOut,
 }
 
 fn type_of(resource: &Node) -> Option<&str> {
@@ -57,8 +60,14 @@ pub(super) fn definitions(
     let stack = shape::family(name);
     let resources = resources(root, &stack)?;
     let mut resolver = Resolver::new(root, &resources, &stack, &inputs.parameters);
-    let found = choose(&resources, &mut resolver, inputs.resource.as_deref())
-        .and_then(|chosen| chosen.into_iter().map(|entry| resolve(entry, &mut resolver)).collect());
+    let found = choose(&resources, &mut resolver, inputs.resource.as_deref()).and_then(|chosen| {
+        let mut found =
+            chosen.iter().map(|entry| resolve(entry, &mut resolver)).collect::<Result<Vec<_>, _>>()?;
+        if let ([only], [entry], Purpose::Deploy) = (&mut found[..], &chosen[..], inputs.purpose) {
+            only.left_out = left_out::beside(entry, &resources, &mut resolver);
+        }
+        Ok(found)
+    });
     used.extend(resolver.names_with_a_meaning());
     Some(found)
 }
@@ -124,5 +133,10 @@ fn resolve<'a>(resource: &'a Entry, resolver: &mut Resolver<'a>) -> Result<Resou
         }
     }
     resolver.expand_dynamic_references(&mut properties);
-    Ok(Resource { id: resource.key.clone(), properties, findings: resolver.finish()? })
+    Ok(Resource {
+        id: resource.key.clone(),
+        properties,
+        findings: resolver.finish()?,
+        left_out: LeftOut::default(),
+    })
 }

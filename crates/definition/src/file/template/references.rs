@@ -134,9 +134,15 @@ impl Resolver<'_> {
         let Some((kind, (_, form))) = kind.zip(form) else { return Err(Gap::unknown(name, problem, place)) };
         match self.given(id).map(|it| Ok(it.to_owned())).or_else(|| self.property(resource, kind.named_by)) {
             Some(Ok(physical)) => self.in_form(form, &physical, place),
-            _ if kind.any_name_will_do => {
+            written if kind.any_name_will_do => {
                 let stand_in = self.in_form(form, id, place)?;
-                self.stand_ins.insert(name.to_owned(), Gap::unknown(name, problem, place).warning(&stand_in));
+                // No name of a role matters here, and CloudFormation too makes one up for a log group.
+                let is_as_good =
+                    r#type == "AWS::IAM::Role" || (r#type == "AWS::Logs::LogGroup" && written.is_none());
+                if !is_as_good {
+                    self.stand_ins
+                        .insert(name.to_owned(), Gap::unknown(name, problem, place).warning(&stand_in));
+                }
                 Ok(stand_in)
             }
             Some(Err(gap)) => Err(gap),

@@ -6,6 +6,9 @@ use super::STAND_IN_ACCOUNT;
 use crate::file::Finding;
 use crate::file::tree::{Node, Span, Value};
 
+/// A task runs alike whatever these hold, so a stand-in for one is worth no warning.
+const INERT: [&str; 3] = ["taskRoleArn", "executionRoleArn", "awslogs-region"];
+
 /// Why a value of a template is not known.
 #[derive(Debug, Clone)]
 pub(in crate::file) struct Gap {
@@ -52,7 +55,7 @@ impl Gap {
     }
 }
 
-/// Puts stand-ins where they do no harm. Gives a warning for each, and an error for each other gap.
+/// Puts stand-ins where they do no harm. Gives a warning for each that matters, and an error for each other gap.
 pub(in crate::file) fn settle(request: &mut Node) -> Vec<Finding> {
     let mut findings = Vec::new();
     visit(request, &mut Vec::new(), &mut findings);
@@ -71,7 +74,10 @@ fn visit<'a>(node: &'a mut Node, path: &mut Vec<&'a str>, findings: &mut Vec<Fin
         {
             *help += ", or the whole image with --image CONTAINER=IMAGE";
         }
-        findings.push(finding);
+        let is_inert = |key: &&str| INERT.iter().any(|member| key.eq_ignore_ascii_case(member));
+        if stand_in.is_none() || !path.last().is_some_and(is_inert) {
+            findings.push(finding);
+        }
         node.value = stand_in.map_or(Value::Null, Value::Text);
         return;
     }

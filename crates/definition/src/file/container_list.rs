@@ -1,0 +1,98 @@
+//! A file that holds only containers, as Terraform's `container_definitions` takes them.
+//!
+//! Terraform keeps the task's own members in the resource around the list, so their absence is no fault
+//! of the file.
+
+use std::collections::BTreeMap;
+
+use stowline_query::excerpt;
+use stowline_wire::ecs::TaskDefinition;
+
+use super::Finding;
+use super::tree::{Node, Value};
+use crate::members::{entries, given, list};
+
+/// Terraform drops these from a container in silence, so files that work have them. Each has its way out.
+const MISPLACED: [(&str, &str); 6] = [
+    ("family", "remove it, and give --family NAME"),
+    ("networkMode", "remove it, and give --network-mode MODE"),
+    ("taskRoleArn", "remove it, and give --task-role ARN"),
+    ("executionRoleArn", "remove it, and give --execution-role ARN"),
+    ("requiresCompatibilities", "remove it"),
+    ("managedAgents", "remove it; `stowline deploy --enable-exec` allows exec"),
+];
+
+pub(super) fn drop_misplaced_keys(containers: &mut Node) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let Value::List(containers) = &mut containers.value else { return findings };
+    for container in containers {
+        let Value::Object(members) = &mut container.value else { continue };
+        members.retain(|entry| {
+            let written = entry.key.replace('_', "");
+            let misplaced = MISPLACED.iter().find(|(key, _)| key.eq_ignore_ascii_case(&written));
+            findings.extend(misplaced.map(|(key, help)| {
+                let message =
+                    format!("{key} is no member of a container, so it is left out, as Terraform does");
+                Finding::warning(message).at(entry.key_span.clone()).help(help)
+            }));
+            misplaced.is_none()
+        });
+    }
+    super::finding::merge(findings)
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Need {
+    Memory,
+    Volume(String),
+    ExecutionRole,
+}
+
+impl Need {
+    /// What the task must supply.
+    pub(super) fn subject(&self) -> String {
+        match self {
+            Self::Memory => "memory".to_owned(),
+            Self::Volume(name) => format!("the volume '{}'", excerpt(name)),
+            Self::ExecutionRole => "an execution role".to_owned(),
+        }
+    }
+
+    pub(super) fn help(&self) -> String {
+        match self {
+            Self::Memory => "give --task-memory MIB".to_owned(),
+            Self::Volume(name) => {
+                let name = excerpt(name);
+                format!(
+                    "give --volume {name}=SOURCE, with an absolute host path, `shared` or an EFS id; \
+                     or --volume {name}, for one that ends with the task"
+                )
+            }
+            Self::ExecutionRole => "ECS requires one for secrets; give --execution-role ARN".to_owned(),
+        }
+    }
+}
+
+/// What the containers need and the task lacks, with the path at which validation reports each.
+pub(super) fn needs(definition: &TaskDefinition) -> BTreeMap<String, Need> {
+    let mut needs = BTreeMap::new();
+    for (index, container) in entries(&definition.container_definitions) {
+        let mut add =
+            |member: &str, need| needs.insert(format!("containerDefinitions[{index}].{member}"), need);
+        let sizes = [container.memory, container.memory_reservation].map(|size| size.unwrap_or(0));
+        if sizes == [0, 0] && given(&definition.memory).is_none() {
+            add("memory", Need::Memory);
+        }
+        for (entry, mount) in entries(&container.mount_points) {
+            if let Some(name) = given(&mount.source_volume)
+                && !list(&definition.volumes).iter().any(|volume| volume.name == mount.source_volume)
+            {
+                add(&format!("mountPoints[{entry}].sourceVolume"), Need::Volume(name.to_owned()));
+            }
+        }
+        if !list(&container.secrets).is_empty() && given(&definition.execution_role_arn).is_none() {
+            add("secrets", Need::ExecutionRole);
+        }
+    }
+    needs
+}
