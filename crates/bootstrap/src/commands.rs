@@ -35,7 +35,7 @@ impl FromStr for PowerShell {
 
 fn checked(text: &str, language: Language) -> Result<String, Error> {
     let refuse = |line, problem| Error::Commands { language: language.name(), line, problem };
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n");
     let text = text.trim_end_matches('\n');
     if text.trim().is_empty() {
         return Err(refuse(1, "there is no command".to_owned()));

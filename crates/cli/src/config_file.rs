@@ -55,11 +55,21 @@ fn spelling(key: &str) -> String {
     key.to_lowercase().replace('_', "-")
 }
 
+/// Text pasted from a web page has no-break spaces, which look like ordinary ones in the parser's message.
+fn syntax_error(text: &str, error: &toml::de::Error) -> String {
+    let before = error.span().and_then(|span| text.get(..span.start));
+    let line = before.map(|before| before.matches('\n').count());
+    match line.filter(|&line| text.lines().nth(line).is_some_and(|it| it.contains(['\u{a0}', '\u{202f}']))) {
+        Some(line) => {
+            format!("{error}line {} has a no-break space, which TOML allows only in a string", line + 1)
+        }
+        None => error.to_string(),
+    }
+}
+
 fn flags(path: &Path, command: &Command, given: &ArgMatches) -> Result<Vec<String>, String> {
     let text = read(path)?;
-    // Text pasted from a web page has no-break spaces, which TOML allows only inside strings.
-    let table = text.parse::<toml::Table>().or_else(|_| text.replace(['\u{a0}', '\u{202f}'], " ").parse());
-    let table = table.map_err(|error| error.to_string())?;
+    let table = text.parse::<toml::Table>().map_err(|error| syntax_error(&text, &error))?;
     let known = || command.get_arguments().filter_map(|argument| Some((argument, argument.get_long()?)));
     let mut flags = Vec::new();
     for (key, value) in &table {

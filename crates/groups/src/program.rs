@@ -151,13 +151,11 @@ impl Program {
 
 fn read_reply<V: Verb>(printed: &[u8]) -> Result<V::Reply, Failure> {
     let read = || {
-        // PowerShell may write UTF-16, or a byte-order mark.
-        let text = stowline_definition::file::decode(printed).map_err(|_| "it is not text".to_owned())?;
-        let text = Some(text.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
-        if !text.starts_with('{') {
-            return Err("it is not a JSON object".to_owned());
+        let json = Some(printed.trim_ascii()).filter(|json| !json.is_empty()).unwrap_or(b"{}");
+        if !json.starts_with(b"{") {
+            return Err("it is not a JSON object in UTF-8 without a byte-order mark".to_owned());
         }
-        let reply = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let reply = serde_json::from_slice(json).map_err(|error| error.to_string())?;
         V::check(&reply).map(|()| reply)
     };
     read().map_err(|problem| Failure::Reply {

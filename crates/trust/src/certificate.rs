@@ -50,14 +50,13 @@ impl FileError {
     }
 }
 
-/// PEM is ASCII, so leaving out every other byte undoes a byte-order mark and UTF-16.
+/// PEM is text that people copy, so it is decoded by its byte-order mark, if it has one.
 pub fn read_pem(path: &Path) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
         .map_err(|error| FileError::new(path, error))?;
-    bytes.retain(|byte| (1..0x80).contains(byte));
-    Ok(bytes)
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned().into_bytes())
 }
 
 /// Every certificate of a PEM file, of which there is at least one.

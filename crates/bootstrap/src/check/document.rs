@@ -87,7 +87,7 @@ fn looks_like_powershell(text: &str) -> bool {
 }
 
 pub(super) fn check(bytes: &[u8], reporter: &mut Reporter) -> Kind {
-    let (raw, form) = encoding::text(bytes);
+    let Some(raw) = encoding::text(bytes, reporter) else { return Kind::Unknown };
     let whole = raw.replace("\r\n", "\n");
     // cloud-init takes this line off before it looks at the rest.
     let template = whole.split_once('\n').filter(|(first, _)| first.replace(' ', "") == "##template:jinja");
@@ -97,7 +97,7 @@ pub(super) fn check(bytes: &[u8], reporter: &mut Reporter) -> Kind {
         Kind::Mime if reporter.depth > 0 => Kind::Other("enclosed MIME message"),
         kind => kind,
     };
-    check_encoding(&raw, form, kind, reporter);
+    check_encoding(&raw, encoding::form(bytes), kind, reporter);
     match (template, kind) {
         (Some(_), Kind::CloudConfig) => {
             reporter.whole(Severity::Warning, "a Jinja template is not YAML yet, so it is not checked");
@@ -139,9 +139,6 @@ fn check_encoding(raw: &str, form: Form, kind: Kind, reporter: &mut Reporter) {
     let is_run_directly = matches!(kind, Kind::Script | Kind::Boothook) && reporter.depth == 0;
     if let Some(offset) = raw.find("\r\n").filter(|_| is_run_directly) {
         reporter.error(line_of(raw, offset), "the line ends with CRLF, which breaks a Linux script; use LF");
-    }
-    if let Some(offset) = raw.find('\0') {
-        reporter.error(line_of(raw, offset), "there is a NUL byte, so this is not text");
     }
 }
 

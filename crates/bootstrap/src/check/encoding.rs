@@ -5,8 +5,10 @@ use std::io::Read;
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use flate2::read::MultiGzDecoder;
+use stowline_definition::file::decode;
 
 use super::MAX_BYTES;
+use super::report::Reporter;
 
 const MAX_LAYERS: usize = 4;
 /// User data may carry many files, so each may grow to far less than the whole.
@@ -35,7 +37,9 @@ pub(super) fn unwrap(bytes: &[u8]) -> Result<Unwrapped, String> {
             content =
                 gunzip(&content, MAX_BYTES).map_err(|error| format!("the gzip data is damaged: {error}"))?;
             layers.push("gzip");
-        } else if let Some(decoded) = base64(&text(&content).0).filter(|decoded| is_document(decoded)) {
+        } else if let Some(decoded) =
+            decode(&content).ok().and_then(|text| base64(&text)).filter(|decoded| is_document(decoded))
+        {
             content = decoded;
             layers.push("base64");
         } else {
@@ -51,7 +55,7 @@ pub(super) fn file_content(encoded: &str) -> Option<String> {
     if bytes.starts_with(&GZIP) {
         bytes = gunzip(&bytes, MAX_FILE_BYTES).ok().filter(|content| content.len() <= MAX_FILE_BYTES)?;
     }
-    String::from_utf8(bytes).ok()
+    decode(&bytes).ok()
 }
 
 fn gunzip(bytes: &[u8], limit: usize) -> std::io::Result<Vec<u8>> {
@@ -68,9 +72,10 @@ fn base64(text: &str) -> Option<Vec<u8>> {
 
 /// Plain words can be valid base64 too, but they decode to noise.
 fn is_document(bytes: &[u8]) -> bool {
-    let (text, _) = text(bytes);
-    let noise = |character: char| character == char::REPLACEMENT_CHARACTER || character < '\t';
-    bytes.starts_with(&GZIP) || (bytes.len() >= 8 && !text.chars().take(32).any(noise))
+    let is_plain = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+    let begins_as_text =
+        bytes.get(..8).is_some_and(|start| start.iter().all(is_plain) || decode(bytes).is_ok());
+    bytes.starts_with(&GZIP) || begins_as_text
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -80,13 +85,16 @@ pub(super) enum Form {
     Utf16,
 }
 
-/// The text without its byte-order mark. What cannot be decoded becomes U+FFFD.
-pub(super) fn text(bytes: &[u8]) -> (String, Form) {
-    let (encoding, form) = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => (encoding_rs::UTF_16LE, Form::Utf16),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => (encoding_rs::UTF_16BE, Form::Utf16),
-        [0xef, 0xbb, 0xbf, ..] => (encoding_rs::UTF_8, Form::Utf8WithMark),
-        _ => (encoding_rs::UTF_8, Form::Plain),
-    };
-    (encoding.decode_with_bom_removal(bytes).0.into_owned(), form)
+/// What a consumer sees before the text. Most do not expect a byte-order mark.
+pub(super) fn form(bytes: &[u8]) -> Form {
+    match encoding_rs::Encoding::for_bom(bytes) {
+        None => Form::Plain,
+        Some((encoding, _)) if encoding == encoding_rs::UTF_8 => Form::Utf8WithMark,
+        Some(_) => Form::Utf16,
+    }
+}
+
+/// `None`, once that has been reported, if the bytes are not text.
+pub(super) fn text(bytes: &[u8], reporter: &mut Reporter) -> Option<String> {
+    decode(bytes).map_err(|error| reporter.error(error.line, format!("the line {}", error.problem))).ok()
 }

@@ -100,7 +100,8 @@ fn part(bytes: &[u8], declared: &ParsedContentType, reporter: &mut Reporter) {
         Ok(unwrapped) => unwrapped,
         Err(problem) => return reporter.error(1, problem),
     };
-    let text = encoding::text(&unwrapped.content).0.replace("\r\n", "\n");
+    let Some(text) = encoding::text(&unwrapped.content, reporter) else { return };
+    let text = text.replace("\r\n", "\n");
     match (declared.mimetype.as_str(), Kind::of(&text)) {
         (
             "text/cloud-config",

@@ -37,6 +37,9 @@ fn marks_and_line_ends_are_faults_only_where_they_break_something() {
     assert_faults("\u{feff}#!/bin/sh\ntrue\n", &[(1, "BOM")]);
     assert_faults("\u{feff}#cloud-config\nruncmd: [ls]\n", &[(1, "BOM")]);
     assert_faults(utf16("#!/bin/sh\ntrue\n"), &[(1, "UTF-16")]);
+    assert_faults(&utf16("<powershell>Get-Date</powershell>")[2..], &[(1, "NUL")]);
+    assert_faults(b"#!/bin/sh\necho Gr\xfc\xdfe\n", &[(2, "not valid UTF-8")]);
+    assert_faults(BASE64_STANDARD.encode(b"#!/bin/sh\necho Gr\xfc\xdfe\n"), &[(2, "not valid UTF-8")]);
     assert_faults("#!/bin/sh\r\ntrue\r\n", &[(1, "CRLF")]);
     assert_faults("\n  #!/bin/sh\ntrue\n", &[(2, "very first")]);
     assert_faults("#cloud-config\r\nruncmd: [ls]\r\n", &[]);

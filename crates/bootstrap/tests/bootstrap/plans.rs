@@ -118,5 +118,5 @@ fn commands_that_would_damage_the_script_around_them_are_refused() {
     {
         assert!(bad.parse::<PowerShell>().is_err(), "{bad}");
     }
-    assert_eq!("\u{feff}a\r\nb\r\n".parse::<Shell>().unwrap().as_str(), "a\nb");
+    assert_eq!("a\r\nb\r\n".parse::<Shell>().unwrap().as_str(), "a\nb");
 }

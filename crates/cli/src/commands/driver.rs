@@ -42,8 +42,8 @@ fn request<Details: DeserializeOwned, Settings: DeserializeOwned>() -> Result<Re
     let mut bytes = Vec::new();
     std::io::stdin().take(MAX_REQUEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= MAX_REQUEST_BYTES, "the request is larger than {} MiB", MAX_REQUEST_BYTES >> 20);
-    let text = stowline_definition::file::decode(&bytes).map_err(anyhow::Error::msg)?;
-    let request: Value = serde_json::from_str(&text).context("standard input must hold a request in JSON")?;
+    let request: Value =
+        serde_json::from_slice(&bytes).context("standard input must hold a request in JSON")?;
     let version = &request["version"];
     ensure!(*version == VERSION, "the request has version {version}, and this driver speaks {VERSION}");
     serde_json::from_value(request).context("the request is not valid")

@@ -77,9 +77,16 @@ fn a_line_without_effect_is_a_warning_and_variables_and_flags_win() {
 }
 
 #[test]
-fn the_toml_file_takes_pasted_spaces_and_a_templates_empty_values() {
+fn the_toml_file_takes_a_templates_empty_values_and_names_a_pasted_space() {
     let cluster = Cluster::start(Home::without_docker(), &["server"]);
-    let text = "cluster = \"\"\rca-file = \"\"\rlogging-driver\u{a0}=\u{a0}[\"syslog\"]\r";
+    let text = "cluster = \"\"\rca-file = \"\"\rlogging-driver = [\"syslog\"]\r";
+    let pasted = cluster.home.file("pasted.toml", text.replace(" [", "\u{a0}["));
+    let refused = cluster.home.run(&["agent", "--config", &pasted]);
+    assert!(
+        refused.code == Some(2) && refused.err.contains("line 3 has a no-break space"),
+        "{}",
+        refused.err
+    );
     let (_agent, arn) = cluster.agent("node", &["--config", &cluster.home.file("agent.toml", text)]);
     assert_eq!(cluster.instances(SYSLOG), [arn]);
 }

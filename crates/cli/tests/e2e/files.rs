@@ -172,3 +172,23 @@ fn an_embedded_setting_gets_the_words_that_the_agent_has_for_it() {
     assert_exits(check("ECS_CLUSTR=lab"), 0, &["data:3: warning: ", "ECS_CLUSTR has no effect"]);
     assert_eq!(check(r#"ECS_AVAILABLE_LOGGING_DRIVERS=["syslog"]"#).err, "");
 }
+
+#[test]
+fn every_command_refuses_an_encoding_that_it_would_have_to_guess() {
+    let home = Home::without_docker();
+    let (good, group) = (definition(&home, json!({}), json!({})), home.ok(&["example", "groups/local"]));
+    for (command, text) in [
+        (&["check"][..], std::fs::read_to_string(&good).unwrap().as_str()),
+        (&["run", &good, "--env-file"], "A=1\n"),
+        (&["run", &good, "--ecs-config"], "ECS_RESERVED_MEMORY=1\n"),
+        (&["explain", &good, "--fleet"], r#"[{"cpu": 1024, "memory": 1024}]"#),
+        (&["agent", "--config"], "cluster = 'lab'\n"),
+        (&["group", "check"], &group),
+        (&["bootstrap", "check"], "<powershell>Get-Date</powershell>\n"),
+    ] {
+        let path = home.path("unmarked");
+        std::fs::write(&path, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+        let Finished { code, err, .. } = home.run(&[command, &[&path]].concat());
+        assert!(code != Some(0) && err.contains("UTF-16 without a byte-order mark"), "{command:?}: {err}");
+    }
+}

@@ -1,45 +1,49 @@
-//! Bytes to text. Nothing is guessed: a legacy code page would silently change values.
-
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+//! The one decoder for files that people type. Keys, secrets and programs' output are bytes, and never come here.
+//!
+//! Nothing is guessed, since a wrong guess would change values in silence.
 
 use super::MAX_FILE_BYTES;
 
-/// Decodes UTF-8 or UTF-16, and drops byte-order marks. The error does not name the file.
-pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let (encoding, mark) = match bytes {
-        [0xff, 0xfe, 0, 0, ..]
-        | [0, 0, 0xfe, 0xff, ..]
-        | [1..=0xff, 0, 0, 0, ..]
-        | [0, 0, 0, 1..=0xff, ..] => {
-            return Err("the file is UTF-32 or not text; save it as UTF-8".to_owned());
-        }
-        // With no mark, UTF-16 shows in its first character, which is ASCII in every format read here.
-        [1..=0xff, 0, ..] => (UTF_16LE, 0),
-        [0, 1..=0xff, ..] => (UTF_16BE, 0),
-        _ => Encoding::for_bom(bytes).unwrap_or((UTF_8, 0)),
-    };
-    let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    if malformed {
-        let sound = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
-        let line = sound.matches('\n').count() + 1;
-        return Err(format!("line {line} is not valid {}; save the file as UTF-8", encoding.name()));
-    }
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+/// Why bytes are not text. The message does not name the file.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line} {problem}")]
+pub struct NotText {
+    pub line: usize,
+    /// What the line is or holds, and the cure.
+    pub problem: String,
 }
 
-/// The text of a file, with every line ending as a line feed.
+/// Decodes UTF-8, or the encoding that a byte-order mark names. Line endings stay as they are.
+pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let (mut line, mut previous) = (1, '\n');
+    for character in text.chars() {
+        let problem = match character {
+            char::REPLACEMENT_CHARACTER if is_malformed => {
+                &format!("is not valid {}; save the file as UTF-8", encoding.name())
+            }
+            '\0' => {
+                "holds a NUL byte, as UTF-32 and UTF-16 without a byte-order mark do; save the file as UTF-8"
+            }
+            '\u{1a}' => "holds Ctrl-Z, the end-of-file mark of old Windows tools; remove it",
+            '\u{feff}' if matches!(previous, '\n' | '\r') => {
+                "begins with a stray byte-order mark, as when files were joined; remove it"
+            }
+            _ => {
+                line += usize::from(character == '\r' || (character == '\n' && previous != '\r'));
+                previous = character;
+                continue;
+            }
+        };
+        return Err(NotText { line, problem: problem.to_owned() });
+    }
+    Ok(text.into_owned())
+}
+
+/// The text of a file, with every line ending as a line feed. The error does not name the file.
 pub fn source(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20));
     }
-    // Old Windows tools end a file with Ctrl-Z, or pad it with NULs.
-    let text = decode(bytes)?.trim_end_matches(['\u{1a}', '\0']).replace("\r\n", "\n").replace('\r', "\n");
-    // The YAML parser would take a NUL for the end of the file.
-    match text.split_once('\0') {
-        Some((before, _)) => {
-            let line = before.matches('\n').count() + 1;
-            Err(format!("line {line} holds a NUL byte, so this is not a text file"))
-        }
-        None => Ok(text),
-    }
+    Ok(decode(bytes).map_err(|error| error.to_string())?.replace("\r\n", "\n").replace('\r', "\n"))
 }

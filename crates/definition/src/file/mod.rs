@@ -26,7 +26,7 @@ mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use encoding::{decode, source};
+pub use encoding::{NotText, decode, source};
 pub use environment::{EnvironmentFile, environment_file};
 pub use finding::{Finding, Severity};
 pub use overlay::TaskSettings;

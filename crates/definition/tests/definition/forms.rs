@@ -44,12 +44,11 @@ fn the_content_decides_between_json_and_yaml() {
 #[test]
 fn encodings_and_line_endings_do_not_matter() {
     for sample in [SHOP_JSON, SHOP_YAML] {
-        for text in [sample.to_owned(), format!("\u{feff}{}", sample.replace('\n', "\r\n"))] {
-            is_the_shop("shop", &text);
-            is_the_shop("shop", Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)));
-            is_the_shop("shop", Vec::from_iter(text.encode_utf16().flat_map(u16::to_be_bytes)));
-        }
-        is_the_shop("shop", sample.replace('\n', "\r") + "\u{1a}");
+        let marked = format!("\u{feff}{}", sample.replace('\n', "\r\n"));
+        is_the_shop("shop", &marked);
+        is_the_shop("shop", Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes)));
+        is_the_shop("shop", Vec::from_iter(marked.encode_utf16().flat_map(u16::to_be_bytes)));
+        is_the_shop("shop", sample.replace('\n', "\r"));
     }
 }
 
@@ -152,6 +151,15 @@ fn decoding_leaves_line_endings_alone_and_guesses_no_code_page() {
     assert_eq!(decode(b"\xef\xbb\xbfa = 1\r\n").unwrap(), "a = 1\r\n");
     assert_eq!(decode(b"\xff\xfea\0").unwrap(), "a");
     assert_eq!(decode(b"").unwrap(), "");
-    assert_eq!(decode(b"a\nGr\xfc\xdfe").unwrap_err(), "line 2 is not valid UTF-8; save the file as UTF-8");
-    assert!(decode(b"\xff\xfe\0\0a\0\0\0").unwrap_err().contains("UTF-32"));
+    for (bytes, cause) in [
+        (&b"a\nGr\xfc\xdfe"[..], "line 2 is not valid UTF-8; save the file as UTF-8"),
+        (b"\xff\xfea\0\n\0b", "line 2 is not valid UTF-16LE"),
+        (b"a\0=\x001\0", "line 1 holds a NUL byte, as UTF-32 and UTF-16 without a byte-order mark do"),
+        (b"\xff\xfe\0\0a\0\0\0", "line 1 holds a NUL byte"),
+        (b"a\r\nb\rc\x1a", "line 3 holds Ctrl-Z"),
+        (b"a\n\xef\xbb\xbfb", "line 2 begins with a stray byte-order mark"),
+    ] {
+        let error = decode(bytes).unwrap_err().to_string();
+        assert!(error.starts_with(cause), "{error}");
+    }
 }

@@ -34,9 +34,8 @@ fn wait_for_its_child_to_end(file: &Path) {
 }
 
 #[tokio::test]
-async fn a_reply_may_have_a_mark_and_unknown_members_and_the_request_may_go_unread() {
-    let script =
-        r#"printf '\357\273\277{"machines": [{"id": "%s", "clientToken": "t", "zone": 1}]}\r\n' "$1""#;
+async fn a_reply_may_have_unknown_members_and_the_request_may_go_unread() {
+    let script = r#"printf '{"machines": [{"id": "%s", "clientToken": "t", "zone": 1}]}\r\n' "$1""#;
     let listed = list(script, &"x".repeat(1 << 20), DEADLINE).await.unwrap();
     assert_eq!(json!(listed), json!({"machines": [{"id": "list", "clientToken": "t"}]}));
 }
@@ -53,9 +52,9 @@ async fn each_kind_of_fault_is_told_in_one_short_line() {
         ("printf 'no\\nsuch \\033pool\\n' >&2; exit 3", "failed (exit status: 3): no such pool"),
         ("yes noise | head -c 300000 >&2; echo at last >&2; exit 1", "noise at last"),
         ("kill -9 $$", "SIGKILL"),
-        ("echo Launching...", "(it is not a JSON object): Launching..."),
+        ("echo Launching...", "(it is not a JSON object in UTF-8 without a byte-order mark): Launching..."),
         ("echo '[[]]'", "not a JSON object"),
-        ("printf '{\\377}'", "not text"),
+        ("printf '{\\377}'", "key must be a string"),
         ("true", "missing field `machines`"),
         (r#"echo '{"machines": [{"id": "a"}]}'"#, "missing field `clientToken`"),
         (r#"echo '{"machines": [{"id": "--all", "clientToken": "t"}]}'"#, "`id` must be"),

@@ -110,6 +110,11 @@ impl<R: BufRead> Lines<R> {
             Err(Error::BadBackup(_)) => String::new(),
             other => other?,
         };
+        if first.starts_with('\u{feff}') {
+            return Err(Error::BadBackup(
+                "an editor has put a byte-order mark on line 1; remove it".to_owned(),
+            ));
+        }
         let Some(format @ 1..) = first.strip_prefix(MAGIC).and_then(|number| number.parse().ok()) else {
             return Err(Error::BadBackup("it was not written by `stowline backup`".to_owned()));
         };
@@ -129,7 +134,7 @@ impl<R: BufRead> Lines<R> {
         Error::BadBackup(format!("it is damaged at line {}", self.number))
     }
 
-    /// Line ends and a byte order mark may have been changed on the way, and do not count.
+    /// Line ends may have been changed on the way, and do not count.
     fn read(&mut self, limit: u64) -> Result<String, Error> {
         let mut line = Vec::new();
         let length = self.input.by_ref().take(limit).read_until(b'\n', &mut line).map_err(Error::Transfer)?;
@@ -139,10 +144,7 @@ impl<R: BufRead> Lines<R> {
             return Err(if length as u64 == limit { self.damaged() } else { cut });
         }
         line.pop_if(|byte| *byte == b'\r');
-        let mut line = String::from_utf8(line).map_err(|_| self.damaged())?;
-        if self.number == 1 && line.starts_with('\u{feff}') {
-            line.remove(0);
-        }
+        let line = String::from_utf8(line).map_err(|_| self.damaged())?;
         if !line.starts_with(CHECKSUM) {
             self.digest.update(&line);
             self.digest.update(b"\n");

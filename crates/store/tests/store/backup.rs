@@ -147,6 +147,7 @@ pub(crate) fn a_restore_that_is_refused_or_fails_leaves_the_old_store(place: &Pl
         (good.replace("backed up", "backed op"), "checksum"),
         (edited("\"identity\"", "\"lease\""), "damaged at line 3"),
         (edited("\"incarnation\"", "\"id) VALUES (1); --\""), "damaged at line 3"),
+        (format!("\u{feff}{good}"), "a byte-order mark on line 1"),
         (edited(identity_row, "[1]"), "damaged at line 4"),
         (edited(&format!("{identity_row}\n"), ""), "its identity is missing"),
         (edited("{\\\"counters", "{\\\"unheard of"), "a stored record is damaged"),
@@ -157,7 +158,7 @@ pub(crate) fn a_restore_that_is_refused_or_fails_leaves_the_old_store(place: &Pl
     let loaded = place.open("unused").load().unwrap();
     assert_eq!((loaded.identity, loaded.records), (identity("old"), vec![counters(7)]));
 
-    restore(place, &format!("\u{feff}{}", good.replace('\n', "\r\n")), true).unwrap();
+    restore(place, &good.replace('\n', "\r\n"), true).unwrap();
     assert_eq!(place.open("unused").load().unwrap().identity.id, "backed up");
 }
 

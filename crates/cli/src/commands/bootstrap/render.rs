@@ -135,7 +135,7 @@ fn commands<Commands: FromStr<Err = Error>>(given: &str) -> Result<Commands> {
     }
     let (name, bytes) = files::read(Path::new(given))?;
     ensure!(bytes.len() <= MAX_FILE_BYTES, "{name} is too large for user data");
-    decode(&bytes).map_err(|problem| anyhow!(problem)).and_then(|text| Ok(text.parse()?)).context(name)
+    decode(&bytes).map_err(|error| anyhow!(error)).and_then(|text| Ok(text.parse()?)).context(name)
 }
 
 impl Steps {
