@@ -139,6 +139,8 @@ fn check_encoding(raw: &str, form: Form, kind: Kind, reporter: &mut Reporter) {
     let is_run_directly = matches!(kind, Kind::Script | Kind::Boothook) && reporter.depth == 0;
     if let Some(offset) = raw.find("\r\n").filter(|_| is_run_directly) {
         reporter.error(line_of(raw, offset), "the line ends with CRLF, which breaks a Linux script; use LF");
+    } else if is_run_directly && raw.lines().next().is_some_and(|first| first.contains('\r')) {
+        reporter.error(1, "the lines end with CR alone, so the whole script is one comment; use LF");
     }
 }
 

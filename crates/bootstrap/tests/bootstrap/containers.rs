@@ -40,6 +40,7 @@ fn marks_and_line_ends_are_faults_only_where_they_break_something() {
     assert_faults(&utf16("<powershell>Get-Date</powershell>")[2..], &[(1, "NUL")]);
     assert_faults(b"#!/bin/sh\necho Gr\xfc\xdfe\n", &[(2, "not valid UTF-8")]);
     assert_faults(BASE64_STANDARD.encode(b"#!/bin/sh\necho Gr\xfc\xdfe\n"), &[(2, "not valid UTF-8")]);
+    assert_faults("#!/bin/sh\rtrue\r", &[(1, "CR alone")]);
     assert_faults("#!/bin/sh\r\ntrue\r\n", &[(1, "CRLF")]);
     assert_faults("\n  #!/bin/sh\ntrue\n", &[(2, "very first")]);
     assert_faults("#cloud-config\r\nruncmd: [ls]\r\n", &[]);

@@ -138,7 +138,8 @@ impl Judge<'_> {
             let is_meant = invalid.path == format!("containerDefinitions[{index}].image");
             is_meant.then(|| format!("give --image {}=IMAGE", excerpt(text(&container.name))))
         });
-        image_help.into_iter().fold(finding, Finding::help)
+        let family_help = (invalid.path == "family").then(|| "give --family NAME".to_owned());
+        image_help.or(family_help).into_iter().fold(finding, Finding::help)
     }
 
     /// The place of a part of an expression, or of all of it if escapes or folding changed its text.
