@@ -44,7 +44,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Args),
+    Run(Box<run::Args>),
     Check(check::Args),
     Explain(explain::Args),
     Why(why::Args),
@@ -90,7 +90,7 @@ enum Command {
 impl Command {
     async fn execute(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Run(args) => return run::execute(args).await,
+            Self::Run(args) => return run::execute(*args).await,
             Self::Check(args) => return check::execute(&args),
             Self::Explain(args) => return explain::execute(args).await,
             Self::Bootstrap(command) => return bootstrap::execute(command).await,
