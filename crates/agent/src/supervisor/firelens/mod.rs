@@ -116,8 +116,7 @@ async fn describe(
 fn with_notices(from: Position, Lines { start, lines, .. }: Lines) -> Vec<LogLine> {
     let dropped = start.line.saturating_sub(from.line);
     let notices = [
-        (dropped > 0)
-            .then(|| format!("{dropped} lines were dropped here: the log router did not take them in time")),
+        (dropped > 0).then(|| format!("{dropped} lines were dropped here")),
         (start.epoch != from.epoch).then(|| "lines may be missing here".to_owned()),
     ];
     let at = lines.first().map_or_else(host::now, |line| line.at);
