@@ -70,6 +70,8 @@ def clean_environment(home: Path) -> dict[str, str]:
         "AWS_EC2_METADATA_DISABLED": "true",
         "ECS_IMAGE_PULL_BEHAVIOR": "prefer-cached",
         "NO_PROXY": "*",
+        # The suites run as root, and must leave the machine's firewall alone.
+        "STOWLINE_BLOCK_INSTANCE_METADATA": "false",
         "XDG_DATA_HOME": str(home),
     }
 

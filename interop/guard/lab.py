@@ -67,6 +67,7 @@ class Lab:
     def __init__(self, home: Path) -> None:
         self.home = home
         environment = clean_environment(home) | {"DOCKER_HOST": "unix:///run/docker.sock"}
+        del environment["STOWLINE_BLOCK_INSTANCE_METADATA"]
         self.host, self.outside = Namespace(environment), Namespace(environment)
 
     def build(self, image: Path) -> None:

@@ -10,7 +10,9 @@ import pytest
 from guard.lab import BLOCKED, NEIGHBOURS, NETWORKS, Lab, stop, url
 from harness import BUSYBOX, PROGRAM, docker, wait_for
 
-GUARD = ["--block-instance-metadata", f"--metadata-address={','.join(BLOCKED)}"]
+STAND_IN = f"--metadata-address={','.join(BLOCKED)}"
+GUARD = ["--block-instance-metadata", STAND_IN]
+NO_GUARD = "--block-instance-metadata=false"
 SERVER = "http://127.0.0.1:8470"
 EVERYTHING = sorted(BLOCKED + NEIGHBOURS)
 
@@ -72,14 +74,14 @@ def assert_guarded(lab: Lab) -> None:
         assert lab.reached(network) == sorted(NEIGHBOURS), network
 
 
-def test_it_blocks_every_bridge_and_nothing_else_and_goes_with_its_flag(lab: Lab, cluster: Cluster) -> None:
-    bare = cluster.agent("node")
+def test_it_blocks_every_bridge_and_nothing_else_and_can_be_turned_off(lab: Lab, cluster: Cluster) -> None:
+    bare = cluster.agent("node", NO_GUARD)
     assert lab.tables() == []
     wait_for("the mock to answer", lambda: all(lab.reached(network) == EVERYTHING for network in NETWORKS))
     assert cluster.task_reaches(BLOCKED[0])
     stop(bare)
 
-    guarded = cluster.agent("node", *GUARD)
+    guarded = cluster.agent("node", STAND_IN)
     assert_guarded(lab)
     assert not cluster.task_reaches(BLOCKED[0])
     assert cluster.task_reaches(NEIGHBOURS[0])
@@ -88,7 +90,7 @@ def test_it_blocks_every_bridge_and_nothing_else_and_goes_with_its_flag(lab: Lab
     stop(guarded)
     assert_guarded(lab)
 
-    cluster.agent("node")
+    cluster.agent("node", NO_GUARD)
     assert lab.tables() == []
     assert lab.reached("bridge") == EVERYTHING
 
@@ -126,13 +128,13 @@ def test_it_outlasts_a_docker_restart_a_flush_and_a_reboot(lab: Lab, cluster: Cl
 
 
 def test_each_agent_has_its_own_table_and_the_default_rules_name_ec2(lab: Lab, cluster: Cluster) -> None:
-    cluster.agent("first", "--block-instance-metadata")
+    cluster.agent("first")
     (table,) = lab.tables()
     rules = lab.host.run("nft", f"list {table}")
     assert "ip daddr 169.254.169.254 drop" in rules and "ip6 daddr fd00:ec2::254 drop" in rules
     stop(cluster.agent("second", *GUARD))
     assert len(lab.tables()) == 2
-    cluster.agent("second")
+    cluster.agent("second", NO_GUARD)
     assert lab.tables() == [table]
 
 

@@ -10,6 +10,7 @@ use stowline_model::attribute::Attributes;
 use stowline_model::resources::{CpuUnits, HostPort, Mebibytes, Protocol};
 use stowline_runtime::{Limits, PullBehavior, efs, images};
 
+use crate::guard::{GuardMode, METADATA_ADDRESSES};
 use crate::metadata::Rate;
 use crate::{facts, host};
 
@@ -22,7 +23,8 @@ pub struct Config {
     pub server_address: Option<SocketAddr>,
     /// The CA that the server's certificate must come from.
     pub ca_file: Option<PathBuf>,
-    /// Addresses that containers must not reach. With none, the firewall is left alone.
+    pub guard: GuardMode,
+    /// What the guard keeps containers from.
     pub blocked_addresses: Vec<IpAddr>,
     /// Needed for the first join only.
     pub token: Option<String>,
@@ -81,7 +83,8 @@ impl Config {
             server,
             server_address: None,
             ca_file: None,
-            blocked_addresses: Vec::new(),
+            guard: GuardMode::Off,
+            blocked_addresses: METADATA_ADDRESSES.into(),
             token: None,
             data_dir,
             cluster: None,

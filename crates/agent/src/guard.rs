@@ -17,23 +17,39 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-use crate::{Error, files};
+use crate::journal::Identity;
+use crate::{Config, Error, files, host};
 
-pub const METADATA_ADDRESSES: [IpAddr; 2] = [
+pub(crate) const METADATA_ADDRESSES: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::new(169, 254, 169, 254)),
     IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
 ];
 
 /// Exists while the table may, so that an agent that never had the guard never runs `nft`.
 const RULES_FILE: &str = "guard.nft";
+/// Marks a node that joined when the guard was a default. The tasks of an older one may rely on the
+/// machine's role, so an upgrade must not cut them off.
+const DEFAULT_FILE: &str = "guard.default";
 /// A service's PATH, or a user's, may lack the sbin directories.
 const PROGRAMS: [&str; 3] = ["nft", "/usr/sbin/nft", "/sbin/nft"];
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const NFT_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// Whether an agent keeps its containers from instance metadata.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GuardMode {
+    /// The firewall is left alone.
+    Off,
+    /// On where it can be, unless the node joined under a release that had no such default.
+    Default,
+    /// Nothing starts without it.
+    Required,
+}
+
 pub(crate) struct Guard {
     table: String,
     rules: String,
+    is_required: bool,
     /// How `nft` listed the table when it was installed.
     listing: Mutex<Option<String>>,
 }
@@ -85,12 +101,59 @@ async fn nft(commands: &str) -> Result<String, String> {
     Err("nft is not installed; install the package nftables".to_owned())
 }
 
+#[cfg(unix)]
+fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+#[cfg(not(unix))]
+fn is_root() -> bool {
+    false
+}
+
+fn warn_of_absence(problem: &str) {
+    tracing::warn!(
+        "containers can reach this machine's instance metadata, if it has any: {problem}, or pass \
+         --block-instance-metadata=false"
+    );
+}
+
 impl Guard {
-    pub(crate) async fn install(
+    /// Puts the firewall in the state that the settings ask for.
+    pub(crate) async fn start(config: &Config, identity: &Identity) -> Result<Option<Arc<Self>>, Error> {
+        let (data_dir, agent_id) = (&config.data_dir, &identity.agent_id);
+        let mark = data_dir.join(DEFAULT_FILE);
+        if identity.membership.is_none() && !mark.exists() {
+            files::replace_durably(&mark, "")?;
+        }
+        let install =
+            |is_required| Self::install(host::OS, data_dir, agent_id, &config.blocked_addresses, is_required);
+        match config.guard {
+            GuardMode::Required => return install(true).await.map(Some),
+            GuardMode::Default if cfg!(target_os = "linux") && mark.exists() && is_root() => {
+                return match install(false).await {
+                    Err(Error::Guard(problem)) => {
+                        warn_of_absence(&problem);
+                        Ok(None)
+                    }
+                    installed => installed.map(Some),
+                };
+            }
+            GuardMode::Default if cfg!(target_os = "linux") && mark.exists() => {
+                warn_of_absence("only root changes the firewall unasked; run the agent as root");
+            }
+            GuardMode::Default | GuardMode::Off => {}
+        }
+        Self::remove(data_dir, agent_id).await;
+        Ok(None)
+    }
+
+    async fn install(
         os: OsType,
         data_dir: &Path,
         agent_id: &str,
         addresses: &[IpAddr],
+        is_required: bool,
     ) -> Result<Arc<Self>, Error> {
         match os {
             OsType::Linux => {}
@@ -99,14 +162,17 @@ impl Guard {
             }
         }
         let (table, file) = (table(agent_id), data_dir.join(RULES_FILE));
-        let guard = Self { rules: rules(&table, addresses), table, listing: Mutex::default() };
+        let guard = Self { rules: rules(&table, addresses), table, is_required, listing: Mutex::default() };
         let is_first = !file.exists();
-        files::replace_durably(&file, &guard.rules)?;
-        guard.ensure().await.inspect_err(|_| {
+        if std::fs::read_to_string(&file).ok().as_ref() != Some(&guard.rules) {
+            files::replace_durably(&file, &guard.rules)?;
+        }
+        if let Err(problem) = guard.put_back().await {
             if is_first {
                 let _ = std::fs::remove_file(&file);
             }
-        })?;
+            return Err(Error::Guard(problem));
+        }
         Ok(Arc::new(guard))
     }
 
@@ -121,8 +187,15 @@ impl Guard {
         }
     }
 
-    /// Puts the rules back if anything has removed or changed them.
+    /// For a container that is about to start. Only a guard that was asked for can hold it back.
     pub(crate) async fn ensure(&self) -> Result<(), Error> {
+        self.put_back()
+            .await
+            .or_else(|problem| if self.is_required { Err(Error::Guard(problem)) } else { Ok(()) })
+    }
+
+    /// Puts the rules back if anything has removed or changed them.
+    async fn put_back(&self) -> Result<(), String> {
         let mut listing = self.listing.lock().await;
         let list = format!("list table {}", self.table);
         if listing.is_some() {
@@ -131,8 +204,8 @@ impl Guard {
             }
             tracing::debug!("the metadata guard's rules were changed, and are put back");
         }
-        nft(&self.rules).await.map_err(Error::Guard)?;
-        *listing = Some(nft(&list).await.map_err(Error::Guard)?);
+        nft(&self.rules).await?;
+        *listing = Some(nft(&list).await?);
         Ok(())
     }
 
@@ -140,9 +213,13 @@ impl Guard {
         let mut last_failure = None;
         loop {
             sleep(CHECK_INTERVAL).await;
-            let failure = self.ensure().await.err();
-            if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
-                tracing::error!("{error} (no container starts until this is cured)");
+            let failure = self.put_back().await.err();
+            match failure.clone().filter(|_| failure != last_failure) {
+                Some(problem) if self.is_required => {
+                    tracing::error!("{} (no container starts until this is cured)", Error::Guard(problem));
+                }
+                Some(problem) => warn_of_absence(&problem),
+                None => {}
             }
             last_failure = failure;
         }
@@ -172,7 +249,8 @@ add rule inet stowline_ab12 metadata ip6 daddr fd00:ec2::254 drop
     #[tokio::test]
     async fn windows_refuses_the_guard_and_does_not_pretend() {
         let directory = tempfile::tempdir().unwrap();
-        let refused = Guard::install(OsType::Windows, directory.path(), "ab12", &[]).await.err().unwrap();
+        let refused =
+            Guard::install(OsType::Windows, directory.path(), "ab12", &[], true).await.err().unwrap();
         assert!(refused.to_string().contains("Windows"), "{refused}");
     }
 }

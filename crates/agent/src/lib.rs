@@ -34,7 +34,7 @@ pub use self::config::Config;
 pub use self::ecs_config::{SYSTEM_ECS_CONFIG, check_ecs_config_line};
 pub use self::error::Error;
 use self::guard::Guard;
-pub use self::guard::METADATA_ADDRESSES;
+pub use self::guard::GuardMode;
 use self::host::Host;
 use self::identity::Settled;
 use self::journal::{Change, Database, Journal};
@@ -87,15 +87,7 @@ impl Agent {
         };
         let Settled { mut database, identity, journal_was_lost, is_unconfirmed, engine, endpoint, greeted } =
             identity::settle(&config, database, hello.clone(), &mut publisher).await?;
-        let guard = if config.blocked_addresses.is_empty() {
-            Guard::remove(&config.data_dir, &identity.agent_id).await;
-            None
-        } else {
-            Some(
-                Guard::install(host::OS, &config.data_dir, &identity.agent_id, &config.blocked_addresses)
-                    .await?,
-            )
-        };
+        let guard = Guard::start(&config, &identity).await?;
         let runtimes = Runtimes::new(config.runtime(&identity.agent_id)).await?;
         let mut recovery = Vec::new();
         if journal_was_lost {

@@ -5,6 +5,7 @@
 
 pub mod engine;
 mod image;
+mod network;
 pub mod postgres;
 mod registry;
 #[cfg(unix)]
@@ -16,6 +17,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use crate::image::{BUSYBOX_IMAGE, busybox_image};
+pub use crate::network::{OWN_ADDRESS, in_own_network};
 pub use crate::registry::Registry;
 #[cfg(unix)]
 pub use crate::relay::EngineRelay;

@@ -1,7 +1,7 @@
 //! The agent's configuration file. Every line is printable ASCII, starts with a key and holds no
 //! tag, so the text can stand as it is in a here-document, a here-string or any wrapper.
 
-use crate::{Error, Join, Plan};
+use crate::{Error, Join, Plan, Target};
 
 pub(super) fn toml(plan: &Plan, join: &Join) -> Result<String, Error> {
     let settings = &plan.settings;
@@ -9,6 +9,8 @@ pub(super) fn toml(plan: &Plan, join: &Join) -> Result<String, Error> {
         Some(value) => format!("{name}={value}"),
         None => name.clone(),
     });
+    // A Linux agent that is told nothing turns the guard on.
+    let is_linux = matches!(plan.target, Target::Linux(_));
     let entries = [
         ("server", Some(string(join.server.as_str()))),
         ("token", Some(string(join.checked_token()?))),
@@ -17,7 +19,7 @@ pub(super) fn toml(plan: &Plan, join: &Join) -> Result<String, Error> {
         ("logging-driver", list(settings.logging_drivers.iter().cloned())),
         ("reserved-memory", settings.reserved_memory.map(|memory| memory.0.to_string())),
         ("image-pull-behavior", settings.image_pull_behavior.map(|it| string(&it.to_string()))),
-        ("block-instance-metadata", plan.guards_metadata().then(|| true.to_string())),
+        ("block-instance-metadata", is_linux.then(|| plan.guards_metadata().to_string())),
         ("allow-host-processes", settings.allow_host_processes.then(|| true.to_string())),
         ("advertise-address", settings.advertise_address.as_deref().map(string)),
         ("host-name", settings.host_name.as_deref().map(string)),

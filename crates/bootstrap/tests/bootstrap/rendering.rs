@@ -51,7 +51,8 @@ fn steps_run_in_order_around_the_changes() {
     let begun: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("stowline_begin ")).collect();
     let expected = "start before-1 before-2 fetch configure service verify after-1 finished";
     assert_eq!(begun.join(" "), expected);
-    assert!(text.contains("fetch\ncp a b\n") && !text.contains("curl") && !text.contains("block-instance"));
+    assert!(text.contains("fetch\ncp a b\n") && !text.contains("curl"));
+    assert!(text.contains("\nblock-instance-metadata = false\n"));
 }
 
 #[test]
@@ -117,9 +118,12 @@ fn values_stay_text_in_every_format() {
 
 #[test]
 fn the_guard_is_on_by_default_on_linux_alone() {
-    for plan in every_format() {
-        let guarded = config(&render(&plan, &join()).unwrap().text).contains_key("block-instance-metadata");
-        assert_eq!(guarded, matches!(plan.target, Target::Linux(_)));
+    for mut plan in every_format() {
+        for (asked, written) in [(None, true), (Some(false), false)] {
+            plan.settings.block_instance_metadata = asked;
+            let guarded = config(&render(&plan, &join()).unwrap().text).remove("block-instance-metadata");
+            assert_eq!(guarded, matches!(plan.target, Target::Linux(_)).then(|| written.into()));
+        }
     }
 }
 

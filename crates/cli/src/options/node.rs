@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
+use stowline_agent::GuardMode;
 use stowline_model::resources::{CpuUnits, Mebibytes};
 use stowline_runtime::{PullBehavior, efs};
 
@@ -70,9 +71,10 @@ pub(crate) struct NodeOptions {
     /// default, always, once or prefer-cached.
     #[arg(long, env = "STOWLINE_IMAGE_PULL_BEHAVIOR", value_name = "BEHAVIOR")]
     image_pull_behavior: Option<PullBehavior>,
-    /// Keep containers from instance metadata, with nftables. Host-network containers are not covered.
-    #[arg(long, env = "STOWLINE_BLOCK_INSTANCE_METADATA", value_parser = BoolishValueParser::new())]
-    block_instance_metadata: bool,
+    /// Keep containers from instance metadata, with nftables [default: for `agent` as root, if it can]
+    #[arg(long, env = "STOWLINE_BLOCK_INSTANCE_METADATA", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    block_instance_metadata: Option<bool>,
     /// An address for --block-instance-metadata to block, in place of EC2's two. Repeat it, or use commas.
     #[arg(long, env = "STOWLINE_METADATA_ADDRESS", value_name = "IP", value_delimiter = ',')]
     metadata_address: Vec<IpAddr>,
@@ -91,7 +93,8 @@ pub(crate) struct NodeOptions {
 }
 
 impl NodeOptions {
-    /// For a machine's own agent, which heeds the machine's `ecs.config` and leaves word if it cannot start.
+    /// For a machine's own agent, which heeds the machine's `ecs.config`, guards its metadata unasked, and
+    /// leaves word if it cannot start.
     pub(crate) fn agent_config(
         mut self,
         server: String,
@@ -101,12 +104,22 @@ impl NodeOptions {
         if cfg!(unix) && self.ecs_config.is_none() && system_file.exists() {
             self.ecs_config = Some(system_file.to_owned());
         }
-        self.config(server, data_dir.clone())
+        self.config_with(GuardMode::Default, server, data_dir.clone())
             .inspect_err(|error| stowline_agent::status::record_failure(&data_dir, format!("{error:#}")))
     }
 
-    /// Flags win over `DOCKER_HOST` and the `ECS_*` variables, and those over an `ecs.config`.
+    /// For a node inside another command, which leaves the firewall alone unless it is asked.
     pub(crate) fn config(self, server: String, data_dir: PathBuf) -> Result<stowline_agent::Config> {
+        self.config_with(GuardMode::Off, server, data_dir)
+    }
+
+    /// Flags win over `DOCKER_HOST` and the `ECS_*` variables, and those over an `ecs.config`.
+    fn config_with(
+        self,
+        unasked: GuardMode,
+        server: String,
+        data_dir: PathBuf,
+    ) -> Result<stowline_agent::Config> {
         let mut config = stowline_agent::Config::new(server, data_dir);
         if let Some(path) = &self.ecs_config {
             let (name, bytes) = files::read(path)?;
@@ -140,13 +153,16 @@ impl NodeOptions {
         } else {
             config.gpus = self.gpu;
         }
-        match (self.block_instance_metadata, self.metadata_address.is_empty()) {
-            (true, true) => config.blocked_addresses = stowline_agent::METADATA_ADDRESSES.into(),
-            (true, false) => config.blocked_addresses = self.metadata_address,
-            (false, false) => {
-                terminal::warning("--metadata-address has no effect without --block-instance-metadata")
+        config.guard = match self.block_instance_metadata {
+            Some(true) => GuardMode::Required,
+            Some(false) => GuardMode::Off,
+            None => unasked,
+        };
+        if !self.metadata_address.is_empty() {
+            config.blocked_addresses = self.metadata_address;
+            if config.guard == GuardMode::Off {
+                terminal::warning("--metadata-address has no effect without --block-instance-metadata");
             }
-            (false, true) => {}
         }
         Ok(config)
     }

@@ -128,6 +128,8 @@ impl Home {
             home.set((name, &home.path("")));
         }
         home.set(("ECS_IMAGE_PULL_BEHAVIOR", "prefer-cached"));
+        // Tests often run as root, and must leave the machine's firewall alone.
+        home.set(("STOWLINE_BLOCK_INSTANCE_METADATA", "false"));
         home
     }
 

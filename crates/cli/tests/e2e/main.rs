@@ -24,6 +24,7 @@ mod files;
 mod firelens;
 mod formats;
 mod groups;
+mod guard;
 mod harness;
 mod identity;
 mod image_pins;
