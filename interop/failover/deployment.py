@@ -64,7 +64,8 @@ class Deployment:
         self.databases.append(Database(self.site.host()))
         self.databases.append(Database(self.site.host(), primary=self.databases[0]))
         (self.home / "key").write_text("0123456789abcdef" * 4)
-        store = f"postgres://postgres@{','.join(it.host.address for it in self.databases)}/postgres"
+        hosts = ",".join(it.host.address for it in self.databases)
+        store = f"postgres://postgres@{hosts}/postgres?sslmode=disable"
         # They start together on an empty database, and must agree on one CA and one admin key.
         self.servers = [Server(self.site.host(), self.home, store) for _ in range(3)]
         self.leader()

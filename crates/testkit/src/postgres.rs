@@ -106,6 +106,11 @@ impl Postgres {
         self.port
     }
 
+    /// Where its Unix socket is.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
     pub fn url(&self) -> String {
         url(&[self.port])
     }

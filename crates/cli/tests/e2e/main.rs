@@ -12,6 +12,7 @@ mod commands;
 mod compatibility;
 mod console;
 mod crashes;
+mod database_link;
 mod deploy;
 mod doctor;
 mod durability;

@@ -9,11 +9,10 @@ use futures_util::stream::FuturesUnordered;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tokio_postgres::Config;
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::session::{Connection, Link, classify};
-use super::url::{self, host_name};
+use super::settings::{Environment, Settings};
+use super::target::{self, Target};
 use crate::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -34,16 +33,15 @@ pub(super) fn block_on<T: Send + 'static>(
 }
 
 pub(super) struct Hosts {
-    configs: Vec<Config>,
-    tls: MakeRustlsConnect,
+    targets: Vec<Target>,
     /// The one that last took writes. When it changes, calls that wait for another give up.
     primary: watch::Sender<usize>,
 }
 
 impl Hosts {
     pub(super) fn new(url: &str) -> Result<Arc<Self>, Error> {
-        let url = url::parse(url, std::env::var("PGPASSWORD").ok())?;
-        Ok(Arc::new(Self { tls: url.tls.connector()?, configs: url.configs, primary: watch::Sender::new(0) }))
+        let targets = target::all(Settings::gather(url, Environment::of_process())?)?;
+        Ok(Arc::new(Self { targets, primary: watch::Sender::new(0) }))
     }
 
     pub(super) fn connect(self: &Arc<Self>) -> Result<Connection, Error> {
@@ -54,12 +52,12 @@ impl Hosts {
     /// Hosts are tried side by side, so one that hangs costs no more than its head start.
     async fn race(&self) -> Result<Connection, Error> {
         let last = *self.primary.borrow();
-        let mut attempts: FuturesUnordered<_> = (0..self.configs.len())
+        let mut attempts: FuturesUnordered<_> = (0..self.targets.len())
             .map(|host| async move {
                 if host != last {
                     sleep(HEAD_START).await;
                 }
-                (host, self.attempt(&self.configs[host]).await)
+                (host, self.attempt(&self.targets[host]).await)
             })
             .collect();
         let (mut causes, mut passing) = (Vec::new(), true);
@@ -72,26 +70,26 @@ impl Hosts {
                 Err(Error::Away(cause)) => cause,
                 Err(Error::Refused(cause)) => {
                     passing = false;
-                    cause
+                    self.targets[host].with_cure(cause)
                 }
                 Err(other) => return Err(other),
             };
-            causes.push(format!("{}: {cause}", host_name(&self.configs[host])));
+            causes.push(format!("{}: {cause}", self.targets[host]));
         }
         Err(if passing { Error::Away } else { Error::Refused }(causes.join("; ")))
     }
 
-    async fn attempt(&self, config: &Config) -> Result<Link, Error> {
+    async fn attempt(&self, Target { config, tls, .. }: &Target) -> Result<Link, Error> {
         let limit = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
-        let opened = timeout(limit, Link::open(config, self.tls.clone())).await;
+        let opened = timeout(limit, Link::open(config, tls.clone())).await;
         opened.map_err(|_| Error::Away(format!("no answer in {limit:?}")))?.map_err(classify)
     }
 }
 
 impl fmt::Display for Hosts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hosts: Vec<_> = self.configs.iter().map(host_name).collect();
-        let database = self.configs[0].get_dbname().or(self.configs[0].get_user());
+        let hosts: Vec<_> = self.targets.iter().map(Target::to_string).collect();
+        let database = self.targets[0].config.get_dbname();
         write!(f, "postgres://{}/{}", hosts.join(","), database.unwrap_or_default())
     }
 }
