@@ -5,19 +5,12 @@ import re
 import signal
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from console.browser import launch, watch
-from harness import DEADLINE_SECONDS, Stowline, wait_for
+from console.browser import watch
+from harness import Stowline, wait_for
 
 SCRIPT = "<script>alert(1)</script><img src=x onerror=alert(2)>"
-expect.set_options(timeout=DEADLINE_SECONDS * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield launch(playwright)
 
 
 @pytest.fixture(scope="module")

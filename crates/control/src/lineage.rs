@@ -27,6 +27,11 @@ impl Control {
         self.lineage.rewound_at
     }
 
+    /// When the store last went back in time, by a restore or otherwise.
+    pub fn restored_at(&self) -> Option<Timestamp> {
+        self.counters.restored_at
+    }
+
     pub(crate) fn position(&self) -> Option<StorePosition> {
         self.lineage.terms.last().copied()
     }

@@ -8,13 +8,13 @@ use crate::harness::{Api, Cluster, Home, assert_one_line, exchange_whole, pluck,
 use crate::monitoring::metric;
 use crate::replicas::replica;
 
-const HOME: &str = "/console/clusters/default";
-const SIGN_IN: &str = "/console/sign-in";
+pub(crate) const HOME: &str = "/console/clusters/default";
+pub(crate) const SIGN_IN: &str = "/console/sign-in";
 
-struct Page {
-    status: u16,
-    head: String,
-    body: String,
+pub(crate) struct Page {
+    pub(crate) status: u16,
+    pub(crate) head: String,
+    pub(crate) body: String,
 }
 
 fn between<'a>(text: &'a str, before: &str, after: &str) -> &'a str {
@@ -23,7 +23,7 @@ fn between<'a>(text: &'a str, before: &str, after: &str) -> &'a str {
 }
 
 impl Page {
-    fn header(&self, name: &str) -> &str {
+    pub(crate) fn header(&self, name: &str) -> &str {
         between(&self.head, &format!("\r\n{name}: "), "\r\n")
     }
 
@@ -34,21 +34,24 @@ impl Page {
 }
 
 #[derive(Clone)]
-struct Browser {
+pub(crate) struct Browser {
     address: String,
     host: String,
     origin: Option<String>,
-    cookie: String,
+    pub(crate) cookie: String,
+    /// The path of its session, which takes the place of `/console`.
+    pub(crate) root: String,
     token: String,
 }
 
 impl Browser {
-    fn new(address: &str) -> Self {
+    pub(crate) fn new(address: &str) -> Self {
         let (address, origin) = (address.to_owned(), Some(format!("http://{address}")));
-        Self { host: address.clone(), address, origin, cookie: String::new(), token: String::new() }
+        let (cookie, root, token) = (String::new(), "/console".to_owned(), String::new());
+        Self { host: address.clone(), address, origin, cookie, root, token }
     }
 
-    fn signed_in(api: &Api) -> Self {
+    pub(crate) fn signed_in(api: &Api) -> Self {
         let mut browser = Self::new(&api.address);
         browser.sign_in(&with_key(api));
         browser
@@ -57,11 +60,12 @@ impl Browser {
     fn sign_in(&mut self, form: &str) -> Page {
         let page = self.send("POST", SIGN_IN, form);
         self.cookie = page.header("set-cookie").split(';').next().unwrap().to_owned();
+        self.root = between(page.header("set-cookie"), "Path=", ";").to_owned();
         self.token = between(&self.get(HOME).body, "name=\"csrf\" value=\"", "\"").to_owned();
         page
     }
 
-    fn send(&self, method: &str, path: &str, body: &str) -> Page {
+    pub(crate) fn send(&self, method: &str, path: &str, body: &str) -> Page {
         let mut request = http::Request::builder().method(method).uri(path);
         if let Some(origin) = &self.origin {
             request = request.header("origin", origin);
@@ -73,20 +77,27 @@ impl Browser {
         Page { status, head, body }
     }
 
-    fn get(&self, path: &str) -> Page {
-        self.send("GET", path, "")
+    /// A page's plain address, as it is in this session.
+    fn url(&self, path: &str) -> String {
+        let is_plain =
+            path == "/console" || path == "/console/sign-out" || path.starts_with("/console/clusters/");
+        if is_plain { path.replacen("/console", &self.root, 1) } else { path.to_owned() }
     }
 
-    fn post(&self, path: &str, form: &str) -> Page {
-        self.send("POST", path, &format!("csrf={}&{form}", self.token))
+    pub(crate) fn get(&self, path: &str) -> Page {
+        self.send("GET", &self.url(path), "")
     }
 
-    fn is_signed_in(&self) -> bool {
+    pub(crate) fn post(&self, path: &str, form: &str) -> Page {
+        self.send("POST", &self.url(path), &format!("csrf={}&{form}", self.token))
+    }
+
+    pub(crate) fn is_signed_in(&self) -> bool {
         !self.get("/console").header("location").starts_with(SIGN_IN)
     }
 }
 
-fn with_key(api: &Api) -> String {
+pub(crate) fn with_key(api: &Api) -> String {
     let secret = api.key.secret_access_key.replace('+', "%2B");
     format!("id={}&secret={secret}", api.key.access_key_id)
 }
@@ -124,7 +135,7 @@ fn a_link_signs_in_once_and_with_the_key_that_asked_for_it() {
     let mut browser = Browser::new(&cluster.address);
     let preview = browser.get(path);
     assert!(preview.status == 200 && !preview.head.contains("set-cookie"));
-    assert_eq!(browser.sign_in(form).header("location"), HOME);
+    assert_eq!(browser.sign_in(form).header("location"), browser.url(HOME));
     browser.get(HOME).says(200, "<b>viewer</b><small>Role: read-only</small>");
     Browser::new(&cluster.address).send("POST", SIGN_IN, form).says(403, "has been used");
 }
@@ -141,15 +152,14 @@ fn a_key_signs_in_only_with_its_secret_and_is_led_only_to_the_console() {
     }
 
     let page = browser.sign_in(&format!("{}&{next}", with_key(&cluster)));
-    assert_eq!(page.header("location"), format!("{HOME}/nodes?state=active"));
-    let (cookie, port) = (page.header("set-cookie"), cluster.address.rsplit(':').next().unwrap());
-    assert!(cookie.starts_with(&format!("stowline-{port}=")) && cookie.ends_with("; HttpOnly; SameSite=Lax"));
+    assert_eq!(page.header("location"), browser.url(&format!("{HOME}/nodes?state=active")));
+    assert!(page.header("set-cookie").ends_with("; HttpOnly; SameSite=Lax"));
     for elsewhere in
         ["//site.example/", "http://site.example/console/clusters/", "/console/clusters/%0D%0Aa:b"]
     {
         assert_eq!(
             browser.sign_in(&format!("{}&next={elsewhere}", with_key(&cluster))).header("location"),
-            "/console"
+            browser.root
         );
     }
     browser.origin = Some(format!("https://{}", cluster.address));
@@ -252,7 +262,7 @@ fn each_role_is_offered_and_allowed_exactly_its_own_actions_and_they_are_audited
         for (rank, (page, action, form)) in actions.into_iter().enumerate() {
             let (shown, target) = (browser.get(&format!("{HOME}{page}")), format!("{HOME}{page}{action}"));
             assert_eq!(
-                shown.body.contains(&format!("action=\"{target}\"")),
+                shown.body.contains(&format!("action=\"{}\"", browser.url(&target))),
                 rank < allowed,
                 "{role} {target}"
             );
@@ -284,9 +294,9 @@ fn a_key_that_is_limited_to_one_cluster_sees_and_changes_no_other() {
     create_service(&cluster, 0);
     cluster.call("CreateCluster", json!({"clusterName": "lab"}));
     let browser = Browser::signed_in(&cluster.with_key("lab", "admin", Some(&["lab"])));
-    assert_eq!(browser.get("/console").header("location"), "/console/clusters/lab");
+    assert_eq!(browser.get("/console").header("location"), browser.url("/console/clusters/lab"));
     let own = browser.get("/console/clusters/lab");
-    assert!(own.status == 200 && !own.body.contains(HOME));
+    assert!(own.status == 200 && !own.body.contains("/clusters/default"));
     for page in
         ["", "/services", "/services/web", "/tasks", "/nodes", "/search?name=web", "/placement?service=web"]
     {

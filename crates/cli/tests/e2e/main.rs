@@ -11,6 +11,7 @@ mod capacity;
 mod commands;
 mod compatibility;
 mod console;
+mod console_sessions;
 mod crashes;
 mod database_link;
 mod deploy;

@@ -5,6 +5,7 @@ use http::StatusCode;
 use maud::{DOCTYPE, Markup, html};
 
 use super::reply::{self, Problem, asset_url};
+use super::sessions::Session;
 use super::visit::Visit;
 use super::words::visible;
 use super::{PATH, actions, widgets};
@@ -105,14 +106,15 @@ impl Page {
                 p.toast role="status" { (words) }
             }
         };
-        reply::html(self.status, document(&format!("{} · {}", self.title, visit.cluster), "framed", frame))
+        let title = format!("{} · {}", self.title, visit.cluster);
+        reply::html(self.status, document(&title, Some(&visit.session), frame))
     }
 }
 
-fn document(title: &str, class: &str, body: Markup) -> Markup {
+fn document(title: &str, session: Option<&Session>, body: Markup) -> Markup {
     html! {
         (DOCTYPE)
-        html lang="en" {
+        html lang="en" data-session=[session.map(|session| session.url(""))] {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
@@ -121,7 +123,7 @@ fn document(title: &str, class: &str, body: Markup) -> Markup {
                 link rel="stylesheet" href=(asset_url("console.css"));
                 script src=(asset_url("console.js")) {}
             }
-            body class=(class) { (body) }
+            body class=(if session.is_some() { "framed" } else { "bare" }) { (body) }
         }
     }
 }
@@ -141,7 +143,7 @@ fn sidebar(visit: &Visit, current: Option<Section>) -> Markup {
                 summary { small { "Cluster" } b { (visit.cluster) } }
                 ul {
                     @for name in &visit.clusters {
-                        li { a href={ (PATH) "/clusters/" (name) (same_page) }
+                        li { a href={ (visit.session.url("/clusters/")) (name) (same_page) }
                             aria-current=[(*name == visit.cluster).then_some("true")] { (name) } }
                     }
                 }
@@ -158,7 +160,7 @@ fn sidebar(visit: &Visit, current: Option<Section>) -> Markup {
             footer {
                 p { b { (visit.key.name) } small { "Role: " (visit.key.role.as_str()) } }
                 button type="button" id="theme" { "Theme" }
-                form method="post" action={ (PATH) "/sign-out" } { (widgets::form_token(visit)) button { "Sign out" } }
+                form method="post" action=(visit.session.url("/sign-out")) { (widgets::form_token(visit)) button { "Sign out" } }
             }
         }
     }
@@ -166,7 +168,7 @@ fn sidebar(visit: &Visit, current: Option<Section>) -> Markup {
 
 /// For somebody who has not signed in.
 pub(super) fn bare(status: StatusCode, title: &str, body: Markup) -> Response {
-    reply::html(status, document(title, "bare", html! { main.stack { (brand(PATH)) h1 { (title) } (body) } }))
+    reply::html(status, document(title, None, html! { main.stack { (brand(PATH)) h1 { (title) } (body) } }))
 }
 
 fn title_of(status: StatusCode) -> &'static str {
@@ -191,7 +193,7 @@ pub(super) fn problem(visit: &Visit, Problem { status, message }: Problem) -> Re
         section.panel role="alert" { div.empty {
             p.code { (status.as_u16()) }
             h3 { (visible(&message)) }
-            p { button type="button" id="back" { "Go back" } " " a.button href=(PATH) { "Open the overview" } }
+            p { button type="button" id="back" { "Go back" } " " a.button href=(visit.session.url("")) { "Open the overview" } }
         } }
     };
     Page::titled(None, title_of(status)).status(status).still().show(visit, body)

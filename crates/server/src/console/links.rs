@@ -13,8 +13,8 @@ use crate::api::{Api, Reply, render};
 use crate::{access, now, secret};
 
 const LIFE: Duration = Duration::from_secs(5 * 60);
-/// One more ends the oldest.
-const MAX_LINKS: usize = 1000;
+/// For each key. One more ends that key's oldest.
+const MAX_LINKS: usize = 100;
 
 struct Link {
     digest: String,
@@ -26,12 +26,15 @@ struct Link {
 pub(super) struct Links(Mutex<VecDeque<Link>>);
 
 impl Links {
-    fn issue(&self, key: String, expires_at: Timestamp) -> String {
+    fn issue(&self, key: String, now: Timestamp) -> String {
         let (ticket, mut links) = (secret::random_hex::<24>(), self.0.lock());
-        if links.len() == MAX_LINKS {
-            links.pop_front();
+        links.retain(|link| now < link.expires_at);
+        if links.iter().filter(|link| link.key == key).count() == MAX_LINKS
+            && let Some(oldest) = links.iter().position(|link| link.key == key)
+        {
+            links.remove(oldest);
         }
-        links.push_back(Link { digest: secret::digest(&ticket), key, expires_at });
+        links.push_back(Link { digest: secret::digest(&ticket), key, expires_at: now + LIFE });
         ticket
     }
 
@@ -49,12 +52,12 @@ pub(super) async fn create(api: &Api, request: CreateConsoleLink) -> Reply<Creat
         api.view(|control, _| Ok(control.cluster(cluster).map(drop)?)).await?;
         next = format!("{PATH}/clusters/{cluster}");
     }
-    let expires_at = now() + LIFE;
-    let ticket = api.console.links.issue(access::caller()?, expires_at);
+    let now = now();
+    let ticket = api.console.links.issue(access::caller()?, now);
     Ok(ConsoleLink {
         path: fields::url(&format!("{PATH}/sign-in"), &[("ticket", &ticket), ("next", &next)]),
         server_url: api.front.url.clone(),
-        expires_at: render::time(expires_at),
+        expires_at: render::time(now + LIFE),
     })
 }
 
@@ -63,15 +66,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_ticket_ends_when_it_is_used_expires_or_is_crowded_out() {
+    fn a_ticket_ends_when_it_is_used_expires_or_its_own_key_crowds_it_out() {
         let links = Links::default();
-        let issue = || links.issue("key".to_owned(), Timestamp(10));
+        let issue = || links.issue("key".to_owned(), Timestamp(0));
+        let of_another_key = links.issue("other".to_owned(), Timestamp(0));
         let [used, late, oldest] = [issue(), issue(), issue()];
         assert_eq!(links.redeem(&used, Timestamp(9)).as_deref(), Some("key"));
         assert_eq!(links.redeem(&used, Timestamp(9)), None);
-        assert_eq!(links.redeem(&late, Timestamp(10)), None);
+        assert_eq!(links.redeem(&late, Timestamp(0) + LIFE), None);
         let newer: Vec<_> = (0..MAX_LINKS).map(|_| issue()).collect();
         assert_eq!(links.redeem(&oldest, Timestamp(9)), None);
-        assert!(links.redeem(&newer[0], Timestamp(9)).is_some());
+        assert!(
+            [&newer[0], &of_another_key].iter().all(|ticket| links.redeem(ticket, Timestamp(9)).is_some())
+        );
     }
 }

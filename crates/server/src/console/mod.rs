@@ -114,9 +114,10 @@ async fn admit(api: &Api, source: Source, request: Request) -> Result<Response, 
             Some(form) => sign_in::submit(api, &head, source, &form),
         };
     }
-    let session = api.console.sessions.find(&head.headers);
+    let [sessions::SEGMENT, id, path @ ..] = &path[..] else { return Ok(sign_in::detour(&head, "", &path)) };
+    let session = api.console.sessions.find(api, &head.headers, id)?;
     let key = session.as_ref().map(|session| access::find(api, &session.key)).transpose()?.flatten();
-    let (Some(session), Some((key, _))) = (session, key) else { return Ok(sign_in::detour(&head)) };
+    let (Some(session), Some((key, _))) = (session, key) else { return Ok(sign_in::detour(&head, id, path)) };
     if let Some(form) = &form {
         session.check_form(form)?;
         if path == ["sign-out"] {
@@ -124,7 +125,7 @@ async fn admit(api: &Api, source: Source, request: Request) -> Result<Response, 
         }
     }
     let _place = api.admission.enter()?;
-    let (cluster, rest) = match &path[..] {
+    let (cluster, rest) = match path {
         ["clusters", cluster, rest @ ..] => (Some(*cluster), rest),
         rest => (None, rest),
     };

@@ -67,9 +67,10 @@ pub(super) fn guarded(mut reply: Response) -> Response {
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::X_FRAME_OPTIONS, "DENY"),
-        // Under `no-referrer` a browser would hide a form's Origin too.
+        // No other origin may learn a session's path. Under `no-referrer` a browser would hide a form's Origin too.
         (header::REFERRER_POLICY, "same-origin"),
         (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+        (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
         (CACHE_CONTROL, "no-store"),
     ];
     for (name, value) in headers {

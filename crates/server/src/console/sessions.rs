@@ -1,7 +1,10 @@
 //! Sessions. Each is a cookie sealed under the store's key, so it holds on every server and across
 //! restarts. The store keeps only which ones were ended early.
+//!
+//! A browser sends a host's cookies to all its ports, where tasks serve pages. So each session has its pages
+//! under a random path, and its cookie is sent only to that path, which no other origin can learn.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,27 +18,48 @@ use subtle::ConstantTimeEq;
 use super::fields::Fields;
 use super::reply::Problem;
 use super::{PATH, hosts};
+use crate::api::Api;
 use crate::credentials::{self, Credentials};
 use crate::error::ApiError;
 use crate::{now, secret};
 
 const LIFE: Duration = Duration::from_secs(12 * 3600);
+const NAME: &str = "stowline";
 const SEAL: &str = "console-session";
 const ENDED: &str = "console-sign-outs";
-/// One more ends every session that is as old as the oldest of these.
-const MAX_ENDED: usize = 1000;
+/// For each key. One more ends every session of that key that is as old as the oldest of these.
+const MAX_ENDED: usize = 100;
 pub(super) const FORM_TOKEN: &str = "csrf";
+/// In a path, what comes before a session's id.
+pub(super) const SEGMENT: &str = "sessions";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Session {
+    id: String,
     /// The id of an access key, which is looked up at each request.
     pub(super) key: String,
     /// Every form repeats it, which another site cannot.
     pub(super) token: String,
     expires_at: Timestamp,
+    /// The store's at the sign-in. A store that has gone back in time has forgotten sign-outs.
+    restored_at: Option<Timestamp>,
+}
+
+fn restored_at(api: &Api) -> Result<Option<Timestamp>, ApiError> {
+    Ok(api.engine.peek(|control| control.restored_at())?)
 }
 
 impl Session {
+    pub(super) fn new(api: &Api, key: String) -> Result<Self, ApiError> {
+        let [id, token] = [(); 2].map(|()| secret::random_hex::<16>());
+        Ok(Self { id, key, token, expires_at: now() + LIFE, restored_at: restored_at(api)? })
+    }
+
+    /// Of a page in this session. `page` is empty or begins with a slash.
+    pub(super) fn url(&self, page: &str) -> String {
+        format!("{PATH}/{SEGMENT}/{}{page}", self.id)
+    }
+
     pub(super) fn check_form(&self, form: &Fields) -> Result<(), Problem> {
         if form.text(FORM_TOKEN).as_bytes().ct_eq(self.token.as_bytes()).into() {
             return Ok(());
@@ -43,42 +67,46 @@ impl Session {
         let advice = "The form belongs to another session. Nothing was done; load the page again.";
         Err(Problem::new(StatusCode::FORBIDDEN, advice))
     }
+
+    fn cookie(&self, request: &HeaderMap, value: &str, life: Duration) -> String {
+        let (path, seconds) = (self.url(""), life.as_secs());
+        let secure = if hosts::is_secure(request) { "; Secure" } else { "" };
+        format!("{NAME}={value}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Ended {
+struct SignOuts {
     /// Every session that expires by then.
     through: Timestamp,
     sessions: BTreeSet<(Timestamp, String)>,
 }
 
+/// By access key.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Ended(BTreeMap<String, SignOuts>);
+
 impl Ended {
     fn add(&mut self, session: &Session, now: Timestamp) {
-        self.sessions.retain(|(expires_at, _)| *expires_at > now);
-        self.sessions.insert((session.expires_at, session.token.clone()));
-        if self.sessions.len() > MAX_ENDED
-            && let Some((expires_at, _)) = self.sessions.pop_first()
+        self.0.retain(|_, of_key| {
+            of_key.sessions.retain(|(expires_at, _)| *expires_at > now);
+            !of_key.sessions.is_empty()
+        });
+        let of_key = self.0.entry(session.key.clone()).or_default();
+        of_key.sessions.insert((session.expires_at, session.id.clone()));
+        if of_key.sessions.len() > MAX_ENDED
+            && let Some((expires_at, _)) = of_key.sessions.pop_first()
         {
-            self.through = self.through.max(expires_at);
+            of_key.through = of_key.through.max(expires_at);
         }
     }
 
-    fn spares(&self, session: &Session, now: Timestamp) -> bool {
-        session.expires_at > now.max(self.through)
-            && !self.sessions.contains(&(session.expires_at, session.token.clone()))
+    fn spares(&self, Session { id, key, expires_at, .. }: &Session, now: Timestamp) -> bool {
+        let spares = |of_key: &SignOuts| {
+            *expires_at > of_key.through && !of_key.sessions.contains(&(*expires_at, id.clone()))
+        };
+        *expires_at > now && self.0.get(key).is_none_or(spares)
     }
-}
-
-/// A browser shares its cookies among a host's ports, so the name tells the servers apart.
-fn cookie_name(request: &HeaderMap) -> String {
-    let port = hosts::authority(request).and_then(|it| it.port_u16());
-    port.map_or_else(|| "stowline".to_owned(), |port| format!("stowline-{port}"))
-}
-
-fn cookie(request: &HeaderMap, value: &str, life: Duration) -> String {
-    let (name, seconds) = (cookie_name(request), life.as_secs());
-    let secure = if hosts::is_secure(request) { "; Secure" } else { "" };
-    format!("{name}={value}; Path={PATH}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
 }
 
 pub(super) struct Sessions {
@@ -94,21 +122,22 @@ impl Sessions {
     }
 
     /// Gives the `Set-Cookie` value.
-    pub(super) fn begin(&self, request: &HeaderMap, key: String) -> Result<String, ApiError> {
-        let session = Session { key, token: secret::random_hex::<16>(), expires_at: now() + LIFE };
-        Ok(cookie(request, &self.credentials.vault.seal(SEAL, &serde_json::to_vec(&session)?), LIFE))
+    pub(super) fn begin(&self, request: &HeaderMap, session: &Session) -> Result<String, ApiError> {
+        Ok(session.cookie(request, &self.credentials.vault.seal(SEAL, &serde_json::to_vec(session)?), LIFE))
     }
 
-    pub(super) fn find(&self, request: &HeaderMap) -> Option<Session> {
-        let name = cookie_name(request);
+    /// The session whose id is in the path, if the request has its cookie too.
+    pub(super) fn find(&self, api: &Api, request: &HeaderMap, id: &str) -> Result<Option<Session>, ApiError> {
+        let restored_at = restored_at(api)?;
         // Another program on the host may have set a cookie that is not text.
         let cookies = request.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&it| it == b';'));
-        cookies
-            .filter_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(&name)?.strip_prefix('='))
+        Ok(cookies
+            .filter_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(NAME)?.strip_prefix('='))
             .filter_map(|sealed| {
-                serde_json::from_slice(&self.credentials.vault.unseal(SEAL, sealed).ok()?).ok()
+                serde_json::from_slice::<Session>(&self.credentials.vault.unseal(SEAL, sealed).ok()?).ok()
             })
-            .find(|session| self.ended.read().spares(session, now()))
+            .find(|session| session.id.as_bytes().ct_eq(id.as_bytes()).into())
+            .filter(|session| session.restored_at == restored_at && self.ended.read().spares(session, now())))
     }
 
     /// Blocks. Gives the `Set-Cookie` value.
@@ -118,7 +147,7 @@ impl Sessions {
         ended.add(session, now());
         self.credentials.put(ENDED, &serde_json::to_string(&ended)?).map_err(ApiError::server)?;
         *RwLockUpgradableReadGuard::upgrade(held) = ended;
-        Ok(cookie(request, "", Duration::ZERO))
+        Ok(session.cookie(request, "", Duration::ZERO))
     }
 }
 
@@ -127,7 +156,8 @@ mod tests {
     use super::*;
 
     fn session(expires_at: i64) -> Session {
-        Session { key: String::new(), token: expires_at.to_string(), expires_at: Timestamp(expires_at) }
+        let (id, key, token) = (expires_at.to_string(), "key".to_owned(), String::new());
+        Session { id, key, token, expires_at: Timestamp(expires_at), restored_at: None }
     }
 
     #[test]
@@ -135,8 +165,13 @@ mod tests {
         let mut ended = Ended::default();
         assert!(ended.spares(&session(10), Timestamp(9)) && !ended.spares(&session(10), Timestamp(10)));
         (10..2000).for_each(|expires_at| ended.add(&session(expires_at), Timestamp(0)));
-        assert_eq!(ended.sessions.len(), MAX_ENDED);
+        assert_eq!(ended.0["key"].sessions.len(), MAX_ENDED);
         assert!((10..2000).all(|expires_at| !ended.spares(&session(expires_at), Timestamp(0))));
         assert!(ended.spares(&session(2000), Timestamp(0)));
+
+        let of_another_key = Session { key: "other".to_owned(), ..session(10) };
+        assert!(ended.spares(&of_another_key, Timestamp(0)));
+        ended.add(&of_another_key, Timestamp(2000));
+        assert!(!ended.0.contains_key("key"));
     }
 }

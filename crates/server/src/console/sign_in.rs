@@ -22,26 +22,30 @@ use crate::now;
 
 const SIGN_IN: &str = "/console/sign-in";
 
-/// Only ever a page of the console.
+/// Only ever a page of the console. It is given without a session, and returned without `/console` too.
 fn destination(fields: &Fields) -> &str {
-    let is_own =
-        |path: &&str| path.starts_with("/console/clusters/") && path.bytes().all(|it| it.is_ascii_graphic());
-    Some(fields.text("next")).filter(is_own).unwrap_or(PATH)
+    let is_own = |page: &&str| page.starts_with("/clusters/") && page.bytes().all(|it| it.is_ascii_graphic());
+    fields.text("next").strip_prefix(PATH).filter(is_own).unwrap_or_default()
 }
 
-/// Sends a stranger to sign in, and afterwards back.
-pub(super) fn detour(head: &Parts) -> Response {
-    let is_page = head.method == Method::GET && head.uri.path().starts_with("/console/clusters/");
-    let next = head.uri.path_and_query().filter(|_| is_page).map_or("", |it| it.as_str());
-    reply::redirect(&fields::url(SIGN_IN, &[("next", next)]))
+/// Sends a stranger to sign in, and afterwards back to `page`. `ended` is the session that was asked for, if any.
+pub(super) fn detour(head: &Parts, ended: &str, page: &[&str]) -> Response {
+    let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let next = match page {
+        ["clusters", ..] if head.method == Method::GET => format!("{PATH}/{}{query}", page.join("/")),
+        _ => PATH.to_owned(),
+    };
+    reply::redirect(&fields::url(SIGN_IN, &[("next", &next), ("ended", ended)]))
 }
 
 fn key_form(status: StatusCode, fields: &Fields, refusal: Option<&str>) -> Response {
+    // The script takes a browser that has a session straight on.
+    let resumes = refusal.is_none() && fields.given("next").is_some();
     let body = html! {
         @if let Some(refusal) = refusal { p.notice.bad role="alert" { (refusal) } }
         p { "Run " code { "stowline console" } " for a link that signs you in, or give an access key." }
-        form.stack method="post" action=(SIGN_IN) {
-            input type="hidden" name="next" value=(destination(fields));
+        form.stack method="post" action=(SIGN_IN) data-resume=[resumes.then(|| destination(fields))] {
+            input type="hidden" name="next" value={ (PATH) (destination(fields)) };
             label {
                 "Access key id"
                 input name="id" required autofocus autocomplete="username" spellcheck="false";
@@ -62,7 +66,7 @@ pub(super) fn page(head: &Parts) -> Response {
     let Some(ticket) = query.given("ticket") else { return key_form(StatusCode::OK, &query, None) };
     let body = html! {
         form.stack method="post" action=(SIGN_IN) data-submit {
-            input type="hidden" name="next" value=(destination(&query));
+            input type="hidden" name="next" value={ (PATH) (destination(&query)) };
             input type="hidden" name="ticket" value=(ticket);
             button.primary { "Continue" }
         }
@@ -87,8 +91,9 @@ pub(super) fn submit(api: &Api, head: &Parts, source: Source, form: &Fields) -> 
     match identify(api, form)? {
         Ok(key) => {
             tracing::info!(source, "the key {} signed in to the console", key.name);
-            let cookie = api.console.sessions.begin(&head.headers, key.access_key_id)?;
-            Ok(([(SET_COOKIE, cookie)], reply::redirect(destination(form))).into_response())
+            let session = Session::new(api, key.access_key_id)?;
+            let cookie = api.console.sessions.begin(&head.headers, &session)?;
+            Ok(([(SET_COOKIE, cookie)], reply::redirect(&session.url(destination(form)))).into_response())
         }
         Err(refusal) => {
             tracing::info!(source, "refused a sign-in to the console: {refusal}");

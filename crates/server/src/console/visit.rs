@@ -7,7 +7,7 @@ use stowline_wire::{Operation, ecs};
 
 use super::fields::{self, Fields};
 use super::sessions::Session;
-use super::{PATH, words};
+use super::words;
 use crate::access::{self, Call, Principal};
 use crate::api::table::{self, Route};
 use crate::api::{Api, Reply};
@@ -105,7 +105,7 @@ impl<'a> Visit<'a> {
 
     /// Of a page of this cluster. `page` is empty or begins with a slash.
     pub(super) fn url(&self, page: &str) -> String {
-        format!("{PATH}/clusters/{}{page}", self.cluster)
+        self.session.url(&format!("/clusters/{}{page}", self.cluster))
     }
 
     /// Of one of its `nodes`, `services` or `tasks`, by ARN or by name.

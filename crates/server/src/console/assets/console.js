@@ -24,6 +24,29 @@ function nextTheme() {
   localStorage.setItem("theme", theme);
 }
 
+// The path under which this page's session is. Unlike cookies, storage is kept apart by port.
+const { session } = document.documentElement.dataset;
+const address = new URL(location);
+
+// With the session remembered, the address bar can show an address that is fit to bookmark or pass on.
+function showPlainAddress() {
+  const shown = new URL(address);
+  try {
+    localStorage.setItem("session", session);
+    shown.pathname = `/console${address.pathname.slice(session.length)}`;
+  } catch {
+    // Storage is turned off.
+  }
+  history.replaceState(null, "", shown);
+}
+
+// A plain address leads to the sign-in page, and from there back into the remembered session.
+function resume(page) {
+  const remembered = localStorage.getItem("session");
+  if (remembered?.endsWith(`/${address.searchParams.get("ended")}`)) localStorage.removeItem("session");
+  else if (remembered) location.replace(remembered + page + address.hash);
+}
+
 function isSelected(node) {
   const selection = getSelection();
   return !selection.isCollapsed && selection.containsNode(node, true);
@@ -97,7 +120,7 @@ function setPulse(state, words) {
 
 // Tells whether more may come.
 async function refresh(region) {
-  const url = region.dataset.live || location.href;
+  const url = region.dataset.live || address;
   const reply = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
   if (reply.status >= 500) throw new Error(reply.statusText);
   // The session has ended, and the server will ask for a new one.
@@ -192,16 +215,15 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("DOMContentLoaded", () => {
-  const address = new URL(location);
   // So that a reload does not confirm an action again.
-  if (address.searchParams.has("done")) {
-    address.searchParams.delete("done");
-    history.replaceState(null, "", address);
-  }
+  if (address.searchParams.has("done")) address.searchParams.delete("done");
+  if (session) showPlainAddress();
   // A browser that only preloads a sign-in link must not spend it.
   whenVisible().then(() => document.querySelector("form[data-submit]")?.submit());
   document.getElementById("theme")?.replaceChildren(`Theme: ${theme}`);
   if (document.getElementById("pulse")) setPulse("good", "Live");
   for (const log of document.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
   followAll();
+  const signIn = document.querySelector("form[data-resume]");
+  if (signIn) resume(signIn.dataset.resume);
 });
