@@ -78,6 +78,11 @@ impl Control {
             cluster.fleet.reserve(task.instance, &launch.demand, &launch.group);
             control.add_task(LaunchedTask { task, launch });
         }
+        // A restore deregisters the nodes that the store it replaced had deregistered.
+        let gone = control.instances.values().filter(|node| !node.is_registered() && !node.tasks.is_empty());
+        for id in gone.map(|node| node.record.id).collect::<Vec<_>>() {
+            control.retire(id, now);
+        }
         Ok(control)
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::body::Body;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
+use stowline_store::backup::Kind;
 use stowline_wire::{EXTENSION_PREFIX, operation};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
@@ -13,7 +14,7 @@ use tokio::sync::{Semaphore, mpsc};
 use crate::api::Api;
 use crate::api::table::{Route, Streamed, routes};
 use crate::error::ApiError;
-use crate::{admission, now, secret};
+use crate::{admission, credentials, metrics, now, secret};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const QUEUED_CHUNKS: usize = 8;
@@ -36,6 +37,12 @@ pub struct CreateBackup {
 pub(crate) const ROUTES: &[Route] = &routes! {
     Admin Global CreateBackup => create,
 };
+
+/// The store's constants that hold credentials, each with the kind and the name under which a restore lists it.
+pub const CREDENTIAL_CONSTANTS: [(&str, Kind, &str); 2] = [
+    (credentials::ADMIN_KEY, Kind::AccessKey, "admin"),
+    (metrics::TOKENS_CONSTANT, Kind::MetricsToken, "all"),
+];
 
 /// For a store that is being restored.
 pub fn new_incarnation() -> String {

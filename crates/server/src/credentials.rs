@@ -12,7 +12,7 @@ use crate::sigv4::AccessKey;
 use crate::vault::{self, CHECK, KEY_FILE, Keyring, RESTORED, Vault};
 use crate::{Config, data_dir, tls};
 
-const ADMIN_KEY: &str = "admin-key";
+pub(crate) const ADMIN_KEY: &str = "admin-key";
 const AUTHORITY: &str = "authority";
 
 #[derive(Debug, thiserror::Error)]

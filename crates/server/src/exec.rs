@@ -26,6 +26,7 @@ use stowline_wire::{EXTENSION_PREFIX, operation};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+use crate::access::{self, revocation};
 use crate::api::input::{at_most, from_document, present};
 use crate::api::render::Echo;
 use crate::api::table::{Route, routes};
@@ -38,6 +39,8 @@ const MAX_COMMAND_BYTES: usize = 128 << 10;
 const TICKET_LIFE: Duration = Duration::from_secs(30);
 /// A quiet connection is pinged this often, so that a peer that has gone without a word is found out.
 const PING_EVERY: Duration = Duration::from_secs(15);
+/// How long a client gets to hear why its command was ended.
+const FAREWELL_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) const ROUTES: &[Route] = &routes! {
     Deploy Cluster StartExec => start,
@@ -63,6 +66,8 @@ pub struct ExecTicket {
 }
 
 struct Session {
+    /// The id of the access key that asked for it.
+    key: String,
     task: TaskId,
     instance: InstanceId,
     order: ExecOrder,
@@ -134,8 +139,9 @@ async fn start(api: &Api, request: StartExec) -> Reply<StartExec> {
     let place = Arc::clone(&sessions.places).try_acquire_owned().map_err(|_| {
         ApiError::new("LimitExceededException", format!("The server already runs {MAX_SESSIONS} commands."))
     })?;
-    let (ticket, instance) = (secret::random_hex::<32>(), task.task.instance);
-    let session = Session { task: task.task.id, instance, order, granted: Instant::now(), _place: place };
+    let (ticket, instance, key) = (secret::random_hex::<32>(), task.task.instance, access::caller()?);
+    let session =
+        Session { key, task: task.task.id, instance, order, granted: Instant::now(), _place: place };
     unclaimed.insert(ticket.clone(), session);
     Ok(ExecTicket { ticket })
 }
@@ -150,8 +156,9 @@ async fn claim(
     Path(ticket): Path<String>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
-    let Some(session) = api.tickets.exec.unexpired().remove(&ticket) else {
-        return (StatusCode::NOT_FOUND, "the ticket is unknown, used or expired\n").into_response();
+    let session = api.tickets.exec.unexpired().remove(&ticket);
+    let Some(session) = session.filter(|it| matches!(access::find(&api, &it.key), Ok(Some(_)))) else {
+        return (StatusCode::NOT_FOUND, "the ticket is unknown, used, expired or revoked\n").into_response();
     };
     link::limited(upgrade).read_buffer_size(64 << 10).on_upgrade(|client| async move {
         api.closing.run_until_cancelled(join(&api, session, client)).await;
@@ -162,29 +169,52 @@ fn text(message: &impl Serialize) -> Option<Message> {
     serde_json::to_string(message).ok().map(Message::text)
 }
 
-async fn join(api: &Api, session: Session, mut client: WebSocket) -> Option<()> {
+async fn join(api: &Api, session: Session, client: WebSocket) -> Option<()> {
+    let (mut to_client, mut from_client) = client.split();
+    // The node's connection is dropped first, which ends the command whatever the client does.
+    let reason = tokio::select! {
+        biased;
+        () = revocation::of_key(api, &session.key) => "its access key was revoked".to_owned(),
+        () = revocation::of_node(api, session.instance) => "its node was deregistered".to_owned(),
+        failure = carry(api, &session, &mut from_client, &mut to_client) => failure.err()?.body.message,
+    };
+    let farewell = async {
+        to_client.send(text(&ExecEvent::Failed { reason })?).await.ok()?;
+        hang_up(&mut from_client, &mut to_client).await
+    };
+    timeout(FAREWELL_TIME, farewell).await.ok()?
+}
+
+/// An error says why the command did not start.
+async fn carry(
+    api: &Api,
+    session: &Session,
+    from_client: &mut SplitStream<WebSocket>,
+    to_client: &mut SplitSink<WebSocket, Message>,
+) -> Result<(), ApiError> {
     let open = |ticket| ServerMessage::OpenExec { ticket, task: session.task };
     let silence = "did not answer; one from an earlier release cannot run commands, and must be upgraded";
-    let mut node = match relay::summon(api, session.instance, open, silence).await {
-        Ok(node) => node,
-        Err(error) => {
-            return client.send(text(&ExecEvent::Failed { reason: error.body.message })?).await.ok();
-        }
-    };
-    node.send(text(&session.order)?).await.ok()?;
-    let ((mut to_client, from_client), (mut to_node, from_node)) = (client.split(), node.split());
-    let mut upward = std::pin::pin!(pass(from_client, &mut to_node));
+    let mut node = relay::summon(api, session.instance, open, silence).await?;
+    node.send(Message::text(serde_json::to_string(&session.order)?)).await.map_err(ApiError::server)?;
+    let (mut to_node, mut from_node) = node.split();
     tokio::select! {
-        _ = &mut upward => return None,
-        _ = pass(from_node, &mut to_client) => {}
+        _ = pass(from_client, &mut to_node) => {}
+        _ = pass(&mut from_node, to_client) => {
+            let _ = timeout(PING_EVERY, hang_up(from_client, to_client)).await;
+        }
     }
-    // Hanging up before the client has could reset the connection under its last output.
-    to_client.send(Message::Close(None)).await.ok()?;
-    timeout(PING_EVERY, upward).await.ok()?
+    Ok(())
+}
+
+/// Hanging up before the client has could reset the connection under its last output.
+async fn hang_up(from: &mut SplitStream<WebSocket>, to: &mut SplitSink<WebSocket, Message>) -> Option<()> {
+    to.send(Message::Close(None)).await.ok()?;
+    while !matches!(from.next().await?.ok()?, Message::Close(_)) {}
+    Some(())
 }
 
 /// Until `from` ends, or `to` takes no more.
-async fn pass(mut from: SplitStream<WebSocket>, to: &mut SplitSink<WebSocket, Message>) -> Option<()> {
+async fn pass(from: &mut SplitStream<WebSocket>, to: &mut SplitSink<WebSocket, Message>) -> Option<()> {
     loop {
         let message = match timeout(PING_EVERY, from.next()).await {
             Ok(received) => received?.ok()?,

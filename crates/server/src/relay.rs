@@ -16,6 +16,7 @@ use stowline_model::id::InstanceId;
 use stowline_model::link::ServerMessage;
 use tokio::sync::oneshot;
 
+use crate::access::revocation;
 use crate::api::Api;
 use crate::api::table::Streamed;
 use crate::error::ApiError;
@@ -80,5 +81,6 @@ pub(crate) async fn follow(api: &Api, request: FollowTaskLogs) -> Result<Streame
             }
         }
     });
+    let lines = lines.take_until(revocation::of_node(api, task.instance));
     Ok(Streamed(Body::from_stream(lines.take_until(api.closing.clone().cancelled_owned()))))
 }

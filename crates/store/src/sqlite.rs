@@ -74,6 +74,11 @@ pub(crate) fn open(
     }
 }
 
+/// Opens a file of any format, and leaves it as it is.
+pub(crate) fn read_only(path: &Path) -> Result<Box<dyn Session>, Error> {
+    DatabaseFile(path.to_owned()).connect(Access::Read)
+}
+
 struct DatabaseFile(PathBuf);
 
 impl DatabaseFile {

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufReader, Seek};
 use std::path::{Path, PathBuf};
@@ -6,9 +7,9 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use stowline_server::backup::new_incarnation;
+use stowline_server::backup::{CREDENTIAL_CONSTANTS, new_incarnation};
 use stowline_server::vault::{self, KEY_FILE};
-use stowline_store::backup::{self, Renewal, Summary};
+use stowline_store::backup::{self, Credential, Kind, Renewal, Revocations, Summary};
 use stowline_wire::Timestamp;
 
 use crate::{system, terminal};
@@ -51,6 +52,23 @@ fn fits(key_file: &Path, summary: &Summary) -> Result<bool> {
     Ok(check.map(|check| vault::opens(key_file, check)).transpose()?.unwrap_or(true))
 }
 
+/// A heading and a line for each kind, or nothing.
+fn listing(heading: &str, credentials: &[Credential]) -> Vec<String> {
+    let mut names = BTreeMap::<_, Vec<_>>::new();
+    credentials.iter().for_each(|it| names.entry(it.kind).or_default().push(it.name.as_str()));
+    let lines = names.into_iter().map(|(kind, names)| {
+        let kind = match kind {
+            Kind::AccessKey => "access keys",
+            Kind::JoinToken => "join tokens",
+            Kind::FeedToken => "feed tokens, by cluster",
+            Kind::MetricsToken => "metrics tokens",
+            Kind::NodeKey => "nodes' keys",
+        };
+        format!("  {kind}: {}", names.join(", "))
+    });
+    (!credentials.is_empty()).then(|| heading.to_owned()).into_iter().chain(lines).collect()
+}
+
 fn restore(Args { file, data_dir, store, key_file, replace, json }: Args) -> Result<()> {
     let refused = || format!("{} was not restored", file.display());
     let store = store.filter(|url| !url.trim().is_empty());
@@ -74,21 +92,23 @@ fn restore(Args { file, data_dir, store, key_file, replace, json }: Args) -> Res
         incarnation: &new_incarnation(),
         now: SystemTime::now().into(),
         constants: &[(vault::RESTORED, "restored")],
+        credential_constants: &CREDENTIAL_CONSTANTS,
     };
-    let (place, aside, advice, has_key) = if let Some(url) = store {
-        let place = backup::restore_postgres(backup, &url, replace, &renewal).with_context(refused)?;
+    let (place, aside, advice, has_key, Revocations { carried, unchecked }) = if let Some(url) = store {
+        let (place, revocations) =
+            backup::restore_postgres(backup, &url, replace, &renewal).with_context(refused)?;
         let advice = "start each server with this --store, and with the key file as --key-file";
-        (place, None, Some(advice.to_owned()), key_file.is_some())
+        (place, None, Some(advice.to_owned()), key_file.is_some(), revocations)
     } else {
         let directory = data_dir.map_or_else(system::default_data_dir, Ok)?;
         let key = key_file.map(fs::read).transpose().with_context(refused)?;
         let files = Vec::from_iter(key.as_deref().map(|key| (KEY_FILE, key)));
-        let aside =
+        let (aside, revocations) =
             backup::restore_directory(backup, &directory, replace, &files, &renewal).with_context(refused)?;
         let aside = aside.map(|it| it.display().to_string());
         let advice = aside.as_ref().map(|aside| format!("the files that it replaced are in {aside}"));
         let has_key = fits(&directory.join(KEY_FILE), &summary).unwrap_or(false);
-        (directory.display().to_string(), aside, advice, has_key)
+        (directory.display().to_string(), aside, advice, has_key, revocations)
     };
     let (taken, with_logs) = (summary.header.at.0, summary.header.logs_format.is_some());
     if json {
@@ -98,11 +118,23 @@ fn restore(Args { file, data_dir, store, key_file, replace, json }: Args) -> Res
             "into": place,
             "replacedFilesIn": aside,
             "keyChecked": has_key,
+            "stillRevoked": carried,
+            "revived": unchecked,
         }))?)?;
     } else {
         let (taken, logs) = (terminal::time(taken), if with_logs { "with" } else { "without" });
         let done = format!("restored the backup of {taken}, {logs} stored logs, into {place}");
-        [done].into_iter().chain(advice).try_for_each(|line| terminal::print(terminal::text(&line)))?;
+        let carried = listing("these were revoked after the backup, and stay so:", &carried);
+        let revived = listing(
+            "these work, even if they were revoked after the backup; revoke those again:",
+            &unchecked,
+        );
+        [done]
+            .into_iter()
+            .chain(advice)
+            .chain(carried)
+            .chain(revived)
+            .try_for_each(|line| terminal::print(terminal::text(&line)))?;
     }
     if !has_key {
         terminal::warning(

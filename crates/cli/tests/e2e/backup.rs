@@ -130,6 +130,9 @@ fn a_restore_that_is_refused_changes_nothing_and_one_that_replaces_keeps_the_old
     let told = home.ok(&["restore", &file, "--data-dir", &home.path("keyless"), "--replace", "--json"]);
     let mut told: serde_json::Value = serde_json::from_str(&told).unwrap();
     assert!(told["takenAt"].take().is_number());
+    for list in ["stillRevoked", "revived"] {
+        assert_eq!(told.as_object_mut().unwrap().remove(list), Some(json!([])));
+    }
     let [into, aside] = ["keyless", "keyless/replaced-1"].map(|name| home.path(name));
     assert_eq!(
         told,

@@ -47,6 +47,7 @@ mod placement;
 mod programs;
 mod protocol;
 mod replicas;
+mod revocation;
 mod rollouts;
 mod run;
 mod secret_names;

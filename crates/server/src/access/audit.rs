@@ -12,7 +12,7 @@ use stowline_model::audit::AuditEntry;
 use stowline_model::time::Timestamp;
 
 use super::permission::{self, texts};
-use super::{Principal, shapes};
+use super::{Principal, revocation, shapes};
 use crate::api::table::{Need, Route};
 use crate::api::{Api, Reply, render};
 use crate::error::ApiError;
@@ -91,6 +91,15 @@ pub(crate) fn recording<T>(control: &mut Control, now: Timestamp, step: impl FnO
 
 impl Call<'_> {
     pub(crate) async fn serve(self, api: &Api) -> Result<Body, ApiError> {
+        let key = &self.key.access_key_id;
+        let reply = match self.route.need {
+            Need::Read => revocation::cut_short(api, key, self.run(api)).await,
+            Need::Reveal | Need::Deploy | Need::Admin => self.run(api).await,
+        };
+        reply.map(|reply| revocation::guard_stream(api, key, reply))
+    }
+
+    async fn run(self, api: &Api) -> Result<Body, ApiError> {
         let Self { key, route, body, source, request_id } = self;
         permission::check(api, key, route, body).await?;
         let handle = || CALLER.scope(key.access_key_id.clone(), (route.handler)(api, body));

@@ -37,6 +37,10 @@ impl FirstKey {
         Arc::new(Self { key: RwLock::new(key), credentials })
     }
 
+    pub(super) fn has_id(&self, id: &str) -> bool {
+        self.key.read().access_key_id == id
+    }
+
     fn shown(&self) -> Key {
         let access_key_id = self.key.read().access_key_id.clone();
         Key {

@@ -4,6 +4,7 @@ mod audit;
 mod keys;
 mod node;
 mod permission;
+pub(crate) mod revocation;
 pub mod shapes;
 
 pub(crate) use self::audit::{Call, caller, is_recorded, recording};

@@ -19,7 +19,7 @@ use prometheus_client::registry::Registry;
 use stowline_model::record::Changes;
 
 pub(crate) use self::scrape::serve;
-pub(crate) use self::tokens::Tokens;
+pub(crate) use self::tokens::{CONSTANT as TOKENS_CONSTANT, Tokens};
 use crate::api::table::{Route, routes};
 
 pub(crate) const ROUTES: &[Route] = &routes! {

@@ -16,7 +16,7 @@ use crate::credentials::{self, Credentials};
 use crate::error::ApiError;
 use crate::secret;
 
-const CONSTANT: &str = "metrics-tokens";
+pub(crate) const CONSTANT: &str = "metrics-tokens";
 const MAX_TOKENS: usize = 100;
 /// However many strangers ask, the store is read at most once in this time.
 const FRESH_FOR: Duration = Duration::from_secs(1);

@@ -7,7 +7,7 @@ use std::io::{BufRead, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Import, Renewal, renew};
+use super::{Holdings, Import, Renewal, Revocations, renew};
 use crate::error::cannot_open;
 use crate::sql::Dialect;
 use crate::sqlite::{self, LOGS_FILE, STATE_FILE};
@@ -27,7 +27,7 @@ pub fn restore_directory(
     replace: bool,
     files: &[(&str, &[u8])],
     renewal: &Renewal<'_>,
-) -> Result<Option<PathBuf>, Error> {
+) -> Result<(Option<PathBuf>, Revocations), Error> {
     let import = Import::begin(backup)?;
     create_private(directory).map_err(cannot_open(directory))?;
     let _lock = sqlite::lock(directory)?;
@@ -36,20 +36,22 @@ pub fn restore_directory(
         return Err(Error::Occupied(directory.display().to_string()));
     }
     let draft = directory.join(DRAFT);
-    let made = make(import, &draft, files, renewal)
-        .and_then(|()| rename(&draft, &directory.join(READY)).map_err(cannot_open(&draft)));
+    let made = make(import, directory, files, renewal).and_then(|revocations| {
+        rename(&draft, &directory.join(READY)).map(|()| revocations).map_err(cannot_open(&draft))
+    });
     if made.is_err() {
         let _ = fs::remove_dir_all(&draft);
     }
-    made.and_then(|()| finish_restore(directory))
+    made.and_then(|revocations| Ok((finish_restore(directory)?, revocations)))
 }
 
 fn make(
     import: Import<impl BufRead>,
-    draft: &Path,
+    directory: &Path,
     files: &[(&str, &[u8])],
     renewal: &Renewal<'_>,
-) -> Result<(), Error> {
+) -> Result<Revocations, Error> {
+    let draft = &directory.join(DRAFT);
     // A restore that was killed may have left one.
     let _ = fs::remove_dir_all(draft);
     create_private(draft).map_err(cannot_open(draft))?;
@@ -62,13 +64,16 @@ fn make(
         state.write(|state| logs.write(|logs| import.fill(state, Some(logs))))?;
     }
     sqlite::open_logs(&logs_file)?;
-    open(&state_file, schema::SQLITE)?.write(|sql| renew(sql, renewal))?;
+    // The store may be missing or damaged, which is often why it is restored.
+    let replaced =
+        sqlite::read_only(&directory.join(STATE_FILE)).and_then(|mut old| Holdings::read(&mut *old));
+    let revocations = open(&state_file, schema::SQLITE)?.write(|sql| renew(sql, replaced.ok(), renewal))?;
     for (name, bytes) in files {
         let path = draft.join(name);
         let write = |mut file: fs::File| file.write_all(bytes).and_then(|()| file.sync_all());
         sqlite::open_private(&path).and_then(write).map_err(cannot_open(&path))?;
     }
-    sync(draft).map_err(cannot_open(draft))
+    sync(draft).map(|()| revocations).map_err(cannot_open(draft))
 }
 
 /// The caller holds the directory's lock.

@@ -1,18 +1,23 @@
 //! Copies of a whole store, which fit either database.
 
+mod credentials;
 mod directory;
 mod file;
 mod renew;
+mod revocations;
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, Write};
 
+pub use credentials::{Credential, Kind};
 pub(crate) use directory::finish_restore;
 pub use directory::restore_directory;
 pub use file::{FORMAT_VERSION, Header};
 use file::{Item, Lines, Table};
 pub use renew::Renewal;
 pub(crate) use renew::renew;
+pub(crate) use revocations::Holdings;
+pub use revocations::Revocations;
 use stowline_model::time::Timestamp;
 
 use crate::database::Session;

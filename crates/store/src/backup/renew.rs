@@ -4,7 +4,9 @@ use stowline_model::id::InstanceId;
 use stowline_model::record::{Record, RecordKey, Task};
 use stowline_model::time::Timestamp;
 
-use crate::read::{bodies, identity};
+use super::Kind;
+use super::revocations::{self, Holdings, Revocations};
+use crate::read::bodies;
 use crate::sql::Sql;
 use crate::write::{write_records, write_tasks};
 use crate::{Error, constants, decode, key};
@@ -17,16 +19,22 @@ pub struct Renewal<'a> {
     pub now: Timestamp,
     /// Put beside those of the backup.
     pub constants: &'a [(&'a str, &'a str)],
+    /// Constants that hold credentials, each with the kind and the name to list it under. Those of a replaced store win over the backup's older ones.
+    pub credential_constants: &'a [(&'a str, Kind, &'a str)],
 }
 
-pub(crate) fn renew(sql: &mut dyn Sql, renewal: &Renewal<'_>) -> Result<(), Error> {
-    identity(sql)?;
+pub(crate) fn renew(
+    sql: &mut dyn Sql,
+    replaced: Option<Holdings>,
+    renewal: &Renewal<'_>,
+) -> Result<Revocations, Error> {
+    let revocations = revocations::carry(sql, replaced, renewal)?;
     sql.execute("UPDATE identity SET incarnation = $1", &[renewal.incarnation.into()])?;
     for (name, value) in renewal.constants {
         constants::put(sql, name, value)?;
     }
     renew_records(sql, renewal.now)?;
-    mark_tasks(sql)
+    mark_tasks(sql).map(|()| revocations)
 }
 
 fn renew_records(sql: &mut dyn Sql, now: Timestamp) -> Result<(), Error> {

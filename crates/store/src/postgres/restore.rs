@@ -1,11 +1,12 @@
 //! Restores into a database, in one transaction.
 
 use std::io::BufRead;
+use std::sync::Arc;
 
 use super::hosts::Hosts;
 use super::migrate::{self, Formats};
 use super::{fence, lease};
-use crate::backup::{Import, Renewal, renew};
+use crate::backup::{Holdings, Import, Renewal, Revocations, renew};
 use crate::database::{Session, finish};
 use crate::{Error, key, logs, schema};
 
@@ -15,14 +16,14 @@ pub fn restore_postgres(
     url: &str,
     replace: bool,
     renewal: &Renewal<'_>,
-) -> Result<String, Error> {
+) -> Result<(String, Revocations), Error> {
     let import = Import::begin(backup)?;
     let hosts = Hosts::new(url)?;
     let session: &mut dyn Session = &mut hosts.connect()?;
     let restore = || {
-        let epoch = match migrate::inspect(session, &hosts)? {
+        let (epoch, replaced) = match migrate::inspect(session, &hosts)? {
             Some(_) => clear(session, &hosts, replace)?,
-            None => 0,
+            None => (0, None),
         };
         let header = &import.header;
         let formats =
@@ -32,14 +33,18 @@ pub fn restore_postgres(
         migrate::upgrade(session, Some(formats), Formats::current())?;
         // A frozen leader of the old store must not write to this one.
         session.execute("UPDATE lease SET epoch = $1", &[key(epoch + 1)])?;
-        renew(session, renewal)
+        renew(session, replaced, renewal)
     };
     let restored = restore();
-    finish(session, restored).map(|()| hosts.to_string())
+    finish(session, restored).map(|revocations| (hosts.to_string(), revocations))
 }
 
-/// Drops the store that is there, and gives its last epoch.
-fn clear(session: &mut dyn Session, place: &Hosts, replace: bool) -> Result<u64, Error> {
+/// Drops the store that is there, and gives its last epoch and its credentials.
+fn clear(
+    session: &mut dyn Session,
+    place: &Arc<Hosts>,
+    replace: bool,
+) -> Result<(u64, Option<Holdings>), Error> {
     let unused = |session: &mut dyn Session| match lease::read(session)?.0 {
         lease if lease.remaining.is_zero() => Ok(lease.epoch),
         lease => Err(Error::Led { place: place.to_string(), seconds: lease.remaining.as_secs() + 1 }),
@@ -50,7 +55,12 @@ fn clear(session: &mut dyn Session, place: &Hosts, replace: bool) -> Result<u64,
     }
     session.batch(&format!("{}; LOCK TABLE lease", fence::shut_out(epoch)))?;
     let epoch = unused(session)?;
+    // The store may be damaged, so it is read on a connection whose failure does not end the restore.
+    let replaced = match Holdings::read(&mut place.connect()?) {
+        Err(error) if error.is_passing() => return Err(error),
+        read => read.ok(),
+    };
     let tables = [schema::TABLES, logs::TABLES, &["lease", "stowline_format"]].concat().join(", ");
     session.batch(&format!("DROP TABLE IF EXISTS {tables}"))?;
-    Ok(epoch)
+    Ok((epoch, replaced))
 }

@@ -16,7 +16,12 @@ use tempfile::TempDir;
 use crate::{LONG, Place, audit_entry, connect, counters, identity, launch, lead, set_counter, task};
 
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
-const RENEWAL: Renewal<'_> = Renewal { incarnation: "renewed", now: NOW, constants: &[("restored", "yes")] };
+const RENEWAL: Renewal<'_> = Renewal {
+    incarnation: "renewed",
+    now: NOW,
+    constants: &[("restored", "yes")],
+    credential_constants: &[],
+};
 
 fn waiting() -> Task {
     Task { instance: InstanceId::UNPLACED, ..task(2, 1, None) }

@@ -1,0 +1,143 @@
+//! Keeps a restore from reviving what was revoked after the backup.
+//!
+//! A revoked credential leaves no record. So one that the backup has and the replaced store lacks counts as
+//! revoked, if that store ever had it: it may itself be older than the backup, or come from an older one. The
+//! audit log shows how far the two share a history, and a [`Ledger`] what earlier restores have cut from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use stowline_model::id::StoreIdentity;
+use stowline_model::record::{Record, RecordKey};
+use stowline_model::time::Timestamp;
+
+use super::Renewal;
+use super::credentials::{self, Credential};
+use crate::read::identity;
+use crate::sql::Sql;
+use crate::write::write_records;
+use crate::{Error, constants, integer, text};
+
+const LEDGER: &str = "restore-ledger";
+
+#[derive(Default, Serialize, Deserialize)]
+struct Ledger {
+    /// For each incarnation that a restore replaced, the time of its last audit entry.
+    replaced: BTreeMap<String, i64>,
+    /// Credentials that the store lacks only because a restore went back to before they were made.
+    dropped: BTreeSet<String>,
+}
+
+/// What became of a backup's credentials.
+#[derive(Debug, Default)]
+pub struct Revocations {
+    /// The replaced store had revoked these, and they stay revoked.
+    pub carried: Vec<Credential>,
+    /// These work, and nothing shows whether they were revoked after the backup.
+    pub unchecked: Vec<Credential>,
+}
+
+/// What one store says of credentials.
+pub(crate) struct Holdings {
+    identity: StoreIdentity,
+    records: Vec<Record>,
+    constants: BTreeMap<String, String>,
+    /// The times of its audit entries, in order.
+    history: Vec<i64>,
+    ledger: Ledger,
+}
+
+impl Holdings {
+    pub(crate) fn read(sql: &mut dyn Sql) -> Result<Self, Error> {
+        let (mut constants, mut history) = (BTreeMap::new(), Vec::new());
+        for row in sql.query("SELECT name, value FROM constants", &[])? {
+            constants.insert(text(&row, 0)?.to_owned(), text(&row, 1)?.to_owned());
+        }
+        sql.scan("SELECT at FROM audit", &[], &mut |row| integer(&row, 0).map(|at| history.push(at)))?;
+        history.sort_unstable();
+        let ledger = constants.get(LEDGER).map(|text| serde_json::from_str(text)).transpose()?;
+        let (identity, records) = (identity(sql)?, credentials::records(sql)?);
+        Ok(Self { identity, records, constants, history, ledger: ledger.unwrap_or_default() })
+    }
+
+    fn ids(&self, now: Timestamp) -> impl Iterator<Item = String> {
+        self.records.iter().flat_map(move |record| credentials::of(record, now)).map(|it| it.id)
+    }
+
+    /// The time of the last change to a credential can be no later than this.
+    fn end(&self) -> i64 {
+        self.history.last().copied().unwrap_or_default()
+    }
+
+    /// The time up to which this store has had all that a backup has.
+    fn followed(&self, backup: &Self) -> i64 {
+        let is_pruned = self.history.first().is_none_or(|&oldest| oldest > backup.end());
+        if is_pruned && self.identity == backup.identity {
+            return backup.end();
+        }
+        let shared = backup.history.iter().rfind(|at| self.history.binary_search(at).is_ok());
+        shared.max(self.ledger.replaced.get(&backup.identity.incarnation)).copied().unwrap_or(i64::MIN)
+    }
+}
+
+/// `sql` holds the backup, still under its own incarnation. `replaced` is `None` if no store could be read.
+pub(super) fn carry(
+    sql: &mut dyn Sql,
+    replaced: Option<Holdings>,
+    renewal: &Renewal<'_>,
+) -> Result<Revocations, Error> {
+    let (backup, now) = (Holdings::read(sql)?, renewal.now);
+    let replaced = replaced.filter(|store| store.identity.id == backup.identity.id);
+    let (followed, end) = (replaced.as_ref().map_or(i64::MIN, |store| store.followed(&backup)), backup.end());
+    let unrevoked: BTreeSet<_> =
+        replaced.iter().flat_map(|store| store.ids(now).chain(store.ledger.dropped.clone())).collect();
+    let uses: BTreeMap<_, _> = (replaced.iter().flat_map(|store| &store.records))
+        .filter_map(|record| match record {
+            Record::JoinToken(token) => Some((&token.digest, token.uses)),
+            _ => None,
+        })
+        .collect();
+
+    let (mut outcome, mut changes) = (Revocations::default(), Vec::new());
+    for mut record in backup.records.clone() {
+        if let Record::JoinToken(token) = &mut record
+            && let Some(&later) = uses.get(&token.digest).filter(|&&later| later > token.uses)
+        {
+            token.uses = later;
+            changes.push((RecordKey::JoinToken(token.digest.clone()), Some(record.clone())));
+        }
+        let (known, unknown): (Vec<_>, _) = credentials::of(&record, now)
+            .into_iter()
+            .partition(|it| it.made_at.map_or(end, |at| at.0.min(end)) <= followed);
+        let revoked: Vec<_> = known.into_iter().filter(|it| !unrevoked.contains(&it.id)).collect();
+        changes.extend(credentials::revoke(record, &revoked, now));
+        outcome.carried.extend(revoked);
+        outcome.unchecked.extend(unknown);
+    }
+    write_records(sql, &changes)?;
+
+    let later = replaced.as_ref().filter(|_| followed >= end);
+    for &(id, kind, name) in renewal.credential_constants {
+        match later.and_then(|store| store.constants.get(id)) {
+            Some(value) => constants::put(sql, id, value)?,
+            None if backup.constants.contains_key(id) => {
+                outcome.unchecked.push(Credential { kind, name: name.into(), id: id.into(), made_at: None });
+            }
+            None => {}
+        }
+    }
+
+    let mut ledger = Ledger { replaced: BTreeMap::new(), dropped: unrevoked };
+    // A store that followed the backup to its end has a later word on all that is in the backup's ledger.
+    if later.is_none() {
+        ledger.replaced.extend(backup.ledger.replaced.clone());
+        ledger.dropped.extend(backup.ledger.dropped.clone());
+    }
+    if let Some(store) = &replaced {
+        ledger.replaced.extend(store.ledger.replaced.clone());
+        ledger.replaced.insert(store.identity.incarnation.clone(), store.end());
+    }
+    backup.ids(now).for_each(|id| _ = ledger.dropped.remove(&id));
+    constants::put(sql, LEDGER, &serde_json::to_string(&ledger)?)?;
+    Ok(outcome)
+}
