@@ -1,6 +1,10 @@
 //! EFS volumes. The operator mounts each file system on the node, and tells the agent where.
 
+#[cfg(target_os = "linux")]
+pub(crate) mod pin;
+
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
 use stowline_model::spec::{ContainerSpec, TaskSpec, VolumeSource};
@@ -16,7 +20,7 @@ pub struct Paths(pub BTreeMap<String, PathBuf>);
 struct Place<'a> {
     volume: &'a str,
     base: &'a Path,
-    below: Vec<&'a str>,
+    below: Vec<&'a OsStr>,
 }
 
 /// Reads `FILE_SYSTEM[/ACCESS_POINT]=PATH`.
@@ -55,6 +59,11 @@ impl Paths {
             if !below.iter().all(descends) {
                 return Err(format!("rootDirectory {root_directory} of EFS volume {volume} may not hold .."));
             }
+            // An access point's path may lie inside another mapped path, whose tasks can change it.
+            let within = self.0.values().filter_map(|outer| Some((outer, base.strip_prefix(outer).ok()?)));
+            let (base, inner) =
+                within.min_by_key(|(outer, _)| outer.components().count()).unwrap_or((base, Path::new("")));
+            let below = inner.iter().chain(below.into_iter().map(OsStr::new)).collect();
             places.push(Place { volume, base, below });
         }
         Ok(places)
@@ -107,7 +116,8 @@ mod tests {
         std::fs::create_dir_all(base.path().join("a/b")).unwrap();
         std::fs::write(base.path().join("file"), "").unwrap();
         std::os::unix::fs::symlink(base.path().parent().unwrap(), base.path().join("out")).unwrap();
-        let paths = Paths([("fs-1".to_owned(), base.path().to_owned())].into());
+        let mapped = [("fs-1", ""), ("fs-1/fsap-a", "a"), ("fs-1/fsap-out", "out")];
+        let paths = Paths(mapped.map(|(key, below)| (key.to_owned(), base.path().join(below))).into());
         let find = async |access_point: Option<&str>, root: &str| {
             let source = json!({"file_system": "fs-1", "access_point": access_point, "root_directory": root});
             let task: TaskSpec = serde_json::from_value(json!({
@@ -119,7 +129,9 @@ mod tests {
         };
         assert_eq!(find(None, "/").await, Ok(base.path().to_owned()));
         assert_eq!(find(None, "//a/./b/").await, Ok(base.path().join("a/b")));
+        assert_eq!(find(Some("fsap-a"), "/b").await, Ok(base.path().join("a/b")));
         for (access_point, root, words) in [
+            (Some("fsap-out"), "/", "through a link"),
             (None, "/a/../..", "may not hold .."),
             (None, "/out", "through a link"),
             (None, "/out/x", "through a link"),

@@ -29,6 +29,7 @@ struct State {
     is_frozen: bool,
     stalls_removals: bool,
     stalled_removals: usize,
+    before_start: Option<Box<dyn FnOnce() + Send>>,
     /// Rises with each kill, which ends the listener and the connections from before it.
     kills: u32,
     connections: Vec<std::sync::Weak<UnixStream>>,
@@ -73,6 +74,11 @@ impl EngineRelay {
 
     pub fn stalled_removals(&self) -> usize {
         self.0.state.lock().stalled_removals
+    }
+
+    /// Runs `action` once an agent has asked for the next start of a container, before the engine hears of it.
+    pub fn before_start(&self, action: impl FnOnce() + Send + 'static) {
+        self.0.state.lock().before_start = Some(Box::new(action));
     }
 
     /// Undoes a kill or a freeze.
@@ -120,6 +126,15 @@ impl Relay {
             if state.stalls_removals && buffer[..length].starts_with(b"DELETE ") {
                 state.stalled_removals += 1;
                 continue;
+            }
+            let is_start = || {
+                buffer[..length]
+                    .split(|&it| it == b' ' || it == b'?')
+                    .nth(1)
+                    .is_some_and(|path| path.ends_with(b"/start"))
+            };
+            if let Some(action) = state.before_start.take_if(|_| is_start()) {
+                action();
             }
             drop(state);
             if length == 0 || to.write_all(&buffer[..length]).is_err() {

@@ -18,6 +18,7 @@ mod deploy;
 mod doctor;
 mod durability;
 mod ecs_config;
+mod efs;
 mod engine_faults;
 mod everyday;
 mod exec;

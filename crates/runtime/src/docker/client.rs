@@ -63,6 +63,11 @@ impl Client {
         self.address.starts_with(LOCAL_SCHEME)
     }
 
+    #[cfg(target_os = "linux")]
+    pub(super) fn socket(&self) -> Option<&str> {
+        self.address.strip_prefix("unix://")
+    }
+
     pub(crate) fn engine(&self) -> Result<Engine, String> {
         self.found.lock().as_ref().map(|connection| connection.engine.clone()).map_err(Clone::clone)
     }

@@ -43,7 +43,7 @@ impl Docker {
             host_address: host_address.as_deref(),
             log_defaults: self.log_defaults(context, &image).await?,
             cgroup_parent,
-            efs: &self.efs.find(task, container).await?,
+            efs: &self.efs_sources(context).await?.by_volume,
         };
         mapping::request(context, &facts)
     }
@@ -79,6 +79,8 @@ impl Docker {
         let mut body = self.request(context, cgroup_parent.as_deref()).await?;
         open_files::add(&mut body, self.allowed_open_files(context).await?);
         self.add_firelens(context, &mut body).await?;
+        // The engine refuses a path that is missing.
+        let _efs = self.efs_sources(context).await?;
         let (mut id, mut is_new) = self.create_or_find(context, body.clone()).await?;
         if !is_new && self.is_unstarted_other_build(context).await? {
             self.remove_by_force(&id).await?;

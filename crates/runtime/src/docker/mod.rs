@@ -9,6 +9,7 @@ mod cleanup;
 mod client;
 mod create;
 mod discard;
+mod efs_sources;
 pub(crate) mod examine;
 mod exec;
 mod firelens;
@@ -182,8 +183,8 @@ impl Docker {
 
     async fn start_member(&self, context: &Context) -> Result<Started, Error> {
         self.prepare(context).await?;
-        // The engine follows links as it mounts, and one may have appeared since the create.
-        self.efs.find(&context.spec, context.container()?).await?;
+        // The engine mounts at each start, and a link may have appeared since the create.
+        let _efs = self.efs_sources(context).await?;
         self.capture_next_run(context).await?;
         self.start_now(context).await
     }
