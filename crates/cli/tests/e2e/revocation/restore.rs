@@ -120,6 +120,19 @@ fn going_back_and_forth_between_backups_revives_no_key_and_loses_none() {
 }
 
 #[test]
+fn revocations_are_carried_across_a_rotation_of_the_key_file() {
+    let mut cluster = server();
+    let [kept, leaked] = ["kept", "leaked"].map(|name| cluster.with_key(name, "deployer", None));
+    let (first_admin, file) = (cluster.api.clone(), backup(&cluster, "file"));
+    let key_file = cluster.home.path("stowline/store.key");
+    let old_key = fs::read(&key_file).unwrap();
+    cluster.home.ok(&["key-file", "rotate"]);
+    ["leaked", "admin"].into_iter().for_each(|key| revoke(&cluster, key));
+    restore(&mut cluster, &file, |_| fs::write(&key_file, old_key).unwrap());
+    assert_eq!([&cluster.api, &kept, &leaked, &first_admin].map(works), [true, true, false, false]);
+}
+
+#[test]
 fn a_restore_lists_the_keys_that_no_store_can_vouch_for() {
     let mut cluster = server();
     let early = cluster.with_key("early", "deployer", None);
