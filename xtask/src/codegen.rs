@@ -1,9 +1,9 @@
 //! Writes Rust types for the shapes that the served operations reach.
 //!
-//! Only names, types and enum values leave the model; its prose does not.
+//! Only names, types, limits and enum values leave the model; its prose does not.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::fs;
 use std::process::Command;
 
@@ -55,21 +55,33 @@ enum Shape {
     },
     List {
         member: Reference,
+        max: Option<u64>,
     },
     Map {
+        key: Reference,
         value: Reference,
+        max: Option<u64>,
     },
     String {
         r#enum: Option<Vec<String>>,
+        max: Option<u64>,
     },
-    Integer,
-    Long,
+    Integer(Range),
+    Long(Range),
     Float,
     Double,
     /// Kept as the base64 text that JSON carries.
-    Blob,
+    Blob {
+        max: Option<u64>,
+    },
     Boolean,
     Timestamp,
+}
+
+#[derive(Deserialize)]
+struct Range {
+    min: Option<i64>,
+    max: Option<i64>,
 }
 
 fn member_shape(member: &Value) -> &str {
@@ -85,7 +97,9 @@ impl Model {
             Shape::Structure { members, .. } => {
                 members.values().for_each(|m| self.reach(member_shape(m), reached))
             }
-            Shape::List { member: inner } | Shape::Map { value: inner } => self.reach(&inner.shape, reached),
+            Shape::List { member: inner, .. } | Shape::Map { value: inner, .. } => {
+                self.reach(&inner.shape, reached)
+            }
             _ => {}
         }
     }
@@ -93,16 +107,48 @@ impl Model {
     fn rust_type(&self, name: &str) -> String {
         match &self.shapes[name] {
             Shape::Structure { document: true, .. } => "serde_json::Value".into(),
-            Shape::Structure { .. } | Shape::String { r#enum: Some(_) } => name.to_upper_camel_case(),
-            Shape::List { member } => format!("Vec<{}>", self.rust_type(&member.shape)),
-            Shape::Map { value } => format!("BTreeMap<String, {}>", self.rust_type(&value.shape)),
-            Shape::String { r#enum: None } | Shape::Blob => "String".into(),
-            Shape::Integer => "i32".into(),
-            Shape::Long => "i64".into(),
+            Shape::Structure { .. } | Shape::String { r#enum: Some(_), .. } => name.to_upper_camel_case(),
+            Shape::List { member, .. } => format!("Vec<{}>", self.rust_type(&member.shape)),
+            Shape::Map { value, .. } => format!("BTreeMap<String, {}>", self.rust_type(&value.shape)),
+            Shape::String { r#enum: None, .. } | Shape::Blob { .. } => "String".into(),
+            Shape::Integer(_) => "i32".into(),
+            Shape::Long(_) => "i64".into(),
             Shape::Float | Shape::Double => "f64".into(),
             Shape::Boolean => "bool".into(),
             Shape::Timestamp => "Timestamp".into(),
         }
+    }
+
+    /// The model's limits on a shape, as calls that build a `Limit`.
+    fn limit(&self, name: &str) -> String {
+        fn call(method: &str, value: Option<impl Display>) -> String {
+            value.map(|value| format!(".{method}({value})")).unwrap_or_default()
+        }
+        match &self.shapes[name] {
+            Shape::List { member, max } => call("items", *max) + &self.limit(&member.shape),
+            Shape::Map { key, value, max } => {
+                let key = if let Shape::String { max, .. } = self.shapes[&key.shape] { max } else { None };
+                call("items", *max) + &call("key", key) + &self.limit(&value.shape)
+            }
+            Shape::String { r#enum: None, max } => call("text", *max),
+            Shape::Blob { max } => call("text", max.map(|bytes| bytes.div_ceil(3) * 4)),
+            Shape::Integer(range) | Shape::Long(range) => call("least", range.min) + &call("most", range.max),
+            _ => String::new(),
+        }
+    }
+
+    fn limits(&self, shapes: &BTreeSet<&str>) -> Result<String> {
+        let mut code = String::from("\nlimits! {\n");
+        for &name in shapes {
+            let Shape::Structure { members, .. } = &self.shapes[name] else { continue };
+            for (member, shape) in members {
+                let limit = self.limit(member_shape(shape));
+                if !limit.is_empty() {
+                    writeln!(code, "    {} {member:?} {limit},", self.rust_type(name))?;
+                }
+            }
+        }
+        Ok(code + "}\n")
     }
 
     fn generate(&self, prefix: &str, served: &str) -> Result<String> {
@@ -113,17 +159,19 @@ impl Model {
             writeln!(code, "    {name:?},")?;
         }
         writeln!(code, "];\n\noperations! {{ {prefix}")?;
-        let mut reached = BTreeSet::new();
+        let (mut reached, mut in_requests) = (BTreeSet::new(), BTreeSet::new());
         for name in served.split_whitespace() {
             let Some(Operation { input: Some(input), output }) = self.operations.get(name) else {
                 bail!("the model has no operation {name}");
             };
             output.iter().chain([input]).for_each(|it| self.reach(&it.shape, &mut reached));
+            self.reach(&input.shape, &mut in_requests);
             let input = self.rust_type(&input.shape);
             let output = output.as_ref().map_or("crate::Empty".to_owned(), |it| self.rust_type(&it.shape));
             writeln!(code, "    {name:?} {input} => {output},")?;
         }
         code += "}\n";
+        code += &self.limits(&in_requests)?;
         for name in reached {
             let type_name = self.rust_type(name);
             match &self.shapes[name] {
@@ -138,7 +186,7 @@ impl Model {
                     }
                     code += "}\n";
                 }
-                Shape::String { r#enum: Some(values) } => {
+                Shape::String { r#enum: Some(values), .. } => {
                     writeln!(code, "\nenumeration! {{ {type_name}")?;
                     for value in values {
                         writeln!(code, "    {value:?} {},", value.to_upper_camel_case())?;

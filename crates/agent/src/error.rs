@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use stowline_files::Damage;
 use stowline_model::link::{Refusal, RefusalCode};
 use stowline_trust::certificate::FileError;
 use stowline_trust::{DialError, InvalidUrl};
@@ -30,12 +31,8 @@ pub enum Error {
     NewerJournal { path: PathBuf, found: u32, supported: u32 },
     #[error("cannot use {}: {problem}; check its permissions and the free disk space", path.display())]
     Storage { path: PathBuf, problem: String },
-    #[error(
-        "the journal {} is damaged ({problem}); move it away and start the agent again, then see `stowline tasks \
-         stranded` for its containers",
-        path.display()
-    )]
-    DamagedJournal { path: PathBuf, problem: String },
+    #[error(transparent)]
+    Damaged(#[from] Damage),
     #[error(
         "{} is a copy of another node's data directory: {cause}; pass a new --token to join as a new node, or, if \
          the original is gone for good, delete {LOCATION_FILE} here to take its place",

@@ -5,6 +5,8 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
+
 use crate::Error;
 
 pub(crate) fn storage(path: &Path, problem: &dyn Display) -> Error {
@@ -41,9 +43,14 @@ pub(crate) fn replace_durably(path: &Path, text: &str) -> Result<(), Error> {
     write(path, text, true).map_err(|error| storage(path, &error))
 }
 
-/// For a file that the agent can do without, so a damaged one counts as missing.
-pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+/// `None` for a missing file. The error for a damaged one ends with `remedy`.
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, remedy: &'static str) -> Result<Option<T>, Error> {
+    Ok(stowline_files::read_json(path, remedy).map_err(|error| storage(path, &error))??)
+}
+
+/// `None` for a missing file, or a damaged one, which is set aside.
+pub(crate) fn read_cache<T: DeserializeOwned>(path: &Path, loss: &str) -> Result<Option<T>, Error> {
+    stowline_files::read_cache(path, loss).map_err(|error| storage(path, &error))
 }
 
 /// Durable on return. A file that already holds the value is left alone, which works on a full disk too.

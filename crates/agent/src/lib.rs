@@ -5,6 +5,7 @@
 //! nothing is started or reported before the journal has it.
 
 mod config;
+mod damage;
 mod ecs_config;
 mod error;
 mod facts;
@@ -31,6 +32,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::config::Config;
+pub use self::damage::damaged_files;
 pub use self::ecs_config::{SYSTEM_ECS_CONFIG, check_ecs_config_line};
 pub use self::error::Error;
 use self::guard::Guard;

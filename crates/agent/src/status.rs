@@ -13,7 +13,7 @@ use stowline_model::id::InstanceId;
 
 use crate::{Error, files, host};
 
-const STATUS_FILE: &str = "status.json";
+pub(crate) const STATUS_FILE: &str = "status.json";
 const LOCK_FILE: &str = "status.lock";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

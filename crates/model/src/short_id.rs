@@ -1,8 +1,7 @@
 //! Task ids that can be found by their first digits, with no index.
 //!
 //! The first N digits of an id, up to eight, stand for the last N hex digits of its sequence number. So
-//! eight digits tell 2^32 tasks apart, and fewer leave every 16^Nth key to be tried. Ids made by earlier
-//! releases begin at random.
+//! eight digits tell 2^32 tasks apart, and fewer leave every 16^Nth key to be tried.
 
 use crate::id::{StoreIdentity, TaskId};
 
@@ -36,10 +35,6 @@ impl ShortIds {
 
     pub fn task(self, sequence: u64, random: u64) -> TaskId {
         TaskId::new(sequence, (u64::from(self.start(sequence)) << 32) | (random >> 32))
-    }
-
-    pub fn made(self, id: TaskId) -> bool {
-        id.to_string().starts_with(&format!("{:08x}", self.start(id.sequence())))
     }
 
     /// `None` if no id could begin so.
@@ -88,6 +83,6 @@ mod tests {
     #[test]
     fn the_first_digits_are_fixed_because_stored_ids_are_found_by_them() {
         assert_eq!(&of("a").task(1, 0).to_string()[..8], "4b193c89");
-        assert!(!of("b").made(of("a").task(1, 0)));
+        assert_ne!(of("b").start(1), of("a").start(1));
     }
 }

@@ -1,9 +1,11 @@
 //! Bounds what clients can make the server hold, so that overload is refused and not queued.
 
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
+use flate2::bufread::MultiGzDecoder;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -50,6 +52,12 @@ pub(crate) fn throttled(cause: impl std::fmt::Display) -> ApiError {
     ApiError::new("ThrottlingException", format!("Rate exceeded: {cause}. Nothing was done; try again."))
 }
 
+fn too_large(limit: usize) -> ApiError {
+    let error =
+        ApiError::new("RequestEntityTooLargeException", format!("A request is limited to {limit} bytes."));
+    ApiError { status: StatusCode::PAYLOAD_TOO_LARGE, ..error }
+}
+
 impl Admission {
     pub(crate) fn new(limits: ClientLimits) -> Self {
         let requests = Arc::new(Semaphore::new(limits.max_requests.min(Semaphore::MAX_PERMITS)));
@@ -84,9 +92,7 @@ impl Admission {
         let (mut bytes, mut share) = (Vec::new(), None::<OwnedSemaphorePermit>);
         loop {
             if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > limit as u64 {
-                let message = format!("A request is limited to {limit} bytes.");
-                let error = ApiError::new("RequestEntityTooLargeException", message);
-                return Err(ApiError { status: StatusCode::PAYLOAD_TOO_LARGE, ..error });
+                return Err(too_large(limit));
             }
             let Some(frame) = body.frame().await else {
                 return Ok(Received { bytes: bytes.into(), _share: share });
@@ -95,17 +101,35 @@ impl Admission {
                 ApiError::new("SerializationException", format!("The body cannot be read: {error}."))
             })?;
             let Some(data) = frame.data_ref() else { continue };
-            let held = share.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-            if let more @ 1.. = (bytes.len() + data.len()).saturating_sub(FREE_BYTES + held) {
-                let more =
-                    Arc::clone(&self.bytes).try_acquire_many_owned(more.try_into().unwrap_or(u32::MAX));
-                let more = more.map_err(|_| throttled("too many large requests are under way"))?;
-                match &mut share {
-                    Some(share) => share.merge(more),
-                    None => share = Some(more),
-                }
-            }
+            self.reserve(&mut share, bytes.len() + data.len())?;
             bytes.extend_from_slice(data);
         }
+    }
+
+    /// Undoes gzip. The limit and the budget apply to the result as they did to what was sent.
+    pub(crate) fn inflate(&self, body: &Received, limit: usize) -> Result<Received, ApiError> {
+        let (mut bytes, mut share) = (Vec::new(), None);
+        MultiGzDecoder::new(&body.bytes[..]).take(limit as u64 + 1).read_to_end(&mut bytes).map_err(
+            |error| ApiError::new("SerializationException", format!("The body is not valid gzip: {error}.")),
+        )?;
+        if bytes.len() > limit {
+            return Err(too_large(limit));
+        }
+        self.reserve(&mut share, bytes.len())?;
+        Ok(Received { bytes: bytes.into(), _share: share })
+    }
+
+    /// Makes `share` large enough for a body of this size.
+    fn reserve(&self, share: &mut Option<OwnedSemaphorePermit>, size: usize) -> Result<(), ApiError> {
+        let held = share.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        if let more @ 1.. = size.saturating_sub(FREE_BYTES + held) {
+            let more = Arc::clone(&self.bytes).try_acquire_many_owned(more.try_into().unwrap_or(u32::MAX));
+            let more = more.map_err(|_| throttled("too many large requests are under way"))?;
+            match share {
+                Some(share) => share.merge(more),
+                None => *share = Some(more),
+            }
+        }
+        Ok(())
     }
 }

@@ -1,11 +1,13 @@
 //! The key file, the admin key and the CA, which a server needs before it leads.
 //!
 //! The last two are sealed in the store, so that every server has the same and a backup holds them. On
-//! PostgreSQL the store decides. On SQLite the files do, but for the first start after a restore.
+//! PostgreSQL the store decides. On SQLite the files do, unless they are damaged or the store has just
+//! been restored.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use stowline_files::Damage;
 use stowline_store::Constants;
 
 use crate::sigv4::AccessKey;
@@ -14,6 +16,7 @@ use crate::{Config, data_dir, tls};
 
 pub(crate) const ADMIN_KEY: &str = "admin-key";
 const AUTHORITY: &str = "authority";
+const FROM_STORE: &str = "it is written again from the store, and nothing is lost";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -49,7 +52,7 @@ impl Credentials {
         let (vault, directory) = (Arc::clone(&keyring.vault), config.data_dir.clone());
         let this = Self { vault, keyring, constants, directory, is_shared: config.store.is_some() };
         if this.is_shared && this.directory.join("stowline.db").exists() {
-            let (stored, own) = (this.stored_admin_key()?, data_dir::admin_key(&this.directory)?);
+            let (stored, own) = (this.stored_admin_key()?, this.admin_key_in_file()?);
             match stored {
                 None => tracing::warn!(
                     "the database is new, and the SQLite store in the data directory is not used; `stowline \
@@ -109,9 +112,22 @@ impl Credentials {
         self.get(ADMIN_KEY)?.map(|text| read_key(&text)).transpose()
     }
 
+    /// A damaged file is written again from the store. Only a missing one asks for a new key.
+    fn admin_key_in_file(&self) -> Result<Option<AccessKey>, Error> {
+        match data_dir::admin_key(&self.directory) {
+            Err(data_dir::Error::Damaged(damage)) => {
+                let Some(key) = self.stored_admin_key()? else { return Err(no_copy(damage)) };
+                data_dir::set_aside(&damage, FROM_STORE)?;
+                data_dir::write_admin_key(&self.directory, &key)?;
+                Ok(Some(key))
+            }
+            read => Ok(read?),
+        }
+    }
+
     /// Leaves it in the data directory too, for commands on this machine.
     pub(crate) fn admin_key(&self) -> Result<AccessKey, Error> {
-        let in_file = data_dir::admin_key(&self.directory)?;
+        let in_file = self.admin_key_in_file()?;
         let own = || Ok(key_text(&in_file.clone().unwrap_or_else(AccessKey::random)));
         let key = read_key(&self.settle(ADMIN_KEY, own)?)?;
         if in_file.as_ref() != Some(&key) {
@@ -129,6 +145,7 @@ impl Credentials {
 
     /// On PostgreSQL the CA's key is never written to the data directory.
     pub(crate) fn authority(&self) -> Result<tls::AuthorityPem, Error> {
+        self.repair_authority()?;
         let own = || Ok(tls::AuthorityPem::find_or_make(&self.directory, !self.is_shared)?.join());
         let pem = tls::AuthorityPem::split(&self.settle(AUTHORITY, own)?).ok_or(Error::Damaged(AUTHORITY))?;
         if self.is_shared {
@@ -136,6 +153,23 @@ impl Credentials {
         }
         Ok(pem)
     }
+
+    fn repair_authority(&self) -> Result<(), Error> {
+        let damaged = tls::AuthorityPem::damaged_files(&self.directory);
+        let Some(first) = damaged.first() else { return Ok(()) };
+        let stored = self.get(AUTHORITY)?.and_then(|text| tls::AuthorityPem::split(&text));
+        let stored = stored.ok_or_else(|| no_copy(first.clone()))?;
+        damaged.iter().try_for_each(|damage| data_dir::set_aside(damage, FROM_STORE))?;
+        if !self.is_shared {
+            stored.write(&self.directory)?;
+        }
+        Ok(())
+    }
+}
+
+fn no_copy(damage: Damage) -> Error {
+    let remedy = "the store has no copy, so put back one of your own, or delete it to have a new one made";
+    data_dir::Error::Damaged(Damage { remedy, ..damage }).into()
 }
 
 fn key_text(key: &AccessKey) -> String {

@@ -7,18 +7,22 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use stowline_files::Damage;
 
 use crate::sigv4::AccessKey;
 
 const ADMIN_KEY_FILE: &str = "admin-key.json";
 const ANNOUNCEMENT_FILE: &str = "endpoint.json";
+const RESTART: &str = "start the server again, which writes it anew";
+const ADMIN_KEY_REMEDY: &str = "start the server again, which takes the key from its store, or delete the file first \
+    for a new key";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action} {path}: {cause}")]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("{path} is damaged ({cause}); delete it and start the server, which writes a new one")]
-    Damaged { path: PathBuf, cause: serde_json::Error },
+    #[error(transparent)]
+    Damaged(#[from] Damage),
 }
 
 fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
@@ -43,12 +47,21 @@ pub(crate) fn create(directory: &Path) -> Result<(), Error> {
     builder.recursive(true).create(directory).map_err(failed("create the data directory", directory))
 }
 
-fn read<T: DeserializeOwned>(path: PathBuf) -> Result<Option<T>, Error> {
-    match fs::read(&path) {
-        Ok(bytes) => serde_json::from_slice(&bytes).map_err(|cause| Error::Damaged { path, cause }),
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(cause) => Err(failed("read", &path)(cause)),
-    }
+fn read<T: DeserializeOwned>(path: PathBuf, remedy: &'static str) -> Result<Option<T>, Error> {
+    Ok(stowline_files::read_json(&path, remedy).map_err(failed("read", &path))??)
+}
+
+pub(crate) fn set_aside(damage: &Damage, loss: &str) -> Result<(), Error> {
+    stowline_files::set_aside(damage, loss).map(drop).map_err(failed("set aside", &damage.path))
+}
+
+/// Reads every file that a server keeps here, but for its key file. It changes nothing.
+pub fn damaged_files(directory: &Path) -> Vec<Damage> {
+    let errors = [admin_key(directory).err(), announcement(directory).err()].into_iter().flatten();
+    let small =
+        errors.filter_map(|error| if let Error::Damaged(damage) = error { Some(damage) } else { None });
+    let authority = crate::tls::AuthorityPem::damaged_files(directory);
+    stowline_store::damaged_files(directory).into_iter().chain(small).chain(authority).collect()
 }
 
 fn write(directory: &Path, name: &str, value: &impl Serialize) -> Result<(), Error> {
@@ -78,7 +91,7 @@ pub(crate) fn write_file(path: &Path, bytes: &[u8]) -> Result<(), Error> {
 }
 
 pub fn admin_key(directory: &Path) -> Result<Option<AccessKey>, Error> {
-    read(directory.join(ADMIN_KEY_FILE))
+    read(directory.join(ADMIN_KEY_FILE), ADMIN_KEY_REMEDY)
 }
 
 pub(crate) fn write_admin_key(directory: &Path, key: &AccessKey) -> Result<(), Error> {
@@ -100,7 +113,7 @@ pub(crate) fn lock(directory: &Path) -> Result<Option<fs::File>, Error> {
 }
 
 pub fn announcement(directory: &Path) -> Result<Option<Announcement>, Error> {
-    read(directory.join(ANNOUNCEMENT_FILE))
+    read(directory.join(ANNOUNCEMENT_FILE), RESTART)
 }
 
 pub(crate) fn announce(directory: &Path, announcement: &Announcement) -> Result<(), Error> {

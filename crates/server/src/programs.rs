@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use axum::Router;
 use axum::body::Body;
@@ -18,6 +19,7 @@ use http::StatusCode;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use stowline_files::Damage;
 use stowline_trust::certificate::FileError;
 use tokio::sync::Mutex;
 use tokio_util::io::ReaderStream;
@@ -46,6 +48,8 @@ struct Source {
 pub(crate) struct Programs {
     directory: PathBuf,
     sources: BTreeMap<&'static str, Arc<Mutex<Source>>>,
+    /// The copies that matched their digests, with the time of their last change.
+    verified: Arc<Mutex<BTreeMap<PathBuf, SystemTime>>>,
 }
 
 /// Reads the machine type from an ELF or PE header.
@@ -68,17 +72,22 @@ fn platform_of(file: &mut (impl Read + Seek)) -> Option<&'static str> {
     }
 }
 
+/// The SHA-256 of all that is copied.
+fn digest(from: &mut File, to: &mut impl Write) -> io::Result<String> {
+    let (mut digest, mut chunk) = (Sha256::new(), vec![0; CHUNK_BYTES]);
+    while let length @ 1.. = from.read(&mut chunk)? {
+        digest.update(&chunk[..length]);
+        to.write_all(&chunk[..length])?;
+    }
+    Ok(hex::encode(digest.finalize()))
+}
+
 impl Source {
     fn copy_into(&mut self, directory: &Path) -> io::Result<Program> {
         crate::data_dir::create(directory).map_err(io::Error::other)?;
         let mut copy = tempfile::NamedTempFile::new_in(directory)?;
-        let (mut digest, mut chunk) = (Sha256::new(), vec![0; CHUNK_BYTES]);
         self.file.rewind()?;
-        while let length @ 1.. = self.file.read(&mut chunk)? {
-            digest.update(&chunk[..length]);
-            copy.write_all(&chunk[..length])?;
-        }
-        let program = Program { sha256: hex::encode(digest.finalize()), size: copy.stream_position()? };
+        let program = Program { sha256: digest(&mut self.file, &mut copy)?, size: copy.stream_position()? };
         let path = directory.join(&program.sha256);
         if !path.exists() {
             copy.as_file().sync_all()?;
@@ -105,7 +114,11 @@ impl Programs {
             };
         }
         let source = |(platform, file)| (platform, Arc::new(Mutex::new(Source { file, copy: None })));
-        Ok(Self { directory: data_dir.join(DIRECTORY), sources: files.into_iter().map(source).collect() })
+        Ok(Self {
+            directory: data_dir.join(DIRECTORY),
+            sources: files.into_iter().map(source).collect(),
+            verified: Arc::default(),
+        })
     }
 
     async fn current(&self, platform: &str) -> io::Result<Program> {
@@ -126,6 +139,24 @@ impl Programs {
         Ok(listing)
     }
 
+    /// Sets aside a copy that does not match its name, since every new node would refuse it.
+    async fn verify(&self, path: PathBuf) -> io::Result<()> {
+        let mut verified = Arc::clone(&self.verified).lock_owned().await;
+        let verify = move || {
+            let Ok(mut file) = File::open(&path) else { return Ok(()) };
+            let changed_at = file.metadata()?.modified()?;
+            if verified.get(&path) == Some(&changed_at) || path.ends_with(digest(&mut file, &mut io::sink())?)
+            {
+                verified.insert(path, changed_at);
+                return Ok(());
+            }
+            let damage = Damage::new(&path, "it does not match its digest", "");
+            stowline_files::set_aside(&damage, "it is copied again if the server still has that program")
+                .map(drop)
+        };
+        tokio::task::spawn_blocking(verify).await?
+    }
+
     async fn respond(&self, name: &str) -> io::Result<Response> {
         if let Some(platform) = name.strip_suffix(".sha256") {
             return Ok(format!("{}\n", self.current(platform).await?.sha256).into_response());
@@ -134,6 +165,7 @@ impl Programs {
         let is_digest = name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
         let digest = if is_digest { name.to_ascii_lowercase() } else { self.current(name).await?.sha256 };
         let path = self.directory.join(digest);
+        self.verify(path.clone()).await?;
         if !tokio::fs::try_exists(&path).await? {
             self.list().await?;
         }

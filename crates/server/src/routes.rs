@@ -8,7 +8,7 @@ use axum::extract::{Path, Request, State, WebSocketUpgrade};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 use http::{Method, StatusCode};
 use http_body_util::BodyExt;
@@ -137,7 +137,10 @@ async fn verified(
              Parameter Store, Secrets Manager, and GetCallerIdentity of STS."
         )));
     }
-    Ok((body, principal))
+    // The signature covers the compressed bytes, so no stranger can make the server inflate anything.
+    let is_gzip =
+        head.headers.get(CONTENT_ENCODING).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"gzip"));
+    Ok((if is_gzip { api.admission.inflate(&body, limit)? } else { body }, principal))
 }
 
 async fn serve(

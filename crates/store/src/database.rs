@@ -27,6 +27,10 @@ pub(crate) trait Source: Send + Sync {
     fn begin(&self, session: &mut dyn Session, access: Access) -> Result<(), Error>;
     /// Hears that a write has committed, before the next one begins.
     fn written(&self) {}
+    /// Adds to an error what only the source knows, such as the name of its file.
+    fn explain(&self, error: Error) -> Error {
+        error
+    }
 }
 
 pub(crate) struct Database {
@@ -65,6 +69,13 @@ impl Database {
         self.transact(&self.writer, Access::Write, write)
     }
 
+    /// Runs statements on the writer's connection, outside any transaction.
+    pub(crate) fn maintain(&self, statements: &str) -> Result<(), Error> {
+        let done =
+            self.writer.with(|| self.source.connect(Access::Write), |session| session.batch(statements));
+        done.map_err(|error| self.source.explain(error))
+    }
+
     fn transact<T>(
         &self,
         pool: &Pool<Box<dyn Session>>,
@@ -82,6 +93,7 @@ impl Database {
                 Ok(value)
             },
         )
+        .map_err(|error| self.source.explain(error))
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use rusqlite::ErrorCode;
+use stowline_files::Damage;
 
 use crate::FORMAT_VERSION;
 
@@ -29,6 +30,10 @@ pub enum Error {
     Url(String),
     #[error("the database failed: {0}")]
     Database(#[from] rusqlite::Error),
+    #[error(transparent)]
+    DamagedFile(#[from] Damage),
+    #[error("the disk of {0} is full; free some room there, or delete log groups")]
+    DiskFull(PathBuf),
     #[error("PostgreSQL refused: {0}")]
     Refused(String),
     #[error("the database is not available: {0}")]
@@ -57,13 +62,19 @@ impl Error {
     /// The database is away or busy, so it is worth trying again.
     pub fn is_passing(&self) -> bool {
         match self {
-            Self::Away(_) => true,
+            Self::Away(_) | Self::DiskFull(_) => true,
             Self::Database(cause) => matches!(
                 cause.sqlite_error_code(),
                 Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked | ErrorCode::DiskFull)
             ),
             _ => false,
         }
+    }
+
+    /// SQLite calls an exceeded quota, or no room for its shared memory, a failure of I/O.
+    pub(crate) fn may_lack_room(&self) -> bool {
+        let Self::Database(cause) = self else { return false };
+        matches!(cause.sqlite_error_code(), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
     }
 }
 

@@ -23,17 +23,18 @@ mod sqlite;
 mod write;
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::path::Path;
+use std::sync::Arc;
 
 pub use constants::Constants;
 use database::Database;
 pub use error::Error;
-use parking_lot::Mutex;
+use logs::{LogDatabase, LogFile};
 pub use postgres::{Claim, Lease, Postgres};
 pub use read::Reader;
 pub use schema::FORMAT_VERSION;
-use sql::{LogDatabase, Value};
+use sql::Value;
+pub use sqlite::damaged_files;
 use stowline_model::id::StoreIdentity;
 
 pub struct Store {
@@ -42,7 +43,7 @@ pub struct Store {
 }
 
 enum Home {
-    Directory { path: PathBuf, logs: Mutex<Weak<Database>>, _lock: File },
+    Directory { logs: Arc<LogFile>, _lock: File },
     Postgres { logs: Arc<Database>, constants: Constants },
 }
 
@@ -52,28 +53,28 @@ impl Store {
     pub fn open(directory: &Path, fresh: &StoreIdentity) -> Result<Self, Error> {
         let _lock = sqlite::lock(directory)?;
         backup::finish_restore(directory)?;
+        let logs = Arc::new(LogFile::new(directory));
+        logs.spare_room();
         let state = sqlite::open_state(&directory.join(sqlite::STATE_FILE), fresh)?;
-        Ok(Self {
-            state: Arc::new(state),
-            home: Home::Directory { path: directory.to_owned(), logs: Mutex::default(), _lock },
-        })
+        Ok(Self { state: Arc::new(state), home: Home::Directory { logs, _lock } })
     }
 
     /// Where stored logs live. Their writes never wait for those of the cluster state.
+    ///
+    /// Only a newer format is refused here. Any other fault is met again by each call, until it has passed.
     pub fn log_database(&self) -> Result<LogDatabase, Error> {
-        Ok(LogDatabase(match &self.home {
-            Home::Directory { path, logs, .. } => {
-                let opened = Arc::new(sqlite::open_logs(&path.join(sqlite::LOGS_FILE))?);
-                *logs.lock() = Arc::downgrade(&opened);
-                opened
-            }
-            Home::Postgres { logs, .. } => Arc::clone(logs),
-        }))
+        match &self.home {
+            Home::Directory { logs, .. } => match logs.with(|_| Ok(())) {
+                Err(error @ Error::NewerFormat { .. }) => Err(error),
+                Ok(()) | Err(_) => Ok(LogDatabase::in_file(Arc::clone(logs))),
+            },
+            Home::Postgres { logs, .. } => Ok(LogDatabase::in_postgres(Arc::clone(logs))),
+        }
     }
 
     pub fn reader(&self) -> Reader {
         let logs_file = match &self.home {
-            Home::Directory { path, .. } => Some(path.join(sqlite::LOGS_FILE)),
+            Home::Directory { logs, .. } => Some(Arc::clone(logs)),
             Home::Postgres { .. } => None,
         };
         Reader { state: Arc::clone(&self.state), logs_file }
@@ -92,7 +93,7 @@ impl Drop for Store {
     /// that a copy of a stopped server's files is whole.
     fn drop(&mut self) {
         if let Home::Directory { logs, .. } = &self.home {
-            logs.lock().upgrade().inspect(|logs| logs.close());
+            logs.close();
             self.state.close();
         }
     }

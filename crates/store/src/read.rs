@@ -1,6 +1,5 @@
 //! Loading, and look-ups of what is only on disk.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -10,6 +9,7 @@ use stowline_model::record::{LaunchedTask, Receipt, Snapshot, Task, TaskFilter};
 use stowline_model::time::Timestamp;
 
 use crate::database::Database;
+use crate::logs::LogFile;
 use crate::sql::{Dialect, Sql, Value};
 use crate::{Error, Store, decode, key, text};
 
@@ -56,7 +56,7 @@ impl Store {
 pub struct Reader {
     pub(crate) state: Arc<Database>,
     /// `None` where the logs are in the same database.
-    pub(crate) logs_file: Option<PathBuf>,
+    pub(crate) logs_file: Option<Arc<LogFile>>,
 }
 
 impl Reader {

@@ -1,9 +1,6 @@
 //! One way to talk to either database. Statements name their parameters `$1`, `$2` and so on.
 
-use std::sync::Arc;
-
 use crate::Error;
-use crate::database::Database;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -81,21 +78,5 @@ pub trait Sql {
             Ok(())
         })?;
         Ok(rows)
-    }
-}
-
-/// Its calls block, and may come from any thread.
-#[derive(Clone)]
-pub struct LogDatabase(pub(crate) Arc<Database>);
-
-impl LogDatabase {
-    /// Sees one moment of the database, and runs beside the writer.
-    pub fn read<T>(&self, read: impl FnOnce(&mut dyn Sql) -> Result<T, Error>) -> Result<T, Error> {
-        self.0.read(|session| read(session))
-    }
-
-    /// One transaction, durable on return. Writes run one at a time.
-    pub fn write<T>(&self, write: impl FnOnce(&mut dyn Sql) -> Result<T, Error>) -> Result<T, Error> {
-        self.0.write(|session| write(session))
     }
 }

@@ -1,11 +1,12 @@
 //! The store as files in a data directory.
 
-use std::fs::{File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use rusqlite::types::{Assign, Value as Cell, ValueRef};
-use rusqlite::{Connection, OpenFlags, ToSql, params_from_iter};
+use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
+use stowline_files::Damage;
 use stowline_model::id::StoreIdentity;
 
 use crate::database::{Access, Database, Session, Source};
@@ -19,6 +20,34 @@ const LOCK_FILE: &str = "server.lock";
 /// "Stow" in ASCII.
 const APPLICATION_ID: i32 = 0x5374_6f77;
 const CACHED_STATEMENTS: usize = 64;
+pub(crate) const PAGE_BYTES: u64 = 4096;
+/// What SQLite adds to a database's name for the files that it keeps beside it.
+pub(crate) const SIDE_FILES: [&str; 2] = ["-wal", "-shm"];
+/// The write-ahead log stays short, and nothing needs a temporary file, so that deleting works on a full disk.
+const LOGS_SETTINGS: &str =
+    "PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY";
+
+const STATE_REMEDY: &str = "put a backup in its place with `stowline restore FILE --replace`, or move it away to \
+    start with an empty cluster";
+const LOGS_REMEDY: &str = "move it away while the server is stopped, to start with no stored logs";
+
+pub(crate) fn side_file(path: &Path, ending: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(ending);
+    name.into()
+}
+
+/// Reads all of the database files in a data directory. It changes nothing, and works beside a server.
+pub fn damaged_files(directory: &Path) -> Vec<Damage> {
+    let damage = |name| {
+        let file = DatabaseFile(directory.join(name));
+        match file.examine().map_err(|error| file.explain(error)) {
+            Err(Error::DamagedFile(damage)) => Some(damage),
+            Ok(()) | Err(_) => None,
+        }
+    };
+    [STATE_FILE, LOGS_FILE].into_iter().filter_map(damage).collect()
+}
 
 /// Task definitions often hold secrets, so only the owner may read. SQLite gives its side files the
 /// mode of the database.
@@ -40,6 +69,16 @@ pub(crate) fn lock(directory: &Path) -> Result<File, Error> {
     Ok(lock)
 }
 
+/// Durable on return, so that steps reach the disk in their order.
+pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)?;
+    [to, from].into_iter().filter_map(Path::parent).try_for_each(sync)
+}
+
+pub(crate) fn sync(directory: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(directory)?.sync_all() } else { Ok(()) }
+}
+
 pub(crate) fn open_state(path: &Path, fresh: &StoreIdentity) -> Result<Database, Error> {
     open(path, schema::SQLITE, |new| {
         new.execute("INSERT INTO identity VALUES (?, ?)", (&fresh.id, &fresh.incarnation)).map(drop)
@@ -56,18 +95,19 @@ pub(crate) fn open(
     migrations: &[&str],
     fill: impl FnOnce(&Connection) -> rusqlite::Result<()>,
 ) -> Result<Database, Error> {
-    // Closing any handle of a file drops the locks that SQLite has on it in this process.
-    if !path.exists() {
-        open_private(path).map_err(cannot_open(path))?;
-    }
     let file = DatabaseFile(path.to_owned());
-    let migrated = file.migrate(migrations, fill).and_then(|()| {
+    let prepared = if path.exists() {
+        file.check_length().and_then(|()| file.migrate(path, migrations, fill))
+    } else {
+        file.create(migrations, fill)
+    };
+    let migrated = prepared.and_then(|()| {
         // The first read makes the side files, which a read-only connection should find in place.
         let mut writer = file.connect(Access::Write)?;
         writer.batch("SELECT count(*) FROM sqlite_schema")?;
         Ok(writer)
     });
-    match migrated {
+    match migrated.map_err(|error| file.explain(error)) {
         Ok(writer) => Ok(Database::new(file, Some(writer))),
         Err(Error::Database(cause)) => Err(cannot_open(path)(cause)),
         Err(other) => Err(other),
@@ -82,13 +122,65 @@ pub(crate) fn read_only(path: &Path) -> Result<Box<dyn Session>, Error> {
 struct DatabaseFile(PathBuf);
 
 impl DatabaseFile {
-    fn migrate(
+    fn holds_logs(&self) -> bool {
+        self.0.ends_with(LOGS_FILE)
+    }
+
+    fn damage(&self, problem: impl std::fmt::Display) -> Error {
+        Damage::new(&self.0, problem, if self.holds_logs() { LOGS_REMEDY } else { STATE_REMEDY }).into()
+    }
+
+    /// The file gets its name only once it is whole, so an empty one is always damage and never a first start.
+    fn create(
         &self,
         migrations: &[&str],
         fill: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> Result<(), Error> {
+        let draft = self.0.with_added_extension("new");
+        // SQLite would apply an earlier database's write-ahead log to this one.
+        let stale =
+            SIDE_FILES.iter().flat_map(|ending| [&self.0, &draft].map(|path| side_file(path, ending)));
+        for path in stale.chain([draft.clone()]).filter(|path| path.exists()) {
+            fs::remove_file(&path).map_err(cannot_open(&path))?;
+        }
+        open_private(&draft).map_err(cannot_open(&self.0))?;
+        self.migrate(&draft, migrations, fill)?;
+        rename(&draft, &self.0).map_err(cannot_open(&self.0))
+    }
+
+    fn has_log(&self) -> bool {
+        side_file(&self.0, SIDE_FILES[0]).exists()
+    }
+
+    /// SQLite takes an empty file for a new database, and fills a partial page with zeros. After a crash the
+    /// write-ahead log holds the rest of such a page.
+    fn check_length(&self) -> Result<(), Error> {
+        let length = fs::metadata(&self.0).map_err(cannot_open(&self.0))?.len();
+        if length < PAGE_BYTES || (length % PAGE_BYTES != 0 && !self.has_log()) {
+            return Err(self.damage("it is empty or cut short"));
+        }
+        Ok(())
+    }
+
+    fn examine(&self) -> Result<(), Error> {
+        self.check_length()?;
+        // A reader would leave new side files behind, and a writer would fold an old log into the database.
+        let flags =
+            if self.has_log() { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
+        let connection = Connection::open_with_flags(&self.0, flags)?;
+        let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if verdict == "ok" { Ok(()) } else { Err(self.damage("some of its pages are malformed")) }
+    }
+
+    /// `path` is the file itself, or its draft.
+    fn migrate(
+        &self,
+        path: &Path,
+        migrations: &[&str],
+        fill: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+    ) -> Result<(), Error> {
         // Nothing is written until the file is known to be ours and not from the future.
-        let mut connection = Connection::open(&self.0)?;
+        let mut connection = Connection::open(path)?;
         let application: i32 = connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
         let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         let tables: i64 = connection.query_row("SELECT count(*) FROM sqlite_schema", [], |row| row.get(0))?;
@@ -99,24 +191,24 @@ impl DatabaseFile {
             return Err(Error::Newer { path: self.0.clone(), found });
         }
         refuse_newer(self.0.display(), found, migrations.len())?;
-        if found == 0 && self.0.ends_with(LOGS_FILE) {
+        if found == 0 && self.holds_logs() {
             connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
         }
-        connection.pragma_update(None, "journal_mode", "WAL")?;
-        if found as usize == migrations.len() {
-            return Ok(());
+        if (found as usize) < migrations.len() {
+            connection.pragma_update(None, "synchronous", "FULL")?;
+            let transaction = connection.transaction()?;
+            for migration in &migrations[found as usize..] {
+                transaction.execute_batch(migration)?;
+            }
+            if found == 0 {
+                fill(&transaction)?;
+                transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+            }
+            transaction.pragma_update(None, "user_version", migrations.len() as u32)?;
+            transaction.commit()?;
         }
-        connection.pragma_update(None, "synchronous", "FULL")?;
-        let transaction = connection.transaction()?;
-        for migration in &migrations[found as usize..] {
-            transaction.execute_batch(migration)?;
-        }
-        if found == 0 {
-            fill(&transaction)?;
-            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        }
-        transaction.pragma_update(None, "user_version", migrations.len() as u32)?;
-        Ok(transaction.commit()?)
+        // This comes last, so that a draft has nothing in a write-ahead log when it is renamed.
+        Ok(connection.pragma_update(None, "journal_mode", "WAL")?)
     }
 }
 
@@ -128,6 +220,9 @@ impl Source for DatabaseFile {
         };
         let connection = Connection::open_with_flags(&self.0, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         connection.pragma_update(None, "synchronous", "FULL")?;
+        if self.holds_logs() {
+            connection.execute_batch(LOGS_SETTINGS)?;
+        }
         connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         Ok(Box::new(Sqlite(connection)))
     }
@@ -137,6 +232,14 @@ impl Source for DatabaseFile {
             Access::Read => "BEGIN",
             Access::Write => "BEGIN IMMEDIATE",
         })
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        let Error::Database(cause) = &error else { return error };
+        match cause.sqlite_error_code() {
+            Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => self.damage(cause),
+            _ => error,
+        }
     }
 }
 

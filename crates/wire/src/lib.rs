@@ -5,6 +5,7 @@
 
 #[macro_use]
 mod macros;
+pub mod limits;
 mod shape;
 pub mod support;
 mod timestamp;

@@ -22,6 +22,14 @@ macro_rules! operations {
     };
 }
 
+/// Declares the limits that the model puts on the members of requests.
+macro_rules! limits {
+    ($($structure:ident $member:literal $(.$kind:ident($amount:literal))*,)*) => {
+        pub(crate) const LIMITS: &[$crate::limits::Row] =
+            &[$((stringify!($structure), $member, $crate::limits::Limit::NONE$(.$kind($amount))*),)*];
+    };
+}
+
 macro_rules! structure {
     ($name:ident $($member:literal $field:ident: $type:ty,)*) => {
         #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]

@@ -56,8 +56,11 @@ fn differ<T: PartialEq>(one: &Option<T>, other: &Option<T>) -> Option<bool> {
 }
 
 impl Location {
-    pub(crate) fn recorded(data_dir: &Path) -> Option<Self> {
-        files::read_json(&data_dir.join(LOCATION_FILE))
+    /// Without its record a copy could take the node over, so only an operator may give that up.
+    pub(crate) fn recorded(data_dir: &Path) -> Result<Option<Self>, Error> {
+        let remedy =
+            "delete it if this directory is the node's own, or use an empty --data-dir if it is a copy";
+        files::read_json(&data_dir.join(LOCATION_FILE), remedy)
     }
 
     pub(crate) fn record(&self, data_dir: &Path) -> Result<(), Error> {
@@ -68,7 +71,7 @@ impl Location {
     pub(crate) fn amend(data_dir: &Path, change: impl FnOnce(&mut Self)) -> Result<(), Error> {
         static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
         let _turn = TURN.lock();
-        let mut location = Self::recorded(data_dir).unwrap_or_else(|| Self::here(data_dir));
+        let mut location = Self::recorded(data_dir)?.unwrap_or_else(|| Self::here(data_dir));
         change(&mut location);
         location.record(data_dir)
     }

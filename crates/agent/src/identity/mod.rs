@@ -22,8 +22,10 @@ const SPARE_FILE: &str = "node.json";
 const TASK_FILES: [&str; 5] =
     ["runtime", "metadata.json", "log-spool.db", "log-spool.db-wal", "log-spool.db-shm"];
 
-pub(crate) fn spare(data_dir: &Path) -> Option<Identity> {
-    files::read_json(&data_dir.join(SPARE_FILE))
+pub(crate) fn spare(data_dir: &Path) -> Result<Option<Identity>, Error> {
+    let remedy =
+        "the agent writes it again from a sound journal, and without one, delete it to join as a new node";
+    files::read_json(&data_dir.join(SPARE_FILE), remedy)
 }
 
 pub(crate) fn keep_spare(data_dir: &Path, identity: &Identity) -> Result<(), Error> {
@@ -32,17 +34,17 @@ pub(crate) fn keep_spare(data_dir: &Path, identity: &Identity) -> Result<(), Err
     files::keep_json(&data_dir.join(SPARE_FILE), &identity)
 }
 
-fn judge(data_dir: &Path) -> Verdict {
-    let agent_id = |directory: &Path| spare(directory).map(|identity| identity.agent_id);
-    Location::recorded(data_dir).map_or(Verdict::Original, |recorded| {
+fn judge(data_dir: &Path) -> Result<Verdict, Error> {
+    let agent_id = |directory: &Path| Some(spare(directory).ok()??.agent_id);
+    Ok(Location::recorded(data_dir)?.map_or(Verdict::Original, |recorded| {
         let holds_node = |other: &Path| agent_id(other).is_some_and(|id| Some(id) == agent_id(data_dir));
         recorded.judge(&Location::here(data_dir), |other| holds_node(&other))
-    })
+    }))
 }
 
 /// Whether the directory may be a copy, which needs a token.
 pub(crate) fn is_in_doubt(data_dir: &Path) -> bool {
-    judge(data_dir) != Verdict::Original
+    judge(data_dir).is_ok_and(|verdict| verdict != Verdict::Original)
 }
 
 /// Records that this directory is a copy, so that no later start can take the node over.
@@ -135,7 +137,7 @@ pub(crate) async fn settle(
         keep_spare(&data_dir, &identity)?;
         let mut location = Location::here(&data_dir);
         let is_unconfirmed = identity.membership.is_some()
-            && Location::recorded(&data_dir).is_none_or(|recorded| recorded.is_unconfirmed);
+            && Location::recorded(&data_dir)?.is_none_or(|recorded| recorded.is_unconfirmed);
         (location.engine, location.is_unconfirmed) = (engine.clone(), is_unconfirmed);
         location.record(&data_dir)?;
         Ok(Settled { database, identity, journal_was_lost, is_unconfirmed, engine, endpoint, greeted })
@@ -165,11 +167,17 @@ struct Opened {
 
 fn open(data_dir: &Path, database: Database) -> Result<(Opened, Verdict), Error> {
     let mut identity = database.identity()?;
-    let spare = spare(data_dir).filter(|spare| spare.key == identity.key).and_then(|spare| spare.membership);
+    let spare: Option<Identity> =
+        files::read_cache(&data_dir.join(SPARE_FILE), "it is written again from the journal")?;
+    if spare.is_none() {
+        // A copy of the directory is told from a moved one by this file.
+        keep_spare(data_dir, &identity)?;
+    }
+    let spare = spare.filter(|spare| spare.key == identity.key).and_then(|spare| spare.membership);
     let journal_was_lost = identity.membership.is_none() && spare.is_some();
     identity.membership = identity.membership.or(spare);
-    let engine = Location::recorded(data_dir).and_then(|location| location.engine);
-    let (mut node, mut verdict) = (Opened { database, identity, journal_was_lost, engine }, judge(data_dir));
+    let engine = Location::recorded(data_dir)?.and_then(|location| location.engine);
+    let (mut node, mut verdict) = (Opened { database, identity, journal_was_lost, engine }, judge(data_dir)?);
     // A node that has not joined has nothing to lose, and must not share its key.
     if verdict != Verdict::Original && node.identity.membership.is_none() && node.database.tasks()?.is_empty()
     {

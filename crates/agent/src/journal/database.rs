@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, Row, params};
 use serde::de::DeserializeOwned;
+use stowline_files::Damage;
 
 use super::{Change, Identity, TaskRecord};
 use crate::files::{private_file, storage};
@@ -12,6 +13,9 @@ use crate::{Error, host, identity};
 
 const DATABASE_FILE: &str = "agent.db";
 const LOCK_FILE: &str = "agent.lock";
+const PAGE_BYTES: u64 = 4096;
+const REMEDY: &str =
+    "move it away and start the agent again, then see `stowline tasks stranded` for its containers";
 
 /// Entry `n` takes a journal from format `n` to format `n + 1`. Released entries never change.
 const MIGRATIONS: [&str; 1] = ["
@@ -54,14 +58,15 @@ impl Database {
     pub(crate) fn open(directory: &Path) -> Result<Self, Error> {
         let lock = lock(directory)?;
         let path = directory.join(DATABASE_FILE);
-        // SQLite gives its other files the permissions of this one.
-        drop(private_file(&path)?);
-        let found = read_only(&path).and_then(|it| format(&it)).map_err(|error| failure(&path, &error))?;
+        let existed = path.exists();
+        let found = if existed { stored_format(&path)? } else { 0 };
         if found > FORMAT {
             return Err(Error::NewerJournal { path, found, supported: FORMAT });
         }
-        let Identity { agent_id, key, .. } = identity::spare(directory).map_or_else(Identity::random, Ok)?;
-        let connection = prepare(&path, found, &agent_id, &key).map_err(|error| failure(&path, &error))?;
+        let first = (found == 0).then(|| first_identity(directory, &path, existed)).transpose()?;
+        // SQLite gives its other files the permissions of this one.
+        drop(private_file(&path)?);
+        let connection = prepare(&path, found, first.as_ref()).map_err(|error| failure(&path, &error))?;
         Ok(Self { connection, path, _lock: lock })
     }
 
@@ -71,6 +76,23 @@ impl Database {
         read_only(&directory.join(DATABASE_FILE))
             .and_then(|connection| connection.query_row(query, [], |row| row.get(0)))
             .unwrap_or(false)
+    }
+
+    /// Reads the whole journal, if there is one. It takes no lock either.
+    pub(crate) fn examine(directory: &Path) -> Result<(), Error> {
+        let path = directory.join(DATABASE_FILE);
+        if !path.exists() {
+            return Ok(());
+        }
+        if stored_format(&path)? == 0 {
+            identity::spare(directory)?.ok_or_else(|| lost_identity(&path))?;
+            return Err(Damage::new(&path, "it is empty", REMEDY).into());
+        }
+        let check = |it: Connection| it.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
+        match read_only(&path).and_then(check).map_err(|error| failure(&path, &error))?.as_str() {
+            "ok" => Ok(()),
+            _ => Err(Damage::new(&path, "some of its pages are malformed", REMEDY).into()),
+        }
     }
 
     pub(crate) fn identity(&self) -> Result<Identity, Error> {
@@ -149,13 +171,43 @@ fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
     .map(drop)
 }
 
-fn prepare(path: &Path, found: u32, agent_id: &str, key: &str) -> rusqlite::Result<Connection> {
+/// The spare is written before the journal, so an empty journal without one is never a first start.
+fn first_identity(directory: &Path, journal: &Path, journal_exists: bool) -> Result<Identity, Error> {
+    match identity::spare(directory)? {
+        Some(spare) => Ok(spare),
+        None if journal_exists => Err(lost_identity(journal)),
+        None => Identity::random().and_then(|new| identity::keep_spare(directory, &new).map(|()| new)),
+    }
+}
+
+fn lost_identity(journal: &Path) -> Error {
+    let remedy = "move it away to join as a new node, and remove the old node's containers yourself";
+    Damage::new(journal, "it is empty, and the node's identity is nowhere else", remedy).into()
+}
+
+/// Zero for an empty file.
+fn stored_format(path: &Path) -> Result<u32, Error> {
+    let length = path.metadata().map_err(|error| storage(path, &error))?.len();
+    // SQLite fills a partial page with zeros. After a crash, the write-ahead log holds the rest of it.
+    if length % PAGE_BYTES != 0 && (length < PAGE_BYTES || !has_log(path)) {
+        return Err(Damage::new(path, "it is cut short", REMEDY).into());
+    }
+    read_only(path).and_then(|it| format(&it)).map_err(|error| failure(path, &error))
+}
+
+fn has_log(path: &Path) -> bool {
+    path.with_extension("db-wal").metadata().is_ok_and(|log| log.len() > 0)
+}
+
+fn prepare(path: &Path, found: u32, first: Option<&Identity>) -> rusqlite::Result<Connection> {
     let mut connection = Connection::open(path)?;
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
     if found < FORMAT {
         let transaction = connection.transaction()?;
         MIGRATIONS.iter().skip(found as usize).try_for_each(|step| transaction.execute_batch(step))?;
-        transaction.execute("INSERT OR IGNORE INTO node VALUES (1, ?1, ?2, NULL)", [agent_id, key])?;
+        if let Some(Identity { agent_id, key, .. }) = first {
+            transaction.execute("INSERT INTO node VALUES (1, ?1, ?2, NULL)", [agent_id, key])?;
+        }
         transaction.pragma_update(None, "user_version", FORMAT)?;
         transaction.commit()?;
     }
@@ -202,7 +254,7 @@ fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T
 fn failure(path: &Path, error: &rusqlite::Error) -> Error {
     match error.sqlite_error_code() {
         None | Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
-            Error::DamagedJournal { path: path.to_owned(), problem: error.to_string() }
+            Damage::new(path, error, REMEDY).into()
         }
         Some(_) => storage(path, error),
     }

@@ -73,7 +73,7 @@ fn a_newer_format_is_refused_untouched() {
 fn a_file_that_is_no_journal_is_called_damaged() {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("agent.db"), "not a database".repeat(20)).unwrap();
-    assert!(matches!(Database::open(directory.path()), Err(Error::DamagedJournal { .. })));
+    assert!(matches!(Database::open(directory.path()), Err(Error::Damaged(_))));
 }
 
 #[cfg(unix)]

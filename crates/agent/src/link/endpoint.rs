@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use stowline_files::Damage;
 use stowline_model::link::{LINK_PATH, MAX_SERVER_MESSAGE_BYTES, STREAM_PATH};
+use stowline_trust::certificate::Certificate;
 use stowline_trust::{Dialer, ServerUrl, Stream, Trust, certificate, token};
 use tokio_tungstenite::tungstenite::ClientRequestBuilder;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
@@ -78,16 +80,25 @@ fn first_trust(url: &ServerUrl, token: Option<&str>, ca_file: Option<&Path>) -> 
     })
 }
 
+pub(crate) fn kept_ca(data_dir: &Path) -> Result<Vec<Certificate>, Error> {
+    let path = data_dir.join(KEPT_CA_FILE);
+    if !path.exists() {
+        return Ok(Vec::new());
+    }
+    certificate::read_pem(&path)?;
+    let remedy = "copy the server's ca.pem over it, or delete it and start the agent with a --token";
+    Ok(certificate::read(&path).map_err(|error| Damage::new(&path, error.problem, remedy))?)
+}
+
 /// Once a node has joined, its old token may linger in its settings, so a CA file overrules it.
 /// A new token is the other way to move the node to a new CA.
 fn later_trust(url: &ServerUrl, config: &Config) -> Result<Trust, Error> {
-    let kept = config.data_dir.join(KEPT_CA_FILE);
     Ok(match &config.ca_file {
         _ if !url.is_tls() => Trust::default(),
         Some(file) => Trust::in_certificates(certificate::read(file)?),
         None if config.server_address.is_some() => Trust::default(),
         None => Trust {
-            certificates: if kept.exists() { certificate::read(&kept)? } else { Vec::new() },
+            certificates: kept_ca(&config.data_dir)?,
             fingerprint: config.token.as_deref().and_then(token::fingerprint),
         },
     })

@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-pub(crate) use self::endpoint::{Caller, Endpoint, Socket};
+pub(crate) use self::endpoint::{Caller, Endpoint, Socket, kept_ca};
 pub(crate) use self::introduction::{Greeted, Rival, hello_as, introduce, session};
 use crate::roster::{Order, Roster};
 use crate::{Error, host};

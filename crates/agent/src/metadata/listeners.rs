@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use crate::{Error, blocking, files, host};
 
-const FILE: &str = "metadata.json";
+pub(crate) const FILE: &str = "metadata.json";
 /// Above the ports that Linux and Docker hand out, so that it stays free while the agent is down. It is
 /// picked at random, since an agent that started meanwhile would take a usual one.
 const PORTS: RangeInclusive<u16> = 61_000..=65_535;
@@ -55,13 +55,8 @@ impl Listeners {
     /// Opens the remembered sockets, if `are_wanted`.
     pub(super) fn load(data_dir: &Path, fixed_port: Option<u16>, are_wanted: bool) -> Result<Self, Error> {
         let path = data_dir.join(FILE);
-        let read = |bytes: Vec<u8>| {
-            let warn = |error: &_| {
-                tracing::warn!("running containers lose their metadata URLs: {}: {error}", path.display())
-            };
-            serde_json::from_slice::<Saved>(&bytes).inspect_err(warn).ok()
-        };
-        let Saved { secret, mut addresses } = match std::fs::read(&path).ok().and_then(read) {
+        let saved = files::read_cache(&path, "running containers lose their metadata URLs")?;
+        let Saved { secret, mut addresses } = match saved {
             Some(saved) => saved,
             None => Saved { secret: host::random_hex::<32>()?, addresses: Vec::new() },
         };

@@ -22,6 +22,7 @@ use stowline_model::spec::ImageKind;
 use stowline_runtime::{Context, Details, Runtime};
 use tokio::sync::watch;
 
+pub(crate) use self::listeners::FILE;
 use self::listeners::Listeners;
 use self::rate::Bucket;
 pub use self::rate::Rate;

@@ -22,7 +22,7 @@ pub(super) fn size(text: &str) -> Result<u64, &'static str> {
 
 #[derive(clap::Args)]
 pub(super) struct LogOptions {
-    /// How much stored logs may take, over all groups. The oldest go first [default: 2GiB]
+    /// How much stored logs may take, over all groups. The largest group loses its oldest events [default: 2GiB]
     #[arg(long, env = "STOWLINE_MAX_LOG_SIZE", value_name = "SIZE", value_parser = size)]
     max_log_size: Option<u64>,
 }

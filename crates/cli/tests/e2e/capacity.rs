@@ -122,7 +122,7 @@ fn bad_providers_and_strategies_are_refused() {
         (json!([share("a", 0, 1), share("a", 0, 1)]), "twice"),
         (json!([share("a", 1, 1), share("b", 1, 1)]), "only one"),
         (json!([share("a", 1, 0), share("b", 0, 0)]), "above zero"),
-        (json!([share("a", 0, 1001)]), "0 to 1000"),
+        (json!([share("a", 0, 1001)]), "weight must be between 0 and 1000"),
     ] {
         let request = merged(service.clone(), json!({"capacityProviderStrategy": strategy}));
         cluster.refuses("RunTask", &request, INVALID, words);

@@ -133,7 +133,7 @@ fn following_a_service_picks_up_its_new_tasks() {
 fn a_node_writes_only_for_its_own_tasks_and_its_losses_are_shown() {
     use tokio_tungstenite::tungstenite::{ClientRequestBuilder, Message, connect};
 
-    let cluster = Cluster::start(Home::without_docker(), &["server"]);
+    let mut cluster = Cluster::start(Home::without_docker(), &["server"]);
     let (mut agent, _) = cluster.agent("own", &HOST_PROCESSES);
     let task = cluster.launch(&[shell("app", HOST, "echo real; sleep 999", stored(json!({})))]);
     wait_for("the line", || cluster.home.ok(&["logs", &task]) == "real\n");
@@ -146,15 +146,16 @@ fn a_node_writes_only_for_its_own_tasks_and_its_losses_are_shown() {
         let key: String = journal.query_row("SELECT key FROM node", [], |row| row.get(0)).unwrap();
         let mut socket = connect(url().with_header("authorization", format!("Bearer {key}"))).unwrap().0;
         let lines = json!([{"at": 1, "stream": "stdout", "text": node}]);
-        let batch =
-            json!({"task": id(&task), "container": "app", "runtime_id": "", "first": first, "lines": lines});
+        let batch = json!({"task": id(&task), "container": "app", "runtime_id": "", "first": first, "lines": lines, "gaps": 1});
         socket.send(Message::text(json!([batch]).to_string())).unwrap();
         assert_eq!(socket.read().unwrap(), Message::text(r#"{"type":"taken"}"#));
     }
     let shown = cluster.home.run(&["logs", &task]);
     assert_eq!(shown.out, "real\nown\n");
     assert!(shown.err.contains("app: 5 lines were dropped here"), "{}", shown.err);
+    cluster.restart();
     assert_eq!(metric(&cluster, "stowline_dropped_log_lines_total"), Some(5.0));
+    assert_eq!(metric(&cluster, "stowline_log_gaps_total"), Some(1.0));
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn is_nested_too_deeply(json: &[u8]) -> bool {
 }
 
 pub(crate) fn parse<R: Operation>(body: &[u8]) -> Result<R, ApiError> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
+    let body = body.trim_ascii();
     let malformed = |problem| ApiError::new("SerializationException", problem);
     // Derived code would read a list as an object's members in order.
     if body.first().is_some_and(|&first| first != b'{') {

@@ -1,4 +1,4 @@
-//! Refuses or reports the parts of a request that are not honoured.
+//! Refuses or reports the parts of a request that are not honoured, and refuses those that are too large.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use parking_lot::Mutex;
 use stowline_control::Control;
 use stowline_model::time::Timestamp;
-use stowline_wire::Operation;
+use stowline_wire::limits::{self, Excess};
 use stowline_wire::support::{Finding, Service};
+use stowline_wire::{Operation, SECRETS_MANAGER_PREFIX, SSM_PREFIX};
 
 use crate::error::ApiError;
 
@@ -46,10 +47,19 @@ pub(super) fn remark(
     Ok(())
 }
 
+/// Each API has its own name for the same fault.
+fn too_large<R: Operation>(excess: &Excess) -> ApiError {
+    match R::PREFIX {
+        SSM_PREFIX | SECRETS_MANAGER_PREFIX => ApiError::new("ValidationException", excess),
+        _ => ApiError::invalid(excess),
+    }
+}
+
 pub(super) fn check<R: Operation>(body: &[u8]) -> Result<(), ApiError> {
-    let Some(service) = Service::find(R::PREFIX) else { return Ok(()) };
     let request =
         serde_json::from_slice(body).map_err(|error| ApiError::new("SerializationException", error))?;
+    limits::check(R::PREFIX, R::NAME, &request).map_err(|excess| too_large::<R>(&excess))?;
+    let Some(service) = Service::find(R::PREFIX) else { return Ok(()) };
     let findings = service.inspect(R::NAME, &request);
     if let Some(Finding { path, reason, .. }) = findings.iter().find(|finding| finding.is_refused) {
         return Err(ApiError::unsupported(format!("Stowline does not support {path}: {reason}.")));

@@ -93,12 +93,7 @@ impl Api {
         credentials.keyring.sync().map_err(crate::credentials::Error::from)?;
         let first_key = FirstKey::new(credentials.admin_key()?, Arc::clone(credentials));
         let console = Console::open(fixtures)?;
-        // Damaged logs are no reason to stop running tasks.
-        let log_database = match store.log_database() {
-            Err(error @ stowline_store::Error::NewerFormat { .. }) => return Err(error.into()),
-            opened => opened.inspect_err(|error| tracing::error!("logs cannot be stored: {error}")).ok(),
-        };
-        let logs = Logs::new(&config.logs, log_database);
+        let logs = Logs::new(&config.logs, store.log_database()?);
         let retention = Retention { stopped: config.keep_stopped, audit: config.keep_audit };
         Ok(Self {
             engine: Engine::start(store, config.limits.clone(), retention, tenure)?,

@@ -158,6 +158,7 @@ pub(super) async fn describe(api: &Api, request: DescribeOverview) -> Reply<Desc
             pending_tasks: cluster.count(TaskStatus::Pending) as u64,
             stranded_tasks,
             rewound_at: rewound_at.map(render::time),
+            log_store_failure: api.logs.failure(),
             impaired_nodes: impaired_nodes(api, control, cluster),
             services,
             unsteady: worst.collect(),

@@ -36,6 +36,9 @@ pub struct Overview {
     /// When the store was found to have lost commits. It is shown for a week, and while tasks are stranded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rewound_at: Option<Timestamp>,
+    /// Why nodes' output cannot be stored just now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_store_failure: Option<String>,
     /// The first 10 of those that `fleet` counts.
     #[serde(default)]
     pub impaired_nodes: Vec<ImpairedNode>,

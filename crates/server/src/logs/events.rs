@@ -1,7 +1,7 @@
 //! The operations on log events.
 
 use stowline_store::logs::events::{self, EVENT_OVERHEAD_BYTES, Found, Key, LATEST, Search, Within};
-use stowline_store::logs::{DAY_MILLISECONDS, Event, Kind, prune};
+use stowline_store::logs::{DAY_MILLISECONDS, Event, Kind};
 use stowline_store::sql::Sql;
 use stowline_wire::logs;
 
@@ -41,17 +41,26 @@ pub(super) fn place(token: &str, direction: &str) -> Result<Key, ApiError> {
     key.ok_or_else(|| ApiError::invalid("The specified nextToken is invalid."))
 }
 
-fn time(value: Option<i64>, member: &str) -> Result<Option<i64>, ApiError> {
-    if value.is_some_and(|value| value < 0) {
-        return Err(ApiError::invalid(format!("{member} cannot be negative.")));
+fn time(value: Option<i64>, otherwise: i64) -> i64 {
+    value.unwrap_or(otherwise).min(LATEST)
+}
+
+/// Narrows a range to what lies beyond a token, and tells whether that leads backward.
+fn resume(token: &str, from: &mut Key, to: &mut Key) -> Result<(Key, bool), ApiError> {
+    let backward = token.starts_with(BACKWARD);
+    let place = place(token, if backward { BACKWARD } else { FORWARD })?;
+    if backward {
+        *to = place.min(*to);
+    } else {
+        *from = place.max(*from);
     }
-    Ok(value.map(|value| value.min(LATEST)))
+    Ok((place, backward))
 }
 
 pub(super) async fn put(api: &Api, request: logs::PutLogEventsRequest) -> Reply<logs::PutLogEventsRequest> {
     let (group, stream) = (names::group(request.log_group_name)?, names::stream(request.log_stream_name)?);
     let event = |event: logs::InputLogEvent| {
-        let at = required(time(event.timestamp, "timestamp")?, "timestamp")?;
+        let at = required(event.timestamp, "timestamp")?.min(LATEST);
         Ok(Event { at, kind: Kind::Stdout, text: required_text(event.message, "message")? })
     };
     let events = batch(request.log_events, "logEvents", MAX_EVENTS)?.into_iter().map(event);
@@ -64,8 +73,7 @@ pub(super) async fn put(api: &Api, request: logs::PutLogEventsRequest) -> Reply<
             "Log events in a single PutLogEvents request must be in chronological order.",
         ));
     }
-    let cap = api.logs.max_bytes;
-    let stored = api.logs.write(move |sql: &mut dyn Sql| {
+    let stored = api.logs.add(move |sql: &mut dyn Sql| {
         let ((group, stream), now) = (streams::existing(sql, &group, &stream)?, now().0);
         let before = |time: i64| events.partition_point(|event| event.at < time);
         let (too_old, expired) = (before(now - OLDEST_MILLISECONDS), before(group.horizon(now)));
@@ -79,7 +87,6 @@ pub(super) async fn put(api: &Api, request: logs::PutLogEventsRequest) -> Reply<
             return Err(ApiError::invalid("The events of one request cannot span more than 24 hours.").into());
         }
         events::append(sql, &stream, 0, accepted, now)?;
-        prune::excess(sql, cap)?;
         let rejected = logs::RejectedLogEventsInfo {
             too_old_log_event_end_index: int(too_old).filter(|_| too_old > 0),
             expired_log_event_end_index: int(expired).filter(|_| expired > 0),
@@ -97,19 +104,12 @@ pub(super) async fn put(api: &Api, request: logs::PutLogEventsRequest) -> Reply<
 
 pub(super) async fn get(api: &Api, request: logs::GetLogEventsRequest) -> Reply<logs::GetLogEventsRequest> {
     let group = names::either(request.log_group_name, request.log_group_identifier)?;
-    let (stream, limit) = (names::stream(request.log_stream_name)?, limit(request.limit, MAX_EVENTS)?);
-    let mut from = Key::of_time(time(request.start_time, "startTime")?.unwrap_or(0));
-    let mut to = Key::of_time(time(request.end_time, "endTime")?.unwrap_or(LATEST));
-    let (given, backward) = match present(request.next_token) {
-        Some(token) if token.starts_with(BACKWARD) => (Some(place(&token, BACKWARD)?), true),
-        Some(token) => (Some(place(&token, FORWARD)?), false),
-        None => (None, !request.start_from_head.unwrap_or(false)),
-    };
-    match given {
-        Some(place) if backward => to = to.min(place),
-        Some(place) => from = from.max(place),
-        None => {}
-    }
+    let (stream, limit) = (names::stream(request.log_stream_name)?, limit(request.limit, MAX_EVENTS));
+    let mut from = Key::of_time(time(request.start_time, 0));
+    let mut to = Key::of_time(time(request.end_time, LATEST));
+    let resumed = present(request.next_token).map(|token| resume(&token, &mut from, &mut to)).transpose()?;
+    let (given, backward) = resumed.unzip();
+    let backward = backward.unwrap_or(request.start_from_head != Some(true));
     let page = api.logs.read(move |sql: &mut dyn Sql| {
         let (group, stream) = streams::existing(sql, &group, &stream)?;
         let from = from.max(Key::of_time(group.horizon(now().0)));
@@ -136,7 +136,7 @@ pub(super) async fn filter(
 ) -> Reply<logs::FilterLogEventsRequest> {
     let group = names::either(request.log_group_name, request.log_group_identifier)?;
     let (limit, prefix) =
-        (limit(request.limit, MAX_EVENTS)?, request.log_stream_name_prefix.unwrap_or_default());
+        (limit(request.limit, MAX_EVENTS), request.log_stream_name_prefix.unwrap_or_default());
     let names = request.log_stream_names.map(|names| batch(Some(names), "logStreamNames", MAX_STREAM_NAMES));
     let names = names.transpose()?.unwrap_or_default();
     if !names.is_empty() && !prefix.is_empty() {
@@ -144,17 +144,23 @@ pub(super) async fn filter(
     }
     let pattern = Pattern::parse(request.filter_pattern.as_deref().unwrap_or_default())
         .map_err(|problem| ApiError::invalid(format!("Invalid filter pattern: {problem}.")))?;
-    let start = Key::of_time(time(request.start_time, "startTime")?.unwrap_or(0));
-    let from = present(request.next_token).map_or(Ok(start), |token| place(&token, FORWARD))?.max(start);
+    let mut from = Key::of_time(time(request.start_time, 0));
     // Unlike that of GetLogEvents, this end is included.
-    let to = Key::of_time(time(request.end_time, "endTime")?.unwrap_or(LATEST) + 1);
+    let mut to = Key::of_time(time(request.end_time, LATEST) + 1);
+    let backward = match present(request.next_token) {
+        Some(token) => resume(&token, &mut from, &mut to)?.1,
+        None => request.start_from_head == Some(false),
+    };
     let page = api.logs.read(move |sql: &mut dyn Sql| {
         let group = groups::existing(sql, &group)?;
         let from = from.max(Key::of_time(group.horizon(now().0)));
         let within = Within::Group { id: group.id, prefix, names };
-        Ok(Search { within, from, to, backward: false, limit }.run(sql, |text| pattern.matches(text))?)
+        Ok(Search { within, from, to, backward, limit }.run(sql, |text| pattern.matches(text))?)
     });
-    let page = page.await?;
+    let mut page = page.await?;
+    if backward {
+        page.events.reverse();
+    }
     let render = |found: Found| logs::FilteredLogEvent {
         log_stream_name: Some(found.stream),
         timestamp: Some(found.event.at),
@@ -165,6 +171,6 @@ pub(super) async fn filter(
     Ok(logs::FilterLogEventsResponse {
         events: Some(page.events.into_iter().map(render).collect()),
         searched_log_streams: Some(Vec::new()),
-        next_token: page.rest.map(|rest| token(FORWARD, rest)),
+        next_token: page.rest.map(|rest| token(if backward { BACKWARD } else { FORWARD }, rest)),
     })
 }

@@ -8,8 +8,8 @@ use stowline_store::sql::Sql;
 use stowline_wire::Empty;
 use stowline_wire::logs::{self, LogGroupClass};
 
-use super::{Failure, names};
-use crate::api::input::{at_most, present, required, required_text};
+use super::{Failure, names, reset_notice};
+use crate::api::input::{present, required, required_text};
 use crate::api::page::Page;
 use crate::api::render::int;
 use crate::api::{Api, Reply};
@@ -37,16 +37,14 @@ impl Details {
     }
 
     fn checked(&self) -> Result<String, ApiError> {
-        at_most(self.kms_key_id.as_deref(), "kmsKeyId", 256)?;
         if self.tags.len() > MAX_TAGS {
             return Err(ApiError::new(
                 "TooManyTagsException",
                 format!("A log group can have at most {MAX_TAGS} tags."),
             ));
         }
-        for (key, value) in &self.tags {
-            at_most(Some(&required_text(Some(key.clone()), "A tag's key")?), "A tag's key", 128)?;
-            at_most(Some(value), "A tag's value", 256)?;
+        if self.tags.contains_key("") {
+            return Err(ApiError::invalid("A tag's key is required."));
         }
         Ok(serde_json::to_string(self)?)
     }
@@ -56,8 +54,16 @@ impl Details {
     }
 }
 
-pub(super) fn missing(kind: &str) -> ApiError {
-    ApiError::new("ResourceNotFoundException", format!("The specified log {kind} does not exist."))
+/// Also says so if it may have gone with a damaged store.
+pub(super) fn missing(sql: &mut dyn Sql, kind: &str) -> Failure {
+    let cause = match stowline_store::logs::totals(sql) {
+        Ok(totals) => {
+            totals.reset_at.map(|at| format!(" Note that {}.", reset_notice(at))).unwrap_or_default()
+        }
+        Err(error) => return error.into(),
+    };
+    ApiError::new("ResourceNotFoundException", format!("The specified log {kind} does not exist.{cause}"))
+        .into()
 }
 
 pub(super) fn taken(kind: &str) -> ApiError {
@@ -65,13 +71,12 @@ pub(super) fn taken(kind: &str) -> ApiError {
 }
 
 pub(super) fn existing(sql: &mut dyn Sql, name: &str) -> Result<Group, Failure> {
-    Ok(groups::find(sql, name)?.ok_or_else(|| missing("group"))?)
+    groups::find(sql, name)?.ok_or_else(|| missing(sql, "group"))
 }
 
-/// Refuses the page size in the words of this API, which calls it `limit`.
-pub(super) fn limit(limit: Option<i32>, most: usize) -> Result<usize, ApiError> {
-    let limit = limit.map_or(Some(most), |limit| limit.try_into().ok().filter(|it| (1..=most).contains(it)));
-    limit.ok_or_else(|| ApiError::invalid(format!("limit must be between 1 and {most}.")))
+/// The page size, which has been held to the model's range.
+pub(super) fn limit(limit: Option<i32>, default: usize) -> usize {
+    limit.and_then(|limit| limit.try_into().ok()).unwrap_or(default)
 }
 
 pub(super) async fn create(api: &Api, request: logs::CreateLogGroupRequest) -> Result<Empty, ApiError> {
@@ -107,20 +112,21 @@ async fn change(
     api.logs
         .write(move |sql: &mut dyn Sql| existing(sql, &name).and_then(|group| change(sql, group)))
         .await?;
-    api.logs.untidy.notify_one();
     Ok(Empty {})
 }
 
 pub(super) async fn delete(api: &Api, request: logs::DeleteLogGroupRequest) -> Result<Empty, ApiError> {
-    change(api, names::group(request.log_group_name)?, |sql, group| {
+    let name = names::group(request.log_group_name)?;
+    let deleted = api.logs.discard(move |sql| {
+        let group = existing(sql, &name)?;
         if Details::of(&group)?.protected {
             let message =
                 "The log group has deletion protection; turn it off with PutLogGroupDeletionProtection.";
             return Err(ApiError::new("ValidationException", message).into());
         }
         Ok(groups::delete(sql, group.id)?)
-    })
-    .await
+    });
+    deleted.await
 }
 
 pub(super) async fn put_retention(
@@ -132,7 +138,11 @@ pub(super) async fn put_retention(
         return Err(ApiError::invalid(format!("retentionInDays must be one of {RETENTION_DAYS:?}.")));
     }
     let name = names::group(request.log_group_name)?;
-    change(api, name, move |sql, group| Ok(groups::set_retention(sql, group.id, Some(days.into()))?)).await
+    let changed = api.logs.discard(move |sql| {
+        let group = existing(sql, &name)?;
+        Ok(groups::set_retention(sql, group.id, Some(days.into()))?)
+    });
+    changed.await
 }
 
 pub(super) async fn delete_retention(
@@ -224,7 +234,7 @@ pub(super) async fn describe(
     api: &Api,
     request: logs::DescribeLogGroupsRequest,
 ) -> Reply<logs::DescribeLogGroupsRequest> {
-    let size = limit(request.limit, PAGE_SIZE)?;
+    let size = limit(request.limit, PAGE_SIZE);
     let page =
         Page::<String>::new::<logs::DescribeLogGroupsRequest>(None, request.next_token.as_deref(), size)?;
     let prefix = request.log_group_name_prefix.unwrap_or_default();
@@ -232,9 +242,6 @@ pub(super) async fn describe(
     let identifiers = request.log_group_identifiers.unwrap_or_default();
     if !prefix.is_empty() && !pattern.is_empty() {
         return Err(ApiError::invalid("Give logGroupNamePrefix or logGroupNamePattern, and not both."));
-    }
-    if identifiers.len() > PAGE_SIZE {
-        return Err(ApiError::invalid(format!("logGroupIdentifiers can have at most {PAGE_SIZE} items.")));
     }
     let named: Vec<_> = identifiers.iter().map(|it| names::in_arn(it).unwrap_or(it).to_owned()).collect();
     let (mut found, mut after) = (Vec::new(), page.after.clone().unwrap_or_default());

@@ -9,7 +9,7 @@ use axum::extract::{State, WebSocketUpgrade};
 use axum::response::Response;
 use stowline_model::id::InstanceId;
 use stowline_model::stream::{Batch, MAX_SHIPMENT_BATCHES, MAX_SHIPMENT_BYTES, Receipt};
-use stowline_store::logs::{prune, sources};
+use stowline_store::logs::sources;
 use stowline_store::sql::Sql;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::timeout;
@@ -22,12 +22,15 @@ use crate::error::ApiError;
 use crate::{link, now};
 
 const SHIPMENTS_PER_COMMIT: usize = 32;
+/// A commit takes no more shipments once it has this much, since all of it must fit in SQLite's write-ahead log.
+const COMMIT_BYTES: usize = 2 << 20;
 /// A node hangs up sooner than this when it has nothing to send.
 const SILENCE: Duration = Duration::from_secs(120);
 
 struct Shipment {
     /// Each with its group and its stream.
     batches: Vec<(Batch, (String, String))>,
+    bytes: usize,
     stored: oneshot::Sender<Result<(), ApiError>>,
 }
 
@@ -87,40 +90,41 @@ async fn take(api: &Api, node: InstanceId, text: &str) -> Result<(), ApiError> {
         names::destination(spec, batch.task, &batch.container, &batch.runtime_id).map(|names| (batch, names))
     });
     let (stored, outcome) = oneshot::channel();
-    let shipment = Shipment { batches: addressed.collect(), stored };
+    let shipment = Shipment { batches: addressed.collect(), bytes: text.len(), stored };
     api.logs.queue.sender.send(shipment).await.map_err(unavailable)?;
     outcome.await.map_err(unavailable)?
 }
 
 pub(super) async fn store(logs: &Logs) {
-    let (mut queue, mut shipments, mut failing) = (logs.queue.receiver.lock().await, Vec::new(), false);
-    while queue.recv_many(&mut shipments, SHIPMENTS_PER_COMMIT).await > 0 {
+    let mut queue = logs.queue.receiver.lock().await;
+    while let Some(first) = queue.recv().await {
+        let (mut bytes, mut shipments) = (first.bytes, vec![first]);
+        while bytes < COMMIT_BYTES
+            && shipments.len() < SHIPMENTS_PER_COMMIT
+            && let Ok(next) = queue.try_recv()
+        {
+            bytes += next.bytes;
+            shipments.push(next);
+        }
         let batches: Vec<_> = shipments.iter_mut().flat_map(|it| std::mem::take(&mut it.batches)).collect();
         let tasks: BTreeSet<_> = batches.iter().map(|(batch, _)| batch.task).collect();
-        let cap = logs.max_bytes;
-        let outcome = logs.write(move |sql: &mut dyn Sql| {
-            let mut dropped = 0;
+        let outcome = logs.add(move |sql: &mut dyn Sql| {
             for (batch, (group, stream)) in &batches {
-                dropped += sources::take(sql, batch, group, stream, now().0)?;
+                sources::take(sql, batch, group, stream, now().0)?;
             }
-            // Making room here, in step with what comes, means that no flood can outrun it.
-            for _ in &batches {
-                if !prune::excess(sql, cap)? {
-                    break;
-                }
-            }
-            Ok(dropped)
+            Ok(())
         });
-        let outcome =
-            outcome.await.map(|dropped| _ = crate::metrics::EVENTS.dropped_log_lines.inc_by(dropped));
-        match (&outcome, std::mem::replace(&mut failing, outcome.is_err())) {
+        let outcome = outcome.await;
+        let failure = outcome.as_ref().err().map(|error| error.body.message.clone());
+        let was_failing = std::mem::replace(&mut *logs.failure.lock(), failure).is_some();
+        match (&outcome, was_failing) {
             (Err(error), false) => {
                 tracing::warn!("{} (nodes keep their output meanwhile)", error.body.message)
             }
             (Ok(()), true) => tracing::info!("the log store works again"),
             _ => {}
         }
-        for shipment in shipments.drain(..) {
+        for shipment in shipments {
             let _ = shipment.stored.send(outcome.clone());
         }
         for task in tasks {

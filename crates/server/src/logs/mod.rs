@@ -17,10 +17,12 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::get;
 use http::StatusCode;
+use parking_lot::Mutex;
 use stowline_model::id::TaskId;
 use stowline_model::stream::SHIPPING_PATH;
-use stowline_store::sql::{LogDatabase, Sql};
-use stowline_wire::logs;
+use stowline_store::logs::{LogDatabase, Totals};
+use stowline_store::sql::Sql;
+use stowline_wire::{Empty, logs};
 use tokio::sync::{Notify, Semaphore, broadcast};
 
 use crate::api::Api;
@@ -55,7 +57,7 @@ pub(crate) const ROUTES: &[Route] = &routes! {
 
 #[derive(Debug, Clone)]
 pub struct Settings {
-    /// For all groups together. The oldest events go first.
+    /// For all groups together. The largest group gives way.
     pub max_bytes: u64,
 }
 
@@ -66,8 +68,7 @@ impl Default for Settings {
 }
 
 pub(crate) struct Logs {
-    /// `None` if it could not be opened, which must not keep the cluster from being served.
-    database: Option<LogDatabase>,
+    database: LogDatabase,
     max_bytes: i64,
     calls: Arc<Semaphore>,
     queue: intake::Queue,
@@ -75,6 +76,8 @@ pub(crate) struct Logs {
     arrivals: broadcast::Sender<TaskId>,
     /// Something has been deleted, or its retention cut.
     untidy: Notify,
+    /// Why nodes' output cannot be stored just now.
+    failure: Mutex<Option<String>>,
 }
 
 /// Why work on the database ended early.
@@ -100,44 +103,82 @@ fn unavailable(cause: impl std::fmt::Display) -> ApiError {
     ApiError { status: StatusCode::SERVICE_UNAVAILABLE, ..error }
 }
 
+fn reset_notice(at: i64) -> String {
+    let at = jiff::Timestamp::from_millisecond(at).unwrap_or_default();
+    format!("the log store was found damaged at {at:.0}, and what it held was set aside")
+}
+
 trait Work<T>: FnOnce(&mut dyn Sql) -> Result<T, Failure> + Send + 'static {}
 impl<T, F: FnOnce(&mut dyn Sql) -> Result<T, Failure> + Send + 'static> Work<T> for F {}
 
+/// Lets a refusal pass through a transaction.
+fn settled<T>(outcome: Result<T, Failure>) -> Result<Result<T, ApiError>, stowline_store::Error> {
+    match outcome {
+        Ok(result) => Ok(Ok(result)),
+        Err(Failure::Refused(error)) => Ok(Err(error)),
+        Err(Failure::Store(error)) => Err(error),
+    }
+}
+
 impl Logs {
-    pub(crate) fn new(settings: &Settings, database: impl Into<Option<LogDatabase>>) -> Self {
+    pub(crate) fn new(settings: &Settings, database: LogDatabase) -> Self {
         Self {
-            database: database.into(),
+            database,
             max_bytes: settings.max_bytes.try_into().unwrap_or(i64::MAX),
             calls: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
             queue: intake::Queue::default(),
             arrivals: broadcast::Sender::new(1024),
             untidy: Notify::new(),
+            failure: Mutex::default(),
         }
     }
 
+    pub(crate) async fn totals(&self) -> Result<Totals, ApiError> {
+        self.call(|database| database.read(stowline_store::logs::totals)).await
+    }
+
+    pub(crate) fn failure(&self) -> Option<String> {
+        self.failure.lock().clone()
+    }
+
     async fn read<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T, ApiError> {
-        self.call(false, work).await
+        self.call(|database| database.read(|sql| settled(work(sql)))).await?
     }
 
     /// One transaction. A refusal undoes nothing, so it must come before any change.
     async fn write<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T, ApiError> {
-        self.call(true, work).await
+        self.call(|database| database.write(|sql| settled(work(sql)))).await?
     }
 
-    async fn call<T: Send + 'static>(&self, writes: bool, work: impl Work<T>) -> Result<T, ApiError> {
+    /// A write that adds events, and makes room for them.
+    async fn add<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T, ApiError> {
+        let max_bytes = self.max_bytes;
+        self.call(move |database| database.add(max_bytes, crate::now().0, |sql| settled(work(sql)))).await?
+    }
+
+    /// A write after which there is something to prune. It works on a full disk.
+    async fn discard(
+        &self,
+        work: impl Fn(&mut dyn Sql) -> Result<(), Failure> + Send + 'static,
+    ) -> Result<Empty, ApiError> {
+        // The spare room is for the request's audit entry.
+        self.call(move |database| database.free(|sql| settled(work(sql))).inspect(|_| database.spare_room()))
+            .await??;
+        self.untidy.notify_one();
+        Ok(Empty {})
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&LogDatabase) -> Result<T, stowline_store::Error> + Send + 'static,
+    ) -> Result<T, ApiError> {
         let permit = Arc::clone(&self.calls).acquire_owned().await.map_err(unavailable)?;
-        let database =
-            self.database.clone().ok_or_else(|| unavailable("it could not be opened at the start"))?;
-        let work = move |sql: &mut dyn Sql| match work(sql) {
-            Ok(result) => Ok(Ok(result)),
-            Err(Failure::Refused(error)) => Ok(Err(error)),
-            Err(Failure::Store(error)) => Err(error),
-        };
+        let database = self.database.clone();
         let done = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            if writes { database.write(work) } else { database.read(work) }
+            work(&database)
         });
-        done.await.map_err(unavailable)?.map_err(unavailable)?
+        done.await.map_err(unavailable)?.map_err(unavailable)
     }
 }
 

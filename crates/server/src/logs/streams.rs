@@ -18,7 +18,7 @@ const MAX_STREAMS: i64 = 100_000;
 
 pub(super) fn existing(sql: &mut dyn Sql, group: &str, name: &str) -> Result<(Group, Stream), Failure> {
     let group = groups::existing(sql, group)?;
-    let stream = streams::find(sql, group.id, name)?.ok_or_else(|| missing("stream"))?;
+    let stream = streams::find(sql, group.id, name)?.ok_or_else(|| missing(sql, "stream"))?;
     Ok((group, stream))
 }
 
@@ -41,13 +41,11 @@ pub(super) async fn create(api: &Api, request: logs::CreateLogStreamRequest) -> 
 
 pub(super) async fn delete(api: &Api, request: logs::DeleteLogStreamRequest) -> Result<Empty, ApiError> {
     let (group, name) = (names::group(request.log_group_name)?, names::stream(request.log_stream_name)?);
-    let deleted = api.logs.write(move |sql: &mut dyn Sql| {
+    let deleted = api.logs.discard(move |sql: &mut dyn Sql| {
         let (_, stream) = existing(sql, &group, &name)?;
         Ok(streams::delete(sql, stream.id)?)
     });
-    deleted.await?;
-    api.logs.untidy.notify_one();
-    Ok(Empty {})
+    deleted.await
 }
 
 pub(super) async fn describe(
@@ -55,7 +53,7 @@ pub(super) async fn describe(
     request: logs::DescribeLogStreamsRequest,
 ) -> Reply<logs::DescribeLogStreamsRequest> {
     let group = names::either(request.log_group_name, request.log_group_identifier)?;
-    let size = limit(request.limit, PAGE_SIZE)?;
+    let size = limit(request.limit, PAGE_SIZE);
     let page = Page::new::<logs::DescribeLogStreamsRequest>(None, request.next_token.as_deref(), size)?;
     let listing = Listing {
         prefix: request.log_stream_name_prefix.unwrap_or_default(),

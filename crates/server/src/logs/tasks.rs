@@ -9,15 +9,15 @@ use stowline_model::record::{LaunchedTask, TaskFilter};
 use stowline_model::stream::stored_log;
 use stowline_store::logs::events::{Key, LATEST, Page, Search, Within};
 use stowline_store::logs::sources::{self, Source};
-use stowline_store::logs::{Kind, groups};
+use stowline_store::logs::{Kind, groups, totals};
 use stowline_store::sql::Sql;
 use tokio::time::timeout;
 
-use super::Failure;
 use super::events::{FORWARD, MAX_EVENTS, place, token};
 use super::shapes::{
     FindTasks, FoundContainer, FoundTask, FoundTasks, LogState, ReadTaskLogs, StoredLine, TaskLogs,
 };
+use super::{Failure, reset_notice};
 use crate::api::arns::{cluster_name, service_name, task_id};
 use crate::api::{Api, Reply};
 use crate::error::ApiError;
@@ -195,9 +195,22 @@ async fn read_now(api: &Api, request: &ReadTaskLogs) -> Result<(TaskId, TaskLogs
     let found = api.logs.read(move |sql: &mut dyn Sql| {
         let source = sources::find(sql, id, &container)?;
         let page = search(sql, source.as_ref(), from)?.map(|search| search.run(sql, |_| true)).transpose()?;
-        Ok((source, page.unwrap_or_default()))
+        let reset_at = if source.is_none() { totals(sql)?.reset_at } else { None };
+        Ok((source, page.unwrap_or_default(), reset_at))
     });
-    let (source, page) = found.await?;
+    let (source, page, reset_at) = found.await?;
+    // A container that ran on after a reset is told of by its node, and gets the mark of dropped lines.
+    if let Some(at) =
+        reset_at.filter(|&at| has_started(&task, index) && task.task.ended_at.is_some_and(|end| end.0 < at))
+    {
+        let notice =
+            StoredLine { timestamp: at, notice: true, message: format!("[stowline] {}", reset_notice(at)) };
+        let next_token = token(FORWARD, from);
+        return Ok((
+            id,
+            TaskLogs { lines: vec![notice], next_token, state: LogState::Complete, dropped_lines: 0 },
+        ));
+    }
     let link = api.engine.view(|control, _| control.any_instance(task.task.instance)?.link()).await?;
     let status = task.task.observation.containers.get(index).map(|it| it.status);
     let stopped = task.task.ended_at.is_some() || status == Some(ContainerStatus::Stopped);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stowline_store::logs::{groups, prune, sources};
+use stowline_store::logs::{LogDatabase, groups, prune, sources};
 use stowline_store::sql::Sql;
 use tokio::time::{sleep, timeout};
 
@@ -13,36 +13,47 @@ use crate::error::ApiError;
 use crate::now;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(600);
+const WATCH_DISK_EVERY: Duration = Duration::from_secs(2);
 const FORGET_EVERY: Duration = Duration::from_secs(3600);
 const BREATH: Duration = Duration::from_millis(10);
 const ROWS_AT_ONCE: usize = 200;
 
 pub(super) async fn prune(logs: &Logs) {
+    let mut was_failing = false;
     loop {
-        if let Err(error) = prune_once(logs).await {
+        let outcome = prune_once(logs).await;
+        if let (Err(error), false) = (&outcome, was_failing) {
             tracing::warn!("cannot prune stored logs: {}", error.body.message);
         }
+        was_failing = outcome.is_err();
         // A run of changes, as from Terraform, leads to few passes.
         sleep(Duration::from_secs(1)).await;
-        let _ = timeout(PRUNE_EVERY, logs.untidy.notified()).await;
+        tokio::select! {
+            _ = timeout(PRUNE_EVERY, logs.untidy.notified()) => {}
+            () = shortage(logs) => {}
+        }
+    }
+}
+
+/// Ends when the disk has less free than logs should leave.
+async fn shortage(logs: &Logs) {
+    while logs.call(|database| Ok(database.is_short_of_room())).await != Ok(true) {
+        sleep(WATCH_DISK_EVERY).await;
     }
 }
 
 async fn repeat(
     logs: &Logs,
-    step: impl Fn(&mut dyn Sql) -> Result<bool, stowline_store::Error> + Clone + Send + 'static,
+    step: impl Fn(&LogDatabase) -> Result<bool, stowline_store::Error> + Clone + Send + 'static,
 ) -> Result<(), ApiError> {
-    loop {
-        let step = step.clone();
-        if !logs.write(move |sql: &mut dyn Sql| Ok(step(sql)?)).await? {
-            return Ok(());
-        }
+    while logs.call(step.clone()).await? {
         sleep(BREATH).await;
     }
+    Ok(())
 }
 
 async fn prune_once(logs: &Logs) -> Result<(), ApiError> {
-    repeat(logs, prune::deleted).await?;
+    repeat(logs, |database| database.free(prune::deleted)).await?;
     let mut after = String::new();
     loop {
         let found =
@@ -55,12 +66,12 @@ async fn prune_once(logs: &Logs) -> Result<(), ApiError> {
                 groups::find(sql, &group.name)?
                     .map_or(Ok(false), |group| prune::expired(sql, &group, now().0))
             };
-            repeat(logs, expire).await?;
+            repeat(logs, move |database| database.free(&expire)).await?;
         }
     }
-    let cap = logs.max_bytes;
-    repeat(logs, move |sql| prune::excess(sql, cap)).await?;
-    repeat(logs, prune::shrink).await
+    let max_bytes = logs.max_bytes;
+    repeat(logs, move |database| database.trim(max_bytes, now().0)).await?;
+    repeat(logs, LogDatabase::shrink).await
 }
 
 /// Drops the sources of tasks that can no longer be described, and then their empty streams.

@@ -4,6 +4,7 @@
 //! the scrape. A label's values are fixed words, operations that are served, or clusters' names.
 
 mod fleet;
+mod logs;
 mod process;
 mod scrape;
 pub mod shapes;
@@ -40,7 +41,6 @@ pub(crate) static EVENTS: LazyLock<Events> = LazyLock::new(|| Events {
     forwarded_requests: Counter::default(),
     refused_connections: Counter::default(),
     terms: Counter::default(),
-    dropped_log_lines: Counter::default(),
 });
 
 pub(crate) struct Events {
@@ -52,7 +52,6 @@ pub(crate) struct Events {
     pub(crate) forwarded_requests: Counter,
     pub(crate) refused_connections: Counter,
     pub(crate) terms: Counter,
-    pub(crate) dropped_log_lines: Counter,
 }
 
 impl Events {
@@ -97,7 +96,6 @@ impl Events {
             ("forwarded_requests", "Operations that were passed to the leader", &self.forwarded_requests),
             ("refused_connections", "Connections beyond the limit", &self.refused_connections),
             ("terms", "Times that this server has begun to lead", &self.terms),
-            ("dropped_log_lines", "Lines of containers' output that were lost", &self.dropped_log_lines),
         ] {
             registry.register(name, help, counter.clone());
         }

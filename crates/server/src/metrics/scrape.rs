@@ -10,8 +10,9 @@ use http::{HeaderMap, StatusCode};
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
+use tokio::time::timeout;
 
-use super::{EVENTS, fleet, process};
+use super::{EVENTS, fleet, logs, process};
 use crate::access::bearer;
 use crate::gate::Gate;
 use crate::leadership::Seat;
@@ -19,7 +20,7 @@ use crate::leadership::Seat;
 const NO_ENTRY: &str = "this needs the header `Authorization: Bearer TOKEN`, with a token from \
     `stowline metrics token`\n";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-/// With a store that is slower than this, a scrape goes without the clusters' figures.
+/// With a store that is slower than this, a scrape goes without its figures.
 const STORE_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) async fn serve(State(gate): State<Arc<Gate>>, headers: HeaderMap) -> Response {
@@ -28,17 +29,15 @@ pub(crate) async fn serve(State(gate): State<Arc<Gate>>, headers: HeaderMap) -> 
         _ => return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], NO_ENTRY).into_response(),
     }
     let seat = gate.seat.borrow().clone();
-    let engine = match &seat {
-        Seat::Own(term) => Some(&term.api.engine).filter(|engine| engine.is_serving()),
+    let api = match &seat {
+        Seat::Own(term) => Some(&term.api).filter(|api| api.engine.is_serving()),
         Seat::Other { .. } | Seat::Vacant(_) => None,
     };
-    let clusters = match engine {
-        Some(engine) => {
-            let counted = tokio::time::timeout(STORE_WAIT, engine.view(|control, _| fleet::count(control)));
-            counted.await.ok().and_then(Result::ok)
-        }
-        None => None,
-    };
+    let engine = api.map(|api| &api.engine);
+    let (clusters, log_totals) = tokio::join!(
+        async { timeout(STORE_WAIT, engine?.view(|control, _| fleet::count(control))).await.ok()?.ok() },
+        async { timeout(STORE_WAIT, api?.logs.totals()).await.ok()?.ok() },
+    );
     let gauges = [
         ("leader", "1 while this server leads and serves", engine.is_some().into()),
         ("follower", "1 while this server follows a leader", matches!(seat, Seat::Other { .. }).into()),
@@ -57,6 +56,7 @@ pub(crate) async fn serve(State(gate): State<Arc<Gate>>, headers: HeaderMap) -> 
         }
         EVENTS.register(own);
         fleet::register(own, &clusters.unwrap_or_default());
+        log_totals.into_iter().for_each(|totals| logs::register(own, totals));
         let mut body = String::new();
         text::encode(&mut body, &registry).map(|()| body)
     };

@@ -8,6 +8,7 @@ use rcgen::{
     KeyPair, KeyUsagePurpose, PublicKeyData,
 };
 use rustls::pki_types::PrivateKeyDer;
+use stowline_files::Damage;
 use stowline_trust::certificate::{self, Certificate, FileError};
 
 use super::Error;
@@ -53,6 +54,11 @@ fn own_parameters(key: &KeyPair, now: SystemTime) -> Result<CertificateParams, E
     Ok(parameters)
 }
 
+fn read_key(path: &Path) -> Result<KeyPair, FileError> {
+    KeyPair::from_pem(&String::from_utf8_lossy(&certificate::read_pem(path)?))
+        .map_err(|_| FileError::new(path, "it is not a private key"))
+}
+
 /// A CA as text, for the store and for files.
 pub(crate) struct AuthorityPem {
     key: String,
@@ -69,10 +75,7 @@ impl AuthorityPem {
                 return Err(Error::KeyLost { key: key_file, certificate: file });
             }
             true => new_key()?,
-            false => KeyPair::from_pem(&String::from_utf8_lossy(&certificate::read_pem(&key_file)?))
-                .map_err(|_| {
-                    FileError::new(&key_file, "it is not a private key; restore it from a backup")
-                })?,
+            false => read_key(&key_file)?,
         };
         let is_whole = !is_new && file.exists();
         let certificate = match is_whole {
@@ -84,6 +87,15 @@ impl AuthorityPem {
             pem.write(directory)?;
         }
         Ok(pem)
+    }
+
+    pub(crate) fn damaged_files(directory: &Path) -> Vec<Damage> {
+        let (key, certificate) = (directory.join(KEY_FILE), directory.join(CERTIFICATE_FILE));
+        let faults = [read_key(&key).err(), certificate::read(&certificate).err()].into_iter().flatten();
+        // A file that is missing, or that this user may not read, is not known to be damaged.
+        let damaged = faults.filter(|fault| certificate::read_pem(&fault.path).is_ok());
+        let remedy = "start the server again, which takes the CA from its store";
+        damaged.map(|fault| Damage::new(&fault.path, fault.problem, remedy)).collect()
     }
 
     pub(crate) fn write(&self, directory: &Path) -> Result<(), data_dir::Error> {

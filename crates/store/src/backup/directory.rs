@@ -10,7 +10,7 @@ use std::{fs, io};
 use super::{Holdings, Import, Renewal, Revocations, renew};
 use crate::error::cannot_open;
 use crate::sql::Dialect;
-use crate::sqlite::{self, LOGS_FILE, STATE_FILE};
+use crate::sqlite::{self, LOGS_FILE, SIDE_FILES, STATE_FILE, rename, sync};
 use crate::{Error, logs, schema};
 
 const DRAFT: &str = "restore.draft";
@@ -82,8 +82,7 @@ pub(crate) fn finish_restore(directory: &Path) -> Result<Option<PathBuf>, Error>
     let finish = || -> io::Result<_> {
         if ready.exists() {
             create_private(&old)?;
-            let side_files =
-                [STATE_FILE, LOGS_FILE].map(|file| ["-wal", "-shm"].map(|end| format!("{file}{end}")));
+            let side_files = [STATE_FILE, LOGS_FILE].map(|file| SIDE_FILES.map(|end| format!("{file}{end}")));
             for name in names(&ready)?.into_iter().chain(side_files.into_iter().flatten().map(PathBuf::from))
             {
                 match rename(&directory.join(&name), &old.join(&name)) {
@@ -118,14 +117,4 @@ fn create_private(directory: &Path) -> io::Result<()> {
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(directory)
-}
-
-/// Durable on return, so that the steps of a restore reach the disk in their order.
-fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    fs::rename(from, to)?;
-    [to, from].into_iter().filter_map(Path::parent).try_for_each(sync)
-}
-
-fn sync(directory: &Path) -> io::Result<()> {
-    if cfg!(unix) { fs::File::open(directory)?.sync_all() } else { Ok(()) }
 }

@@ -20,10 +20,10 @@ pub(crate) use revocations::Holdings;
 pub use revocations::Revocations;
 use stowline_model::time::Timestamp;
 
-use crate::database::Session;
+use crate::database::{Database, Session};
 pub use crate::postgres::restore_postgres;
 use crate::sql::{Dialect, Value};
-use crate::{Error, Reader, logs, schema, sqlite, text};
+use crate::{Error, Reader, logs, schema, text};
 
 /// Rows are inserted when this many bytes of them have been read.
 const BATCH_BYTES: usize = 4 << 20;
@@ -40,8 +40,12 @@ impl Reader {
         let mut out = file::Writer::begin(out, &header)?;
         self.state.read(|session| export(session, schema::TABLES, &mut out))?;
         if with_logs {
-            let apart = self.logs_file.as_deref().map(sqlite::open_logs).transpose()?;
-            apart.as_ref().unwrap_or(&self.state).read(|session| export(session, logs::TABLES, &mut out))?;
+            let mut read =
+                |database: &Database| database.read(|session| export(session, logs::TABLES, &mut out));
+            match &self.logs_file {
+                Some(file) => file.with(read)?,
+                None => read(&self.state)?,
+            }
         }
         out.end()
     }

@@ -14,14 +14,14 @@ pub enum Kind {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Event {
+pub struct Event<Text = String> {
     pub at: i64,
     pub kind: Kind,
-    pub text: String,
+    pub text: Text,
 }
 
 /// Packs as many as fit of `events`, which are in order of time, and says how many that was.
-pub(super) fn pack(events: &[Event]) -> (Vec<u8>, usize) {
+pub(super) fn pack(events: &[Event<impl AsRef<str>>]) -> (Vec<u8>, usize) {
     let mut body = Vec::new();
     for (index, event) in events.iter().enumerate() {
         let offset = event.at.saturating_sub(events[0].at);
@@ -30,8 +30,9 @@ pub(super) fn pack(events: &[Event]) -> (Vec<u8>, usize) {
         }
         body.push(event.kind as u8);
         body.extend((offset as u16).to_le_bytes());
-        body.extend((event.text.len() as u32).to_le_bytes());
-        body.extend(event.text.as_bytes());
+        let text = event.text.as_ref();
+        body.extend((text.len() as u32).to_le_bytes());
+        body.extend_from_slice(text.as_bytes());
     }
     (body, events.len())
 }

@@ -6,7 +6,7 @@ use std::ops::Neg;
 use super::chunk::{self, SPAN_MILLISECONDS};
 use super::query::Query;
 use super::streams::Stream;
-use super::{BYTES, Event, count, new_ids};
+use super::{BYTES, Event, count, losses, new_ids};
 use crate::Error;
 use crate::sql::Sql;
 
@@ -26,7 +26,7 @@ pub fn append(
     sql: &mut dyn Sql,
     stream: &Stream,
     source: i64,
-    events: &[Event],
+    events: &[Event<impl AsRef<str>>],
     now: i64,
 ) -> Result<(), Error> {
     let (Some(first), Some(last)) = (events.first(), events.last()) else { return Ok(()) };
@@ -38,7 +38,9 @@ pub fn append(
             "INSERT INTO log_chunks VALUES (?, ?, ?, ?, ?,",
             &[&id, &last_id, &stream.group, &stream.id, &source],
         )
-        .and("?, ?, ?, ?, ?)", &[&rest[0].at, &rest[packed - 1].at, &now, &bytes, &body])
+        .and("?, ?, ?, ?,", &[&rest[0].at, &rest[packed - 1].at, &now, &bytes])
+        .bytes(body)
+        .and(")", &[])
         .run(sql)?;
         (id, rest, total) = (last_id + 1, &rest[packed..], total + bytes);
     }
@@ -94,6 +96,22 @@ pub enum Within {
     },
 }
 
+impl Within {
+    /// `table` has the columns of a group, a stream and a source, and is joined to the streams as `s`.
+    pub(super) fn narrow(&self, query: Query, table: &str) -> Query {
+        match self {
+            Self::Group { id, prefix, names } => {
+                let query = query.and(&format!("AND {table}.group_id = ?"), &[id]).among("s.name", names);
+                if prefix.is_empty() { query } else { query.starting("s.name", prefix) }
+            }
+            Self::Stream(id) => query.and(&format!("AND {table}.stream_id = ?"), &[id]),
+            Self::Source { id, stream } => {
+                query.and(&format!("AND {table}.stream_id = ? AND {table}.source_id = ?"), &[stream, id])
+            }
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Search {
     pub within: Within,
@@ -135,16 +153,7 @@ impl Search {
     fn chunks(&self, sql: &mut dyn Sql, after: Option<Key>) -> Result<Vec<Chunk>, Error> {
         let select = "SELECT c.first_at, c.id, c.last_at, c.last_id, c.ingested_at, c.bytes, s.name, c.body
             FROM log_chunks c CROSS JOIN log_streams s WHERE s.id = c.stream_id AND s.name IS NOT NULL";
-        let query = Query::new(select, &[]);
-        let query = match &self.within {
-            Within::Group { id, prefix, names } => {
-                query.and("AND c.group_id = ?", &[id]).starting("s.name", prefix).among("s.name", names)
-            }
-            Within::Stream(id) => query.and("AND c.stream_id = ?", &[id]),
-            Within::Source { id, stream } => {
-                query.and("AND c.stream_id = ? AND c.source_id = ?", &[stream, id])
-            }
-        };
+        let query = self.within.narrow(Query::new(select, &[]), "c");
         let Self { from, to, .. } = self;
         // The additions keep the planner to the index that gives the order.
         let query = if self.backward {
@@ -173,60 +182,125 @@ impl Search {
         })
     }
 
+    /// Keys are negated going backward, so that the smallest is always the nearest.
+    fn turn(&self, key: Key) -> Key {
+        if self.backward { -key } else { key }
+    }
+
     /// One page of the events whose text is `wanted`. It may be empty although more follow.
     pub fn run(&self, sql: &mut dyn Sql, wanted: impl Fn(&str) -> bool) -> Result<Page, Error> {
-        // Keys are negated going backward, so that the smallest is always the nearest.
-        let turn = |key: Key| if self.backward { -key } else { key };
-        let start = turn(if self.backward { self.to } else { self.from });
-        let size = |found: &Found| found.event.text.len() + EVENT_OVERHEAD_BYTES;
-        let (mut best, mut page_bytes, mut searched) = (BTreeMap::new(), 0, 0);
-        // The nearest place from which on events have been left out.
-        let (mut cut, mut after) = (None::<Key>, None);
-        'search: loop {
+        let mut nearest = Nearest { search: self, events: BTreeMap::new(), bytes: 0, cut: None };
+        self.read_chunks(sql, &wanted, &mut nearest)?;
+        self.read_marks(sql, &wanted, &mut nearest)?;
+        let mut events: Vec<_> = nearest.events.into_values().collect();
+        if self.backward {
+            events.reverse();
+        }
+        Ok(Page { events, rest: nearest.cut.map(|cut| if self.backward { (-cut).successor() } else { cut }) })
+    }
+
+    fn read_chunks(
+        &self,
+        sql: &mut dyn Sql,
+        wanted: impl Fn(&str) -> bool,
+        nearest: &mut Nearest<'_>,
+    ) -> Result<(), Error> {
+        let start = self.turn(if self.backward { self.to } else { self.from });
+        let (mut searched, mut after) = (0, None);
+        loop {
             let chunks = self.chunks(sql, after)?;
             for chunk in &chunks {
-                let nearest = if self.backward { chunk.last } else { chunk.first };
-                if cut.is_some_and(|cut| cut <= turn(nearest)) {
-                    break 'search;
+                let edge = if self.backward { chunk.last } else { chunk.first };
+                if nearest.cut.is_some_and(|cut| cut <= self.turn(edge)) {
+                    return Ok(());
                 }
-                if searched >= SEARCH_BYTES && turn(nearest) > start.successor() {
-                    cut = Some(turn(nearest));
-                    best.split_off(&turn(nearest));
-                    break 'search;
+                if searched >= SEARCH_BYTES && self.turn(edge) > start.successor() {
+                    nearest.cut_at(self.turn(edge));
+                    return Ok(());
                 }
-                (searched, after) = (searched + chunk.bytes, Some(nearest));
+                (searched, after) = (searched + chunk.bytes, Some(edge));
                 for ((at, kind, text), id) in chunk::unpack(&chunk.body, chunk.first.at).zip(chunk.first.id..)
                 {
                     let key = Key { at, id };
-                    if (self.from..self.to).contains(&key)
-                        && cut.is_none_or(|cut| turn(key) < cut)
-                        && wanted(text)
-                    {
+                    if nearest.has_place_for(key) && wanted(text) {
                         let event = Event { at, kind, text: text.to_owned() };
-                        let found = Found {
+                        nearest.add(Found {
                             key,
                             stream: chunk.stream.clone(),
                             ingested_at: chunk.ingested_at,
                             event,
-                        };
-                        page_bytes += size(&found);
-                        best.insert(turn(key), found);
+                        });
                     }
                 }
-                while (best.len() > self.limit || (page_bytes > PAGE_BYTES && best.len() > 1))
-                    && let Some((key, found)) = best.pop_last()
-                {
-                    (cut, page_bytes) = (Some(key), page_bytes - size(&found));
-                }
+                nearest.keep_one_page();
             }
             if chunks.len() < CHUNKS_AT_ONCE {
-                break;
+                return Ok(());
             }
         }
-        let mut events: Vec<_> = best.into_values().collect();
-        if self.backward {
-            events.reverse();
+    }
+
+    fn read_marks(
+        &self,
+        sql: &mut dyn Sql,
+        wanted: impl Fn(&str) -> bool,
+        nearest: &mut Nearest<'_>,
+    ) -> Result<(), Error> {
+        let (from, to) = match nearest.cut {
+            Some(cut) if self.backward => (-cut.at, self.to.at),
+            Some(cut) => (self.from.at, cut.at),
+            None => (self.from.at, self.to.at),
+        };
+        // A range that ends at a time, and not at a token, may end amid a loss. The mark then comes at its end.
+        let last = if self.to.id == 0 { self.to.at - 1 } else { LATEST };
+        for mut mark in losses::marks(sql, &self.within, from, to.min(last))? {
+            mark.key.at = mark.key.at.min(last);
+            mark.event.at = mark.key.at;
+            if nearest.has_place_for(mark.key) && wanted(&mark.event.text) {
+                nearest.add(mark);
+            }
         }
-        Ok(Page { events, rest: cut.map(|cut| if self.backward { turn(cut).successor() } else { cut }) })
+        nearest.keep_one_page();
+        Ok(())
+    }
+}
+
+/// The page that a search is filling. Its keys are turned.
+struct Nearest<'a> {
+    search: &'a Search,
+    events: BTreeMap<Key, Found>,
+    bytes: usize,
+    /// The nearest place from which on events have been left out.
+    cut: Option<Key>,
+}
+
+impl Found {
+    fn size(&self) -> usize {
+        self.event.text.len() + EVENT_OVERHEAD_BYTES
+    }
+}
+
+impl Nearest<'_> {
+    fn has_place_for(&self, key: Key) -> bool {
+        (self.search.from..self.search.to).contains(&key)
+            && self.cut.is_none_or(|cut| self.search.turn(key) < cut)
+    }
+
+    fn add(&mut self, found: Found) {
+        self.bytes += found.size();
+        self.events.insert(self.search.turn(found.key), found);
+    }
+
+    fn cut_at(&mut self, cut: Key) {
+        self.bytes -= self.events.split_off(&cut).values().map(Found::size).sum::<usize>();
+        self.cut = Some(cut);
+    }
+
+    fn keep_one_page(&mut self) {
+        while (self.events.len() > self.search.limit || (self.bytes > PAGE_BYTES && self.events.len() > 1))
+            && let Some((key, found)) = self.events.pop_last()
+        {
+            (self.cut, self.bytes) = (Some(key), self.bytes - found.size());
+        }
     }
 }

@@ -58,6 +58,10 @@ pub fn list(
     query.among("name", names).and("ORDER BY name", &[]).limit(limit).rows(sql, group)
 }
 
+pub(super) fn largest(sql: &mut dyn Sql, limit: usize) -> Result<Vec<Group>, Error> {
+    Query::new(SELECT, &[]).and("ORDER BY bytes DESC", &[]).limit(limit).rows(sql, group)
+}
+
 pub fn count(sql: &mut dyn Sql) -> Result<i64, Error> {
     Query::new("SELECT count(name) FROM log_groups", &[]).number(sql)
 }

@@ -5,8 +5,12 @@
 //! or a stream only takes its name away, which hides it; [`prune`] removes the rows a few at a time.
 
 mod chunk;
+mod database;
+mod disk;
 pub mod events;
+mod file;
 pub mod groups;
+mod losses;
 pub mod prune;
 mod query;
 pub mod sources;
@@ -15,12 +19,15 @@ pub mod streams;
 mod tests;
 
 pub use self::chunk::{Event, Kind};
+pub use self::database::LogDatabase;
+pub(crate) use self::file::LogFile;
 use self::query::Query;
 use crate::Error;
 use crate::sql::{Dialect, Sql};
 
 /// Every table, in an order in which rows can be copied. Their names begin with `log_`.
-pub const TABLES: &[&str] = &["log_counters", "log_groups", "log_streams", "log_sources", "log_chunks"];
+pub const TABLES: &[&str] =
+    &["log_counters", "log_groups", "log_streams", "log_sources", "log_chunks", "log_losses"];
 
 pub const DAY_MILLISECONDS: i64 = 24 * 3600 * 1000;
 
@@ -95,16 +102,64 @@ macro_rules! first_format {
     };
 }
 
+/// The totals begin with what the sources that are still known have lost. An empty store gets no row, since a
+/// restore fills it afterwards.
+const SECOND_FORMAT: &str = "
+    CREATE TABLE log_losses (
+        stream_id BIGINT NOT NULL,
+        source_id BIGINT NOT NULL,
+        group_id BIGINT NOT NULL,
+        first_at BIGINT NOT NULL,
+        last_at BIGINT NOT NULL,
+        last_id BIGINT NOT NULL,
+        events BIGINT NOT NULL,
+        removed_at BIGINT NOT NULL,
+        PRIMARY KEY (stream_id, source_id, group_id)
+    );
+    CREATE INDEX log_losses_by_group ON log_losses (group_id, last_at);
+    CREATE INDEX log_groups_by_size ON log_groups (bytes);
+    INSERT INTO log_counters SELECT 'dropped', sum(dropped) FROM log_sources HAVING sum(dropped) > 0;
+    INSERT INTO log_counters SELECT 'gaps', sum(gaps) FROM log_sources HAVING sum(gaps) > 0";
+
 /// Entry N leads from format N to format N + 1. A released entry is never edited.
 pub(crate) fn migrations(dialect: Dialect) -> &'static [&'static str] {
     match dialect {
-        Dialect::Sqlite => &[first_format!("INTEGER PRIMARY KEY", "TEXT", "BLOB")],
-        Dialect::Postgres => &[first_format!("BIGINT PRIMARY KEY", "TEXT COLLATE \"C\"", "BYTEA")],
+        Dialect::Sqlite => &[first_format!("INTEGER PRIMARY KEY", "TEXT", "BLOB"), SECOND_FORMAT],
+        Dialect::Postgres => {
+            &[first_format!("BIGINT PRIMARY KEY", "TEXT COLLATE \"C\"", "BYTEA"), SECOND_FORMAT]
+        }
     }
 }
 
 /// The counter of what all chunks take up.
 const BYTES: &str = "bytes";
+const DROPPED: &str = "dropped";
+const GAPS: &str = "gaps";
+const REMOVED: &str = "removed";
+const RESET_AT: &str = "reset_at";
+
+/// Each loss is counted in the commit that marks it, so the two agree after any crash.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub stored_bytes: i64,
+    /// Lines that nodes numbered and that never came.
+    pub dropped_lines: i64,
+    /// Places where nodes lost lines that they could not count.
+    pub gaps: i64,
+    /// Events that were removed to make room.
+    pub removed_events: i64,
+    /// When this store took the place of a damaged one.
+    pub reset_at: Option<i64>,
+}
+
+pub fn totals(sql: &mut dyn Sql) -> Result<Totals, Error> {
+    let all = Query::new("SELECT name, amount FROM log_counters", &[])
+        .rows(sql, |row| (row.text(), row.number()))?;
+    let find = |wanted| all.iter().find(|(name, _)| name == wanted).map(|(_, amount)| *amount);
+    let [stored_bytes, dropped_lines, gaps, removed_events] =
+        [BYTES, DROPPED, GAPS, REMOVED].map(|name| find(name).unwrap_or(0));
+    Ok(Totals { stored_bytes, dropped_lines, gaps, removed_events, reset_at: find(RESET_AT) })
+}
 
 /// Adds to a counter, and gives its new value.
 fn count(sql: &mut dyn Sql, name: &str, amount: i64) -> Result<i64, Error> {
@@ -119,6 +174,6 @@ fn new_ids(sql: &mut dyn Sql, amount: i64) -> Result<i64, Error> {
 }
 
 /// What all stored events take up, with their share of the indexes.
-pub fn stored_bytes(sql: &mut dyn Sql) -> Result<i64, Error> {
+fn stored_bytes(sql: &mut dyn Sql) -> Result<i64, Error> {
     Query::new("SELECT amount FROM log_counters WHERE name = ?", &[&BYTES]).number(sql)
 }

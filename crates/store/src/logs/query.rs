@@ -19,12 +19,6 @@ impl Parameter for &str {
     }
 }
 
-impl Parameter for Vec<u8> {
-    fn value(&self) -> Value {
-        Value::Bytes(self.clone())
-    }
-}
-
 #[derive(Default, Clone)]
 pub(super) struct Query {
     text: String,
@@ -47,6 +41,13 @@ impl Query {
                 self.text.push_str(&format!("${}", self.parameters.len()));
             }
         }
+        self
+    }
+
+    /// Adds a parameter that is too large to copy.
+    pub(super) fn bytes(mut self, bytes: Vec<u8>) -> Self {
+        self.parameters.push(Value::Bytes(bytes));
+        self.text.push_str(&format!(" ${}", self.parameters.len()));
         self
     }
 

@@ -1,15 +1,17 @@
 //! Takes in containers' output, each line once.
 
+use std::borrow::Cow;
+
 use stowline_model::id::TaskId;
 use stowline_model::link::OutputStream;
 use stowline_model::stream::Batch;
 
 use super::query::Query;
-use super::{Event, Kind, events, groups, new_ids, streams};
+use super::{DROPPED, Event, GAPS, Kind, count, events, groups, new_ids, streams};
 use crate::Error;
 use crate::sql::Sql;
 
-const DROP_CAUSES: &str = "the node's log spool was full, or the store was restored from a backup";
+const DROP_CAUSES: &str = "the node's log spool was full or damaged, or the log store was restored or reset";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Source {
@@ -42,7 +44,7 @@ pub fn find(sql: &mut dyn Sql, task: TaskId, container: &str) -> Result<Option<S
 
 impl Source {
     /// Moves past a batch, and gives what is new in it, after a notice of anything missing before it.
-    fn advance(&mut self, batch: &Batch, now: i64) -> Vec<Event> {
+    fn advance<'a>(&mut self, batch: &'a Batch, now: i64) -> Vec<Event<Cow<'a, str>>> {
         let first = i64::try_from(batch.first).unwrap_or(i64::MAX);
         match i64::from(batch.gaps).cmp(&self.gaps) {
             // It was stored before the latest gap.
@@ -54,7 +56,7 @@ impl Source {
         let known = usize::try_from(self.next_line - first).unwrap_or(0);
         let lines = batch.lines.get(known..).unwrap_or_default();
         let at = lines.first().map_or(if self.last_at == 0 { now } else { 0 }, |line| line.at.0);
-        let notice = |text| Event { at, kind: Kind::Notice, text: format!("[stowline] {text}") };
+        let notice = |text| Event { at, kind: Kind::Notice, text: format!("[stowline] {text}").into() };
         let mut events = Vec::new();
         if first > self.next_line {
             let missing = first - self.next_line;
@@ -69,7 +71,7 @@ impl Source {
         }
         events.extend(lines.iter().map(|line| {
             let kind = if line.stream == OutputStream::Stderr { Kind::Stderr } else { Kind::Stdout };
-            Event { at: line.at.0, kind, text: line.text.clone() }
+            Event { at: line.at.0, kind, text: Cow::Borrowed(&*line.text) }
         }));
         // A reader that follows by time would miss a line which was stored behind it.
         for event in &mut events {
@@ -82,15 +84,20 @@ impl Source {
     }
 }
 
-/// Makes the group and the stream if they are missing. Gives how many lines were lost before the batch.
-pub fn take(sql: &mut dyn Sql, batch: &Batch, group: &str, stream: &str, now: i64) -> Result<u64, Error> {
+/// Makes the group and the stream if they are missing.
+pub fn take(sql: &mut dyn Sql, batch: &Batch, group: &str, stream: &str, now: i64) -> Result<(), Error> {
     let mut source = match find(sql, batch.task, &batch.container)? {
-        Some(source) if source.complete => return Ok(0),
+        Some(source) if source.complete => return Ok(()),
         Some(source) => source,
         None => Source { id: new_ids(sql, 1)?, ..Source::default() },
     };
-    let dropped_before = source.dropped;
+    let before = source.clone();
     let events = source.advance(batch, now);
+    for (total, lost) in [(DROPPED, source.dropped - before.dropped), (GAPS, source.gaps - before.gaps)] {
+        if lost > 0 {
+            count(sql, total, lost)?;
+        }
+    }
     // A bare ending must not bring back a group that was deleted along with its service.
     if source.stream == 0 || !events.is_empty() {
         let group = match groups::find(sql, group)? {
@@ -114,7 +121,7 @@ pub fn take(sql: &mut dyn Sql, batch: &Batch, group: &str, stream: &str, now: i6
         &[&id, &task.as_str(), &container, &stream, &next_line, &last_at, &dropped, &gaps, &complete],
     )
     .run(sql)
-    .map(|_| dropped.abs_diff(dropped_before))
+    .map(drop)
 }
 
 /// Each source's id and task, in order of id.

@@ -5,7 +5,6 @@ use stowline_model::time::Timestamp;
 
 use super::events::{Found, Key, LATEST, Search, Within};
 use super::*;
-use crate::sql::LogDatabase;
 use crate::{Claim, Postgres, Store};
 
 const NOW: i64 = 1_800_000_000_000;
@@ -144,6 +143,7 @@ fn a_repeated_line_is_skipped_and_a_missing_one_is_counted() {
         }
         let source = sources::find(sql, TaskId::new(1, 1), "app")?.unwrap();
         assert_eq!((source.dropped, source.gaps, source.complete), (4, 1, true));
+        assert_eq!(totals(sql).map(|totals| (totals.dropped_lines, totals.gaps))?, (4, 1));
         let stored = texts(sql, everything(Within::Source { id: source.id, stream: source.stream }));
         let heads: Vec<_> = stored.iter().map(|text| format!("{text:.18}")).collect();
         assert_eq!(heads, ["0", "1", "2", "[stowline] 4 lines", "7", "[stowline] lines m", "8"]);
@@ -199,16 +199,71 @@ fn expired_and_deleted_events_go_with_all_their_rows() {
     });
 }
 
+fn heads(sql: &mut dyn Sql, search: Search) -> Vec<String> {
+    texts(sql, search).iter().map(|text| text.split(" were").next().unwrap().to_owned()).collect()
+}
+
 #[test]
-fn at_the_cap_the_oldest_go() {
+fn at_the_cap_the_largest_group_loses_its_oldest_and_every_reader_meets_the_mark() {
     on_each_database(|sql| {
+        let quiet = groups::create(sql, "quiet", "", NOW)?;
+        let stream = streams::create(sql, quiet, "s", false, NOW)?;
+        events::append(sql, &stream, 0, &[event(NOW - 5, "audit")], NOW)?;
         for number in 0..20 {
-            sources::take(sql, &batch(number..number + 1), "g", "s", NOW)?;
+            let mut batch = batch(number..number + 1);
+            batch.lines[0].at.0 += number as i64;
+            sources::take(sql, &batch, "g", "s", NOW)?;
+            while prune::excess(sql, 900, NOW)? {}
         }
-        while prune::excess(sql, 700)? {}
-        let group = groups::find(sql, "g")?.unwrap();
-        assert_eq!(texts(sql, whole_group(group.id)), ["17", "18", "19"]);
-        assert_eq!(group.bytes, stored_bytes(sql)?);
+        assert_eq!(texts(sql, whole_group(quiet)), ["audit"]);
+        assert_eq!(totals(sql)?.removed_events, 17);
+        let group = groups::find(sql, "g")?.unwrap().id;
+        let source = sources::find(sql, TaskId::new(1, 1), "app")?.unwrap();
+        let mark = "[stowline] 17 events";
+        let of_source = everything(Within::Source { id: source.id, stream: source.stream });
+        for all in [whole_group(group), everything(Within::Stream(source.stream)), of_source] {
+            for (backward, limit) in [(false, 1), (true, 1), (false, 9), (true, 9)] {
+                let all = Search { backward, limit, ..all.clone() };
+                let between =
+                    |from, to| Search { from: Key::of_time(from), to: Key::of_time(to), ..all.clone() };
+                assert_eq!(heads(sql, all.clone()), [mark, "17", "18", "19"]);
+                assert_eq!(heads(sql, between(NOW + 3, NOW + 5)), [mark]);
+                assert_eq!(heads(sql, between(NOW + 17, NOW + 18)), ["17"]);
+                assert_eq!(heads(sql, between(0, NOW)), [""; 0]);
+            }
+        }
+
+        // The mark outlives the task and its stream, but not the group.
+        while prune::excess(sql, 0, NOW)? {}
+        sources::forget(sql, source.id)?;
+        prune::abandoned(sql, 0)?;
+        assert_eq!(streams::count(sql, group)?, 0);
+        assert_eq!(heads(sql, whole_group(group)), ["[stowline] 20 events"]);
+        [quiet, group].into_iter().try_for_each(|id| groups::delete(sql, id))?;
+        while prune::deleted(sql)? {}
+        assert_eq!(Query::new("SELECT count(*) FROM log_losses", &[]).number(sql)?, 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn deleted_events_go_first_and_groups_of_one_size_share_the_loss() {
+    on_each_database(|sql| {
+        let mut ids = Vec::new();
+        for (name, chunks) in [("a", 30), ("b", 30), ("deleted", 10)] {
+            let id = groups::create(sql, name, "", NOW)?;
+            let stream = streams::create(sql, id, "s", false, NOW)?;
+            (0..chunks).try_for_each(|_| events::append(sql, &stream, 0, &[event(NOW, "x")], NOW))?;
+            ids.push(id);
+        }
+        let chunk = stored_bytes(sql)? / 70;
+        groups::delete(sql, ids[2])?;
+        while prune::excess(sql, 20 * chunk, NOW)? {}
+        assert_eq!(totals(sql)?.removed_events, 40);
+        assert_eq!(
+            [groups::find(sql, "a")?, groups::find(sql, "b")?].map(|it| it.unwrap().bytes / chunk),
+            [10, 10]
+        );
         Ok(())
     });
 }
@@ -225,11 +280,11 @@ fn the_file_stops_growing_at_the_cap_and_shrinks_with_it() {
         let stream = streams::create(sql, group, "s", false, NOW)?;
         for _ in 0..200 {
             events::append(sql, &stream, 0, &vec![event(NOW, "x".repeat(1000)); 150], NOW)?;
-            prune::excess(sql, CAP)?;
+            prune::excess(sql, CAP, NOW)?;
         }
         assert!((CAP / 2..CAP * 11 / 10).contains(&size(sql)?));
-        while prune::excess(sql, 0)? {}
-        while prune::shrink(sql)? {}
+        while prune::excess(sql, 0, NOW)? {}
+        while prune::shrink(sql, 256)? {}
         assert!(size(sql)? < 200_000);
         Ok(())
     };

@@ -36,7 +36,7 @@ on_both! {
     a_reopened_store_loads_its_identity_and_live_tasks_and_finds_ended_ones,
     a_commit_that_fails_leaves_nothing_behind,
     stopped_tasks_are_listed_by_filter_and_in_pages_and_filters_stay_text,
-    tasks_are_found_by_the_start_of_their_ids_whichever_release_made_them,
+    tasks_are_found_by_the_start_of_their_ids,
     pruning_takes_old_tasks_their_last_launch_and_expired_receipts_in_bounded_passes,
     a_service_keeps_its_newest_hundred_events_until_it_is_forgotten,
     a_large_commit_is_whole_and_the_last_change_of_a_row_wins,
@@ -111,14 +111,11 @@ fn stopped_tasks_are_listed_by_filter_and_in_pages_and_filters_stay_text(place: 
     assert!(list("other", None, None, 9).is_empty());
 }
 
-fn tasks_are_found_by_the_start_of_their_ids_whichever_release_made_them(place: &Place) {
+fn tasks_are_found_by_the_start_of_their_ids(place: &Place) {
     let mut store = place.open("first");
     let (reader, short) = (store.reader(), ShortIds::of(&crate::identity("first")));
     assert_eq!(reader.tasks_by_prefix("default", "abc", 10).unwrap(), []);
-    let id = |sequence: u64| match sequence.wrapping_mul(0x9e37_79b9_7f4a_7c15) {
-        random if sequence < 40 => TaskId::new(sequence, random),
-        random => short.task(sequence, random),
-    };
+    let id = |sequence: u64| short.task(sequence, sequence.wrapping_mul(0x9e37_79b9_7f4a_7c15));
     // Every third has been pruned, and every seventh is in another cluster.
     let made = (5..900).filter(|n| n % 3 != 0);
     let tasks = Vec::from_iter(

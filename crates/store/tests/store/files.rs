@@ -30,9 +30,10 @@ fn a_second_store_on_the_directory_is_refused_until_the_first_is_gone() {
 fn a_newer_log_store_is_refused_and_left_as_it_is() {
     let (directory, store) = fresh();
     let path = directory.path().join("logs.db");
-    drop(store.log_database().unwrap());
+    drop((store.log_database().unwrap(), store));
     Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
     let before = fs::read(&path).unwrap();
+    let store = open(&directory, "first").unwrap();
     assert!(matches!(store.log_database(), Err(Error::NewerFormat { found: 99, .. })));
     assert_eq!(fs::read(&path).unwrap(), before);
 }
@@ -58,6 +59,6 @@ fn a_newer_foreign_or_damaged_file_is_refused_and_left_as_it_is() {
     assert!(refusal(&set("application_id", 1)).contains("not a Stowline store"));
     assert!(
         refusal(&|path| fs::write(path, [b'x'; 4096]).unwrap())
-            .contains("stowline.db: file is not a database")
+            .contains("stowline.db is damaged (file is not a database")
     );
 }

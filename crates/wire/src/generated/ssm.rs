@@ -174,6 +174,33 @@ operations! { SSM_PREFIX
     "RemoveTagsFromResource" RemoveTagsFromResourceRequest => RemoveTagsFromResourceResult,
 }
 
+limits! {
+    AddTagsToResourceRequest "Tags" .items(1000),
+    DeleteParameterRequest "Name" .text(2048),
+    DeleteParametersRequest "Names" .items(10).text(2048),
+    DescribeParametersRequest "MaxResults" .least(1).most(50),
+    GetParameterHistoryRequest "Name" .text(2048),
+    GetParameterHistoryRequest "MaxResults" .least(1).most(50),
+    GetParameterRequest "Name" .text(2048),
+    GetParametersByPathRequest "Path" .text(2048),
+    GetParametersByPathRequest "MaxResults" .least(1).most(10),
+    GetParametersRequest "Names" .items(10).text(2048),
+    ParameterStringFilter "Key" .text(132),
+    ParameterStringFilter "Option" .text(10),
+    ParameterStringFilter "Values" .items(50).text(1024),
+    ParametersFilter "Values" .items(50).text(1024),
+    PutParameterRequest "Name" .text(2048),
+    PutParameterRequest "Description" .text(1024),
+    PutParameterRequest "KeyId" .text(256),
+    PutParameterRequest "AllowedPattern" .text(1024),
+    PutParameterRequest "Tags" .items(1000),
+    PutParameterRequest "Policies" .text(4096),
+    PutParameterRequest "DataType" .text(128),
+    RemoveTagsFromResourceRequest "TagKeys" .text(128),
+    Tag "Key" .text(128),
+    Tag "Value" .text(256),
+}
+
 structure! { AddTagsToResourceRequest
     "ResourceType" resource_type: ResourceTypeForTagging,
     "ResourceId" resource_id: String,

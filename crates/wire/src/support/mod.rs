@@ -9,7 +9,8 @@ mod rulings;
 use serde_json::Value;
 
 use crate::{
-    ECS_PREFIX, LOGS_PREFIX, SECRETS_MANAGER_PREFIX, SSM_PREFIX, Shape, ecs, logs, secretsmanager, ssm,
+    ECS_PREFIX, LOGS_PREFIX, SECRETS_MANAGER_PREFIX, SSM_PREFIX, Shape, ecs, limits, logs, secretsmanager,
+    ssm,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,16 +42,18 @@ pub struct Service {
     /// The served operations, each with the shape of its request.
     pub requests: &'static [(&'static str, &'static Shape)],
     pub rulings: &'static [Ruling],
+    pub(crate) limits: &'static [limits::Row],
 }
 
 pub const SERVICES: &[Service] = &[
-    Service { prefix: ECS_PREFIX, requests: ecs::REQUESTS, rulings: rulings::ECS },
-    Service { prefix: LOGS_PREFIX, requests: logs::REQUESTS, rulings: rulings::LOGS },
-    Service { prefix: SSM_PREFIX, requests: ssm::REQUESTS, rulings: rulings::SSM },
+    Service { prefix: ECS_PREFIX, requests: ecs::REQUESTS, rulings: rulings::ECS, limits: ecs::LIMITS },
+    Service { prefix: LOGS_PREFIX, requests: logs::REQUESTS, rulings: rulings::LOGS, limits: logs::LIMITS },
+    Service { prefix: SSM_PREFIX, requests: ssm::REQUESTS, rulings: rulings::SSM, limits: ssm::LIMITS },
     Service {
         prefix: SECRETS_MANAGER_PREFIX,
         requests: secretsmanager::REQUESTS,
         rulings: rulings::SECRETS_MANAGER,
+        limits: secretsmanager::LIMITS,
     },
 ];
 
@@ -88,6 +91,10 @@ impl Service {
         SERVICES.iter().find(|service| service.prefix == prefix)
     }
 
+    pub(crate) fn request(&self, operation: &str) -> Option<&'static Shape> {
+        self.requests.iter().find(|(name, _)| *name == operation).map(|(_, shape)| *shape)
+    }
+
     /// The ruling on a member of a structure, or on a value of an enumeration.
     pub fn ruling(&self, shape: &str, name: &str) -> Option<&'static Ruling> {
         let has = |words: &str, word| words.contains(word) && words.split(' ').any(|it| it == word);
@@ -97,7 +104,7 @@ impl Service {
     /// What a request asks for in vain, including members that the model lacks. Sorted, with no repeats.
     pub fn inspect(&self, operation: &str, request: &Value) -> Vec<Finding> {
         let mut walk = Walk { service: self, path: Vec::new(), found: Vec::new() };
-        if let Some((_, shape)) = self.requests.iter().find(|(name, _)| *name == operation) {
+        if let Some(shape) = self.request(operation) {
             walk.visit(shape, request);
         }
         walk.found.sort_unstable();

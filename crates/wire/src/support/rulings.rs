@@ -65,7 +65,6 @@ pub(super) const ECS: &[Ruling] = &[
 pub(super) const LOGS: &[Ruling] = &[
     row(NoEffect, "CreateLogGroupRequest", "kmsKeyId", "logs are not encrypted at rest"),
     row(NoEffect, "CreateLogGroupRequest", "logGroupClass", "every group is kept in the same way").unless("STANDARD"),
-    row(NoEffect, "FilterLogEventsRequest", "startFromHead", "the oldest event comes first").unless("true"),
     row(NoEffect, "PutLogEventsRequest", "entity", "events are not linked to other telemetry"),
 
     row(NotNeeded, "FilterLogEventsRequest", "interleaved", "CloudWatch Logs ignores it too"),

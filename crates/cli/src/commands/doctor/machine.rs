@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use stowline_agent::status::{self, State};
 
-use super::{Check, with_remedy};
+use super::{Check, files, with_remedy};
 use crate::commands::up::agent_directory;
 use crate::system::variable;
 
@@ -75,8 +75,11 @@ fn disk(free_bytes: u64) -> Check {
 }
 
 /// The directory is an agent's own, or holds that of the local one.
-fn agent(directory: &Path) -> Option<Check> {
-    let places = [directory.to_owned(), agent_directory(directory), directory.join("agent")];
+fn agent_places(directory: &Path) -> [PathBuf; 3] {
+    [directory.to_owned(), agent_directory(directory), directory.join("agent")]
+}
+
+fn agent(places: &[PathBuf]) -> Option<Check> {
     let report = places.iter().find_map(|place| status::read(place).ok()?)?;
     Some(match report.state {
         State::Failed { reason } => {
@@ -104,7 +107,12 @@ pub(super) async fn check(directory: Result<PathBuf>) -> Vec<Check> {
             let existing = directory.ancestors().find(|it| it.exists()).unwrap_or(&directory);
             checks.push(data_directory(&directory, existing));
             checks.extend(free_bytes(existing).map(disk));
-            checks.extend(agent(&directory));
+            let places = agent_places(&directory);
+            checks.extend(agent(&places));
+            if directory.exists() {
+                let files = tokio::task::spawn_blocking(move || files::check(&directory, &places));
+                checks.extend(files.await.unwrap_or_default());
+            }
         }
         Err(error) => {
             let message = error.to_string();

@@ -1,6 +1,7 @@
 //! Checks of this machine and of its server. Only Docker and that server are contacted.
 
 mod aws;
+mod files;
 mod machine;
 mod server;
 

@@ -148,6 +148,11 @@ fn store(overview: &Overview) -> Option<Check> {
     Some(Check::warning("store", status::rewind(overview)?, fix))
 }
 
+fn logs(overview: &Overview) -> Option<Check> {
+    let (problem, fix) = with_remedy(overview.log_store_failure.as_ref()?, "see the server's log");
+    Some(Check::failed("logs", problem, fix))
+}
+
 async fn examine(client: &Client, cluster: &str, checks: &mut Vec<Check>) -> Result<(), Check> {
     let tls = transport(client).await?;
     let asked = now();
@@ -165,7 +170,7 @@ async fn examine(client: &Client, cluster: &str, checks: &mut Vec<Check>) -> Res
         }
     });
     checks.extend([nodes(&overview), services(&overview)]);
-    checks.extend(store(&overview).into_iter().chain(stranded(&overview)));
+    checks.extend(store(&overview).into_iter().chain(logs(&overview)).chain(stranded(&overview)));
     Ok(())
 }
 

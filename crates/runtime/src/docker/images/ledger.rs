@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use stowline_model::time::Timestamp;
+use tokio::io::AsyncWriteExt;
 use tokio::sync::{RwLock, RwLockWriteGuard};
 
 use crate::common::{file_error, now, task_directories};
@@ -37,8 +38,11 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn open(directory: PathBuf) -> Self {
+        let path = directory.join(FILE);
         let saved =
-            std::fs::read(directory.join(FILE)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+            stowline_files::read_cache(&path, "images that were pulled before are no longer cleaned up");
+        let saved =
+            saved.inspect_err(|error| tracing::warn!("{}", file_error("read", &path, error))).ok().flatten();
         let entries = Mutex::new(saved.unwrap_or_default());
         Self { directory, entries, saving: Default::default(), gate: RwLock::default() }
     }
@@ -76,7 +80,11 @@ impl Ledger {
         let (path, text) = (self.directory.join(FILE), serde_json::to_vec(&*self.entries.lock()));
         let draft = path.with_extension("new");
         let write = async {
-            tokio::fs::write(&draft, text?).await?;
+            let mut file = tokio::fs::File::create(&draft).await?;
+            file.write_all(&text?).await?;
+            file.flush().await?;
+            // Otherwise a power cut could leave the ledger empty.
+            file.sync_all().await?;
             tokio::fs::rename(&draft, &path).await
         };
         if let Err(error) = write.await {
@@ -108,7 +116,8 @@ impl Ledger {
                 let mut files = tokio::fs::read_dir(&directory).await?;
                 while let Some(path) = files.next_entry().await?.map(|file| file.path()) {
                     if path.extension().is_some_and(|extension| extension == CLAIM_EXTENSION) {
-                        names.insert(tokio::fs::read_to_string(path).await?);
+                        // A damaged claim names no image, and must not hold up the clean-up of all others.
+                        names.insert(String::from_utf8_lossy(&tokio::fs::read(path).await?).into_owned());
                     }
                 }
                 Ok::<_, io::Error>(())
