@@ -168,6 +168,7 @@ fn a_failing_log_store_holds_up_no_task_and_loses_no_line() {
     let task = cluster.launch(&[shell("app", HOST, "seq 100", stored(json!({})))]);
     cluster.task_is(&task, "STOPPED");
     cluster.server.wait_to_print("no room");
+    assert!(cluster.home.run(&["doctor"]).out.contains("no room"));
     database.execute_batch("DROP TRIGGER full_disk").unwrap();
     assert_eq!(cluster.home.ok(&["logs", &task]), numbers(100));
 }

@@ -6,7 +6,7 @@ use std::ops::Neg;
 use super::chunk::{self, SPAN_MILLISECONDS};
 use super::query::Query;
 use super::streams::Stream;
-use super::{BYTES, Event, count, losses, new_ids};
+use super::{BYTES, Event, Kind, count, losses, new_ids};
 use crate::Error;
 use crate::sql::Sql;
 
@@ -148,6 +148,24 @@ struct Chunk {
     body: Vec<u8>,
 }
 
+impl Chunk {
+    /// The database does not notice damage inside a body, so a notice stands for what cannot be unpacked.
+    fn each_event(&self, mut visit: impl FnMut(Key, Kind, &str)) {
+        let mut unread = self.first.id..self.last.id + 1;
+        for ((at, kind, text), id) in chunk::unpack(&self.body, self.first.at).zip(&mut unread) {
+            visit(Key { at, id }, kind, text);
+        }
+        if !unread.is_empty() {
+            let count = unread.end - unread.start;
+            visit(
+                self.last,
+                Kind::Notice,
+                &format!("[stowline] {count} events were lost here: the log store is damaged"),
+            );
+        }
+    }
+}
+
 impl Search {
     /// The next chunks that reach into the range, in the order of their nearest events.
     fn chunks(&self, sql: &mut dyn Sql, after: Option<Key>) -> Result<Vec<Chunk>, Error> {
@@ -219,11 +237,9 @@ impl Search {
                     return Ok(());
                 }
                 (searched, after) = (searched + chunk.bytes, Some(edge));
-                for ((at, kind, text), id) in chunk::unpack(&chunk.body, chunk.first.at).zip(chunk.first.id..)
-                {
-                    let key = Key { at, id };
+                chunk.each_event(|key, kind, text| {
                     if nearest.has_place_for(key) && wanted(text) {
-                        let event = Event { at, kind, text: text.to_owned() };
+                        let event = Event { at: key.at, kind, text: text.to_owned() };
                         nearest.add(Found {
                             key,
                             stream: chunk.stream.clone(),
@@ -231,7 +247,7 @@ impl Search {
                             event,
                         });
                     }
-                }
+                });
                 nearest.keep_one_page();
             }
             if chunks.len() < CHUNKS_AT_ONCE {

@@ -12,6 +12,8 @@ use crate::Error;
 use crate::sql::Sql;
 
 const DROP_CAUSES: &str = "the node's log spool was full or damaged, or the log store was restored or reset";
+/// No container loses this many lines at once, and a node that says so must not overflow the total of all.
+const MOST_COUNTED: i64 = 1 << 40;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Source {
@@ -95,7 +97,7 @@ pub fn take(sql: &mut dyn Sql, batch: &Batch, group: &str, stream: &str, now: i6
     let events = source.advance(batch, now);
     for (total, lost) in [(DROPPED, source.dropped - before.dropped), (GAPS, source.gaps - before.gaps)] {
         if lost > 0 {
-            count(sql, total, lost)?;
+            count(sql, total, lost.min(MOST_COUNTED))?;
         }
     }
     // A bare ending must not bring back a group that was deleted along with its service.

@@ -247,6 +247,17 @@ fn at_the_cap_the_largest_group_loses_its_oldest_and_every_reader_meets_the_mark
 }
 
 #[test]
+fn a_damaged_body_gives_its_sound_events_and_a_count_of_the_rest() {
+    on_each_database(|sql| {
+        sources::take(sql, &batch(0..5), "g", "s", NOW)?;
+        Query::new("UPDATE log_chunks SET body = substr(body, 1, 20)", &[]).run(sql)?;
+        let group = groups::find(sql, "g")?.unwrap().id;
+        assert_eq!(heads(sql, whole_group(group)), ["0", "1", "[stowline] 3 events"]);
+        Ok(())
+    });
+}
+
+#[test]
 fn deleted_events_go_first_and_groups_of_one_size_share_the_loss() {
     on_each_database(|sql| {
         let mut ids = Vec::new();
