@@ -1,3 +1,6 @@
+from collections.abc import Iterator
+from typing import Any
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -8,6 +11,6 @@ expect.set_options(timeout=DEADLINE_SECONDS * 1000)
 
 
 @pytest.fixture(scope="session")
-def browser():
+def browser() -> Iterator[Any]:
     with sync_playwright() as playwright:
         yield launch(playwright)
