@@ -158,9 +158,9 @@ fn a_flood_is_stored_whole_although_the_agent_hangs() {
 
 #[test]
 fn a_container_that_outruns_the_server_is_slowed_and_loses_nothing() {
-    let Some(lab) = Lab::start(&["--log-spool-size", "8MiB"]) else { return };
-    let task = lab.launch("wide 1 25000", json!({}));
-    assert_eq!(account(&lab.all_events(&task), wide), (25_000, 0));
+    let Some(lab) = Lab::start(&["--log-spool-size", "24MiB"]) else { return };
+    let task = lab.launch("wide 1 28000", json!({}));
+    assert_eq!(account(&lab.all_events(&task), wide), (28_000, 0));
 }
 
 #[test]
@@ -311,6 +311,20 @@ fn what_is_written_while_there_is_no_keeper_is_recovered_from_the_engine() {
     wait_for("the exit", || engine::inspect(&container).unwrap()["State"]["Running"] == false);
     lab.restart_agent();
     assert_eq!(without_markers(lab.all_events(&task)), ["one", "GAP", "two", "three", "GAP", "four"]);
+}
+
+#[test]
+fn the_end_that_the_engine_drops_while_the_keeper_hangs_is_marked() {
+    let Some(lab) = Lab::start(&[]) else { return };
+    let task = lab.running("await go; yes $(printf %01000d 0) & until [ $(awk '/^wchar/ { print $2 }' /proc/$!/io) -gt 1000000 ]; do sleep 0.1; done; : > /shared/done", json!({}));
+    let keeper = lab.keeper();
+    kill(keeper, Signal::SIGSTOP).unwrap();
+    lab.tell("go");
+    lab.hear("done");
+    // The engine's grace is a fixed time, and nothing shows that it has passed.
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    kill(keeper, Signal::SIGCONT).unwrap();
+    assert!(without_markers(lab.all_events(&task)).contains(&"GAP".to_owned()));
 }
 
 #[test]

@@ -181,11 +181,11 @@ impl Docker {
         Ok(state)
     }
 
-    async fn start_member(&self, context: &Context) -> Result<Started, Error> {
+    async fn start_member(&self, context: &Context, has_run: bool) -> Result<Started, Error> {
         self.prepare(context).await?;
         // The engine mounts at each start, and a link may have appeared since the create.
         let _efs = self.efs_sources(context).await?;
-        self.capture_next_run(context).await?;
+        self.capture_next_run(context, has_run).await?;
         self.start_now(context).await
     }
 
@@ -275,12 +275,12 @@ impl Runtime for Docker {
         if !unstarted && let Some(started) = self.inspect(context).await?.into_started() {
             return Ok(started);
         }
-        self.restart(context).await
+        within(self.limits.start_timeout, self.start_member(context, false)).await
     }
 
     async fn restart(&self, context: &Context) -> Result<Started, Error> {
         self.unstarted.lock().remove(&(context.task, context.index));
-        within(self.limits.start_timeout, self.start_member(context)).await
+        within(self.limits.start_timeout, self.start_member(context, true)).await
     }
 
     async fn wait(&self, context: &Context) -> Result<Exit, Error> {

@@ -79,7 +79,7 @@ pub(super) fn details(reply: ContainerInspectResponse, state: State) -> Details 
 }
 
 /// Docker writes "never" as the year 1.
-fn time(text: Option<&str>) -> Option<Timestamp> {
+pub(super) fn time(text: Option<&str>) -> Option<Timestamp> {
     let milliseconds = text?.parse::<jiff::Timestamp>().ok()?.as_millisecond();
     (milliseconds > 0).then_some(Timestamp(milliseconds))
 }

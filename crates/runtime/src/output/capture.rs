@@ -33,7 +33,7 @@ pub(crate) struct Capture {
 fn add(writer: &mut Writer, joiner: &mut Option<Joiner>, at: Timestamp, stream: OutputStream, line: &str) {
     match joiner.as_mut().map(|joiner| joiner.push(at, stream, line)) {
         None => writer.push(at, stream, line),
-        Some(Some(event)) => writer.push(event.at, event.stream, &event.text),
+        Some(Some(event)) => writer.push_event(&event),
         Some(None) => {}
     }
 }
@@ -56,6 +56,11 @@ impl Capture {
         self.writer.interruption
     }
 
+    /// Whether somebody has deleted the spool. The next line makes it again, unless another capture has by then.
+    pub(crate) fn is_orphaned(&self) -> bool {
+        self.writer.is_orphaned()
+    }
+
     pub(crate) fn push(&mut self, at: Timestamp, stream: OutputStream, bytes: &[u8]) {
         let Self { writer, splitters, joiner, .. } = self;
         splitters[usize::from(stream == Stderr)].push(bytes, |line| add(writer, joiner, at, stream, line));
@@ -73,7 +78,7 @@ impl Capture {
 
     fn end_event(&mut self) {
         if let Some(event) = self.joiner.as_mut().and_then(Joiner::take) {
-            self.writer.push(event.at, event.stream, &event.text);
+            self.writer.push_event(&event);
         }
     }
 
@@ -102,7 +107,7 @@ impl Capture {
         }
     }
 
-    /// Unless the container is blocking, this holds for half a second at most.
+    /// Unless the container is blocking, this holds for well under a second.
     pub(crate) fn is_full(&mut self) -> bool {
         if self.is_stuck {
             self.flush();

@@ -43,11 +43,19 @@ pub(super) fn expression(format: &str) -> String {
     expression
 }
 
+pub(super) struct Event {
+    /// It bears the time of its first line.
+    pub(super) line: LogLine,
+    /// The time of its last line.
+    pub(super) until: Timestamp,
+    began: Instant,
+    heard: Instant,
+}
+
 pub(super) struct Joiner {
     /// Matches the first line of an event.
     start: Regex,
-    /// With the moments of its first line and its latest.
-    held: Option<(LogLine, Instant, Instant)>,
+    held: Option<Event>,
 }
 
 impl Joiner {
@@ -57,27 +65,30 @@ impl Joiner {
     }
 
     /// Gives an event that is now whole.
-    pub(super) fn push(&mut self, at: Timestamp, stream: OutputStream, text: &str) -> Option<LogLine> {
+    pub(super) fn push(&mut self, at: Timestamp, stream: OutputStream, text: &str) -> Option<Event> {
         let now = Instant::now();
         match &mut self.held {
-            Some((event, _, heard))
-                if event.text.len() + text.len() < MAX_LINE_BYTES && !self.start.is_match(text) =>
+            Some(event)
+                if event.line.text.len() + text.len() < MAX_LINE_BYTES && !self.start.is_match(text) =>
             {
-                event.text.extend(["\n", text]);
-                *heard = now;
+                event.line.text.extend(["\n", text]);
+                (event.until, event.heard) = (at, now);
                 None
             }
-            held => held.replace((LogLine { at, stream, text: text.to_owned() }, now, now)).map(|it| it.0),
+            held => {
+                let line = LogLine { at, stream, text: text.to_owned() };
+                held.replace(Event { line, until: at, began: now, heard: now })
+            }
         }
     }
 
     /// When to stop waiting for more of the event that is held.
     pub(super) fn due(&self) -> Option<Instant> {
-        self.held.as_ref().map(|(_, began, heard)| (*heard + QUIET).min(*began + LONGEST_HOLD))
+        self.held.as_ref().map(|event| (event.heard + QUIET).min(event.began + LONGEST_HOLD))
     }
 
-    pub(super) fn take(&mut self) -> Option<LogLine> {
-        self.held.take().map(|it| it.0)
+    pub(super) fn take(&mut self) -> Option<Event> {
+        self.held.take()
     }
 }
 
@@ -90,7 +101,7 @@ mod tests {
         let mut events: Vec<_> =
             lines.iter().filter_map(|text| joiner.push(Timestamp(0), OutputStream::Stdout, text)).collect();
         events.extend(joiner.take());
-        events.into_iter().map(|event| event.text).collect()
+        events.into_iter().map(|event| event.line.text).collect()
     }
 
     #[test]

@@ -12,14 +12,14 @@ use super::{Consumer, Policy, Position};
 const SHORT_BACKLOG_BYTES: u64 = 4 << 20;
 const PROMPT: Duration = Duration::from_secs(1);
 /// This near to the limit, it also slows for a consumer that has only paused.
-const RESERVE_BYTES: u64 = 8 << 20;
+const RESERVE_BYTES: u64 = 16 << 20;
 const PAUSED: Duration = Duration::from_secs(10);
-/// A slowed container gets to write this much after each wait. That is more than the buffers on the way
-/// hold back, so no write of its own waits longer than one of these.
-const STEP_BYTES: u64 = 256 << 10;
-const LONGEST_WAIT: Duration = Duration::from_millis(500);
+/// A slowed container gets to write this much after each wait. Docker lets a stream go on only when a megabyte of
+/// its buffer is free, and there are two streams. So no write of the container's waits longer than one of these.
+const STEP_BYTES: u64 = 2300 << 10;
+const LONGEST_WAIT: Duration = Duration::from_millis(600);
 /// More than an engine holds of a container that has exited.
-const LAST_BYTES: u64 = 2 << 20;
+const LAST_BYTES: u64 = 5 << 20;
 /// A disk with less room than this, or than a tenth of its size, has little left for spools.
 const LOW_DISK_BYTES: u64 = 1 << 30;
 const LOW_DISK_SPOOL_BYTES: u64 = 8 << 20;

@@ -76,7 +76,13 @@ impl Reader {
         *self = moved;
         let mut found = gathering.found;
         if had_ended && is_at_end {
-            let end = self.spool.closed_at().unwrap_or_default().max(self.position);
+            let end = match self.spool.closed_at() {
+                // A power cut or damage has taken the record of the end, and perhaps the last lines with it.
+                None if self.spool.was_ever_written() => {
+                    Position { epoch: self.position.epoch + 1, ..self.position }
+                }
+                end => end.unwrap_or_default().max(self.position),
+            };
             if found.lines.is_empty() {
                 (found.start, self.position) = (end, end);
             }

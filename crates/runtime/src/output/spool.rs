@@ -204,7 +204,12 @@ impl Spool {
         self.mark(ENDED)
     }
 
-    /// Notes that output was missed which no writer can recover.
+    /// Call it for a container that has run. If its spool is gone, the next writer must not number from 0 unnoticed.
+    pub(crate) fn expect_output(&self) -> Result<(), Error> {
+        if self.was_ever_written() { Ok(()) } else { self.mark_interrupted() }
+    }
+
+    /// Notes that output was missed. Call it when no writer is left.
     pub(crate) fn mark_interrupted(&self) -> Result<(), Error> {
         self.create().map_err(|error| file_error("create", &self.0, &error))?;
         self.mark(WRITER)
@@ -222,7 +227,7 @@ impl Spool {
     }
 
     pub(crate) fn is_asked_to_stop(&self) -> bool {
-        self.file(STOP).exists() || !self.writer_file().exists()
+        self.file(STOP).exists()
     }
 
     pub(crate) fn has_writer(&self) -> bool {

@@ -137,6 +137,49 @@ fn a_writer_that_did_not_stop_in_order_is_followed_by_a_new_epoch() {
     assert!(before.end().line == after.start.line && before.end().epoch < after.start.epoch);
 }
 
+#[test]
+fn a_spool_that_is_deleted_under_its_writer_is_made_again_unless_another_writer_has_it() {
+    let (spool, _, _directory) = spool();
+    let mut capture = open(&spool, &[], false);
+    write(&mut capture, 0..10);
+    fs::remove_dir_all(spool.path()).unwrap();
+    write(&mut capture, 10..20);
+    assert_eq!(drain(&mut spool.read(), 1000), (10, 10));
+    fs::remove_dir_all(spool.path()).unwrap();
+    let _other = open(&spool, &[], false);
+    write(&mut capture, 20..30);
+    assert!(capture.is_orphaned() && spool.read().poll(1000).unwrap().is_none());
+}
+
+#[test]
+fn a_spool_that_has_lost_its_record_of_the_end_ends_with_a_mark() {
+    let (spool, _, _directory) = spool();
+    open(&spool, &[], false).close(Timestamp(1000), true);
+    spool.end().unwrap();
+    let end = || spool.read().poll(1000).unwrap().unwrap();
+    assert_eq!(end(), Lines { is_last: true, ..Lines::default() });
+    fs::write(spool.writer_file(), "").unwrap();
+    assert!(end().is_last && end().start.epoch > 0);
+}
+
+#[test]
+fn a_recovery_begins_after_the_last_line_of_a_joined_event() {
+    let (spool, _, _directory) = spool();
+    let event_start = Some("^start".to_owned());
+    let policy = Policy {
+        consumers: Vec::new(),
+        is_blocking: false,
+        backlog_bytes: LIMIT,
+        kept_bytes: LIMIT,
+        event_start,
+    };
+    let mut capture = Capture::open(&spool, policy, false).unwrap();
+    capture.push(Timestamp(1000), Stdout, b"start\n");
+    capture.push(Timestamp(2000), Stdout, b"more\n");
+    capture.close(Timestamp(3000), false);
+    assert_eq!(open(&spool, &[], false).interruption().unwrap().since, Some(Timestamp(2050)));
+}
+
 #[tokio::test]
 async fn a_released_spool_stays_until_the_server_has_it() {
     let (spool, spools, directory) = spool();

@@ -9,8 +9,10 @@ use stowline_model::stream::Batch;
 use stowline_model::time::Timestamp;
 
 use super::block::{self, Draft, Head, Parsed};
+use super::multiline::Event;
 use super::{Consumer, Position, Spool};
 use crate::common::now;
+use crate::sys;
 
 /// What the writer's file holds while it is in use. It is as long as a position's name.
 const IN_USE: &str = "...............................";
@@ -60,13 +62,18 @@ fn last_block(spool: &Spool, start: Position) -> (Option<Head>, bool) {
     }
 }
 
+fn lock(spool: &Spool) -> io::Result<File> {
+    spool.create()?;
+    let file = File::options().write(true).create(true).truncate(false).open(spool.writer_file())?;
+    file.try_lock()?;
+    Ok(file)
+}
+
 impl Writer {
     /// Fails with `WouldBlock` if the spool has a writer. `is_late` says that the container has run without one.
     pub(super) fn open(spool: &Spool, is_late: bool, segment_bytes: u64) -> io::Result<Self> {
-        spool.create()?;
         let (closed_at, was_written) = (spool.closed_at(), spool.was_ever_written());
-        let lock = File::options().write(true).create(true).truncate(false).open(spool.writer_file())?;
-        lock.try_lock()?;
+        let lock = lock(spool)?;
         spool.withdraw_stop();
         let size = |start| fs::metadata(spool.segment_file(start)).map_or(0, |file| file.len());
         let segments = spool.segments()?.into_iter().map(|start| Segment { start, bytes: size(start) });
@@ -150,6 +157,19 @@ impl Writer {
         self.next.line += 1;
     }
 
+    /// An empty block follows the event, so that a recovery begins after its last line.
+    pub(super) fn push_event(&mut self, Event { line, until, .. }: &Event) {
+        self.push(line.at, line.stream, &line.text);
+        if *until > self.latest {
+            self.finish_block();
+            (self.latest, self.draft) = (*until, Some(Draft::new(self.next, *until, line.stream)));
+        }
+    }
+
+    pub(super) fn is_orphaned(&self) -> bool {
+        sys::is_deleted(&self.lock)
+    }
+
     fn finish_block(&mut self) {
         self.unwritten.extend(self.draft.take().map(|draft| (draft.head.start, draft.encode())));
     }
@@ -157,6 +177,11 @@ impl Writer {
     /// After a failure, what is unwritten waits for another call.
     pub(super) fn flush(&mut self) -> io::Result<()> {
         self.finish_block();
+        if !self.unwritten.is_empty() && self.is_orphaned() {
+            // The numbers go on, so whatever went with the spool is counted.
+            self.lock = lock(&self.spool)?;
+            self.segments.retain(|segment| self.spool.segment_file(segment.start).exists());
+        }
         let mut file = None;
         while let Some((start, bytes)) = self.unwritten.front() {
             let last = self.segments.back().filter(|_| self.can_append);

@@ -157,11 +157,14 @@ impl Processes {
         let forwarded = if private.is_some() && mode == NetworkMode::Bridge { &mappings[..] } else { &[] };
         let published =
             Published::open(mode, mappings, private, self.0.blocks.pick(owner, forwarded, false).await?)?;
-        let spool = self.0.spools.of(context);
+        let (spool, earlier) = (self.0.spools.of(context), Record::load(&directory).await?);
+        if earlier.is_some() {
+            spool.expect_output()?;
+        }
         let capture = Capture::open(&spool, Policy::of(context, limits), false);
         let capture = capture.map_err(|error| file_error("keep output in", spool.path(), &error))?;
 
-        let (earlier, record) = (Record::load(&directory).await?, Record::begun());
+        let record = Record::begun();
         record.save(&directory).await?;
         let failure = match within(limits.start_timeout, Keeper::launch(&self.0.executable, &launch)).await {
             Ok(Ok(keeper)) => return Ok(Run::watch(directory, record, keeper, capture, published)),
@@ -285,9 +288,12 @@ impl Runtime for Processes {
         Ok(Probe { exit_code: finished.await.ok().flatten(), output: output.into_text() })
     }
 
-    async fn end_output(&self, context: &Context, _has_started: bool) -> Result<(), Error> {
+    async fn end_output(&self, context: &Context, has_started: bool) -> Result<(), Error> {
         let spool = self.0.spools.of(context);
         spool.stop_writer().await?;
+        if has_started {
+            spool.expect_output()?;
+        }
         spool.end()
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream as BlockingSocket;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
@@ -63,6 +63,10 @@ pub(crate) fn exit_on_stop_signal() -> io::Result<()> {
 /// Also keeps a terminal's Ctrl-C from reaching the child.
 pub(crate) fn own_group(command: &mut Command) {
     command.process_group(0);
+}
+
+pub(crate) fn is_deleted(file: &std::fs::File) -> bool {
+    file.metadata().is_ok_and(|file| file.nlink() == 0)
 }
 
 /// A keeper holds two files for each container.

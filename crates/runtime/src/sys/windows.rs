@@ -97,6 +97,11 @@ pub(crate) fn own_group(command: &mut Command) {
     command.creation_flags(CREATE_NO_WINDOW);
 }
 
+/// The standard library has no count of a file's links here. The usual tools refuse to delete an open file.
+pub(crate) fn is_deleted(_file: &File) -> bool {
+    false
+}
+
 /// A process may have millions of handles as it is.
 pub(crate) fn allow_many_files() {}
 

@@ -1,7 +1,7 @@
 //! Feeds one run of one container to its spool, from the engine's attach stream.
 //!
-//! The engine buffers about a megabyte of that stream and then lets the container wait, so nothing is lost
-//! while the stream is open.
+//! The engine buffers one or two megabytes of each stream and then lets the container wait. It drops output only
+//! if those buffers are still full two seconds after the container has exited.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -22,6 +22,7 @@ use super::keeper::Order;
 use crate::Error;
 use crate::common::{file_error, now};
 use crate::docker::client::{Client, optional};
+use crate::docker::state;
 use crate::output::{Capture, FULL_PAUSE};
 
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(30);
@@ -29,12 +30,18 @@ const FRAME_HEAD_BYTES: usize = 8;
 const MAX_FRAME_BYTES: usize = 1 << 20;
 /// What has already arrived is written together, up to this much.
 const FLUSH_BYTES: usize = 128 << 10;
-/// How often an idle capture looks for a request to stop.
-const STOP_PAUSE: Duration = Duration::from_secs(1);
-/// A container that no longer runs has nothing more on its way after this much silence.
-const LAST_SILENCE: Duration = Duration::from_millis(300);
-/// An engine gives an exited container's output 2 s to be taken, so a full spool looks for an exit this often.
-const EXIT_PAUSE: Duration = Duration::from_millis(400);
+/// How often a capture looks for a request to stop.
+const STOP_PAUSE: Duration = Duration::from_millis(500);
+/// A stream that was opened for a start which never came does not end, so it is given up after this much silence.
+const UNUSED_SILENCE: Duration = Duration::from_millis(300);
+/// One that has carried output does end, unless the engine hangs.
+const LAST_SILENCE: Duration = Duration::from_secs(30);
+/// A full spool looks for the container's exit this often.
+const EXIT_PAUSE: Duration = Duration::from_millis(250);
+/// The engine may have dropped the end of the output if it went unread this long after the exit.
+const GRACE_MILLISECONDS: i64 = 1800;
+/// It has dropped nothing if it held less than this.
+const ENGINE_BUFFER_BYTES: usize = 900_000;
 /// How much is recovered of a container that no spool remembers.
 const RECOVERED_LINES: u32 = 100_000;
 
@@ -74,6 +81,11 @@ pub(super) struct Attachment {
     capture: Capture,
     /// The container was found not to be running, so the stream may never end by itself.
     is_over: bool,
+    has_carried_output: bool,
+    /// When the stream was last turned to.
+    attended: Instant,
+    /// The latest time at which it had long gone unread, and how much it has carried since.
+    stall: Option<(Timestamp, usize)>,
 }
 
 /// Takes the engine's time off the front of a stored message.
@@ -101,14 +113,16 @@ impl Attachment {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             opened => opened.map_err(|error| file_error("keep output in", order.spool.path(), &error))?,
         };
-        let mut attachment = Self { client, order, frames, capture, is_over: false };
+        let (is_over, has_carried_output, attended, stall) = (false, false, Instant::now(), None);
+        let mut attachment =
+            Self { client, order, frames, capture, is_over, has_carried_output, attended, stall };
         if let Some(interruption) = attachment.capture.interruption() {
             // The loss is marked whatever comes of this.
             let _ = timeout(ATTACH_TIMEOUT, attachment.recover(interruption.since, began)).await;
             attachment.capture.end_lines(began);
             attachment.capture.flush();
         }
-        attachment.is_over = attachment.order.is_late && attachment.is_running().await == Ok(false);
+        attachment.is_over = attachment.order.is_late && matches!(attachment.exit().await, Ok(Some(_)));
         Ok(Some(attachment))
     }
 
@@ -137,45 +151,68 @@ impl Attachment {
         Ok(())
     }
 
-    fn is_running(&self) -> impl Future<Output = Result<bool, Error>> + use<> {
+    /// When the container exited, or `None` while it runs. One that is gone has exited now.
+    fn exit(&self) -> impl Future<Output = Result<Option<Timestamp>, Error>> + use<> {
         let (client, name) = (Arc::clone(&self.client), self.order.container.clone());
         async move {
             let api = client.connection().await?.api;
-            let reply = optional(client.call(api.inspect_container(&name, None)).await)?;
-            Ok(reply.and_then(|reply| reply.state?.running) == Some(true))
+            let state =
+                optional(client.call(api.inspect_container(&name, None)).await)?.and_then(|it| it.state);
+            let state = state.unwrap_or_default();
+            Ok((state.running != Some(true))
+                .then(|| state::time(state.finished_at.as_deref()).unwrap_or_else(now)))
         }
     }
 
     pub(super) async fn run(mut self) {
-        let is_whole = self.feed().await.is_ok() && (self.is_over || self.is_running().await == Ok(false));
-        self.capture.close(now(), is_whole);
+        // An engine that goes away ends the stream just as an exit does.
+        let is_whole = self.feed().await.is_ok()
+            && match self.stall.filter(|(_, bytes)| *bytes >= ENGINE_BUFFER_BYTES) {
+                None if self.is_over => true,
+                None => matches!(self.exit().await, Ok(Some(_))),
+                Some((until, _)) => {
+                    matches!(self.exit().await, Ok(Some(at)) if until.0 - at.0 < GRACE_MILLISECONDS)
+                }
+            };
+        if !self.capture.is_orphaned() {
+            self.capture.close(now(), is_whole);
+        }
     }
 
-    /// An engine that goes away ends the stream just as an exit does.
     async fn feed(&mut self) -> io::Result<()> {
         let mut looks = interval(STOP_PAUSE);
         looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.wait_for_room().await;
+            let silence = if self.has_carried_output { LAST_SILENCE } else { UNUSED_SILENCE };
             let mut frame = tokio::select! {
                 biased;
                 _ = looks.tick(), if !self.is_over => {
-                    // Any stream that is open then was opened for a start that never came, or is about to end.
                     self.is_over = self.order.spool.is_asked_to_stop();
-                    continue;
+                    None
                 }
                 frame = self.frames.next() => Some(frame),
                 () = self.capture.due() => None,
-                () = sleep(LAST_SILENCE), if self.is_over => return Ok(()),
+                () = sleep(silence), if self.is_over => {
+                    return if self.has_carried_output { Err(ErrorKind::TimedOut.into()) } else { Ok(()) };
+                }
             };
             let (at, mut bytes) = (now(), 0);
+            if std::mem::replace(&mut self.attended, Instant::now()).elapsed() > STOP_PAUSE * 3 {
+                self.stall = Some((at, 0));
+            }
             while let Some(next) = frame {
                 let Some((stream, text)) = next.transpose()? else { return Ok(()) };
                 self.capture.push(at, stream, &text);
-                bytes += text.len();
+                (bytes, self.has_carried_output) = (bytes + text.len(), true);
+                self.stall.iter_mut().for_each(|(_, since)| *since += text.len());
                 frame = (bytes < FLUSH_BYTES).then(|| self.frames.next().now_or_never()).flatten();
             }
             self.capture.flush();
+            if self.capture.is_orphaned() {
+                // The agent starts another capture if the spool is still wanted.
+                return Err(ErrorKind::NotFound.into());
+            }
             // One thread serves every container.
             tokio::task::yield_now().await;
         }
@@ -183,13 +220,13 @@ impl Attachment {
 
     async fn wait_for_room(&mut self) {
         let mut looked = Instant::now();
-        while self.capture.is_full() {
+        while self.capture.is_full() && !self.capture.is_orphaned() {
             sleep(FULL_PAUSE).await;
             if self.is_over {
                 self.capture.admit_the_rest();
             } else if self.order.policy.is_blocking && looked.elapsed() >= EXIT_PAUSE {
                 // Docker does not answer about a container that has exited until its output has been taken.
-                if !timeout(EXIT_PAUSE * 2, self.is_running()).await.is_ok_and(|it| it == Ok(true)) {
+                if !timeout(EXIT_PAUSE * 2, self.exit()).await.is_ok_and(|exit| exit == Ok(None)) {
                     self.capture.admit_the_rest();
                 }
                 (self.is_over, looked) = (self.order.spool.is_asked_to_stop(), Instant::now());

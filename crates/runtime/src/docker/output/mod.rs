@@ -32,19 +32,22 @@ impl Docker {
             .await
     }
 
-    pub(super) async fn capture_next_run(&self, context: &Context) -> Result<(), Error> {
+    pub(super) async fn capture_next_run(&self, context: &Context, has_run: bool) -> Result<(), Error> {
         let spool = self.spools.of(context);
-        if spool.was_ever_written() {
+        if has_run || spool.was_ever_written() {
             // A start may be repeated after it took effect.
             if matches!(self.inspect(context).await?, State::Running { .. }) {
                 return Ok(());
             }
             spool.stop_writer().await?;
+            // If this cannot be written, the capture cannot either.
+            let _ = spool.expect_output();
         }
         match self.capture(context, false).await {
-            // The container matters more than its first lines, which the watch then recovers from the engine.
+            // The container matters more than its first lines, and the watch tries again.
             Err(error @ Error::Refused(_)) if !Policy::of(context, &self.limits).is_blocking => {
                 tracing::warn!("the output of task {} is not captured from its start: {error}", context.task);
+                let _ = spool.mark_interrupted();
                 Ok(())
             }
             outcome => outcome,
@@ -68,11 +71,14 @@ impl Docker {
     pub(super) async fn end_capture(&self, context: &Context, has_started: bool) -> Result<(), Error> {
         let spool = self.spools.of(context);
         spool.stop_writer().await?;
-        if spool.is_interrupted() || (has_started && !spool.was_ever_written()) {
+        if has_started {
+            spool.expect_output()?;
+        }
+        if spool.is_interrupted() {
             match self.capture(context, true).await {
                 Err(error @ Error::Unreachable(_)) => return Err(error),
-                Err(_) => spool.mark_interrupted()?,
-                Ok(()) => spool.stop_writer().await?,
+                // The loss is marked even if nothing can be recovered.
+                Err(_) | Ok(()) => spool.stop_writer().await?,
             }
         }
         spool.end()
