@@ -52,7 +52,9 @@ fn main() -> anyhow::Result<()> {
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Sim(args) => sim::run(&args),
         Task::LintPython => suites::lint(),
-        Task::InstallTestTools => tools::debian(&["busybox-static", "postgresql"]),
+        Task::InstallTestTools => {
+            tools::debian(&["busybox-static", "iproute2", "nftables", "openssl", "postgresql"])
+        }
         Task::Windows { release } => windows::build(release).map(|program| println!("{}", program.display())),
     }
 }

@@ -311,6 +311,7 @@ fn what_is_written_while_there_is_no_keeper_is_recovered_from_the_engine() {
     wait_for("the exit", || engine::inspect(&container).unwrap()["State"]["Running"] == false);
     lab.restart_agent();
     assert_eq!(without_markers(lab.all_events(&task)), ["one", "GAP", "two", "three", "GAP", "four"]);
+    assert_eq!(metric(&lab.cluster, "stowline_log_gaps_total"), Some(2.0));
 }
 
 #[test]
@@ -376,6 +377,23 @@ fn a_spool_that_is_damaged_or_deleted_is_made_again_and_the_loss_is_marked() {
     let events = without_markers(lab.all_events(&task));
     assert!(events[3].starts_with("[stowline] 1 lines were dropped"), "{events:?}");
     assert_eq!([&events[..3], &events[4..]].concat(), ["1", "2", "3", "5", "GAP", "6"]);
+}
+
+#[test]
+fn a_task_that_a_restore_has_stranded_still_has_its_output_stored() {
+    let Some(mut lab) = Lab::start(&[]) else { return };
+    let backup = lab.cluster.home.path("backup");
+    lab.cluster.home.ok(&["backup", &backup]);
+    let task = lab.running("await go; echo stranded; sleep 600", json!({}));
+    lab.cluster.server.kill();
+    lab.cluster.home.ok(&["restore", &backup, "--replace"]);
+    lab.cluster.restart();
+    lab.tell("go");
+    let request = json!({"logGroupName": "/stowline/stranded", "logStreamNamePrefix": id(&task)}).to_string();
+    wait_for("the line", || {
+        let (_, found) = lab.cluster.send("Logs_20140328.FilterLogEvents", request.as_bytes()).unwrap();
+        found["events"][0]["message"] == "stranded"
+    });
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Takes containers' output from their nodes. One writer commits many nodes' shipments together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -75,7 +75,7 @@ async fn serve(api: &Api, node: InstanceId, mut socket: WebSocket) -> Option<()>
     }
 }
 
-/// A batch for a task that is not this node's is discarded, since sending it again would not help.
+/// A batch for another node's task is discarded, since sending it again would not help.
 async fn take(api: &Api, node: InstanceId, text: &str) -> Result<(), ApiError> {
     let batches: Vec<Batch> = serde_json::from_str(text).map_err(ApiError::invalid)?;
     if batches.len() > MAX_SHIPMENT_BATCHES {
@@ -84,10 +84,15 @@ async fn take(api: &Api, node: InstanceId, text: &str) -> Result<(), ApiError> {
         )));
     }
     let tasks = look_up(api, batches.iter().map(|batch| batch.task).collect()).await?;
-    let own: BTreeMap<_, _> = tasks.into_iter().filter(|(_, task)| task.task.instance == node).collect();
     let addressed = batches.into_iter().filter_map(|batch| {
-        let spec = &own.get(&batch.task)?.launch.spec;
-        names::destination(spec, batch.task, &batch.container, &batch.runtime_id).map(|names| (batch, names))
+        let names = match tasks.get(&batch.task) {
+            Some(known) if known.task.instance != node => None,
+            Some(known) => {
+                names::destination(&known.launch.spec, batch.task, &batch.container, &batch.runtime_id)
+            }
+            None => names::of_stranded(node, batch.task, &batch.container),
+        };
+        Some((batch, names?))
     });
     let (stored, outcome) = oneshot::channel();
     let shipment = Shipment { batches: addressed.collect(), bytes: text.len(), stored };

@@ -1,6 +1,6 @@
 //! The names of groups and streams: those that requests give, and those that a container's output gets.
 
-use stowline_model::id::TaskId;
+use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::spec::TaskSpec;
 use stowline_model::stream::stored_log;
 
@@ -8,6 +8,7 @@ use crate::api::arns::Arns;
 use crate::api::input::{present, required_text};
 use crate::error::ApiError;
 
+const STRANDED_GROUP: &str = "/stowline/stranded";
 const MAX_LENGTH: usize = 512;
 
 fn fits_group(c: char) -> bool {
@@ -84,6 +85,14 @@ pub(super) fn destination(
         (None, None) => mend(runtime_id, |c| c.is_ascii_alphanumeric() || "_-.".contains(c)),
     };
     Some((mend(&group, fits_group), mend(&stream, fits_stream)))
+}
+
+/// Where the output of a task goes that the store does not know. A node cannot choose the group, or it could write
+/// to any.
+pub(super) fn of_stranded(node: InstanceId, task: TaskId, container: &str) -> Option<(String, String)> {
+    let is_name =
+        container.len() <= 255 && container.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    is_name.then(|| (STRANDED_GROUP.to_owned(), format!("{task}/{container}/{node}")))
 }
 
 #[cfg(test)]

@@ -15,6 +15,8 @@ use crate::now;
 const PRUNE_EVERY: Duration = Duration::from_secs(600);
 const WATCH_DISK_EVERY: Duration = Duration::from_secs(2);
 const FORGET_EVERY: Duration = Duration::from_secs(3600);
+/// A task that the store does not know may be stranded and still writing, so its source is kept this long.
+const STRANDED_SILENCE_MILLISECONDS: i64 = 90 * stowline_store::logs::DAY_MILLISECONDS;
 const BREATH: Duration = Duration::from_millis(10);
 const ROWS_AT_ONCE: usize = 200;
 
@@ -87,8 +89,9 @@ pub(super) async fn forget_tasks(api: &Api) {
 async fn forget_once(api: &Api) -> Result<(), ApiError> {
     let mut after = 0;
     loop {
-        let mut found =
-            api.logs.read(move |sql: &mut dyn Sql| Ok(sources::list(sql, after, ROWS_AT_ONCE)?)).await?;
+        let since = now().0 - STRANDED_SILENCE_MILLISECONDS;
+        let finished = move |sql: &mut dyn Sql| Ok(sources::finished(sql, after, since, ROWS_AT_ONCE)?);
+        let mut found = api.logs.read(finished).await?;
         let Some(last) = found.last() else { break };
         after = last.0;
         let known = look_up(api, found.iter().filter_map(|(_, task)| *task).collect()).await?;

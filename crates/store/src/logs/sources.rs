@@ -23,7 +23,7 @@ pub struct Source {
     last_at: i64,
     /// Lines that the node counted and could not keep.
     pub dropped: i64,
-    /// Places where lines were lost uncounted.
+    /// The latest [`Batch::gaps`], which is zero until lines have been lost uncounted.
     pub gaps: i64,
     pub complete: bool,
 }
@@ -68,7 +68,7 @@ impl Source {
         if i64::from(batch.gaps) > self.gaps {
             self.gaps = batch.gaps.into();
             events.push(notice(
-                "lines may be missing here: they were gone before the agent could read them".into(),
+                "lines may be missing here: the node's capture of output was interrupted".into(),
             ));
         }
         events.extend(lines.iter().map(|line| {
@@ -95,7 +95,9 @@ pub fn take(sql: &mut dyn Sql, batch: &Batch, group: &str, stream: &str, now: i6
     };
     let before = source.clone();
     let events = source.advance(batch, now);
-    for (total, lost) in [(DROPPED, source.dropped - before.dropped), (GAPS, source.gaps - before.gaps)] {
+    for (total, lost) in
+        [(DROPPED, source.dropped - before.dropped), (GAPS, i64::from(source.gaps > before.gaps))]
+    {
         if lost > 0 {
             count(sql, total, lost.min(MOST_COUNTED))?;
         }
@@ -126,9 +128,16 @@ pub fn take(sql: &mut dyn Sql, batch: &Batch, group: &str, stream: &str, now: i6
     .map(drop)
 }
 
-/// Each source's id and task, in order of id.
-pub fn list(sql: &mut dyn Sql, after: i64, limit: usize) -> Result<Vec<(i64, Option<TaskId>)>, Error> {
-    let query = Query::new("SELECT id, task FROM log_sources WHERE id > ? ORDER BY id", &[&after]);
+/// The id and task of each source that is complete or has been silent since `silent_since`, in order of id.
+pub fn finished(
+    sql: &mut dyn Sql,
+    after: i64,
+    silent_since: i64,
+    limit: usize,
+) -> Result<Vec<(i64, Option<TaskId>)>, Error> {
+    let select =
+        "SELECT id, task FROM log_sources WHERE id > ? AND (complete = 1 OR last_at < ?) ORDER BY id";
+    let query = Query::new(select, &[&after, &silent_since]);
     query.limit(limit).rows(sql, |row| (row.number(), row.text().parse().ok()))
 }
 
