@@ -49,7 +49,9 @@ def by_stowline(stowline: Stowline, engine: Engine, flood: Flood, tag: str) -> T
     command = [PROGRAM, "logs", task, "--data-dir", stowline.data_dir]
     # This prints nothing, and ends when the store has all of the container's output.
     stored = read_all([*command, "--follow", "--since", "2999-01-01"], 0, stowline.environment)
-    times = Times(stored - started_at(engine, tag), read_all(command, flood.lines, stowline.environment) - stored)
+    times = Times(
+        stored - started_at(engine, tag), read_all(command, flood.lines, stowline.environment) - stored
+    )
     engine.clear(tag)
     return times
 
@@ -58,7 +60,9 @@ def by_docker(engine: Engine, flood: Flood, tag: str) -> Times:
     container = subjects.bare_start(engine, tag, ["sh", "-c", flood.script])["Id"]
     engine.api.wait(container)
     stored = time.time()
-    times = Times(stored - started_at(engine, tag), read_all(["docker", "logs", container], flood.lines) - stored)
+    times = Times(
+        stored - started_at(engine, tag), read_all(["docker", "logs", container], flood.lines) - stored
+    )
     engine.clear(tag)
     return times
 
@@ -100,6 +104,8 @@ def row(setting: Setting, engine: Engine) -> list[Result]:
                 Goal(f"{flood.title}, MiB on the node", memory.median, at_most=100, floor=True),
             ]
             if flood is floods[0]:
-                goals.append(Goal("Short lines stored a second", stored[0].median, at_least=200_000, floor=True))
+                goals.append(
+                    Goal("Short lines stored a second", stored[0].median, at_least=200_000, floor=True)
+                )
             results.append(Result(flood.title, [*stored, *read, memory], goals))
     return results

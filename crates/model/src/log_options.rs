@@ -22,7 +22,7 @@ pub fn size(text: &str) -> Option<u64> {
     let unit = unit.strip_prefix(' ').unwrap_or(unit).to_ascii_lowercase();
     let power = match unit.split_at_checked(1) {
         _ if ["", "b"].contains(&unit.as_str()) => 0,
-        Some((letter, "" | "b" | "ib")) => "kmgtp".find(letter)? + 1,
+        Some((letter, "" | "b" | "i" | "ib")) => "kmgtp".find(letter)? + 1,
         _ => return None,
     };
     Some((number.parse::<f64>().ok()? * (1_u64 << (10 * power)) as f64) as u64)
@@ -33,6 +33,16 @@ pub fn size(text: &str) -> Option<u64> {
 pub fn multiline_pattern(written: &str) -> String {
     let (mut pattern, mut rest, mut in_class) = (String::new(), written, false);
     while let Some(first) = rest.chars().next() {
+        if let Some(class) = rest.get(..2).and_then(ascii_class) {
+            pattern.push_str(class);
+            rest = &rest[2..];
+            // In Go no range begins with a class, so this hyphen is text.
+            if in_class && let Some(after) = rest.strip_prefix('-') {
+                pattern.push_str("\\-");
+                rest = after;
+            }
+            continue;
+        }
         let through = |end: &str| rest.find(end).map_or(rest.len(), |at| at + end.len());
         // How much to take, and whether it is plain text.
         let (length, is_text) = match (first, rest[first.len_utf8()..].chars().next()) {
@@ -63,6 +73,21 @@ pub fn multiline_pattern(written: &str) -> String {
         pattern.extend(text.chars().map(|it| format!("\\x{{{:x}}}", u32::from(it))));
     }
     pattern
+}
+
+/// Go's classes hold only ASCII. The crate's hold all of Unicode, which also makes a counted repeat huge.
+fn ascii_class(escape: &str) -> Option<&'static str> {
+    Some(match escape {
+        r"\d" => "[0-9]",
+        r"\D" => "[^0-9]",
+        r"\w" => "[0-9A-Za-z_]",
+        r"\W" => "[^0-9A-Za-z_]",
+        r"\s" => r"[\t\n\f\r ]",
+        r"\S" => r"[^\t\n\f\r ]",
+        r"\b" => r"(?-u:\b)",
+        r"\B" => r"(?-u:\B)",
+        _ => return None,
+    })
 }
 
 /// Such as `2}`, `2,}` or `2,4}`.
@@ -103,11 +128,12 @@ mod tests {
 
     #[test]
     fn only_what_go_reads_as_text_is_escaped() {
-        for kept in [r"^\d{4}-\d{2,}\{", r"^\[(INFO|é)\]", r"[[:alpha:]][^]a]\p{Lu}", "(", "\\"] {
+        for kept in [r"^a{4}-\\d{2,}\{", r"^\[(INFO|é)\]", r"[[:alpha:]][^]a]\p{Lu}", "(", "\\"] {
             assert_eq!(multiline_pattern(kept), kept);
         }
         for (written, pattern) in [
             (r#"^{"a"#, r#"^\x{7b}"a"#),
+            (r"^\d{4}-[\w-.]\b", r"^[0-9]{4}-[[0-9A-Za-z_]\-.](?-u:\b)"),
             ("a{,2}", r"a\x{7b},2}"),
             (r"^\<", r"^\x{3c}"),
             ("[[]x[a]", r"[\x{5b}]x[a]"),

@@ -65,7 +65,7 @@ pub enum LogMark {
 /// What to tell the reader of a [`LogMark::Gap`].
 pub fn gap_notice(lines: Option<u64>) -> String {
     match lines {
-        Some(lines) => format!("{lines} lines are missing here, as the node keeps only the newest output"),
+        Some(lines) => format!("{lines} lines are missing here, as the node no longer has them"),
         None => "lines may be missing here, as the capture of output was interrupted".to_owned(),
     }
 }

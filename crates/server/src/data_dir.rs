@@ -55,13 +55,14 @@ pub(crate) fn set_aside(damage: &Damage, loss: &str) -> Result<(), Error> {
     stowline_files::set_aside(damage, loss).map(drop).map_err(failed("set aside", &damage.path))
 }
 
-/// Reads every file that a server keeps here, but for its key file. It changes nothing.
+/// Reads every file that a server keeps here. It changes nothing.
 pub fn damaged_files(directory: &Path) -> Vec<Damage> {
     let errors = [admin_key(directory).err(), announcement(directory).err()].into_iter().flatten();
     let small =
         errors.filter_map(|error| if let Error::Damaged(damage) = error { Some(damage) } else { None });
     let authority = crate::tls::AuthorityPem::damaged_files(directory);
-    stowline_store::damaged_files(directory).into_iter().chain(small).chain(authority).collect()
+    let key = crate::vault::damage(&directory.join(crate::vault::KEY_FILE));
+    stowline_store::damaged_files(directory).into_iter().chain(small).chain(authority).chain(key).collect()
 }
 
 fn write(directory: &Path, name: &str, value: &impl Serialize) -> Result<(), Error> {

@@ -1,20 +1,11 @@
 //! A server's flags for stored logs.
 
+use stowline_model::log_options;
 use stowline_server::logs::Settings;
 
 /// KB and KiB both mean 1,024 bytes, as they do to Docker.
 pub(super) fn size(text: &str) -> Result<u64, &'static str> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let units = ["", "k", "m", "g", "t"];
-    let power = units.iter().position(|it| *it == unit.trim_end_matches('b').trim_end_matches('i'));
-    let bytes = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, power)| number * 1024_f64.powi(power as i32));
-    match bytes.ok_or("write a number and a unit, such as 500MiB or 10GiB")? as u64 {
+    match log_options::size(text.trim()).ok_or("write a number and a unit, such as 500MiB or 10GiB")? {
         bytes if bytes < 1 << 20 => Err("it must be at least 1MiB"),
         bytes => Ok(bytes),
     }

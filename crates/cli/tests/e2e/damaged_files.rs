@@ -36,6 +36,16 @@ fn stop(cluster: &mut Cluster) {
 }
 
 #[test]
+fn doctor_sees_an_emptied_key_file() {
+    let mut cluster = Cluster::start(Home::without_docker(), &["server"]);
+    let directory = cluster.home.path("stowline");
+    stop(&mut cluster);
+    assert_eq!(verdict(&cluster.home, &directory, "store.key"), Value::Null);
+    cluster.home.file("stowline/store.key", "");
+    assert_ne!(verdict(&cluster.home, &directory, "store.key"), Value::Null);
+}
+
+#[test]
 fn a_damaged_store_is_refused_untouched_and_its_remedy_works() {
     let mut cluster = Cluster::start(Home::without_docker(), &["server"]);
     cluster.call("CreateCluster", json!({"clusterName": "kept"}));

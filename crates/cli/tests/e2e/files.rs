@@ -85,6 +85,28 @@ fn a_file_that_cannot_start_is_refused_by_the_commands_and_still_registers() {
 }
 
 #[test]
+fn what_the_engine_would_refuse_fails_the_check() {
+    let home = Home::without_docker();
+    let sysctl = |name: &str| json!({"systemControls": [{"namespace": name, "value": "1"}]});
+    let adds = |name: &str| json!({"linuxParameters": {"capabilities": {"add": [name]}}});
+    let files = |options| json!({"logConfiguration": {"logDriver": "json-file", "options": options}});
+    for (good, bad, words) in [
+        (sysctl("net.core.somaxconn"), sysctl("vm.max_map_count"), "belongs to the whole machine"),
+        (adds("cap_sys_tty_config"), adds("NET_ADMN"), "no such capability"),
+        (files(json!({"tag": "a"})), files(json!({"awslogs-group": "a"})), "no such option"),
+        (files(json!({"max-size": "1g"})), files(json!({"max-size": "lots"})), "not a size"),
+        (
+            files(json!({"compress": "true"})),
+            files(json!({"compress": "true", "max-file": "1"})),
+            "only rotated",
+        ),
+    ] {
+        home.ok(&["check", &definition(&home, good, json!({}))]);
+        assert_exits(home.run(&["check", &definition(&home, bad, json!({}))]), 1, &[words]);
+    }
+}
+
+#[test]
 fn a_file_as_the_console_saves_it_gets_no_warning() {
     let home = Home::without_docker();
     let container = json!({

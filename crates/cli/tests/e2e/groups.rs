@@ -285,7 +285,7 @@ fn a_driver_that_fails_hangs_or_prints_rubbish_gives_an_event_and_is_tried_again
     let events = [
         ("fails", "the driver recorder failed (exit status: 4): stow1_[hidden] no room in the pool ."),
         ("hangs", "the driver recorder did not finish in 2s, and was killed"),
-        ("babbles", "(it is not a JSON object): Launching, please wait"),
+        ("babbles", "a byte-order mark): Launching, please wait"),
     ];
     for (name, _) in events {
         let limit = if name == "hangs" { "2s" } else { "1m" };

@@ -111,6 +111,8 @@ mod tests {
         assert_eq!(events(&expression(r"\[%b %d, %Y %H:%M:%S\]"), &lines), joined);
         assert_eq!(events(r"^\[", &lines), joined);
         assert!(Joiner::new("(").is_none());
+        let in_go = stowline_model::log_options::multiline_pattern(r"^[\w-.]{1,64} \S{1,64}:");
+        assert_eq!(events(&in_go, &["a.b-c x:", "é x:", "d y:"]), ["a.b-c x:\né x:", "d y:"]);
     }
 
     #[test]

@@ -84,8 +84,8 @@ impl Pace {
         }
         loop {
             let total = backlog(writer, Position::default());
-            let is_awaited = self.consumers.iter().any(|it| backlog(writer, it.position) == total);
-            let goes = if is_awaited { total > limit && !self.policy.is_blocking } else { total > kept };
+            let awaited = self.consumers.iter().map(|it| backlog(writer, it.position)).max().unwrap_or(0);
+            let goes = (awaited > limit && !self.policy.is_blocking) || (awaited < total && total > kept);
             if !(goes && writer.remove_oldest()) {
                 return;
             }

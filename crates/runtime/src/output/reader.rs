@@ -124,6 +124,7 @@ impl Reader {
         while has_room {
             match block::parse(&bytes[used..]) {
                 Parsed::Whole { head, text, bytes } => {
+                    is_damaged |= offset == 0 && used == 0 && head.start > start;
                     has_room = self.take(head, text, gathering);
                     used += if has_room { bytes } else { 0 };
                 }

@@ -269,9 +269,16 @@ impl Spool {
 
     /// Keeps a copy of the latest file that could not be read, where `doctor` finds it.
     pub(super) fn set_aside(&self, file: &Path) {
-        let Some(copy) = self.0.ancestors().nth(2).map(|root| root.join("spool.damaged")) else { return };
+        let Some(copy) = self
+            .0
+            .ancestors()
+            .nth(2)
+            .map(|root| root.join("spool").with_extension(stowline_files::SET_ASIDE))
+        else {
+            return;
+        };
         tracing::warn!(
-            "{} is damaged, so some output is lost; a copy is at {}",
+            "{} is damaged, so output may be lost; a copy is at {}",
             file.display(),
             copy.display()
         );

@@ -86,6 +86,30 @@ fn every_line_is_read_once_or_counted_whatever_the_order_of_steps() {
 }
 
 #[test]
+fn the_backlog_is_bounded_even_if_more_than_that_may_be_kept() {
+    let (spool, _, _directory) = spool();
+    let (consumers, event_start) = (vec![Consumer::Server], None);
+    let policy =
+        Policy { consumers, is_blocking: false, backlog_bytes: LIMIT, kept_bytes: u64::MAX, event_start };
+    let mut capture = Capture::open(&spool, policy, false).unwrap();
+    write(&mut capture, 0..5000);
+    spool.acknowledge(Consumer::Server, Position { epoch: 0, line: 5000 });
+    write(&mut capture, 5000..30_000);
+    assert!(size(&spool) < LIMIT + LIMIT / 8);
+}
+
+#[test]
+fn a_segment_that_was_emptied_under_its_writer_is_reported() {
+    let (spool, _, directory) = spool();
+    let mut capture = open(&spool, &[], false);
+    write(&mut capture, 0..10);
+    fs::write(spool.segment_file(Position::default()), "").unwrap();
+    write(&mut capture, 10..20);
+    assert_eq!(drain(&mut spool.read(), 1000), (10, 10));
+    assert!(directory.path().join("spool.damaged").exists());
+}
+
+#[test]
 fn a_blocking_container_waits_for_its_slowest_consumer_and_loses_nothing() {
     let (spool, _, _directory) = spool();
     let mut capture = open(&spool, &[Consumer::Server, Consumer::Router], true);

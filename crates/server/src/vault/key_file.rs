@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
+use stowline_files::Damage;
 
 use super::{Error, Key};
 use crate::{data_dir, secret};
@@ -45,6 +46,13 @@ fn content(path: &Path) -> Result<Vec<u8>, Error> {
 
 pub(super) fn read(path: &Path) -> Result<Key, Error> {
     derive(&content(path)?).ok_or_else(|| Error::Short(path.to_owned()))
+}
+
+/// Only the store can tell a wrong key, so this finds just a file that is too short to hold one.
+pub(crate) fn damage(path: &Path) -> Option<Damage> {
+    let remedy = "put your copy of it back, or start the server with --replace-key and lose its secrets";
+    matches!(read(path), Err(Error::Short(_)))
+        .then(|| Damage::new(path, "it is too short to hold a key", remedy))
 }
 
 pub(super) fn make(path: &Path) -> Result<Key, Error> {

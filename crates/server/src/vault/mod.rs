@@ -15,6 +15,7 @@ use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
 use parking_lot::RwLock;
 
+pub(crate) use self::key_file::damage;
 pub(crate) use self::keyring::Keyring;
 use crate::error::ApiError;
 use crate::{data_dir, secret};

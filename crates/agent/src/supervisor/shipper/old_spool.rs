@@ -4,6 +4,7 @@ use std::path::Path;
 
 use rusqlite::Connection;
 use serde::Deserialize;
+use stowline_files::Damage;
 use stowline_model::stream::Batch;
 use stowline_model::time::Timestamp;
 use stowline_runtime::output::{Consumer, Fate, Lines, Origin, Position, Spools};
@@ -43,9 +44,7 @@ pub(super) fn migrate(data_dir: &Path, spools: &Spools) {
     match import(&path, spools) {
         Ok(()) => _ = std::fs::remove_file(&path),
         Err(fault) => {
-            let aside = path.with_extension("db.damaged");
-            tracing::warn!("the output in {} is lost, and the file is set aside: {fault}", path.display());
-            let _ = std::fs::rename(&path, aside);
+            let _ = stowline_files::set_aside(&Damage::new(&path, fault, ""), "the output in it is lost");
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Things that register, and that then fail or are ignored on the node, or fail on ECS.
 
+mod engine;
+
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
@@ -56,6 +58,7 @@ pub(super) fn find(definition: &TaskDefinition) -> Vec<Pitfall> {
             paths(&mut found, container);
             network(&mut found, definition, container);
             platform(&mut found, definition, container);
+            engine::refusals(&mut found, definition, container);
         }
     }
     for (index, volume) in entries(&definition.volumes).filter(|(_, volume)| is_mounted(definition, volume)) {
