@@ -128,7 +128,10 @@ impl Credentials {
     /// Leaves it in the data directory too, for commands on this machine.
     pub(crate) fn admin_key(&self) -> Result<AccessKey, Error> {
         let in_file = self.admin_key_in_file()?;
-        let own = || Ok(key_text(&in_file.clone().unwrap_or_else(AccessKey::random)));
+        // A restore across a rotation leaves a key that cannot be read, and this server's may be a revoked one.
+        let was_restored = self.is_shared && self.constants.get(RESTORED)?.is_some();
+        let own =
+            || Ok(key_text(&in_file.clone().filter(|_| !was_restored).unwrap_or_else(AccessKey::random)));
         let key = read_key(&self.settle(ADMIN_KEY, own)?)?;
         if in_file.as_ref() != Some(&key) {
             data_dir::write_admin_key(&self.directory, &key)?;

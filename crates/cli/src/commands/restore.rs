@@ -101,6 +101,7 @@ fn restore(Args { file, data_dir, store, key_file, replace, json }: Args) -> Res
         (place, None, Some(advice.to_owned()), key_file.is_some(), revocations)
     } else {
         let directory = data_dir.map_or_else(system::default_data_dir, Ok)?;
+        let key_file = key_file.or_else(|| key_from_before_rotation(&directory, &summary));
         let key = key_file.map(fs::read).transpose().with_context(refused)?;
         let files = Vec::from_iter(key.as_deref().map(|key| (KEY_FILE, key)));
         let (aside, revocations) =
@@ -143,6 +144,21 @@ fn restore(Args { file, data_dir, store, key_file, replace, json }: Args) -> Res
         );
     }
     Ok(())
+}
+
+/// A rotation keeps the key that it replaces beside the new one, and an older backup needs that.
+fn key_from_before_rotation(directory: &Path, summary: &Summary) -> Option<PathBuf> {
+    let kept = format!("{KEY_FILE}.old-");
+    let files = fs::read_dir(directory).ok()?.flatten();
+    let mut old =
+        files.filter(|file| file.file_name().to_string_lossy().starts_with(&kept)).map(|file| file.path());
+    let opens = |path: &PathBuf| fits(path, summary).unwrap_or(false);
+    let found = old.find(opens).filter(|_| !opens(&directory.join(KEY_FILE)))?;
+    terminal::warning(&format!(
+        "the backup is older than a rotation, so {} is the key again; rotate it",
+        found.display()
+    ));
+    Some(found)
 }
 
 pub(crate) async fn execute(args: Args) -> Result<ExitCode> {

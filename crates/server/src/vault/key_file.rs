@@ -92,6 +92,8 @@ pub(super) fn promote(path: &Path, key: Key) -> Result<(), Error> {
         data_dir::write_file(&kept, &old)?;
         tracing::info!("backups from before the rotation need the key that is now in {}", kept.display());
     }
+    // The usual way to make the next file leaves it readable by all.
+    let _ = fs::metadata(path).and_then(|old| fs::set_permissions(&next, old.permissions()));
     fs::rename(&next, path).map_err(|cause| data_dir::Error::Io { action: "move", path: next, cause }.into())
 }
 

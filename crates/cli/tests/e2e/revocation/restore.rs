@@ -1,10 +1,12 @@
 //! What a restore does with credentials that were revoked after its backup.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use stowline_testkit::postgres::Postgres;
+use stowline_testkit::wait_for;
 
 use crate::console::Browser;
 use crate::harness::{Api, Cluster, Home, exchange, pluck, text, toolbox};
@@ -124,12 +126,33 @@ fn revocations_are_carried_across_a_rotation_of_the_key_file() {
     let mut cluster = server();
     let [kept, leaked] = ["kept", "leaked"].map(|name| cluster.with_key(name, "deployer", None));
     let (first_admin, file) = (cluster.api.clone(), backup(&cluster, "file"));
-    let key_file = cluster.home.path("stowline/store.key");
-    let old_key = fs::read(&key_file).unwrap();
     cluster.home.ok(&["key-file", "rotate"]);
     ["leaked", "admin"].into_iter().for_each(|key| revoke(&cluster, key));
-    restore(&mut cluster, &file, |_| fs::write(&key_file, old_key).unwrap());
+    restore(&mut cluster, &file, |_| {});
     assert_eq!([&cluster.api, &kept, &leaked, &first_admin].map(works), [true, true, false, false]);
+}
+
+#[test]
+fn a_restore_across_a_rotation_takes_no_admin_key_from_a_server_that_missed_its_revocation() {
+    let Some(database) = Postgres::start() else { return };
+    let (mut home, old_key) = (Home::without_docker(), "0123456789abcdef".repeat(2));
+    let key_file = home.file("key", &old_key);
+    fs::set_permissions(&key_file, fs::Permissions::from_mode(0o600)).unwrap();
+    home.set(("STOWLINE_STORE", &database.url()));
+    home.set(("STOWLINE_KEY_FILE", &key_file));
+    let mut cluster = Cluster::start(home, &["server"]);
+    let (first_admin, file) = (cluster.api.clone(), backup(&cluster, "file"));
+    let stale = fs::read_to_string(cluster.home.path("stowline/admin-key.json")).unwrap();
+    revoke(&cluster, "admin");
+    cluster.home.file("key.new", "fedcba9876543210".repeat(2));
+    cluster.home.ok(&["key-file", "rotate"]);
+    wait_for("the new key file", || fs::read_to_string(&key_file).unwrap() != old_key);
+    assert_eq!(fs::metadata(&key_file).unwrap().permissions().mode() & 0o777, 0o600);
+    restore(&mut cluster, &file, |home| {
+        home.file("key", &old_key);
+        home.file("stowline/admin-key.json", &stale);
+    });
+    assert_eq!([&cluster.api, &first_admin].map(works), [true, false]);
 }
 
 #[test]
