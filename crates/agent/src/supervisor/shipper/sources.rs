@@ -6,8 +6,14 @@ use stowline_model::stream::{Batch, MAX_SHIPMENT_BATCHES, MAX_SHIPMENT_BYTES};
 use stowline_runtime::output::{Consumer, Lines, MAX_LINE_BYTES, Origin, Position, Reader, Spool};
 use tokio_tungstenite::tungstenite::Utf8Bytes;
 
-/// JSON can make lines six times as long, one line may go past this, and each batch has a head.
-const SHIPMENT_BYTES: usize = (MAX_SHIPMENT_BYTES - MAX_SHIPMENT_BATCHES * 1024) / 6 - MAX_LINE_BYTES - 1024;
+/// A read of less than this is not worth making.
+const SHORTEST_READ_BYTES: usize = 32 << 10;
+
+/// How much may still be read for a shipment of this length. JSON can make lines six times as long, one line may go
+/// past what is asked for, and the batch has a head.
+fn room(length: usize) -> usize {
+    (MAX_SHIPMENT_BYTES.saturating_sub(length) / 6).saturating_sub(MAX_LINE_BYTES + 1024)
+}
 
 struct Source {
     spool: Spool,
@@ -63,27 +69,37 @@ impl Sources {
 
     /// It blocks. The lines are not read again, so the shipment must be sent until it is taken.
     pub(super) fn shipment(&mut self) -> Option<Shipment> {
-        let (mut batches, mut receipts, mut bytes, mut may_have_more) = (Vec::new(), Vec::new(), 0, false);
-        for _ in 0..self.0.len() {
-            if bytes >= SHIPMENT_BYTES || batches.len() == MAX_SHIPMENT_BATCHES {
+        let (mut text, mut receipts, mut may_have_more) = (Vec::new(), Vec::new(), false);
+        // Every source has a turn, and all have another for as long as one of them has plenty.
+        let mut turns = self.0.len();
+        while turns > 0
+            && let Some(mut source) = self.0.pop_front()
+        {
+            let room = room(text.len());
+            if room < SHORTEST_READ_BYTES || receipts.len() == MAX_SHIPMENT_BATCHES {
+                self.0.push_front(source);
                 may_have_more = true;
                 break;
             }
-            let mut source = self.0.pop_front()?;
-            let Some(found) = source.next(SHIPMENT_BYTES - bytes) else {
+            turns -= 1;
+            let Some(found) = source.next(room) else {
                 self.0.push_back(source);
                 continue;
             };
-            bytes += found.bytes();
-            may_have_more |= bytes >= SHIPMENT_BYTES / 4 || (!found.is_last && source.spool.has_ended());
+            if !found.is_last && (found.bytes() >= SHORTEST_READ_BYTES || source.spool.has_ended()) {
+                (turns, may_have_more) = (self.0.len() + 1, true);
+            }
             receipts.push((source.spool.clone(), found.receipt()));
             let Origin { task, container, runtime_id } = source.origin.clone();
             let Lines { start, lines, is_last } = found;
             let (first, gaps) = (start.line, start.epoch);
-            batches.push(Batch { task, container, runtime_id, first, lines, gaps, last: is_last });
+            text.push(if text.is_empty() { b'[' } else { b',' });
+            let batch = Batch { task, container, runtime_id, first, lines, gaps, last: is_last };
+            serde_json::to_writer(&mut text, &batch).ok()?;
             self.0.extend((!is_last).then_some(source));
         }
-        let text = serde_json::to_string(&batches).ok().filter(|_| !batches.is_empty())?;
-        Some(Shipment { text: text.into(), may_have_more, receipts })
+        text.push(b']');
+        let text = text.try_into().ok().filter(|_| !receipts.is_empty())?;
+        Some(Shipment { text, may_have_more, receipts })
     }
 }

@@ -215,6 +215,16 @@ fn long_lines_are_whole_and_the_last_is_there_when_the_task_has_stopped() {
 }
 
 #[test]
+fn the_longest_lines_of_control_characters_reach_the_store_and_a_reader_on_the_node() {
+    let Some(lab) = Lab::start(&[]) else { return };
+    let script = r"for i in 1 2 3 4; do head -c 262144 /dev/zero | tr '\0' '\1'; echo; done";
+    let (stored, unstored) = (lab.launch(script, json!({})), lab.launch_with(script, json!({})));
+    assert!(lab.all_events(&stored) == vec!["\u{1}".repeat(262_144); 4]);
+    let shown = lab.cluster.home.ok(&["logs", &unstored, "--follow", "--raw"]);
+    assert_eq!(shown.matches('\u{1}').count(), 4 * 262_144);
+}
+
+#[test]
 fn an_event_that_keeps_growing_can_be_read_while_it_does() {
     let Some(lab) = Lab::start(&[]) else { return };
     let script = "echo start; while :; do echo more; sleep 0.2; done";

@@ -258,7 +258,7 @@ fn only_a_tasks_own_volume_bears_the_agents_labels() {
 #[test]
 fn aws_log_drivers_never_reach_docker() {
     let log = |driver: &str| json!({"log": {"driver": driver, "options": {"mode": "non-blocking"}}});
-    let copy = json!({"max-size": "10m", "max-file": "2", "mode": "non-blocking", "max-buffer-size": "10m"});
+    let copy = json!({"max-size": "10m", "max-file": "2", "mode": "non-blocking", "max-buffer-size": "256k"});
     let captured = json!({"Type": "json-file", "Config": copy});
     let passed = json!({"Type": "syslog", "Config": {"mode": "non-blocking", "max-buffer-size": "10m"}});
     let cases = json!([

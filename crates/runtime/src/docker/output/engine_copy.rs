@@ -16,6 +16,9 @@ use crate::{Context, Error};
 const JSON_FILE: &str = "json-file";
 /// With what the spool keeps, that makes 50 MiB for each container.
 const CAP: [(&str, &str); 2] = [("max-size", "10m"), ("max-file", "3")];
+/// The copy of stored output must not slow the container. The engine spends microseconds on each line in its buffer.
+const COPY: [(&str, &str); 4] =
+    [("mode", "non-blocking"), ("max-buffer-size", "256k"), ("max-size", "10m"), ("max-file", "2")];
 /// An engine may be restarted with other settings.
 const DEFAULTS_LAST: Duration = Duration::from_secs(3600);
 
@@ -41,10 +44,8 @@ pub(in crate::docker) fn log_config(
     let pairs =
         |list: &[(&str, &str)]| list.iter().map(|&(name, value)| (name.into(), value.into())).collect();
     let (driver, mut options): (&str, BTreeMap<String, String>) = match &container.log {
-        // Docker's `awslogs` would call AWS, and it has no `awsfirelens`. This copy must not slow the container.
-        Some(_) if stored_log(container).is_some() => {
-            (JSON_FILE, pairs(&[("mode", "non-blocking"), ("max-size", "10m"), ("max-file", "2")]))
-        }
+        // Docker's `awslogs` would call AWS, and it has no `awsfirelens`.
+        Some(_) if stored_log(container).is_some() => (JSON_FILE, pairs(&COPY)),
         Some(log) => (
             &log.driver,
             log.options.clone().into_iter().chain(context.injected.log_options.clone()).collect(),
