@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from harness import wait_for
+from harness import DEADLINE_SECONDS, wait_for
 from windows.wine import EXE, compile_c, windows_path
 
 
@@ -32,18 +32,28 @@ class Engine(BaseHTTPRequestHandler):
                 status, reply = 201, {"Id": "one", "Warnings": []}
             case "POST", ["containers", _, "start"]:
                 engine.state = {"StartedAt": "2025-01-01T00:00:00Z", "Running": False, "ExitCode": 5}
+                engine.started.set()
             case "POST", ["containers", _, "wait"]:
                 reply = {"StatusCode": 5}
             case "GET", ["containers", _, "json"]:
                 status, reply = 200 if engine.created else 404, {"Id": "one", "State": engine.state}
-            case "GET", ["containers", _, "logs"]:
-                line = b"2025-01-01T00:00:00.000000001Z from the engine\r\n"
-                reply = b"\1\0\0\0" + len(line).to_bytes(4, "big") + line
-        payload = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+            case "POST", ["containers", _, "attach"]:
+                return self.attach()
+        payload = json.dumps(reply).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(payload)))
         self.end_headers()
         self.wfile.write(payload)
+
+    def attach(self):
+        self.send_response(101)
+        self.send_header("Connection", "Upgrade")
+        self.send_header("Upgrade", "tcp")
+        self.end_headers()
+        self.server.started.wait(DEADLINE_SECONDS)
+        line = b"from the engine\r\n"
+        self.wfile.write(b"\1\0\0\0" + len(line).to_bytes(4, "big") + line)
+        self.close_connection = True
 
     do_GET = do_POST = do_DELETE = answer
 
@@ -53,6 +63,7 @@ def engine(wine, tmp_path):
     relay, log = compile_c("pipe_relay", tmp_path), tmp_path / "relay.log"
     with ThreadingHTTPServer(("127.0.0.1", 0), Engine) as server:
         server.os, server.created, server.state = "windows", None, {}
+        server.started = threading.Event()
         threading.Thread(target=server.serve_forever).start()
         try:
             wine.spawn(relay, r"\\.\pipe\docker_engine", str(server.server_port), log=log)

@@ -232,8 +232,11 @@ impl Spool {
 
     pub(crate) fn has_writer(&self) -> bool {
         File::open(self.writer_file()).is_ok_and(|file| match file.try_lock_shared() {
-            // Closing would not be enough while a child that has just been forked shares the file.
-            Ok(()) => file.unlock().is_err(),
+            Ok(()) => {
+                // Closing would not be enough while a child that has just been forked shares the file.
+                let _ = file.unlock();
+                false
+            }
             Err(error) => matches!(error, TryLockError::WouldBlock),
         })
     }
