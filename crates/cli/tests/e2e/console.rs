@@ -77,7 +77,7 @@ impl Browser {
         Page { status, head, body }
     }
 
-    /// A page's plain address, as it is in this session.
+    /// Puts a page's plain address under the path of the browser's session.
     fn url(&self, path: &str) -> String {
         let is_plain =
             path == "/console" || path == "/console/sign-out" || path.starts_with("/console/clusters/");

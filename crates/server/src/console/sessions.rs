@@ -55,7 +55,7 @@ impl Session {
         Ok(Self { id, key, token, expires_at: now() + LIFE, restored_at: restored_at(api)? })
     }
 
-    /// Of a page in this session. `page` is empty or begins with a slash.
+    /// Gives the address of a page under the session's path. `page` is empty or begins with a slash.
     pub(super) fn url(&self, page: &str) -> String {
         format!("{PATH}/{SEGMENT}/{}{page}", self.id)
     }
