@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 use crate::tools;
 
 /// Each service's name in botocore, and the constant that holds its target prefix. Shapes cost compile
-/// time, so only the operations that `crates/wire/operations` lists get theirs.
+/// time, so only the operations that `crates/core/wire/operations` lists get theirs.
 const SERVICES: [(&str, &str); 4] = [
     ("ecs", "ECS_PREFIX"),
     ("logs", "LOGS_PREFIX"),
@@ -212,7 +212,7 @@ pub(crate) fn run(check: bool) -> Result<()> {
     let python = tools::botocore_environment()?.join("python");
     for (service, prefix) in SERVICES {
         let model = tools::output(Command::new(&python).args(["-c", READ_MODEL, service]))?;
-        let wire = tools::workspace().join("crates/wire");
+        let wire = tools::workspace().join("crates/core/wire");
         let served = fs::read_to_string(wire.join(format!("operations/{service}.txt")))?;
         let code = serde_json::from_slice::<Model>(&model)?.generate(prefix, &served)?;
         let path = wire.join(format!("src/generated/{service}.rs"));

@@ -41,11 +41,11 @@ impl Target {
         Ok(match self {
             Self::Query => {
                 let file: serde_json::Value =
-                    serde_json::from_str(&read("crates/query/tests/fixtures/query-language.json")?)?;
+                    serde_json::from_str(&read("crates/core/query/tests/fixtures/query-language.json")?)?;
                 let cases = file["cases"].as_array().into_iter().flatten();
                 cases.filter_map(|case| Some(case["expression"].as_str()?.to_owned())).collect()
             }
-            Self::Loader => files_in(&["examples", "crates/definition/tests/samples"])?,
+            Self::Loader => files_in(&["examples", "crates/core/definition/tests/samples"])?,
             Self::EcsConfig => {
                 // Each variable of the manual's tables, with each example of its row.
                 let (manual, mut seeds) = (read("docs/agent.md")?, Vec::new());
@@ -61,7 +61,7 @@ impl Target {
             }
             Self::UserData => {
                 let scripts =
-                    files_in(&["crates/bootstrap/tests/samples", "crates/bootstrap/scripts/linux"])?;
+                    files_in(&["crates/core/bootstrap/tests/samples", "crates/core/bootstrap/scripts/linux"])?;
                 let manual = read("docs/bootstrap.md")?;
                 let blocks =
                     manual.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));

@@ -11,7 +11,7 @@ use stowline_wire::{ECS_PREFIX, LOGS_PREFIX, SECRETS_MANAGER_PREFIX, SSM_PREFIX,
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md");
 const COMMAND: &str = "STOWLINE_REWRITE=1 cargo test --test e2e compatibility";
 /// A definition that sets every member.
-pub(crate) const EVERYTHING: &str = include_str!("../../../definition/tests/samples/everything.json");
+pub(crate) const EVERYTHING: &str = include_str!("../../../core/definition/tests/samples/everything.json");
 
 const SERVICES: [(&str, &str); 4] = [
     ("ECS", ECS_PREFIX),

@@ -5,7 +5,7 @@ use stowline_definition::file::{Checked, Severity, check};
 
 use crate::{SHOP_JSON, SHOP_YAML, single};
 
-const DOCS: &str = include_str!("../../../../docs/task-definitions.md");
+const DOCS: &str = include_str!("../../../../../docs/task-definitions.md");
 const LINUX: &str = "attribute:ecs.os-type == linux";
 
 fn json_with(from: &str, to: &str) -> Checked {
