@@ -60,8 +60,10 @@ impl Target {
                 seeds
             }
             Self::UserData => {
-                let scripts =
-                    files_in(&["crates/core/bootstrap/tests/samples", "crates/core/bootstrap/scripts/linux"])?;
+                let scripts = files_in(&[
+                    "crates/core/bootstrap/tests/samples",
+                    "crates/core/bootstrap/scripts/linux",
+                ])?;
                 let manual = read("docs/bootstrap.md")?;
                 let blocks =
                     manual.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));

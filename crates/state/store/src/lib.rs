@@ -13,6 +13,7 @@ mod database;
 mod error;
 mod history;
 pub mod logs;
+mod migrate;
 mod pool;
 mod postgres;
 mod read;

@@ -12,7 +12,7 @@ use stowline_model::id::StoreIdentity;
 use crate::database::{Access, Database, Session, Source};
 use crate::error::{cannot_open, refuse_newer};
 use crate::sql::{Dialect, Sql, Value, Visitor};
-use crate::{Error, logs, schema};
+use crate::{Error, FORMAT_VERSION, logs, migrate};
 
 pub(crate) const STATE_FILE: &str = "stowline.db";
 pub(crate) const LOGS_FILE: &str = "logs.db";
@@ -80,26 +80,27 @@ pub(crate) fn sync(directory: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn open_state(path: &Path, fresh: &StoreIdentity) -> Result<Database, Error> {
-    open(path, schema::SQLITE, |new| {
-        new.execute("INSERT INTO identity VALUES (?, ?)", (&fresh.id, &fresh.incarnation)).map(drop)
+    open(path, FORMAT_VERSION, |new| {
+        let identity = [fresh.id.as_str().into(), fresh.incarnation.as_str().into()];
+        new.execute("INSERT INTO identity VALUES ($1, $2)", &identity).map(drop)
     })
 }
 
 pub(crate) fn open_logs(path: &Path) -> Result<Database, Error> {
-    open(path, logs::migrations(Dialect::Sqlite), |_| Ok(()))
+    open(path, logs::migrations(Dialect::Sqlite).len() as u32, |_| Ok(()))
 }
 
-/// Brings the file to the format after the last of `migrations`. `fill` runs on a new one.
+/// Brings the file to `format`. If the file is new, `fill` gives it its first rows.
 pub(crate) fn open(
     path: &Path,
-    migrations: &[&str],
-    fill: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+    format: u32,
+    fill: impl FnOnce(&mut dyn Session) -> Result<(), Error>,
 ) -> Result<Database, Error> {
     let file = DatabaseFile(path.to_owned());
     let prepared = if path.exists() {
-        file.check_length().and_then(|()| file.migrate(path, migrations, fill))
+        file.check_length().and_then(|()| file.migrate(path, format, fill))
     } else {
-        file.create(migrations, fill)
+        file.create(format, fill)
     };
     let migrated = prepared.and_then(|()| {
         // The first read makes the side files, which a read-only connection should find in place.
@@ -133,8 +134,8 @@ impl DatabaseFile {
     /// The file gets its name only once it is whole, so an empty one is always damage and never a first start.
     fn create(
         &self,
-        migrations: &[&str],
-        fill: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+        format: u32,
+        fill: impl FnOnce(&mut dyn Session) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let draft = self.0.with_added_extension("new");
         // SQLite would apply an earlier database's write-ahead log to this one.
@@ -144,7 +145,7 @@ impl DatabaseFile {
             fs::remove_file(&path).map_err(cannot_open(&path))?;
         }
         open_private(&draft).map_err(cannot_open(&self.0))?;
-        self.migrate(&draft, migrations, fill)?;
+        self.migrate(&draft, format, fill)?;
         rename(&draft, &self.0).map_err(cannot_open(&self.0))
     }
 
@@ -176,39 +177,39 @@ impl DatabaseFile {
     fn migrate(
         &self,
         path: &Path,
-        migrations: &[&str],
-        fill: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+        format: u32,
+        fill: impl FnOnce(&mut dyn Session) -> Result<(), Error>,
     ) -> Result<(), Error> {
         // Nothing is written until the file is known to be ours and not from the future.
-        let mut connection = Connection::open(path)?;
+        let connection = Connection::open(path)?;
         let application: i32 = connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
         let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         let tables: i64 = connection.query_row("SELECT count(*) FROM sqlite_schema", [], |row| row.get(0))?;
         if application != APPLICATION_ID && (tables, found) != (0, 0) {
             return Err(Error::Foreign(self.0.clone()));
         }
-        if migrations == crate::schema::SQLITE && found > crate::FORMAT_VERSION {
+        if !self.holds_logs() && found > FORMAT_VERSION {
             return Err(Error::Newer { path: self.0.clone(), found });
         }
-        refuse_newer(self.0.display(), found, migrations.len())?;
+        refuse_newer(self.0.display(), found, format as usize)?;
         if found == 0 && self.holds_logs() {
             connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
         }
-        if (found as usize) < migrations.len() {
-            connection.pragma_update(None, "synchronous", "FULL")?;
-            let transaction = connection.transaction()?;
-            for migration in &migrations[found as usize..] {
-                transaction.execute_batch(migration)?;
-            }
+        let mut session = Sqlite(connection);
+        if found < format {
+            // After a failure, closing the connection rolls the transaction back.
+            session.batch("PRAGMA synchronous = FULL; BEGIN")?;
+            let raise = if self.holds_logs() { migrate::logs } else { migrate::state };
+            raise(&mut session, found as usize, format as usize)?;
             if found == 0 {
-                fill(&transaction)?;
-                transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+                fill(&mut session)?;
+                session.0.pragma_update(None, "application_id", APPLICATION_ID)?;
             }
-            transaction.pragma_update(None, "user_version", migrations.len() as u32)?;
-            transaction.commit()?;
+            session.0.pragma_update(None, "user_version", format)?;
+            session.batch("COMMIT")?;
         }
         // This comes last, so that a draft has nothing in a write-ahead log when it is renamed.
-        Ok(connection.pragma_update(None, "journal_mode", "WAL")?)
+        Ok(session.0.pragma_update(None, "journal_mode", "WAL")?)
     }
 }
 

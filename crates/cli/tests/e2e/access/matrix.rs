@@ -218,7 +218,10 @@ fn each_route_lets_in_exactly_the_credential_that_it_should() {
         ("/agent/logs", 401, Some(("node", 101))),
         (&format!("/agent/secrets/{task}/0/create"), 401, Some(("node", 101))),
     ];
-    assert_eq!(routes.len(), routes_in(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../server/server/src"))));
+    assert_eq!(
+        routes.len(),
+        routes_in(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../server/server/src")))
+    );
 
     let (cluster, agent, node_key) = with_node();
     let feed_token = cluster.call("Stowline_V1.CreateFeedToken", json!({}))["token"].take();

@@ -9,9 +9,8 @@ use std::{fs, io};
 
 use super::{Holdings, Import, Renewal, Revocations, renew};
 use crate::error::cannot_open;
-use crate::sql::Dialect;
 use crate::sqlite::{self, LOGS_FILE, SIDE_FILES, STATE_FILE, rename, sync};
-use crate::{Error, logs, schema};
+use crate::{Error, FORMAT_VERSION};
 
 const DRAFT: &str = "restore.draft";
 /// The old files have yet to be moved to [`OLD`].
@@ -56,18 +55,17 @@ fn make(
     let _ = fs::remove_dir_all(draft);
     create_private(draft).map_err(cannot_open(draft))?;
     let (state_file, logs_file) = (draft.join(STATE_FILE), draft.join(LOGS_FILE));
-    let open = |path, migrations| sqlite::open(path, migrations, |_| Ok(()));
+    let open = |path, format| sqlite::open(path, format, |_| Ok(()));
     {
-        let state = open(&state_file, &schema::SQLITE[..import.header.store_format as usize])?;
-        let logs_format = import.header.logs_format.unwrap_or(0) as usize;
-        let logs = open(&logs_file, &logs::migrations(Dialect::Sqlite)[..logs_format])?;
+        let state = open(&state_file, import.header.store_format)?;
+        let logs = open(&logs_file, import.header.logs_format.unwrap_or(0))?;
         state.write(|state| logs.write(|logs| import.fill(state, Some(logs))))?;
     }
     sqlite::open_logs(&logs_file)?;
     // The store may be missing or damaged, which is often why it is restored.
     let replaced =
         sqlite::read_only(&directory.join(STATE_FILE)).and_then(|mut old| Holdings::read(&mut *old));
-    let revocations = open(&state_file, schema::SQLITE)?.write(|sql| renew(sql, replaced.ok(), renewal))?;
+    let revocations = open(&state_file, FORMAT_VERSION)?.write(|sql| renew(sql, replaced.ok(), renewal))?;
     for (name, bytes) in files {
         let path = draft.join(name);
         let write = |mut file: fs::File| file.write_all(bytes).and_then(|()| file.sync_all());

@@ -3,10 +3,11 @@
 use stowline_model::id::StoreIdentity;
 
 use super::hosts::Hosts;
+use super::{fence, lease};
 use crate::database::Session;
 use crate::error::refuse_newer;
 use crate::sql::Dialect;
-use crate::{Error, integer, logs, schema, text};
+use crate::{Error, integer, key, logs, migrate, schema, text};
 
 /// Servers that start together take turns. The key is "Stowline" in ASCII.
 const BEGIN: &str = "BEGIN; SELECT pg_advisory_xact_lock(x'53746f776c696e65'::bigint)";
@@ -65,18 +66,31 @@ pub(super) fn upgrade(session: &mut dyn Session, from: Option<Formats>, to: Form
     }
     let from = from.unwrap_or_default();
     if from != to {
-        let logs = &logs::migrations(Dialect::Postgres)[from.logs..to.logs];
-        for migration in schema::POSTGRES[from.store..to.store].iter().chain(logs) {
-            session.batch(migration)?;
-        }
+        migrate::state(session, from.store, to.store)?;
+        migrate::logs(session, from.logs, to.logs)?;
         session.batch(&format!("UPDATE stowline_format SET store = {}, logs = {}", to.store, to.logs))?;
     }
     Ok(())
 }
 
-/// Leaves its transaction open.
+/// Ends the epoch of a leader of the earlier format, which would go on writing rows as that format had them.
+/// Its lease is left to run out, since it answers reads until then.
+fn depose_leader(session: &mut dyn Session) -> Result<(), Error> {
+    loop {
+        let epoch = lease::read(session)?.0.epoch;
+        session.batch(&fence::shut_out(epoch))?;
+        if session.execute("UPDATE lease SET epoch = epoch + 1 WHERE epoch = $1", &[key(epoch)])? == 1 {
+            return Ok(());
+        }
+    }
+}
+
+/// Brings the database to the current format, and leaves the transaction open.
 pub(super) fn prepare(session: &mut dyn Session, place: &Hosts, fresh: &StoreIdentity) -> Result<(), Error> {
     let found = inspect(session, place)?;
+    if found.is_some_and(|found| found != Formats::current()) {
+        depose_leader(session)?;
+    }
     upgrade(session, found, Formats::current())?;
     if found.is_none() {
         let identity = [fresh.id.as_str().into(), fresh.incarnation.as_str().into()];

@@ -1,0 +1,47 @@
+//! Brings a store from an earlier format to the current one.
+//!
+//! Each rise of the format first changes the tables (`schema.rs`) and then runs its steps over the JSON of the
+//! rows. All of it happens in the caller's transaction, so a store has either the old format or the new one. A
+//! restored backup takes the same path. No code outside this module knows how an earlier format looked.
+//!
+//! A step works on [`serde_json::Value`] and not on today's types, which go on changing after it is released.
+//! One that needs several rows reads them first. One that needs a rule of the core, such as planning a task
+//! definition, calls that crate.
+
+mod rows;
+
+use rows::Rows;
+
+use crate::database::Session;
+use crate::sql::Dialect;
+use crate::{Error, schema};
+
+/// A step has one subject and a file of its own. It sees the rows as the steps before it left them.
+type Step = fn(&mut Rows<'_>) -> Result<(), Error>;
+
+/// Entry N lists the steps that lead from format N to format N + 1, in the order in which they run.
+const STEPS: [&[Step]; schema::FORMAT_VERSION as usize] = [&[], &[], TO_FORMAT_3];
+
+const TO_FORMAT_3: &[Step] = &[];
+
+/// Raises the cluster state from the format `from` to the format `to`. The caller records the new format.
+pub(crate) fn state(session: &mut dyn Session, from: usize, to: usize) -> Result<(), Error> {
+    let statements = match session.dialect() {
+        Dialect::Sqlite => schema::SQLITE,
+        Dialect::Postgres => schema::POSTGRES,
+    };
+    for format in from..to {
+        session.batch(statements[format])?;
+        // A new store has no rows to migrate.
+        if from > 0 {
+            STEPS[format].iter().try_for_each(|step| step(&mut Rows::new(session)))?;
+        }
+    }
+    Ok(())
+}
+
+/// Raises the stored logs from the format `from` to the format `to`. The caller records the new format.
+pub(crate) fn logs(session: &mut dyn Session, from: usize, to: usize) -> Result<(), Error> {
+    let statements = crate::logs::migrations(session.dialect());
+    statements[from..to].iter().try_for_each(|statement| session.batch(statement))
+}
