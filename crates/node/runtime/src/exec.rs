@@ -6,11 +6,10 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use stowline_model::link::OutputStream;
-use stowline_model::observation::RuntimeKind;
-use stowline_model::stream::{Terminal, TerminalSize};
+use stowline_model::stream::TerminalSize;
 use tokio::io::AsyncWrite;
 
-use crate::{Context, Error, Runtimes};
+use crate::Error;
 
 /// A command that has started.
 pub struct Exec {
@@ -28,21 +27,4 @@ pub trait Control: Send + Sync {
 
     /// Call it when the output has ended. A signal gives 128 and its number, as in a shell.
     async fn exit_code(&mut self) -> Result<i32, Error>;
-}
-
-impl Runtimes {
-    /// The command has the container's user, variables and working directory.
-    pub async fn exec(
-        &self,
-        kind: RuntimeKind,
-        context: &Context,
-        command: Vec<String>,
-        terminal: Option<&Terminal>,
-    ) -> Result<Exec, Error> {
-        match kind {
-            RuntimeKind::Docker => self.docker.exec(context, command, terminal).await,
-            RuntimeKind::Process => self.processes.exec(context, command, terminal).await,
-            RuntimeKind::Simulated => Err(Error::Missing),
-        }
-    }
 }

@@ -118,7 +118,7 @@ impl Settings {
 impl Runtimes {
     /// Runs for as long as the agent does.
     pub async fn keep_images_tidy(self) {
-        let cleanup = self.docker.image_cleanup();
+        let cleanup = &self.image_cleanup;
         if cleanup.disabled {
             return;
         }
@@ -134,7 +134,7 @@ impl Runtimes {
 
     /// One cycle of the clean-up. Gives a name of each image that it removed, in order.
     pub async fn tidy_images(&self) -> Result<Vec<String>, Error> {
-        self.docker.tidy_images().await
+        self.engine.tidy_images().await
     }
 }
 

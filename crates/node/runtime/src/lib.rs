@@ -10,13 +10,16 @@ mod conceal;
 mod config;
 mod docker;
 pub mod efs;
+mod engine;
 pub mod exec;
 mod fault;
+mod firelens;
 pub mod images;
 pub mod output;
 mod ports;
 mod process;
 mod runtimes;
+mod sandbox;
 mod sys;
 pub mod toolbox;
 
@@ -30,15 +33,18 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use stowline_model::id::TaskId;
 use stowline_model::observation::{Binding, RuntimeKind};
-use stowline_model::platform::OsType;
 use stowline_model::pull::PullProgress;
 use stowline_model::spec::{ContainerSpec, HealthCommand, TaskSpec};
+use stowline_model::stream::Terminal;
 use stowline_model::time::Timestamp;
 
 pub use crate::conceal::Concealer;
 pub use crate::config::{Config, Limits, PullBehavior, UnknownPullBehavior};
 pub use crate::docker::examine::{Examination, Shortfall, examine, has_containers};
+pub use crate::engine::Engine;
+use crate::exec::Exec;
 pub use crate::runtimes::Runtimes;
+pub use crate::sandbox::{Prepared, Sandbox};
 
 /// A probe's output is cut to this many bytes.
 pub const MAX_PROBE_OUTPUT_BYTES: usize = 4096;
@@ -63,14 +69,24 @@ pub enum Error {
     TimedOut(Duration),
 }
 
-/// The Docker engine that answered.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Engine {
-    pub version: String,
-    /// The newest API level that it speaks, as major and minor. At least 1.41.
-    pub api: (u32, u32),
-    /// The system of its containers, which is the node's: any other engine counts as absent.
-    pub os: OsType,
+/// What the agent needs to know about a runtime in order to drive it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Capabilities {
+    /// The runtime works through a daemon, which may be away and which slows down under many calls at once.
+    pub uses_engine: bool,
+    /// Containers keep running when the agent ends.
+    pub outlives_agent: bool,
+    /// A task's [`Sandbox`] can hold namespaces and a cgroup, so it must be watched and released.
+    pub isolates: bool,
+}
+
+/// A task with a running container, as a runtime finds it without the journal.
+#[derive(Debug, Clone, Default)]
+pub struct RunningTask {
+    /// Just enough of a specification to find the running containers again.
+    pub spec: TaskSpec,
+    /// The runtime of each container in `spec`.
+    pub runtimes: Vec<RuntimeKind>,
 }
 
 /// Names one container of one task.
@@ -199,6 +215,10 @@ pub trait Runtime: Send + Sync {
     /// Journal this before `create`, and find the runtime again with [`Runtimes::of_kind`].
     fn kind(&self) -> RuntimeKind;
 
+    fn capabilities(&self) -> Capabilities;
+
+    fn sandbox(&self) -> &dyn Sandbox;
+
     /// Makes the image available. An error means that there is no image that `behavior` allows.
     /// A pinned build that the node has is used under every behaviour.
     /// Callers that want the same image share one pull, which ends when the last of them gives up.
@@ -269,6 +289,14 @@ pub trait Runtime: Send + Sync {
         timeout: Duration,
     ) -> Result<Probe, Error>;
 
+    /// Runs a user's command with the container's user, variables and working directory.
+    async fn exec(
+        &self,
+        context: &Context,
+        command: Vec<String>,
+        terminal: Option<&Terminal>,
+    ) -> Result<Exec, Error>;
+
     /// Run it beside `wait`. A start sets the capture of output going, and this does so again if it has been lost.
     async fn keep_capturing(&self, _context: &Context) -> Infallible {
         std::future::pending().await
@@ -283,4 +311,15 @@ pub trait Runtime: Send + Sync {
 
     /// Every task of which this agent has anything here.
     async fn tasks(&self) -> Result<BTreeSet<TaskId>, Error>;
+
+    /// Returns the tasks with a running container that an earlier agent may have started, each with just
+    /// enough of a specification to find those containers again.
+    async fn running_tasks(&self) -> Result<BTreeMap<TaskId, TaskSpec>, Error> {
+        Ok(BTreeMap::new())
+    }
+
+    /// Returns false if the runtime is absent and this agent has never used it, so that it need not be asked.
+    fn may_hold_anything(&self) -> bool {
+        true
+    }
 }

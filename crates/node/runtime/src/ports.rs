@@ -148,12 +148,12 @@ impl Blocks {
 impl Runtimes {
     /// Keeps these host ports from being picked as dynamic ones, even while nothing has bound them.
     pub fn reserve_ports(&self, task: TaskId, ports: impl Iterator<Item = (Protocol, PortRange)>) {
-        self.docker.blocks.reserve(task, ports);
+        self.blocks.reserve(task, ports);
     }
 
     /// Gives up what was reserved or picked for a task that has stopped. Removing it does that too.
     pub fn free_ports(&self, task: TaskId) {
-        self.docker.blocks.free(task);
+        self.blocks.free(task);
     }
 }
 

@@ -6,16 +6,19 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use stowline_model::id::TaskId;
-use stowline_model::observation::{RuntimeKind, TaskNetwork};
+use stowline_model::observation::RuntimeKind;
 use stowline_model::platform::OsType;
 use stowline_model::spec::{ImageKind, TaskSpec};
 
 use crate::common::file_error;
 use crate::docker::Docker;
+use crate::engine::ContainerEngine;
+use crate::firelens::RouterFiles;
+use crate::images::Cleanup;
 use crate::output::Spools;
 use crate::ports::Blocks;
 use crate::process::Processes;
-use crate::{Config, Context, Engine, Error, Exit, Runtime};
+use crate::{Config, Engine, Error, RunningTask, Runtime};
 
 const CONCURRENT_PURGES: usize = 8;
 
@@ -24,8 +27,13 @@ const CONCURRENT_PURGES: usize = 8;
 pub struct Runtimes {
     os: OsType,
     spools: Spools,
-    pub(crate) docker: Arc<Docker>,
-    pub(crate) processes: Arc<Processes>,
+    router_files: RouterFiles,
+    pub(crate) blocks: Arc<Blocks>,
+    pub(crate) image_cleanup: Cleanup,
+    /// The runtime of ordinary images.
+    pub(crate) engine: Arc<dyn ContainerEngine>,
+    /// The runtime of what needs no engine.
+    host: Arc<dyn Runtime>,
 }
 
 impl Runtimes {
@@ -39,17 +47,25 @@ impl Runtimes {
             .map_err(|error| file_error("use", &config.data_dir, &error))?;
         let blocks = Arc::new(Blocks::new(config.limits.dynamic_ports));
         let spools = Spools(directory.join("output"));
-        let docker = Docker::new(
+        // Running routers have these files mounted, so the path does not depend on the engine that is chosen.
+        let router_files = RouterFiles(directory.join("docker").join("firelens"));
+        let engine = Arc::new(Docker::new(
             &config,
             directory.join("docker"),
             executable.clone(),
             blocks.clone(),
             spools.clone(),
-        )?;
-        let processes =
-            Processes::new(&config, directory.join("processes"), executable, blocks, spools.clone())?;
-        let runtimes =
-            Self { os: config.os, spools, docker: Arc::new(docker), processes: Arc::new(processes) };
+            router_files.clone(),
+        )?);
+        let host = Arc::new(Processes::new(
+            &config,
+            directory.join("processes"),
+            executable,
+            blocks.clone(),
+            spools.clone(),
+        )?);
+        let image_cleanup = config.images.cleanup.clone();
+        let runtimes = Self { os: config.os, spools, router_files, blocks, image_cleanup, engine, host };
         let _ = runtimes.find_engine().await;
         Ok(runtimes)
     }
@@ -60,98 +76,100 @@ impl Runtimes {
 
     /// What the latest look found, or one line on why there is no engine and what to do about it.
     pub fn engine(&self) -> Result<Engine, String> {
-        self.docker.client().engine()
+        self.engine.last_seen()
     }
 
     /// Looks for the engine again. Takes a few seconds at most.
     pub async fn find_engine(&self) -> Result<Engine, String> {
-        self.docker.client().find().await.map(|connection| connection.engine)
+        self.engine.find().await
     }
 
     /// Makes the engine's cheapest call, with no time limit of its own. A refusal is an answer too, so the
     /// error is always about reaching the engine.
     pub async fn ping_engine(&self) -> Result<(), String> {
-        self.docker.ping().await
+        self.engine.ping().await
     }
 
     /// Gives the engine's id, which lasts as long as its installation. With it comes the directory of the
     /// engine's images and containers, if that is on this machine.
     pub async fn engine_id_and_root(&self) -> Result<(Option<String>, Option<PathBuf>), Error> {
-        self.docker.id_and_root().await
+        self.engine.id_and_root().await
     }
 
     /// Asks the engine about its machine, which is slow, so that the first container need not.
     pub async fn warm_up(self) {
         if self.engine().is_ok() {
-            self.docker.warm_up().await;
+            self.engine.warm_up().await;
         }
     }
 
-    /// The runtime for a new container, going by the latest look. An ordinary image needs Docker. The
-    /// toolbox uses Docker on a Linux node that has it, and is a host process elsewhere.
-    pub fn for_image(&self, image: ImageKind) -> Result<Arc<dyn Runtime>, Error> {
-        self.of_kind(match (image, self.os, self.engine().map(|engine| engine.os)) {
-            (ImageKind::Ordinary, _, Err(why)) => return Err(Error::Unreachable(why)),
-            (ImageKind::Ordinary, _, Ok(_)) => RuntimeKind::Docker,
-            // An engine in a Linux machine of its own cannot run another system's executable.
-            (ImageKind::Toolbox, OsType::Linux, Ok(OsType::Linux)) if cfg!(target_os = "linux") => {
-                RuntimeKind::Docker
-            }
-            (ImageKind::Toolbox | ImageKind::Host, _, _) => RuntimeKind::Process,
-        })
+    /// Chooses the runtime of a new container, going by the latest look for the engine. An ordinary image gets
+    /// the engine even while that is away. The toolbox uses the engine on a Linux node that has one, or if its
+    /// task shares namespaces, and is otherwise a host process.
+    pub fn choose(&self, task: &TaskSpec, image: ImageKind) -> Arc<dyn Runtime> {
+        // An engine in a Linux machine of its own cannot run another system's executable.
+        let engine_runs_toolbox = cfg!(target_os = "linux")
+            && self.os == OsType::Linux
+            && self.engine().is_ok_and(|engine| engine.os == OsType::Linux);
+        match image {
+            ImageKind::Ordinary => self.engine.clone(),
+            ImageKind::Toolbox if engine_runs_toolbox || task.shares_namespaces() => self.engine.clone(),
+            ImageKind::Toolbox | ImageKind::Host => self.host.clone(),
+        }
     }
 
-    /// The runtime that a journal names. Docker is given even while it is away: its calls then fail as
-    /// `Unreachable`, and work again when it is back.
+    fn all(&self) -> [Arc<dyn Runtime>; 2] {
+        [self.host.clone(), self.engine.clone()]
+    }
+
+    /// Leaves out an engine that is absent and on which this agent has never created a container.
+    fn in_use(&self) -> Vec<Arc<dyn Runtime>> {
+        self.all().into_iter().filter(|runtime| runtime.may_hold_anything()).collect()
+    }
+
+    /// Returns the runtime that a journal names. The engine is returned even while it is away: its calls then
+    /// fail as `Unreachable`, and work again when it is back.
     pub fn of_kind(&self, kind: RuntimeKind) -> Result<Arc<dyn Runtime>, Error> {
-        match kind {
-            RuntimeKind::Docker => Ok(self.docker.clone()),
-            RuntimeKind::Process => Ok(self.processes.clone()),
-            RuntimeKind::Simulated => Err(Error::Unsupported("a real node simulates nothing".to_owned())),
-        }
+        let found = self.all().into_iter().find(|runtime| runtime.kind() == kind);
+        found.ok_or_else(|| Error::Unsupported(format!("this node has no runtime of the kind {kind:?}")))
     }
 
-    /// The interface of an `awsvpc` task, once one of its containers has been created. Here and in the
-    /// next two calls, `member` is any of the task's containers on Docker.
-    pub async fn network(&self, member: &Context) -> Result<Option<TaskNetwork>, Error> {
-        self.docker.network(member).await
+    /// Returns the path on this machine of the socket of the task's log router, which can put anything there.
+    pub fn router_socket(&self, task: TaskId) -> PathBuf {
+        self.router_files.socket(task)
     }
 
-    /// [`Runtime::wait`] for the pause container of a task that shares namespaces. The first create
-    /// starts it.
-    pub async fn wait_for_pause(&self, member: &Context) -> Result<Exit, Error> {
-        self.docker.wait_for_pause(member).await
-    }
-
-    /// Frees the address, the host ports and the cgroup of a task whose containers have all ended.
-    pub async fn release(&self, member: &Context) -> Result<(), Error> {
-        self.docker.release(member).await
-    }
-
-    /// [`Runtime::remove_task`] on both runtimes. A missing engine is an error only if this agent has
-    /// ever created a container on one. Output that the server has yet to take stays.
+    /// Calls [`Runtime::remove_task`] on every runtime in use. Output that the server has yet to take stays.
     pub async fn remove_task(&self, task: TaskId) -> Result<(), Error> {
-        let processes = self.processes.remove_task(task).await;
-        if self.docker.may_hold_anything() {
-            self.docker.remove_task(task).await?;
+        let mut outcome = Ok(());
+        for runtime in self.in_use() {
+            outcome = runtime.remove_task(task).await.and(outcome);
         }
-        processes?;
+        outcome?;
         self.spools.release(task).await
     }
 
-    /// [`Runtime::tasks`] of both runtimes, with the same rule for a missing engine.
+    /// Returns the [`Runtime::tasks`] of every runtime in use.
     pub async fn tasks(&self) -> Result<BTreeSet<TaskId>, Error> {
-        let mut tasks = self.processes.tasks().await?;
-        if self.docker.may_hold_anything() {
-            tasks.extend(self.docker.tasks().await?);
+        let mut tasks = BTreeSet::new();
+        for runtime in self.in_use() {
+            tasks.extend(runtime.tasks().await?);
         }
         Ok(tasks)
     }
 
-    /// The tasks that have a running container on the engine, with the same rule for a missing one. Each
-    /// comes with just enough of a specification to find those containers again.
-    pub async fn running_tasks(&self) -> Result<BTreeMap<TaskId, TaskSpec>, Error> {
-        if self.docker.may_hold_anything() { self.docker.running_tasks().await } else { Ok(BTreeMap::new()) }
+    /// Returns the [`Runtime::running_tasks`] of every runtime in use.
+    pub async fn running_tasks(&self) -> Result<BTreeMap<TaskId, RunningTask>, Error> {
+        let mut tasks = BTreeMap::new();
+        for runtime in self.in_use() {
+            for (task, spec) in runtime.running_tasks().await? {
+                tasks.insert(
+                    task,
+                    RunningTask { runtimes: vec![runtime.kind(); spec.containers.len()], spec },
+                );
+            }
+        }
+        Ok(tasks)
     }
 
     /// Removes every task that belongs to this agent id. Shared volumes and images stay.

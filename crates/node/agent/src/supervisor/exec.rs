@@ -75,8 +75,7 @@ async fn run(
     let named =
         task.targets.iter().find(|it| it.context.spec.containers[it.context.index].name == order.container);
     let target = named.cloned().ok_or("the task has no such container")?;
-    let start =
-        task.runtimes.exec(target.runtime.kind(), &target.context, order.command, order.terminal.as_ref());
+    let start = target.runtime.exec(&target.context, order.command, order.terminal.as_ref());
     let started = timeout(PATIENCE, start).await.map_err(|_| "the command did not start in time")?;
     let Exec { mut input, mut output, mut control } = started.map_err(|error| error.to_string())?;
     tracing::info!(

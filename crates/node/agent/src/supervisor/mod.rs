@@ -20,7 +20,7 @@ use std::time::Duration;
 use stowline_lifecycle::Lifecycle;
 use stowline_model::id::TaskId;
 use stowline_model::link::{Hello, Origin, Welcome};
-use stowline_model::observation::{Binding, RuntimeKind, TaskReport, TaskStatus};
+use stowline_model::observation::{Binding, TaskReport, TaskStatus};
 use stowline_model::spec::{ContainerSpec, ImageKind, TaskSpec};
 use stowline_runtime::{Engine, Runtimes};
 use tokio::sync::{Mutex, Semaphore, mpsc, watch};
@@ -120,10 +120,12 @@ impl Shared {
 }
 
 /// A stopped task does not count, since it cannot even be removed without the engine.
-fn needs_engine(TaskRecord { assignment, progress }: &TaskRecord, config: &Config) -> bool {
+fn needs_engine(TaskRecord { assignment, progress }: &TaskRecord, parts: &Parts) -> bool {
     let (spec, state) = (Arc::clone(&assignment.spec), progress.state.clone());
-    assignment.runtimes.contains(&RuntimeKind::Docker)
-        && Lifecycle::restore(spec, config.lifecycle(), state, host::now()).0.status() != TaskStatus::Stopped
+    let mut runtimes = assignment.runtimes.iter().flat_map(|&kind| parts.runtimes.of_kind(kind));
+    runtimes.any(|runtime| runtime.capabilities().uses_engine)
+        && Lifecycle::restore(spec, parts.config.lifecycle(), state, host::now()).0.status()
+            != TaskStatus::Stopped
 }
 
 enum News {
@@ -167,7 +169,7 @@ impl Supervisor {
         let (sender, news) = mpsc::unbounded_channel();
         let caller = Caller { endpoint: parts.endpoint.clone(), key: parts.identity.key.clone() };
         let processors = parts.processors.clamp(2, 64) as usize;
-        let uses_docker = records.iter().any(|it| needs_engine(it, &parts.config));
+        let uses_docker = records.iter().any(|it| needs_engine(it, &parts));
         let may_lack_engine = !uses_docker && parts.runtimes.engine().is_err();
         let shared = Arc::new(Shared {
             metadata: Metadata::new(&parts.config, !records.is_empty())?,
@@ -311,11 +313,8 @@ impl Supervisor {
         if !refusals.is_empty() {
             Arc::make_mut(&mut spec).unsupported.extend(refusals);
         }
-        // No runtime means that the engine is away, which the pull waits out or reports.
-        let kind = |container: &ContainerSpec| match container.image_kind() {
-            ImageKind::Toolbox if spec.shares_namespaces() => RuntimeKind::Docker,
-            image => self.shared.runtimes.for_image(image).map_or(RuntimeKind::Docker, |it| it.kind()),
-        };
+        let kind =
+            |container: &ContainerSpec| self.shared.runtimes.choose(&spec, container.image_kind()).kind();
         let assignment = Arc::new(Assignment {
             task,
             task_arn: format!("{}{task}", welcome.task_arn_prefix),

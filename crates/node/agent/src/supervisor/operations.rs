@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stowline_lifecycle::{Action, Exit, Failure, Found, Image, Operation, Outcome, Started, Verdict};
-use stowline_model::observation::{Fault, RuntimeKind};
+use stowline_model::observation::Fault;
 use stowline_runtime::{Context, Error, Runtime, State};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
@@ -114,9 +114,7 @@ impl Job {
             .briefly(|| self.in_turn(&self.shared.creates, runtime.create(&context)))
             .await
             .map_err(failed)?;
-        if let Some(network) =
-            self.briefly(|| self.shared.runtimes.network(&context)).await.map_err(failed)?
-        {
+        if let Some(network) = self.briefly(|| runtime.sandbox().network(&context)).await.map_err(failed)? {
             let _ = self.task.send(Command::Attach(network));
         }
         Ok(Outcome::Created { runtime: runtime.kind(), id })
@@ -205,7 +203,7 @@ impl Job {
     }
 
     async fn in_turn<T>(&self, turns: &Turns, call: impl Future<Output = T>) -> T {
-        if self.target.runtime.kind() == RuntimeKind::Docker { turns.take(call).await } else { call.await }
+        if self.target.runtime.capabilities().uses_engine { turns.take(call).await } else { call.await }
     }
 
     /// Repeats a call while the engine is away, for as long as a create may take.

@@ -1,14 +1,14 @@
 //! The chores that a task's pause container and cgroup bring, which the lifecycle knows nothing of.
 
-use stowline_runtime::{Context, Exit, Runtimes};
+use stowline_runtime::Exit;
 use tokio::sync::mpsc;
 
-use super::operations::{patiently, promptly};
+use super::operations::{Target, patiently, promptly};
 use super::task::Command;
 
 /// Without it the other containers would run on with no network, so its end is the task's.
-pub(super) async fn watch_pause(runtimes: Runtimes, member: Context, task: mpsc::UnboundedSender<Command>) {
-    let fate = match patiently(|| runtimes.wait_for_pause(&member)).await {
+pub(super) async fn watch_pause(Target { runtime, context }: Target, task: mpsc::UnboundedSender<Command>) {
+    let fate = match patiently(|| runtime.sandbox().wait_for_pause(&context)).await {
         Ok(Exit { code: Some(code), .. }) => format!("exited with code {code}"),
         Ok(Exit { code: None, .. }) => "was removed".to_owned(),
         Err(error) => format!("is lost: {error}"),
@@ -18,8 +18,8 @@ pub(super) async fn watch_pause(runtimes: Runtimes, member: Context, task: mpsc:
 }
 
 /// What this leaves goes when the task is removed.
-pub(super) async fn free(runtimes: Runtimes, member: Context) {
-    if let Err(error) = patiently(|| promptly(runtimes.release(&member))).await {
-        tracing::warn!("cannot stop the pause container of task {}: {error}", member.task);
+pub(super) async fn free(Target { runtime, context }: Target) {
+    if let Err(error) = patiently(|| promptly(runtime.sandbox().release(&context))).await {
+        tracing::warn!("cannot stop the pause container of task {}: {error}", context.task);
     }
 }

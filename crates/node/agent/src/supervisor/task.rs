@@ -12,9 +12,7 @@ use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesOrdered;
 use stowline_lifecycle::{Action, Event, Lifecycle, Operation, Outcome};
 use stowline_model::id::TaskId;
-use stowline_model::observation::{
-    RuntimeKind, Stop, StopCode, TaskNetwork, TaskObservation, TaskReport, TaskStatus,
-};
+use stowline_model::observation::{Stop, StopCode, TaskNetwork, TaskObservation, TaskReport, TaskStatus};
 use stowline_model::resources::PortRange;
 use stowline_model::time::Timestamp;
 use stowline_runtime::{Context, Image, Injected, Runtimes};
@@ -184,23 +182,19 @@ impl Task {
     /// no create that could start it is under way. A later agent does both again.
     fn tend_what_is_shared(&mut self) {
         let Some(seen) = self.observation.as_ref().filter(|_| !self.is_freed) else { return };
-        let Some(member) = self.handle.targets.iter().find(|it| it.runtime.kind() == RuntimeKind::Docker)
-        else {
+        let Some(member) = self.handle.targets.iter().find(|it| it.runtime.capabilities().isolates) else {
             return;
         };
-        let parts = || (self.shared.runtimes.clone(), member.context.clone());
         if self.published.borrow().status == TaskStatus::Stopped && self.creates.is_empty() {
             self.is_freed = true;
-            let (runtimes, member) = parts();
-            self.jobs.spawn(sharing::free(runtimes, member));
+            self.jobs.spawn(sharing::free(member.clone()));
         } else if seen.status < TaskStatus::Stopping
             && !self.watches_pause
             && self.handle.assignment.spec.shares_namespaces()
             && seen.containers.iter().any(|it| it.runtime_id.is_some())
         {
             self.watches_pause = true;
-            let (runtimes, member) = parts();
-            self.jobs.spawn(sharing::watch_pause(runtimes, member, self.handle.commands.clone()));
+            self.jobs.spawn(sharing::watch_pause(member.clone(), self.handle.commands.clone()));
         }
     }
 
@@ -350,7 +344,7 @@ impl Task {
             }
         }
         let targets = Arc::clone(&self.handle.targets);
-        let processes = targets.iter().filter(|it| it.runtime.kind() == RuntimeKind::Process);
+        let processes = targets.iter().filter(|it| !it.runtime.capabilities().outlives_agent);
         for container in processes.clone().map(|it| it.context.index) {
             let reason = "ContainerVanishedError: The host process ended with its agent".to_owned();
             let (run, outcome) = (self.lifecycle.run(container), Outcome::Lost(reason.into()));

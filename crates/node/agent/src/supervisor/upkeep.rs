@@ -9,8 +9,7 @@ use stowline_lifecycle::roster::{RECOVERED, stand_in};
 use stowline_model::id::TaskId;
 use stowline_model::link::Origin;
 use stowline_model::observation::RuntimeKind;
-use stowline_model::spec::TaskSpec;
-use stowline_runtime::Runtimes;
+use stowline_runtime::{RunningTask, Runtimes};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -23,10 +22,12 @@ const SWEEP_PAUSE: Duration = Duration::from_secs(600);
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
 const CONCURRENT_REMOVALS: usize = 4;
 
-fn recovered(task: TaskId, found: TaskSpec) -> Result<TaskRecord, Error> {
+fn recovered(
+    task: TaskId,
+    RunningTask { spec: found, mut runtimes }: RunningTask,
+) -> Result<TaskRecord, Error> {
     // The last container of a stand-in does not exist, so it needs no engine.
-    let runtimes =
-        found.containers.iter().map(|_| RuntimeKind::Docker).chain([RuntimeKind::Process]).collect();
+    runtimes.push(RuntimeKind::Process);
     let (spec, state) = stand_in(found).map_err(|error| Error::Internal(error.to_string()))?;
     let (task_arn, cluster, region, gpus) = Default::default();
     let (spec, origin) = (Arc::new(spec), Origin::default());
@@ -59,7 +60,7 @@ async fn sweep(shared: &Shared) -> Result<(), Error> {
     }
     // Nothing starts before its commit, so a stray that runs shows that the journal has lost a task.
     for (task, found) in promptly(shared.runtimes.running_tasks()).await? {
-        if !found.containers.is_empty() && strays.remove(&task) {
+        if !found.spec.containers.is_empty() && strays.remove(&task) {
             let _ = shared.news.send(News::Recovered(recovered(task, found)?));
         }
     }

@@ -10,7 +10,6 @@ use futures_util::future::join_all;
 use stowline_model::id::TaskId;
 use stowline_model::spec::{ContainerSpec, NetworkMode, TaskSpec};
 
-use super::Docker;
 use super::client::{Client, optional, status};
 use super::mapping::{AGENT_LABEL, TASK_LABEL};
 use crate::Error;
@@ -61,27 +60,28 @@ pub(super) async fn tasks(client: &Client, agent_id: &str) -> Result<BTreeSet<Ta
     Ok(list(client, agent_id, None).await?.into_iter().flatten().map(|(_, task)| task).collect())
 }
 
-impl Docker {
-    pub(crate) async fn running_tasks(&self) -> Result<BTreeMap<TaskId, TaskSpec>, Error> {
-        let api = self.client.connection().await?.api;
-        let options = ListContainersOptions { filters: filters(&self.agent_id, None), ..Default::default() };
-        let containers = self.client.call(api.list_containers(Some(options))).await?;
-        let mut tasks = BTreeMap::<TaskId, TaskSpec>::new();
-        for labels in containers.into_iter().filter_map(|container| container.labels) {
-            let Some(task) = task_of(&labels, &self.agent_id) else { continue };
-            let label = |name| labels.get(&format!("com.amazonaws.ecs.{name}")).cloned().unwrap_or_default();
-            let (spec, name) = (tasks.entry(task).or_default(), label("container-name"));
-            spec.family = label("task-definition-family");
-            spec.revision = label("task-definition-version").parse().unwrap_or_default();
-            // No name in a task definition begins so, and that of the pause container does.
-            if name.starts_with('~') {
-                spec.network_mode = NetworkMode::Awsvpc;
-            } else {
-                spec.containers.push(ContainerSpec { name, ..ContainerSpec::default() });
-            }
+pub(super) async fn running_tasks(
+    client: &Client,
+    agent_id: &str,
+) -> Result<BTreeMap<TaskId, TaskSpec>, Error> {
+    let api = client.connection().await?.api;
+    let options = ListContainersOptions { filters: filters(agent_id, None), ..Default::default() };
+    let containers = client.call(api.list_containers(Some(options))).await?;
+    let mut tasks = BTreeMap::<TaskId, TaskSpec>::new();
+    for labels in containers.into_iter().filter_map(|container| container.labels) {
+        let Some(task) = task_of(&labels, agent_id) else { continue };
+        let label = |name| labels.get(&format!("com.amazonaws.ecs.{name}")).cloned().unwrap_or_default();
+        let (spec, name) = (tasks.entry(task).or_default(), label("container-name"));
+        spec.family = label("task-definition-family");
+        spec.revision = label("task-definition-version").parse().unwrap_or_default();
+        // No name in a task definition begins so, and that of the pause container does.
+        if name.starts_with('~') {
+            spec.network_mode = NetworkMode::Awsvpc;
+        } else {
+            spec.containers.push(ContainerSpec { name, ..ContainerSpec::default() });
         }
-        Ok(tasks)
     }
+    Ok(tasks)
 }
 
 pub(super) async fn remove_task(client: &Client, agent_id: &str, task: TaskId) -> Result<(), Error> {

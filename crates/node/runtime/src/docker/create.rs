@@ -9,7 +9,7 @@ use super::client::{optional, status};
 use super::images::Images;
 use super::{Docker, SHORTEST_PAUSE, mapping, open_files};
 use crate::common::{file_error, supported};
-use crate::{Context, Error, State};
+use crate::{Context, Error, Prepared, Sandbox, State};
 
 impl Docker {
     pub(super) async fn request(
@@ -75,7 +75,7 @@ impl Docker {
         let container = supported(context)?;
         mapping::refuse_foreign(&context.spec, container, self.client.connection().await?.engine.os)?;
         self.require_shared_volumes(context, container).await?;
-        let cgroup_parent = self.prepare(context).await?;
+        let Prepared { cgroup_parent } = self.prepare(context).await?;
         let mut body = self.request(context, cgroup_parent.as_deref()).await?;
         open_files::add(&mut body, self.allowed_open_files(context).await?);
         self.add_firelens(context, &mut body).await?;

@@ -18,7 +18,7 @@ use crate::exec::{Control, Exec};
 use crate::{Context, Error, sys, toolbox};
 
 impl Docker {
-    pub(crate) async fn exec(
+    pub(super) async fn start_exec(
         &self,
         context: &Context,
         mut command: Vec<String>,

@@ -77,10 +77,6 @@ impl Docker {
         self.machine.get_or_try_init(ask).await
     }
 
-    pub(crate) async fn warm_up(&self) {
-        let _ = self.machine().await;
-    }
-
     /// The IPv4 address on which the engine publishes ports, which its operator may have narrowed with `--ip`.
     pub(super) async fn default_host_address(&self) -> Result<String, Error> {
         let api = self.client.connection().await?.api;

@@ -10,6 +10,7 @@ mod client;
 mod create;
 mod discard;
 mod efs_sources;
+mod engine;
 pub(crate) mod examine;
 mod exec;
 mod firelens;
@@ -20,12 +21,12 @@ mod oom;
 mod open_files;
 mod output;
 mod probe;
-mod shared;
+mod sandbox;
 mod state;
 mod success;
 mod toolbox_image;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -41,7 +42,8 @@ use parking_lot::Mutex;
 use stowline_model::id::TaskId;
 use stowline_model::observation::RuntimeKind;
 use stowline_model::pull::PullProgress;
-use stowline_model::spec::{HealthCommand, ImageKind};
+use stowline_model::spec::{HealthCommand, ImageKind, TaskSpec};
+use stowline_model::stream::Terminal;
 use stowline_model::time::Timestamp;
 use tokio::sync::OnceCell;
 
@@ -51,14 +53,15 @@ use self::machine::Machine;
 use self::mapping::pause;
 use self::output::keeper::Keeper;
 pub(crate) use self::output::keeper::main as keep_output;
-use self::shared::Prepared;
 use self::toolbox_image::ToolboxImage;
 use crate::common::{file_error, remove_directory, scoped_name, shell, task_directories, within};
+use crate::exec::Exec;
+use crate::firelens::RouterFiles;
 use crate::output::Spools;
 use crate::ports::Blocks;
 use crate::{
-    Config, Context, Details, Error, Exit, Image, Limits, Probe, PullBehavior, Runtime, Started, State, efs,
-    toolbox,
+    Capabilities, Config, Context, Details, Error, Exit, Image, Limits, Prepared, Probe, PullBehavior,
+    Runtime, Sandbox, Started, State, efs, toolbox,
 };
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -76,9 +79,10 @@ pub(crate) struct Docker {
     client: Arc<Client>,
     images: Images,
     toolbox: ToolboxImage,
-    pub(crate) blocks: Arc<Blocks>,
+    blocks: Arc<Blocks>,
     ipv6_ports: bool,
     spools: Spools,
+    router_files: RouterFiles,
     keeper: Keeper,
     log_defaults: tokio::sync::Mutex<Option<(output::Defaults, Instant)>>,
     oom_kills: oom::Kills,
@@ -88,7 +92,7 @@ pub(crate) struct Docker {
     gateway: Mutex<Option<Ipv4Addr>>,
     task_cgroups: bool,
     cgroup_warning: Once,
-    prepared: Mutex<HashMap<TaskId, Arc<tokio::sync::Mutex<Prepared>>>>,
+    prepared: Mutex<HashMap<TaskId, Arc<tokio::sync::Mutex<Option<Prepared>>>>>,
     /// Containers that this process has created and not yet tried to start, so `start` need not look.
     unstarted: Mutex<HashSet<(TaskId, usize)>>,
 }
@@ -100,6 +104,7 @@ impl Docker {
         executable: PathBuf,
         blocks: Arc<Blocks>,
         spools: Spools,
+        router_files: RouterFiles,
     ) -> Result<Self, Error> {
         let pulled = directory.join("pulled");
         std::fs::create_dir_all(&pulled).map_err(|error| file_error("create", &pulled, &error))?;
@@ -109,6 +114,7 @@ impl Docker {
             limits: config.limits.clone(),
             images: Images::for_agent(client.clone(), config, pulled),
             spools,
+            router_files,
             keeper: Keeper::new(config, executable.clone()),
             log_defaults: Default::default(),
             toolbox: ToolboxImage::new(executable, directory.clone()),
@@ -125,15 +131,6 @@ impl Docker {
             prepared: Mutex::default(),
             unstarted: Mutex::default(),
         })
-    }
-
-    pub(crate) fn client(&self) -> &Client {
-        &self.client
-    }
-
-    /// False on a node that has no engine and has never used one.
-    pub(crate) fn may_hold_anything(&self) -> bool {
-        self.client.engine().is_ok() || self.used_mark().exists()
     }
 
     fn used_mark(&self) -> PathBuf {
@@ -250,6 +247,14 @@ impl Runtime for Docker {
         RuntimeKind::Docker
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { uses_engine: true, outlives_agent: true, isolates: true }
+    }
+
+    fn sandbox(&self) -> &dyn Sandbox {
+        self
+    }
+
     async fn ensure_image(&self, context: &Context, behavior: PullBehavior) -> Result<Image, Error> {
         let container = context.container()?;
         match container.image_kind() {
@@ -361,6 +366,15 @@ impl Runtime for Docker {
         probe::run(&self.client, &self.name(context)?, words, timeout).await
     }
 
+    async fn exec(
+        &self,
+        context: &Context,
+        command: Vec<String>,
+        terminal: Option<&Terminal>,
+    ) -> Result<Exec, Error> {
+        self.start_exec(context, command, terminal).await
+    }
+
     async fn keep_capturing(&self, context: &Context) -> Infallible {
         self.watch_capture(context).await
     }
@@ -378,7 +392,7 @@ impl Runtime for Docker {
         if let Err(problem) = self.remove_cgroup(task).await {
             tracing::warn!("task {task} leaves its cgroup behind: {problem}");
         }
-        self.remove_router_files(task).await;
+        self.router_files.remove(task).await;
         remove_directory(&self.directory.join(task.to_string())).await
     }
 
@@ -386,5 +400,13 @@ impl Runtime for Docker {
         let mut tasks = cleanup::tasks(&self.client, &self.agent_id).await?;
         tasks.extend(task_directories(&self.directory).await?);
         Ok(tasks)
+    }
+
+    async fn running_tasks(&self) -> Result<BTreeMap<TaskId, TaskSpec>, Error> {
+        cleanup::running_tasks(&self.client, &self.agent_id).await
+    }
+
+    fn may_hold_anything(&self) -> bool {
+        self.client.engine().is_ok() || self.used_mark().exists()
     }
 }

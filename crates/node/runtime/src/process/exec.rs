@@ -19,7 +19,7 @@ use crate::exec::{Control, Exec};
 use crate::{Context, Error, Runtime, State, sys};
 
 impl Processes {
-    pub(crate) async fn exec(
+    pub(super) async fn start_exec(
         &self,
         context: &Context,
         words: Vec<String>,

@@ -8,6 +8,7 @@ pub(crate) mod keeper;
 mod launch;
 mod publish;
 mod run;
+mod sandbox;
 mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +20,7 @@ use async_trait::async_trait;
 use stowline_model::id::TaskId;
 use stowline_model::observation::RuntimeKind;
 use stowline_model::spec::{HealthCommand, NetworkMode};
+use stowline_model::stream::Terminal;
 use tokio::sync::OwnedMutexGuard;
 
 use self::keeper::{Event, Keeper};
@@ -28,10 +30,13 @@ use self::run::{Record, Run, exit_of};
 use crate::common::{
     ProbeOutput, environment, file_error, remove_directory, scoped_name, task_directories, within,
 };
+use crate::exec::Exec;
 use crate::output::{Capture, Policy, Spools};
 use crate::ports::Blocks;
 use crate::sys::Ending;
-use crate::{Config, Context, Error, Exit, Image, Probe, PullBehavior, Runtime, Started, State};
+use crate::{
+    Capabilities, Config, Context, Error, Exit, Image, Probe, PullBehavior, Runtime, Sandbox, Started, State,
+};
 
 /// A container's latest run under this agent. Its lock is held through a start.
 type Slot = Arc<tokio::sync::Mutex<Option<Run>>>;
@@ -74,8 +79,12 @@ impl Processes {
         })))
     }
 
+    fn task_directory(&self, task: TaskId) -> PathBuf {
+        self.0.directory.join(task.to_string())
+    }
+
     fn directory(&self, context: &Context) -> PathBuf {
-        self.0.directory.join(context.task.to_string()).join(context.index.to_string())
+        self.task_directory(context.task).join(context.index.to_string())
     }
 
     fn plan<'a>(&'a self, context: &'a Context) -> Result<Plan<'a>, Error> {
@@ -198,6 +207,14 @@ impl Runtime for Processes {
         RuntimeKind::Process
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { uses_engine: false, outlives_agent: false, isolates: false }
+    }
+
+    fn sandbox(&self) -> &dyn Sandbox {
+        self
+    }
+
     async fn ensure_image(&self, context: &Context, _: PullBehavior) -> Result<Image, Error> {
         self.plan(context).map(|_| Image::default())
     }
@@ -205,6 +222,7 @@ impl Runtime for Processes {
     async fn create(&self, context: &Context) -> Result<String, Error> {
         let plan = self.plan(context)?;
         plan.main()?;
+        self.prepare(context).await?;
         create_directory(&plan.scratch).await?;
         self.0.created.lock().entry((context.task, context.index)).or_insert_with(|| context.clone());
         self.id(context)
@@ -288,6 +306,15 @@ impl Runtime for Processes {
         Ok(Probe { exit_code: finished.await.ok().flatten(), output: output.into_text() })
     }
 
+    async fn exec(
+        &self,
+        context: &Context,
+        command: Vec<String>,
+        terminal: Option<&Terminal>,
+    ) -> Result<Exec, Error> {
+        self.start_exec(context, command, terminal).await
+    }
+
     async fn end_output(&self, context: &Context, has_started: bool) -> Result<(), Error> {
         let spool = self.0.spools.of(context);
         spool.stop_writer().await?;
@@ -308,7 +335,7 @@ impl Runtime for Processes {
                 exit_of(run.exit.clone()).await;
             }
         }
-        remove_directory(&self.0.directory.join(task.to_string())).await
+        remove_directory(&self.task_directory(task)).await
     }
 
     async fn tasks(&self) -> Result<BTreeSet<TaskId>, Error> {

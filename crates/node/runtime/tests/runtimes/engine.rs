@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use stowline_model::observation::RuntimeKind;
 use stowline_model::platform::OsType;
-use stowline_model::spec::ImageKind;
+use stowline_model::spec::{ImageKind, TaskSpec};
 use stowline_runtime::{Context, Error};
 use stowline_testkit::{BUSYBOX_IMAGE, engine, free_port, wait_for};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -62,9 +62,9 @@ fn without_an_engine_only_built_in_images_run() {
     let node = Node::without_docker();
     let why = node.runtimes.engine().unwrap_err();
     assert!(why.contains("absent.sock") && why.contains("start Docker") && !why.contains('\n'), "{why}");
-    assert_eq!(node.runtimes.for_image(ImageKind::Ordinary).err(), Some(Error::Unreachable(why)));
+    assert_eq!(node.create(&script("nginx", "true")), Err(Error::Unreachable(why)));
     for image in [ImageKind::Toolbox, ImageKind::Host] {
-        assert_eq!(node.runtimes.for_image(image).unwrap().kind(), RuntimeKind::Process);
+        assert_eq!(node.runtimes.choose(&TaskSpec::default(), image).kind(), RuntimeKind::Process);
     }
     let (processes, app) = (node.runtimes.of_kind(RuntimeKind::Process).unwrap(), script("nginx", "true"));
     assert!(matches!(node.block(processes.create(&app)), Err(Error::Unsupported(_))));
@@ -85,8 +85,8 @@ fn an_engine_for_the_other_system_counts_as_absent() {
     let Some(node) = Node::docker_with(|config| config.os = OsType::Windows) else { return };
     let why = node.runtimes.engine().unwrap_err();
     assert!(why.contains("runs linux containers, and this is a windows node"), "{why}");
-    assert!(node.runtimes.for_image(ImageKind::Ordinary).is_err());
-    assert_eq!(node.runtimes.for_image(ImageKind::Toolbox).unwrap().kind(), RuntimeKind::Process);
+    assert_eq!(node.create(&script("nginx", "true")), Err(Error::Unreachable(why)));
+    assert_eq!(node.runtimes.choose(&TaskSpec::default(), ImageKind::Toolbox).kind(), RuntimeKind::Process);
 }
 
 #[test]

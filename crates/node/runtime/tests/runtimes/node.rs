@@ -69,7 +69,7 @@ impl Node {
     }
 
     pub(crate) fn runtime(&self, context: &Context) -> Arc<dyn Runtime> {
-        self.runtimes.for_image(context.spec.containers[context.index].image_kind()).unwrap()
+        self.runtimes.choose(&context.spec, context.spec.containers[context.index].image_kind())
     }
 
     pub(crate) fn pull(&self, context: &Context, behavior: PullBehavior) -> Result<Image, Error> {

@@ -51,8 +51,8 @@ fn containers_that_are_created_at_once_get_one_network_which_outlasts_their_rest
 
     node.kill(web);
     node.wait(web);
-    node.block(node.runtimes.release(web)).unwrap();
-    assert_eq!(node.block(node.runtimes.wait_for_pause(web)).unwrap().code, Some(137));
+    node.block(node.runtime(web).sandbox().release(web)).unwrap();
+    assert_eq!(node.block(node.runtime(web).sandbox().wait_for_pause(web)).unwrap().code, Some(137));
     let error = node.block(node.runtime(web).restart(web)).unwrap_err();
     assert_eq!(error.to_string(), "the task's pause container cannot run: it has stopped");
     node.block(node.runtimes.remove_task(web.task)).unwrap();

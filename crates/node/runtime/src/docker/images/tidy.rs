@@ -14,14 +14,9 @@ use crate::Error;
 use crate::common::now;
 use crate::docker::Docker;
 use crate::docker::client::optional;
-use crate::images::Cleanup;
 
 impl Docker {
-    pub(crate) fn image_cleanup(&self) -> &Cleanup {
-        &self.images.source.settings.cleanup
-    }
-
-    pub(crate) async fn tidy_images(&self) -> Result<Vec<String>, Error> {
+    pub(in crate::docker) async fn remove_unused_images(&self) -> Result<Vec<String>, Error> {
         let source = &self.images.source;
         let (outdated, current) = self.toolbox.history().await?;
         for name in outdated {

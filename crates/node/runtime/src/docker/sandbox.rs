@@ -5,6 +5,7 @@
 
 use std::path::PathBuf;
 
+use async_trait::async_trait;
 use stowline_model::id::TaskId;
 use stowline_model::observation::TaskNetwork;
 use stowline_model::spec::NetworkMode;
@@ -12,36 +13,12 @@ use stowline_model::spec::NetworkMode;
 use super::mapping::pause;
 use super::{Docker, open_files, state};
 use crate::common::file_error;
-use crate::{Context, Error, Exit, Runtime, State};
-
-/// What this process has seen to for a task.
-#[derive(Default)]
-pub(super) struct Prepared {
-    cgroup_parent: Option<Option<String>>,
-}
+use crate::{Context, Error, Exit, Prepared, Runtime, Sandbox, State};
 
 impl Docker {
     /// Exists once the task's pause container has started, so that one which is removed is not replaced.
     fn pause_mark(&self, task: TaskId) -> PathBuf {
         self.directory.join(task.to_string()).join("paused")
-    }
-
-    /// Comes before each create and start, and gives the `CgroupParent`. One container goes at a time.
-    pub(super) async fn prepare(&self, context: &Context) -> Result<Option<String>, Error> {
-        let slot = self.prepared.lock().entry(context.task).or_default().clone();
-        let mut prepared = slot.lock().await;
-        if context.spec.shares_namespaces() {
-            self.ensure_pause(&pause::context(context), context.spec.open_files).await.map_err(|error| {
-                match error {
-                    Error::Unreachable(_) | Error::TimedOut(_) => error,
-                    _ => Error::Refused(format!("the task's pause container cannot run: {error}")),
-                }
-            })?;
-        }
-        if prepared.cgroup_parent.is_none() {
-            prepared.cgroup_parent = Some(self.make_cgroup(context).await?);
-        }
-        Ok(prepared.cgroup_parent.clone().flatten())
     }
 
     async fn ensure_pause(&self, pause: &Context, mut limit: Option<u32>) -> Result<(), Error> {
@@ -72,19 +49,40 @@ impl Docker {
         };
         note.await.map_err(|error| file_error("write", &mark, &error))
     }
+}
 
-    pub(crate) async fn network(&self, member: &Context) -> Result<Option<TaskNetwork>, Error> {
+#[async_trait]
+impl Sandbox for Docker {
+    /// This also comes before each start. The containers of one task go through it one at a time.
+    async fn prepare(&self, member: &Context) -> Result<Prepared, Error> {
+        let slot = self.prepared.lock().entry(member.task).or_default().clone();
+        let mut prepared = slot.lock().await;
+        if member.spec.shares_namespaces() {
+            self.ensure_pause(&pause::context(member), member.spec.open_files).await.map_err(|error| {
+                match error {
+                    Error::Unreachable(_) | Error::TimedOut(_) => error,
+                    _ => Error::Refused(format!("the task's pause container cannot run: {error}")),
+                }
+            })?;
+        }
+        if let Some(prepared) = &*prepared {
+            return Ok(prepared.clone());
+        }
+        Ok(prepared.insert(Prepared { cgroup_parent: self.make_cgroup(member).await? }).clone())
+    }
+
+    async fn network(&self, member: &Context) -> Result<Option<TaskNetwork>, Error> {
         if member.spec.network_mode != NetworkMode::Awsvpc {
             return Ok(None);
         }
         Ok(self.look(&pause::context(member)).await?.as_ref().and_then(state::network))
     }
 
-    pub(crate) async fn wait_for_pause(&self, member: &Context) -> Result<Exit, Error> {
+    async fn wait_for_pause(&self, member: &Context) -> Result<Exit, Error> {
         self.wait(&pause::context(member)).await
     }
 
-    pub(crate) async fn release(&self, member: &Context) -> Result<(), Error> {
+    async fn release(&self, member: &Context) -> Result<(), Error> {
         if member.spec.shares_namespaces() {
             self.send(&pause::context(member), "SIGKILL".to_owned()).await?;
         }
