@@ -16,7 +16,8 @@ pub struct AttributeChange {
     pub value: Option<String>,
 }
 
-/// A false platform or capability would send tasks to a node that cannot run them.
+/// Returns whether the API may set the attribute. A false platform or capability would send tasks to a node that cannot
+/// run them.
 pub(crate) fn is_writable(name: &str) -> bool {
     let descriptive = BUILT_IN.contains(&name) && ![OS_TYPE, OS_FAMILY, CPU_ARCHITECTURE].contains(&name);
     attribute::is_custom(name) || descriptive

@@ -13,7 +13,7 @@ use stowline_model::shelf::Entry;
 
 use crate::{Control, LinkId};
 
-/// Something to tell an agent once the changes of its batch are durable.
+/// `Effect` is something to tell an agent once the changes of its batch are durable.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Effect {
     Send(LinkId, Desired),
@@ -31,20 +31,20 @@ pub(crate) struct Pending {
     pub(crate) records: BTreeSet<RecordKey>,
     pub(crate) launches: Vec<Arc<Launch>>,
     pub(crate) tasks: BTreeSet<TaskId>,
-    /// These have left memory, so they wait here to be written.
+    /// Ended tasks have left memory, so they wait here to be written.
     pub(crate) ended: Vec<Task>,
     pub(crate) receipts: Vec<Receipt>,
     pub(crate) history: Vec<(ServiceKey, History)>,
     pub(crate) audit: Vec<AuditEntry>,
-    /// The tasks that each agent must hear about.
-    pub(crate) news: BTreeMap<InstanceId, BTreeSet<TaskId>>,
+    /// `changed_tasks` holds the tasks that each agent must hear about.
+    pub(crate) changed_tasks: BTreeMap<InstanceId, BTreeSet<TaskId>>,
     pub(crate) closes: Vec<Effect>,
-    /// There are new jobs for drivers, whose runner looks after each batch.
+    /// There are new jobs for drivers. The runner of the drivers looks for them after each batch.
     pub(crate) jobs: bool,
 }
 
 impl Control {
-    /// Whether memory is ahead of every batch taken so far.
+    /// Returns whether memory is ahead of every batch taken so far.
     pub fn has_changes(&self) -> bool {
         let Pending {
             records,
@@ -54,7 +54,7 @@ impl Control {
             receipts,
             history,
             audit,
-            news: _,
+            changed_tasks: _,
             closes: _,
             jobs: _,
         } = &self.pending;
@@ -69,13 +69,13 @@ impl Control {
 
     pub fn has_batch(&self) -> bool {
         self.has_changes()
-            || !self.pending.news.is_empty()
+            || !self.pending.changed_tasks.is_empty()
             || !self.pending.closes.is_empty()
             || self.pending.jobs
     }
 
     pub fn take_batch(&mut self) -> Batch {
-        if !self.pending.news.is_empty() && self.has_changes() {
+        if !self.pending.changed_tasks.is_empty() && self.has_changes() {
             self.advance_position();
         }
         let Pending {
@@ -86,14 +86,15 @@ impl Control {
             receipts,
             history,
             audit,
-            news,
+            changed_tasks,
             closes: mut effects,
             jobs: _,
         } = mem::take(&mut self.pending);
         let records = records.into_iter().map(|key| (self.record(&key), key));
         let records = records.map(|(record, key)| (key, record)).collect();
         ended.extend(tasks.iter().filter_map(|id| self.tasks.get(id)).map(|live| live.task.clone()));
-        effects.extend(news.into_iter().filter_map(|(instance, tasks)| self.desired(instance, &tasks)));
+        effects
+            .extend(changed_tasks.into_iter().filter_map(|(instance, tasks)| self.desired(instance, &tasks)));
         Batch { changes: Changes { records, launches, tasks: ended, receipts, history, audit }, effects }
     }
 

@@ -11,45 +11,46 @@ use stowline_model::time::Timestamp;
 use stowline_placement::Fleet;
 
 use crate::capacity::Queue;
-use crate::catalogue::Catalogue;
 use crate::error::{Limited, within};
 use crate::failed_starts::FailedStart;
+use crate::task_index::TaskIndex;
 use crate::timers::Timer;
-use crate::{AFTERLIFE, Control, Error, tags};
+use crate::{Control, DELETED_RETENTION, Error, tags};
 
 pub struct ClusterState {
     pub record: Cluster,
-    /// Those that are active or draining.
+    /// These instances are active or draining.
     pub instances: BTreeSet<InstanceId>,
     pub fleet: Fleet,
-    pub(crate) catalogue: Catalogue,
-    /// How many tasks are in each status that is not STOPPED.
+    pub(crate) task_index: TaskIndex,
+    /// The counts are the numbers of tasks in each status other than STOPPED.
     counts: [usize; 3],
-    /// How many of its instances have a link.
+    /// This many instances have a link.
     pub(crate) connected: usize,
-    /// How many have a link and an engine that answers, if they have one.
+    /// This many instances have a link and, if they have an engine, one that answers.
     pub(crate) supervised: usize,
-    /// How many instances each zone has. Those with no zone form one.
+    /// Each zone has this many instances. The instances without a zone count as one zone.
     pub(crate) zones: BTreeMap<Option<String>, usize>,
-    /// Lost instances whose service tasks are left standing, because too many went at once.
-    pub(crate) spared: BTreeSet<InstanceId>,
-    /// The instances that have stranded tasks, or have yet to say whether they do.
+    /// These lost instances keep their service tasks, because too many were lost at once.
+    pub(crate) spared_instances: BTreeSet<InstanceId>,
+    /// These instances have stranded tasks, or have yet to say whether they do.
     pub(crate) with_stranded: BTreeSet<InstanceId>,
-    /// Recently deleted ones too.
+    /// The services include recently deleted ones.
     pub(crate) services: BTreeMap<String, ServiceKey>,
-    /// The services to look at again when an instance changes.
+    /// `daemons` holds the services to look at again when an instance changes.
     pub(crate) daemons: BTreeSet<ServiceKey>,
-    /// The services to look at again when there may be more room.
+    /// `waiting` holds the services to look at again when there may be more room.
     pub(crate) waiting: BTreeSet<ServiceKey>,
-    /// The tasks whose labels put them in an endpoint feed.
+    /// These tasks appear in an endpoint feed.
     pub(crate) advertised: BTreeSet<TaskId>,
-    /// Its PROVISIONING tasks, in the order that they are placed.
+    /// The queues hold the PROVISIONING tasks, in the order in which they are placed.
     pub(crate) queues: Vec<Queue>,
-    /// More of those may fit than one step could place.
+    /// More PROVISIONING tasks may fit than the last step could place.
     pub(crate) placing: bool,
-    /// Recent failed starts for which neither the node nor the task has been shown to be at fault.
-    pub(crate) doubtful_starts: Vec<FailedStart>,
-    /// For its [`Census`](crate::Census).
+    /// `unattributed_failures` holds recent failed starts for which neither the node nor the task has been shown to be
+    /// at fault.
+    pub(crate) unattributed_failures: Vec<FailedStart>,
+    /// Refused placements are counted for the cluster's [metrics](crate::Census).
     pub(crate) refusals: BTreeMap<&'static str, u64>,
 }
 
@@ -59,12 +60,12 @@ impl ClusterState {
             record,
             instances: BTreeSet::new(),
             fleet: Fleet::default(),
-            catalogue: Catalogue::default(),
+            task_index: TaskIndex::default(),
             counts: [0; 3],
             connected: 0,
             supervised: 0,
             zones: BTreeMap::new(),
-            spared: BTreeSet::new(),
+            spared_instances: BTreeSet::new(),
             with_stranded: BTreeSet::new(),
             services: BTreeMap::new(),
             daemons: BTreeSet::new(),
@@ -72,7 +73,7 @@ impl ClusterState {
             advertised: BTreeSet::new(),
             queues: Vec::new(),
             placing: false,
-            doubtful_starts: Vec::new(),
+            unattributed_failures: Vec::new(),
             refusals: BTreeMap::new(),
         }
     }
@@ -96,7 +97,7 @@ impl ClusterState {
     }
 }
 
-/// The rule for the names of clusters and services.
+/// Checks the rule for the names of clusters and services.
 pub(crate) fn is_name(name: &str) -> bool {
     (1..=255).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
 }
@@ -115,7 +116,7 @@ impl Control {
         self.clusters.get_mut(name).filter(|cluster| cluster.is_active()).ok_or(Error::ClusterNotFound)
     }
 
-    /// The names of the active clusters, in order.
+    /// Returns the names of the active clusters, in order.
     pub fn cluster_names(&self, after: Option<&str>) -> impl Iterator<Item = &str> {
         let clusters = self
             .clusters
@@ -123,7 +124,7 @@ impl Control {
         clusters.filter(|(_, cluster)| cluster.is_active()).map(|(name, _)| name.as_str())
     }
 
-    /// Creates the cluster if it is missing, then adds the tags and replaces the details, if given.
+    /// Creates the cluster if it is missing, then adds the tags and replaces the settings, if given.
     pub fn ensure_cluster(
         &mut self,
         name: &str,
@@ -158,12 +159,12 @@ impl Control {
             deleted_at: None,
         };
         self.clusters.insert(name.to_owned(), ClusterState::new(record));
-        self.prospects_changed(name);
+        self.refresh_potential_nodes(name);
         self.timers.cancel(&Timer::ForgetCluster(name.to_owned()));
         self.touch(RecordKey::Cluster(name.to_owned()));
     }
 
-    /// Its join tokens go with it, so that they cannot open a later cluster of the same name.
+    /// Deletes a cluster with its join tokens, so that they cannot open a later cluster of the same name.
     pub fn delete_cluster(&mut self, name: &str, now: Timestamp) -> Result<(), Error> {
         if self.services(name, None).any(|service| !matches!(service.status, ServiceStatus::Inactive { .. }))
         {
@@ -182,7 +183,7 @@ impl Control {
         cluster.record.providers.clear();
         cluster.record.tags.clear();
         self.touch(RecordKey::Cluster(name.to_owned()));
-        self.timers.set(Timer::ForgetCluster(name.to_owned()), now + AFTERLIFE);
+        self.timers.set(Timer::ForgetCluster(name.to_owned()), now + DELETED_RETENTION);
         self.revoke_tokens_of(name);
         Ok(())
     }

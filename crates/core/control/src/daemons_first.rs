@@ -11,11 +11,11 @@ use stowline_model::time::Timestamp;
 use crate::timers::Timer;
 use crate::{Control, InstanceState};
 
-/// Counted from when the node connected.
+/// The wait is counted from when the node connected.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 impl Control {
-    /// When to look again, if the node's tasks must wait now.
+    /// Returns when to look again, if the node's tasks must wait now.
     fn daemons_due(&self, node: &InstanceState, now: Timestamp) -> Option<Timestamp> {
         let since = node.link.as_ref()?.since;
         let deadline = Some(since + LONGEST_WAIT).filter(|&deadline| (since..deadline).contains(&now))?;
@@ -27,8 +27,10 @@ impl Control {
         let unready = tasks.filter(|live| self.is_daemon(&live.launch) && !self.is_healthy(live, now));
         let settled_at = unready.map(|live| live.task.running_at.map(|at| at + self.limits.settle_time));
         let starting = settled_at.map(|at| at.filter(|&at| at > now).unwrap_or(deadline)).min();
-        let is_retrying =
-            daemons.iter().filter_map(|key| self.services.get(key)).any(|it| it.retries_on(node.record.id));
+        let is_retrying = daemons
+            .iter()
+            .filter_map(|key| self.services.get(key))
+            .any(|state| state.retries_on(node.record.id));
         starting.or(is_retrying.then_some(deadline)).map(|at| at.min(deadline))
     }
 
@@ -44,10 +46,10 @@ impl Control {
             return self.timers.set(Timer::DaemonsReady(id), at);
         }
         let held =
-            node.tasks.iter().filter(|&&task| self.task(task).is_some_and(|it| it.task.awaits_daemons));
+            node.tasks.iter().filter(|&&task| self.task(task).is_some_and(|live| live.task.awaits_daemons));
         for task in Vec::from_iter(held.copied()) {
             self.change_task(task, |task| task.awaits_daemons = false);
-            self.tell(id, task);
+            self.notify_agent(id, task);
         }
     }
 }

@@ -9,7 +9,7 @@ use stowline_model::spec::TaskSpec;
 use stowline_model::time::Timestamp;
 
 use crate::timers::Timer;
-use crate::{AFTERLIFE, Control, Error, tags};
+use crate::{Control, DELETED_RETENTION, Error, tags};
 
 #[derive(Default)]
 pub(crate) struct FamilyState {
@@ -20,7 +20,7 @@ pub(crate) struct FamilyState {
 pub(crate) struct RevisionState {
     pub(crate) record: Revision,
     pub(crate) live_tasks: usize,
-    /// The latest launch's specification, for the next launch to share if it is equal.
+    /// `spec` is the latest launch's specification, for the next launch to share if it is equal.
     spec: Weak<TaskSpec>,
 }
 
@@ -57,7 +57,7 @@ impl Control {
         family.revisions.insert(record.number, RevisionState { record, live_tasks: 0, spec: Weak::new() });
     }
 
-    /// With no number, the newest active revision.
+    /// Finds a revision. With no number, it finds the newest active one.
     pub fn revision(&self, family: &str, number: Option<u32>) -> Result<&Revision, Error> {
         let found = match number {
             Some(number) => {
@@ -68,7 +68,7 @@ impl Control {
         found.ok_or(Error::DefinitionNotFound)
     }
 
-    /// A revision that new tasks may use.
+    /// Returns a revision that new tasks may use.
     pub fn active_revision(&self, family: &str, number: Option<u32>) -> Result<&Revision, Error> {
         let revision = self.revision(family, number)?;
         if revision.status() == RevisionStatus::Active {
@@ -85,12 +85,12 @@ impl Control {
             .ok_or(Error::DefinitionNotFound)
     }
 
-    /// In rising order, whatever their status.
+    /// Returns a family's revisions in rising order, whatever their status.
     pub fn revisions<'a>(&'a self, family: &str) -> impl DoubleEndedIterator<Item = &'a Revision> + use<'a> {
         self.families.get(family).into_iter().flat_map(|family| family.revisions.values().map(|r| &r.record))
     }
 
-    /// The names of the families that have revisions, in order. The bounds must not cross.
+    /// Returns the names of the families that have revisions, in order. The bounds must not cross.
     pub fn family_names(&self, range: (Bound<&str>, Bound<&str>)) -> impl DoubleEndedIterator<Item = &str> {
         let families = self.families.range::<str, _>(range);
         families.filter(|(_, family)| !family.revisions.is_empty()).map(|(name, _)| name.as_str())
@@ -124,20 +124,19 @@ impl Control {
         }
         let requested_at = *record.delete_requested_at.get_or_insert(now);
         let record = record.clone();
-        self.timers.set(Timer::ForgetRevision(family.to_owned(), number), requested_at + AFTERLIFE);
+        self.timers.set(Timer::ForgetRevision(family.to_owned(), number), requested_at + DELETED_RETENTION);
         self.touch(RecordKey::Revision(family.to_owned(), number));
         Ok(record)
     }
 
     pub(crate) fn forget_revision(&mut self, family: String, number: u32, now: Timestamp) {
-        let deployed = self
-            .services
-            .values()
-            .flat_map(|service| service.record.deployments())
-            .any(|it| (&it.template.spec.family, it.template.spec.revision) == (&family, number));
+        let deployed =
+            self.services.values().flat_map(|service| service.record.deployments()).any(|deployment| {
+                (&deployment.template.spec.family, deployment.template.spec.revision) == (&family, number)
+            });
         let Some(state) = self.families.get_mut(&family) else { return };
         if deployed || state.revisions.get(&number).is_some_and(|revision| revision.live_tasks > 0) {
-            self.timers.set(Timer::ForgetRevision(family, number), now + AFTERLIFE);
+            self.timers.set(Timer::ForgetRevision(family, number), now + DELETED_RETENTION);
         } else {
             state.revisions.remove(&number);
             self.touch(RecordKey::Revision(family, number));

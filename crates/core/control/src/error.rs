@@ -6,7 +6,7 @@ use stowline_model::stateful::STATEFUL_TAG;
 
 use crate::tags::MAX_TAGS;
 
-/// Why a request was refused. Where clients match on ECS's wording, the text is ECS's.
+/// `Error` says why a request was refused. Where clients match on ECS's wording, the text is ECS's.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("Cluster not found.")]
@@ -31,10 +31,10 @@ pub enum Error {
     ProviderNotFound(String),
     #[error("The specified capacity provider {0} already exists. To change it, use UpdateCapacityProvider.")]
     ProviderExists(String),
-    /// A node group, capacity provider or strategy that breaks a rule.
+    /// A node group, capacity provider or strategy breaks a rule.
     #[error("{0}")]
     Capacity(String),
-    /// A node group or capacity provider that something still needs.
+    /// Something still needs a node group or capacity provider.
     #[error("{0}")]
     InUse(String),
     #[error("Service not found.")]

@@ -15,7 +15,7 @@ fn within_any(request: &Request, pools: &[Pool]) -> Request {
 }
 
 impl Control {
-    /// What running `count` tasks with this strategy would do.
+    /// Returns what running `count` tasks with this strategy would do.
     pub fn explain(
         &mut self,
         cluster: &str,
@@ -55,7 +55,7 @@ impl Control {
         Ok(explanation)
     }
 
-    /// What starting one more of a service's tasks would do.
+    /// Returns what starting one more of a service's tasks would do.
     pub fn explain_service(&mut self, service: &Service, now: Timestamp) -> Option<Explanation> {
         let target = service.target()?;
         let mut request = crate::services::request(service, target).ok()?;
@@ -67,7 +67,7 @@ impl Control {
         self.explain(&service.cluster, &target.template.strategy, &request, 1, now).ok()
     }
 
-    /// Why none of its provider's nodes takes a PROVISIONING task.
+    /// Returns why none of its provider's nodes takes a PROVISIONING task.
     pub fn explain_wait(&self, LaunchedTask { task, launch }: &LaunchedTask) -> Option<Explanation> {
         let request = Request::new(launch.demand.clone(), &launch.group, &task.wait.as_ref()?.rules).ok()?;
         let (provider, fleet) =
@@ -77,7 +77,7 @@ impl Control {
         (!explanation.fits()).then(|| Explanation { waiting: grows.into(), ..explanation })
     }
 
-    /// Whether one instance could take a task with this strategy, check by check.
+    /// Returns whether one instance could take a task with this strategy, check by check.
     pub fn verdict(
         &mut self,
         cluster: &str,

@@ -14,7 +14,7 @@ const MAX_FEED_TOKENS: usize = 100;
 const AGENT_RESTART_TIME: Duration = Duration::from_secs(2);
 
 impl Control {
-    /// The healthy tasks whose labels put them in a feed, oldest first.
+    /// Returns the healthy tasks whose labels put them in a feed, oldest first.
     ///
     /// Those on a disconnected node may be dead, so they are left out, unless their group has no others.
     pub fn endpoints(&self, cluster: &str, now: Timestamp) -> Result<Vec<(&LaunchedTask, &Instance)>, Error> {
@@ -33,7 +33,7 @@ impl Control {
         Ok(serving.into_iter().map(|(live, node)| (live, &node.record)).collect())
     }
 
-    /// Whether the node is disconnected, and has had the time that an agent takes to reconnect.
+    /// Returns whether the node is disconnected, and has had the time that an agent takes to reconnect.
     fn is_overdue(&self, node: &InstanceState, now: Timestamp) -> bool {
         let due = node.last_heard.map_or(self.loaded_at + RECONNECTION_TIME, |at| at + AGENT_RESTART_TIME);
         node.link.is_none() && due <= now
@@ -47,7 +47,7 @@ impl Control {
         Ok(())
     }
 
-    /// With no digest, revokes all. Returns how many there were.
+    /// Revokes one token, or all of them if there is no digest. Returns how many were revoked.
     pub fn revoke_feed_tokens(&mut self, cluster: &str, digest: Option<&str>) -> Result<usize, Error> {
         let tokens = &mut self.cluster_mut(cluster)?.record.feed_tokens;
         let revoked = tokens.extract_if(.., |token| digest.is_none_or(|digest| digest == token)).count();

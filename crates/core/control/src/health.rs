@@ -11,11 +11,11 @@ use crate::{Control, InstanceState, LinkId};
 
 const MAX_REASON_BYTES: usize = 400;
 
-/// What is wrong with a node.
+/// `Impairment` is what is wrong with a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Impairment<'a> {
     pub kind: ImpairmentKind,
-    /// One line, in the node's words.
+    /// The reason is one line, in the node's words.
     pub reason: &'a str,
 }
 
@@ -29,13 +29,14 @@ pub enum ImpairmentKind {
     FailedStarts,
 }
 
-/// A node's words are shown in events, pages and terminals.
+/// Cuts a node's words to one short line, since they are shown in events, pages and terminals.
 pub(crate) fn one_line(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_REASON_BYTES)].replace(char::is_control, " ")
 }
 
 impl InstanceState {
-    /// The gravest comes first. For a node that is not connected, they are the last that were known.
+    /// Returns the node's impairments, the gravest first. For a node that is not connected, they are the last that were
+    /// known.
     pub fn impairments(&self) -> impl Iterator<Item = Impairment<'_>> {
         let reasons = [
             (ImpairmentKind::Engine, &self.health.engine),
@@ -45,7 +46,8 @@ impl InstanceState {
         reasons.into_iter().filter_map(|(kind, reason)| Some(Impairment { kind, reason: reason.as_deref()? }))
     }
 
-    /// Whether what the server knows of its tasks is current: its agent is connected, and can see them.
+    /// Returns whether the server's knowledge of the node's tasks is current, because its agent is connected and can
+    /// see them.
     pub fn is_supervised(&self) -> bool {
         self.link.is_some() && self.health.engine.is_none()
     }
@@ -53,7 +55,7 @@ impl InstanceState {
 
 impl Control {
     pub fn report_health(&mut self, link: LinkId, id: InstanceId, health: NodeHealth, now: Timestamp) {
-        if self.speaks_for(link, id) {
+        if self.is_current_link(link, id) {
             self.set_health(id, health, now);
         }
     }
@@ -80,14 +82,14 @@ impl Control {
             (false, true) => self.timers.set(Timer::EngineLost(id), now + self.limits.lost_after),
             (true, false) => {
                 self.timers.cancel(&Timer::EngineLost(id));
-                self.no_longer_missed(id, now);
+                self.cancel_loss(id, now);
             }
             _ => {}
         }
         self.index_health(id);
     }
 
-    /// Tells placement, and the services that the change may concern.
+    /// Passes the node's health on to placement, and to the services that the change may concern.
     pub(crate) fn index_health(&mut self, id: InstanceId) {
         let Some(node) = self.instances.get(&id) else { return };
         let impaired = node.health.engine.as_deref().or(node.health.disk.as_deref());
@@ -99,7 +101,7 @@ impl Control {
 
     /// Keeps the counts of supervised nodes and of each service's unsupervised tasks.
     pub(crate) fn supervision_changed(&mut self, id: InstanceId, was_supervised: bool) {
-        let Some(node) = self.instances.get(&id).filter(|it| it.is_supervised() != was_supervised) else {
+        let Some(node) = self.instances.get(&id).filter(|node| node.is_supervised() != was_supervised) else {
             return;
         };
         let gained = if was_supervised { -1 } else { 1 };

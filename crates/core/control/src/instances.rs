@@ -14,26 +14,26 @@ use stowline_placement::Node;
 use crate::failed_starts::SetAside;
 use crate::links::Link;
 use crate::timers::Timer;
-use crate::{AFTERLIFE, Control, Effect, Error, LinkId};
+use crate::{Control, DELETED_RETENTION, Effect, Error, LinkId};
 
 pub struct InstanceState {
     pub record: Instance,
-    /// Its tasks that have not ended.
+    /// These are the node's tasks that have not ended.
     pub tasks: BTreeSet<TaskId>,
-    /// How many of those are not daemons.
+    /// This many of the node's tasks are not daemons.
     pub(crate) workload: usize,
     pub(crate) link: Option<Link>,
-    /// When its agent was last heard, if its link has ended since the state was loaded.
+    /// The agent was last heard at this time. It is set only if a link has ended since the state was loaded.
     pub(crate) last_heard: Option<Timestamp>,
-    /// What its agent last said. It outlasts the link, so that one that comes and goes hides nothing.
+    /// The agent last reported this health. It outlasts the link, so that a link that comes and goes hides nothing.
     pub(crate) health: NodeHealth,
     pub(crate) set_aside: SetAside,
-    /// The zone that its cluster counts it in.
+    /// The cluster counts the node in this zone.
     pub(crate) zone: Option<String>,
 }
 
 impl InstanceState {
-    /// `None` while its agent is not connected.
+    /// Returns `None` while the node's agent is not connected.
     pub fn link(&self) -> Option<LinkId> {
         self.link.as_ref().map(|link| link.id)
     }
@@ -78,7 +78,7 @@ impl Control {
         self.index_instance(id);
     }
 
-    /// The one way to change an instance's record, so that the store and the fleet always follow.
+    /// Changes an instance's record. Every change goes through here, so that the store and the fleet always follow.
     pub(crate) fn change_instance(&mut self, id: InstanceId, change: impl FnOnce(&mut Instance)) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
         change(&mut instance.record);
@@ -88,8 +88,11 @@ impl Control {
     }
 
     pub(crate) fn index_instance(&mut self, id: InstanceId) {
-        let provider =
-            self.instances.get(&id).and_then(|it| self.provider_of_instance(&it.record)).map(str::to_owned);
+        let provider = self
+            .instances
+            .get(&id)
+            .and_then(|node| self.provider_of_instance(&node.record))
+            .map(str::to_owned);
         let Some(instance) = self.instances.get_mut(&id) else { return };
         let record = &instance.record;
         let Some(cluster) = self.clusters.get_mut(&record.cluster) else { return };
@@ -159,8 +162,8 @@ impl Control {
             record.deregistered_at = Some(now);
             record.tags.clear();
         });
-        self.no_longer_missed(id, now);
-        self.timers.set(Timer::ForgetInstance(id), now + AFTERLIFE);
+        self.cancel_loss(id, now);
+        self.timers.set(Timer::ForgetInstance(id), now + DELETED_RETENTION);
     }
 
     pub(crate) fn forget_instance(&mut self, id: InstanceId) {

@@ -20,14 +20,14 @@ const MAX_FAILURES: usize = 10;
 pub struct LaunchRequest {
     pub cluster: String,
     pub spec: Arc<TaskSpec>,
-    /// Made from the specification's demand and this group.
+    /// The placement request is made from the specification's demand and `group`.
     pub placement: Request,
     pub group: String,
     pub started_by: Option<String>,
     pub launch_type: String,
-    /// With none, any instance may be used.
+    /// With no strategy, any instance may be used.
     pub strategy: Vec<ProviderShare>,
-    /// Of two with one key, the later wins.
+    /// Of two tags with one key, the later wins.
     pub tags: Vec<Tag>,
     pub details: Document,
 }
@@ -39,15 +39,15 @@ pub struct Launched {
     pub failures: Vec<Failure>,
 }
 
-/// Where a new task goes.
+/// `Assignment` says where a new task goes.
 #[derive(Clone)]
-pub(crate) struct Seat {
+pub(crate) struct Assignment {
     pub(crate) instance: InstanceId,
     provider: Option<Arc<str>>,
     wait: Option<Arc<Wait>>,
 }
 
-impl Seat {
+impl Assignment {
     pub(crate) fn on(instance: InstanceId) -> Self {
         Self { instance, provider: None, wait: None }
     }
@@ -65,17 +65,18 @@ impl Control {
         self.admit(&mut request, count as usize)?;
         let cluster = request.cluster.clone();
         let pools = self.pools(&cluster, &request.strategy, &request.placement, now);
-        if self.cluster(&cluster)?.instances.is_empty() && pools.iter().all(|it| it.own_provider().is_none())
+        if self.cluster(&cluster)?.instances.is_empty()
+            && pools.iter().all(|pool| pool.own_provider().is_none())
         {
             return Err(Error::NoInstances);
         }
-        let (mut seats, mut failures, mut further) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut assignments, mut failures, mut further) = (Vec::new(), Vec::new(), Vec::new());
         let shares = split(&pools, &vec![0; pools.len()], count as usize);
-        let suspects = self.suspects(&cluster, &request.spec, now);
+        let suspect_nodes = self.suspect_nodes(&cluster, &request.spec, now);
         for (pool, &share) in pools.iter().zip(&shares) {
-            let placement = self.place_avoiding(&cluster, &pool.request, share, &suspects);
-            let (found, refused) = self.seat(&cluster, pool, placement, share, now);
-            seats.extend(found);
+            let placement = self.place_avoiding(&cluster, &pool.request, share, &suspect_nodes);
+            let (found, refused) = self.assign_in_pool(&cluster, pool, placement, share, now);
+            assignments.extend(found);
             // Every provider is heard before any is heard twice, as the list is cut short.
             let mut refused = refused.into_iter();
             failures.extend(refused.next());
@@ -96,38 +97,39 @@ impl Control {
         if let Some(nearest) = failures.first() {
             self.cluster_mut(&cluster)?.count_refusal(nearest.reason);
         }
-        Ok(Launched { tasks: self.create_tasks(request, None, seats, now), failures })
+        Ok(Launched { tasks: self.create_tasks(request, None, assignments, now), failures })
     }
 
-    /// Seats for `count` tasks of a pool: where they were placed, and then in its queue if they may wait.
-    /// Also says why any are left without.
-    pub(crate) fn seat(
+    /// Assigns `count` tasks of a pool to the instances where they were placed, and the rest to its queue if they may
+    /// wait. Also returns why any are left out.
+    pub(crate) fn assign_in_pool(
         &mut self,
         cluster: &str,
         pool: &Pool,
         Placement { instances, mut failures }: Placement,
         count: usize,
         now: Timestamp,
-    ) -> (Vec<Seat>, Vec<Failure>) {
-        let seat = |instance, wait| Seat { instance, provider: pool.provider.clone(), wait };
-        let mut seats: Vec<_> = instances.into_iter().map(|instance| seat(instance, None)).collect();
-        match (seats.len() < count).then(|| self.wait_in(cluster, pool, now)).flatten() {
+    ) -> (Vec<Assignment>, Vec<Failure>) {
+        let assignment = |instance, wait| Assignment { instance, provider: pool.provider.clone(), wait };
+        let mut assignments: Vec<_> =
+            instances.into_iter().map(|instance| assignment(instance, None)).collect();
+        match (assignments.len() < count).then(|| self.wait_in(cluster, pool, now)).flatten() {
             Some(Ok(wait)) => {
-                seats.resize(count, seat(InstanceId::UNPLACED, Some(wait)));
+                assignments.resize(count, assignment(InstanceId::UNPLACED, Some(wait)));
                 failures.clear();
             }
             // Where nothing would grow, what the provider's own nodes lack says more.
             Some(Err(failure)) => {
-                let nearest = failures.first().and_then(|it| self.instances.get(&it.instance));
+                let nearest = failures.first().and_then(|failure| self.instances.get(&failure.instance));
                 let covered =
-                    nearest.and_then(|it| self.provider_of_instance(&it.record)) == pool.own_provider();
+                    nearest.and_then(|node| self.provider_of_instance(&node.record)) == pool.own_provider();
                 if !covered || failure.reason != reason::CAPACITY {
                     failures.insert(0, failure);
                 }
             }
             None => {}
         }
-        (seats, failures)
+        (assignments, failures)
     }
 
     /// Places one copy on each named instance, where the rules allow.
@@ -149,7 +151,7 @@ impl Control {
                 }
             };
             match outcome {
-                Ok(()) => placed.push(Seat::on(instance)),
+                Ok(()) => placed.push(Assignment::on(instance)),
                 Err(failure) => failures.push(failure),
             }
         }
@@ -159,7 +161,7 @@ impl Control {
         Ok(Launched { tasks: self.create_tasks(request, None, placed, now), failures })
     }
 
-    /// Every check that can fail, so that none is left for after resources are reserved.
+    /// Makes every check that can fail, so that none is left for after resources are reserved.
     fn admit(&self, request: &mut LaunchRequest, count: usize) -> Result<(), Error> {
         self.check_strategy(&request.cluster, &request.strategy)?;
         self.active_revision(&request.spec.family, Some(request.spec.revision))?;
@@ -167,15 +169,15 @@ impl Control {
         within(Limited::Tasks, self.tasks.len() + count, self.limits.max_tasks)
     }
 
-    /// The caller has already reserved their resources.
+    /// Creates a task for each assignment. The caller has already reserved their resources.
     pub(crate) fn create_tasks(
         &mut self,
         request: LaunchRequest,
         owner: Option<Owner>,
-        seats: Vec<Seat>,
+        assignments: Vec<Assignment>,
         now: Timestamp,
     ) -> Vec<LaunchedTask> {
-        if seats.is_empty() {
+        if assignments.is_empty() {
             return Vec::new();
         }
         self.counters.launch += 1;
@@ -194,8 +196,8 @@ impl Control {
         });
         self.pending.launches.push(Arc::clone(&launch));
         let ids = ShortIds::of(&self.identity);
-        let mut created = Vec::with_capacity(seats.len());
-        for Seat { instance, provider: capacity_provider, wait } in seats {
+        let mut created = Vec::with_capacity(assignments.len());
+        for Assignment { instance, provider: capacity_provider, wait } in assignments {
             self.counters.task += 1;
             let id = ids.task(self.counters.task, self.rng.u64(..));
             let zone = self.instances.get(&instance).and_then(|state| state.zone.clone());
@@ -211,7 +213,7 @@ impl Control {
             created.push(task.clone());
             self.add_task(task);
             self.pending.tasks.insert(id);
-            self.tell(instance, id);
+            self.notify_agent(instance, id);
         }
         created
     }

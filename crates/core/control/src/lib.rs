@@ -9,8 +9,6 @@
 mod attributes;
 mod batch;
 mod capacity;
-mod catalogue;
-mod census;
 mod clusters;
 mod daemons_first;
 mod definitions;
@@ -25,12 +23,14 @@ mod lineage;
 mod links;
 mod load;
 mod lost;
+mod metrics;
 mod orders;
 mod services;
 mod settings;
 mod shelves;
 mod stranded;
 mod tags;
+mod task_index;
 mod tasks;
 mod timers;
 mod tokens;
@@ -41,7 +41,6 @@ use std::time::Duration;
 pub use attributes::AttributeChange;
 pub use batch::{Batch, Effect};
 pub use capacity::{DriverJob, Listed, Listing, Removal};
-pub use census::Census;
 pub use clusters::ClusterState;
 pub use error::{Error, Limited};
 pub use health::{Impairment, ImpairmentKind};
@@ -50,6 +49,7 @@ pub use launch::{LaunchRequest, Launched};
 pub use links::{Admission, Greeting, LinkId};
 pub use load::Orphan;
 pub use lost::needs_no_engine;
+pub use metrics::Census;
 pub use services::{Deploy, NewService, Obstacle, ServiceState, Standing};
 use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
 use stowline_model::record::{Counters, Document, JoinToken, LaunchedTask, Lineage};
@@ -59,26 +59,27 @@ use stowline_model::time::Timestamp;
 pub use tags::Resource;
 
 use crate::batch::Pending;
-use crate::capacity::Capacities;
+use crate::capacity::CapacityState;
 use crate::definitions::FamilyState;
 use crate::timers::Timers;
 
 pub const DEFAULT_CLUSTER: &str = "default";
 
-/// How long a deleted cluster, definition or service, or a deregistered instance can still be described.
-const AFTERLIFE: Duration = Duration::from_secs(3600);
+/// `DELETED_RETENTION` is how long a deleted cluster, definition or service, or a deregistered instance can still be
+/// described.
+const DELETED_RETENTION: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone)]
 pub struct Limits {
-    /// How long a node may be silent before its tasks are given up.
+    /// `lost_after` is how long a node may be silent before its tasks are given up.
     pub lost_after: Duration,
-    /// How long a task with no health check must run before it counts as healthy.
+    /// `settle_time` is how long a task with no health check must run before it counts as healthy.
     pub settle_time: Duration,
-    /// How long a task is out of the endpoint feeds before it is signalled.
+    /// `deactivation_delay` is how long a task is out of the endpoint feeds before it is signalled.
     pub deactivation_delay: Duration,
     pub max_clusters: usize,
     pub max_instances: usize,
-    /// Tasks that have not stopped, over all clusters.
+    /// The limit counts the tasks that have not stopped, over all clusters.
     pub max_tasks: usize,
 }
 
@@ -107,27 +108,29 @@ pub struct Control {
     families: BTreeMap<String, FamilyState>,
     instances: BTreeMap<InstanceId, InstanceState>,
     instance_by_key: BTreeMap<String, InstanceId>,
-    /// Tasks that have not ended. Boxed, because B-tree nodes filled in order stay half empty.
+    /// These tasks have not ended. They are boxed, because B-tree nodes that are filled in order stay half empty.
     tasks: BTreeMap<TaskId, Box<LaunchedTask>>,
     services: BTreeMap<ServiceKey, ServiceState>,
-    /// The services that something has happened to. [`Control::tick`] reconciles them, in this order.
-    stirred: BTreeSet<(Scheduling, ServiceKey)>,
-    /// Each node that has a stateful service's data, with that service.
+    /// `dirty_services` holds the services that something has happened to. [`Control::tick`] reconciles them, in this
+    /// order.
+    dirty_services: BTreeSet<(Scheduling, ServiceKey)>,
+    /// `homes` holds each node that has a stateful service's data, with that service.
     homes: BTreeSet<(InstanceId, ServiceKey)>,
-    /// The replica tasks that are being moved, each with the daemon that needs its room.
+    /// `displaced` holds the replica tasks that are being moved, each with the daemon that needs its room.
     displaced: BTreeMap<TaskId, ServiceKey>,
-    /// When it was loaded, or resumed after a pause. Agents are still reconnecting for a while after that.
+    /// The state was loaded, or the server resumed after a pause, at this time. Agents are still reconnecting for a
+    /// while after it.
     loaded_at: Timestamp,
-    /// The last time at which the server was known to be running.
+    /// `awake_at` is the last time at which the server was known to be running.
     awake_at: Timestamp,
     /// No node is given up before this time, because the server itself was paused.
-    blameless_until: Timestamp,
-    /// The replica service that had the last turn.
+    loss_grace_until: Timestamp,
+    /// `last_reconciled` is the replica service that had the last turn.
     last_reconciled: ServiceKey,
     tokens: BTreeMap<String, JoinToken>,
     settings: BTreeMap<(Option<String>, String), String>,
     shelves: BTreeMap<Shelf, BTreeMap<String, Document>>,
-    capacity: Capacities,
+    capacity: CapacityState,
     timers: Timers,
     pending: Pending,
 }

@@ -11,7 +11,7 @@ use stowline_model::time::Timestamp;
 
 use crate::Control;
 
-/// The record is rewritten with each commit, so it is kept small.
+/// The lineage record is rewritten with each commit, so it is kept small.
 const TERMS_KEPT: usize = 32;
 const TERMS_PER_MILLISECOND: u64 = 1_000_000;
 
@@ -22,12 +22,12 @@ pub(crate) fn new_term(now: Timestamp, random: u64) -> u64 {
 }
 
 impl Control {
-    /// When the server last found that its store had gone back in time, other than by a restore.
+    /// Returns when the server last found that its store had gone back in time, other than by a restore.
     pub fn rewound_at(&self) -> Option<Timestamp> {
         self.lineage.rewound_at
     }
 
-    /// When the store last went back in time, by a restore or otherwise.
+    /// Returns when the store last went back in time, by a restore or otherwise.
     pub fn restored_at(&self) -> Option<Timestamp> {
         self.counters.restored_at
     }
@@ -47,7 +47,7 @@ impl Control {
         self.touch(RecordKey::Lineage);
     }
 
-    /// Whether an agent that has seen this position knows of commits that the store has lost.
+    /// Returns whether an agent that has seen this position knows of commits that the store has lost.
     pub(crate) fn lacks(&self, seen: StorePosition) -> bool {
         let terms = &self.lineage.terms;
         match terms.iter().find(|last| last.term == seen.term) {
@@ -57,7 +57,7 @@ impl Control {
         }
     }
 
-    /// Many nodes show the same loss, and only the first has an effect.
+    /// Acts as after a restore. Many nodes show the same loss, and only the first has an effect.
     pub(crate) fn note_rewind(&mut self, seen: StorePosition, now: Timestamp) {
         // With a change to commit, a deposed leader's welcome never leaves.
         self.touch(RecordKey::Lineage);
@@ -72,7 +72,7 @@ impl Control {
     }
 
     /// The node's tasks may have ended in the lost commits, and must not be started again.
-    pub(crate) fn doubt_tasks(&mut self, id: InstanceId) {
+    pub(crate) fn mark_tasks_restored(&mut self, id: InstanceId) {
         for task in self.instances.get(&id).map(|node| node.tasks.clone()).unwrap_or_default() {
             self.change_task(task, |task| task.restored = true);
         }

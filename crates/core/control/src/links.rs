@@ -22,13 +22,13 @@ use crate::{Control, Effect, InstanceState, tags};
 const MAX_ATTRIBUTES: usize = 200;
 const MAX_NAME_BYTES: usize = 255;
 
-/// One connection. The caller never uses a number twice.
+/// A link id names one connection. The caller never uses a number twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u64);
 
 pub(crate) struct Link {
     pub(crate) id: LinkId,
-    /// Zero until the complete set has been sent.
+    /// The generation is zero until the complete set has been sent.
     pub(crate) generation: u64,
     session: Option<u64>,
     pub(crate) since: Timestamp,
@@ -36,7 +36,7 @@ pub(crate) struct Link {
     pub(crate) stranded: Stranded,
 }
 
-/// An agent's `Hello`, with its secrets replaced by their digests.
+/// `Greeting` is an agent's `Hello`, with its secrets replaced by their digests.
 #[derive(Debug, Clone)]
 pub struct Greeting {
     pub key_digest: String,
@@ -49,7 +49,7 @@ pub struct Greeting {
     pub facts: NodeFacts,
 }
 
-/// What an agent's `Welcome` is made from.
+/// `Admission` is what an agent's `Welcome` is made from.
 #[derive(Debug, Clone, Copy)]
 pub struct Admission<'a> {
     pub instance: &'a Instance,
@@ -164,7 +164,7 @@ impl Control {
                 let id = known.record.id;
                 if known.record.facts != greeting.facts {
                     self.change_instance(id, |record| record.facts = greeting.facts);
-                    self.learn_from(id, now);
+                    self.learn_node_shape(id, now);
                 }
                 id
             }
@@ -179,29 +179,29 @@ impl Control {
             // A node that has joined and is no longer known was deregistered over an hour ago.
             _ => return Err(deregistered()),
         };
-        self.pending.news.entry(id).or_default();
+        self.pending.changed_tasks.entry(id).or_default();
         let rewound = lost.is_some();
         if rewound {
-            self.doubt_tasks(id);
+            self.mark_tasks_restored(id);
         }
         let link = Link { id: link, generation: 0, session, since: now, stranded };
         if let Some(earlier) = self.set_link(id, Some(link)) {
             let displaced = refusal(RefusalCode::Displaced, "another agent connected with this node's key");
             self.pending.closes.push(Effect::Close(earlier, Some(displaced)));
         }
-        self.no_longer_missed(id, now);
+        self.cancel_loss(id, now);
         self.set_health(id, health, now);
         let instance = &self.instances.get(&id).ok_or_else(deregistered)?.record;
         Ok(Admission { instance, rewound })
     }
 
-    /// Whether the token is that of a launched machine which, as far as the store knows, has yet to join.
+    /// Returns whether the token is that of a launched machine which, as far as the store knows, has yet to join.
     fn is_expected_machine(&self, digest: Option<&str>) -> bool {
         digest.and_then(|digest| self.launch_token(digest)).is_some_and(|(_, token)| token.is_ok())
     }
 
-    /// Whether a node that this store does not know may join again, as one that a backup lacks may. It
-    /// takes a token from after the restore, which shows that an operator has decided so.
+    /// Returns whether a node that this store does not know may join again, as one that a backup lacks may. It takes a
+    /// token from after the restore, which shows that an operator has decided so.
     fn may_rejoin(&self, greeting: &Greeting, is_ahead: bool, now: Timestamp) -> Result<bool, Refusal> {
         // A loss is found only when an agent shows it, which may be after the operator has made the token.
         let found_late = self.counters.restored_at == self.rewound_at();
@@ -276,7 +276,7 @@ impl Control {
             registered_at: now,
             deregistered_at: None,
         });
-        self.learn_from(id, now);
+        self.learn_node_shape(id, now);
         Ok(id)
     }
 
@@ -296,33 +296,34 @@ impl Control {
         earlier.map(|earlier| earlier.id)
     }
 
-    /// The registered node that holds the key with this digest.
+    /// Returns the registered node that holds the key with this digest.
     pub fn instance_with_key(&self, digest: &str) -> Option<InstanceId> {
         let id = *self.instance_by_key.get(digest)?;
         self.instances.get(&id)?.record.deregistered_at.is_none().then_some(id)
     }
 
-    /// A displaced link may still deliver messages, and must no longer speak for the node.
-    pub(crate) fn speaks_for(&self, link: LinkId, id: InstanceId) -> bool {
+    /// Returns whether the link is the node's current one. A displaced link may still deliver messages, which are then
+    /// ignored.
+    pub(crate) fn is_current_link(&self, link: LinkId, id: InstanceId) -> bool {
         self.instances.get(&id).is_some_and(|instance| instance.link() == Some(link))
     }
 
     pub fn disconnect(&mut self, link: LinkId, id: InstanceId, last_heard: Timestamp) {
-        if self.speaks_for(link, id) {
+        if self.is_current_link(link, id) {
             self.set_link(id, None);
             self.note_silence(id, last_heard);
         }
     }
 
     pub fn report(&mut self, link: LinkId, id: InstanceId, reports: Vec<TaskReport>, now: Timestamp) {
-        if self.speaks_for(link, id) {
+        if self.is_current_link(link, id) {
             reports.into_iter().for_each(|report| self.observe(id, report, now));
         }
     }
 
     /// Deregisters a node at its own wish.
     pub fn leave(&mut self, link: LinkId, id: InstanceId, now: Timestamp) {
-        if self.speaks_for(link, id) {
+        if self.is_current_link(link, id) {
             // It asked, so it needs no refusal.
             self.set_link(id, None);
             self.pending.closes.push(Effect::Close(link, None));

@@ -10,10 +10,10 @@ use stowline_model::time::Timestamp;
 
 use crate::lineage::new_term;
 use crate::timers::Timer;
-use crate::{AFTERLIFE, ClusterState, Control, DEFAULT_CLUSTER, Limits};
+use crate::{ClusterState, Control, DEFAULT_CLUSTER, DELETED_RETENTION, Limits};
 
-/// Every agent has to find a new server at once, so they get longer than usual.
-pub(crate) const STARTUP_PATIENCE: u32 = 3;
+/// Every agent has to find a new server at once, so each gets this many times longer than usual.
+pub(crate) const STARTUP_GRACE_FACTOR: u32 = 3;
 
 /// The store holds a task without the launch or instance that it names.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -36,12 +36,12 @@ impl Control {
             instance_by_key: BTreeMap::new(),
             tasks: BTreeMap::new(),
             services: BTreeMap::new(),
-            stirred: Default::default(),
+            dirty_services: Default::default(),
             homes: BTreeSet::new(),
             displaced: BTreeMap::new(),
             loaded_at: now,
             awake_at: now,
-            blameless_until: Timestamp(0),
+            loss_grace_until: Timestamp(0),
             last_reconciled: ServiceKey(0),
             tokens: BTreeMap::new(),
             settings: BTreeMap::new(),
@@ -62,7 +62,7 @@ impl Control {
         });
         records.into_iter().for_each(|record| control.load_record(record, now));
         let clusters: BTreeSet<_> = control.groups().map(|group| group.spec.cluster.clone()).collect();
-        clusters.iter().for_each(|cluster| control.prospects_changed(cluster));
+        clusters.iter().for_each(|cluster| control.refresh_potential_nodes(cluster));
         let launches: BTreeMap<_, _> = launches
             .into_iter()
             .map(|mut launch| {
@@ -71,8 +71,8 @@ impl Control {
             })
             .collect();
         for task in tasks {
-            let housed = task.wait.is_some() || control.instances.contains_key(&task.instance);
-            let launch = launches.get(&task.launch).filter(|_| housed);
+            let has_instance = task.wait.is_some() || control.instances.contains_key(&task.instance);
+            let launch = launches.get(&task.launch).filter(|_| has_instance);
             let launch = Arc::clone(launch.ok_or(Orphan(task.id))?);
             let cluster = control.clusters.get_mut(&launch.cluster).ok_or(Orphan(task.id))?;
             cluster.fleet.reserve(task.instance, &launch.demand, &launch.group);
@@ -92,7 +92,7 @@ impl Control {
             Record::Lineage(lineage) => self.lineage = lineage,
             Record::Cluster(cluster) => {
                 if let Some(at) = cluster.deleted_at {
-                    self.timers.set(Timer::ForgetCluster(cluster.name.clone()), at + AFTERLIFE);
+                    self.timers.set(Timer::ForgetCluster(cluster.name.clone()), at + DELETED_RETENTION);
                 }
                 self.clusters.insert(cluster.name.clone(), ClusterState::new(cluster));
             }
@@ -101,17 +101,19 @@ impl Control {
             }
             Record::Revision(revision) => {
                 if let Some(at) = revision.delete_requested_at {
-                    self.timers
-                        .set(Timer::ForgetRevision(revision.family.clone(), revision.number), at + AFTERLIFE);
+                    self.timers.set(
+                        Timer::ForgetRevision(revision.family.clone(), revision.number),
+                        at + DELETED_RETENTION,
+                    );
                 }
                 self.add_revision(revision);
             }
             Record::Instance(instance) => {
                 match instance.deregistered_at {
-                    Some(at) => self.timers.set(Timer::ForgetInstance(instance.id), at + AFTERLIFE),
+                    Some(at) => self.timers.set(Timer::ForgetInstance(instance.id), at + DELETED_RETENTION),
                     None => {
-                        let patience = self.limits.lost_after.saturating_mul(STARTUP_PATIENCE);
-                        self.timers.set(Timer::Lost(instance.id), now + patience);
+                        let grace_period = self.limits.lost_after.saturating_mul(STARTUP_GRACE_FACTOR);
+                        self.timers.set(Timer::NodeLost(instance.id), now + grace_period);
                     }
                 }
                 self.add_instance(*instance);

@@ -11,7 +11,7 @@ use stowline_model::record::LaunchedTask;
 use stowline_model::service::ServiceKey;
 use stowline_model::time::Timestamp;
 
-use crate::load::STARTUP_PATIENCE;
+use crate::load::STARTUP_GRACE_FACTOR;
 use crate::timers::Timer;
 use crate::{ClusterState, Control};
 
@@ -27,10 +27,11 @@ impl ClusterState {
     }
 }
 
-/// Whether the task runs as host processes alone, and so is seen while its node's engine is away.
+/// Returns whether the task runs as host processes alone, and so is seen while its node's engine is away.
 pub fn needs_no_engine(live: &LaunchedTask) -> bool {
     let containers = &live.task.observation.containers;
-    !containers.is_empty() && containers.iter().all(|it| it.runtime == Some(RuntimeKind::Process))
+    !containers.is_empty()
+        && containers.iter().all(|container| container.runtime == Some(RuntimeKind::Process))
 }
 
 impl Control {
@@ -39,13 +40,14 @@ impl Control {
         (self.limits.lost_after / 3).max(SHORTEST_PAUSE)
     }
 
-    /// How often [`Control::note_awake`] must be called.
+    /// Returns how often [`Control::note_awake`] must be called.
     pub fn awake_interval(&self) -> Duration {
         self.pause_threshold() / 4
     }
 
-    /// Comes before every other call. A long gap means that the server was not listening, so it blames no node
-    /// and gives each the time that it would after a fresh start. Returns the length of such a gap.
+    /// Notes that the server is running, and must be called before every other method. A long gap means that the server
+    /// was not listening, so each node gets the time that it would after a fresh start. Returns the length of such a
+    /// gap.
     pub fn note_awake(&mut self, now: Timestamp) -> Option<Duration> {
         let before = std::mem::replace(&mut self.awake_at, now);
         let (gap, threshold) = (now.since(before), self.pause_threshold());
@@ -54,34 +56,34 @@ impl Control {
             return None;
         }
         self.loaded_at = now;
-        self.blameless_until = now + self.limits.lost_after.saturating_mul(STARTUP_PATIENCE);
+        self.loss_grace_until = now + self.limits.lost_after.saturating_mul(STARTUP_GRACE_FACTOR);
         for (&id, node) in self.instances.iter_mut().filter(|(_, node)| node.is_registered()) {
             node.last_heard = None;
             if node.link.is_none() {
-                self.timers.set(Timer::Lost(id), self.blameless_until);
+                self.timers.set(Timer::NodeLost(id), self.loss_grace_until);
             }
             if self.timers.is_set(&Timer::EngineLost(id)) {
-                self.timers.set(Timer::EngineLost(id), self.blameless_until);
+                self.timers.set(Timer::EngineLost(id), self.loss_grace_until);
             }
         }
         Some(gap).filter(|gap| *gap >= threshold)
     }
 
-    /// The node's link has ended.
+    /// Starts the timer after which a node whose link has ended is given up.
     pub(crate) fn note_silence(&mut self, id: InstanceId, last_heard: Timestamp) {
         if let Some(node) = self.instances.get_mut(&id) {
             node.last_heard = Some(last_heard);
         }
-        self.timers.set(Timer::Lost(id), self.blameless_until.max(last_heard + self.limits.lost_after));
+        self.timers.set(Timer::NodeLost(id), self.loss_grace_until.max(last_heard + self.limits.lost_after));
     }
 
     fn cluster_of(&mut self, id: InstanceId) -> Option<&mut ClusterState> {
         self.clusters.get_mut(&self.instances.get(&id)?.record.cluster)
     }
 
-    /// Whether its agent or its engine is away, and has not yet been for too long.
+    /// Returns whether the node's agent or engine is away, and has not yet been away for too long.
     pub(crate) fn is_expected_back(&self, id: InstanceId) -> bool {
-        self.timers.is_set(&Timer::Lost(id)) || self.timers.is_set(&Timer::EngineLost(id))
+        self.timers.is_set(&Timer::NodeLost(id)) || self.timers.is_set(&Timer::EngineLost(id))
     }
 
     pub(crate) fn give_up_on(&mut self, id: InstanceId, now: Timestamp) {
@@ -90,7 +92,8 @@ impl Control {
         self.give_up(id, &reason, now, |_| true);
     }
 
-    /// A task that stands alone has no replacement, so nothing would be gained by ending it.
+    /// Gives up the node's service tasks. A standalone task has no replacement, so nothing would be gained by ending
+    /// it.
     pub(crate) fn give_up_on_engine(&mut self, id: InstanceId, now: Timestamp) {
         let silence = self.limits.lost_after.as_secs_f64();
         let reason = format!(
@@ -108,7 +111,7 @@ impl Control {
     ) {
         let Some(cluster) = self.cluster_of(id) else { return };
         let spare = cluster.has_lost_too_many();
-        cluster.spared.extend(spare.then_some(id));
+        cluster.spared_instances.extend(spare.then_some(id));
         self.abandon_tasks(id, reason, now, |control, live| {
             which(live) && !control.is_stateful(live) && (!spare || live.launch.owner.is_none())
         });
@@ -116,15 +119,17 @@ impl Control {
     }
 
     /// The node has returned or been deregistered, which may end the pause for the others.
-    pub(crate) fn no_longer_missed(&mut self, id: InstanceId, now: Timestamp) {
-        self.timers.cancel(&Timer::Lost(id));
+    pub(crate) fn cancel_loss(&mut self, id: InstanceId, now: Timestamp) {
+        self.timers.cancel(&Timer::NodeLost(id));
         let Some(cluster) = self.cluster_of(id) else { return };
-        let mut spared = Vec::from_iter(cluster.spared.take(&id));
+        let mut spared_instances = Vec::from_iter(cluster.spared_instances.take(&id));
         if !cluster.has_lost_too_many() {
             // They are probably just behind this one.
-            spared.extend(std::mem::take(&mut cluster.spared));
+            spared_instances.extend(std::mem::take(&mut cluster.spared_instances));
         }
-        spared.into_iter().for_each(|other| self.miss_again(other, now + self.limits.lost_after));
+        spared_instances
+            .into_iter()
+            .for_each(|other| self.schedule_loss(other, now + self.limits.lost_after));
     }
 
     /// A service that is no longer stateful has no reason to keep its tasks on the nodes that were given up.
@@ -132,13 +137,16 @@ impl Control {
         let tasks = self.services.get(&key).into_iter().flat_map(|service| &service.tasks);
         let nodes =
             tasks.filter_map(|&id| self.task(id)?.task.placed_on()).filter(|&id| !self.is_expected_back(id));
-        Vec::from_iter(nodes).into_iter().for_each(|id| self.miss_again(id, self.blameless_until));
+        Vec::from_iter(nodes).into_iter().for_each(|id| self.schedule_loss(id, self.loss_grace_until));
     }
 
-    /// Has the node given up once more at that time, if it is away.
-    fn miss_again(&mut self, id: InstanceId, at: Timestamp) {
-        if let Some(node) = self.instances.get(&id).filter(|it| it.is_registered() && !it.is_supervised()) {
-            self.timers.set(if node.link.is_some() { Timer::EngineLost(id) } else { Timer::Lost(id) }, at);
+    /// Sets the timer that gives the node up once more at that time, if it is away.
+    fn schedule_loss(&mut self, id: InstanceId, at: Timestamp) {
+        if let Some(node) =
+            self.instances.get(&id).filter(|node| node.is_registered() && !node.is_supervised())
+        {
+            self.timers
+                .set(if node.link.is_some() { Timer::EngineLost(id) } else { Timer::NodeLost(id) }, at);
         }
     }
 }

@@ -10,7 +10,7 @@ use stowline_model::spec::{ALL_GPUS, TaskSpec};
 
 use crate::{Control, Effect};
 
-/// Whether one order can hold the tasks of both.
+/// Returns whether one order can hold the tasks of both.
 fn are_alike(a: &Launch, b: &Launch) -> bool {
     Arc::ptr_eq(&a.spec, &b.spec) && (a.owner, &a.launch_type) == (b.owner, &b.launch_type)
 }
@@ -25,8 +25,8 @@ fn with_gpu_count(mut spec: Arc<TaskSpec>, gpus: usize) -> Arc<TaskSpec> {
 
 impl Control {
     /// Has the next batch say what the agent should do about a task.
-    pub(crate) fn tell(&mut self, instance: InstanceId, task: TaskId) {
-        self.pending.news.entry(instance).or_default().insert(task);
+    pub(crate) fn notify_agent(&mut self, instance: InstanceId, task: TaskId) {
+        self.pending.changed_tasks.entry(instance).or_default().insert(task);
     }
 
     pub(crate) fn desired(&mut self, id: InstanceId, changed: &BTreeSet<TaskId>) -> Option<Effect> {

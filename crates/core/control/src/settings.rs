@@ -19,7 +19,8 @@ impl Control {
             name == "defaultLogDriverMode" && principal.as_ref().is_none_or(|arn| arn.ends_with(":root"))
         });
         if account.is_some_and(|(_, mode)| mode == "blocking") {
-            let logs = Arc::make_mut(&mut spec).containers.iter_mut().filter_map(|it| it.log.as_mut());
+            let logs =
+                Arc::make_mut(&mut spec).containers.iter_mut().filter_map(|container| container.log.as_mut());
             for log in logs.filter(|log| log.driver == "awslogs") {
                 log.options.entry("mode".to_owned()).or_insert_with(|| "blocking".to_owned());
             }

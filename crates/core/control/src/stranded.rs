@@ -11,20 +11,20 @@ use stowline_model::observation::{Stop, StopCode};
 
 use crate::{ClusterState, Control, Error, InstanceState, LinkId};
 
-/// Above any family with its revision, and any service's name.
+/// The limit is above the length of any family with its revision, and of any service's name.
 const MAX_NAME_BYTES: usize = 300;
 
 pub(crate) struct Stranded {
     /// The agent is going to send a list, because it has just connected or has been told to stop a listed task.
-    is_owed: bool,
+    is_list_pending: bool,
     listed: BTreeMap<TaskId, StrandedTask>,
-    /// To be stopped by the next message.
+    /// The next message orders these tasks to stop.
     unwanted: BTreeSet<TaskId>,
 }
 
 impl Stranded {
-    pub(crate) fn new(is_owed: bool) -> Self {
-        Self { is_owed, listed: BTreeMap::new(), unwanted: BTreeSet::new() }
+    pub(crate) fn new(is_list_pending: bool) -> Self {
+        Self { is_list_pending, listed: BTreeMap::new(), unwanted: BTreeSet::new() }
     }
 
     pub(crate) fn take_order(&mut self, task: TaskId) -> Option<StopOrder> {
@@ -36,30 +36,30 @@ impl Stranded {
 }
 
 impl InstanceState {
-    /// None while its agent is not connected.
+    /// Returns the node's stranded tasks. There are none while its agent is not connected.
     pub fn stranded(&self) -> impl Iterator<Item = &StrandedTask> {
         self.link.iter().flat_map(|link| link.stranded.listed.values())
     }
 
-    /// Whether it may have stranded tasks that are not listed.
-    pub(crate) fn owes_stranded_list(&self) -> bool {
-        self.link.as_ref().is_some_and(|link| link.stranded.is_owed)
+    /// Returns whether the node may have stranded tasks that are not listed.
+    pub(crate) fn awaits_stranded_list(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| link.stranded.is_list_pending)
     }
 }
 
 impl Control {
     pub fn report_stranded(&mut self, link: LinkId, id: InstanceId, tasks: Vec<StrandedTask>) {
-        if !self.speaks_for(link, id) {
+        if !self.is_current_link(link, id) {
             return;
         }
-        let listed = tasks.into_iter().take(MAX_STRANDED).map(|mut it| {
-            for name in [&mut it.definition, &mut it.service] {
+        let listed = tasks.into_iter().take(MAX_STRANDED).map(|mut stranded| {
+            for name in [&mut stranded.definition, &mut stranded.service] {
                 name.take_if(|name| name.len() > MAX_NAME_BYTES);
             }
-            (it.task, it)
+            (stranded.task, stranded)
         });
-        if let Some(link) = self.instances.get_mut(&id).and_then(|it| it.link.as_mut()) {
-            (link.stranded.listed, link.stranded.is_owed) = (listed.collect(), false);
+        if let Some(link) = self.instances.get_mut(&id).and_then(|node| node.link.as_mut()) {
+            (link.stranded.listed, link.stranded.is_list_pending) = (listed.collect(), false);
         }
         self.index_stranded(id);
         self.note_stranded_data(id);
@@ -70,7 +70,7 @@ impl Control {
     pub(crate) fn index_stranded(&mut self, id: InstanceId) {
         let Some(node) = self.instances.get(&id) else { return };
         let Some(cluster) = self.clusters.get_mut(&node.record.cluster) else { return };
-        if node.owes_stranded_list() || node.stranded().next().is_some() {
+        if node.awaits_stranded_list() || node.stranded().next().is_some() {
             cluster.with_stranded.insert(id);
         } else {
             cluster.with_stranded.remove(&id);
@@ -82,7 +82,7 @@ impl Control {
         cluster: &'a ClusterState,
     ) -> impl Iterator<Item = (&'a InstanceState, &'a StrandedTask)> {
         let nodes = cluster.with_stranded.iter().filter_map(|&id| self.any_instance(id));
-        nodes.flat_map(|node| node.stranded().map(move |it| (node, it)))
+        nodes.flat_map(|node| node.stranded().map(move |stranded| (node, stranded)))
     }
 
     /// Has their nodes stop those of `tasks` that are stranded in the cluster, and returns them.
@@ -91,15 +91,16 @@ impl Control {
         cluster: &str,
         tasks: &BTreeSet<TaskId>,
     ) -> Result<Vec<(InstanceId, StrandedTask)>, Error> {
-        let named = self.stranded_in(self.cluster(cluster)?).filter(|(_, it)| tasks.contains(&it.task));
-        let found = Vec::from_iter(named.map(|(node, it)| (node.record.id, it.clone())));
+        let named =
+            self.stranded_in(self.cluster(cluster)?).filter(|(_, stranded)| tasks.contains(&stranded.task));
+        let found = Vec::from_iter(named.map(|(node, stranded)| (node.record.id, stranded.clone())));
         for (id, StrandedTask { task, .. }) in &found {
-            if let Some(link) = self.instances.get_mut(id).and_then(|it| it.link.as_mut()) {
+            if let Some(link) = self.instances.get_mut(id).and_then(|node| node.link.as_mut()) {
                 link.stranded.listed.remove(task);
                 link.stranded.unwanted.insert(*task);
-                link.stranded.is_owed = true;
+                link.stranded.is_list_pending = true;
             }
-            self.tell(*id, *task);
+            self.notify_agent(*id, *task);
             self.note_leftover(*id);
         }
         Ok(found)

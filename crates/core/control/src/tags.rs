@@ -15,7 +15,7 @@ pub enum Resource {
     Cluster(String),
     Definition(String, u32),
     Instance(InstanceId),
-    /// A cluster and a name in it.
+    /// A service is named by its cluster and its name.
     Service(String, String),
     Task(TaskId),
 }
@@ -77,7 +77,7 @@ impl Control {
             Resource::Service(cluster, name) => {
                 let service = self.active_service(cluster, name)?.clone();
                 crate::services::check_tags(&tags)?;
-                self.stir(service.key);
+                self.mark_dirty(service.key);
                 self.save_service(Service { tags, ..service });
             }
             Resource::Task(id) => self.change_task(*id, |task| task.tags = Some(tags)),

@@ -15,21 +15,21 @@ use stowline_model::resources::{HostPort, PortRange, Protocol};
 use stowline_model::service::Scheduling;
 use stowline_model::time::Timestamp;
 
-use crate::catalogue::selects;
+use crate::task_index::selects;
 use crate::timers::Timer;
 use crate::{Control, Error};
 
 impl Control {
-    /// A task that has not ended.
+    /// Returns a task that has not ended.
     pub fn task(&self, id: TaskId) -> Option<&LaunchedTask> {
         self.tasks.get(&id).map(Box::as_ref)
     }
 
-    /// The tasks that are still meant to run, oldest first.
+    /// Returns the tasks that are still meant to run, oldest first.
     pub fn wanted_tasks(&self, filter: &TaskFilter, after: Option<TaskId>, limit: usize) -> Vec<TaskId> {
         let Some(cluster) = self.clusters.get(&filter.cluster) else { return Vec::new() };
         let candidates: Box<dyn Iterator<Item = &LaunchedTask>> = match filter.instance {
-            None => Box::new(cluster.catalogue.find(filter, after).flat_map(|(launch, first)| {
+            None => Box::new(cluster.task_index.find(filter, after).flat_map(|(launch, first)| {
                 let from =
                     after.filter(|&after| after >= first).map_or(Bound::Included(first), Bound::Excluded);
                 let tasks = self.tasks.range((from, Bound::Unbounded)).map(|(_, live)| live.as_ref());
@@ -37,7 +37,7 @@ impl Control {
             })),
             Some(id) => {
                 let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-                let ids = self.instances.get(&id).into_iter().flat_map(move |it| it.tasks.range(range));
+                let ids = self.instances.get(&id).into_iter().flat_map(move |node| node.tasks.range(range));
                 Box::new(ids.filter_map(|&id| self.task(id)).filter(|live| selects(filter, &live.launch)))
             }
         };
@@ -76,7 +76,7 @@ impl Control {
         let signal_at = (serving && !delay.is_zero()).then(|| now + delay);
         match signal_at {
             Some(at) => self.timers.set(Timer::Signal(id), at),
-            None => self.tell(live.task.instance, id),
+            None => self.notify_agent(live.task.instance, id),
         }
         self.change_task(id, |task| {
             want_stopped(task, stop, now);
@@ -86,12 +86,12 @@ impl Control {
 
     pub(crate) fn signal(&mut self, id: TaskId) {
         if let Some(live) = self.task(id).filter(|live| live.task.signal_at.is_some()) {
-            self.tell(live.task.instance, id);
+            self.notify_agent(live.task.instance, id);
             self.change_task(id, |task| task.signal_at = None);
         }
     }
 
-    /// Whether it runs and has passed its checks or, if it has none, has run for the settle time.
+    /// Returns whether the task runs and has passed its checks or, if it has none, has run for the settle time.
     pub(crate) fn is_healthy(&self, LaunchedTask { task, launch }: &LaunchedTask, now: Timestamp) -> bool {
         task.observation.status == TaskStatus::Running
             && if launch.spec.is_health_checked() {
@@ -101,7 +101,7 @@ impl Control {
             }
     }
 
-    /// When it first counted as healthy, if it has.
+    /// Returns when the task first counted as healthy, if it has.
     pub(crate) fn healthy_since(
         &self,
         LaunchedTask { task, launch }: &LaunchedTask,
@@ -142,7 +142,7 @@ impl Control {
         if was_idle != (instance.workload == 0) {
             self.workload_changed(task.instance);
         } else if task.protected_until.is_some() {
-            self.stir_group_of(task.instance);
+            self.mark_node_group_dirty(task.instance);
         }
     }
 
@@ -158,7 +158,7 @@ impl Control {
         let Some(LaunchedTask { task, launch }) = self.task(id).cloned() else { return };
         self.set_hosted(&task, &launch, true);
         self.wake_waiting(&launch.cluster);
-        self.tell(instance, id);
+        self.notify_agent(instance, id);
     }
 
     /// The caller has already reserved the task's resources, unless it waits.
@@ -168,7 +168,7 @@ impl Control {
         self.enqueue(&live);
         if let Some(cluster) = self.clusters.get_mut(&launch.cluster) {
             cluster.recount(TaskStatus::Stopped, task.observation.status);
-            cluster.catalogue.add(&live);
+            cluster.task_index.add(&live);
             cluster.fleet.replace_picked_ports(task.instance, &[], &picked_ports(&live));
             cluster.advertised.extend(launch.spec.is_advertised().then_some(task.id));
         }
@@ -181,14 +181,14 @@ impl Control {
         }
         // A service may be waiting to sit beside this task's group.
         self.wake_waiting(&launch.cluster);
-        launch.owner.inspect(|owner| self.stir(owner.service));
+        launch.owner.inspect(|owner| self.mark_dirty(owner.service));
         if let Ok(revision) = self.revision_mut(&launch.spec.family, launch.spec.revision) {
             revision.live_tasks += 1;
         }
         self.tasks.insert(task.id, Box::new(live));
     }
 
-    /// The one way to change a task, so that the store, the counts and the fleet always follow.
+    /// Changes a task. Every change goes through here, so that the store, the counts and the fleet always follow.
     pub(crate) fn change_task(&mut self, id: TaskId, change: impl FnOnce(&mut Task)) {
         let Some(live) = self.tasks.get_mut(&id) else { return };
         let (before, had_picked) = (live.task.observation.status, picked_ports(live));
@@ -206,8 +206,8 @@ impl Control {
             service.recount(before, after);
         }
         let (owner, instance) = (live.launch.owner, live.task.instance);
-        owner.inspect(|owner| self.stir(owner.service));
-        self.timers.hasten(Timer::DaemonsReady(instance));
+        owner.inspect(|owner| self.mark_dirty(owner.service));
+        self.timers.make_due(Timer::DaemonsReady(instance));
         if after == TaskStatus::Stopped {
             self.remove_task(id);
         } else {
@@ -225,7 +225,7 @@ impl Control {
         }
         if let Some(cluster) = self.clusters.get_mut(&launch.cluster) {
             cluster.fleet.release(task.instance, &launch.demand, &launch.group);
-            cluster.catalogue.remove(id);
+            cluster.task_index.remove(id);
             cluster.advertised.remove(&id);
         }
         if let Some(service) = launch.owner.and_then(|owner| self.services.get_mut(&owner.service)) {
@@ -240,7 +240,7 @@ impl Control {
         if let Ok(revision) = self.revision_mut(&launch.spec.family, launch.spec.revision) {
             revision.live_tasks -= 1;
         }
-        self.tell(task.instance, id);
+        self.notify_agent(task.instance, id);
         self.pending.ended.push(task);
     }
 
@@ -248,7 +248,7 @@ impl Control {
         let TaskReport { task: id, sequence, mut observation } = report;
         let Some(live) = self.task(id).filter(|live| live.task.instance == reporter) else {
             // The agent has missed that this task is none of its business, so it is told again.
-            return self.tell(reporter, id);
+            return self.notify_agent(reporter, id);
         };
         let ended = observation.status == TaskStatus::Stopped;
         if !ended && (sequence <= live.task.reported || observation.status < live.task.observation.status) {
@@ -273,7 +273,7 @@ impl Control {
                 self.start_failed(id, observation.fault, reason, now);
             }
             Some(Stop { code: StopCode::TaskFailedToStart | StopCode::EssentialContainerExited, .. }) => {
-                self.blame(id, now);
+                self.record_failure(id, now);
             }
             // It was told to stop in commits that the store has lost, or its node no longer knows it.
             Some(_) => {}
@@ -330,11 +330,12 @@ impl Control {
     }
 }
 
-/// The host ports that the node has chosen for a task that has not ended.
+/// Returns the host ports that the node has chosen for a task that has not ended.
 fn picked_ports(LaunchedTask { task, launch }: &LaunchedTask) -> Vec<(Protocol, PortRange)> {
     let containers =
         task.observation.containers.iter().filter(|_| task.observation.status != TaskStatus::Stopped);
-    let bound = containers.flat_map(|container| &container.bindings).map(|it| (it.protocol, it.host));
+    let bound =
+        containers.flat_map(|container| &container.bindings).map(|binding| (binding.protocol, binding.host));
     bound
         .filter(|&(protocol, ports)| {
             !launch.demand.ports.contains(&HostPort { protocol, number: ports.first })
@@ -342,7 +343,7 @@ fn picked_ports(LaunchedTask { task, launch }: &LaunchedTask) -> Vec<(Protocol, 
         .collect()
 }
 
-/// Whether any of the task's containers has ever run.
+/// Returns whether any of the task's containers has ever run.
 pub(crate) fn has_started(observation: &TaskObservation) -> bool {
     observation.status == TaskStatus::Running
         || observation.containers.iter().any(|container| container.timeline.started_at.is_some())
@@ -355,7 +356,7 @@ fn want_stopped(task: &mut Task, stop: Stop, now: Timestamp) {
     }
 }
 
-/// `reason` goes to each container whose own end was not seen.
+/// Marks a task as ended. `reason` goes to each container whose own end was not seen.
 fn end(task: &mut Task, containers: usize, reason: Option<&str>, now: Timestamp) {
     task.ended_at = Some(now);
     task.wait = None;

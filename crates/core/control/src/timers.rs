@@ -9,20 +9,20 @@ use stowline_model::time::Timestamp;
 
 use crate::Control;
 
-/// Bounds one step, so that a fleet lost at once does not hold up reads.
+/// One tick fires at most this many timers, so that a fleet lost at once does not hold up reads.
 const MAX_FIRED_PER_TICK: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
-    Lost(InstanceId),
+    NodeLost(InstanceId),
     EngineLost(InstanceId),
-    TryAgain(InstanceId),
+    RetryNode(InstanceId),
     DaemonsReady(InstanceId),
     Signal(TaskId),
     GiveUpWaiting(TaskId),
-    Reconcile(ServiceKey),
-    Tend(String),
-    List(String),
+    ReconcileService(ServiceKey),
+    ReconcileGroup(String),
+    ListMachines(String),
     ForgetService(ServiceKey),
     ForgetInstance(InstanceId),
     ForgetCluster(String),
@@ -43,15 +43,15 @@ impl Timers {
         self.due.insert(timer, at);
     }
 
-    /// Sets it, unless it is due sooner.
+    /// Sets the timer, unless it is due sooner.
     pub(crate) fn advance(&mut self, timer: Timer, at: Timestamp) {
         if self.due.get(&timer).is_none_or(|&due| at < due) {
             self.set(timer, at);
         }
     }
 
-    /// Makes it due at once, if it is set.
-    pub(crate) fn hasten(&mut self, timer: Timer) {
+    /// Makes the timer due at once, if it is set.
+    pub(crate) fn make_due(&mut self, timer: Timer) {
         if self.is_set(&timer) {
             self.set(timer, Timestamp(0));
         }
@@ -75,9 +75,9 @@ impl Timers {
 }
 
 impl Control {
-    /// When [`Control::tick`] next has work. It may already have passed.
+    /// Returns when [`Control::tick`] next has work. It may already have passed.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        if self.stirred.is_empty() && !self.capacity.is_stirred() {
+        if self.dirty_services.is_empty() && !self.capacity.is_dirty() {
             self.timers.queue.first().map(|(at, _)| *at)
         } else {
             Some(Timestamp(0))
@@ -89,15 +89,15 @@ impl Control {
         for _ in 0..MAX_FIRED_PER_TICK {
             let Some(timer) = self.timers.pop(now) else { break };
             match timer {
-                Timer::Lost(id) => self.give_up_on(id, now),
+                Timer::NodeLost(id) => self.give_up_on(id, now),
                 Timer::EngineLost(id) => self.give_up_on_engine(id, now),
-                Timer::TryAgain(id) => self.try_again(id),
+                Timer::RetryNode(id) => self.end_set_aside(id),
                 Timer::DaemonsReady(id) => self.review_daemons(id, now),
                 Timer::Signal(id) => self.signal(id),
                 Timer::GiveUpWaiting(id) => self.give_up_waiting(id, now),
-                Timer::Tend(group) => self.stir_group(&group),
-                Timer::List(group) => self.time_to_list(&group, now),
-                Timer::Reconcile(key) => self.stir(key),
+                Timer::ReconcileGroup(group) => self.mark_group_dirty(&group),
+                Timer::ListMachines(group) => self.time_to_list(&group, now),
+                Timer::ReconcileService(key) => self.mark_dirty(key),
                 Timer::ForgetService(key) => self.forget_service(key),
                 Timer::ForgetInstance(id) => self.forget_instance(id),
                 Timer::ForgetRevision(family, number) => self.forget_revision(family, number, now),

@@ -26,19 +26,19 @@ impl Control {
         self.tokens.insert(token.digest.clone(), token);
     }
 
-    /// In the order of their digests, from the first that is not before `start`.
+    /// Returns the tokens in the order of their digests, from the first that is not before `start`.
     pub fn tokens_from(&self, start: &str) -> impl Iterator<Item = &JoinToken> + use<'_> {
         self.tokens.range::<str, _>((Bound::Included(start), Bound::Unbounded)).map(|(_, token)| token)
     }
 
-    /// The token is kept, so that its holder is told what happened. Its nodes stay.
+    /// Revokes a token. The token is kept, so that its holder is told what happened. Its nodes stay.
     pub fn revoke_token(&mut self, digest: &str) -> Option<&JoinToken> {
         self.tokens.get_mut(digest)?.revoked = true;
         self.touch(RecordKey::JoinToken(digest.to_owned()));
         self.tokens.get(digest)
     }
 
-    /// A token that a new node may use, or why it may not.
+    /// Returns a token that a new node may use, or why it may not.
     pub(crate) fn usable_token(
         &self,
         digest: Option<&str>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-/// Name to value. `None` is an attribute that exists without a value, as capabilities do.
+/// Attributes map names to values. An attribute can exist without a value, as capabilities do.
 pub type Attributes = BTreeMap<String, Option<String>>;
 
 pub const OS_TYPE: &str = "ecs.os-type";
@@ -13,7 +13,7 @@ pub const AVAILABILITY_ZONE: &str = "ecs.availability-zone";
 pub const INSTANCE_TYPE: &str = "ecs.instance-type";
 pub const SIMULATED: &str = "stowline.simulated";
 
-/// The attributes that ECS itself defines, capabilities aside.
+/// `BUILT_IN` holds the attributes that ECS itself defines, capabilities aside.
 pub const BUILT_IN: [&str; 11] = [
     OS_TYPE,
     OS_FAMILY,
@@ -28,7 +28,7 @@ pub const BUILT_IN: [&str; 11] = [
     "ecs.awsvpc-trunk-id",
 ];
 
-/// What a node can do. A task definition requires these, and an agent advertises them.
+/// A capability says what a node can do. A task definition requires capabilities, and an agent advertises them.
 pub mod capability {
     /// The node can run ordinary images.
     pub const DOCKER: &str = "stowline.capability.docker";
@@ -53,7 +53,7 @@ pub mod capability {
     pub const FLUENT_BIT: &str = "ecs.capability.firelens.fluentbit";
     pub const FLUENTD: &str = "ecs.capability.firelens.fluentd";
 
-    /// The minor versions of the Docker API that ECS has a capability for.
+    /// `DOCKER_API_LEVELS` is the minor versions of the Docker API that ECS has a capability for.
     pub const DOCKER_API_LEVELS: [u8; 13] = [17, 18, 19, 20, 21, 22, 23, 24, 25, 28, 29, 30, 32];
 
     pub fn docker_api(minor: u8) -> String {
@@ -65,7 +65,7 @@ pub mod capability {
     }
 }
 
-/// The most custom attributes that one instance may hold.
+/// `MAX_CUSTOM` is the most custom attributes that one instance may hold.
 pub const MAX_CUSTOM: usize = 10;
 const MAX_LENGTH: usize = 128;
 

@@ -12,26 +12,26 @@ use crate::rules::Rules;
 use crate::service::{BackOff, Event};
 use crate::time::Timestamp;
 
-/// Pinned on every node that a group launched, with the group's name as its value.
+/// Every node that a group launched has this attribute pinned, with the group's name as its value.
 pub const GROUP_ATTRIBUTE: &str = "stowline.node-group";
 
-/// The providers that always exist. Both mean any node of the cluster.
+/// `BUILT_IN_PROVIDERS` holds the providers that always exist. Both mean any node of the cluster.
 pub const BUILT_IN_PROVIDERS: [&str; 2] = ["FARGATE", "FARGATE_SPOT"];
 
 pub fn is_built_in(provider: &str) -> bool {
     BUILT_IN_PROVIDERS.contains(&provider)
 }
 
-/// What an empty node offers to placement.
+/// `Shape` is what an empty node offers to placement.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     pub capacity: Capacity,
-    /// With `ecs.os-type` and `ecs.os-family`. Until a node has joined, every capability but host
+    /// The attributes include `ecs.os-type` and `ecs.os-family`. Until a node has joined, every capability but host
     /// processes is assumed.
     pub attributes: Attributes,
 }
 
-/// What the user asks of a node group.
+/// `GroupSpec` is what the user asks of a node group.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupSpec {
     pub name: String,
@@ -39,15 +39,15 @@ pub struct GroupSpec {
     pub shape: Shape,
     pub minimum: u32,
     pub maximum: u32,
-    /// How long a machine has to join, and a lost node to come back.
+    /// `join_seconds` is how long a machine has to join, and a lost node to come back.
     pub join_seconds: u32,
-    /// How long a node must have only daemons before managed scaling removes it.
+    /// `idle_seconds` is how long a node must have only daemons before managed scaling removes it.
     pub idle_seconds: u32,
-    /// How long a task may be PROVISIONING.
+    /// `wait_seconds` is how long a task may be PROVISIONING.
     pub wait_seconds: u32,
-    /// All that it takes to list and terminate machines. Each machine keeps a copy.
+    /// The driver's settings are all that it takes to list and terminate machines. Each machine keeps a copy.
     pub driver: Document,
-    /// What else it takes to launch one.
+    /// The bootstrap settings are what else it takes to launch a machine.
     pub bootstrap: Document,
 }
 
@@ -71,24 +71,24 @@ impl Default for GroupSpec {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeGroup {
     pub spec: GroupSpec,
-    /// Rises whenever a new machine might differ from the earlier ones.
+    /// The revision rises whenever a new machine might differ from the earlier ones.
     pub revision: u32,
-    /// How many machines should be in service or on their way.
+    /// `desired` is how many machines should be in service or on their way.
     pub desired: u32,
     /// Managed scaling chose `desired`, so idle nodes still go once its provider has.
     pub automatic: bool,
-    /// Set by a restore, and cleared by the user's next change. Meanwhile the group removes no machine
-    /// that is older than the restore, since it may run tasks that the backup knows nothing of.
+    /// A restore sets this, and the user's next change clears it. Meanwhile the group removes no machine that is older
+    /// than the restore, since it may run tasks that the backup knows nothing of.
     #[serde(default)]
     pub held: bool,
-    /// What the last node to join really was. Scaling trusts it over the declared shape.
+    /// `learned` is what the last node to join really was. Scaling trusts it over the declared shape.
     pub learned: Option<Shape>,
     /// Machines have failed this many times in a row.
     pub back_off: Option<BackOff>,
-    /// The newest few, oldest first.
+    /// The newest few events are kept, oldest first.
     pub events: Vec<Event>,
     pub created_at: Timestamp,
-    /// It is shown until its last machine has gone.
+    /// A deleted group is shown until its last machine has gone.
     pub deleted_at: Option<Timestamp>,
 }
 
@@ -116,11 +116,11 @@ pub struct MachineKey(pub u64);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum MachineState {
-    /// The driver has not yet said that it exists.
+    /// The driver has not yet said that the machine exists.
     Launching,
     Joining,
     Running,
-    /// It is terminated when its last task has stopped.
+    /// The machine is terminated when its last task has stopped.
     Draining,
     Terminating,
 }
@@ -141,32 +141,32 @@ impl MachineState {
     }
 }
 
-/// Stored from before its launch until after its termination.
+/// A machine is stored from before its launch until after its termination.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     pub key: MachineKey,
     pub group: String,
-    /// The group's, when this was launched.
+    /// The group had this revision when the machine was launched.
     pub revision: u32,
     pub driver: Document,
-    /// At most 64 lower-case letters, digits and hyphens. A driver makes one machine for each.
+    /// The token has at most 64 lower-case letters, digits and hyphens. A driver makes one machine for each token.
     pub client_token: String,
-    /// The driver's name for it.
+    /// The driver knows the machine by this name.
     pub provider_id: Option<String>,
     pub instance: Option<InstanceId>,
     pub state: MachineState,
-    /// Of the join token of each try at its launch. The first node to show one spends them all.
+    /// Each try at the launch has a join token, whose digest is here. The first node to show one spends them all.
     pub token_digests: Vec<String>,
     pub created_at: Timestamp,
-    /// `None` until a launch has been handed to the driver.
+    /// The deadline is `None` until a launch has been handed to the driver.
     pub join_by: Option<Timestamp>,
-    /// Tasks were given up while its node was lost, and it has not yet had time to stop them.
+    /// Tasks were given up while the machine's node was lost, and it has not yet had time to stop them.
     #[serde(default)]
     pub has_leftovers: bool,
 }
 
 impl Machine {
-    /// What to call it in front of a user.
+    /// Returns the name by which users see the machine.
     pub fn name(&self) -> &str {
         self.provider_id.as_deref().unwrap_or(&self.client_token)
     }
@@ -175,7 +175,7 @@ impl Machine {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CapacityProvider {
     pub name: String,
-    /// The node group that it binds to, which need not exist.
+    /// The provider binds to this node group, which need not exist.
     pub group: String,
     /// `None` when managed scaling is off.
     pub scaling: Option<ManagedScaling>,
@@ -187,10 +187,10 @@ pub struct CapacityProvider {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ManagedScaling {
-    /// The most nodes that should be in use, in percent.
+    /// `target_capacity` is the most nodes that should be in use, in percent.
     pub target_capacity: u32,
     pub minimum_step: u32,
-    /// The most machines that may be warming up at once.
+    /// `maximum_step` is the most machines that may be warming up at once.
     pub maximum_step: u32,
     pub warm_up_seconds: u32,
 }
@@ -202,7 +202,7 @@ impl Default for ManagedScaling {
 }
 
 impl ManagedScaling {
-    /// ECS's bounds, under ECS's names.
+    /// Checks ECS's bounds, and uses ECS's names in the error.
     pub fn check(self) -> Result<(), String> {
         for (member, value, least, most) in [
             ("targetCapacity", self.target_capacity, 1, 100),
@@ -218,7 +218,7 @@ impl ManagedScaling {
     }
 }
 
-/// One item of a capacity provider strategy.
+/// `ProviderShare` is one item of a capacity provider strategy.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProviderShare {
     pub provider: String,
@@ -226,7 +226,7 @@ pub struct ProviderShare {
     pub weight: u32,
 }
 
-/// What a PROVISIONING task needs in order to be placed later.
+/// `Wait` is what a PROVISIONING task needs in order to be placed later.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wait {
     pub rules: Rules,

@@ -93,21 +93,21 @@ macro_rules! id {
 
 id!(TaskId);
 id!(
-    /// A container instance.
+    /// An instance id names a container instance.
     InstanceId
 );
 
 impl InstanceId {
-    /// Stands in for the instance of a task that has none. Sequence numbers begin at 1.
+    /// This id stands in for the instance of a task that has none. Sequence numbers begin at 1.
     pub const UNPLACED: Self = Self::new(0, 0);
 }
 
-/// Tells one store from another, and a restored store from the one it was copied from.
+/// The identity tells one store from another, and a restored store from the one it was copied from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoreIdentity {
-    /// Fixed when the store is made.
+    /// The id is fixed when the store is made.
     pub id: String,
-    /// Changes whenever the store may have gone back in time.
+    /// The incarnation changes whenever the store may have gone back in time.
     pub incarnation: String,
 }
 

@@ -28,7 +28,7 @@ pub mod time;
 pub mod words;
 
 /// Reads a list that is kept for each of very many tasks. It would otherwise have room for at least four.
-pub(crate) fn snug<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de>>(
+pub(crate) fn deserialize_exact_capacity<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Vec<T>, D::Error> {
     <Box<[T]> as serde::Deserialize>::deserialize(deserializer).map(Vec::from)

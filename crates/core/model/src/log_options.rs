@@ -3,10 +3,10 @@
 use crate::firelens;
 use crate::spec::LogConfiguration;
 
-/// What a line is taken to need, where a buffer is given in lines.
+/// `LINE_BYTES` is what a line is taken to need, where a buffer is given in lines.
 const LINE_BYTES: u64 = 256;
 
-/// How much output the container wants room for while its lines cannot be sent, if it says.
+/// Returns how much output the container wants room for while its lines cannot be sent, if it says.
 pub fn buffer_bytes(log: &LogConfiguration) -> Option<u64> {
     if log.driver == firelens::DRIVER {
         log.options.get(firelens::BUFFER_LIMIT)?.parse::<u64>().ok()?.checked_mul(LINE_BYTES)
@@ -15,10 +15,11 @@ pub fn buffer_bytes(log: &LogConfiguration) -> Option<u64> {
     }
 }
 
-/// The bytes that a size such as `4m`, `512 KB` or `1.5GiB` stands for. Every unit is a power of 1,024.
+/// Returns the bytes that a size such as `4m`, `512 KB` or `1.5GiB` stands for. Every unit is a power of 1,024.
 pub fn size(text: &str) -> Option<u64> {
-    let (number, unit) =
-        text.split_at(text.find(|it: char| !it.is_ascii_digit() && it != '.').unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|character: char| !character.is_ascii_digit() && character != '.').unwrap_or(text.len()),
+    );
     let unit = unit.strip_prefix(' ').unwrap_or(unit).to_ascii_lowercase();
     let power = match unit.split_at_checked(1) {
         _ if ["", "b"].contains(&unit.as_str()) => 0,
@@ -28,8 +29,8 @@ pub fn size(text: &str) -> Option<u64> {
     Some((number.parse::<f64>().ok()? * (1_u64 << (10 * power)) as f64) as u64)
 }
 
-/// An `awslogs-multiline-pattern`, which is in Go's syntax, for the `regex` crate. Go reads several things as
-/// plain text that the crate refuses or gives a meaning, such as the brace in `^{`.
+/// Translates an `awslogs-multiline-pattern` from Go's syntax for the `regex` crate. Go reads several things as plain
+/// text that the crate refuses or gives a meaning, such as the brace in `^{`.
 pub fn multiline_pattern(written: &str) -> String {
     let (mut pattern, mut rest, mut in_class) = (String::new(), written, false);
     while let Some(first) = rest.chars().next() {
@@ -54,7 +55,13 @@ pub fn multiline_pattern(written: &str) -> String {
             ('[' | '&' | '~', _) if in_class => (1, true),
             ('[', _) => {
                 in_class = true;
-                (["[^]", "[]"].iter().find(|it| rest.starts_with(**it)).map_or(1, |it| it.len()), false)
+                (
+                    ["[^]", "[]"]
+                        .iter()
+                        .find(|start| rest.starts_with(**start))
+                        .map_or(1, |start| start.len()),
+                    false,
+                )
             }
             ('{', _) => (1, !starts_with_count(&rest[1..])),
             _ => {
@@ -68,9 +75,9 @@ pub fn multiline_pattern(written: &str) -> String {
             pattern.push_str(taken);
             continue;
         }
-        let quoted = taken.strip_prefix("\\Q").map(|it| it.strip_suffix("\\E").unwrap_or(it));
+        let quoted = taken.strip_prefix("\\Q").map(|inner| inner.strip_suffix("\\E").unwrap_or(inner));
         let text = quoted.unwrap_or_else(|| taken.trim_start_matches('\\'));
-        pattern.extend(text.chars().map(|it| format!("\\x{{{:x}}}", u32::from(it))));
+        pattern.extend(text.chars().map(|character| format!("\\x{{{:x}}}", u32::from(character))));
     }
     pattern
 }
@@ -90,12 +97,13 @@ fn ascii_class(escape: &str) -> Option<&'static str> {
     })
 }
 
-/// Such as `2}`, `2,}` or `2,4}`.
+/// Returns whether the text begins like `2}`, `2,}` or `2,4}`.
 fn starts_with_count(text: &str) -> bool {
-    let end = text.find(|it: char| !it.is_ascii_digit() && it != ',').unwrap_or(text.len());
+    let end =
+        text.find(|character: char| !character.is_ascii_digit() && character != ',').unwrap_or(text.len());
     let (count, rest) = text.split_at(end);
     rest.starts_with('}')
-        && count.starts_with(|it: char| it.is_ascii_digit())
+        && count.starts_with(|character: char| character.is_ascii_digit())
         && count.matches(',').count() < 2
 }
 

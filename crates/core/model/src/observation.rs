@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use crate::id::TaskId;
 use crate::resources::{PortRange, Protocol};
 use crate::time::Timestamp;
-use crate::{is_default, snug};
+use crate::{deserialize_exact_capacity, is_default};
 
-/// The whole of what is known about one task, so any report can replace the ones before it.
+/// `TaskReport` is the whole of what is known about one task, so any report can replace the ones before it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskReport {
     pub task: TaskId,
-    /// Rises with every change, across agent restarts too. The server drops what is not newer,
+    /// The sequence number rises with every change, across agent restarts too. The server drops what is not newer,
     /// except that it always takes the first report of `Stopped`.
     pub sequence: u64,
     pub observation: TaskObservation,
@@ -25,23 +25,24 @@ pub struct TaskObservation {
     pub status: TaskStatus,
     #[serde(skip_serializing_if = "is_default")]
     pub health: Health,
-    /// The first cause, from the moment the task begins to stop.
+    /// The first cause is given from the moment the task begins to stop.
     #[serde(skip_serializing_if = "is_default")]
     pub stop: Option<Stop>,
-    /// When the task became RUNNING.
+    /// `started_at` is when the task became RUNNING.
     #[serde(skip_serializing_if = "is_default")]
     pub started_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub stopping_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub stopped_at: Option<Timestamp>,
-    /// In the order of the specification. Empty when the agent never had the specification.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "snug")]
+    /// The containers are in the order of the specification. The list is empty when the agent never had the
+    /// specification.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "deserialize_exact_capacity")]
     pub containers: Vec<ContainerObservation>,
-    /// Of an `awsvpc` task, from before its first container starts. It stays when the task stops.
+    /// An `awsvpc` task has its interface from before its first container starts, and keeps it when it stops.
     #[serde(skip_serializing_if = "is_default")]
     pub network: Option<Box<TaskNetwork>>,
-    /// Whose fault a failed start was, where the agent can tell.
+    /// `fault` is whose fault a failed start was, where the agent can tell.
     #[serde(skip_serializing_if = "is_default")]
     pub fault: Option<Fault>,
     /// Every image is on the node. Only a task that [replaces](crate::spec::TaskSpec::replaces) others says so.
@@ -58,7 +59,7 @@ pub enum Fault {
     Task,
 }
 
-/// A task's own network interface.
+/// `TaskNetwork` is a task's own network interface.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskNetwork {
     pub address: Ipv4Addr,
@@ -69,7 +70,7 @@ pub struct TaskNetwork {
 }
 
 impl TaskNetwork {
-    /// The name that EC2 would give the address. Nothing resolves it.
+    /// Returns the name that EC2 would give the address. Nothing resolves it.
     pub fn dns_name(&self, region: &str) -> String {
         let host = self.address.to_string().replace('.', "-");
         match region {
@@ -78,14 +79,14 @@ impl TaskNetwork {
         }
     }
 
-    /// In CIDR form.
+    /// Returns the subnet in CIDR form.
     pub fn subnet(&self) -> String {
         let host_bits = u32::MAX.checked_shr(self.prefix_length.into()).unwrap_or(0);
         format!("{}/{}", Ipv4Addr::from_bits(self.address.to_bits() & !host_bits), self.prefix_length)
     }
 }
 
-/// A task only moves forward through these.
+/// A task only moves forward through these statuses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskStatus {
@@ -152,7 +153,7 @@ pub enum StopCode {
     TerminationNotice,
 }
 
-/// Where a container runs.
+/// `RuntimeKind` says where a container runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RuntimeKind {
@@ -171,31 +172,32 @@ pub struct ContainerObservation {
     pub runtime_id: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub image_digest: Option<String>,
-    /// The engine's id for an image that has no digest.
+    /// `image_id` is the engine's id for an image that has no digest.
     #[serde(skip_serializing_if = "is_default")]
     pub image_id: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub exit_code: Option<i32>,
-    /// Why it failed or, while it waits, which edge it waits for or how far its pull is. At most 1,024 characters.
+    /// The reason says why the container failed or, while it waits, what it waits for or how far its pull is. It has at
+    /// most 1,024 characters.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub health: Health,
-    /// What the last failed health check printed. At most 1,024 characters.
+    /// The last failed health check printed this. It has at most 1,024 characters.
     #[serde(skip_serializing_if = "is_default")]
     pub health_output: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub restarts: u32,
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "snug")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "deserialize_exact_capacity")]
     pub bindings: Vec<Binding>,
-    /// Device ids.
+    /// The container uses the GPUs with these device ids.
     #[serde(skip_serializing_if = "is_default")]
     pub gpus: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub timeline: Timeline,
 }
 
-/// A published port, or a block of them; both ranges have the same length.
+/// `Binding` is a published port, or a block of them; both ranges have the same length.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding {
     pub address: String,
@@ -204,11 +206,11 @@ pub struct Binding {
     pub protocol: Protocol,
 }
 
-/// When each step first happened to a container. A restart changes none of them.
+/// `Timeline` says when each step first happened to a container. A restart changes none of them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Timeline {
-    /// All its conditions had held.
+    /// All the container's conditions had held by this time.
     #[serde(skip_serializing_if = "is_default")]
     pub unblocked_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
@@ -219,10 +221,10 @@ pub struct Timeline {
     pub started_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub healthy_at: Option<Timestamp>,
-    /// The kernel killed one of its processes for memory. The container may have lived on.
+    /// The kernel killed one of the container's processes for memory. The container may have lived on.
     #[serde(skip_serializing_if = "is_default")]
     pub out_of_memory_at: Option<Timestamp>,
-    /// It was asked to stop.
+    /// The container was asked to stop at this time.
     #[serde(skip_serializing_if = "is_default")]
     pub signalled_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]

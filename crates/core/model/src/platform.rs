@@ -11,7 +11,7 @@ pub enum OsType {
 
 pub const LINUX_FAMILY: &str = "LINUX";
 
-/// The Windows families that `runtimePlatform` can name. Nodes may advertise other pairings of
+/// `WINDOWS_FAMILIES` holds the Windows families that `runtimePlatform` can name. Nodes may advertise other pairings of
 /// release and edition, or plain `windows` when their build is unknown.
 pub const WINDOWS_FAMILIES: [&str; 9] = [
     "WINDOWS_SERVER_2016_FULL",
@@ -25,8 +25,8 @@ pub const WINDOWS_FAMILIES: [&str; 9] = [
     "WINDOWS_SERVER_2025_CORE",
 ];
 
-/// The `ecs.os-family` of a Windows build whose registry gives this `InstallationType`. As on ECS, anything
-/// but a known release of Windows Server is plain `windows`.
+/// Returns the `ecs.os-family` of a Windows build whose registry gives this `InstallationType`. As on ECS, anything but
+/// a known release of Windows Server is plain `windows`.
 pub fn windows_family(build: u32, installation_type: Option<&str>) -> String {
     let release = match build {
         14393 => Some("2016"),
@@ -45,7 +45,7 @@ pub fn windows_family(build: u32, installation_type: Option<&str>) -> String {
 }
 
 impl OsType {
-    /// The value of `ecs.os-type`.
+    /// Returns the value of `ecs.os-type`.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Linux => "linux",
@@ -53,7 +53,7 @@ impl OsType {
         }
     }
 
-    /// The system that a value of `ecs.os-family` belongs to.
+    /// Returns the system that a value of `ecs.os-family` belongs to.
     pub fn of_family(family: &str) -> Option<Self> {
         let family = family.to_ascii_uppercase();
         if family == LINUX_FAMILY {
@@ -63,7 +63,7 @@ impl OsType {
         }
     }
 
-    /// TCP ports that tasks may not bind unless the node says otherwise.
+    /// Returns tCP ports that tasks may not bind unless the node says otherwise.
     pub const fn reserved_tcp_ports(self) -> &'static [u16] {
         match self {
             Self::Linux => &[22, 2375, 2376, 51678, 51679],

@@ -7,7 +7,7 @@ const LEAD: &str = "Pulling its image: ";
 pub struct PullProgress {
     pub done_bytes: u64,
     pub total_bytes: u64,
-    /// Layers that are not in the total yet.
+    /// `queued_layers` holds layers that are not in the total yet.
     pub queued_layers: usize,
 }
 
@@ -26,7 +26,7 @@ impl PullProgress {
     }
 }
 
-/// The figures in such a reason, and their percentage.
+/// Returns the figures in a reason that [`PullProgress::reason`] wrote, and their percentage.
 pub fn read(reason: &str) -> Option<(&str, u8)> {
     let figures = reason.strip_prefix(LEAD)?;
     Some((figures, figures.split_once('(')?.1.split_once('%')?.0.parse().ok()?))

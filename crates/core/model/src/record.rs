@@ -30,7 +30,7 @@ pub struct Tag {
     pub value: String,
 }
 
-/// The last sequence numbers that were handed out.
+/// `Counters` is the last sequence numbers that were handed out.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
     pub instance: u64,
@@ -39,7 +39,7 @@ pub struct Counters {
     pub machine: u64,
     pub service: u64,
     pub task: u64,
-    /// When the store was last restored from a backup.
+    /// `restored_at` is when the store was last restored from a backup.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restored_at: Option<Timestamp>,
 }
@@ -64,12 +64,12 @@ impl Counters {
     }
 }
 
-/// The history of a store, as far as agents have been told of it.
+/// `Lineage` is the history of a store, as far as agents have been told of it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lineage {
-    /// The last position of each recent term, oldest first.
+    /// `terms` holds the last position of each recent term, oldest first.
     pub terms: Vec<StorePosition>,
-    /// When an agent last showed that the store had gone back in time, other than by a restore.
+    /// `rewound_at` is when an agent last showed that the store had gone back in time, other than by a restore.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rewound_at: Option<Timestamp>,
 }
@@ -80,15 +80,15 @@ pub struct Cluster {
     /// Settings and configuration.
     pub details: Document,
     pub tags: Vec<Tag>,
-    /// Digests of the tokens that may read its endpoint feeds.
+    /// `feed_tokens` holds digests of the tokens that may read its endpoint feeds.
     pub feed_tokens: Vec<String>,
-    /// The capacity providers that its strategies may name, beside the built-in ones.
+    /// `providers` holds the capacity providers that its strategies may name, beside the built-in ones.
     #[serde(default, skip_serializing_if = "is_default")]
     pub providers: Vec<String>,
     pub deleted_at: Option<Timestamp>,
 }
 
-/// Outlives its revisions, so that their numbers are never used again.
+/// A family outlives its revisions, so that their numbers are never used again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Family {
     pub name: String,
@@ -128,14 +128,14 @@ impl Revision {
 pub struct Instance {
     pub id: InstanceId,
     pub cluster: String,
-    /// A digest of the node's key. The key itself is only on the node.
+    /// `key_digest` is a digest of the node's key. The key itself is only on the node.
     pub key_digest: String,
     pub facts: NodeFacts,
-    /// Set through the API.
+    /// These attributes were set through the API.
     pub put_attributes: Attributes,
-    /// Deleted through the API, though the agent still advertises them.
+    /// These attributes were deleted through the API, though the agent still advertises them.
     pub hidden_attributes: BTreeSet<String>,
-    /// From its join token. They replace the agent's in `facts` at every connection.
+    /// These attributes come from the node's join token. They replace the agent's in `facts` at every connection.
     #[serde(default, skip_serializing_if = "Attributes::is_empty")]
     pub pinned_attributes: Attributes,
     pub tags: Vec<Tag>,
@@ -146,14 +146,14 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// The attributes that placement and the API see.
+    /// Returns the attributes that placement and the API see.
     pub fn attributes(&self) -> Attributes {
         let advertised =
             self.facts.attributes.iter().filter(|(name, _)| !self.hidden_attributes.contains(*name));
         advertised.chain(&self.put_attributes).map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
-    /// One value out of [`Instance::attributes`].
+    /// Returns one value out of [`Instance::attributes`].
     pub fn value_of(&self, name: &str) -> Option<&String> {
         let advertised =
             || self.facts.attributes.get(name).filter(|_| !self.hidden_attributes.contains(name));
@@ -163,18 +163,18 @@ impl Instance {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JoinToken {
-    /// A digest of the token, which is shown once and never stored.
+    /// `digest` is a digest of the token, which is shown once and never stored.
     pub digest: String,
     pub cluster: String,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
-    /// How many nodes have joined with it.
+    /// `uses` is how many nodes have joined with it.
     #[serde(default)]
     pub uses: u32,
     pub max_uses: Option<u32>,
     #[serde(default)]
     pub revoked: bool,
-    /// Pinned on each of its nodes.
+    /// These attributes are pinned on each node that joins with the token.
     #[serde(default)]
     pub attributes: Attributes,
 }
@@ -215,13 +215,13 @@ impl JoinToken {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AccountSetting {
-    /// `None` is the default for the whole account.
+    /// A setting with no principal is the default for the whole account.
     pub principal: Option<String>,
     pub name: String,
     pub value: String,
 }
 
-/// The kinds of record that are few enough to be loaded whole.
+/// `Record` is the kinds of record that are few enough to be loaded whole.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
@@ -258,7 +258,7 @@ pub enum RecordKey {
 }
 
 impl RecordKey {
-    /// The key of its row, which must stay as it is.
+    /// Returns the key of the record's row, which must stay as it is.
     pub fn text(&self) -> String {
         match self {
             Self::Counters => "counters".to_owned(),
@@ -279,15 +279,15 @@ impl RecordKey {
     }
 }
 
-/// What the tasks of one request share. It never changes, so a task runs as it was launched
-/// whatever becomes of its definition.
+/// `Launch` is what the tasks of one request share. It never changes, so a task runs as it was launched whatever
+/// becomes of its definition.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch {
     pub key: u64,
     pub cluster: String,
     pub owner: Option<Owner>,
     pub spec: Arc<TaskSpec>,
-    /// Kept, not derived, so that a task gives back exactly what it took.
+    /// The demand is stored and not derived, so that a task gives back exactly what it took.
     pub demand: Demand,
     pub group: String,
     pub started_by: Option<String>,
@@ -312,10 +312,10 @@ pub struct Task {
     pub zone: Option<String>,
     pub created_at: Timestamp,
     pub version: u64,
-    /// Replaces the launch's tags, once this task's own have been changed.
+    /// These tags replace the launch's, once the task's own have been changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tags: Option<Vec<Tag>>,
-    /// The first cause that the server learned of. With one, the desired status is STOPPED.
+    /// The server learned of this cause first. With a cause, the desired status is STOPPED.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stop: Option<Stop>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -323,27 +323,27 @@ pub struct Task {
     /// While this is set the task is DEACTIVATING: out of the endpoint feeds, and not yet signalled.
     #[serde(default, skip_serializing_if = "is_default")]
     pub signal_at: Option<Timestamp>,
-    /// When the server heard that it was RUNNING.
+    /// `running_at` is when the server heard that it was RUNNING.
     #[serde(default, skip_serializing_if = "is_default")]
     pub running_at: Option<Timestamp>,
-    /// When the server first heard that it had passed its health checks.
+    /// `healthy_at` is when the server first heard that it had passed its health checks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub healthy_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub protected_until: Option<Timestamp>,
-    /// While this is set its agent is not told of it, because the daemons of its new node are still starting.
+    /// While this is set the task's agent is not told of it, because the daemons of its new node are still starting.
     #[serde(default, skip_serializing_if = "is_default")]
     pub awaits_daemons: bool,
-    /// Its failure has been counted against its deployment.
+    /// The task's failure has been counted against its deployment.
     #[serde(default, skip_serializing_if = "is_default")]
     pub blamed: bool,
-    /// The store has gone back in time since it was placed, so it may have ended.
+    /// The store has gone back in time since the task was placed, so it may have ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restored: bool,
-    /// When the server recorded the end. Retention counts from here, since a node's clock may be wrong.
+    /// `ended_at` is when the server recorded the end. Retention counts from here, since a node's clock may be wrong.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ended_at: Option<Timestamp>,
-    /// The sequence number of the report that `observation` came from.
+    /// `reported` is the sequence number of the report that `observation` came from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reported: u64,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -351,7 +351,7 @@ pub struct Task {
 }
 
 impl Task {
-    /// A task that has just been placed.
+    /// Returns a task that has just been placed.
     pub fn new(id: TaskId, launch: u64, instance: InstanceId, created_at: Timestamp) -> Self {
         Self {
             id,
@@ -378,12 +378,12 @@ impl Task {
         }
     }
 
-    /// `None` while it waits for a node, and if it stopped without getting one.
+    /// Returns `None` while the task waits for a node, and if it stopped without getting one.
     pub fn placed_on(&self) -> Option<InstanceId> {
         (self.instance != InstanceId::UNPLACED).then_some(self.instance)
     }
 
-    /// ECS's `lastStatus`.
+    /// Returns ECS's `lastStatus`.
     pub fn last_status(&self) -> &'static str {
         match (&self.wait, self.signal_at) {
             (Some(_), _) => "PROVISIONING",
@@ -393,7 +393,7 @@ impl Task {
     }
 }
 
-/// A task with what it shares.
+/// A launched task is a task together with the launch that it shares with others.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LaunchedTask {
     pub task: Task,
@@ -406,7 +406,7 @@ impl LaunchedTask {
     }
 }
 
-/// Selects tasks of one cluster. A field that is `None` selects all.
+/// A filter selects tasks of one cluster. A field that is `None` selects all.
 #[derive(Debug, Clone, Default)]
 pub struct TaskFilter {
     pub cluster: String,
@@ -417,7 +417,7 @@ pub struct TaskFilter {
     pub launch_type: Option<String>,
 }
 
-/// What a request with a client token did, so that a retry gets the same answer.
+/// `Receipt` is what a request with a client token did, so that a retry gets the same answer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub cluster: String,
@@ -428,10 +428,10 @@ pub struct Receipt {
     pub failures: Document,
 }
 
-/// Changes that become durable together or not at all.
+/// `Changes` is changes that become durable together or not at all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Changes {
-    /// `None` deletes the record.
+    /// A value of `None` deletes the record.
     pub records: Vec<(RecordKey, Option<Record>)>,
     pub launches: Vec<Arc<Launch>>,
     pub tasks: Vec<Task>,
@@ -451,7 +451,7 @@ impl Changes {
     }
 }
 
-/// Everything that a server holds in memory: all but ended tasks, receipts and services' history.
+/// `Snapshot` is everything that a server holds in memory: all but ended tasks, receipts and services' history.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Snapshot {
     pub identity: StoreIdentity,

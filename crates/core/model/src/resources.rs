@@ -78,35 +78,35 @@ impl fmt::Display for PortRange {
     }
 }
 
-/// What a node offers to tasks when it is empty.
+/// `Capacity` is what a node offers to tasks when it is empty.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capacity {
     pub cpu: CpuUnits,
     pub memory: Mebibytes,
-    /// Device ids.
+    /// The node has the GPUs with these device ids.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<String>,
-    /// Ports that no task may ask for.
+    /// `reserved_ports` holds ports that no task may ask for.
     #[serde(default)]
     pub reserved_ports: BTreeSet<HostPort>,
-    /// How many host ports of each protocol the node can hand out by itself.
+    /// `dynamic_ports` is how many host ports of each protocol the node can hand out by itself.
     pub dynamic_ports: u32,
-    /// The range that they come from, if that is known. A port in it that a task names is one fewer to hand out.
+    /// The dynamic ports come from this range, if it is known. A port in it that a task names is one fewer to hand out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dynamic_range: Option<PortRange>,
 }
 
-/// What one task takes from its node, from placement until it has stopped.
+/// `Demand` is what one task takes from its node, from placement until it has stopped.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Demand {
     pub cpu: CpuUnits,
     pub memory: Mebibytes,
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpus: u32,
-    /// Host ports named by the task.
+    /// `ports` holds host ports named by the task.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub ports: BTreeSet<HostPort>,
-    /// How many host ports the node is left to choose; a port range counts in full.
+    /// `dynamic_tcp_ports` says how many host ports the node is left to choose; a port range counts in full.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dynamic_tcp_ports: u32,
     #[serde(default, skip_serializing_if = "is_default")]

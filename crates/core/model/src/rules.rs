@@ -2,20 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The placement rules of a task definition and of the request that runs it, together.
+/// `Rules` is the placement rules of a task definition and of the request that runs it, together.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rules {
-    /// Capabilities that the instance must advertise.
+    /// `required_attributes` holds capabilities that the instance must advertise.
     pub required_attributes: Vec<String>,
-    /// From `runtimePlatform`, as the value that `ecs.os-family` must have.
+    /// `runtimePlatform` requires this value of `ecs.os-family`.
     pub os_family: Option<String>,
-    /// From `runtimePlatform`, as the value that `ecs.cpu-architecture` must have (lower case).
+    /// `runtimePlatform` requires this value of `ecs.cpu-architecture`, in lower case.
     pub cpu_architecture: Option<String>,
-    /// Query expressions, the definition's first. All must hold.
+    /// All these query expressions must hold. The definition's come first.
     pub member_of: Vec<String>,
     pub distinct_instance: bool,
-    /// Each breaks the ties of the one before. None means spread over zones, then over instances.
+    /// Each strategy breaks the ties of the one before. With none, tasks spread over zones and then over instances.
     pub strategies: Vec<Strategy>,
 }
 
@@ -24,7 +24,7 @@ pub struct Rules {
 pub enum Strategy {
     Random,
     SpreadInstances,
-    /// Over the values of the named attribute. Instances that lack it form one bucket.
+    /// Tasks spread over the values of the named attribute. Instances that lack it form one bucket.
     SpreadAttribute(String),
     BinpackCpu,
     BinpackMemory,

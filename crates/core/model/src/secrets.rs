@@ -14,11 +14,11 @@ pub const SECRETS_PATH: &str = "/agent/secrets";
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
-    /// Gives nothing, but is refused unless every container of the task can have its secrets.
+    /// A check gives nothing, but is refused unless every container of the task can have its secrets.
     Check,
-    /// Gives the container's registry login.
+    /// A pull gets the container's registry login.
     Pull,
-    /// Gives its variables and log options.
+    /// A create gets the container's variables and log options.
     Create,
 }
 
@@ -50,7 +50,7 @@ pub struct Values {
     pub login: Option<Login>,
 }
 
-/// For a registry.
+/// A login is for an image registry.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Login {
     pub username: String,

@@ -14,12 +14,12 @@ use crate::spec::{ImagePin, TaskSpec};
 use crate::stateful::Data;
 use crate::time::Timestamp;
 
-/// Tells a service from an earlier one of the same name.
+/// The key tells a service from an earlier one of the same name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ServiceKey(pub u64);
 
-/// The 19 digits that name a deployment, and also its service revision.
+/// A deployment id has 19 digits, and also names the deployment's service revision.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct DeploymentId(pub u64);
@@ -30,7 +30,7 @@ impl std::fmt::Display for DeploymentId {
     }
 }
 
-/// The deployment that launched a task.
+/// `Owner` is the deployment that launched a task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
     pub service: ServiceKey,
@@ -49,7 +49,7 @@ pub enum Scheduling {
 #[serde(rename_all = "snake_case")]
 pub enum ServiceStatus {
     Active,
-    /// Deleted, with tasks that have yet to stop.
+    /// The service was deleted, and has tasks that have yet to stop.
     Draining,
     Inactive {
         since: Timestamp,
@@ -66,29 +66,30 @@ pub struct Service {
     pub settings: Settings,
     pub tags: Vec<Tag>,
     pub created_at: Timestamp,
-    /// A digest of the request that created it, if that had a client token.
+    /// The request that created the service had this digest. It is kept only if the request had a client token.
     pub creation_digest: Option<String>,
-    /// The deployment that the service is heading for.
+    /// `primary` is the deployment that the service is heading for.
     pub primary: Deployment,
-    /// Newest first: those that still have tasks, and the one that a rollback would return to.
+    /// The earlier deployments are those that still have tasks, and the one that a rollback would return to, newest
+    /// first.
     pub earlier: Vec<Deployment>,
     pub rollout: Rollout,
-    /// The last sequence number used in its history.
+    /// `history` is the last sequence number used in its history.
     pub history: u64,
-    /// It has been reported steady, and nothing has changed since.
+    /// The service has been reported steady, and nothing has changed since.
     pub steady: bool,
     /// When each kind of trouble was last reported, so that it is not reported at every look.
     pub complaints: BTreeMap<String, Timestamp>,
-    /// The task that is being replaced to even out the zones.
+    /// `moving` is the task that is being replaced to even out the zones.
     pub moving: Option<TaskId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub data: Data,
 }
 
-/// What can change without a new deployment.
+/// `Settings` is what can change without a new deployment.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
-    /// For a daemon, the scheduler writes this: the number of instances that should run it.
+    /// For a daemon, the scheduler writes the desired count: the number of instances that should run it.
     pub desired: u32,
     pub minimum_percent: u32,
     /// A request named `minimum_percent`. A daemon without one is replaced on a few nodes at a time.
@@ -103,7 +104,7 @@ pub struct Settings {
     pub keeps_failure_count: bool,
     pub grace_seconds: u32,
     pub rebalance: bool,
-    /// The service's own constraints and strategies, which add to its definition's.
+    /// `rules` holds the service's own constraints and strategies, which add to its definition's.
     pub rules: Rules,
     pub tags_from: Option<TagSource>,
     pub managed_tags: bool,
@@ -113,17 +114,17 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The fewest healthy tasks that the scheduler will leave.
+    /// Returns the fewest healthy tasks that the scheduler will leave.
     pub fn floor(&self) -> usize {
         (u64::from(self.desired) * u64::from(self.minimum_percent)).div_ceil(100) as usize
     }
 
-    /// The most tasks that the scheduler will have at once.
+    /// Returns the most tasks that the scheduler will have at once.
     pub fn ceiling(&self) -> usize {
         (u64::from(self.desired) * u64::from(self.maximum_percent) / 100) as usize
     }
 
-    /// How many failed tasks trip the circuit breaker.
+    /// Returns how many failed tasks trip the circuit breaker.
     pub fn threshold(&self) -> u32 {
         let share = |percent: u32| {
             u32::try_from((u64::from(self.desired) * u64::from(percent)).div_ceil(100)).unwrap_or(u32::MAX)
@@ -168,16 +169,16 @@ pub enum TagSource {
     Service,
 }
 
-/// What a deployment runs. It never changes, and outlives its task definition's deregistration.
+/// `Template` is what a deployment runs. It never changes, and outlives its task definition's deregistration.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Template {
     pub spec: Arc<TaskSpec>,
-    /// The definition's own.
+    /// These rules are the task definition's own.
     pub rules: Rules,
     pub launch_type: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub strategy: Vec<ProviderShare>,
-    /// Why its tasks could run but never serve, such as a label that keeps them out of a feed.
+    /// `defect` is why its tasks could run but never serve, such as a label that keeps them out of a feed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub defect: Option<String>,
     pub details: Document,
@@ -189,16 +190,16 @@ pub struct Deployment {
     pub template: Arc<Template>,
     pub state: DeploymentState,
     pub reason: String,
-    /// It has completed at some time, so it is fit to go back to.
+    /// The deployment has completed at some time, so it is fit to go back to.
     pub proven: bool,
-    /// What the circuit breaker counts.
+    /// `failed_tasks` is what the circuit breaker counts.
     pub failed_tasks: u32,
     pub back_off: Option<BackOff>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub early_deaths: Option<EarlyDeaths>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub pins: Pins,
-    /// The service's settings when a newer deployment replaced this one. See [`Service::launch_settings`].
+    /// The service had these settings when a newer deployment replaced this one. See [`Service::launch_settings`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub settings: Option<Arc<Settings>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -212,7 +213,7 @@ pub struct Deployment {
 pub enum DeploymentState {
     InProgress,
     Completed,
-    /// It launches nothing more.
+    /// A failed deployment launches nothing more.
     Failed,
 }
 
@@ -227,40 +228,41 @@ pub struct BackOff {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EarlyDeaths {
     pub count: u32,
-    /// The sequence number of the newest task when the first of them died. A higher one is a successor.
+    /// `newest_task` is the sequence number of the newest task when the first of them died. A higher one is a
+    /// successor.
     pub newest_task: u64,
 }
 
-/// The builds that a deployment runs, as its first task found them.
+/// `Pins` is the builds that a deployment runs, as its first task found them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pins {
-    /// By the container's name.
+    /// The pins are kept by the container's name.
     pub images: BTreeMap<String, ImagePin>,
-    /// The task that is looking the images up. The deployment's newer tasks wait for it.
+    /// `resolver` is the task that is looking the images up. The deployment's newer tasks wait for it.
     #[serde(skip_serializing_if = "is_default")]
     pub resolver: Option<TaskId>,
-    /// The newest task that was started before the images were known, and so may run other builds.
+    /// `last_unpinned` is the newest task that was started before the images were known, and so may run other builds.
     #[serde(skip_serializing_if = "is_default")]
     pub last_unpinned: Option<TaskId>,
 }
 
-/// The latest task that failed.
+/// `Casualty` is the latest task that failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Casualty {
     pub task: TaskId,
     pub at: Timestamp,
-    /// How many have failed with no long calm between them.
+    /// This many tasks have failed with no long gap between them.
     pub streak: u32,
-    /// If it had become healthy, its successor proves nothing until this time.
+    /// If the task had become healthy, its successor proves nothing until this time.
     #[serde(default)]
     pub doubt_until: Timestamp,
 }
 
-/// One move of a service to a new deployment: what ECS calls a service deployment.
+/// A service deployment is one move of a service to a new deployment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rollout {
-    /// Its place in the service's history.
+    /// The sequence number is its place in the service's history.
     pub sequence: u64,
     pub id: String,
     pub target: DeploymentId,
@@ -270,10 +272,10 @@ pub struct Rollout {
     pub rollback: Option<Rollback>,
     pub failed_tasks: u32,
     pub tripped: bool,
-    /// The latest of its target's tasks that failed.
+    /// `failed_task` is the latest of its target's tasks that failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_task: Option<TaskId>,
-    /// The service's, as they last were while this was under way.
+    /// The service last had these settings while this was under way.
     pub settings: Settings,
     pub created_at: Timestamp,
     pub finished_at: Option<Timestamp>,
@@ -296,13 +298,13 @@ pub struct Rollback {
     pub at: Timestamp,
 }
 
-/// The snapshot of a deployment that stays describable after its tasks are gone.
+/// `ServiceRevision` is the snapshot of a deployment that stays describable after its tasks are gone.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServiceRevision {
     pub id: DeploymentId,
     pub family: String,
     pub revision: u32,
-    /// Each container's name and image.
+    /// `images` holds each container's name and image.
     pub images: Vec<(String, String)>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub pins: BTreeMap<String, ImagePin>,
@@ -317,21 +319,21 @@ pub struct Event {
     pub message: String,
 }
 
-/// A service's past, which only the store holds. It keeps the newest [`HISTORY_KEPT`] of each kind.
+/// `History` is a service's past, which only the store holds. It keeps the newest [`HISTORY_KEPT`] of each kind.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum History {
     Event(Event),
-    /// Replaces the entry with the same sequence number.
+    /// A service deployment replaces the entry with the same sequence number.
     Rollout(Box<Rollout>),
     Revision(u64, ServiceRevision),
-    /// Deletes all of it.
+    /// The service's whole history is deleted.
     Forget,
 }
 
 pub const HISTORY_KEPT: u32 = 100;
 
 impl Service {
-    /// The primary one first.
+    /// Returns the service's deployments, the primary one first.
     pub fn deployments(&self) -> impl Iterator<Item = &Deployment> {
         std::iter::once(&self.primary).chain(&self.earlier)
     }
@@ -340,8 +342,9 @@ impl Service {
         self.deployments().find(|deployment| deployment.id == id)
     }
 
-    /// The settings whose placement rules, tags and task details a deployment's tasks are launched with. A
-    /// rollback thus restores all that a task is made from. The counts and percentages are always the service's.
+    /// Returns the settings whose placement rules, tags and `enableExecuteCommand` a deployment's tasks are launched
+    /// with. A rollback thus restores all that a task is made from. The counts and percentages are always the
+    /// service's.
     pub fn launch_settings<'a>(&'a self, deployment: &'a Deployment) -> &'a Settings {
         deployment.settings.as_deref().unwrap_or(&self.settings)
     }
@@ -350,17 +353,17 @@ impl Service {
         std::iter::once(&mut self.primary).chain(&mut self.earlier).find(|deployment| deployment.id == id)
     }
 
-    /// The earlier deployment that is fit to go back to.
+    /// Returns the earlier deployment that is fit to go back to.
     pub fn fallback(&self) -> Option<&Deployment> {
         self.earlier.iter().find(|deployment| deployment.proven)
     }
 
-    /// The deployment that new tasks come from: the primary one, or its fallback once it has failed.
+    /// Returns the deployment that new tasks come from: the primary one, or its fallback once it has failed.
     pub fn target(&self) -> Option<&Deployment> {
         if self.primary.state == DeploymentState::Failed { self.fallback() } else { Some(&self.primary) }
     }
 
-    /// The group of its tasks.
+    /// Returns the group of the service's tasks.
     pub fn group(&self) -> String {
         format!("service:{}", self.name)
     }

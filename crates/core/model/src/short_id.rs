@@ -11,13 +11,13 @@ const INVERSE: u32 = 0x144c_bc89;
 const _: () = assert!(FACTOR.wrapping_mul(INVERSE) == 1);
 const DIGITS: usize = 8;
 
-/// How one store's ids begin. Stores differ, so that their first tasks do not look alike.
+/// Each store's ids begin differently, so that the first tasks of two stores do not look alike.
 #[derive(Debug, Clone, Copy)]
 pub struct ShortIds {
     offset: u32,
 }
 
-/// The sequence numbers that leave `remainder` when divided by `step`.
+/// `Candidates` is the sequence numbers that leave `remainder` when divided by `step`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Candidates {
     pub remainder: u64,
@@ -37,7 +37,7 @@ impl ShortIds {
         TaskId::new(sequence, (u64::from(self.start(sequence)) << 32) | (random >> 32))
     }
 
-    /// `None` if no id could begin so.
+    /// Returns `None` if no id could begin with the prefix.
     pub fn candidates(self, prefix: &str) -> Option<Candidates> {
         if !prefix.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
             return None;

@@ -35,21 +35,22 @@ pub struct TaskSpec {
     #[serde(skip_serializing_if = "is_default")]
     pub volumes: Vec<Volume>,
     pub containers: Vec<ContainerSpec>,
-    /// Things the task asks for that cannot be given and must not be dropped, each as a sentence.
-    /// The agent stops such a task before it starts anything, with these as the reason.
+    /// Each sentence names something that the task asks for, that cannot be given and that must not be dropped. The
+    /// agent stops such a task before it starts anything, with these as the reason.
     #[serde(skip_serializing_if = "is_default")]
     pub unsupported: Vec<String>,
     /// `assignPublicIp` is ENABLED, so every mapped port of an `awsvpc` task is published on its node.
     #[serde(skip_serializing_if = "is_default")]
     pub public: bool,
-    /// Tasks of the same node that write to the same data. The agent pulls every image at once, but creates
-    /// nothing until these have stopped. It needs [`crate::attribute::capability::HANDOVER`].
+    /// `replaces` holds tasks of the same node that write to the same data. The agent pulls every image at once, but
+    /// creates nothing until these have stopped. It needs [`crate::attribute::capability::HANDOVER`].
     #[serde(skip_serializing_if = "is_default")]
     pub replaces: Vec<TaskId>,
     /// Other tasks wait to learn which builds this one runs, so the agent pulls every image at once.
     #[serde(skip_serializing_if = "is_default")]
     pub resolves_images: bool,
-    /// The `nofile` limit of each container that sets none, where the engine allows it. Only for `awsvpc` tasks.
+    /// Each container that sets no `nofile` limit gets this one, where the engine allows it. Only `awsvpc` tasks have
+    /// it.
     #[serde(skip_serializing_if = "is_default")]
     pub open_files: Option<u32>,
 }
@@ -64,7 +65,7 @@ pub enum NetworkMode {
     None,
 }
 
-/// Whose process or IPC namespace a container uses.
+/// `Namespace` says whose process or IPC namespace a container uses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Namespace {
@@ -85,9 +86,9 @@ pub struct Volume {
 #[serde(rename_all = "snake_case")]
 pub enum VolumeSource {
     HostPath(String),
-    /// Made for the task and removed with it.
+    /// The volume is made for the task and removed with it.
     Task(VolumeDriver),
-    /// Known to Docker by the volume's own name, and kept.
+    /// Docker knows the volume by its own name, and keeps it.
     Shared {
         driver: VolumeDriver,
         autoprovision: bool,
@@ -113,7 +114,7 @@ pub struct VolumeDriver {
 pub struct ContainerSpec {
     pub name: String,
     pub image: String,
-    /// The build of `image` that the container's deployment runs.
+    /// `pin` is the build of `image` that the container's deployment runs.
     #[serde(skip_serializing_if = "is_default")]
     pub pin: Option<ImagePin>,
     /// `versionConsistency` is `disabled`, so no deployment pins the image.
@@ -126,19 +127,19 @@ pub struct ContainerSpec {
     #[serde(skip_serializing_if = "is_default")]
     pub memory_reservation: Option<Mebibytes>,
     #[serde(skip_serializing_if = "is_default")]
-    /// A count, or [`ALL_GPUS`].
+    /// The value is a count, or [`ALL_GPUS`].
     pub gpus: u32,
-    /// Empty means the image's own, here and for `command`.
+    /// An empty entry point or command means the image's own.
     #[serde(skip_serializing_if = "is_default")]
     pub entry_point: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub command: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub environment: BTreeMap<String, String>,
-    /// Variable to `valueFrom`. The values are fetched when they are needed, and win over `environment`.
+    /// Each variable maps to its `valueFrom`. The values are fetched when they are needed, and win over `environment`.
     #[serde(skip_serializing_if = "is_default")]
     pub secrets: BTreeMap<String, String>,
-    /// The secret that holds the user name and password for the image's registry.
+    /// `repository_credentials` is the secret that holds the user name and password for the image's registry.
     #[serde(skip_serializing_if = "is_default")]
     pub repository_credentials: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -151,7 +152,7 @@ pub struct ContainerSpec {
     pub volumes_from: Vec<VolumesFrom>,
     #[serde(skip_serializing_if = "is_default")]
     pub links: Vec<Link>,
-    /// The edges that were written. [`TaskSpec::edges`] adds the implied ones.
+    /// `depends_on` holds the edges that were written. [`TaskSpec::edges`] adds the implied ones.
     #[serde(skip_serializing_if = "is_default")]
     pub depends_on: Vec<Dependency>,
     #[serde(skip_serializing_if = "is_default")]
@@ -160,15 +161,15 @@ pub struct ContainerSpec {
     pub stop_timeout_seconds: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub health_check: Option<HealthCheck>,
-    /// Present only when enabled.
+    /// The policy is present only when it is enabled.
     #[serde(skip_serializing_if = "is_default")]
     pub restart_policy: Option<RestartPolicy>,
     #[serde(skip_serializing_if = "is_default")]
     pub log: Option<LogConfiguration>,
-    /// It has a FireLens configuration, so containers that log to `awsfirelens` wait for it.
+    /// The container has a FireLens configuration, so containers that log to `awsfirelens` wait for it.
     #[serde(skip_serializing_if = "is_default")]
     pub log_router: bool,
-    /// What it is sent and how it is configured. A router that an older release launched has none.
+    /// A router is configured and sent output according to this. One that was launched without it gets neither.
     #[serde(skip_serializing_if = "is_default")]
     pub firelens: Option<Router>,
     #[serde(skip_serializing_if = "is_default")]
@@ -184,7 +185,7 @@ pub enum ImagePin {
     Id(String),
 }
 
-/// How an image is run.
+/// `ImageKind` says how an image is run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ImageKind {
     Ordinary,
@@ -203,7 +204,7 @@ impl ContainerSpec {
         self.docker.labels.iter().any(|(name, value)| {
             PROMETHEUS_LABELS.contains(&name.as_str())
                 || (name.eq_ignore_ascii_case(TRAEFIK_LABEL)
-                    && ["true", "t", "1"].iter().any(|it| value.trim().eq_ignore_ascii_case(it)))
+                    && ["true", "t", "1"].iter().any(|yes| value.trim().eq_ignore_ascii_case(yes)))
         })
     }
 
@@ -219,7 +220,7 @@ impl ContainerSpec {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PortMapping {
     pub container: PortRange,
-    /// `None` leaves the choice to the node, and is the only form that a range takes.
+    /// A host port of `None` leaves the choice to the node, and is the only form that a range takes.
     pub host: Option<u16>,
     pub protocol: Protocol,
 }
@@ -252,7 +253,7 @@ pub struct Dependency {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
-    /// Implied by `volumesFrom`; it cannot be written.
+    /// `volumesFrom` implies this condition, and a definition cannot name it.
     Create,
     Start,
     Complete,
@@ -293,7 +294,7 @@ pub struct HealthCheck {
 #[serde(rename_all = "snake_case")]
 pub enum HealthCommand {
     Exec(Vec<String>),
-    /// A line for the container's default shell.
+    /// The line is run by the container's default shell.
     Shell(String),
 }
 
@@ -307,12 +308,12 @@ pub struct RestartPolicy {
 pub struct LogConfiguration {
     pub driver: String,
     pub options: BTreeMap<String, String>,
-    /// Option to `valueFrom`.
+    /// Each option maps to its `valueFrom`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secret_options: BTreeMap<String, String>,
 }
 
-/// Settings that only mean something to a container engine.
+/// `DockerOptions` is settings that only mean something to a container engine.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DockerOptions {
@@ -357,7 +358,7 @@ pub struct Ulimit {
 pub struct Device {
     pub host_path: String,
     pub container_path: String,
-    /// Some of the letters `r`, `w` and `m`.
+    /// The permissions are some of the letters `r`, `w` and `m`.
     pub permissions: String,
 }
 
@@ -369,7 +370,7 @@ pub struct Tmpfs {
 }
 
 impl TaskSpec {
-    /// The group of a task whose request names none.
+    /// Returns the group of a task whose request names none.
     pub fn default_group(&self) -> String {
         format!("family:{}", self.family)
     }
@@ -378,19 +379,19 @@ impl TaskSpec {
         self.containers.iter().any(ContainerSpec::is_advertised)
     }
 
-    /// Whether the task has a health of its own, which only essential containers give it.
+    /// Returns whether the task has a health of its own, which only essential containers give it.
     pub fn is_health_checked(&self) -> bool {
         self.containers.iter().any(|container| container.essential && container.health_check.is_some())
     }
 
-    /// Whether its containers share a namespace, which a pause container then holds.
+    /// Returns whether its containers share a namespace, which a pause container then holds.
     pub fn shares_namespaces(&self) -> bool {
         self.network_mode == NetworkMode::Awsvpc
             || self.pid_mode == Namespace::Task
             || self.ipc_mode == Namespace::Task
     }
 
-    /// Whether the container's mapped ports are published on the node. An `awsvpc` task has an address of its
+    /// Returns whether the container's mapped ports are published on the node. An `awsvpc` task has an address of its
     /// own, so it publishes only what was asked to be public and what a feed must reach.
     pub fn publishes(&self, container: &ContainerSpec) -> bool {
         match self.network_mode {
@@ -404,7 +405,7 @@ impl TaskSpec {
         self.containers.iter().position(|candidate| candidate.name == container)
     }
 
-    /// Every ordering edge, written or implied, sorted and without repeats. Unknown names give none.
+    /// Returns every ordering edge, written or implied, sorted and without repeats. Unknown names give none.
     pub fn edges(&self) -> Vec<Edge> {
         let mut edges = Vec::new();
         for (waiter, container) in self.containers.iter().enumerate() {
@@ -431,8 +432,8 @@ impl TaskSpec {
         edges
     }
 
-    /// The task-level size where there is one, else the sum over containers, where a memory
-    /// reservation counts in place of the limit.
+    /// Returns the task-level size where there is one, else the sum over containers, where a memory reservation counts
+    /// in place of the limit.
     pub fn demand(&self) -> Demand {
         let sum = |of: fn(&ContainerSpec) -> u32| self.containers.iter().map(of).fold(0, u32::saturating_add);
         let mut demand = Demand {

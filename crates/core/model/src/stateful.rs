@@ -12,10 +12,10 @@ pub const STATEFUL_TAG: &str = "stowline:stateful";
 /// What a task writes under these belongs to the machine, and is not an application's data.
 const SYSTEM_PATHS: [&[&str]; 8] =
     [&["run"], &["var", "run"], &["var", "log"], &["proc"], &["sys"], &["dev"], &["etc"], &["tmp"]];
-/// The local driver's `type` option for a file system that every node can reach.
+/// `NETWORK_TYPES` holds the local driver's `type` option for a file system that every node can reach.
 const NETWORK_TYPES: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "ceph", "glusterfs", "lustre"];
 
-/// Where a stateful service's data is. The one that binds it more is the greater.
+/// Storage says where a stateful service's data is. The kind that binds the service more is the greater.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Storage {
     /// The task may move, once it is known to have stopped.
@@ -23,20 +23,20 @@ pub enum Storage {
     Node,
 }
 
-/// What is remembered of a stateful service, whatever its count.
+/// `Data` is what is remembered of a stateful service, whatever its count.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Data {
-    /// The nodes that have its data: one, unless the tag has made a larger service stateful.
+    /// These nodes have the service's data. There is one, unless the tag has made a larger service stateful.
     pub homes: Vec<Home>,
-    /// The tasks that it had when it was last released. They bind it to no node.
+    /// The service had these tasks when it was last released. They bind it to no node.
     pub released: Vec<TaskId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Home {
     pub instance: InstanceId,
-    /// Kept, since a deregistered instance is soon forgotten.
+    /// The name is stored, since a deregistered instance is soon forgotten.
     pub host_name: String,
 }
 
@@ -75,14 +75,14 @@ fn of_driver(driver: &VolumeDriver) -> Option<Storage> {
 }
 
 impl TaskSpec {
-    /// Where the data is that outlives the task and that it can write. With `declared`, the user has said that
+    /// Returns where the data is that outlives the task and that it can write. With `declared`, the user has said that
     /// there is some, so every such volume counts.
     fn written_storage(&self, declared: bool) -> Option<Storage> {
         let mounts = || self.containers.iter().flat_map(|container| &container.mounts);
         let written = self
             .volumes
             .iter()
-            .filter(|it| mounts().any(|mount| mount.volume == it.name && !mount.read_only));
+            .filter(|volume| mounts().any(|mount| mount.volume == volume.name && !mount.read_only));
         let assumed = declared.then_some(Storage::Node);
         let kinds = written.filter_map(|volume| match &volume.source {
             VolumeSource::HostPath(path) => of_host_path(path),
@@ -95,12 +95,12 @@ impl TaskSpec {
 }
 
 impl Service {
-    /// `None` unless it is stateful. A deployment that it may go back to counts too.
+    /// Returns `None` unless the service is stateful. A deployment that it may go back to counts too.
     pub fn storage(&self) -> Option<Storage> {
         self.deployments().filter_map(|deployment| self.storage_of(&deployment.template.spec)).max()
     }
 
-    /// The same, for one of its tasks.
+    /// Returns the storage of one of the service's tasks, or `None` if that task is not stateful.
     pub fn storage_of(&self, spec: &TaskSpec) -> Option<Storage> {
         let tag = self.tags.iter().find(|tag| tag.key == STATEFUL_TAG).and_then(|tag| parse_tag(&tag.value));
         let may_be = self.scheduling == Scheduling::Replica

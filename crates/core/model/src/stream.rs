@@ -12,23 +12,23 @@ pub const SHIPPING_PATH: &str = "/agent/logs";
 pub const MAX_SHIPMENT_BYTES: usize = 4 << 20;
 pub const MAX_SHIPMENT_BATCHES: usize = 256;
 
-/// The container's log configuration, if the server stores its output.
+/// Returns the container's log configuration, if the server stores its output.
 pub fn stored_log(container: &ContainerSpec) -> Option<&LogConfiguration> {
     container.log.as_ref().filter(|log| matches!(log.driver.as_str(), "awslogs" | "awsfirelens"))
 }
 
-/// Consecutive lines of one container. They are numbered from 0 over its whole life, so the server can
-/// skip those that it has, and count those that never came.
+/// `Batch` is consecutive lines of one container. They are numbered from 0 over its whole life, so the server can skip
+/// those that it has, and count those that never came.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Batch {
     pub task: TaskId,
     pub container: String,
     pub runtime_id: String,
-    /// The number of the first line.
+    /// `first` is the number of the first line.
     pub first: u64,
-    /// Their times never fall.
+    /// The lines' times never fall.
     pub lines: Vec<LogLine>,
-    /// It rises wherever output was lost that the agent could not count. The numbers may then begin again.
+    /// The count rises wherever output was lost that the agent could not count. The numbers may then begin again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gaps: u32,
     /// The container has stopped for good, and nothing follows.
@@ -46,11 +46,11 @@ pub enum Receipt {
     },
 }
 
-/// Sent among a task's [`crate::link::LogFrame`]s, to which these are unknown frames.
+/// Marks are sent among a task's [`crate::link::LogFrame`]s, to which they are unknown frames.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum LogMark {
-    /// Comes first, from an agent that sends the other marks.
+    /// This mark comes first, from an agent that sends the other marks.
     Begun,
     /// All that the container had written when the stream began has been sent.
     CaughtUp { container: String },
@@ -62,7 +62,7 @@ pub enum LogMark {
     },
 }
 
-/// What to tell the reader of a [`LogMark::Gap`].
+/// Returns what to tell the reader of a [`LogMark::Gap`].
 pub fn gap_notice(lines: Option<u64>) -> String {
     match lines {
         Some(lines) => format!("{lines} lines are missing here, as the node no longer has them"),
@@ -72,16 +72,16 @@ pub fn gap_notice(lines: Option<u64>) -> String {
 
 /// Followed by `/` and a ticket, this is where a client joins its command.
 pub const EXEC_PATH: &str = "/exec";
-/// The most input in one message.
+/// `EXEC_CHUNK_BYTES` is the most input in one message.
 pub const EXEC_CHUNK_BYTES: usize = 32 << 10;
 /// How many messages of input may await their [`ExecEvent::Consumed`]. So a command that does not read
 /// never blocks the connection, and a resize or a hang-up always gets through.
 pub const EXEC_WINDOW: usize = 16;
-/// The first byte of a binary message from the node. A binary message from the client is all input.
+/// `EXEC_STDOUT` is the first byte of a binary message from the node. A binary message from the client is all input.
 pub const EXEC_STDOUT: u8 = 1;
 pub const EXEC_STDERR: u8 = 2;
 
-/// The server's first message to the node. All that follows is the client's.
+/// `ExecOrder` is the server's first message to the node. All that follows is the client's.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExecOrder {
     pub container: String,
@@ -92,7 +92,7 @@ pub struct ExecOrder {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terminal {
     pub size: TerminalSize,
-    /// The value for `TERM`.
+    /// `kind` is the value for `TERM`.
     pub kind: String,
 }
 
@@ -102,7 +102,7 @@ pub struct TerminalSize {
     pub rows: u16,
 }
 
-/// A text message from the client.
+/// `ExecControl` is a text message from the client.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ExecControl {
@@ -112,7 +112,7 @@ pub enum ExecControl {
     Unknown,
 }
 
-/// A text message to the client.
+/// `ExecEvent` is a text message to the client.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ExecEvent {

@@ -7,7 +7,7 @@ use stowline_model::record::RecordKey;
 use stowline_model::time::Timestamp;
 use stowline_model::words::counted;
 
-use super::{Alarm, GroupState};
+use super::{GroupState, NextDeadline};
 use crate::clusters::is_name;
 use crate::error::{Limited, within};
 use crate::links::check_facts;
@@ -15,16 +15,16 @@ use crate::timers::Timer;
 use crate::{Control, Error};
 
 const MAX_GROUPS: usize = 1000;
-/// The name is also the value of an attribute.
+/// A group's name is also the value of an attribute.
 const MAX_NAME_BYTES: usize = 128;
 
-/// What becomes of the machines of a group that is deleted.
+/// `Removal` says what becomes of the machines of a group that is deleted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Removal {
-    /// They drain and are terminated. It is refused while they have tasks other than daemons.
+    /// The machines drain and are terminated. The deletion is refused while they have tasks other than daemons.
     IfIdle,
     StopTasks,
-    /// They are forgotten as they are, for a driver that will never work again.
+    /// The machines are forgotten without being terminated, which suits a driver that will never work again.
     Abandon,
 }
 
@@ -69,25 +69,27 @@ impl Control {
         if group.deleted_at.is_some() { Err(Error::GroupBeingDeleted(name.to_owned())) } else { Ok(group) }
     }
 
-    /// In the order of their names.
+    /// Returns the groups in the order of their names.
     pub fn groups(&self) -> impl Iterator<Item = &NodeGroup> {
         self.capacity.groups.values().filter(|group| group.is_shown()).map(|group| &group.record)
     }
 
-    /// With the deleted ones that are kept in case a launch lands late.
+    /// Returns every group, including the deleted ones that are kept in case a launch lands late.
     pub fn stored_groups(&self) -> impl Iterator<Item = &NodeGroup> {
         self.capacity.groups.values().map(|group| &group.record)
     }
 
-    /// Oldest first.
+    /// Returns the group's machines, oldest first.
     pub fn machines(&self, group: &str) -> impl Iterator<Item = &Machine> + use<'_> {
         self.tracked(group).map(|machine| &machine.record)
     }
 
-    /// Whether a launch is failing, or a machine has failed and no node has joined since.
+    /// Returns whether a launch is failing, or a machine has failed and no node has joined since.
     pub fn is_failing(&self, group: &str) -> bool {
-        self.group(group).is_ok_and(|it| it.back_off.is_some())
-            || self.tracked(group).any(|it| it.record.state == MachineState::Launching && it.failed_jobs > 0)
+        self.group(group).is_ok_and(|group| group.back_off.is_some())
+            || self
+                .tracked(group)
+                .any(|machine| machine.record.state == MachineState::Launching && machine.failed_jobs > 0)
     }
 
     /// Creates or replaces a group, and its cluster if that is missing. Nodes that have joined stay as
@@ -102,7 +104,8 @@ impl Control {
             found => Some(found?.clone()),
         };
         within(Limited::Groups, self.groups().count() + usize::from(earlier.is_none()), MAX_GROUPS)?;
-        let old_cluster = earlier.as_ref().map(|it| it.spec.cluster.clone()).filter(|it| *it != spec.cluster);
+        let old_cluster =
+            earlier.as_ref().map(|group| group.spec.cluster.clone()).filter(|old| *old != spec.cluster);
         if let Some(cluster) = old_cluster.as_ref().filter(|_| self.machines(&name).next().is_some()) {
             return Err(Error::InUse(format!(
                 "Node group {name} has machines in cluster {cluster}. Scale it to zero before moving it."
@@ -112,42 +115,44 @@ impl Control {
 
         let cluster = spec.cluster.clone();
         // A deleted group that is still watched hands on its late launches. An abandoned one is not there.
-        let created_at = self.capacity.groups.get(&name).map_or(now, |it| it.record.created_at);
+        let created_at = self.capacity.groups.get(&name).map_or(now, |group| group.record.created_at);
         let mut record = earlier.unwrap_or_else(|| NodeGroup::new(spec.clone(), created_at));
         let old = &record.spec;
         if (&old.shape, &old.driver, &old.bootstrap) != (&spec.shape, &spec.driver, &spec.bootstrap) {
             record.revision += 1;
             // Another try at one of these would make a different machine under the same client token.
-            let launching = self.machines(&name).filter(|it| it.state == MachineState::Launching);
-            Vec::from_iter(launching.map(|it| it.key)).into_iter().for_each(|key| self.dismiss(key, now));
+            let launching = self.machines(&name).filter(|machine| machine.state == MachineState::Launching);
+            Vec::from_iter(launching.map(|machine| machine.key))
+                .into_iter()
+                .for_each(|key| self.terminate_machine(key, now));
         }
         record.desired = record.desired.clamp(spec.minimum, spec.maximum);
         (record.spec, record.learned, record.back_off, record.held) = (spec, None, None, false);
         self.touch(RecordKey::NodeGroup(name.clone()));
         self.add_group(record, now);
-        old_cluster.into_iter().chain([cluster]).for_each(|cluster| self.prospects_changed(&cluster));
+        old_cluster.into_iter().chain([cluster]).for_each(|cluster| self.refresh_potential_nodes(&cluster));
         desired.map_or(Ok(()), |desired| self.scale_group(&name, desired, now))
     }
 
     pub(crate) fn add_group(&mut self, record: NodeGroup, now: Timestamp) {
         let name = record.spec.name.clone();
         match self.capacity.groups.get_mut(&name) {
-            Some(group) => (group.record, group.stuck) = (record, None),
+            Some(group) => (group.record, group.scale_out_blocker) = (record, None),
             None => {
                 let group = GroupState {
                     record,
                     machines: Default::default(),
-                    stuck: None,
-                    watch: Default::default(),
+                    scale_out_blocker: None,
+                    listings: Default::default(),
                 };
                 self.capacity.groups.insert(name.clone(), group);
             }
         }
-        self.stir_group(&name);
+        self.mark_group_dirty(&name);
         self.list_by(&name, now, now);
     }
 
-    /// Under managed scaling, this holds only until nodes are idle or tasks wait.
+    /// Sets the desired number of machines. Under managed scaling, that holds only until nodes are idle or tasks wait.
     pub fn scale_group(&mut self, name: &str, desired: u32, now: Timestamp) -> Result<(), Error> {
         let group = self.active_group(name)?;
         check_size(&group.spec, desired)?;
@@ -157,11 +162,11 @@ impl Control {
         if desired != group.desired {
             self.group_event(name, &format!("Scaled by hand from {} to {desired}.", group.desired), now);
         }
-        self.change_group(name, |it| {
-            (it.desired, it.automatic, it.back_off, it.held) = (desired, false, None, false)
+        self.change_group(name, |group| {
+            (group.desired, group.automatic, group.back_off, group.held) = (desired, false, None, false)
         });
-        self.converge(name, &mut Alarm { now, at: None });
-        self.stir_group(name);
+        self.converge(name, &mut NextDeadline { now, at: None });
+        self.mark_group_dirty(name);
         Ok(())
     }
 
@@ -185,8 +190,8 @@ impl Control {
                     group.deleted_at.get_or_insert(now);
                     (group.desired, group.held) = (0, false);
                 });
-                self.converge(name, &mut Alarm { now, at: None });
-                self.stir_group(name);
+                self.converge(name, &mut NextDeadline { now, at: None });
+                self.mark_group_dirty(name);
                 self.list_by(name, now, now);
             }
             Removal::Abandon => {
@@ -195,22 +200,23 @@ impl Control {
                 self.forget_group(name);
             }
         }
-        self.prospects_changed(&cluster);
+        self.refresh_potential_nodes(&cluster);
         Ok(())
     }
 
     pub(super) fn forget_group(&mut self, name: &str) {
         self.capacity.groups.remove(name);
-        self.timers.cancel(&Timer::Tend(name.to_owned()));
-        self.timers.cancel(&Timer::List(name.to_owned()));
+        self.timers.cancel(&Timer::ReconcileGroup(name.to_owned()));
+        self.timers.cancel(&Timer::ListMachines(name.to_owned()));
         self.touch(RecordKey::NodeGroup(name.to_owned()));
     }
 
-    /// A group at zero outlives its cluster, and serves the next one of that name.
+    /// Refuses while one of the cluster's groups has machines. A group at zero outlives its cluster, and serves the
+    /// next cluster of that name.
     pub(crate) fn check_groups_at_rest(&self, cluster: &str) -> Result<(), Error> {
         let in_use = |group: &&NodeGroup| {
             group.desired > 0
-                || self.machines(&group.spec.name).any(|it| it.state != MachineState::Terminating)
+                || self.machines(&group.spec.name).any(|machine| machine.state != MachineState::Terminating)
         };
         match self.groups().filter(|group| group.spec.cluster == cluster).find(in_use) {
             Some(group) => Err(Error::ClusterHasMachines(group.spec.name.clone())),

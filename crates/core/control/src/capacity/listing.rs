@@ -12,19 +12,20 @@ use stowline_model::record::Document;
 use stowline_model::time::Timestamp;
 use stowline_model::words::counted;
 
-use super::jobs::JOB_LIFE;
-use super::{GroupState, Tracked};
+use super::jobs::JOB_TIMEOUT;
+use super::{GroupState, TrackedMachine};
 use crate::Control;
 use crate::timers::Timer;
 
 const INTERVAL: Duration = Duration::from_secs(60);
-/// While a machine is joining, so that one whose user data has failed is soon found.
+/// The interval is shorter while a machine is joining, so that one whose user data has failed is soon found.
 const JOINING_INTERVAL: Duration = Duration::from_secs(15);
-/// How far a list may be behind a launch or a termination.
-const LAG: Duration = Duration::from_secs(60);
-/// How long replaced settings that do not work are tried, for a launch that may have made nothing.
-const REPLACED_PATIENCE: Duration = Duration::from_secs(3600);
-const STRANGERS_NAMED: usize = 10;
+/// `LISTING_LAG` is how far a list may be behind a launch or a termination.
+const LISTING_LAG: Duration = Duration::from_secs(60);
+/// `REPLACED_SETTINGS_TIMEOUT` is how long replaced settings that do not work are tried, for a launch that may have
+/// made nothing.
+const REPLACED_SETTINGS_TIMEOUT: Duration = Duration::from_secs(3600);
+const MAX_UNKNOWN_MACHINES_NAMED: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Listing {
@@ -33,40 +34,40 @@ pub struct Listing {
     pub issued_at: Timestamp,
 }
 
-/// A machine of the group that has not been terminated.
+/// A machine that the driver lists for the group has not been terminated.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Listed {
     pub provider_id: String,
-    /// Empty if it has none.
+    /// The token is empty if the machine has none.
     pub client_token: String,
-    /// Why it has halted, if it has.
+    /// The driver says why the machine has halted, if it has.
     pub stopped: Option<String>,
 }
 
 #[derive(Default)]
-pub(super) struct Watch {
+pub(super) struct ListingState {
     due: bool,
-    /// A group with no machines is listed until then, in case a launch lands late.
+    /// A group with no machines is listed until this time, in case a launch lands late.
     until: Timestamp,
-    out: Vec<Listing>,
-    /// Those that were out when the documents were rewritten. They would match no machine.
-    void: Vec<Listing>,
-    /// When each of the last machines was terminated, by its provider id.
+    in_flight: Vec<Listing>,
+    /// These listings were in flight when the settings were sealed again. They would match no machine.
+    obsolete: Vec<Listing>,
+    /// `terminated` holds when each of the last machines was terminated, by its provider id.
     terminated: BTreeMap<String, Timestamp>,
-    /// The last report of machines that are left alone.
-    strangers: String,
+    /// `unknown_machines` holds the last report of machines that are left alone.
+    unknown_machines: String,
 }
 
 impl GroupState {
-    /// How its client tokens end, unlike those of an earlier group of the same name.
+    /// Returns the end of the group's client tokens, which differs from that of an earlier group of the same name.
     pub(super) fn client_token_suffix(&self) -> String {
         format!("-{:x}", self.record.created_at.0)
     }
 }
 
-impl Tracked {
-    /// Whether it is a launch that never gave a machine, with settings other than the `present` ones.
-    pub(super) fn is_false_start(&self, present: &Document) -> bool {
+impl TrackedMachine {
+    /// Returns whether this launch never gave a machine, and had settings other than the `present` ones.
+    pub(super) fn is_superseded_launch(&self, present: &Document) -> bool {
         let Machine { state, provider_id, instance, driver, .. } = &self.record;
         *state == MachineState::Terminating
             && provider_id.is_none()
@@ -74,14 +75,14 @@ impl Tracked {
             && driver != present
     }
 
-    /// Whether the list would show it, if it existed.
+    /// Returns whether the listing would show the machine, if the machine existed.
     fn is_due_in(&self, listing: &Listing) -> bool {
-        self.record.driver == listing.driver && self.settled_at + LAG <= listing.issued_at
+        self.record.driver == listing.driver && self.settled_at + LISTING_LAG <= listing.issued_at
     }
 }
 
 impl Control {
-    /// How every client token begins that was made since the store last went back in time.
+    /// Returns how every client token begins that was made since the store last went back in time.
     pub(super) fn client_token_prefix(&self) -> String {
         // FNV-1a, as the standard library's hash may change between releases.
         let bytes = self.identity.id.bytes().chain([0]).chain(self.identity.incarnation.bytes());
@@ -94,8 +95,8 @@ impl Control {
 
     pub(super) fn list_by(&mut self, name: &str, at: Timestamp, now: Timestamp) {
         let Some(group) = self.capacity.groups.get_mut(name) else { return };
-        group.watch.until = now + JOB_LIFE;
-        self.timers.advance(Timer::List(name.to_owned()), at);
+        group.listings.until = now + JOB_TIMEOUT;
+        self.timers.advance(Timer::ListMachines(name.to_owned()), at);
     }
 
     pub(super) fn keep_listing(&mut self, name: &str, now: Timestamp) {
@@ -104,17 +105,19 @@ impl Control {
 
     pub(super) fn expect_in_lists(&mut self, machine: &Machine, now: Timestamp) {
         let Some(group) = self.capacity.groups.get_mut(&machine.group) else { return };
-        group.watch.terminated.extend(machine.provider_id.clone().map(|id| (id, now)));
+        group.listings.terminated.extend(machine.provider_id.clone().map(|id| (id, now)));
     }
 
     pub(crate) fn time_to_list(&mut self, name: &str, now: Timestamp) {
         let Some(group) = self.capacity.groups.get_mut(name) else { return };
-        group.watch.terminated.retain(|_, at| now < *at + JOB_LIFE);
-        if !group.machines.is_empty() || now < group.watch.until {
-            group.watch.due = true;
+        group.listings.terminated.retain(|_, at| now < *at + JOB_TIMEOUT);
+        if !group.machines.is_empty() || now < group.listings.until {
+            group.listings.due = true;
             let joining = self.machines(name).any(|machine| machine.state == MachineState::Joining);
-            self.timers
-                .set(Timer::List(name.to_owned()), now + if joining { JOINING_INTERVAL } else { INTERVAL });
+            self.timers.set(
+                Timer::ListMachines(name.to_owned()),
+                now + if joining { JOINING_INTERVAL } else { INTERVAL },
+            );
             self.call_driver(name);
         } else if group.record.deleted_at.is_some() {
             self.forget_group(name);
@@ -122,29 +125,29 @@ impl Control {
     }
 
     pub(super) fn take_listings(&mut self, name: &str, now: Timestamp) -> Vec<Listing> {
-        let Some(group) = self.capacity.groups.get_mut(name).filter(|it| it.watch.due) else {
+        let Some(group) = self.capacity.groups.get_mut(name).filter(|group| group.listings.due) else {
             return Vec::new();
         };
-        let watch = &mut group.watch;
-        watch.due = false;
-        watch.out.retain(|listing| now < listing.issued_at + JOB_LIFE);
+        let listings = &mut group.listings;
+        listings.due = false;
+        listings.in_flight.retain(|listing| now < listing.issued_at + JOB_TIMEOUT);
         let machines = group.machines.iter().filter_map(|key| self.capacity.machines.get(key));
-        let mut listings: Vec<Listing> = Vec::new();
+        let mut issued: Vec<Listing> = Vec::new();
         for driver in machines.map(|machine| &machine.record.driver).chain([&group.record.spec.driver]) {
-            if !watch.out.iter().any(|listing| listing.driver == *driver) {
+            if !listings.in_flight.iter().any(|listing| listing.driver == *driver) {
                 let listing = Listing { group: name.to_owned(), driver: driver.clone(), issued_at: now };
-                watch.out.push(listing.clone());
-                listings.push(listing);
+                listings.in_flight.push(listing.clone());
+                issued.push(listing);
             }
         }
-        listings
+        issued
     }
 
-    /// Replaces the first document of each pair by the second, which says the same. Nothing is launched for that.
+    /// Replaces the first settings of each pair by the second, which say the same. The change launches no machine.
     pub fn rewrite_group_documents(&mut self, name: &str, pairs: &[(Document, Document)], now: Timestamp) {
         let Some(group) = self.capacity.groups.get_mut(name).filter(|_| !pairs.is_empty()) else { return };
-        let (was_listing, machines) = (!group.watch.out.is_empty(), group.machines.clone());
-        group.watch.void.append(&mut group.watch.out);
+        let (was_listing, machines) = (!group.listings.in_flight.is_empty(), group.machines.clone());
+        group.listings.obsolete.append(&mut group.listings.in_flight);
         let rewrite = |document: &mut Document| {
             if let Some((_, new)) = pairs.iter().find(|(old, _)| old == document) {
                 *document = new.clone();
@@ -170,25 +173,27 @@ impl Control {
     ) {
         let name = &listing.group;
         let Some(group) = self.capacity.groups.get_mut(name) else { return };
-        if group.watch.void.extract_if(.., |void| void == listing).count() > 0 {
+        if group.listings.obsolete.extract_if(.., |obsolete| obsolete == listing).count() > 0 {
             return;
         }
-        group.watch.out.retain(|out| out != listing);
+        group.listings.in_flight.retain(|in_flight| in_flight != listing);
         let listed = match outcome {
             Ok(listed) => listed,
             Err(cause) => {
                 let which =
                     if listing.driver == group.record.spec.driver { "" } else { " by earlier settings" };
-                self.report_trouble(name, &format!("Listing machines{which} failed: {cause}"), now);
-                return self.give_up_false_starts(listing, now);
+                self.report_group_problem(name, &format!("Listing machines{which} failed: {cause}"), now);
+                return self.forget_superseded_launches(listing, now);
             }
         };
-        self.follow_remade(listing, &listed);
+        self.adopt_recreated_machines(listing, &listed);
         let named = self.machines(name).filter(|machine| machine.driver == listing.driver);
         let named: BTreeMap<_, _> = named
-            .filter_map(|it| Some((it.provider_id.clone()?, (it.key, it.client_token.clone()))))
+            .filter_map(|machine| {
+                Some((machine.provider_id.clone()?, (machine.key, machine.client_token.clone())))
+            })
             .collect();
-        let (mut seen, mut done, mut strangers) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        let (mut seen, mut done, mut unknown_machines) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
         for item in listed.iter().filter(|item| done.insert(&item.provider_id)) {
             // A provider may give the id of a machine that is gone to someone else's.
             let known = named.get(&item.provider_id);
@@ -199,25 +204,28 @@ impl Control {
                     seen.insert(key);
                     self.check_halted(key, item, now);
                 }
-                None => strangers.push(item.provider_id.as_str()),
+                None => unknown_machines.push(item.provider_id.as_str()),
             }
         }
-        self.report_strangers(listing, strangers, now);
-        let missing = self.tracked(name).filter(|it| it.is_due_in(listing) && !seen.contains(&it.record.key));
-        for machine in Vec::from_iter(missing.map(|it| it.record.clone())) {
-            self.miss(&machine, now);
+        self.report_unknown_machines(listing, unknown_machines, now);
+        let missing = self
+            .tracked(name)
+            .filter(|machine| machine.is_due_in(listing) && !seen.contains(&machine.record.key));
+        for machine in Vec::from_iter(missing.map(|machine| machine.record.clone())) {
+            self.handle_missing_machine(&machine, now);
         }
     }
 
-    /// Settings with a mistake in them can never show that their launches made nothing.
-    fn give_up_false_starts(&mut self, failed: &Listing, now: Timestamp) {
+    /// Forgets old launches under replaced settings, since settings with a mistake can never show that their launches
+    /// made nothing.
+    fn forget_superseded_launches(&mut self, failed: &Listing, now: Timestamp) {
         let Some(group) = self.capacity.groups.get(&failed.group) else { return };
-        let hopeless = self.tracked(&failed.group).filter(|it| {
-            it.record.driver == failed.driver
-                && it.is_false_start(&group.record.spec.driver)
-                && it.settled_at + REPLACED_PATIENCE <= now
+        let superseded = self.tracked(&failed.group).filter(|machine| {
+            machine.record.driver == failed.driver
+                && machine.is_superseded_launch(&group.record.spec.driver)
+                && machine.settled_at + REPLACED_SETTINGS_TIMEOUT <= now
         });
-        for machine in Vec::from_iter(hopeless.map(|it| it.record.clone())) {
+        for machine in Vec::from_iter(superseded.map(|machine| machine.record.clone())) {
             let text = format!(
                 "The failed launch {} is forgotten, as its settings were replaced and still do not work. If \
                  it made a machine, remove that by hand.",
@@ -230,16 +238,18 @@ impl Control {
 
     /// A driver that forgets a client token with its machine can make another for a late try at the launch.
     /// That one may have joined, so it takes the place of the first, and is no double.
-    fn follow_remade(&mut self, listing: &Listing, listed: &[Listed]) {
+    fn adopt_recreated_machines(&mut self, listing: &Listing, listed: &[Listed]) {
         let ids: BTreeSet<_> = listed.iter().map(|item| &item.provider_id).collect();
-        let by_token: BTreeMap<_, _> = listed.iter().map(|it| (&it.client_token, &it.provider_id)).collect();
-        let gone = self.tracked(&listing.group).filter(|it| {
-            it.is_due_in(listing)
-                && it.record.state != MachineState::Terminating
-                && it.record.provider_id.as_ref().is_some_and(|id| !ids.contains(id))
+        let by_token: BTreeMap<_, _> =
+            listed.iter().map(|item| (&item.client_token, &item.provider_id)).collect();
+        let gone = self.tracked(&listing.group).filter(|machine| {
+            machine.is_due_in(listing)
+                && machine.record.state != MachineState::Terminating
+                && machine.record.provider_id.as_ref().is_some_and(|id| !ids.contains(id))
         });
-        let remade = gone.filter_map(|it| Some((it.record.key, *by_token.get(&it.record.client_token)?)));
-        for (key, id) in Vec::from_iter(remade) {
+        let recreated = gone
+            .filter_map(|machine| Some((machine.record.key, *by_token.get(&machine.record.client_token)?)));
+        for (key, id) in Vec::from_iter(recreated) {
             self.change_machine(key, |machine| machine.provider_id = Some(id.clone()));
         }
     }
@@ -249,7 +259,7 @@ impl Control {
     fn claim(&mut self, listing: &Listing, item: &Listed, now: Timestamp) -> Option<MachineKey> {
         let key = MachineKey(item.client_token.split('-').nth(2)?.parse().ok()?);
         let group = self.capacity.groups.get(&listing.group)?;
-        let stored = self.capacity.machines.get(&key).map(|it| &it.record);
+        let stored = self.capacity.machines.get(&key).map(|machine| &machine.record);
         match stored.filter(|machine| machine.client_token == item.client_token) {
             Some(machine) if machine.group != listing.group => return Some(key),
             Some(machine) if machine.provider_id.as_ref().is_none_or(|id| *id == item.provider_id) => {
@@ -266,8 +276,8 @@ impl Control {
                 && key.0 <= self.counters.machine => {}
             _ => return None,
         }
-        let terminated = group.watch.terminated.get(&item.provider_id);
-        if terminated.is_none_or(|&at| at + LAG <= listing.issued_at) {
+        let terminated = group.listings.terminated.get(&item.provider_id);
+        if terminated.is_none_or(|&at| at + LISTING_LAG <= listing.issued_at) {
             let text = format!("Machine {} is left over from a launch, and is terminated.", item.provider_id);
             self.group_event(&listing.group, &text, now);
             self.create_machine(&listing.group, now, |machine| {
@@ -287,7 +297,7 @@ impl Control {
             && machine.state != MachineState::Terminating
             && !(self.is_held(machine) || self.is_connected(machine))
         {
-            self.write_off(key, &format!("has stopped, and is terminated: {why}"), now);
+            self.terminate_failed_machine(key, &format!("has stopped, and is terminated: {why}"), now);
         }
     }
 
@@ -295,35 +305,35 @@ impl Control {
         machine.instance.and_then(|id| self.instances.get(&id)).is_some_and(|node| node.link.is_some())
     }
 
-    fn report_strangers(&mut self, listing: &Listing, mut ids: Vec<&str>, now: Timestamp) {
+    fn report_unknown_machines(&mut self, listing: &Listing, mut ids: Vec<&str>, now: Timestamp) {
         let Some(group) = self.capacity.groups.get_mut(&listing.group) else { return };
         let count = ids.len();
         ids.sort_unstable();
-        ids.truncate(STRANGERS_NAMED);
+        ids.truncate(MAX_UNKNOWN_MACHINES_NAMED);
         let text = format!(
             "The driver lists {} that this group has no record of launching, and that will be left \
              alone: {}.",
             counted(count, "machine"),
             ids.join(", ")
         );
-        if count > 0 && std::mem::replace(&mut group.watch.strangers, text.clone()) != text {
+        if count > 0 && std::mem::replace(&mut group.listings.unknown_machines, text.clone()) != text {
             self.group_event(&listing.group, &text, now);
         }
     }
 
-    /// A list that should have shown the machine did not.
-    fn miss(&mut self, machine: &Machine, now: Timestamp) {
+    /// Deals with a machine that a listing should have shown and did not.
+    fn handle_missing_machine(&mut self, machine: &Machine, now: Timestamp) {
         match (machine.state, machine.instance) {
             (MachineState::Launching, _) => {}
             (MachineState::Terminating, _) => self.forget_machine(machine.key, now),
             _ if self.is_connected(machine) => {
                 let text = "The driver does not list some machines whose nodes are connected. They are kept.";
-                self.report_trouble(&machine.group, text, now);
+                self.report_group_problem(&machine.group, text, now);
             }
             (_, Some(id)) if self.is_expected_back(id) => {}
             _ if self.keep_for_data(machine, now) => {}
             _ => {
-                self.write_off(machine.key, "no longer exists.", now);
+                self.terminate_failed_machine(machine.key, "no longer exists.", now);
                 // Its id may be someone else's by now. If the list was wrong, a later one will claim it.
                 self.forget_machine(machine.key, now);
             }

@@ -8,23 +8,24 @@ use stowline_model::record::{JoinToken, RecordKey};
 use stowline_model::service::BackOff;
 use stowline_model::time::Timestamp;
 
-use super::{Alarm, Tracked, seconds};
+use super::{NextDeadline, TrackedMachine, seconds};
 use crate::Control;
-use crate::load::STARTUP_PATIENCE;
+use crate::load::STARTUP_GRACE_FACTOR;
 use crate::timers::Timer;
 
-/// How much longer lost machines are kept while so many are lost that the fault may be the server's.
-const MASS_LOSS_PATIENCE: Duration = Duration::from_secs(3600);
-/// ECS's longest `stopTimeout`.
-const CLEARING_TIME: Duration = Duration::from_secs(120);
+/// `MASS_LOSS_GRACE` is how much longer lost machines are kept while so many are lost that the fault may be the
+/// server's.
+const MASS_LOSS_GRACE: Duration = Duration::from_secs(3600);
+/// A node gets ECS's longest `stopTimeout` to stop the tasks that were given up.
+const LEFTOVER_STOP_TIME: Duration = Duration::from_secs(120);
 
 impl Control {
-    /// The machine that a container instance runs on, if a node group launched it.
+    /// Returns the machine that a container instance runs on, if a node group launched it.
     pub fn machine_of(&self, id: InstanceId) -> Option<&Machine> {
         Some(&self.capacity.machines.get(self.capacity.machine_by_instance.get(&id)?)?.record)
     }
 
-    pub(super) fn tracked(&self, group: &str) -> impl Iterator<Item = &Tracked> + use<'_> {
+    pub(super) fn tracked(&self, group: &str) -> impl Iterator<Item = &TrackedMachine> + use<'_> {
         let keys = self.capacity.groups.get(group).into_iter().flat_map(|group| &group.machines);
         keys.filter_map(|key| self.capacity.machines.get(key))
     }
@@ -35,11 +36,11 @@ impl Control {
         group.machines.insert(key);
         capacity.machine_by_instance.extend(record.instance.map(|id| (id, key)));
         capacity.machine_by_token.extend(record.token_digests.iter().map(|digest| (digest.clone(), key)));
-        self.stir_group(&record.group);
+        self.mark_group_dirty(&record.group);
         self.keep_listing(&record.group, now);
-        let tracked = Tracked {
+        let tracked = TrackedMachine {
             record,
-            out: false,
+            in_flight: false,
             next_job_at: Timestamp(0),
             failed_jobs: 0,
             settled_at: now,
@@ -78,17 +79,17 @@ impl Control {
         self.add_machine(machine, now);
     }
 
-    /// The one way to change a machine's record, so that the store and its group always follow.
+    /// Changes a machine's record. Every change goes through here, so that the store and the group always follow.
     pub(super) fn change_machine(&mut self, key: MachineKey, change: impl FnOnce(&mut Machine)) {
         let Some(machine) = self.capacity.machines.get_mut(&key) else { return };
         change(&mut machine.record);
         let group = machine.record.group.clone();
         self.touch(RecordKey::Machine(key));
-        self.stir_group(&group);
+        self.mark_group_dirty(&group);
     }
 
     pub(super) fn forget_machine(&mut self, key: MachineKey, now: Timestamp) {
-        let Some(Tracked { record, .. }) = self.capacity.machines.remove(&key) else { return };
+        let Some(TrackedMachine { record, .. }) = self.capacity.machines.remove(&key) else { return };
         self.capacity.groups.get_mut(&record.group).map(|group| group.machines.remove(&key));
         record.token_digests.iter().for_each(|digest| _ = self.capacity.machine_by_token.remove(digest));
         if let Some(id) = record.instance {
@@ -96,29 +97,33 @@ impl Control {
             self.index_instance(id);
         }
         self.touch(RecordKey::Machine(key));
-        self.stir_group(&record.group);
+        self.mark_group_dirty(&record.group);
         self.keep_listing(&record.group, now);
     }
 
-    /// Deregisters its node, and has it terminated if it may exist.
-    pub(super) fn dismiss(&mut self, key: MachineKey, now: Timestamp) {
+    /// Deregisters the machine's node, and has the machine terminated if it may exist.
+    pub(super) fn terminate_machine(&mut self, key: MachineKey, now: Timestamp) {
         let Some(machine) = self.capacity.machines.get_mut(&key) else { return };
         if machine.record.join_by.is_none() {
             return self.forget_machine(key, now);
         }
-        if !machine.out {
+        if !machine.in_flight {
             (machine.next_job_at, machine.failed_jobs) = (now, 0);
         }
         let instance = machine.record.instance;
         self.change_machine(key, |machine| machine.state = MachineState::Terminating);
-        if let Some(id) = instance.filter(|id| self.instances.get(id).is_some_and(|it| it.is_registered())) {
+        if let Some(id) =
+            instance.filter(|id| self.instances.get(id).is_some_and(|node| node.is_registered()))
+        {
             self.retire(id, now);
         }
     }
 
-    /// As [`Control::dismiss`], with an event, and a pause before the group's next launch.
-    pub(super) fn write_off(&mut self, key: MachineKey, what_happened: &str, now: Timestamp) {
-        let Some(machine) = self.capacity.machines.get(&key).map(|it| it.record.clone()) else { return };
+    /// Calls [`Control::terminate_machine`], adds an event, and delays the group's next launch.
+    pub(super) fn terminate_failed_machine(&mut self, key: MachineKey, what_happened: &str, now: Timestamp) {
+        let Some(machine) = self.capacity.machines.get(&key).map(|machine| machine.record.clone()) else {
+            return;
+        };
         if self.keep_for_data(&machine, now) {
             return;
         }
@@ -130,10 +135,11 @@ impl Control {
                 group.back_off = Some(BackOff { rounds, since: now });
             }
         });
-        self.dismiss(key, now);
+        self.terminate_machine(key, now);
     }
 
-    /// The stateful service that has its data on the machine, or a task that may still write to data elsewhere.
+    /// Returns the stateful service that has its data on the machine, or has a task there that may still write to data
+    /// elsewhere.
     pub(super) fn stateful_service_on(&self, machine: &Machine) -> Option<&str> {
         let id = machine.instance?;
         let unseen = self.instances.get(&id).filter(|node| !node.is_supervised());
@@ -142,14 +148,14 @@ impl Control {
         self.data_on(id).next().map(|service| service.name.as_str()).or_else(writer)
     }
 
-    /// Whether the machine must stay for a stateful service. If so, the group says so.
+    /// Returns whether the machine must stay for a stateful service. If so, the group gets an event.
     pub(super) fn keep_for_data(&mut self, machine: &Machine, now: Timestamp) -> bool {
         let Some(service) = self.stateful_service_on(machine) else { return false };
         let text = format!(
             "Machine {} is kept for the stateful service {service}. `stowline services release {service}` lets it go.",
             machine.name()
         );
-        self.report_trouble(&machine.group, &text, now);
+        self.report_group_problem(&machine.group, &text, now);
         true
     }
 
@@ -165,8 +171,8 @@ impl Control {
             && !machine.client_token.starts_with(&self.client_token_prefix())
     }
 
-    /// Moves a machine on, as its deadlines and its node call for.
-    pub(super) fn review(&mut self, key: MachineKey, alarm: &mut Alarm) {
+    /// Takes the next step that the machine's deadlines and its node call for.
+    pub(super) fn review(&mut self, key: MachineKey, deadline: &mut NextDeadline) {
         let Some(machine) = self.capacity.machines.get(&key) else { return };
         let Some(group) = self.capacity.groups.get(&machine.record.group) else { return };
         if self.is_held(&machine.record) {
@@ -176,36 +182,40 @@ impl Control {
         match machine.record.state {
             MachineState::Launching | MachineState::Joining => {
                 // It could not have joined while there was no server.
-                let patience = self.limits.lost_after.saturating_mul(STARTUP_PATIENCE).min(seconds(limit));
+                let grace_period =
+                    self.limits.lost_after.saturating_mul(STARTUP_GRACE_FACTOR).min(seconds(limit));
                 if machine
                     .record
                     .join_by
-                    .is_some_and(|at| alarm.has_passed(at.max(self.loaded_at + patience)))
+                    .is_some_and(|at| deadline.has_passed(at.max(self.loaded_at + grace_period)))
                 {
                     let why = machine.refusal.as_ref().map(|why| format!(" Its node was refused: {why}."));
                     let text = format!("did not join within {limit} s, and is terminated.");
-                    self.write_off(key, &(text + &why.unwrap_or_default()), alarm.now);
+                    self.terminate_failed_machine(key, &(text + &why.unwrap_or_default()), deadline.now);
                 }
             }
             MachineState::Running | MachineState::Draining => {
-                let patience = if group.record.deleted_at.is_some() { 0 } else { limit };
-                self.review_node(key, seconds(patience), alarm);
+                let grace_period = if group.record.deleted_at.is_some() { 0 } else { limit };
+                self.review_node(key, seconds(grace_period), deadline);
             }
             MachineState::Terminating => {}
         }
     }
 
-    fn review_node(&mut self, key: MachineKey, mut patience: Duration, alarm: &mut Alarm) {
-        let now = alarm.now;
-        let has_data =
-            self.capacity.machines.get(&key).is_some_and(|it| self.stateful_service_on(&it.record).is_some());
+    fn review_node(&mut self, key: MachineKey, mut grace_period: Duration, deadline: &mut NextDeadline) {
+        let now = deadline.now;
+        let has_data = self
+            .capacity
+            .machines
+            .get(&key)
+            .is_some_and(|machine| self.stateful_service_on(&machine.record).is_some());
         let Some(machine) = self.capacity.machines.get_mut(&key) else { return };
         let node = machine.record.instance.and_then(|id| self.instances.get(&id));
         let Some(node) = node.filter(|node| node.is_registered()) else {
-            return self.write_off(key, "was deregistered, and is terminated.", now);
+            return self.terminate_failed_machine(key, "was deregistered, and is terminated.", now);
         };
         let connected = node.link.is_some();
-        let is_in_use = has_data || node.owes_stranded_list() || node.stranded().next().is_some();
+        let is_in_use = has_data || node.awaits_stranded_list() || node.stranded().next().is_some();
         machine.idle_since =
             (connected && node.workload == 0 && !is_in_use).then(|| machine.idle_since.unwrap_or(now));
         machine.lost_since = machine.lost_since.filter(|_| !connected);
@@ -215,38 +225,42 @@ impl Control {
         if draining && !node.record.draining {
             self.change_machine(key, |machine| machine.state = MachineState::Running);
         } else if connected {
-            if machine.clearing_since.is_some_and(|since| alarm.has_passed(since + CLEARING_TIME)) {
+            if machine.clearing_since.is_some_and(|since| deadline.has_passed(since + LEFTOVER_STOP_TIME)) {
                 self.change_machine(key, |machine| machine.has_leftovers = false);
             } else if draining && node.tasks.is_empty() && !clearing && !is_in_use {
-                self.dismiss(key, now);
+                self.terminate_machine(key, now);
             }
-        } else if !self.timers.is_set(&Timer::Lost(node.record.id)) {
-            if self.clusters.get(&node.record.cluster).is_some_and(|it| it.has_lost_too_many()) {
-                patience += MASS_LOSS_PATIENCE;
+        } else if !self.timers.is_set(&Timer::NodeLost(node.record.id)) {
+            if self.clusters.get(&node.record.cluster).is_some_and(|cluster| cluster.has_lost_too_many()) {
+                grace_period += MASS_LOSS_GRACE;
             }
-            if alarm.has_passed(*machine.lost_since.get_or_insert(now) + patience) {
-                self.write_off(key, "was lost and did not come back, so it is terminated.", now);
+            if deadline.has_passed(*machine.lost_since.get_or_insert(now) + grace_period) {
+                self.terminate_failed_machine(
+                    key,
+                    "was lost and did not come back, so it is terminated.",
+                    now,
+                );
             }
         }
     }
 
-    /// One of the node's tasks has been given up, and may still run.
+    /// Records that one of the node's tasks has been given up, and may still run.
     pub(crate) fn note_leftover(&mut self, id: InstanceId) {
         if let Some(key) = self.machine_of(id).map(|machine| machine.key) {
             self.change_machine(key, |machine| machine.has_leftovers = true);
         }
     }
 
-    /// The node has become idle or busy. Its idle time starts afresh even if no tick sees it busy.
+    /// The node has become idle or busy. Its idle time starts afresh, even if no tick sees it busy.
     pub(crate) fn workload_changed(&mut self, id: InstanceId) {
         let key = self.capacity.machine_by_instance.get(&id);
         if let Some(machine) = key.and_then(|key| self.capacity.machines.get_mut(key)) {
             machine.idle_since = None;
-            self.stir_group_of(id);
+            self.mark_node_group_dirty(id);
         }
     }
 
-    /// The machine whose user data holds this token, and the token as a join sees it.
+    /// Returns the machine whose user data holds this token, and the token as a join sees it.
     pub(crate) fn launch_token(&self, digest: &str) -> Option<(MachineKey, Result<JoinToken, &'static str>)> {
         let machine = &self.capacity.machines.get(self.capacity.machine_by_token.get(digest)?)?.record;
         let spec = &self.capacity.groups.get(&machine.group)?.record.spec;
@@ -270,10 +284,12 @@ impl Control {
         }
     }
 
-    /// Comes before the instance is added, which needs to know its provider.
+    /// Ties a machine to its instance. Call this before the instance is added, since that needs to know its provider.
     pub(crate) fn machine_joined(&mut self, key: MachineKey, id: InstanceId, now: Timestamp) {
         self.capacity.machine_by_instance.insert(id, key);
-        self.change_machine(key, |it| (it.state, it.instance) = (MachineState::Running, Some(id)));
+        self.change_machine(key, |machine| {
+            (machine.state, machine.instance) = (MachineState::Running, Some(id))
+        });
         let Some(machine) = self.machine_of(id).cloned() else { return };
         let text = format!("Machine {} joined as container instance {id}.", machine.name());
         self.group_event(&machine.group, &text, now);

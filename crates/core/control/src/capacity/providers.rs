@@ -31,13 +31,13 @@ fn check_not_built_in(name: &str) -> Result<(), Error> {
 }
 
 impl Control {
-    /// Not one of the built-in ones, which have no record.
+    /// Finds a provider. The built-in ones have no record, and are refused.
     pub fn provider(&self, name: &str) -> Result<&CapacityProvider, Error> {
         check_not_built_in(name)?;
         self.capacity.providers.get(name).ok_or_else(|| Error::ProviderNotFound(name.to_owned()))
     }
 
-    /// The built-in ones too, in order.
+    /// Returns the providers' names in order, including the built-in ones.
     pub fn provider_names(&self, after: Option<&str>) -> BTreeSet<&str> {
         let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         let own = self.capacity.providers.range::<str, _>(range).map(|(name, _)| name.as_str());
@@ -48,7 +48,7 @@ impl Control {
         self.capacity.providers.get(self.capacity.provider_by_group.get(group)?)
     }
 
-    /// The provider that covers a node: that of the group that launched it, else the one that it names.
+    /// Returns the provider that covers a node: that of the group that launched it, else the one that it names.
     pub fn provider_of_instance<'a>(&'a self, instance: &'a Instance) -> Option<&'a str> {
         match self.machine_of(instance.id) {
             Some(machine) => self.capacity.provider_by_group.get(&machine.group).map(String::as_str),
@@ -89,20 +89,22 @@ impl Control {
         self.capacity.providers.insert(provider.name.clone(), provider);
     }
 
-    /// Its group stays as it is.
+    /// Replaces a provider's settings, but keeps its node group.
     pub fn update_provider(&mut self, provider: CapacityProvider) -> Result<(), Error> {
         let group = self.provider(&provider.name)?.group.clone();
         check_scaling(&provider)?;
         self.touch(RecordKey::CapacityProvider(provider.name.clone()));
         self.add_provider(CapacityProvider { group: group.clone(), ..provider });
-        self.prospects_changed_for(&group);
+        self.refresh_potential_nodes_of_group(&group);
         Ok(())
     }
 
     pub fn delete_provider(&mut self, name: &str) -> Result<(), Error> {
         let group = self.provider(name)?.group.clone();
-        if let Some(cluster) =
-            self.clusters.values().find(|it| it.record.providers.iter().any(|it| it == name))
+        if let Some(cluster) = self
+            .clusters
+            .values()
+            .find(|cluster| cluster.record.providers.iter().any(|provider| provider == name))
         {
             return Err(Error::Capacity(format!(
                 "The capacity provider {name} cannot be deleted because it is associated with cluster {}. \
@@ -120,10 +122,10 @@ impl Control {
     fn binding_changed(&mut self, group: &str) {
         let nodes: Vec<_> = self.machines(group).filter_map(|machine| machine.instance).collect();
         nodes.into_iter().for_each(|id| self.index_instance(id));
-        self.prospects_changed_for(group);
+        self.refresh_potential_nodes_of_group(group);
     }
 
-    /// Whether [`Control::put_cluster_providers`] would succeed, were the cluster to exist.
+    /// Returns whether [`Control::put_cluster_providers`] would succeed, were the cluster to exist.
     pub fn check_cluster_providers(
         &self,
         cluster: &str,
@@ -136,7 +138,8 @@ impl Control {
             return Err(Error::Capacity(format!("The specified capacity provider {name:?} was not found.")));
         }
         check_shares(default_strategy, providers)?;
-        let earlier = self.cluster(cluster).map(|it| it.record.providers.as_slice()).unwrap_or_default();
+        let earlier =
+            self.cluster(cluster).map(|cluster| cluster.record.providers.as_slice()).unwrap_or_default();
         let mut removed = earlier.iter().filter(|name| !is_built_in(name) && !providers.contains(name));
         removed.try_for_each(|name| self.check_unused(cluster, name))
     }
@@ -144,9 +147,13 @@ impl Control {
     fn check_unused(&self, cluster: &str, name: &str) -> Result<(), Error> {
         let uses = |service: &&Service| {
             !matches!(service.status, ServiceStatus::Inactive { .. })
-                && service.deployments().flat_map(|it| &it.template.strategy).any(|it| it.provider == name)
+                && service
+                    .deployments()
+                    .flat_map(|deployment| &deployment.template.strategy)
+                    .any(|share| share.provider == name)
         };
-        let service = self.services(cluster, None).find(uses).map(|it| format!("service {}", it.name));
+        let service =
+            self.services(cluster, None).find(uses).map(|service| format!("service {}", service.name));
         let mut tasks = self.tasks.values().filter(|live| live.launch.cluster == cluster);
         let task = || tasks.find(|live| live.task.capacity_provider.as_deref() == Some(name));
         match service.or_else(|| Some(format!("task {}", { task }()?.task.id))) {
@@ -157,7 +164,7 @@ impl Control {
         }
     }
 
-    /// The default strategy is only checked. It is the caller who keeps and applies it.
+    /// Replaces the cluster's providers and its default strategy. The caller applies that strategy to requests.
     pub fn put_cluster_providers(
         &mut self,
         cluster: &str,
@@ -168,7 +175,7 @@ impl Control {
         self.check_cluster_providers(cluster, &providers, &default_strategy)?;
         self.cluster_mut(cluster)?.record.providers = providers;
         self.touch(RecordKey::Cluster(cluster.to_owned()));
-        self.prospects_changed(cluster);
+        self.refresh_potential_nodes(cluster);
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use stowline_placement::{Failure, Node, Request, Vacancy};
 use crate::Control;
 use crate::attributes::is_writable;
 
-/// How a real node falls short of its group's declared shape.
+/// Returns how a real node falls short of its group's declared shape.
 fn shortfalls(declared: &Shape, real: &Shape) -> Vec<String> {
     let amounts =
         |Shape { capacity, .. }: &Shape| [capacity.cpu.0, capacity.memory.0, capacity.gpus.len() as u32];
@@ -26,8 +26,12 @@ fn shortfalls(declared: &Shape, real: &Shape) -> Vec<String> {
 }
 
 impl Control {
-    /// The group that grows for a provider's tasks in a cluster, and how.
-    pub(super) fn scalable(&self, cluster: &str, provider: &str) -> Option<(&NodeGroup, ManagedScaling)> {
+    /// Returns the group that grows for a provider's tasks in a cluster, and how.
+    pub(super) fn scalable_group(
+        &self,
+        cluster: &str,
+        provider: &str,
+    ) -> Option<(&NodeGroup, ManagedScaling)> {
         let record = self.capacity.providers.get(provider)?;
         let group = self.active_group(&record.group).ok().filter(|group| group.spec.cluster == cluster)?;
         self.cluster(cluster)
@@ -50,25 +54,27 @@ impl Control {
             connected: true,
             draining: false,
         };
-        let node = node.covered_by(self.provider_of_group(&group.spec.name).map(|it| it.name.as_str()));
+        let node =
+            node.covered_by(self.provider_of_group(&group.spec.name).map(|provider| provider.name.as_str()));
         if group.learned.is_some() { node } else { node.untried() }
     }
 
-    /// Tells placement what the cluster's groups could launch, and has all that depends on it looked at.
-    pub(crate) fn prospects_changed(&mut self, cluster: &str) {
-        let groups = self.groups().filter(|it| it.spec.cluster == cluster && it.deleted_at.is_none());
+    /// Tells placement what the cluster's groups could launch, and marks everything that depends on that as dirty.
+    pub(crate) fn refresh_potential_nodes(&mut self, cluster: &str) {
+        let groups =
+            self.groups().filter(|group| group.spec.cluster == cluster && group.deleted_at.is_none());
         let (names, nodes): (Vec<_>, Vec<_>) =
-            groups.map(|it| (it.spec.name.clone(), self.next_node(it, it.created_at))).unzip();
+            groups.map(|group| (group.spec.name.clone(), self.next_node(group, group.created_at))).unzip();
         let Some(state) = self.clusters.get_mut(cluster) else { return };
         state.fleet.set_prospects(nodes);
         state.waiting.extend(&state.daemons);
-        names.iter().for_each(|name| self.stir_group(name));
+        names.iter().for_each(|name| self.mark_group_dirty(name));
         self.wake_waiting(cluster);
     }
 
-    pub(super) fn prospects_changed_for(&mut self, group: &str) {
+    pub(super) fn refresh_potential_nodes_of_group(&mut self, group: &str) {
         if let Ok(cluster) = self.group(group).map(|group| group.spec.cluster.clone()) {
-            self.prospects_changed(&cluster);
+            self.refresh_potential_nodes(&cluster);
         }
     }
 
@@ -82,16 +88,22 @@ impl Control {
         let group = self.group(group).ok()?;
         let (node, cluster) = (self.next_node(group, now), group.spec.cluster.clone());
         let daemons = self.clusters.get(&cluster)?.daemons.iter().filter_map(|key| self.services.get(key));
-        let daemons = daemons.map(|it| &it.record).filter(|it| it.status == ServiceStatus::Active);
+        let daemons =
+            daemons.map(|state| &state.record).filter(|service| service.status == ServiceStatus::Active);
         let daemons: Vec<_> =
-            daemons.filter_map(|it| crate::services::request(it, it.target()?).ok()).collect();
+            daemons.filter_map(|service| crate::services::request(service, service.target()?).ok()).collect();
         let mut vacancy = self.clusters.get_mut(&cluster)?.fleet.vacancy(node);
         daemons.iter().for_each(|daemon| _ = vacancy.fill(daemon, 1));
         Some(trial(&mut vacancy))
     }
 
-    /// Why a new node of the group could not take the task.
-    pub(super) fn misfit(&mut self, group: &str, request: &Request, now: Timestamp) -> Option<Failure> {
+    /// Returns why a new node of the group could not take the task.
+    pub(super) fn new_node_refusal(
+        &mut self,
+        group: &str,
+        request: &Request,
+        now: Timestamp,
+    ) -> Option<Failure> {
         let mut failure = self.try_node(group, now, |vacancy| vacancy.refusal(request))??;
         failure.instance = InstanceId::UNPLACED;
         failure.detail = format!("Growing node group {group} would not help: {}", failure.detail);
@@ -102,7 +114,7 @@ impl Control {
         Some(failure)
     }
 
-    /// What a machine's token pins on its node. A machine from before a change is of an unknown kind.
+    /// Returns what a machine's token pins on its node. A machine from before a change is of an unknown kind.
     pub(super) fn pins(&self, machine: &Machine) -> Attributes {
         let group = self.group(&machine.group).ok().filter(|group| group.revision == machine.revision);
         let declared = group.into_iter().flat_map(|group| group.spec.shape.attributes.clone());
@@ -111,9 +123,10 @@ impl Control {
     }
 
     /// Takes a node's facts as the shape of its group's next ones.
-    pub(crate) fn learn_from(&mut self, id: InstanceId, now: Timestamp) {
+    pub(crate) fn learn_node_shape(&mut self, id: InstanceId, now: Timestamp) {
         let (Some(machine), Some(node)) = (self.machine_of(id), self.instances.get(&id)) else { return };
-        let Some(group) = self.group(&machine.group).ok().filter(|it| it.revision == machine.revision) else {
+        let Some(group) = self.group(&machine.group).ok().filter(|group| group.revision == machine.revision)
+        else {
             return;
         };
         let facts = &node.record.facts;
@@ -128,9 +141,9 @@ impl Control {
                  until the group is applied again.",
                 lacks.join("; ")
             );
-            self.report_trouble(&name, &text, now);
+            self.report_group_problem(&name, &text, now);
         }
         self.change_group(&name, |group| group.learned = Some(real));
-        self.prospects_changed_for(&name);
+        self.refresh_potential_nodes_of_group(&name);
     }
 }

@@ -12,17 +12,17 @@ use crate::{Control, Error};
 
 const MAX_SHARES: usize = 20;
 
-/// The nodes of one provider of a strategy or, with no strategy, all nodes.
+/// `Pool` is the nodes of one provider of a strategy or, with no strategy, all nodes.
 #[derive(Clone)]
 pub(crate) struct Pool {
     pub(crate) provider: Option<Arc<str>>,
-    /// Confined to those nodes.
+    /// The request is confined to the pool's nodes.
     pub(crate) request: Request,
     base: u32,
     weight: u32,
 }
 
-/// When a provider's next task is due: the lower, the sooner.
+/// A turn says when a provider's next task is due. A lower turn comes sooner.
 #[derive(Clone, Copy)]
 pub(crate) struct Turn {
     beyond_base: Option<u64>,
@@ -34,7 +34,7 @@ impl Turn {
         Self { beyond_base: (held as u64).checked_sub(base.into()), weight }
     }
 
-    /// Sainte-Laguë's rule, which keeps every count within about one of its exact share.
+    /// Applies Sainte-Laguë's rule, which keeps every count within about one of its exact share.
     pub(crate) fn compare(self, other: Self) -> Ordering {
         match (self.beyond_base, other.beyond_base) {
             (Some(own), Some(others)) if self.weight > 0 || other.weight > 0 => {
@@ -45,12 +45,13 @@ impl Turn {
     }
 }
 
-/// The turn of the last of a provider's `held` tasks. That with the latest is the first to go.
+/// Returns the turn of the last of a provider's `held` tasks. The provider with the latest turn is the first to lose a
+/// task.
 pub(crate) fn last_turn(share: &ProviderShare, held: usize) -> Turn {
     Turn::after(held.saturating_sub(1), share.base, share.weight)
 }
 
-/// How many of `count` more tasks each pool gets, when they hold so many already.
+/// Returns how many of `count` more tasks each pool gets, when they hold so many already.
 pub(crate) fn split(pools: &[Pool], held: &[usize], count: usize) -> Vec<usize> {
     if pools.len() == 1 {
         return vec![count];
@@ -64,7 +65,7 @@ pub(crate) fn split(pools: &[Pool], held: &[usize], count: usize) -> Vec<usize> 
     added
 }
 
-/// A strategy of built-in providers alone only labels tasks, so little is asked of it.
+/// Checks a strategy. One that has only built-in providers merely labels tasks, so little is asked of it.
 pub(super) fn check_shares(strategy: &[ProviderShare], associated: &[String]) -> Result<(), Error> {
     let own = || strategy.iter().filter(|share| !is_built_in(&share.provider));
     if let Some(share) = own().find(|share| !associated.contains(&share.provider)) {
@@ -74,7 +75,7 @@ pub(super) fn check_shares(strategy: &[ProviderShare], associated: &[String]) ->
             share.provider
         )));
     }
-    let repeats = |at: usize| strategy[..at].iter().any(|it| it.provider == strategy[at].provider);
+    let repeats = |at: usize| strategy[..at].iter().any(|share| share.provider == strategy[at].provider);
     let problem = match (own().count(), strategy.len()) {
         (_, all) if all > MAX_SHARES => "can contain at most 20 capacity providers",
         (0, _) => return Ok(()),
@@ -97,7 +98,7 @@ impl Pool {
         Self { provider: Some(provider.as_str().into()), request, base, weight }
     }
 
-    /// The built-in providers are not.
+    /// Returns the pool's provider, unless that is a built-in one.
     pub(crate) fn own_provider(&self) -> Option<&str> {
         self.provider.as_deref().filter(|name| !is_built_in(name))
     }
@@ -108,8 +109,8 @@ impl Control {
         check_shares(strategy, &self.cluster(cluster)?.record.providers)
     }
 
-    /// The pools that a task is split over, of which there is always one. A provider whose nodes could
-    /// never take it gets no share, unless that goes for all.
+    /// Returns the pools that a task is split over, of which there is at least one. A provider whose nodes could never
+    /// take the task gets no share, unless that is true of all.
     pub(crate) fn pools(
         &mut self,
         cluster: &str,
@@ -126,16 +127,16 @@ impl Control {
         // The system is chosen by constraints alone, so that a Linux task too large for its group stays off Windows.
         let systems: Vec<_> = pools.iter().map(|pool| self.systems(cluster, pool)).collect();
         let linux_only =
-            !request.names_os() && systems.iter().flatten().any(|it| it.contains(&OsType::Linux));
+            !request.names_os() && systems.iter().flatten().any(|found| found.contains(&OsType::Linux));
         let suits = |systems: &Option<Vec<OsType>>| {
-            systems.as_ref().is_none_or(|it| it.iter().any(|&os| os == OsType::Linux || !linux_only))
+            systems.as_ref().is_none_or(|found| found.iter().any(|&os| os == OsType::Linux || !linux_only))
         };
         let pools = narrowed(pools, systems.iter().map(suits).collect());
         let fits = pools.iter().map(|pool| self.could_grow_for(cluster, pool, now)).collect();
         narrowed(pools, fits)
     }
 
-    /// Why the providers that were given none of some refused tasks could not take one either.
+    /// Returns why the providers that were given none of some refused tasks could not take one either.
     pub(crate) fn refusals_without_share(
         &mut self,
         cluster: &str,
@@ -145,7 +146,7 @@ impl Control {
         now: Timestamp,
     ) -> Vec<Failure> {
         let has_share = |pool: &Pool| {
-            pools.iter().zip(shares).any(|(it, &share)| share > 0 && it.provider == pool.provider)
+            pools.iter().zip(shares).any(|(other, &share)| share > 0 && other.provider == pool.provider)
         };
         let others = strategy.iter().map(|share| Pool::of(share, request)).filter(|pool| !has_share(pool));
         let refusals = others.filter_map(|pool| {
@@ -155,14 +156,14 @@ impl Control {
         refusals.collect()
     }
 
-    /// False only for a pool whose new nodes could not take its task.
+    /// Returns false only for a pool whose new nodes could not take its task.
     fn could_grow_for(&mut self, cluster: &str, pool: &Pool, now: Timestamp) -> bool {
-        let group = pool.own_provider().and_then(|provider| self.scalable(cluster, provider));
+        let group = pool.own_provider().and_then(|provider| self.scalable_group(cluster, provider));
         let group = group.map(|(group, _)| group.spec.name.clone());
-        group.is_none_or(|group| self.misfit(&group, &pool.request, now).is_none())
+        group.is_none_or(|group| self.new_node_refusal(&group, &pool.request, now).is_none())
     }
 
-    /// The systems that meet the constraints of a pool's task. `None` if it has no nodes to judge by.
+    /// Returns the systems that meet the constraints of a pool's task, or `None` if the pool has no nodes to judge by.
     fn systems(&self, cluster: &str, pool: &Pool) -> Option<Vec<OsType>> {
         let provider = pool.own_provider()?;
         let fleet = &self.clusters.get(cluster)?.fleet;
@@ -170,7 +171,7 @@ impl Control {
     }
 }
 
-/// The pools that are marked, unless none is.
+/// Returns the pools that are marked, unless none is.
 fn narrowed(pools: Vec<Pool>, marks: Vec<bool>) -> Vec<Pool> {
     let any = marks.contains(&true);
     pools.into_iter().zip(marks).filter(|&(_, marked)| marked || !any).map(|(pool, _)| pool).collect()

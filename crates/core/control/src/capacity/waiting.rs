@@ -17,10 +17,10 @@ use crate::timers::Timer;
 
 /// Every change in a cluster has each of its queues tried, so they must be few.
 const MAX_QUEUES: usize = 500;
-/// Bounds one step. The rest follows in the next.
+/// One step places at most this many tasks. The rest follow in the next step.
 const MAX_PLACED: usize = 2000;
 
-/// Waiting tasks that placement cannot tell apart, oldest first.
+/// A queue holds waiting tasks that placement cannot tell apart, oldest first.
 pub(crate) struct Queue {
     provider: Arc<str>,
     request: Request,
@@ -42,17 +42,19 @@ fn refusal(reason: &'static str, detail: String) -> Failure {
 }
 
 impl Control {
-    /// The group that would grow for a task of one of the cluster's own providers, or why none would.
-    fn grower(
+    /// Returns the group that would grow for a task of one of the cluster's own providers, or why none would.
+    fn group_to_scale_out(
         &mut self,
         cluster: &str,
         name: &str,
         task: &Request,
         now: Timestamp,
     ) -> Result<String, Failure> {
-        if let Some((group, _)) = self.scalable(cluster, name).filter(|(it, _)| it.spec.maximum > 0) {
+        if let Some((group, _)) =
+            self.scalable_group(cluster, name).filter(|(group, _)| group.spec.maximum > 0)
+        {
             let group = group.spec.name.clone();
-            return self.misfit(&group, task, now).map_or(Ok(group), Err);
+            return self.new_node_refusal(&group, task, now).map_or(Ok(group), Err);
         }
         let group = self.capacity.providers.get(name).map_or("", |provider| &provider.group);
         let why = match self.active_group(group).map(|group| &group.spec) {
@@ -65,7 +67,8 @@ impl Control {
         Err(refusal(reason::CAPACITY, detail))
     }
 
-    /// What a pool's task would wait with, or why it may not. `None` for a pool that is not a provider's own.
+    /// Returns what a pool's task would wait with, or why it may not wait. A pool with a built-in provider or none
+    /// gives `None`.
     pub(crate) fn wait_in(
         &mut self,
         cluster: &str,
@@ -78,7 +81,7 @@ impl Control {
             let detail = format!("A cluster can have at most {MAX_QUEUES} kinds of task in PROVISIONING.");
             return Some(Err(refusal(reason::CAPACITY, detail)));
         }
-        Some(self.grower(cluster, provider, &pool.request, now).map(|group| {
+        Some(self.group_to_scale_out(cluster, provider, &pool.request, now).map(|group| {
             let limit = self.group(&group).map_or(0, |group| group.spec.wait_seconds);
             Arc::new(Wait {
                 rules: pool.request.source().clone(),
@@ -88,14 +91,14 @@ impl Control {
         }))
     }
 
-    /// Why a provider's waiting tasks will get no new node.
+    /// Returns why a provider's waiting tasks will get no new node.
     pub fn hindrance(&self, provider: &str) -> Option<&str> {
-        self.capacity.groups.get(&self.capacity.providers.get(provider)?.group)?.stuck.as_deref()
+        self.capacity.groups.get(&self.capacity.providers.get(provider)?.group)?.scale_out_blocker.as_deref()
     }
 
-    pub(crate) fn stir_queues(&mut self, cluster: &str) {
+    pub(crate) fn mark_queues_dirty(&mut self, cluster: &str) {
         if self.clusters.get(cluster).is_some_and(|cluster| !cluster.queues.is_empty()) {
-            self.capacity.stirred_queues.insert(cluster.to_owned());
+            self.capacity.dirty_queues.insert(cluster.to_owned());
         }
     }
 
@@ -122,12 +125,12 @@ impl Control {
         let Some(at) = state.queues.iter_mut().position(|queue| queue.tasks.remove(&id)) else { return };
         let provider = Arc::clone(&state.queues[at].provider);
         state.queues.retain(|queue| !queue.tasks.is_empty());
-        self.stir_group_behind(&provider);
+        self.mark_provider_group_dirty(&provider);
     }
 
-    fn stir_group_behind(&mut self, provider: &str) {
-        if let Some(group) = self.capacity.providers.get(provider).map(|it| it.group.clone()) {
-            self.stir_group(&group);
+    fn mark_provider_group_dirty(&mut self, provider: &str) {
+        if let Some(group) = self.capacity.providers.get(provider).map(|provider| provider.group.clone()) {
+            self.mark_group_dirty(&group);
         }
     }
 
@@ -147,15 +150,15 @@ impl Control {
         }
         cluster.placing = placed.len() == MAX_PLACED;
         if cluster.placing {
-            self.capacity.stirred_queues.insert(name.to_owned());
+            self.capacity.dirty_queues.insert(name.to_owned());
         }
         for (id, instance) in placed {
             self.dequeue(name, id);
             self.assign(id, instance, now);
         }
         for (provider, request) in left {
-            self.stir_group_behind(&provider);
-            let Err(failure) = self.grower(name, &provider, &request, now) else { continue };
+            self.mark_provider_group_dirty(&provider);
+            let Err(failure) = self.group_to_scale_out(name, &provider, &request, now) else { continue };
             let queues = self.clusters.get(name).into_iter().flat_map(|cluster| &cluster.queues);
             let tasks = queues.filter(|queue| queue.request.is_like(&request)).flat_map(|queue| &queue.tasks);
             for id in Vec::from_iter(tasks.take(MAX_PLACED).copied()) {
@@ -165,7 +168,7 @@ impl Control {
     }
 
     fn fail_waiting(&mut self, id: TaskId, reason: String, now: Timestamp) {
-        self.blame(id, now);
+        self.record_failure(id, now);
         self.request_stop(id, Stop { code: StopCode::TaskFailedToStart, reason }, now);
     }
 
@@ -181,7 +184,7 @@ impl Control {
         self.fail_waiting(id, reason, now);
     }
 
-    /// How many new nodes of a group would hold the tasks that wait for it.
+    /// Returns how many new nodes of a group would hold the tasks that wait for it.
     pub(super) fn nodes_needed(&mut self, group: &str, now: Timestamp) -> usize {
         let (Ok(record), Some(provider)) = (self.group(group), self.provider_of_group(group)) else {
             return 0;

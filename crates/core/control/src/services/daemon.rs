@@ -8,21 +8,21 @@ use stowline_model::service::Deployment;
 use stowline_placement::{Failure, Request};
 
 use super::ServiceState;
-use super::pass::{Fitness, Member, Pass};
-use crate::launch::Seat;
+use super::reconciler::{ServiceReconciler, ServiceTask, TaskCondition};
+use crate::launch::Assignment;
 
 /// With no `minimumHealthyPercent`, one node in this many is without its daemon at a time.
 const NODES_PER_REPLACEMENT: usize = 10;
 
 impl ServiceState {
-    /// Whether this daemon's task has failed on the instance, and will be tried there again.
+    /// Returns whether this daemon's task has failed on the instance, and will be tried there again.
     pub(crate) fn retries_on(&self, instance: InstanceId) -> bool {
         self.failed_on.contains(&instance)
     }
 }
 
-impl Pass<'_> {
-    pub(super) fn keep_daemons(&mut self) {
+impl ServiceReconciler<'_> {
+    pub(super) fn reconcile_daemon_service(&mut self) {
         let target = self.service.target().cloned();
         let deployment = target.clone().unwrap_or_else(|| self.service.primary.clone());
         let Some(request) = self.request(&deployment) else { return };
@@ -30,12 +30,12 @@ impl Pass<'_> {
         let mut rules = request.source().member_of.iter();
         self.wants_room = rules.any(|expression| expression.contains("task:group"));
 
-        let lingering = self.linger();
+        let kept_on_draining = self.keep_on_draining_instances();
         let suited = self.fleet().suited(&request);
-        let occupied: BTreeSet<_> = self.members.iter().map(|member| member.instance).collect();
+        let occupied: BTreeSet<_> = self.tasks.iter().map(|task| task.instance).collect();
         let connected = |id: &InstanceId| self.control.instances[id].is_supervised();
         let owed = |id: &&InstanceId| {
-            (!self.control.instances[*id].record.draining || lingering.contains(id))
+            (!self.control.instances[*id].record.draining || kept_on_draining.contains(id))
                 && (connected(id) || occupied.contains(id) || self.control.is_expected_back(**id))
         };
         let owed: Vec<_> = suited.iter().filter(owed).copied().collect();
@@ -44,7 +44,7 @@ impl Pass<'_> {
         let was = std::mem::replace(&mut self.service.settings.desired, owed.len() as u32);
         if was != self.service.settings.desired && deployment.early_deaths.is_some() {
             // This pass has weighed those deaths against the old count.
-            self.control.stir(self.service.key);
+            self.control.mark_dirty(self.service.key);
         }
         if let Some(state) = self.control.services.get_mut(&self.service.key) {
             // No later task can make good a failure on an instance that it has left.
@@ -53,55 +53,59 @@ impl Pass<'_> {
 
         // A deployment that suits no instance, or has failed, leaves the one before it running.
         let keeps_earlier = owed.is_empty() || target.is_none();
-        let unsuited = |member: &Member| suited.binary_search(&member.instance).is_err();
-        let misplaced =
-            |it: &Member| unsuited(it) && (self.is_up_to_date(it) || !(keeps_earlier || it.protected));
-        self.select(|member| member.draining || misplaced(member))
-            .into_iter()
-            .for_each(|index| self.stop(index));
+        let unsuited = |task: &ServiceTask| suited.binary_search(&task.instance).is_err();
+        let misplaced = |task: &ServiceTask| {
+            unsuited(task) && (self.is_up_to_date(task) || !(keeps_earlier || task.protected))
+        };
+        self.select(|task| task.draining || misplaced(task)).into_iter().for_each(|index| self.stop(index));
         if target.is_none() {
             return;
         }
 
         // For this daemon alone, those instances are still in service.
-        lingering.iter().for_each(|&id| self.fleet().set_draining(id, false));
+        kept_on_draining.iter().for_each(|&id| self.fleet().set_draining(id, false));
         let backs_off = self.backs_off(&deployment);
         let mut refusals = self.start_daemons(&deployment, &request, vacant, backs_off);
-        if owed.is_empty() && self.count(|member| !member.stopping) > 0 {
-            refusals = self.suppose(&request, 1).failures;
+        if owed.is_empty() && self.count(|task| !task.stopping) > 0 {
+            refusals = self.simulate_placement(&request, 1).failures;
         }
-        let stale = |it: &Member| !self.is_up_to_date(it) || it.fitness == Fitness::Unhealthy;
-        let replaceable =
-            self.select(|it| !backs_off && stale(it) && it.connected && !(it.stopping || unsuited(it)));
+        let stale =
+            |task: &ServiceTask| !self.is_up_to_date(task) || task.condition == TaskCondition::Unhealthy;
+        let replaceable = self
+            .select(|task| !backs_off && stale(task) && task.connected && !(task.stopping || unsuited(task)));
         let held_back = self.retire(replaceable, &request, &mut refusals);
         self.wants_room |= !refusals.is_empty();
         let refusal = self.displace_replicas(&request, refusals);
-        lingering.iter().for_each(|&id| self.fleet().set_draining(id, true));
+        kept_on_draining.iter().for_each(|&id| self.fleet().set_draining(id, true));
 
-        let in_flux =
-            |it: &Member| it.stopping || it.is_starting() || self.control.is_expected_back(it.instance);
+        let is_changing = |task: &ServiceTask| {
+            task.stopping || task.is_starting() || self.control.is_expected_back(task.instance)
+        };
         if refusal.is_some() {
             self.complain_of_room(refusal.as_ref());
-        } else if !held_back.is_empty() && self.count(in_flux) == 0 && !self.is_halted() {
-            self.complain_of_stall(held_back.iter().filter(|&&index| self.members[index].protected).count());
+        } else if !held_back.is_empty() && self.count(is_changing) == 0 && !self.is_halted() {
+            self.complain_of_stall(held_back.iter().filter(|&&index| self.tasks[index].protected).count());
         }
     }
 
-    /// The draining instances that had this daemon and still have tasks that may need it. Its tasks there
-    /// are treated as on any other instance.
-    fn linger(&mut self) -> BTreeSet<InstanceId> {
-        let known = self.control.services.get(&self.service.key).map(|state| state.lingering.clone());
-        let mut lingering = known.unwrap_or_default();
-        lingering.extend(self.members.iter().filter(|it| it.draining && !it.stopping).map(|it| it.instance));
-        let draining = |id: &InstanceId| self.control.instances.get(id).is_some_and(|it| it.record.draining);
-        lingering.retain(|id| draining(id) && !self.only_daemons_on(*id));
-        for member in self.members.iter_mut().filter(|member| lingering.contains(&member.instance)) {
-            member.draining = false;
+    /// Returns the draining instances that had this daemon and still have tasks that may need it. The daemon's tasks
+    /// there are treated as on any other instance.
+    fn keep_on_draining_instances(&mut self) -> BTreeSet<InstanceId> {
+        let known = self.control.services.get(&self.service.key).map(|state| state.kept_on_draining.clone());
+        let mut kept_on_draining = known.unwrap_or_default();
+        kept_on_draining.extend(
+            self.tasks.iter().filter(|task| task.draining && !task.stopping).map(|task| task.instance),
+        );
+        let draining =
+            |id: &InstanceId| self.control.instances.get(id).is_some_and(|node| node.record.draining);
+        kept_on_draining.retain(|id| draining(id) && !self.only_daemons_on(*id));
+        for task in self.tasks.iter_mut().filter(|task| kept_on_draining.contains(&task.instance)) {
+            task.draining = false;
         }
         if let Some(state) = self.control.services.get_mut(&self.service.key) {
-            state.lingering.clone_from(&lingering);
+            state.kept_on_draining.clone_from(&kept_on_draining);
         }
-        lingering
+        kept_on_draining
     }
 
     /// Stops each task whose successor will fit, down to the floor. Returns those that had to stay for
@@ -112,11 +116,11 @@ impl Pass<'_> {
         request: &Request,
         refusals: &mut Vec<Failure>,
     ) -> Vec<usize> {
-        stale.sort_by_key(|&index| self.members[index].fitness);
+        stale.sort_by_key(|&index| self.tasks[index].condition);
         let (mut spare, mut held_back) = (self.spare_daemons(), Vec::new());
         for index in stale {
-            let cost = usize::from(self.members[index].is_healthy());
-            if self.members[index].protected || cost > spare {
+            let cost = usize::from(self.tasks[index].is_healthy());
+            if self.tasks[index].protected || cost > spare {
                 held_back.push(index);
             } else if let Err(failure) = self.successor_fits(index, request) {
                 refusals.push(failure);
@@ -132,33 +136,37 @@ impl Pass<'_> {
         self.service.settings.minimum_percent == 0 && !self.service.settings.minimum_is_given
     }
 
-    /// Whether a paced deployment waits for a task of its own that has failed to be made good.
+    /// Returns whether a paced deployment waits for one of its own failed tasks to be replaced.
     fn is_halted(&self) -> bool {
-        let failed_on = self.control.services.get(&self.service.key).into_iter().flat_map(|it| &it.failed_on);
+        let failed_on =
+            self.control.services.get(&self.service.key).into_iter().flat_map(|state| &state.failed_on);
         let mut nodes = failed_on.filter_map(|id| self.control.instances.get(id));
         let has_failed = nodes.any(|node| node.is_supervised() && !node.is_known_broken());
         let target = self.service.target();
         self.is_paced()
-            && target.is_some_and(|it| it.early_deaths.is_some() || (has_failed && it.back_off.is_some()))
+            && target.is_some_and(|deployment| {
+                deployment.early_deaths.is_some() || (has_failed && deployment.back_off.is_some())
+            })
     }
 
-    /// How many healthy tasks may be stopped for their successors now.
+    /// Returns how many healthy tasks may be stopped for their successors now.
     fn spare_daemons(&self) -> usize {
         if !self.is_paced() {
             return self.spare_healthy();
         }
         let at_once = if self.is_halted() { 0 } else { self.desired().div_ceil(NODES_PER_REPLACEMENT) };
-        let changing = |it: &Member| it.stopping || (self.is_up_to_date(it) && !it.is_healthy());
-        at_once.saturating_sub(self.count(|member| member.connected && changing(member)))
+        let changing = |task: &ServiceTask| task.stopping || (self.is_up_to_date(task) && !task.is_healthy());
+        at_once.saturating_sub(self.count(|task| task.connected && changing(task)))
     }
 
-    /// The other tasks may need their daemons until they have really stopped.
+    /// Returns whether the instance has only daemons. Other tasks may need their daemons until they have really
+    /// stopped.
     fn only_daemons_on(&self, instance: InstanceId) -> bool {
         self.control.instances[&instance].workload == 0
     }
 
     fn successor_fits(&mut self, index: usize, request: &Request) -> Result<(), Failure> {
-        let instance = self.members[index].instance;
+        let instance = self.tasks[index].instance;
         self.set_counted(index, false);
         let fits = self.fleet().place_on(instance, request);
         if fits.is_ok() {
@@ -168,8 +176,8 @@ impl Pass<'_> {
         fits
     }
 
-    /// Returns the refusals. Back-off applies only where a task has failed, and there the room is
-    /// held, so that no other task takes it meanwhile.
+    /// Starts the daemon on each instance, and returns the refusals. Back-off applies only where a task has failed, and
+    /// there the room is held, so that no other task takes it meanwhile.
     fn start_daemons(
         &mut self,
         deployment: &Deployment,
@@ -192,7 +200,7 @@ impl Pass<'_> {
                 (Ok(()), _) => placed.push(instance),
             }
         }
-        self.start(deployment, request, placed.into_iter().map(Seat::on).collect());
+        self.start(deployment, request, placed.into_iter().map(Assignment::on).collect());
         refusals
     }
 

@@ -28,13 +28,14 @@ impl Control {
         self.service_of(live).is_some_and(|service| service.storage().is_some())
     }
 
-    /// The stateful services whose data is on the node.
+    /// Returns the stateful services whose data is on the node.
     pub fn data_on(&self, id: InstanceId) -> impl Iterator<Item = &Service> {
         let keys = self.homes.range((id, ServiceKey(0))..=(id, ServiceKey(u64::MAX)));
         keys.filter_map(|(_, key)| Some(&self.services.get(key)?.record))
     }
 
-    /// The home that a task which has run gives its service, unless that has it already or has enough.
+    /// Returns the data node that a task which has run gives its service, unless the service has that node already or
+    /// has enough.
     pub(super) fn new_home(
         &self,
         service: &Service,
@@ -57,9 +58,9 @@ impl Control {
     pub(crate) fn note_stranded_data(&mut self, id: InstanceId) {
         let Some(node) = self.instances.get(&id) else { return };
         let cluster = node.record.cluster.clone();
-        for (name, task) in
-            Vec::from_iter(node.stranded().filter_map(|it| Some((it.service.clone()?, it.task))))
-        {
+        for (name, task) in Vec::from_iter(
+            node.stranded().filter_map(|stranded| Some((stranded.service.clone()?, stranded.task))),
+        ) {
             let Ok(service) = self.active_service(&cluster, &name) else { continue };
             // A task that the store does know decides for itself.
             let is_unplaced =
@@ -86,7 +87,7 @@ impl Control {
         }
     }
 
-    /// The task has run, and may end before its service's next pass.
+    /// Records where a task's data is, since the task has run and may end before its service's next pass.
     pub(crate) fn note_data(&mut self, id: TaskId) {
         let Some((live, service)) = self.task(id).and_then(|live| Some((live, self.service_of(live)?)))
         else {
@@ -99,16 +100,18 @@ impl Control {
         }
     }
 
-    /// The nodes that waiting tasks of one service must not get, because it is stateful and may have a writer there.
+    /// Returns the nodes that waiting tasks of one service must not get, because it is stateful and may have a writer
+    /// there.
     pub(crate) fn nodes_with_writers(&self, waiting: &BTreeSet<TaskId>) -> BTreeSet<InstanceId> {
         let first = waiting.first().and_then(|&id| self.task(id)).filter(|live| self.is_stateful(live));
         let Some(service) = first.and_then(|live| self.service_of(live)) else { return BTreeSet::new() };
         // A task whose placing the store has lost can be given its own node again.
-        let is_rival =
-            |it: &StrandedTask| it.service.as_ref() == Some(&service.name) && !waiting.iter().eq([&it.task]);
+        let is_rival = |stranded: &StrandedTask| {
+            stranded.service.as_ref() == Some(&service.name) && !waiting.iter().eq([&stranded.task])
+        };
         let nodes =
             self.clusters[&service.cluster].with_stranded.iter().filter_map(|id| self.instances.get(id));
-        let unsure = nodes.filter(|node| node.owes_stranded_list() || node.stranded().any(is_rival));
+        let unsure = nodes.filter(|node| node.awaits_stranded_list() || node.stranded().any(is_rival));
         let occupied =
             self.services[&service.key].tasks.iter().filter_map(|&id| self.task(id)?.task.placed_on());
         occupied.chain(unsure.map(|node| node.record.id)).collect()
@@ -124,7 +127,7 @@ impl Control {
         let away: Vec<_> = nodes.filter(|node| !node.is_supervised()).map(|node| node.record.id).collect();
         // A task that has no node yet binds the service to the one that it gets.
         let placed = tasks.iter().filter(|&&id| self.task(id).is_some_and(|live| live.task.wait.is_none()));
-        // Those of an earlier release may still run on a node that has been away since.
+        // Tasks from the last time that the service was released may still run on a node that has been away since.
         let released =
             placed.chain(service.data.released.last().filter(|_| tasks.is_empty())).copied().collect();
         let left = std::mem::replace(&mut service.data, Data { homes: Vec::new(), released }).homes;
@@ -136,11 +139,11 @@ impl Control {
         self.save_service(service);
         for instance in away {
             let reason = "Its service was released while its container instance was away";
-            self.abandon_tasks(instance, reason, now, |_, it| {
-                it.launch.owner.is_some_and(|it| it.service == key)
+            self.abandon_tasks(instance, reason, now, |_, live| {
+                live.launch.owner.is_some_and(|owner| owner.service == key)
             });
         }
-        self.stir(key);
+        self.mark_dirty(key);
         Ok(left)
     }
 }

@@ -8,48 +8,48 @@ use stowline_model::service::{
 };
 use stowline_model::time::Timestamp;
 
-use super::pass::{Fitness, Member, Pass};
+use super::reconciler::{ServiceReconciler, ServiceTask, TaskCondition};
 use crate::Control;
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 /// After this many rounds of failures the service says so.
-const ROUNDS_WORTH_AN_EVENT: u32 = 3;
+const ROUNDS_BEFORE_EVENT: u32 = 3;
 /// A task that has been healthy for this long has shown that its deployment works.
-const LASTING: Duration = Duration::from_secs(60);
+const STABLE_AFTER: Duration = Duration::from_secs(60);
 
-/// When a deployment may next launch: after a second, and twice as long with each round.
+/// Returns when a deployment may next launch: after a second, and twice as long with each round.
 pub(super) fn next_launch(deployment: &Deployment) -> Option<Timestamp> {
     let BackOff { rounds, since } = deployment.back_off?;
     Some(since + Duration::from_secs(1 << rounds.saturating_sub(1).min(16)).min(LONGEST_BACK_OFF))
 }
 
 pub(super) fn keeps_failing(deployment: &Deployment) -> bool {
-    deployment.back_off.is_some_and(|back_off| back_off.rounds >= ROUNDS_WORTH_AN_EVENT)
+    deployment.back_off.is_some_and(|back_off| back_off.rounds >= ROUNDS_BEFORE_EVENT)
 }
 
-/// Whether its tasks become healthy and die again and again.
+/// Returns whether the deployment's tasks become healthy and die again and again.
 pub(super) fn is_crash_looping(deployment: &Deployment) -> bool {
     deployment.early_deaths.is_some() && deployment.back_off.is_some()
 }
 
 impl Control {
-    /// Holds a task that stopped by itself or turned unhealthy against its deployment, once.
-    pub(crate) fn blame(&mut self, id: TaskId, now: Timestamp) {
-        if let Some(owner) = self.note_failure(id, now) {
+    /// Counts a task that stopped by itself or turned unhealthy against its deployment, once.
+    pub(crate) fn record_failure(&mut self, id: TaskId, now: Timestamp) {
+        if let Some(owner) = self.back_off_after_failure(id, now) {
             self.count_failure(owner, id, now);
         }
     }
 
     /// Slows the next launch, unless the task had lasted or is the first to die early. Returns its deployment,
     /// unless it has been noted before.
-    pub(crate) fn note_failure(&mut self, id: TaskId, now: Timestamp) -> Option<Owner> {
+    pub(crate) fn back_off_after_failure(&mut self, id: TaskId, now: Timestamp) -> Option<Owner> {
         let live = self.tasks.get(&id).filter(|live| !live.task.blamed)?;
         let (owner, task, healthy_since) = (live.launch.owner?, &live.task, self.healthy_since(live, now));
         let state = self.services.get_mut(&owner.service)?;
         let mut service = state.record.clone();
         let deployment = service.deployment_mut(owner.deployment)?;
 
-        let died_early = healthy_since.is_some_and(|since| now < since + LASTING);
+        let died_early = healthy_since.is_some_and(|since| now < since + STABLE_AFTER);
         let mut slows = healthy_since.is_none();
         if died_early {
             slows = deployment.early_deaths.is_some_and(|deaths| deaths.newest_task < id.sequence());
@@ -66,8 +66,8 @@ impl Control {
                 deployment.back_off = Some(BackOff { rounds, since: now });
             }
         }
-        deployment.casualty = Some(super::standing::casualty(deployment, task, healthy_since.is_some(), now));
-        if rounds == ROUNDS_WORTH_AN_EVENT {
+        deployment.casualty = Some(super::summary::casualty(deployment, task, healthy_since.is_some(), now));
+        if rounds == ROUNDS_BEFORE_EVENT {
             self.event(&mut service, "is unable to consistently start tasks successfully.", now);
         }
         self.change_task(id, |task| task.blamed = true);
@@ -100,31 +100,32 @@ impl Control {
                 self.fail(&mut service, cause, on_failure == OnFailure::RollBack, now);
             }
         }
-        self.stir(service.key);
+        self.mark_dirty(service.key);
         self.save_service(service);
     }
 }
 
-impl Pass<'_> {
+impl ServiceReconciler<'_> {
     /// Ill health counts against a deployment, and tasks that do well make up for earlier failures.
-    pub(super) fn weigh_health(&mut self) {
-        for member in self.members.iter().filter(|it| it.fitness == Fitness::Unhealthy && !it.stopping) {
-            self.control.blame(member.id, self.now);
+    pub(super) fn update_failure_counts(&mut self) {
+        for task in
+            self.tasks.iter().filter(|task| task.condition == TaskCondition::Unhealthy && !task.stopping)
+        {
+            self.control.record_failure(task.id, self.now);
         }
         let Some(state) = self.control.services.get_mut(&self.service.key) else { return };
         self.service.clone_from(&state.record);
         if !state.failed_on.is_empty() {
-            self.members
+            self.tasks
                 .iter()
-                .filter(|it| it.is_healthy())
-                .for_each(|it| _ = state.failed_on.remove(&it.instance));
+                .filter(|task| task.is_healthy())
+                .for_each(|task| _ = state.failed_on.remove(&task.instance));
         }
-        let troubled = self
-            .service
-            .deployments()
-            .filter(|it| it.back_off.is_some() || it.early_deaths.is_some() || it.failed_tasks > 0);
+        let troubled = self.service.deployments().filter(|deployment| {
+            deployment.back_off.is_some() || deployment.early_deaths.is_some() || deployment.failed_tasks > 0
+        });
         for deployment in Vec::from_iter(troubled.cloned()) {
-            self.forgive(deployment);
+            self.clear_failures(deployment);
         }
         if self.service.deployments().all(|deployment| deployment.back_off.is_none())
             && let Some(state) = self.control.services.get_mut(&self.service.key)
@@ -133,41 +134,43 @@ impl Pass<'_> {
         }
     }
 
-    fn forgive(&mut self, mut deployment: Deployment) {
-        let healthy = |member: &Member| {
-            let live = self.control.task(member.id).filter(|_| member.is_healthy())?;
+    fn clear_failures(&mut self, mut deployment: Deployment) {
+        let healthy = |task: &ServiceTask| {
+            let live = self.control.task(task.id).filter(|_| task.is_healthy())?;
             Some((live.task.created_at, self.control.healthy_since(live, self.now)?))
         };
-        let own = self.members.iter().filter(|member| member.deployment == deployment.id);
+        let own = self.tasks.iter().filter(|task| task.deployment == deployment.id);
         let healthy: Vec<_> = own.filter_map(healthy).collect();
         let failed_at = deployment.casualty.map_or(Timestamp(0), |casualty| casualty.at);
 
         if deployment.early_deaths.is_some() {
             // The service may have been scaled in, and then no successor comes to prove anything.
             let is_daemon = self.service.scheduling == Scheduling::Daemon;
-            let others = self.count(|it| is_daemon && it.deployment != deployment.id && !it.stopping);
+            let others = self.count(|task| is_daemon && task.deployment != deployment.id && !task.stopping);
             let is_whole = healthy.len() + others >= self.desired();
             let all = healthy.iter().map(|&(_, since)| since).chain([failed_at]).max().filter(|_| is_whole);
             let successors = healthy.iter().filter(|&&(created_at, _)| created_at >= failed_at);
-            match successors.map(|&(_, since)| since).chain(all).min().map(|since| since + LASTING) {
+            match successors.map(|&(_, since)| since).chain(all).min().map(|since| since + STABLE_AFTER) {
                 Some(at) if at <= self.now => (deployment.early_deaths, deployment.back_off) = (None, None),
                 Some(at) => self.wake_at(at),
                 None => {}
             }
         } else {
-            deployment.back_off.take_if(|it| healthy.iter().any(|&(created_at, _)| it.since < created_at));
+            deployment
+                .back_off
+                .take_if(|back_off| healthy.iter().any(|&(created_at, _)| back_off.since < created_at));
         }
 
         let resets =
             !self.service.settings.keeps_failure_count && deployment.state == DeploymentState::InProgress;
         if resets && healthy.iter().any(|&(_, since)| failed_at < since) {
             // Becoming healthy proves nothing for tasks that did so too before they died.
-            let forgiven =
-                deployment.failed_tasks.saturating_sub(deployment.early_deaths.map_or(0, |it| it.count));
-            deployment.failed_tasks -= forgiven;
+            let cleared = deployment
+                .failed_tasks
+                .saturating_sub(deployment.early_deaths.map_or(0, |deaths| deaths.count));
+            deployment.failed_tasks -= cleared;
             if deployment.id == self.service.primary.id {
-                self.service.rollout.failed_tasks =
-                    self.service.rollout.failed_tasks.saturating_sub(forgiven);
+                self.service.rollout.failed_tasks = self.service.rollout.failed_tasks.saturating_sub(cleared);
             }
         }
         if let Some(stored) = self.service.deployment_mut(deployment.id) {

@@ -1,23 +1,23 @@
 //! Services: what users ask of them, and when the scheduler looks at them.
 //!
-//! Nothing polls. Whatever could change a service's next step stirs it, and the next tick makes one
-//! [`pass`] over it. A pass works from the present state alone, so it can be repeated at any time.
+//! Nothing polls. Whatever could change a service's next step marks it as dirty, and the next tick
+//! makes one pass over it ([`reconciler`]). A pass works from the present state alone, so it can be repeated at any time.
 
 mod daemon;
 mod data;
 mod displacement;
 mod failures;
-mod pass;
 mod pins;
 mod progress;
 mod protection;
+mod provider_shares;
+mod reconciler;
 mod replica;
 mod rollout;
-mod room;
-mod shares;
-mod standing;
 mod stateful;
-mod victims;
+mod stop_order;
+mod summary;
+mod trial_placement;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -33,52 +33,54 @@ use stowline_model::spec::TaskSpec;
 use stowline_model::time::Timestamp;
 
 pub(crate) use self::data::check_tags;
-use self::pass::Pass;
-pub(crate) use self::pass::request;
 pub(crate) use self::progress::RECONNECTION_TIME;
-pub use self::standing::{Obstacle, Standing};
+use self::reconciler::ServiceReconciler;
+pub(crate) use self::reconciler::request;
+pub use self::summary::{Obstacle, Standing};
 use crate::clusters::is_name;
 use crate::error::{Limited, within};
 use crate::timers::Timer;
-use crate::{AFTERLIFE, Control, Error, tags};
+use crate::{Control, DELETED_RETENTION, Error, tags};
 
 const MAX_SERVICES: usize = 100_000;
 /// A tick begins no new pass once it has looked at this many tasks, so that reads get their turn.
 const WORK_PER_TICK: usize = 2000;
-/// What a pass costs apart from its tasks, in the same units.
+/// A pass costs this much apart from its tasks, in the units of [`WORK_PER_TICK`].
 const WORK_PER_PASS: usize = 50;
-/// From this size, a replica service rests between passes, so that requests and agents get their turn.
+/// From this size, a replica service pauses between passes, so that requests and agents get their turn.
 const LARGE_SERVICE: usize = 1000;
-/// From the start of one pass to that of the next. It is about five times what a pass takes.
-const REST_PER_TASK: Duration = Duration::from_micros(5);
+/// The time from the start of one pass to the start of the next grows by this much for each task. That is about five
+/// times what a pass takes.
+const PAUSE_PER_TASK: Duration = Duration::from_micros(5);
 
 pub struct ServiceState {
     pub record: Service,
-    /// Its tasks that have not ended.
+    /// These are the service's tasks that have not ended.
     pub tasks: BTreeSet<TaskId>,
-    /// How many of those are PENDING, and how many RUNNING.
+    /// The counts are the numbers of its PENDING and its RUNNING tasks.
     counts: [usize; 2],
-    /// How many of those are on nodes that are not supervised.
+    /// This many of its tasks are on nodes that are not supervised.
     pub(crate) unsupervised: usize,
-    /// Room that a daemon or a stateful service keeps for itself on an instance while it waits to start there.
+    /// `holds` holds room that a daemon or a stateful service keeps for itself on an instance while it waits to start
+    /// there.
     holds: Vec<(InstanceId, Demand)>,
-    /// Where its tasks have failed lately.
+    /// The service's tasks have recently failed on these instances.
     failed_on: BTreeSet<InstanceId>,
-    /// The draining instances on which a daemon is staying for the sake of other tasks.
-    lingering: BTreeSet<InstanceId>,
-    last_pass: Timestamp,
+    /// `kept_on_draining` holds the draining instances on which a daemon is staying for the sake of other tasks.
+    kept_on_draining: BTreeSet<InstanceId>,
+    last_reconciled_at: Timestamp,
 }
 
 impl ServiceState {
-    fn rests_until(&self, now: Timestamp) -> Option<Timestamp> {
+    fn paused_until(&self, now: Timestamp) -> Option<Timestamp> {
         let size = u32::try_from(self.tasks.len()).ok().filter(|&size| size as usize >= LARGE_SERVICE)?;
-        let until = self.last_pass + REST_PER_TASK * size;
+        let until = self.last_reconciled_at + PAUSE_PER_TASK * size;
         // A clock that was set back ends the rest.
-        (self.last_pass..until).contains(&now).then_some(until)
+        (self.last_reconciled_at..until).contains(&now).then_some(until)
     }
 }
 
-/// What an update does about deployments.
+/// `Deploy` says what an update does about deployments.
 pub enum Deploy {
     No,
     /// The template differs from the primary deployment's.
@@ -94,7 +96,7 @@ pub struct NewService {
     pub settings: Settings,
     pub template: Template,
     pub tags: Vec<Tag>,
-    /// A retry that has the same one gets the service that the first request made.
+    /// A retry that has the same digest gets the service that the first request made.
     pub creation_digest: Option<String>,
 }
 
@@ -110,15 +112,18 @@ impl Control {
         if service.status == ServiceStatus::Active { Ok(service) } else { Err(Error::ServiceNotActive) }
     }
 
-    /// A cluster's services in the order of their names, whatever their status.
+    /// Returns a cluster's services in the order of their names, whatever their status.
     pub fn services<'a>(
         &'a self,
         cluster: &str,
         after: Option<&'a str>,
     ) -> impl Iterator<Item = &'a Service> + use<'a> {
         let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let keys =
-            self.clusters.get(cluster).into_iter().flat_map(move |it| it.services.range::<str, _>(range));
+        let keys = self
+            .clusters
+            .get(cluster)
+            .into_iter()
+            .flat_map(move |cluster| cluster.services.range::<str, _>(range));
         keys.filter_map(|(_, key)| Some(&self.services.get(key)?.record))
     }
 
@@ -182,7 +187,7 @@ impl Control {
         if let Some(template) = template {
             self.deploy(&mut service, template, forced, now);
         }
-        self.stir(service.key);
+        self.mark_dirty(service.key);
         self.save_service(service);
         Ok(())
     }
@@ -204,12 +209,12 @@ impl Control {
         rollout::interrupt(&mut service, "The service was deleted.", now);
         service.status = ServiceStatus::Draining;
         service.settings.desired = 0;
-        self.stir(service.key);
+        self.mark_dirty(service.key);
         self.save_service(service);
         Ok(())
     }
 
-    /// Adds an event that the scheduler itself would not know to.
+    /// Adds an event about something that only the API layer knows.
     pub fn remark(&mut self, cluster: &str, name: &str, text: &str, now: Timestamp) -> Result<(), Error> {
         let mut service = self.active_service(cluster, name)?.clone();
         self.event(&mut service, text, now);
@@ -258,7 +263,7 @@ impl Control {
             cluster.daemons.extend((record.scheduling == Scheduling::Daemon).then_some(key));
         }
         if let ServiceStatus::Inactive { since } = record.status {
-            self.timers.set(Timer::ForgetService(key), since + AFTERLIFE);
+            self.timers.set(Timer::ForgetService(key), since + DELETED_RETENTION);
         }
         self.homes.extend(record.data.homes.iter().map(|home| (home.instance, key)));
         let state = ServiceState {
@@ -268,14 +273,14 @@ impl Control {
             unsupervised: 0,
             holds: Vec::new(),
             failed_on: BTreeSet::new(),
-            lingering: BTreeSet::new(),
-            last_pass: Timestamp(0),
+            kept_on_draining: BTreeSet::new(),
+            last_reconciled_at: Timestamp(0),
         };
         self.services.insert(key, state);
-        self.stir(key);
+        self.mark_dirty(key);
     }
 
-    /// The one way to change a service's record, so that the store always follows.
+    /// Saves a service's record. Every change goes through here, so that the store always follows.
     pub(crate) fn save_service(&mut self, mut service: Service) {
         if service.rollout.finished_at.is_none() {
             service.rollout.settings.clone_from(&service.settings);
@@ -288,7 +293,9 @@ impl Control {
         }
         self.pending.records.insert(RecordKey::Service(service.key));
         // What a new node could hold depends on the daemons that it would run.
-        let runs = |it: &Service| (it.status, it.target().map(|it| it.id), it.settings.rules.clone());
+        let runs = |service: &Service| {
+            (service.status, service.target().map(|deployment| deployment.id), service.settings.rules.clone())
+        };
         let resized = service.scheduling == Scheduling::Daemon && runs(&service) != runs(&state.record);
         let cluster = resized.then(|| service.cluster.clone());
         let is_unbound = state.record.storage().is_some() && service.storage().is_none();
@@ -296,7 +303,7 @@ impl Control {
         if left != state.record.data.homes {
             left.iter().for_each(|home| _ = self.homes.remove(&(home.instance, key)));
             self.homes.extend(state.record.data.homes.iter().map(|home| (home.instance, key)));
-            left.iter().for_each(|home| self.stir_group_of(home.instance));
+            left.iter().for_each(|home| self.mark_node_group_dirty(home.instance));
         }
         if is_unbound {
             self.reconsider_lost_tasks(key);
@@ -317,73 +324,76 @@ impl Control {
         self.pending.history.push((key, History::Forget));
     }
 
-    pub(crate) fn stir(&mut self, key: ServiceKey) {
-        self.stirred.extend(self.services.get(&key).map(|service| (service.record.scheduling, key)));
+    pub(crate) fn mark_dirty(&mut self, key: ServiceKey) {
+        self.dirty_services.extend(self.services.get(&key).map(|service| (service.record.scheduling, key)));
     }
 
     pub(crate) fn wake_waiting(&mut self, cluster: &str) {
-        self.stir_queues(cluster);
+        self.mark_queues_dirty(cluster);
         let waiting = self.clusters.get_mut(cluster).map(|cluster| std::mem::take(&mut cluster.waiting));
-        waiting.into_iter().flatten().for_each(|key| self.stir(key));
+        waiting.into_iter().flatten().for_each(|key| self.mark_dirty(key));
     }
 
-    /// Stirs what runs on an instance, what might, and its node group.
+    /// Marks as dirty the services that run or might run on an instance, and its node group.
     pub(crate) fn instance_changed(&mut self, id: InstanceId) {
-        self.stir_around(id, |_| true);
+        self.mark_dependents_dirty(id, |_| true);
     }
 
     /// A steady service has no task to start or stop, so it makes no difference to it which of its nodes
     /// can be reached. That spares a pass for every task when a whole fleet dials again.
     pub(crate) fn link_changed(&mut self, id: InstanceId) {
-        self.stir_around(id, |service| !service.steady || service.complaints.contains_key("data"));
+        self.mark_dependents_dirty(id, |service| !service.steady || service.complaints.contains_key("data"));
     }
 
-    fn stir_around(&mut self, id: InstanceId, minds: impl Fn(&Service) -> bool) {
+    fn mark_dependents_dirty(&mut self, id: InstanceId, is_affected: impl Fn(&Service) -> bool) {
         let Some(instance) = self.instances.get(&id) else { return };
         let Some(cluster) = self.clusters.get_mut(&instance.record.cluster) else { return };
         let mut keys = std::mem::take(&mut cluster.waiting);
         keys.extend(&cluster.daemons);
         let owners =
             instance.tasks.iter().filter_map(|task| Some(self.tasks.get(task)?.launch.owner?.service));
-        keys.extend(owners.filter(|key| self.services.get(key).is_some_and(|it| minds(&it.record))));
+        keys.extend(
+            owners.filter(|key| self.services.get(key).is_some_and(|state| is_affected(&state.record))),
+        );
         let cluster = instance.record.cluster.clone();
-        keys.into_iter().for_each(|key| self.stir(key));
-        self.stir_queues(&cluster);
-        self.stir_group_of(id);
+        keys.into_iter().for_each(|key| self.mark_dirty(key));
+        self.mark_queues_dirty(&cluster);
+        self.mark_node_group_dirty(id);
     }
 
-    /// Daemons are not counted as work, so that a busy one cannot keep the replicas waiting for ever.
+    /// Reconciles the dirty daemon services. They are not counted as work, so that a busy one cannot keep the replicas
+    /// waiting for ever.
     pub(crate) fn reconcile_daemons(&mut self, now: Timestamp) {
         let mut after = Bound::Unbounded;
         while let Some(&next @ (Scheduling::Daemon, key)) =
-            self.stirred.range((after, Bound::Unbounded)).next()
+            self.dirty_services.range((after, Bound::Unbounded)).next()
         {
-            self.stirred.remove(&next);
-            Pass::run(self, key, now);
+            self.dirty_services.remove(&next);
+            ServiceReconciler::run(self, key, now);
             after = Bound::Excluded(next);
         }
     }
 
-    /// Takes the stirred services in turn. One that is stirred again waits for the rest.
+    /// Reconciles the dirty replica services in turn. One that becomes dirty again waits for the rest.
     pub(crate) fn reconcile_replicas(&mut self, now: Timestamp) {
         let (mut work, mut wrapped) = (0, false);
         while work < WORK_PER_TICK {
             let after = Bound::Excluded((Scheduling::Replica, self.last_reconciled));
-            let Some(&next @ (_, key)) = self.stirred.range((after, Bound::Unbounded)).next() else {
+            let Some(&next @ (_, key)) = self.dirty_services.range((after, Bound::Unbounded)).next() else {
                 if std::mem::replace(&mut wrapped, true) {
                     return;
                 }
                 self.last_reconciled = ServiceKey(0);
                 continue;
             };
-            self.stirred.remove(&next);
+            self.dirty_services.remove(&next);
             self.last_reconciled = key;
             let Some(service) = self.services.get_mut(&key) else { continue };
-            match service.rests_until(now) {
-                Some(until) => self.timers.advance(Timer::Reconcile(key), until),
+            match service.paused_until(now) {
+                Some(until) => self.timers.advance(Timer::ReconcileService(key), until),
                 None => {
-                    service.last_pass = now;
-                    work += WORK_PER_PASS + Pass::run(self, key, now);
+                    service.last_reconciled_at = now;
+                    work += WORK_PER_PASS + ServiceReconciler::run(self, key, now);
                 }
             }
         }

@@ -11,7 +11,7 @@ use stowline_model::record::{Launch, LaunchedTask};
 use stowline_model::service::{Deployment, DeploymentId, History, Pins, ServiceKey};
 use stowline_model::spec::{ContainerSpec, ImageKind, ImagePin, TaskSpec};
 
-use super::pass::{Member, Pass};
+use super::reconciler::{ServiceReconciler, ServiceTask};
 use super::rollout::revision;
 use crate::Control;
 
@@ -22,15 +22,15 @@ fn can_move(container: &ContainerSpec) -> bool {
 
 fn lacks_pins(deployment: &Deployment) -> bool {
     let mut containers = deployment.template.spec.containers.iter();
-    containers.any(|it| can_move(it) && !deployment.pins.images.contains_key(&it.name))
+    containers.any(|container| can_move(container) && !deployment.pins.images.contains_key(&container.name))
 }
 
-/// One node's word goes into every other node's orders, so it must be no more than a digest.
+/// One node's report goes into every other node's orders, so it must be no more than a digest.
 fn is_digest(text: &&String) -> bool {
     text.len() <= 200 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b':')
 }
 
-/// The build that each of a task's containers runs, as far as that is known.
+/// Returns the build that each of a task's containers runs, as far as that is known.
 fn builds<'a>(
     spec: &'a TaskSpec,
     seen: &'a [ContainerObservation],
@@ -52,20 +52,22 @@ impl Control {
         self.services.get(&owner.service)?.record.deployment(owner.deployment)
     }
 
-    /// Whether the task's order waits for another task to look the images up.
+    /// Returns whether the task's order waits for another task to look the images up.
     pub fn awaits_images(&self, live: &LaunchedTask) -> bool {
         let resolver = self.deployment_of(&live.launch).and_then(|deployment| deployment.pins.resolver);
         resolver.is_some_and(|resolver| resolver < live.task.id) && live.task.reported == 0
     }
 
-    /// What the agents are told to run for the tasks of a launch.
+    /// Returns what the agents are told to run for the tasks of a launch.
     pub(crate) fn pinned_spec(&self, launch: &Launch) -> Arc<TaskSpec> {
         let mut spec = Arc::clone(&launch.spec);
         let pins = self.deployment_of(launch).map(|deployment| &deployment.pins);
         if let Some(pins) = pins.filter(|pins| **pins != Pins::default()) {
             let spec = Arc::make_mut(&mut spec);
             spec.resolves_images = pins.resolver.is_some();
-            spec.containers.iter_mut().for_each(|it| it.pin = pins.images.get(&it.name).cloned());
+            spec.containers
+                .iter_mut()
+                .for_each(|container| container.pin = pins.images.get(&container.name).cloned());
         }
         spec
     }
@@ -102,7 +104,8 @@ impl Control {
 
     /// A deployment from a release that did not pin takes the builds of its newest tasks.
     pub(super) fn pin_to_running_tasks(&mut self, key: ServiceKey) {
-        let Some(state) = self.services.get(&key).filter(|it| it.record.deployments().any(lacks_pins)) else {
+        let Some(state) = self.services.get(&key).filter(|state| state.record.deployments().any(lacks_pins))
+        else {
             return;
         };
         let running = state.tasks.iter().rev().filter_map(|&id| self.task(id));
@@ -114,35 +117,39 @@ impl Control {
     }
 }
 
-impl Pass<'_> {
+impl ServiceReconciler<'_> {
     /// Holds back all but the first of some new tasks, if their deployment's images are not known yet.
     pub(super) fn resolve_images_first(&mut self, deployment: DeploymentId, started: &[TaskId]) {
-        if let Some(deployment) = self.service.deployment_mut(deployment).filter(|it| lacks_pins(it)) {
+        if let Some(deployment) =
+            self.service.deployment_mut(deployment).filter(|deployment| lacks_pins(deployment))
+        {
             deployment.pins.resolver = deployment.pins.resolver.or(started.first().copied());
         }
     }
 
     /// Lets the waiting tasks go once the resolver has done its work, or lets the next one take its place.
     pub(super) fn choose_resolvers(&mut self) {
-        let resolving =
-            self.service.deployments().filter_map(|it| Some((it.id, it.pins.resolver?, lacks_pins(it))));
+        let resolving = self.service.deployments().filter_map(|deployment| {
+            Some((deployment.id, deployment.pins.resolver?, lacks_pins(deployment)))
+        });
         for (id, resolver, lacks_pins) in Vec::from_iter(resolving) {
-            let own =
-                || self.members.iter().filter(move |member| member.deployment == id && !member.stopping);
+            let own = || self.tasks.iter().filter(move |task| task.deployment == id && !task.stopping);
             // What a running task has not reported, no task will: its agent is old or simulated.
-            let runs = |it: &Member| {
-                self.control.task(it.id).is_some_and(|it| it.task.observation.status == TaskStatus::Running)
+            let runs = |task: &ServiceTask| {
+                self.control
+                    .task(task.id)
+                    .is_some_and(|live| live.task.observation.status == TaskStatus::Running)
             };
-            let is_done = !lacks_pins || own().any(|it| it.id <= resolver && runs(it));
-            let is_working = own().any(|it| it.id <= resolver && it.connected && !runs(it));
-            let next = match own().find(|it| it.id > resolver && it.connected) {
+            let is_done = !lacks_pins || own().any(|task| task.id <= resolver && runs(task));
+            let is_working = own().any(|task| task.id <= resolver && task.connected && !runs(task));
+            let next = match own().find(|task| task.id > resolver && task.connected) {
                 _ if is_done => None,
                 Some(next) if !is_working => Some(next.id),
                 _ => continue,
             };
-            let freed = own().filter(|it| it.id > resolver && next.is_none_or(|next| it.id <= next));
-            for (instance, task) in Vec::from_iter(freed.map(|it| (it.instance, it.id))) {
-                self.control.tell(instance, task);
+            let freed = own().filter(|task| task.id > resolver && next.is_none_or(|next| task.id <= next));
+            for (instance, task) in Vec::from_iter(freed.map(|task| (task.instance, task.id))) {
+                self.control.notify_agent(instance, task);
             }
             if let Some(deployment) = self.service.deployment_mut(id) {
                 deployment.pins.resolver = next;
@@ -152,12 +159,12 @@ impl Pass<'_> {
 
     /// A task that was sent before the images were known, such as a resolver that was passed over, may have pulled a
     /// different build.
-    pub(super) fn runs_another_build(&self, member: &Member) -> bool {
-        let pins = self.service.deployment(member.deployment).map(|deployment| &deployment.pins);
-        let Some(pins) = pins.filter(|pins| pins.last_unpinned.is_some_and(|last| member.id <= last)) else {
+    pub(super) fn runs_another_build(&self, task: &ServiceTask) -> bool {
+        let pins = self.service.deployment(task.deployment).map(|deployment| &deployment.pins);
+        let Some(pins) = pins.filter(|pins| pins.last_unpinned.is_some_and(|last| task.id <= last)) else {
             return false;
         };
-        let Some(live) = self.control.task(member.id) else { return false };
+        let Some(live) = self.control.task(task.id) else { return false };
         builds(&live.launch.spec, &live.task.observation.containers).any(|(name, build)| {
             matches!((pins.images.get(name), &build), (Some(pin @ ImagePin::Digest(_)), ImagePin::Digest(_)) if *pin != build)
         })

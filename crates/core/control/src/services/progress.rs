@@ -7,10 +7,10 @@ use stowline_model::service::{DeploymentState, OnFailure, Scheduling};
 use stowline_placement::{Failure, reason};
 
 use super::failures::is_crash_looping;
-use super::pass::{Fitness, Pass};
-use crate::census::NO_INSTANCES;
+use super::reconciler::{ServiceReconciler, TaskCondition};
+use crate::metrics::NO_INSTANCES;
 
-const COMPLAINT_LASTS: Duration = Duration::from_secs(6 * 3600);
+const BLOCKER_REPEAT_INTERVAL: Duration = Duration::from_secs(6 * 3600);
 /// Agents redial within 5 s, so by then a server that has just started has all that are alive.
 pub(crate) const RECONNECTION_TIME: Duration = Duration::from_secs(15);
 const IDS_IN_AN_EVENT: usize = 10;
@@ -23,7 +23,7 @@ pub(super) fn listed(ids: &[TaskId]) -> String {
     words.join(" ")
 }
 
-impl Pass<'_> {
+impl ServiceReconciler<'_> {
     pub(super) fn event(&mut self, text: &str) {
         self.control.event(&mut self.service, text, self.now);
     }
@@ -33,8 +33,12 @@ impl Pass<'_> {
     }
 
     pub(super) fn report_stops(&mut self) {
-        let running: Vec<_> =
-            self.stopped.iter().filter(|(_, was)| *was != Fitness::Pending).map(|(id, _)| *id).collect();
+        let running: Vec<_> = self
+            .stopped
+            .iter()
+            .filter(|(_, was)| *was != TaskCondition::Pending)
+            .map(|(id, _)| *id)
+            .collect();
         if !running.is_empty() {
             self.event(&format!("has stopped {} running tasks: {}.", running.len(), listed(&running)));
         }
@@ -45,7 +49,7 @@ impl Pass<'_> {
 
     pub(super) fn report_progress(&mut self) {
         let (primary, desired) = (&self.service.primary, self.service.settings.desired as usize);
-        let healthy = self.count(|member| member.is_healthy() && member.deployment == primary.id);
+        let healthy = self.count(|task| task.is_healthy() && task.deployment == primary.id);
         // A daemon that has only ever failed is not proven by running out of instances.
         let untried =
             self.service.scheduling == Scheduling::Daemon && healthy == 0 && primary.failed_tasks > 0;
@@ -56,27 +60,27 @@ impl Pass<'_> {
         let arrived = healthy >= desired
             && !untried
             && !on_trial
-            && self.members.iter().all(|it| it.deployment == primary.id);
+            && self.tasks.iter().all(|task| task.deployment == primary.id);
         if arrived && primary.state == DeploymentState::InProgress {
             match primary.template.defect.clone() {
                 Some(defect) => self.control.fail_for_defect(&mut self.service, &defect, self.now),
                 None => self.control.complete(&mut self.service, self.now),
             }
             // A completed deployment may be evened out over the zones.
-            self.control.stir(self.service.key);
+            self.control.mark_dirty(self.service.key);
         }
-        let spared = !self.spared_instances().is_empty();
-        if spared {
+        let spared_instances = !self.spared_instances().is_empty();
+        if spared_instances {
             self.complain(
                 "lost nodes",
                 "is not replacing its tasks on lost container instances, because more than a third of the \
                  cluster is disconnected. Deregister the instances that are gone for good.",
             );
         }
-        let settled = self.members.len() == desired && self.members.iter().all(|member| !member.draining);
+        let settled = self.tasks.len() == desired && self.tasks.iter().all(|task| !task.draining);
         let steady = arrived
             && settled
-            && !spared
+            && !spared_instances
             && !is_crash_looping(&self.service.primary)
             && self.service.primary.state == DeploymentState::Completed;
         if steady && !self.service.steady {
@@ -89,7 +93,7 @@ impl Pass<'_> {
 
     /// An event that is not repeated while the trouble that it is `about` lasts.
     pub(super) fn complain(&mut self, about: &str, text: &str) {
-        if self.service.complaints.get(about).is_none_or(|&said| said + COMPLAINT_LASTS <= self.now) {
+        if self.service.complaints.get(about).is_none_or(|&said| said + BLOCKER_REPEAT_INTERVAL <= self.now) {
             self.service.complaints.insert(about.to_owned(), self.now);
             self.event(text);
         }

@@ -7,7 +7,7 @@ use stowline_model::time::Timestamp;
 use crate::{Control, Error};
 
 impl Control {
-    /// A task that can be protected.
+    /// Returns a task that can be protected.
     pub fn service_task(&self, cluster: &str, id: TaskId) -> Result<&LaunchedTask, Error> {
         let live = self.task(id).filter(|live| live.launch.cluster == cluster).ok_or(Error::TaskNotFound)?;
         if live.launch.owner.is_some() && live.task.stop.is_none() {
@@ -17,10 +17,10 @@ impl Control {
         }
     }
 
-    /// `None` ends the protection.
+    /// Protects a task until the given time, or ends its protection if there is none.
     pub fn protect_task(&mut self, cluster: &str, id: TaskId, until: Option<Timestamp>) -> Result<(), Error> {
         let instance = self.service_task(cluster, id)?.task.instance;
-        self.stir_group_of(instance);
+        self.mark_node_group_dirty(instance);
         self.change_task(id, |task| task.protected_until = until);
         Ok(())
     }

@@ -28,7 +28,7 @@ fn finish(service: &mut Service, status: RolloutStatus, now: Timestamp) {
     service.rollout.finished_at = Some(now);
 }
 
-/// Ends the rollout, if it is still under way.
+/// Ends the service deployment, if it is still under way.
 pub(super) fn interrupt(service: &mut Service, reason: &str, now: Timestamp) {
     if service.rollout.finished_at.is_none() {
         service.rollout.reason = Some(reason.to_owned());
@@ -42,7 +42,11 @@ pub(super) fn revision(deployment: &Deployment) -> ServiceRevision {
         id: deployment.id,
         family: spec.family.clone(),
         revision: spec.revision,
-        images: spec.containers.iter().map(|it| (it.name.clone(), it.image.clone())).collect(),
+        images: spec
+            .containers
+            .iter()
+            .map(|container| (container.name.clone(), container.image.clone()))
+            .collect(),
         pins: deployment.pins.images.clone(),
         details: details.clone(),
         created_at: deployment.created_at,
@@ -80,7 +84,7 @@ impl Control {
         }
     }
 
-    /// Enters the rollout and its target in the history at `sequence`.
+    /// Enters a new service deployment and its target in the history at `sequence`.
     fn new_rollout(
         &mut self,
         (key, sequence): (ServiceKey, u64),
@@ -139,7 +143,9 @@ impl Control {
         interrupt(service, "A newer deployment replaced it.", now);
         self.pending.history.push((service.key, History::Rollout(Box::new(service.rollout.clone()))));
         let is_same = |earlier: &Deployment| {
-            let identity = |it: &Template| (it.spec.family.clone(), it.spec.revision, it.details.clone());
+            let identity = |template: &Template| {
+                (template.spec.family.clone(), template.spec.revision, template.details.clone())
+            };
             !forced
                 && earlier.state != DeploymentState::Failed
                 && identity(&earlier.template) == identity(&template)
@@ -227,7 +233,7 @@ impl Control {
         }
     }
 
-    /// `roll_back` of `None` rolls back where there is something to roll back to.
+    /// Stops a service deployment. If `roll_back` is `None`, it rolls back where there is something to roll back to.
     pub fn stop_rollout(
         &mut self,
         cluster: &str,
@@ -254,7 +260,7 @@ impl Control {
             roll_back.unwrap_or(possible),
             now,
         );
-        self.stir(service.key);
+        self.mark_dirty(service.key);
         self.save_service(service);
         Ok(())
     }

@@ -14,18 +14,18 @@ use stowline_model::spec::TaskSpec;
 use stowline_model::stateful::{Home, Storage};
 use stowline_placement::{Failure, Placement, Request};
 
-use super::pass::{Fitness, Member, Pass};
-use crate::launch::Seat;
+use super::reconciler::{ServiceReconciler, ServiceTask, TaskCondition};
+use crate::launch::Assignment;
 use crate::tasks::has_started;
 
-impl Pass<'_> {
-    /// `held` is the room that its last tasks have left on its nodes.
-    pub(super) fn keep_stateful(&mut self, held: &[(InstanceId, Demand)]) {
+impl ServiceReconciler<'_> {
+    /// `held` is the room that the service's last tasks have left on its nodes.
+    pub(super) fn reconcile_stateful_service(&mut self, held: &[(InstanceId, Demand)]) {
         self.service.moving = None;
-        for member in &mut self.members {
-            member.displaced = false;
+        for task in &mut self.tasks {
+            task.displaced = false;
             // One that has yet to start could otherwise become a second writer.
-            member.protected &= member.fitness != Fitness::Pending;
+            task.protected &= task.condition != TaskCondition::Pending;
         }
         self.stay_with_data();
         self.stop_surplus();
@@ -37,29 +37,31 @@ impl Pass<'_> {
         if let Some(target) = self.service.target().cloned()
             && let Some(request) = self.request(&target)
         {
-            for index in self.select(|member| !member.stopping) {
-                self.renew(index, &target, &request);
+            for index in self.select(|task| !task.stopping) {
+                self.replace_task(index, &target, &request);
             }
             self.fill_vacancies(&target, &request);
             for (instance, demand) in held {
                 let is_vacant =
-                    self.service.data.is_on(*instance) && self.count(|it| it.instance == *instance) == 0;
+                    self.service.data.is_on(*instance) && self.count(|task| task.instance == *instance) == 0;
                 if is_vacant
-                    && self.count(|it| !it.stopping) < self.desired()
+                    && self.count(|task| !task.stopping) < self.desired()
                     && self.fleet().suited(&request).contains(instance)
                 {
                     self.hold(*instance, demand.clone());
                 }
             }
         } else {
-            self.select(|it| self.waits_for_standing_task(it)).into_iter().for_each(|index| self.stop(index));
+            self.select(|task| self.waits_for_unstopped_task(task))
+                .into_iter()
+                .for_each(|index| self.stop(index));
         }
-        let is_lost = |it: &&Member| {
-            it.instance != InstanceId::UNPLACED
-                && !it.connected
-                && !self.control.is_expected_back(it.instance)
+        let is_lost = |task: &&ServiceTask| {
+            task.instance != InstanceId::UNPLACED
+                && !task.connected
+                && !self.control.is_expected_back(task.instance)
         };
-        if let Some(&Member { id, instance, .. }) = self.members.iter().find(is_lost) {
+        if let Some(&ServiceTask { id, instance, .. }) = self.tasks.iter().find(is_lost) {
             self.wait_for_node(&format!(
                 "(task {id}) may still be running on (container-instance {instance})"
             ));
@@ -81,15 +83,14 @@ impl Pass<'_> {
         ));
     }
 
-    /// Whether its agent holds it back for another of the service's tasks.
-    fn is_successor(&self, member: &Member) -> bool {
-        self.members.iter().any(|other| member.launch.spec.replaces.contains(&other.id))
+    /// Returns whether the task's agent holds it back for another of the service's tasks.
+    fn is_successor(&self, task: &ServiceTask) -> bool {
+        self.tasks.iter().any(|other| task.launch.spec.replaces.contains(&other.id))
     }
 
-    /// Whether its agent holds it back for a task that has not been told to stop.
-    pub(super) fn waits_for_standing_task(&self, member: &Member) -> bool {
-        member
-            .launch
+    /// Returns whether the task's agent holds it back for a task that has not been told to stop.
+    pub(super) fn waits_for_unstopped_task(&self, task: &ServiceTask) -> bool {
+        task.launch
             .spec
             .replaces
             .iter()
@@ -97,17 +98,18 @@ impl Pass<'_> {
             .any(|live| live.task.stop.is_none())
     }
 
-    /// Whether a drain would move it, because it has no data on its node or has been released.
-    fn may_leave_its_node(&self, member: &Member) -> bool {
-        self.service.storage_of(&member.launch.spec) != Some(Storage::Node)
-            || self.service.data.released.contains(&member.id)
+    /// Returns whether a drain would move the task, because it has no data on its node or its service has been
+    /// released.
+    fn may_leave_its_node(&self, task: &ServiceTask) -> bool {
+        self.service.storage_of(&task.launch.spec) != Some(Storage::Node)
+            || self.service.data.released.contains(&task.id)
     }
 
     /// Leaves at most one task and one successor on each of at most the desired number of nodes.
     fn stop_surplus(&mut self) {
-        let mut standing = self.select(|member| !member.stopping);
+        let mut standing = self.select(|task| !task.stopping);
         standing.sort_by_key(|&index| {
-            let it = &self.members[index];
+            let it = &self.tasks[index];
             (
                 self.is_successor(it),
                 !self.service.data.is_on(it.instance),
@@ -122,15 +124,15 @@ impl Pass<'_> {
         });
         let (mut nodes, mut kept) = (Vec::new(), Vec::new());
         for index in standing {
-            let member = &self.members[index];
-            let place = (member.instance, self.is_successor(member));
-            let is_new_node = member.is_waiting() || !nodes.contains(&member.instance);
-            let is_needless = (place.1 || member.is_waiting()) && !self.is_current(member);
+            let task = &self.tasks[index];
+            let place = (task.instance, self.is_successor(task));
+            let is_new_node = task.is_waiting() || !nodes.contains(&task.instance);
+            let is_needless = (place.1 || task.is_waiting()) && !self.is_current(task);
             let has_room = if is_new_node { nodes.len() < self.desired() } else { !kept.contains(&place) };
             if has_room && !is_needless {
-                nodes.extend(is_new_node.then_some(member.instance));
+                nodes.extend(is_new_node.then_some(task.instance));
                 kept.push(place);
-            } else if !member.protected {
+            } else if !task.protected {
                 self.stop(index);
             }
         }
@@ -139,8 +141,8 @@ impl Pass<'_> {
     fn remember_homes(&mut self) {
         // One that is stopping counts only if nothing else does, as after a scale to zero.
         for stopping in [false, true] {
-            for member in self.members.iter().filter(|member| member.stopping == stopping) {
-                let live = self.control.task(member.id).filter(|live| has_started(&live.task.observation));
+            for task in self.tasks.iter().filter(|task| task.stopping == stopping) {
+                let live = self.control.task(task.id).filter(|live| has_started(&live.task.observation));
                 let home = live.and_then(|live| self.control.new_home(&self.service, live));
                 self.service.data.homes.extend(home);
             }
@@ -150,20 +152,20 @@ impl Pass<'_> {
     /// A task that waits would get a new node, which is right only while the service has too few.
     fn stop_waiting_for_other_nodes(&mut self) {
         let wanted = self.desired().saturating_sub(self.service.data.homes.len());
-        self.select(Member::is_waiting).into_iter().skip(wanted).for_each(|index| self.stop(index));
+        self.select(ServiceTask::is_waiting).into_iter().skip(wanted).for_each(|index| self.stop(index));
     }
 
     /// A drain does not apply to a task whose data is on that node.
     fn stay_with_data(&mut self) {
-        for member in self.members.iter_mut().filter(|it| self.service.data.is_on(it.instance)) {
-            member.draining = false;
+        for task in self.tasks.iter_mut().filter(|task| self.service.data.is_on(task.instance)) {
+            task.draining = false;
         }
     }
 
     fn report_drain(&mut self) {
         let is_draining =
-            |id: &InstanceId| self.control.instances.get(id).is_some_and(|it| it.record.draining);
-        let mut occupied = self.members.iter().map(|member| member.instance);
+            |id: &InstanceId| self.control.instances.get(id).is_some_and(|node| node.record.draining);
+        let mut occupied = self.tasks.iter().map(|task| task.instance);
         let Some(instance) = occupied.find(|id| self.service.data.is_on(*id) && is_draining(id)) else {
             self.service.complaints.remove("drain");
             return;
@@ -177,52 +179,53 @@ impl Pass<'_> {
     }
 
     /// Takes the next step in replacing a task, if it needs that.
-    fn renew(&mut self, index: usize, target: &Deployment, request: &Request) {
-        let member = self.members[index].clone();
-        if member.stopping || self.is_successor(&member) {
+    fn replace_task(&mut self, index: usize, target: &Deployment, request: &Request) {
+        let task = self.tasks[index].clone();
+        if task.stopping || self.is_successor(&task) {
             return;
         }
-        let successor = self.select(|it| !it.stopping && it.launch.spec.replaces.contains(&member.id)).pop();
-        if self.is_current(&member) || member.protected {
+        let successor =
+            self.select(|other| !other.stopping && other.launch.spec.replaces.contains(&task.id)).pop();
+        if self.is_current(&task) || task.protected {
             successor.inspect(|&successor| self.stop(successor));
-            if !self.is_current(&member) {
+            if !self.is_current(&task) {
                 self.complain_of_stall(1);
             }
             return;
         }
         // Its order may still be held back, and an agent cannot wait for a task that it has not heard of.
-        if member.connected && self.control.task(member.id).is_some_and(|live| live.task.reported == 0) {
+        if task.connected && self.control.task(task.id).is_some_and(|live| live.task.reported == 0) {
             return self.stop(index);
         }
         if let Some(successor) = successor {
-            let live = self.control.task(self.members[successor].id);
-            if member.connected && live.is_some_and(|live| live.task.observation.images_ready) {
+            let live = self.control.task(self.tasks[successor].id);
+            if task.connected && live.is_some_and(|live| live.task.observation.images_ready) {
                 self.stop_writer(index);
             }
             return;
         }
         let others_change =
-            self.count(|it| it.instance != member.instance && it.connected && !it.is_healthy()) > 0;
-        if !member.connected || self.backs_off(target) || (member.is_healthy() && others_change) {
+            self.count(|other| other.instance != task.instance && other.connected && !other.is_healthy()) > 0;
+        if !task.connected || self.backs_off(target) || (task.is_healthy() && others_change) {
             return;
         }
-        if self.awaits_stranded(member.instance) {
+        if self.awaits_stranded(task.instance) {
             return;
         }
 
-        let neighbours = self.select(|it| it.instance == member.instance);
-        neighbours.iter().for_each(|&it| self.set_counted(it, false));
-        let beside = (!member.draining).then(|| self.seat_on(member.instance, target, request));
-        let is_bound = self.service.data.is_on(member.instance);
+        let neighbours = self.select(|other| other.instance == task.instance);
+        neighbours.iter().for_each(|&neighbour| self.set_counted(neighbour, false));
+        let beside = (!task.draining).then(|| self.reserve_on(task.instance, target, request));
+        let is_bound = self.service.data.is_on(task.instance);
         let elsewhere =
             (!is_bound && !matches!(beside, Some(Ok(_)))).then(|| self.room_elsewhere(target, request));
-        neighbours.iter().for_each(|&it| self.set_counted(it, true));
+        neighbours.iter().for_each(|&neighbour| self.set_counted(neighbour, true));
         match (beside, elsewhere) {
-            (Some(Ok(seat)), _) if self.hands_over(member.instance) => {
-                self.start(target, request, vec![seat])
+            (Some(Ok(assignment)), _) if self.supports_handover(task.instance) => {
+                self.start(target, request, vec![assignment])
             }
             (Some(Ok(_)), _) => {
-                self.fleet().release(member.instance, request.demand(), request.group());
+                self.fleet().release(task.instance, request.demand(), request.group());
                 self.stop_writer(index);
             }
             (_, Some(Ok(()))) => self.stop_writer(index),
@@ -234,12 +237,12 @@ impl Pass<'_> {
         }
     }
 
-    fn hands_over(&self, instance: InstanceId) -> bool {
+    fn supports_handover(&self, instance: InstanceId) -> bool {
         self.control.instances[&instance].record.facts.attributes.contains_key(HANDOVER)
     }
 
     fn stop_writer(&mut self, index: usize) {
-        let id = self.members[index].id;
+        let id = self.tasks[index].id;
         self.event(&format!(
             "is stateful, so it stops (task {id}) before the next one starts. Its data never has two writers."
         ));
@@ -249,12 +252,12 @@ impl Pass<'_> {
     }
 
     /// Reserves room on that instance, draining or not.
-    fn seat_on(
+    fn reserve_on(
         &mut self,
         instance: InstanceId,
         target: &Deployment,
         request: &Request,
-    ) -> Result<Seat, Option<Failure>> {
+    ) -> Result<Assignment, Option<Failure>> {
         let mut refusal = None;
         for pool in self.pools(target, request) {
             match self.fleet().place_on(instance, &pool.request.only_on(instance)) {
@@ -262,7 +265,7 @@ impl Pass<'_> {
                     let placement = Placement { instances: vec![instance], failures: Vec::new() };
                     return self
                         .control
-                        .seat(&self.service.cluster, &pool, placement, 1, self.now)
+                        .assign_in_pool(&self.service.cluster, &pool, placement, 1, self.now)
                         .0
                         .pop()
                         .ok_or(None);
@@ -276,7 +279,7 @@ impl Pass<'_> {
     fn room_elsewhere(&mut self, target: &Deployment, request: &Request) -> Result<(), Option<Failure>> {
         let mut nearest = None;
         for pool in self.pools(target, request) {
-            let Placement { instances, failures } = self.suppose(&pool.request, 1);
+            let Placement { instances, failures } = self.simulate_placement(&pool.request, 1);
             if !instances.is_empty() || self.would_grow(&pool) {
                 return Ok(());
             }
@@ -285,18 +288,23 @@ impl Pass<'_> {
         Err(nearest)
     }
 
-    /// Whether a task of this service that the store does not know runs, or has yet to be ruled out on `instance`.
-    /// With no instance, the next task could go to any node.
+    /// Returns whether a task of this service that the store does not know runs, or has yet to be ruled out on
+    /// `instance`. With no instance, the next task could go to any node.
     fn awaits_stranded(&mut self, instance: InstanceId) -> bool {
         let cluster = &self.control.clusters[&self.service.cluster];
-        let owes = |id: &InstanceId| self.control.instances.get(id).is_some_and(|it| it.owes_stranded_list());
+        let owes =
+            |id: &InstanceId| self.control.instances.get(id).is_some_and(|node| node.awaits_stranded_list());
         if owes(&instance) || (instance == InstanceId::UNPLACED && cluster.with_stranded.iter().any(owes)) {
             self.wants_room = true;
             return true;
         }
-        let own =
-            self.control.stranded_in(cluster).find(|(_, it)| it.service.as_ref() == Some(&self.service.name));
-        let Some((node, task)) = own.map(|(node, it)| (node.record.id, it.task)) else { return false };
+        let own = self
+            .control
+            .stranded_in(cluster)
+            .find(|(_, stranded)| stranded.service.as_ref() == Some(&self.service.name));
+        let Some((node, task)) = own.map(|(node, stranded)| (node.record.id, stranded.task)) else {
+            return false;
+        };
         self.data_obstacle = Some(format!(
             "its stranded (task {task}) runs on (container-instance {node}). `stowline tasks stranded` can stop it."
         ));
@@ -305,11 +313,11 @@ impl Pass<'_> {
 
     /// A node is not vacant until its last task has ended.
     fn fill_vacancies(&mut self, target: &Deployment, request: &Request) {
-        let mut occupied: Vec<_> = self.members.iter().map(|member| member.instance).collect();
+        let mut occupied: Vec<_> = self.tasks.iter().map(|task| task.instance).collect();
         occupied.sort_unstable();
         occupied.dedup_by(|a, b| a == b && *a != InstanceId::UNPLACED);
         let missing = self.desired().saturating_sub(occupied.len());
-        self.wants_room |= self.members.iter().any(Member::is_waiting);
+        self.wants_room |= self.tasks.iter().any(ServiceTask::is_waiting);
         if missing == 0 || self.backs_off(target) {
             return;
         }
@@ -322,8 +330,8 @@ impl Pass<'_> {
                     self.wait_for_node(&format!("its data is on {host_name}"));
                 }
             } else if !self.awaits_stranded(*instance) && self.admit(1) == 1 {
-                match self.seat_on(*instance, target, request) {
-                    Ok(seat) => self.start(target, request, vec![seat]),
+                match self.reserve_on(*instance, target, request) {
+                    Ok(assignment) => self.start(target, request, vec![assignment]),
                     Err(refusal) => {
                         self.wants_room = true;
                         self.complain_of_room(refusal.as_ref());
@@ -340,17 +348,21 @@ impl Pass<'_> {
         }
     }
 
-    /// The specification, with the tasks named that must have stopped before one in these seats starts.
-    pub(super) fn replacing_writers(&self, spec: &Arc<TaskSpec>, seats: &[Seat]) -> Arc<TaskSpec> {
+    /// Returns the specification, naming the tasks that must have stopped before a task with these assignments starts.
+    pub(super) fn replacing_writers(
+        &self,
+        spec: &Arc<TaskSpec>,
+        assignments: &[Assignment],
+    ) -> Arc<TaskSpec> {
         let mut spec = Arc::clone(spec);
         if self.service.storage().is_some() {
-            let beside = self
-                .members
-                .iter()
-                .filter(|it| !it.is_waiting() && seats.iter().any(|seat| seat.instance == it.instance));
+            let beside = self.tasks.iter().filter(|task| {
+                !task.is_waiting()
+                    && assignments.iter().any(|assignment| assignment.instance == task.instance)
+            });
             // A task that was given up may still run on a node that has come back.
             let released = self.service.data.released.iter().filter(|&&id| self.control.task(id).is_none());
-            let writers: Vec<_> = beside.map(|member| member.id).chain(released.copied()).collect();
+            let writers: Vec<_> = beside.map(|task| task.id).chain(released.copied()).collect();
             if !writers.is_empty() {
                 Arc::make_mut(&mut spec).replaces = writers;
             }

@@ -6,12 +6,12 @@ use stowline_control::{Effect, Greeting, LinkId};
 use stowline_model::link::{RefusalCode, StorePosition};
 use stowline_model::observation::TaskStatus::{Running, Stopped};
 
-use crate::lab::{Lab, settings};
+use crate::service_harness::{ServiceHarness, settings};
 use crate::world::{STORE, World, greeting};
 
 #[test]
 fn a_server_that_was_paused_gives_the_grace_of_a_fresh_start() {
-    let mut lab = Lab::new(&["a1", "a2"]).with_web(settings(2, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1", "a2"]).with_web(settings(2, 100, 200), 100);
     let (tasks, paused_at) = (lab.wanted("web", 1), lab.now);
     lab.cut_off("a1");
     let now = paused_at + Duration::from_secs(70);

@@ -5,11 +5,11 @@ use stowline_model::observation::TaskStatus::{Running, Stopped, Stopping};
 use stowline_model::service::DeploymentState::{Completed, Failed, InProgress};
 use stowline_model::service::{OnFailure, Scheduling};
 
-use crate::lab::{Lab, settings, template};
+use crate::service_harness::{ServiceHarness, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY};
 
-fn with_daemon(nodes: &[&str], minimum: u32, memory: u32) -> Lab {
-    let mut lab = Lab::new(nodes);
+fn with_daemon(nodes: &[&str], minimum: u32, memory: u32) -> ServiceHarness {
+    let mut lab = ServiceHarness::new(nodes);
     lab.create("logs", Scheduling::Daemon, settings(0, minimum, 100), template(1, memory));
     lab.converge();
     lab
@@ -60,7 +60,7 @@ fn a_daemon_revision_that_fits_or_suits_no_instance_leaves_the_old_one_running()
 
 #[test]
 fn a_daemon_gets_its_room_before_replicas_and_keeps_it_while_it_backs_off() {
-    let mut lab = Lab::new(&[]);
+    let mut lab = ServiceHarness::new(&[]);
     lab.create("web", Scheduling::Replica, settings(4, 100, 200), template(1, 1024));
     lab.create("logs", Scheduling::Daemon, settings(0, 0, 100), template(1, 1024));
     lab.settle();
@@ -148,7 +148,7 @@ fn with_no_percentage_a_daemon_is_replaced_on_a_few_nodes_at_a_time_and_halts_on
 
 #[test]
 fn replicas_move_to_make_room_for_a_daemon_once_they_can_start_elsewhere() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(4, 100, 200), 1024);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(4, 100, 200), 1024);
     lab.create("logs", Scheduling::Daemon, settings(0, 0, 100), template(1, 1500));
     lab.converge();
     assert_eq!((lab.layout("logs").as_str(), lab.said("web")), ("", 0));
@@ -164,7 +164,7 @@ fn replicas_move_to_make_room_for_a_daemon_once_they_can_start_elsewhere() {
 #[test]
 fn on_a_new_node_other_tasks_wait_for_the_daemons_for_up_to_a_minute() {
     for becomes_healthy in [true, false] {
-        let mut lab = Lab::new(&[]);
+        let mut lab = ServiceHarness::new(&[]);
         lab.create("web", Scheduling::Replica, settings(1, 100, 200), template(1, 100));
         lab.create("logs", Scheduling::Daemon, settings(0, 0, 100), template(1, 100));
         lab.join("a1");
@@ -190,7 +190,7 @@ fn a_daemon_that_cannot_start_on_one_node_halts_and_accuses_no_node() {
         lab.proceed(
             lab.tasks("logs")
                 .iter()
-                .find(|it| it.task.stop.is_some() || it.task.reported == 0)
+                .find(|live| live.task.stop.is_some() || live.task.reported == 0)
                 .unwrap()
                 .task
                 .id,
@@ -228,7 +228,7 @@ fn a_daemon_whose_early_deaths_were_on_a_node_that_is_gone_goes_on() {
 
 #[test]
 fn a_daemon_backs_off_on_the_last_node_though_that_is_at_fault() {
-    let mut lab = Lab::new(&["a1"]);
+    let mut lab = ServiceHarness::new(&["a1"]);
     lab.create("logs", Scheduling::Daemon, settings(0, 0, 100), template(1, 100));
     lab.settle();
     lab.fail_to_start(lab.wanted("logs", 1)[0], Some(Fault::Node));

@@ -8,21 +8,21 @@ use stowline_model::record::Document;
 use stowline_model::service::DeploymentState::{Completed, Failed, InProgress};
 use stowline_model::service::{OnFailure, Scheduling, Settings, Template, Threshold};
 
-use crate::lab::{Lab, settings, template};
+use crate::service_harness::{ServiceHarness, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY};
 
 fn with_rollback(desired: u32) -> Settings {
     Settings { on_failure: OnFailure::RollBack, ..settings(desired, 100, 200) }
 }
 
-fn pending(lab: &Lab) -> stowline_model::id::TaskId {
+fn pending(lab: &ServiceHarness) -> stowline_model::id::TaskId {
     lab.tasks("web").iter().find(|live| live.task.running_at.is_none()).unwrap().task.id
 }
 
 #[test]
 fn a_healthy_task_resets_the_breaker_unless_that_is_turned_off() {
     for (keeps_failure_count, expected) in [(false, InProgress), (true, Failed)] {
-        let mut lab = Lab::new(&["a1"]);
+        let mut lab = ServiceHarness::new(&["a1"]);
         let settings = Settings { keeps_failure_count, ..with_rollback(5) };
         lab.create("web", Scheduling::Replica, settings, template(1, 100));
         for step in 0..5 {
@@ -40,14 +40,14 @@ fn a_healthy_task_resets_the_breaker_unless_that_is_turned_off() {
 fn the_threshold_is_a_count_or_a_share_of_the_desired_count() {
     let of =
         |desired, failure_threshold| Settings { failure_threshold, ..with_rollback(desired) }.threshold();
-    assert_eq!([1, 25, 1000].map(|it| of(it, Threshold::default())), [3, 13, 200]);
-    assert_eq!([0, 25, 1000].map(|it| of(it, Threshold::UnboundedPercent(50))), [1, 13, 500]);
+    assert_eq!([1, 25, 1000].map(|desired| of(desired, Threshold::default())), [3, 13, 200]);
+    assert_eq!([0, 25, 1000].map(|desired| of(desired, Threshold::UnboundedPercent(50))), [1, 13, 500]);
     assert_eq!(of(1000, Threshold::Count(2)), 2);
 }
 
 #[test]
 fn a_revision_whose_tasks_all_die_soon_after_becoming_healthy_is_rolled_back() {
-    let mut lab = Lab::new(&["a1"]).with_web(with_rollback(2), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(with_rollback(2), 100);
     lab.deploy("web", template(2, 100));
     for _ in 0..3 {
         lab.wait(5);
@@ -62,7 +62,7 @@ fn a_revision_whose_tasks_all_die_soon_after_becoming_healthy_is_rolled_back() {
 
 #[test]
 fn tasks_that_keep_dying_early_are_started_ever_later_until_one_lasts() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 100);
     let mut gaps = Vec::new();
     for _ in 0..6 {
         lab.wait(6);
@@ -79,7 +79,7 @@ fn tasks_that_keep_dying_early_are_started_ever_later_until_one_lasts() {
 
 #[test]
 fn going_back_to_what_still_runs_replaces_nothing() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(2, 100, 200), 100);
     let (good, now) = (lab.wanted("web", 1), lab.now);
     for template in [template(2, NODE_MEMORY + 1), template(1, 100)] {
         lab.control
@@ -94,11 +94,11 @@ fn going_back_to_what_still_runs_replaces_nothing() {
 #[test]
 fn a_rollback_restores_all_that_tasks_are_launched_with() {
     let network = |name: &str| Document(name.into());
-    let mut lab =
-        Lab::new(&["a1"]).with_web(Settings { task_details: network("old"), ..with_rollback(1) }, 100);
-    lab.change("web", Some(template(2, 100)), |it| {
-        it.task_details = network("new");
-        it.rules.member_of = vec!["attribute:rack == nowhere".into()];
+    let mut lab = ServiceHarness::new(&["a1"])
+        .with_web(Settings { task_details: network("old"), ..with_rollback(1) }, 100);
+    lab.change("web", Some(template(2, 100)), |settings| {
+        settings.task_details = network("new");
+        settings.rules.member_of = vec!["attribute:rack == nowhere".into()];
     });
     let (rollout, now) = (lab.service("web").rollout.id.clone(), lab.now);
     lab.control.stop_rollout(CLUSTER, "web", &rollout, Some(true), now).unwrap();
@@ -115,7 +115,7 @@ fn a_rollback_restores_all_that_tasks_are_launched_with() {
 #[test]
 fn a_revision_that_could_never_serve_fails_and_replaces_nothing() {
     let flawed = |revision| Template { defect: Some("a label is wrong".into()), ..template(revision, 100) };
-    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 0, 100), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(2, 0, 100), 100);
     let good = lab.wanted("web", 1);
     lab.deploy("web", flawed(2));
     lab.converge();

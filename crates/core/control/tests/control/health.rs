@@ -9,18 +9,23 @@ use stowline_model::service::DeploymentState::{Completed, Failed};
 use stowline_model::service::{OnFailure, Scheduling, Settings};
 use stowline_model::spec::TRAEFIK_LABEL;
 
-use crate::lab::{Lab, edited, settings, template};
+use crate::service_harness::{ServiceHarness, edited, settings, template};
 use crate::world::CLUSTER;
 
 fn engine_down() -> NodeHealth {
     NodeHealth { engine: Some("no answer".into()), ..NodeHealth::default() }
 }
 
-fn faults(lab: &Lab, node: &str) -> Vec<ImpairmentKind> {
-    lab.control.any_instance(lab.nodes[node].id).unwrap().impairments().map(|it| it.kind).collect()
+fn faults(lab: &ServiceHarness, node: &str) -> Vec<ImpairmentKind> {
+    lab.control
+        .any_instance(lab.nodes[node].id)
+        .unwrap()
+        .impairments()
+        .map(|impairment| impairment.kind)
+        .collect()
 }
 
-fn unsupervised(lab: &Lab) -> usize {
+fn unsupervised(lab: &ServiceHarness) -> usize {
     lab.control.standing(lab.control.service(CLUSTER, "web").unwrap(), lab.now).unsupervised
 }
 
@@ -30,7 +35,7 @@ fn with_breaker(desired: u32) -> Settings {
 
 #[test]
 fn a_node_without_its_engine_gets_no_task_and_loses_its_service_tasks_in_time() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 100);
     let alone = lab.run(1, None);
     lab.converge();
     lab.report_health("a1", engine_down());
@@ -51,7 +56,7 @@ fn a_node_without_its_engine_gets_no_task_and_loses_its_service_tasks_in_time() 
 
 #[test]
 fn a_short_outage_of_the_engine_and_a_full_disk_cost_no_task() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 100);
     let tasks = lab.wanted("web", 1);
     lab.report_health("a1", engine_down());
     lab.wait(59);
@@ -64,7 +69,7 @@ fn a_short_outage_of_the_engine_and_a_full_disk_cost_no_task() {
 #[test]
 fn a_node_that_fails_what_starts_elsewhere_is_set_aside_and_the_deployment_is_not_blamed() {
     for fault in [None, Some(Fault::Node)] {
-        let mut lab = Lab::new(&["a1"]);
+        let mut lab = ServiceHarness::new(&["a1"]);
         lab.create("web", Scheduling::Replica, with_breaker(4), template(1, 100));
         lab.settle();
         lab.join("a2");
@@ -75,7 +80,7 @@ fn a_node_that_fails_what_starts_elsewhere_is_set_aside_and_the_deployment_is_no
         assert_eq!((lab.primary("web"), lab.layout("web").as_str()), ((1, Completed), "a2 a2 a2 a2"));
         assert_eq!(faults(&lab, "a1"), [ImpairmentKind::FailedStarts]);
         let launched = lab.launch(1, None, 3).unwrap().tasks;
-        assert!(launched.iter().all(|it| it.task.instance == lab.nodes["a2"].id));
+        assert!(launched.iter().all(|live| live.task.instance == lab.nodes["a2"].id));
 
         lab.drain("a2", true);
         let last_resort = lab.run(1, None);
@@ -86,7 +91,7 @@ fn a_node_that_fails_what_starts_elsewhere_is_set_aside_and_the_deployment_is_no
 
 #[test]
 fn a_node_that_is_set_aside_is_tried_again_less_and_less_often() {
-    let mut lab = Lab::new(&["a1"]);
+    let mut lab = ServiceHarness::new(&["a1"]);
     for rest in [60, 120] {
         let task = lab.run(1, None);
         lab.fail_to_start(task, Some(Fault::Node));
@@ -100,7 +105,7 @@ fn a_node_that_is_set_aside_is_tried_again_less_and_less_often() {
 #[test]
 fn a_revision_that_fails_everywhere_trips_the_breaker_and_accuses_no_node() {
     for nodes in [&["a1"][..], &["a1", "a2"], &["a1", "a2", "a3", "a4", "a5"]] {
-        let mut lab = Lab::new(nodes);
+        let mut lab = ServiceHarness::new(nodes);
         lab.create("web", Scheduling::Replica, with_breaker(1), template(1, 100));
         for _ in 0..3 {
             lab.wait(10);
@@ -113,7 +118,7 @@ fn a_revision_that_fails_everywhere_trips_the_breaker_and_accuses_no_node() {
 
 #[test]
 fn a_task_that_stands_alone_is_not_drawn_to_the_node_where_it_just_failed() {
-    let mut lab = Lab::new(&["a1", "a2"]);
+    let mut lab = ServiceHarness::new(&["a1", "a2"]);
     lab.drain("a1", true);
     lab.launch(100, None, 3).unwrap();
     lab.converge();
@@ -129,12 +134,13 @@ fn a_task_that_stands_alone_is_not_drawn_to_the_node_where_it_just_failed() {
 
 #[test]
 fn the_feeds_drop_what_may_be_dead_unless_nothing_else_is_left() {
-    let mut lab = Lab::new(&["a1", "a2"]);
-    let routed =
-        edited(template(1, 100), |it| _ = it.docker.labels.insert(TRAEFIK_LABEL.into(), "true".into()));
+    let mut lab = ServiceHarness::new(&["a1", "a2"]);
+    let routed = edited(template(1, 100), |container| {
+        _ = container.docker.labels.insert(TRAEFIK_LABEL.into(), "true".into())
+    });
     lab.create("web", Scheduling::Replica, settings(2, 100, 200), routed);
     lab.converge();
-    let listed = |lab: &Lab| {
+    let listed = |lab: &ServiceHarness| {
         let endpoints = lab.control.endpoints(CLUSTER, lab.now).unwrap();
         let mut names = Vec::from_iter(endpoints.iter().map(|(_, node)| node.facts.host_name.as_str()));
         names.sort_unstable();

@@ -98,7 +98,7 @@ fn only_a_stranded_task_is_stopped_as_one_and_only_on_its_own_link() {
     };
     let listed = |world: &World| {
         let node = world.control.instance(CLUSTER, node.id).unwrap();
-        Vec::from_iter(node.stranded().map(|it| (it.task, it.definition.is_some())))
+        Vec::from_iter(node.stranded().map(|stranded| (stranded.task, stranded.definition.is_some())))
     };
     world.commit();
     world.control.report_stranded(node.link, node.id, listing());

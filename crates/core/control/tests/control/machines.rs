@@ -7,21 +7,21 @@ use stowline_model::capacity::MachineState::{Joining, Launching, Running, Termin
 use stowline_model::link::RefusalCode;
 use stowline_model::record::{Document, JoinToken, Record, RecordKey};
 
-use crate::cloud::{Cloud, Host, IDLE, JOIN, WINDOWS, group, task};
-use crate::lab::template;
+use crate::cloud_harness::{CloudHarness, Host, IDLE, JOIN, WINDOWS, group, task};
+use crate::service_harness::template;
 use crate::world::{CLUSTER, STORE, greeting};
 
-fn by_hand(desired: u32) -> Cloud {
-    let mut cloud = Cloud::empty();
+fn by_hand(desired: u32) -> CloudHarness {
+    let mut cloud = CloudHarness::empty();
     cloud.put(group("rack"), Some(desired));
     cloud
 }
 
-fn launch_job(cloud: &mut Cloud) -> DriverJob {
+fn launch_job(cloud: &mut CloudHarness) -> DriverJob {
     cloud.jobs().into_iter().find(|job| matches!(job, DriverJob::Launch { .. })).unwrap()
 }
 
-fn plant(cloud: &mut Cloud, id: &str, client_token: &str) {
+fn plant(cloud: &mut CloudHarness, id: &str, client_token: &str) {
     let host = Host {
         group: "rack".into(),
         client_token: client_token.into(),
@@ -120,7 +120,7 @@ fn a_failing_driver_is_reported_once_and_retried_with_one_client_token() {
 
 #[test]
 fn a_failing_launch_is_dropped_when_no_task_waits_for_it() {
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     cloud.fault = Some("down");
     let id = cloud.start(&task(1), 1)[0];
     cloud.drive();
@@ -154,7 +154,7 @@ fn lists_find_doubles_and_late_launches_and_leave_strangers_alone() {
 
 #[test]
 fn a_node_that_is_lost_halted_gone_or_deregistered_is_replaced() {
-    type Fault = fn(&mut Cloud);
+    type Fault = fn(&mut CloudHarness);
     let faults: [(Fault, u64, &str); 4] = [
         (|_| (), 60 + JOIN, "m01 was lost"),
         (
@@ -243,7 +243,7 @@ fn a_machine_is_terminated_by_the_driver_that_launched_it() {
 
 #[test]
 fn a_group_whose_settings_are_corrected_launches_at_once_and_forgets_its_false_start() {
-    let mut cloud = Cloud::empty();
+    let mut cloud = CloudHarness::empty();
     let single = GroupSpec { maximum: 1, ..group("rack") };
     cloud.wrong_settings = Some(single.driver.clone());
     cloud.put(single.clone(), Some(1));
@@ -288,7 +288,7 @@ fn a_new_group_of_the_same_name_terminates_late_launches_but_not_abandoned_machi
 
 #[test]
 fn a_restored_store_terminates_nothing_until_its_user_says_so() {
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     cloud.scale(1);
     cloud.run_on();
     let (mut backup, restored_at) = (cloud.disk.clone(), cloud.now);
@@ -344,7 +344,7 @@ fn a_group_in_use_is_deleted_only_by_force() {
 
 #[test]
 fn a_bad_group_is_refused_and_changes_nothing() {
-    let mut cloud = Cloud::empty();
+    let mut cloud = CloudHarness::empty();
     let now = cloud.now;
     for (spec, desired, words) in [
         (group("a b"), None, "its name"),

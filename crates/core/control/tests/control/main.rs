@@ -3,20 +3,20 @@
 #![allow(clippy::unwrap_used)]
 
 mod accounting;
-mod cloud;
+mod cloud_harness;
 mod continuity;
 mod daemons;
 mod failures;
-mod found;
 mod health;
-mod lab;
 mod links;
 mod machines;
 mod pins;
 mod random_walk;
+mod regressions;
 mod retention;
 mod rolling;
 mod scaling;
+mod service_harness;
 mod service_walk;
 mod services;
 mod stateful;

@@ -5,17 +5,17 @@ use stowline_model::observation::{ContainerObservation, Fault, Health, TaskObser
 use stowline_model::service::Scheduling;
 use stowline_model::spec::ImagePin;
 
-use crate::lab::{Lab, edited, settings, template};
+use crate::service_harness::{ServiceHarness, edited, settings, template};
 
-fn with_three(nodes: &[&str]) -> (Lab, Vec<TaskId>) {
-    let mut lab = Lab::new(nodes);
+fn with_three(nodes: &[&str]) -> (ServiceHarness, Vec<TaskId>) {
+    let mut lab = ServiceHarness::new(nodes);
     lab.create("web", Scheduling::Replica, settings(3, 100, 200), template(1, 100));
     lab.settle();
     let tasks = lab.wanted("web", 1);
     (lab, tasks)
 }
 
-fn pulled(lab: &mut Lab, task: TaskId, digest: &str, status: TaskStatus) {
+fn pulled(lab: &mut ServiceHarness, task: TaskId, digest: &str, status: TaskStatus) {
     let container = ContainerObservation { image_digest: Some(digest.into()), ..Default::default() };
     let health = if status == TaskStatus::Running { Health::Healthy } else { Health::Unknown };
     assert!(lab.tell_of(
@@ -25,7 +25,7 @@ fn pulled(lab: &mut Lab, task: TaskId, digest: &str, status: TaskStatus) {
     lab.settle();
 }
 
-fn pins(lab: &Lab) -> Vec<Option<&str>> {
+fn pins(lab: &ServiceHarness) -> Vec<Option<&str>> {
     let pins = lab.orders.values().map(|spec| match &spec.containers[0].pin {
         Some(ImagePin::Digest(digest) | ImagePin::Id(digest)) => Some(digest.as_str()),
         None => None,
@@ -46,7 +46,7 @@ fn the_other_tasks_are_sent_once_the_first_has_found_its_digest() {
 
     lab.restart();
     lab.join("a1");
-    lab.change("web", None, |it| it.desired = 4);
+    lab.change("web", None, |settings| settings.desired = 4);
     lab.settle();
     assert_eq!(pins(&lab), [Some("one"); 4]);
     lab.orders.clear();
@@ -78,12 +78,12 @@ fn a_task_that_pulled_another_build_while_its_node_was_away_is_replaced() {
 #[test]
 fn nothing_waits_for_an_image_that_is_not_pinned() {
     let unpinned = [
-        edited(template(1, 100), |it| it.follows_tag = true),
-        edited(template(1, 100), |it| it.image = "app@sha256:00".into()),
-        edited(template(1, 100), |it| it.image = "stowline://toolbox".into()),
+        edited(template(1, 100), |container| container.follows_tag = true),
+        edited(template(1, 100), |container| container.image = "app@sha256:00".into()),
+        edited(template(1, 100), |container| container.image = "stowline://toolbox".into()),
     ];
     for template in unpinned {
-        let mut lab = Lab::new(&["a1"]);
+        let mut lab = ServiceHarness::new(&["a1"]);
         lab.create("web", Scheduling::Replica, settings(3, 100, 200), template);
         lab.settle();
         assert_eq!(pins(&lab), [None; 3]);

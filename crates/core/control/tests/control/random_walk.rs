@@ -13,8 +13,8 @@ use crate::world::{CLUSTER, NODE_MEMORY, Node, World, greeting};
 const STATUSES: [TaskStatus; 4] =
     [TaskStatus::Pending, TaskStatus::Running, TaskStatus::Stopping, TaskStatus::Stopped];
 
-/// What each connected agent believes: its tasks, and whether each should stop.
-type Beliefs = BTreeMap<LinkId, BTreeMap<TaskId, bool>>;
+/// `AgentViews` is what each connected agent believes: its tasks, and whether each should stop.
+type AgentViews = BTreeMap<LinkId, BTreeMap<TaskId, bool>>;
 
 fn step(world: &mut World, nodes: &mut Vec<Node>, rng: &mut Rng) {
     let node = rng.choice(nodes.iter().copied());
@@ -37,7 +37,7 @@ fn step(world: &mut World, nodes: &mut Vec<Node>, rng: &mut Rng) {
     }
 }
 
-fn deliver(effects: Vec<Effect>, beliefs: &mut Beliefs) {
+fn deliver(effects: Vec<Effect>, beliefs: &mut AgentViews) {
     for effect in effects {
         let Effect::Send(link, desired) = effect else { continue };
         assert_eq!(desired.complete, !beliefs.contains_key(&link));
@@ -69,7 +69,7 @@ fn check_listing(world: &World, control: &Control) {
     }
 }
 
-fn check(world: &World, before: &BTreeMap<TaskId, Task>, beliefs: &Beliefs) {
+fn check(world: &World, before: &BTreeMap<TaskId, Task>, beliefs: &AgentViews) {
     let (live, disk) = (&world.control, &world.disk);
     for (id, task) in &disk.tasks {
         assert_eq!(
@@ -123,7 +123,7 @@ fn memory_disk_and_agents_agree_and_no_node_is_over_committed() {
     for seed in 0..60 {
         println!("seed {seed}");
         let (mut world, mut rng) = (World::new(), Rng::with_seed(seed));
-        let (mut nodes, mut beliefs) = (Vec::new(), Beliefs::new());
+        let (mut nodes, mut beliefs) = (Vec::new(), AgentViews::new());
         for _ in 0..80 {
             let before = world.disk.tasks.clone();
             (0..rng.u32(1..5)).for_each(|_| step(&mut world, &mut nodes, &mut rng));

@@ -6,7 +6,7 @@ use stowline_model::observation::TaskStatus::{Running, Stopped, Stopping};
 use stowline_model::service::DeploymentState::{Completed, Failed, InProgress};
 use stowline_model::service::{OnFailure, RolloutStatus, Scheduling, Settings};
 
-use crate::lab::{Lab, edited, settings, template};
+use crate::service_harness::{ServiceHarness, edited, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY};
 
 const NO_ROOM: &str = "was unable to place a task because no container instance met all of its requirements.";
@@ -17,7 +17,7 @@ fn guarded(desired: u32, on_failure: OnFailure) -> Settings {
 
 #[test]
 fn an_old_task_stops_only_once_a_new_one_is_healthy_even_where_the_floor_would_allow_more() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 50, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(2, 50, 200), 100);
     lab.deploy("web", template(2, 100));
     let new = lab.wanted("web", 2);
     lab.see(new[0], Running, Unknown);
@@ -34,7 +34,7 @@ fn an_old_task_stops_only_once_a_new_one_is_healthy_even_where_the_floor_would_a
 
 #[test]
 fn a_task_with_no_health_check_counts_as_healthy_after_the_settle_time() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 100);
     lab.deploy("web", edited(template(2, 100), |container| container.health_check = None));
     lab.see(lab.wanted("web", 2)[0], Running, Unknown);
     lab.wait(4);
@@ -45,7 +45,7 @@ fn a_task_with_no_health_check_counts_as_healthy_after_the_settle_time() {
 
 #[test]
 fn percentages_that_leave_no_play_stall_with_one_event_until_they_are_changed() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(3, 100, 125), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(3, 100, 125), 100);
     lab.deploy("web", template(2, 100));
     lab.join("a2");
     lab.converge();
@@ -58,12 +58,12 @@ fn percentages_that_leave_no_play_stall_with_one_event_until_they_are_changed() 
 #[test]
 fn a_revision_that_fits_nowhere_says_why_and_costs_no_old_task() {
     for maximum in [100, 200] {
-        let mut lab = Lab::new(&["a1"]).with_web(settings(2, 0, maximum), 100);
+        let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(2, 0, maximum), 100);
         lab.deploy("web", template(2, NODE_MEMORY + 1));
         lab.converge();
         assert_eq!((lab.wanted("web", 1).len(), lab.primary("web")), (2, (2, InProgress)));
         assert_eq!(
-            [NO_ROOM, "has insufficient memory available. ", "needs 4097 MiB"].map(|it| lab.said(it)),
+            [NO_ROOM, "has insufficient memory available. ", "needs 4097 MiB"].map(|words| lab.said(words)),
             [1; 3]
         );
     }
@@ -74,7 +74,7 @@ fn distinct_instance_on_one_node_blocks_a_rollout_unless_the_floor_is_zero() {
     for (minimum, expected) in [(100, InProgress), (0, Completed)] {
         let mut settings = settings(1, minimum, 200);
         settings.rules.distinct_instance = true;
-        let mut lab = Lab::new(&["a1"]).with_web(settings, 100);
+        let mut lab = ServiceHarness::new(&["a1"]).with_web(settings, 100);
         lab.deploy("web", template(2, 100));
         lab.converge();
         let blocked = usize::from(expected == InProgress);
@@ -88,7 +88,7 @@ fn distinct_instance_on_one_node_blocks_a_rollout_unless_the_floor_is_zero() {
 
 #[test]
 fn on_a_full_node_the_release_itself_starts_the_next_task() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 50, 200), NODE_MEMORY / 2);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(2, 50, 200), NODE_MEMORY / 2);
     lab.deploy("web", template(2, NODE_MEMORY / 2));
     let leaving = lab.tasks("web").into_iter().find(|live| live.task.stop.is_some()).unwrap().task.id;
     lab.see(leaving, Stopping, Unknown);
@@ -99,7 +99,7 @@ fn on_a_full_node_the_release_itself_starts_the_next_task() {
 
 #[test]
 fn several_small_tasks_give_way_to_one_large_one() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(4, 0, 200), 1000);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(4, 0, 200), 1000);
     lab.change("web", Some(template(2, 3500)), |settings| settings.desired = 1);
     lab.converge();
     assert_eq!(lab.primary("web"), (2, Completed));
@@ -107,7 +107,7 @@ fn several_small_tasks_give_way_to_one_large_one() {
 
 #[test]
 fn tasks_that_start_and_then_crash_trip_the_breaker_and_roll_back() {
-    let mut lab = Lab::new(&["a1"]).with_web(guarded(1, OnFailure::RollBack), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(guarded(1, OnFailure::RollBack), 100);
     let (first, old) = (lab.service("web").primary.id, lab.wanted("web", 1));
     lab.deploy("web", edited(template(2, 100), |container| container.health_check = None));
     for failed in 0..3 {
@@ -133,7 +133,7 @@ fn tasks_that_start_and_then_crash_trip_the_breaker_and_roll_back() {
     );
 }
 
-fn fail_health_checks(lab: &mut Lab, revision: u32, times: usize) {
+fn fail_health_checks(lab: &mut ServiceHarness, revision: u32, times: usize) {
     for _ in 0..times {
         lab.wait(10);
         lab.see(*lab.wanted("web", revision).last().unwrap(), Running, Unhealthy);
@@ -141,7 +141,7 @@ fn fail_health_checks(lab: &mut Lab, revision: u32, times: usize) {
     }
 }
 
-impl Lab {
+impl ServiceHarness {
     fn converge_stops(&mut self) {
         for task in self.live_tasks() {
             if self.control.task(task).unwrap().task.stop.is_some() {
@@ -153,12 +153,12 @@ impl Lab {
 
 #[test]
 fn failing_health_checks_roll_back_too_or_say_that_there_is_nothing_to_return_to() {
-    let mut lab = Lab::new(&["a1"]).with_web(guarded(1, OnFailure::RollBack), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(guarded(1, OnFailure::RollBack), 100);
     lab.deploy("web", template(2, 100));
     fail_health_checks(&mut lab, 2, 3);
     assert_eq!((lab.primary("web"), lab.tasks("web").len()), ((1, Completed), 1));
 
-    let mut lab = Lab::new(&["a1"]);
+    let mut lab = ServiceHarness::new(&["a1"]);
     lab.create("web", Scheduling::Replica, guarded(1, OnFailure::RollBack), template(1, 100));
     fail_health_checks(&mut lab, 1, 3);
     let launched = lab.disk.tasks.len();
@@ -169,7 +169,7 @@ fn failing_health_checks_roll_back_too_or_say_that_there_is_nothing_to_return_to
 
 #[test]
 fn behind_a_failed_deployment_the_last_good_one_still_replaces_its_tasks() {
-    let mut lab = Lab::new(&["a1"]).with_web(guarded(2, OnFailure::Stop), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(guarded(2, OnFailure::Stop), 100);
     lab.deploy("web", template(2, 100));
     fail_health_checks(&mut lab, 2, 3);
     assert_eq!(
@@ -183,7 +183,7 @@ fn behind_a_failed_deployment_the_last_good_one_still_replaces_its_tasks() {
 
 #[test]
 fn failed_launches_are_retried_at_doubling_pauses_that_a_success_ends() {
-    let mut lab = Lab::new(&["a1"]);
+    let mut lab = ServiceHarness::new(&["a1"]);
     lab.create("web", Scheduling::Replica, settings(3, 100, 200), template(1, 100));
     lab.settle();
     for pause in [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300] {
@@ -201,7 +201,7 @@ fn failed_launches_are_retried_at_doubling_pauses_that_a_success_ends() {
 
 #[test]
 fn an_operator_can_stop_a_rollout_and_go_back() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 100);
     let finished = lab.service("web").rollout.id.clone();
     lab.deploy("web", template(2, 100));
     let (id, now) = (lab.service("web").rollout.id.clone(), lab.now);
@@ -222,8 +222,8 @@ fn a_drain_goes_through_while_a_deployment_is_stuck_or_has_failed() {
         (100, OnFailure::Stop, 100, 200),
         (100, OnFailure::Stop, 50, 100),
     ] {
-        let mut lab =
-            Lab::new(&["a1", "a2"]).with_web(Settings { on_failure, ..settings(2, minimum, maximum) }, 100);
+        let mut lab = ServiceHarness::new(&["a1", "a2"])
+            .with_web(Settings { on_failure, ..settings(2, minimum, maximum) }, 100);
         lab.deploy("web", template(2, memory));
         for _ in 0..3 {
             lab.wait(10);
@@ -242,7 +242,7 @@ fn a_drain_goes_through_while_a_deployment_is_stuck_or_has_failed() {
 
 #[test]
 fn a_task_on_a_silent_node_is_not_trusted_to_hold_the_floor() {
-    let mut lab = Lab::new(&["a1", "a2"]).with_web(settings(2, 50, 200), NODE_MEMORY);
+    let mut lab = ServiceHarness::new(&["a1", "a2"]).with_web(settings(2, 50, 200), NODE_MEMORY);
     lab.cut_off("a2");
     lab.deploy("web", template(2, NODE_MEMORY));
     assert_eq!((lab.layout("web").as_str(), lab.said("unable")), ("a1 a2", 0));
@@ -253,7 +253,7 @@ fn a_task_on_a_silent_node_is_not_trusted_to_hold_the_floor() {
 
 #[test]
 fn a_deployment_spreads_its_own_tasks_wherever_the_old_ones_are() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(4, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(4, 100, 200), 100);
     lab.join("a2");
     lab.deploy("web", template(2, 100));
     lab.converge();
@@ -262,9 +262,10 @@ fn a_deployment_spreads_its_own_tasks_wherever_the_old_ones_are() {
 
 #[test]
 fn a_service_stands_as_failing_only_until_a_task_has_outlasted_the_failures() {
-    let failing =
-        |lab: &Lab| lab.control.standing(lab.control.service(CLUSTER, "web").unwrap(), lab.now).failing;
-    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 1);
+    let failing = |lab: &ServiceHarness| {
+        lab.control.standing(lab.control.service(CLUSTER, "web").unwrap(), lab.now).failing
+    };
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 1);
     for deaths in 1..=3 {
         lab.wait(10);
         lab.see(lab.wanted("web", 1)[0], Stopped, Unknown);

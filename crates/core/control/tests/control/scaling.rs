@@ -11,8 +11,8 @@ use stowline_model::resources::{Mebibytes, PortRange, Protocol};
 use stowline_model::service::{DeploymentState, Scheduling, Template};
 use stowline_model::spec::PortMapping;
 
-use crate::cloud::{Cloud, IDLE, WINDOWS, group, share, task, windows_group};
-use crate::lab::{edited, settings, template};
+use crate::cloud_harness::{CloudHarness, IDLE, WINDOWS, group, share, task, windows_group};
+use crate::service_harness::{edited, settings, template};
 use crate::world::CLUSTER;
 
 fn with_port(template: Template) -> Template {
@@ -25,8 +25,8 @@ fn with_rules(mut template: Template, edit: impl FnOnce(&mut stowline_model::rul
     template
 }
 
-fn rack_of(maximum: u32) -> Cloud {
-    Cloud::managed([GroupSpec { maximum, ..group("rack") }], ManagedScaling::default())
+fn rack_of(maximum: u32) -> CloudHarness {
+    CloudHarness::managed([GroupSpec { maximum, ..group("rack") }], ManagedScaling::default())
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn scaling_from_zero_launches_just_what_placement_needs() {
         (vec![(distinct, 3)], 3),
         (vec![(few, 5)], 3),
     ] {
-        let mut cloud = Cloud::rack();
+        let mut cloud = CloudHarness::rack();
         let tasks: usize = requests.iter().map(|(template, count)| cloud.start(template, *count).len()).sum();
         cloud.drive();
         assert_eq!((cloud.made, cloud.count("PROVISIONING")), (nodes, tasks));
@@ -53,7 +53,7 @@ fn scaling_from_zero_launches_just_what_placement_needs() {
 
 #[test]
 fn machines_on_their_way_are_counted_even_after_a_reload() {
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     for expected in [1, 1, 1, 1, 2] {
         cloud.start(&task(1024), 1);
         cloud.drive();
@@ -66,7 +66,7 @@ fn machines_on_their_way_are_counted_even_after_a_reload() {
 
 #[test]
 fn a_new_server_launches_nothing_for_tasks_that_fit_on_nodes_still_to_reconnect() {
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     cloud.start(&task(1024), 1);
     cloud.run_on();
     cloud.restart();
@@ -79,7 +79,7 @@ fn a_new_server_launches_nothing_for_tasks_that_fit_on_nodes_still_to_reconnect(
 
 #[test]
 fn daemons_take_their_room_first_and_never_keep_a_node() {
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     cloud.create("agent", Scheduling::Daemon, settings(0, 0, 100), with_port(template(1, 2048)));
     cloud.run_on();
     assert_eq!(cloud.made, 0);
@@ -102,7 +102,7 @@ fn daemons_take_their_room_first_and_never_keep_a_node() {
 
 #[test]
 fn a_service_that_a_daemon_left_no_room_for_starts_once_the_daemon_is_gone() {
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     cloud.create("agent", Scheduling::Daemon, settings(0, 0, 100), template(1, 2048));
     cloud.serve("web", 1, task(3000));
     cloud.run_on();
@@ -117,7 +117,7 @@ fn a_service_that_a_daemon_left_no_room_for_starts_once_the_daemon_is_gone() {
 fn each_task_grows_only_a_group_of_its_own_system() {
     let both = Template { strategy: vec![share("win", 0, 1), share("rack", 0, 1)], ..task(3000) };
     let windows = with_rules(both.clone(), |rules| rules.os_family = Some(WINDOWS.into()));
-    let mut cloud = Cloud::managed([group("rack"), windows_group("win")], ManagedScaling::default());
+    let mut cloud = CloudHarness::managed([group("rack"), windows_group("win")], ManagedScaling::default());
     cloud.create("agent", Scheduling::Daemon, settings(0, 0, 100), template(1, 100));
     cloud.start(&windows, 2);
     cloud.run_on();
@@ -138,7 +138,7 @@ fn each_task_grows_only_a_group_of_its_own_system() {
 fn a_task_too_large_for_one_group_uses_another_only_of_the_same_system() {
     for (mut other, nodes) in [(group("other"), 2), (windows_group("other"), 0)] {
         other.shape.capacity.memory = Mebibytes(8000);
-        let mut cloud = Cloud::managed([group("rack"), other], ManagedScaling::default());
+        let mut cloud = CloudHarness::managed([group("rack"), other], ManagedScaling::default());
         let large = Template { strategy: vec![share("rack", 0, 1), share("other", 0, 1)], ..task(5000) };
         let launched = cloud.request(&large, 2);
         cloud.run_on();
@@ -148,7 +148,8 @@ fn a_task_too_large_for_one_group_uses_another_only_of_the_same_system() {
 
 #[test]
 fn a_lost_node_does_not_stand_in_for_the_minimum() {
-    let mut cloud = Cloud::managed([GroupSpec { minimum: 1, ..group("rack") }], ManagedScaling::default());
+    let mut cloud =
+        CloudHarness::managed([GroupSpec { minimum: 1, ..group("rack") }], ManagedScaling::default());
     cloud.scale(2);
     cloud.run_on();
     cloud.cut_off("m01");
@@ -160,7 +161,7 @@ fn a_lost_node_does_not_stand_in_for_the_minimum() {
 fn a_task_that_no_node_of_the_group_could_hold_fails_at_once() {
     let needs = |name: &str| with_rules(task(1), |rules| rules.required_attributes = vec![name.into()]);
     let elsewhere = with_rules(task(1), |rules| rules.member_of = vec!["attribute:rack == r2".into()]);
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     for (template, words) in [
         (task(5000), "needs 5000 MiB, has 4096"),
         (elsewhere, "rack is r1"),
@@ -184,7 +185,7 @@ fn a_task_that_no_node_of_the_group_could_hold_fails_at_once() {
 
 #[test]
 fn a_group_whose_nodes_are_smaller_than_declared_learns_so() {
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     let large = cloud.start(&task(3000), 1)[0];
     cloud.drive();
     cloud.hosts.get_mut("m01").unwrap().greeting.facts.capacity.memory = Mebibytes(2000);
@@ -201,7 +202,7 @@ fn a_group_whose_nodes_are_smaller_than_declared_learns_so() {
 
 #[test]
 fn a_group_does_not_grow_while_an_empty_node_of_it_refuses_the_task() {
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     cloud.start(&with_rules(task(1), |rules| rules.member_of = vec!["ec2InstanceId !~ m.*".into()]), 1);
     cloud.run_on();
     assert_eq!((cloud.made, cloud.reported("has an empty node that cannot take them")), (1, 1));
@@ -215,7 +216,8 @@ fn a_waiting_task_can_be_stopped_and_has_a_deadline() {
     cloud.stop(tasks[1], "enough").unwrap();
     cloud.pass(1799);
     cloud.reload();
-    let statuses = |cloud: &Cloud| Vec::from_iter(tasks.iter().map(|&id| cloud.stored(id).last_status()));
+    let statuses =
+        |cloud: &CloudHarness| Vec::from_iter(tasks.iter().map(|&id| cloud.stored(id).last_status()));
     assert_eq!(statuses(&cloud), ["RUNNING", "STOPPED", "PROVISIONING"]);
     cloud.pass(1);
     let reason = &cloud.stored(tasks[2]).stop.as_ref().unwrap().reason;
@@ -227,7 +229,7 @@ fn a_waiting_task_can_be_stopped_and_has_a_deadline() {
 #[test]
 fn target_capacity_keeps_spare_nodes_until_nothing_runs() {
     let mut cloud =
-        Cloud::managed([group("rack")], ManagedScaling { target_capacity: 50, ..Default::default() });
+        CloudHarness::managed([group("rack")], ManagedScaling { target_capacity: 50, ..Default::default() });
     cloud.serve("web", 2, task(3000));
     cloud.run_on();
     cloud.pass(2 * IDLE);
@@ -242,7 +244,7 @@ fn target_capacity_keeps_spare_nodes_until_nothing_runs() {
 fn steps_are_bounded_and_a_full_step_warms_up_before_the_next() {
     let steps =
         ManagedScaling { minimum_step: 2, maximum_step: 3, warm_up_seconds: 100, ..Default::default() };
-    let mut cloud = Cloud::managed([GroupSpec { minimum: 0, maximum: 7, ..group("rack") }], steps);
+    let mut cloud = CloudHarness::managed([GroupSpec { minimum: 0, maximum: 7, ..group("rack") }], steps);
     cloud.start(&task(3000), 1);
     cloud.run_on();
     assert_eq!(cloud.made, 2);
@@ -272,7 +274,7 @@ fn a_deployment_at_the_maximum_takes_the_room_of_old_tasks_down_to_the_floor() {
 
 #[test]
 fn a_deployment_at_its_ceiling_grows_the_group_for_tasks_that_fit_nowhere_else() {
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     cloud.serve_with("web", settings(2, 50, 100), task(1000));
     cloud.start(&task(2000), 1);
     cloud.run_on();
@@ -286,7 +288,7 @@ fn a_deployment_at_its_ceiling_grows_the_group_for_tasks_that_fit_nowhere_else()
 
 #[test]
 fn scaling_in_by_hand_waits_for_every_task_and_stops_daemons_last() {
-    let mut cloud = Cloud::empty();
+    let mut cloud = CloudHarness::empty();
     cloud.put(group("rack"), Some(1));
     cloud.create("agent", Scheduling::Daemon, settings(0, 0, 100), template(1, 100));
     cloud.run_on();
@@ -322,7 +324,7 @@ fn a_draining_node_is_recalled_before_another_is_launched() {
 
 #[test]
 fn protection_keeps_a_node_from_being_drained() {
-    let mut cloud = Cloud::empty();
+    let mut cloud = CloudHarness::empty();
     cloud.put(group("rack"), Some(1));
     cloud.serve_with("web", settings(1, 0, 200), template(1, 100));
     cloud.run_on();
@@ -334,7 +336,7 @@ fn protection_keeps_a_node_from_being_drained() {
     cloud.pass(1);
     assert_eq!(cloud.states(), [Draining]);
 
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     let provider =
         CapacityProvider { protects_busy_nodes: true, ..cloud.control.provider("rack").unwrap().clone() };
     cloud.control.update_provider(provider).unwrap();
@@ -348,7 +350,7 @@ fn protection_keeps_a_node_from_being_drained() {
 
 #[test]
 fn a_stack_is_taken_down_in_terraforms_order() {
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     cloud.serve("web", 1, task(100));
     cloud.run_on();
     let now = cloud.now;

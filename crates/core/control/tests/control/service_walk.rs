@@ -9,14 +9,14 @@ use stowline_model::record::Task;
 use stowline_model::rules::Strategy;
 use stowline_model::service::{DeploymentState, OnFailure, Scheduling, Settings};
 
-use crate::lab::{Lab, settings, template};
+use crate::service_harness::{ServiceHarness, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY};
 
 const NODES: [&str; 5] = ["a1", "a2", "b1", "b2", "c1"];
 const REPLICAS: [&str; 2] = ["api", "web"];
 const DAEMON: &str = "logs";
 
-/// Any that leave the scheduler at least one task of play.
+/// Returns any settings that leave the scheduler room to start or stop one task.
 fn random_settings(rng: &mut Rng) -> Settings {
     loop {
         let (desired, minimum, maximum) =
@@ -36,7 +36,7 @@ fn random_settings(rng: &mut Rng) -> Settings {
     }
 }
 
-/// Worked out again here, so that a fault in the scheduler's arithmetic shows.
+/// Works the limits out again, so that a fault in the scheduler's arithmetic shows.
 fn limits(desired: u32, minimum: u32, maximum: u32) -> (usize, usize) {
     let share = |percent| f64::from(desired * percent) / 100.0;
     (share(minimum).ceil() as usize, share(maximum).floor() as usize)
@@ -49,8 +49,8 @@ fn is_healthy(task: &Task) -> bool {
 }
 
 /// Faults may take a service past its limits, but the scheduler never may.
-fn checked_tick(lab: &mut Lab, seconds: u64) -> usize {
-    let ids = |lab: &Lab, name, which: fn(&Task) -> bool| -> BTreeSet<TaskId> {
+fn checked_tick(lab: &mut ServiceHarness, seconds: u64) -> usize {
+    let ids = |lab: &ServiceHarness, name, which: fn(&Task) -> bool| -> BTreeSet<TaskId> {
         lab.tasks(name).iter().filter(|live| which(&live.task)).map(|live| live.task.id).collect()
     };
     // A node that is lost during the tick takes its tasks with it, which is not the scheduler's doing.
@@ -59,7 +59,8 @@ fn checked_tick(lab: &mut Lab, seconds: u64) -> usize {
     lab.commit();
     for name in REPLICAS {
         let standing = lab.control.standing(lab.control.service(CLUSTER, name).unwrap(), lab.now);
-        let count = |status| lab.tasks(name).iter().filter(|it| it.task.observation.status == status).count();
+        let count =
+            |status| lab.tasks(name).iter().filter(|live| live.task.observation.status == status).count();
         assert_eq!(
             [standing.pending, standing.running],
             [TaskStatus::Pending, TaskStatus::Running].map(count)
@@ -95,7 +96,7 @@ fn checked_tick(lab: &mut Lab, seconds: u64) -> usize {
     stops
 }
 
-fn disturb(lab: &mut Lab, rng: &mut Rng, revision: u32) {
+fn disturb(lab: &mut ServiceHarness, rng: &mut Rng, revision: u32) {
     let (name, node, task) = (REPLICAS[rng.usize(..2)], NODES[rng.usize(..5)], rng.choice(lab.live_tasks()));
     let wanted = task.filter(|&task| lab.control.task(task).unwrap().task.stop.is_none());
     match (rng.u32(..40), wanted) {
@@ -125,7 +126,7 @@ fn disturb(lab: &mut Lab, rng: &mut Rng, revision: u32) {
 }
 
 /// Ends the faults and adds room for anything, after which every service must arrive.
-fn recover(lab: &mut Lab) {
+fn recover(lab: &mut ServiceHarness) {
     for node in NODES {
         lab.join(node);
         lab.drain(node, false);
@@ -149,7 +150,7 @@ fn recover(lab: &mut Lab) {
             && rests
             && sound
             && launched == lab.disk.tasks.len()
-            && REPLICAS.iter().all(|it| lab.service(it).steady)
+            && REPLICAS.iter().all(|service| lab.service(service).steady)
         {
             break;
         }
@@ -171,7 +172,7 @@ fn the_floor_and_ceiling_hold_at_every_step_and_every_service_converges() {
     let mut stops = 0;
     for seed in 0..seeds {
         println!("seed {seed}");
-        let (mut lab, mut rng) = (Lab::new(&NODES), Rng::with_seed(seed));
+        let (mut lab, mut rng) = (ServiceHarness::new(&NODES), Rng::with_seed(seed));
         lab.create(DAEMON, Scheduling::Daemon, settings(0, 0, 100), template(1, 100));
         REPLICAS.iter().for_each(|name| {
             lab.create(name, Scheduling::Replica, random_settings(&mut rng), template(1, 500))

@@ -9,14 +9,14 @@ use stowline_model::rules::Strategy;
 use stowline_model::service::{DeploymentState, Scheduling, ServiceStatus, Settings};
 use stowline_model::spec::TRAEFIK_LABEL;
 
-use crate::lab::{Lab, edited, settings, template};
+use crate::service_harness::{ServiceHarness, edited, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY};
 
 #[test]
 fn an_unhealthy_task_stays_until_its_replacement_is_healthy_or_out_of_grace() {
     for recovers in [true, false] {
-        let mut lab =
-            Lab::new(&["a1"]).with_web(Settings { grace_seconds: 300, ..settings(1, 100, 200) }, 100);
+        let mut lab = ServiceHarness::new(&["a1"])
+            .with_web(Settings { grace_seconds: 300, ..settings(1, 100, 200) }, 100);
         let old = lab.wanted("web", 1)[0];
         lab.wait(301);
         lab.see(old, Running, Unhealthy);
@@ -40,7 +40,7 @@ fn an_unhealthy_task_stays_until_its_replacement_is_healthy_or_out_of_grace() {
 
 #[test]
 fn with_no_room_above_the_count_unhealthy_tasks_go_one_at_a_time() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(3, 100, 100), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(3, 100, 100), 100);
     let sick = lab.wanted("web", 1);
     sick.iter().for_each(|&task| lab.see(task, Running, Unhealthy));
     lab.wait(60);
@@ -51,7 +51,7 @@ fn with_no_room_above_the_count_unhealthy_tasks_go_one_at_a_time() {
 
 #[test]
 fn scaling_in_undoes_the_strategy() {
-    let mut lab = Lab::new(&["a1", "a2", "b1"]).with_web(settings(8, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1", "a2", "b1"]).with_web(settings(8, 100, 200), 100);
     assert_eq!(lab.layout("web"), "a1 a1 a2 a2 b1 b1 b1 b1");
     lab.change("web", None, |settings| settings.desired = 4);
     lab.settle();
@@ -59,7 +59,7 @@ fn scaling_in_undoes_the_strategy() {
 
     let mut packed = settings(6, 100, 200);
     packed.rules.strategies = vec![Strategy::BinpackMemory];
-    let mut lab = Lab::new(&["a1", "a2"]).with_web(packed, 1000);
+    let mut lab = ServiceHarness::new(&["a1", "a2"]).with_web(packed, 1000);
     lab.see(lab.wanted("web", 1)[0], Stopped, Unknown);
     lab.converge();
     lab.change("web", None, |settings| settings.desired = 4);
@@ -69,7 +69,7 @@ fn scaling_in_undoes_the_strategy() {
 
 #[test]
 fn a_protected_task_outlasts_scale_in_and_a_deployment_until_its_time_is_up() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(3, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(3, 100, 200), 100);
     let (kept, until) = (lab.wanted("web", 1)[2], lab.now + Duration::from_secs(60));
     lab.control.protect_task(CLUSTER, kept, Some(until)).unwrap();
     lab.change("web", None, |settings| settings.desired = 1);
@@ -83,14 +83,15 @@ fn a_protected_task_outlasts_scale_in_and_a_deployment_until_its_time_is_up() {
 
 #[test]
 fn a_new_zone_gets_its_share_with_each_task_started_before_one_is_stopped() {
-    let mut lab = Lab::new(&["a1"]).with_web(Settings { rebalance: true, ..settings(5, 100, 200) }, 100);
+    let mut lab =
+        ServiceHarness::new(&["a1"]).with_web(Settings { rebalance: true, ..settings(5, 100, 200) }, 100);
     lab.join("b1");
     lab.settle();
     assert_eq!(lab.layout("web"), "a1 a1 a1 a1 a1 b1");
     lab.converge();
     assert_eq!((lab.layout("web").as_str(), lab.service("web").steady), ("a1 a1 a1 b1 b1", true));
 
-    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(2, 100, 200), 100);
     lab.join("b1");
     lab.converge();
     assert_eq!(lab.layout("web"), "a1 a1");
@@ -98,7 +99,7 @@ fn a_new_zone_gets_its_share_with_each_task_started_before_one_is_stopped() {
 
 #[test]
 fn a_node_that_dials_again_makes_no_work_for_a_steady_service_and_a_lost_one_does() {
-    let mut lab = Lab::new(&["a1", "a2"]).with_web(settings(2, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1", "a2"]).with_web(settings(2, 100, 200), 100);
     let node = lab.nodes["a1"];
     let now = lab.now;
     lab.control.disconnect(node.link, node.id, now);
@@ -111,12 +112,14 @@ fn a_node_that_dials_again_makes_no_work_for_a_steady_service_and_a_lost_one_doe
 #[test]
 fn a_large_service_rolls_in_bounded_steps_with_rests_between() {
     let tiny = |revision| edited(template(revision, 1), |container| container.cpu = Default::default());
-    let mut lab = Lab::new(&["a1", "b1"]);
+    let mut lab = ServiceHarness::new(&["a1", "b1"]);
     lab.create("web", Scheduling::Replica, settings(1300, 100, 200), tiny(1));
-    let roll = |lab: &mut Lab, revision| {
+    let roll = |lab: &mut ServiceHarness, revision| {
         let mut steps = 0;
         while lab.primary("web") != (revision, DeploymentState::Completed) {
-            let stopping = |lab: &Lab| lab.tasks("web").iter().filter(|it| it.task.stop.is_some()).count();
+            let stopping = |lab: &ServiceHarness| {
+                lab.tasks("web").iter().filter(|live| live.task.stop.is_some()).count()
+            };
             let before = (lab.tasks("web").len(), stopping(lab));
             lab.now = lab.now + Duration::from_millis(500);
             lab.settle();
@@ -140,11 +143,11 @@ fn a_large_service_rolls_in_bounded_steps_with_rests_between() {
 #[test]
 fn a_step_is_bounded_whatever_stops_the_tasks() {
     let tiny = |revision| edited(template(revision, 3), |container| container.cpu = Default::default());
-    let causes: [&dyn Fn(&mut Lab); 2] =
+    let causes: [&dyn Fn(&mut ServiceHarness); 2] =
         [&|lab| lab.drain("a1", true), &|lab| lab.change("web", Some(tiny(2)), |_| ())];
     for cause in causes {
         // The tasks stay pending, and leave no room for their replacements.
-        let mut lab = Lab::new(&["a1"]);
+        let mut lab = ServiceHarness::new(&["a1"]);
         lab.create("web", Scheduling::Replica, settings(1365, 0, 200), tiny(1));
         (0..6).for_each(|_| lab.wait(1));
         assert_eq!(lab.wanted("web", 1).len(), 1365);
@@ -158,7 +161,7 @@ fn a_step_is_bounded_whatever_stops_the_tasks() {
 
 #[test]
 fn a_waiting_service_places_as_soon_as_there_is_room_and_sets_no_timer() {
-    let mut lab = Lab::new(&[]);
+    let mut lab = ServiceHarness::new(&[]);
     let idle = lab.control.next_deadline();
     lab.create("web", Scheduling::Replica, settings(2, 100, 200), template(1, NODE_MEMORY));
     lab.settle();
@@ -174,7 +177,7 @@ fn a_waiting_service_places_as_soon_as_there_is_room_and_sets_no_timer() {
 
 #[test]
 fn a_drain_starts_replacements_first_and_leaves_standalone_tasks() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 50, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(2, 50, 200), 100);
     let standalone = lab.run(1, None);
     lab.join("a2");
     lab.drain("a1", true);
@@ -188,7 +191,7 @@ fn a_drain_starts_replacements_first_and_leaves_standalone_tasks() {
 fn with_nowhere_to_go_a_drain_stops_at_the_floor() {
     for (minimum, maximum, left) in [(100, 200, "a1 a1"), (100, 100, "a1 a1"), (50, 200, "a1"), (0, 100, "")]
     {
-        let mut lab = Lab::new(&["a1"]).with_web(settings(2, minimum, maximum), 100);
+        let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(2, minimum, maximum), 100);
         lab.drain("a1", true);
         lab.converge();
         assert_eq!((lab.layout("web").as_str(), lab.said("unable")), (left, 1), "{minimum}/{maximum}");
@@ -197,7 +200,7 @@ fn with_nowhere_to_go_a_drain_stops_at_the_floor() {
 
 #[test]
 fn the_tasks_of_a_lost_node_are_replaced_without_blame() {
-    let mut lab = Lab::new(&["a1", "a2"]).with_web(settings(2, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1", "a2"]).with_web(settings(2, 100, 200), 100);
     lab.cut_off("a2");
     lab.wait(59);
     assert_eq!(lab.layout("web"), "a1 a2");
@@ -208,8 +211,8 @@ fn the_tasks_of_a_lost_node_are_replaced_without_blame() {
 #[test]
 fn replacement_pauses_while_over_a_third_of_a_large_fleet_is_gone() {
     let names: Vec<_> = (0..10).map(|n| format!("a{n}")).collect();
-    let mut lab =
-        Lab::new(&names.iter().map(String::as_str).collect::<Vec<_>>()).with_web(settings(10, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&names.iter().map(String::as_str).collect::<Vec<_>>())
+        .with_web(settings(10, 100, 200), 100);
     names[..4].iter().for_each(|name| lab.cut_off(name));
     lab.wait(600);
     assert_eq!((lab.layout("web"), lab.said("more than a third")), (names.join(" "), 1));
@@ -222,14 +225,14 @@ fn replacement_pauses_while_over_a_third_of_a_large_fleet_is_gone() {
 
 #[test]
 fn a_task_leaves_the_feed_a_delay_before_it_is_signalled_even_across_a_restart() {
-    let mut lab = Lab::new(&["a1"]);
+    let mut lab = ServiceHarness::new(&["a1"]);
     let exposed = edited(template(1, 100), |container| {
         drop(container.docker.labels.insert(TRAEFIK_LABEL.into(), "true".into()))
     });
     lab.create("web", Scheduling::Replica, settings(1, 100, 200), exposed);
     lab.settle();
     let task = lab.wanted("web", 1)[0];
-    let endpoints = |lab: &Lab| lab.control.endpoints(CLUSTER, lab.now).unwrap().len();
+    let endpoints = |lab: &ServiceHarness| lab.control.endpoints(CLUSTER, lab.now).unwrap().len();
     lab.see(task, Running, Unknown);
     assert_eq!(endpoints(&lab), 0);
     lab.see(task, Running, Healthy);
@@ -249,7 +252,7 @@ fn a_task_leaves_the_feed_a_delay_before_it_is_signalled_even_across_a_restart()
 
 #[test]
 fn a_deleted_service_drains_then_frees_its_name_and_its_cluster() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 100);
     let (task, now) = (lab.wanted("web", 1)[0], lab.now);
     assert_eq!(lab.control.delete_service(CLUSTER, "web", false, now), Err(Error::ServiceScaled));
     lab.control.delete_service(CLUSTER, "web", true, now).unwrap();
@@ -268,7 +271,7 @@ fn a_deleted_service_drains_then_frees_its_name_and_its_cluster() {
 
 #[test]
 fn a_task_that_could_not_start_is_tried_on_another_node() {
-    let mut lab = Lab::new(&["a1", "a2"]);
+    let mut lab = ServiceHarness::new(&["a1", "a2"]);
     lab.create("web", Scheduling::Replica, settings(1, 100, 200), template(1, 100));
     lab.settle();
     for (layout, pause) in [("a1", 1), ("a2", 2), ("a1", 4)] {
@@ -280,7 +283,7 @@ fn a_task_that_could_not_start_is_tried_on_another_node() {
 
 #[test]
 fn a_server_that_has_just_started_waits_for_its_agents_before_it_says_that_there_is_no_room() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 100);
     lab.change("web", None, |settings| settings.desired = 2);
     lab.commit();
     lab.restart();
@@ -293,7 +296,7 @@ fn a_server_that_has_just_started_waits_for_its_agents_before_it_says_that_there
 #[test]
 fn two_troubles_are_each_reported_once_and_neither_keeps_a_service_from_being_deleted() {
     let names: Vec<_> = (0..10).map(|n| format!("a{n}")).collect();
-    let mut lab = Lab::new(&names.iter().map(String::as_str).collect::<Vec<_>>())
+    let mut lab = ServiceHarness::new(&names.iter().map(String::as_str).collect::<Vec<_>>())
         .with_web(settings(10, 100, 200), NODE_MEMORY);
     lab.change("web", None, |settings| settings.desired = 11);
     names[..4].iter().for_each(|name| lab.cut_off(name));
@@ -310,7 +313,7 @@ fn two_troubles_are_each_reported_once_and_neither_keeps_a_service_from_being_de
 
 #[test]
 fn planning_again_changes_new_tasks_without_a_deployment() {
-    let mut lab = Lab::new(&["a"]).with_web(settings(1, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a"]).with_web(settings(1, 100, 200), 100);
     let deployment = lab.service("web").primary.id;
     lab.control.replan_services(
         |revision| Some((template(revision.number, 200).spec.as_ref().clone(), Default::default())),

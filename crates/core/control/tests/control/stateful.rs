@@ -15,8 +15,8 @@ use stowline_model::service::{Scheduling, Template};
 use stowline_model::spec::{Mount, Volume, VolumeDriver, VolumeSource};
 use stowline_model::stateful::{STATEFUL_TAG, Storage};
 
-use crate::cloud::{Cloud, IDLE, JOIN, task};
-use crate::lab::{Lab, settings, template};
+use crate::cloud_harness::{CloudHarness, IDLE, JOIN, task};
+use crate::service_harness::{ServiceHarness, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY, greeting};
 
 fn shared(kind: Option<&str>) -> VolumeSource {
@@ -35,7 +35,7 @@ fn database(revision: u32, memory: u32) -> Template {
     mounting(template(revision, memory), shared(None), false)
 }
 
-fn join(lab: &mut Lab, name: &str) {
+fn join(lab: &mut ServiceHarness, name: &str) {
     let mut greeting = greeting(name);
     greeting.facts.attributes.insert(HANDOVER.into(), None);
     let node = lab.greet(greeting).unwrap();
@@ -43,8 +43,8 @@ fn join(lab: &mut Lab, name: &str) {
 }
 
 /// The service `db` runs on a1, and a2 is empty.
-fn with_db(template: Template) -> Lab {
-    let mut lab = Lab::new(&[]);
+fn with_db(template: Template) -> ServiceHarness {
+    let mut lab = ServiceHarness::new(&[]);
     join(&mut lab, "a1");
     lab.create("db", Scheduling::Replica, settings(1, 100, 200), template);
     lab.converge();
@@ -52,13 +52,13 @@ fn with_db(template: Template) -> Lab {
     lab
 }
 
-fn release(lab: &mut Lab) {
+fn release(lab: &mut ServiceHarness) {
     let now = lab.now;
     lab.control.release_service(CLUSTER, "db", now).unwrap();
     lab.settle();
 }
 
-fn set_tag(lab: &mut Lab, value: &str) -> Result<(), Error> {
+fn set_tag(lab: &mut ServiceHarness, value: &str) -> Result<(), Error> {
     let tag = Tag { key: STATEFUL_TAG.into(), value: value.into() };
     lab.control.tag(&Resource::Service(CLUSTER.into(), "db".into()), vec![tag])
 }
@@ -79,11 +79,11 @@ fn what_makes_a_service_stateful() {
     for (source, read_only, implied, declared) in cases {
         let mut lab = with_db(mounting(template(1, 100), source.clone(), read_only));
         assert_eq!(lab.service("db").storage(), implied, "{source:?}");
-        lab.change("db", None, |it| it.desired = 2);
+        lab.change("db", None, |settings| settings.desired = 2);
         assert_eq!(lab.service("db").storage(), None);
         set_tag(&mut lab, "true").unwrap();
         assert_eq!(lab.service("db").storage(), Some(declared), "{source:?}");
-        lab.change("db", None, |it| it.desired = 1);
+        lab.change("db", None, |settings| settings.desired = 1);
         set_tag(&mut lab, "False").unwrap();
         assert_eq!(lab.service("db").storage(), None);
         assert_eq!(set_tag(&mut lab, "yes"), Err(Error::StatefulTag("yes".into())));
@@ -129,11 +129,11 @@ fn it_stays_through_a_drain_a_crash_and_a_count_of_zero_until_it_is_released() {
     assert_eq!((lab.wanted("db", 1), lab.said("stays on draining")), (vec![first], 1));
     lab.see(first, Stopped, Unknown);
     assert_eq!(lab.layout("db"), "a1");
-    lab.change("db", None, |it| it.desired = 0);
+    lab.change("db", None, |settings| settings.desired = 0);
     lab.converge();
     lab.restart();
     ["a2", "a1"].into_iter().for_each(|name| join(&mut lab, name));
-    lab.change("db", None, |it| it.desired = 1);
+    lab.change("db", None, |settings| settings.desired = 1);
     lab.converge();
     assert_eq!(lab.layout("db"), "a1");
 
@@ -217,7 +217,7 @@ fn its_room_is_kept_while_it_has_no_task_unless_it_is_scaled_to_zero() {
         lab.wait(10);
         assert_eq!((lab.layout("db").as_str(), lab.layout("web").as_str()), ("a1", ""));
     }
-    lab.change("db", None, |it| it.desired = 0);
+    lab.change("db", None, |settings| settings.desired = 0);
     lab.converge();
     assert_eq!(lab.layout("web"), "a1");
 }
@@ -225,7 +225,7 @@ fn its_room_is_kept_while_it_has_no_task_unless_it_is_scaled_to_zero() {
 #[test]
 fn no_room_is_kept_on_a_node_that_its_constraints_rule_out() {
     let mut lab = with_db(database(1, 3000));
-    lab.change("db", None, |it| it.rules.member_of = vec!["attribute:rack == nowhere".into()]);
+    lab.change("db", None, |settings| settings.rules.member_of = vec!["attribute:rack == nowhere".into()]);
     lab.see(lab.wanted("db", 1)[0], Stopped, Unknown);
     assert_eq!(lab.remaining(lab.nodes["a1"]).1, NODE_MEMORY);
 }
@@ -233,11 +233,11 @@ fn no_room_is_kept_on_a_node_that_its_constraints_rule_out() {
 #[test]
 fn on_a_network_file_system_scaling_in_to_one_keeps_a_task_that_need_not_move() {
     let mut lab = with_db(mounting(template(1, 100), shared(Some("nfs")), false));
-    lab.change("db", None, |it| it.desired = 2);
+    lab.change("db", None, |settings| settings.desired = 2);
     lab.converge();
     let staying = lab.on("db", "a2");
     lab.drain("a1", true);
-    lab.change("db", None, |it| it.desired = 1);
+    lab.change("db", None, |settings| settings.desired = 1);
     lab.converge();
     assert_eq!(lab.wanted("db", 1), staying);
 }
@@ -245,10 +245,10 @@ fn on_a_network_file_system_scaling_in_to_one_keeps_a_task_that_need_not_move() 
 #[test]
 fn scaling_in_to_one_keeps_a_task_whose_node_is_connected() {
     let mut lab = with_db(database(1, 100));
-    lab.change("db", None, |it| it.desired = 2);
+    lab.change("db", None, |settings| settings.desired = 2);
     lab.converge();
     lab.cut_off("a1");
-    lab.change("db", None, |it| it.desired = 1);
+    lab.change("db", None, |settings| settings.desired = 1);
     lab.settle();
     assert_eq!(lab.layout("db"), "a2");
 }
@@ -257,10 +257,10 @@ fn scaling_in_to_one_keeps_a_task_whose_node_is_connected() {
 fn a_larger_service_that_is_tagged_keeps_one_task_on_each_of_its_nodes() {
     let mut lab = with_db(database(1, 100));
     set_tag(&mut lab, "true").unwrap();
-    lab.change("db", None, |it| it.desired = 3);
+    lab.change("db", None, |settings| settings.desired = 3);
     lab.converge();
     assert_eq!(lab.layout("db"), "a1 a2");
-    lab.change("db", Some(database(2, 100)), |it| it.desired = 2);
+    lab.change("db", Some(database(2, 100)), |settings| settings.desired = 2);
     join(&mut lab, "a3");
     lab.settle();
     assert_eq!((lab.wanted("db", 2).len(), lab.on("db", "a3").len()), (1, 0));
@@ -268,10 +268,10 @@ fn a_larger_service_that_is_tagged_keeps_one_task_on_each_of_its_nodes() {
 
 #[test]
 fn a_node_group_keeps_the_machine_that_has_the_data() {
-    let mut cloud = Cloud::rack();
+    let mut cloud = CloudHarness::rack();
     cloud.serve("db", 1, mounting(task(100), shared(None), false));
     cloud.run_on();
-    cloud.change("db", None, |it| it.desired = 0);
+    cloud.change("db", None, |settings| settings.desired = 0);
     cloud.run_on();
     cloud.pass(3 * IDLE);
     cloud.cut_off("m01");

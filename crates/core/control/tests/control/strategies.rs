@@ -5,13 +5,13 @@ use stowline_model::record::LaunchedTask;
 use stowline_model::service::{DeploymentState, Template};
 use stowline_placement::Request;
 
-use crate::cloud::{Cloud, group, share};
-use crate::lab::{settings, template};
+use crate::cloud_harness::{CloudHarness, group, share};
+use crate::service_harness::{settings, template};
 use crate::world::{CLUSTER, greeting};
 
-/// The providers `a` and `b`, with a node each of the same name, and the node `c` of neither.
-fn providers() -> Cloud {
-    let mut cloud = Cloud::empty();
+/// Makes the providers `a` and `b`, each with a node of the same name, and the node `c`, which belongs to neither.
+fn providers() -> CloudHarness {
+    let mut cloud = CloudHarness::empty();
     cloud.join("c");
     for name in ["a", "b"] {
         cloud.provide(name, None);
@@ -60,7 +60,7 @@ fn a_service_keeps_its_split_as_it_grows_shrinks_and_deploys() {
         cloud.converge();
         assert_eq!(cloud.layout("web"), layout);
     }
-    cloud.change("web", Some(using(&strategy, 2, 1)), |it| *it = settings(4, 75, 100));
+    cloud.change("web", Some(using(&strategy, 2, 1)), |current| *current = settings(4, 75, 100));
     cloud.converge();
     assert_eq!(
         (cloud.primary("web"), cloud.layout("web")),
@@ -97,11 +97,12 @@ fn a_refusal_and_an_explanation_name_the_provider() {
 
 #[test]
 fn when_no_provider_suits_a_task_each_says_why() {
-    let mut cloud = Cloud::managed(["a", "b", "c"].map(group), Default::default());
+    let mut cloud = CloudHarness::managed(["a", "b", "c"].map(group), Default::default());
     let task = using(&["a", "b", "c"].map(|name| share(name, 0, 1)), 1, 5000);
     let (request, now) = (Request::new(task.spec.demand(), "group", &task.rules).unwrap(), cloud.now);
     for count in [1, 2, 10] {
-        let failures = Vec::from_iter(cloud.request(&task, count).failures.into_iter().map(|it| it.detail));
+        let failures =
+            Vec::from_iter(cloud.request(&task, count).failures.into_iter().map(|failure| failure.detail));
         let explanation = cloud.control.explain(CLUSTER, &task.strategy, &request, count, now).unwrap();
         for told in [failures.join(" "), explanation.to_string()] {
             for name in ["a", "b", "c"] {
@@ -114,10 +115,10 @@ fn when_no_provider_suits_a_task_each_says_why() {
 
 #[test]
 fn an_explanation_says_that_a_task_would_wait_unless_its_group_is_at_its_maximum() {
-    let mut cloud = Cloud::managed([GroupSpec { maximum: 1, ..group("rack") }], Default::default());
+    let mut cloud = CloudHarness::managed([GroupSpec { maximum: 1, ..group("rack") }], Default::default());
     let task = using(&[share("rack", 0, 1)], 1, 2048);
     let request = Request::new(task.spec.demand(), "group", &task.rules).unwrap();
-    let explain = |cloud: &mut Cloud, count| {
+    let explain = |cloud: &mut CloudHarness, count| {
         let now = cloud.now;
         cloud.control.explain(CLUSTER, &task.strategy, &request, count, now).unwrap().to_string()
     };

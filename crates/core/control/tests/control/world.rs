@@ -22,14 +22,14 @@ pub(crate) const STORE: &str = "store";
 pub(crate) const NODE_MEMORY: u32 = 4096;
 
 #[derive(Clone, Default)]
-pub(crate) struct Disk {
+pub(crate) struct FakeStore {
     pub(crate) records: BTreeMap<RecordKey, Record>,
     pub(crate) launches: BTreeMap<u64, Launch>,
     pub(crate) tasks: BTreeMap<TaskId, Task>,
     pub(crate) restores: u32,
 }
 
-impl Disk {
+impl FakeStore {
     pub(crate) fn load(&self, limits: Limits, now: Timestamp) -> Control {
         let snapshot = Snapshot {
             identity: StoreIdentity { id: STORE.into(), incarnation: self.restores.to_string() },
@@ -49,11 +49,11 @@ pub(crate) struct Node {
 
 pub(crate) struct World {
     pub(crate) control: Control,
-    pub(crate) disk: Disk,
+    pub(crate) disk: FakeStore,
     pub(crate) now: Timestamp,
-    /// The messages of every service's events, oldest first.
+    /// The events of every service are kept here, oldest first.
     pub(crate) events: Vec<String>,
-    /// Every run order that has been sent, by task.
+    /// `orders` holds every run order that has been sent, by task.
     pub(crate) orders: BTreeMap<TaskId, Arc<TaskSpec>>,
     links: u64,
 }
@@ -78,9 +78,9 @@ pub(crate) fn greeting(key: &str) -> Greeting {
 }
 
 impl World {
-    /// A new store, with one token that lasts a day and the definition `app:1`.
+    /// Makes a new store, with one token that lasts a day and the definition `app:1`.
     pub(crate) fn with(limits: Limits) -> Self {
-        let (disk, now) = (Disk::default(), Timestamp(1_000_000));
+        let (disk, now) = (FakeStore::default(), Timestamp(1_000_000));
         let mut world = Self {
             control: disk.load(limits, now),
             disk,
@@ -216,7 +216,7 @@ impl World {
         self.control.task(task).map_or(TaskStatus::Stopped, |live| live.task.observation.status)
     }
 
-    /// CPU, memory and the number of ports that tasks hold.
+    /// Returns cPU, memory and the number of ports that tasks hold.
     pub(crate) fn remaining(&self, node: Node) -> (u32, u32, usize) {
         let left = self.control.cluster(CLUSTER).unwrap().fleet.remaining(node.id).unwrap();
         (left.cpu.0, left.memory.0, left.ports.len())

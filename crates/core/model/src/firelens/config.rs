@@ -7,21 +7,20 @@ use crate::spec::{NetworkMode, TaskSpec};
 
 const HEALTH_TAG: &str = "firelens-healthcheck";
 const HEALTH_PORT: u16 = 8877;
-/// For a router that has no memory setting of its own.
+/// A router that has no memory setting of its own gets a buffer of this size.
 const DEFAULT_BUFFER_MEGABYTES: u32 = 25;
 
-/// What the configuration says beyond the task's specification.
+/// `Surroundings` says what the configuration says beyond the task's specification.
 #[derive(Debug, Clone, Copy)]
 pub struct Surroundings<'a> {
     pub cluster: &'a str,
     pub task_arn: &'a str,
-    /// Any other user can reach only a socket that is open to all.
+    /// An agent that is not root can reach only a socket that is open to all.
     pub agent_is_root: bool,
 }
 
 impl Router {
-    /// The error names an option that cannot be written, which only a definition from before these
-    /// rules can have.
+    /// Returns the router's configuration file. The error names an option that cannot be written.
     pub fn configuration(&self, task: &TaskSpec, around: Surroundings) -> Result<String, String> {
         if let Some(rule) = self.config_file_flaw() {
             return Err(format!("the FireLens option config-file-value {rule}"));
@@ -98,8 +97,9 @@ impl File {
             return;
         }
         let own = task.router().and_then(|(index, _)| task.containers.get(index));
-        let memory = own.and_then(|it| it.memory_reservation.or(it.memory));
-        let buffer = memory.map(|it| it.0 / 2).filter(|&half| half > 0).unwrap_or(DEFAULT_BUFFER_MEGABYTES);
+        let memory = own.and_then(|container| container.memory_reservation.or(container.memory));
+        let buffer =
+            memory.map(|memory| memory.0 / 2).filter(|&half| half > 0).unwrap_or(DEFAULT_BUFFER_MEGABYTES);
         let forward = || "Name forward".to_owned();
         let lines = [forward(), format!("Mem_Buf_Limit {buffer}MB"), format!("unix_path {socket}")];
         // Old releases refuse this option, so it is there only where it is needed.
@@ -113,7 +113,7 @@ impl File {
     }
 
     fn filter(&mut self, route: &Route, option: &str) {
-        let Some(pattern) = route.options.get(option).map(|it| self.value(it)) else { return };
+        let Some(pattern) = route.options.get(option).map(|setting| self.value(setting)) else { return };
         let (tags, keeps) = (self.tags(route), option == INCLUDE_PATTERN);
         match self.kind {
             Kind::Fluentbit => {
@@ -137,7 +137,10 @@ impl File {
         match self.kind {
             Kind::Fluentbit => {
                 let head = ["Name record_modifier", "Match *"].map(str::to_owned);
-                self.section("[FILTER]", head.into_iter().chain(fields.map(|it| format!("Record {it}"))));
+                self.section(
+                    "[FILTER]",
+                    head.into_iter().chain(fields.map(|field| format!("Record {field}"))),
+                );
             }
             Kind::Fluentd => {
                 self.section("<filter **>", fluentd_plugin("record_transformer", "record", &fields));
@@ -168,7 +171,7 @@ impl File {
     }
 }
 
-/// The lines of a plugin whose settings are in one inner section.
+/// Returns the lines of a plugin whose settings are in one inner section.
 fn fluentd_plugin(plugin: &str, section: &str, settings: &[String]) -> Vec<String> {
     let mut lines = vec![format!("@type {plugin}"), format!("<{section}>")];
     lines.extend(settings.iter().map(|line| format!("    {line}")));
@@ -179,7 +182,7 @@ fn fluentd_plugin(plugin: &str, section: &str, settings: &[String]) -> Vec<Strin
 /// Fluentd would read `#` as a comment, and `[` or `{` as the start of JSON that may run over later lines.
 /// ECS quotes nothing, so a value that its author has quoted already is left as it is.
 fn fluentd_string(text: &str) -> String {
-    let is_plain = |it: char| it.is_ascii_alphanumeric() || "_-./:".contains(it);
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "_-./:".contains(character);
     if (!text.is_empty() && text.chars().all(is_plain)) || is_one_quoted_string(text) {
         return text.to_owned();
     }

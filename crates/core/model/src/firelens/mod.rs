@@ -14,9 +14,9 @@ pub const DRIVER: &str = "awsfirelens";
 /// The router finds a directory of the node here, and makes its socket in it.
 pub const SOCKET_DIRECTORY: &str = "/var/run";
 pub const SOCKET_NAME: &str = "fluent.sock";
-/// Where the router listens for the applications' own clients.
+/// `PORT` is where the router listens for the applications' own clients.
 pub const PORT: u16 = 24224;
-/// The one log option that is not for the router. It counts the lines that may wait for it.
+/// `BUFFER_LIMIT` is the one log option that is not for the router. It counts the lines that may wait for it.
 pub const BUFFER_LIMIT: &str = "log-driver-buffer-limit";
 const INCLUDE_PATTERN: &str = "include-pattern";
 const EXCLUDE_PATTERN: &str = "exclude-pattern";
@@ -28,20 +28,20 @@ pub enum Kind {
     Fluentd,
 }
 
-/// What the router's configuration is made from.
+/// `Router` is what the router's configuration is made from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Router {
     pub kind: Kind,
     /// Each record gets the cluster, the task and its definition.
     pub adds_metadata: bool,
-    /// A path in the router's own file system.
+    /// `config_file` is a path in the router's own file system.
     #[serde(default, skip_serializing_if = "is_default")]
     pub config_file: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub routes: Vec<Route>,
 }
 
-/// Where one container's lines go.
+/// `Route` is where one container's lines go.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
     pub container: String,
@@ -56,7 +56,7 @@ pub enum Setting {
     Variable(String),
 }
 
-/// An option that cannot go into the configuration.
+/// `Flaw` is an option that cannot go into the configuration.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("option {option:?} {rule}")]
 pub struct Flaw {
@@ -65,7 +65,7 @@ pub struct Flaw {
 }
 
 impl Kind {
-    /// Where the program's images look for their configuration.
+    /// Returns where the program's images look for their configuration.
     pub const fn config_path(self) -> &'static str {
         match self {
             Self::Fluentbit => "/fluent-bit/etc/fluent-bit.conf",
@@ -73,7 +73,7 @@ impl Kind {
         }
     }
 
-    /// The option that names the output plugin.
+    /// Returns the option that names the output plugin.
     const fn plugin_option(self) -> &'static str {
         match self {
             Self::Fluentbit => "Name",
@@ -81,7 +81,7 @@ impl Kind {
         }
     }
 
-    /// The rule that a value breaks. Fluent Bit's format has no quotes and no escapes.
+    /// Returns the rule that a value breaks. Fluent Bit's format has no quotes and no escapes.
     fn broken_rule(self, value: &str) -> Option<&'static str> {
         match self {
             Self::Fluentbit if value.contains(['\n', '\r', '\0']) => {
@@ -94,7 +94,7 @@ impl Kind {
 }
 
 impl Router {
-    /// The rule that `config_file` breaks.
+    /// Returns the rule that `config_file` breaks.
     pub fn config_file_flaw(&self) -> Option<&'static str> {
         let path = self.config_file.as_deref()?;
         if path == self.kind.config_path() {
@@ -106,14 +106,14 @@ impl Router {
 }
 
 impl Route {
-    /// The options of the output plugin, with the one that names it.
+    /// Returns the options of the output plugin, with the one that names it.
     fn output_options(&self) -> impl Iterator<Item = (&str, &Setting)> {
         let options = self.options.iter().map(|(name, setting)| (name.as_str(), setting));
         options.filter(|(name, _)| ![INCLUDE_PATTERN, EXCLUDE_PATTERN].contains(name))
     }
 
     pub fn flaws(&self, kind: Kind) -> Vec<Flaw> {
-        let in_name = |it: char| it.is_ascii_alphanumeric() || "_-.@/:".contains(it);
+        let in_name = |character: char| character.is_ascii_alphanumeric() || "_-.@/:".contains(character);
         let mut flaws = Vec::new();
         for (name, setting) in &self.options {
             let rule = match setting {
@@ -134,12 +134,15 @@ impl Route {
 }
 
 impl TaskSpec {
-    /// The router's index among the containers, and its settings.
+    /// Returns the router's index among the containers, and its settings.
     pub fn router(&self) -> Option<(usize, &Router)> {
-        self.containers.iter().enumerate().find_map(|(index, it)| Some((index, it.firelens.as_ref()?)))
+        self.containers
+            .iter()
+            .enumerate()
+            .find_map(|(index, container)| Some((index, container.firelens.as_ref()?)))
     }
 
-    /// Whether the output of the container at this index is sent to the router.
+    /// Returns whether the output of the container at this index is sent to the router.
     pub fn is_routed(&self, index: usize) -> bool {
         let (Some((_, router)), Some(container)) = (self.router(), self.containers.get(index)) else {
             return false;
@@ -147,13 +150,13 @@ impl TaskSpec {
         router.routes.iter().any(|route| route.container == container.name)
     }
 
-    /// Whether the router listens on [`PORT`]. On the node's own network, two tasks would clash.
+    /// Returns whether the router listens on [`PORT`]. On the node's own network, two tasks would clash.
     pub fn router_has_port(&self) -> bool {
         matches!(self.network_mode, NetworkMode::Bridge | NetworkMode::Awsvpc)
     }
 
-    /// The routed containers that stop before the router. It cannot outlast those that it waits for itself,
-    /// directly or through others.
+    /// Returns the routed containers that stop before the router. The router cannot outlast those that it waits for
+    /// itself, directly or through others.
     pub fn outlasted_by_router(&self) -> Vec<usize> {
         let Some((router, _)) = self.router() else { return Vec::new() };
         let (edges, mut later) = (self.edges(), vec![router]);

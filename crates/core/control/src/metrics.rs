@@ -7,31 +7,32 @@ use stowline_model::time::Timestamp;
 
 use crate::{ClusterState, Control};
 
-/// The reason that is counted when a service finds its cluster empty.
+/// `NO_INSTANCES` is the reason that is counted when a service finds its cluster empty.
 pub(crate) const NO_INSTANCES: &str = "NO_INSTANCES";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Census {
-    /// Each instance is in one of these four: the last that is true of it.
+    /// Each instance is counted as active, draining, impaired or disconnected: the last of these that is true of it.
     pub active: usize,
     pub draining: usize,
     pub impaired: usize,
     pub disconnected: usize,
-    /// Each service that has not been deleted is in one of these five.
+    /// Each service that has not been deleted is counted as steady, degraded, changing, blocked or failed.
     pub steady: usize,
-    /// It would be steady, but some of its tasks are on nodes that cannot say how they are.
+    /// A degraded service would be steady, but some of its tasks are on nodes that cannot say how they are.
     pub degraded: usize,
     pub changing: usize,
-    /// It has complained of something since it was last steady or changed.
+    /// A blocked service has reported a blocker since it was last steady or changed.
     pub blocked: usize,
-    /// Its deployment has failed, and nothing has taken its place.
+    /// A failed service's deployment has failed, and nothing has taken its place.
     pub failed: usize,
-    /// Attempts that left a task unplaced since the state was loaded, by the nearest instance's reason.
+    /// `refusals` holds attempts that left a task unplaced since the state was loaded, by the nearest instance's
+    /// reason.
     pub refusals: BTreeMap<&'static str, u64>,
 }
 
 impl Census {
-    fn bin(&mut self, service: &Service, degraded: bool) -> &mut usize {
+    fn counter_for(&mut self, service: &Service, degraded: bool) -> &mut usize {
         match service.primary.state {
             DeploymentState::Failed => &mut self.failed,
             _ if service.steady && degraded => &mut self.degraded,
@@ -59,8 +60,9 @@ impl Control {
                 Some(_) => &mut census.active,
             } += 1;
         }
-        for state in self.service_states(cluster).filter(|it| it.record.status == ServiceStatus::Active) {
-            *census.bin(&state.record, self.unsupervised(state, now) > 0) += 1;
+        for state in self.service_states(cluster).filter(|state| state.record.status == ServiceStatus::Active)
+        {
+            *census.counter_for(&state.record, self.unsupervised(state, now) > 0) += 1;
         }
         census
     }

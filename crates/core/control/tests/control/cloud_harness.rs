@@ -13,14 +13,14 @@ use stowline_model::record::{Document, Task};
 use stowline_model::service::{Scheduling, Settings, Template};
 use stowline_placement::Request;
 
-use crate::lab::{Lab, settings, template};
+use crate::service_harness::{ServiceHarness, settings, template};
 use crate::world::{CLUSTER, greeting};
 
 pub(crate) const WINDOWS: &str = "WINDOWS_SERVER_2022_CORE";
 pub(crate) const IDLE: u64 = 300;
 pub(crate) const JOIN: u64 = 900;
 
-/// Up to ten nodes of 4,096 MiB.
+/// Returns a group of up to ten nodes of 4,096 MiB.
 pub(crate) fn group(name: &str) -> GroupSpec {
     let facts = greeting(name).facts;
     let shape = Shape { capacity: facts.capacity, attributes: facts.attributes };
@@ -38,7 +38,7 @@ pub(crate) fn share(provider: &str, base: u32, weight: u32) -> ProviderShare {
     ProviderShare { provider: provider.into(), base, weight }
 }
 
-/// A task for the provider `rack`.
+/// Returns a task for the provider `rack`.
 pub(crate) fn task(memory: u32) -> Template {
     Template { strategy: vec![share("rack", 0, 1)], ..template(1, memory) }
 }
@@ -50,36 +50,36 @@ pub(crate) struct Host {
     pub(crate) stopped: Option<String>,
 }
 
-pub(crate) struct Cloud {
-    lab: Lab,
-    /// The machines that exist, by id.
+pub(crate) struct CloudHarness {
+    lab: ServiceHarness,
+    /// `hosts` holds the machines that exist, by id.
     pub(crate) hosts: BTreeMap<String, Host>,
     pub(crate) made: usize,
     pub(crate) tries: usize,
-    /// What every call of the driver fails with.
+    /// `fault` is what every call of the driver fails with.
     pub(crate) fault: Option<&'static str>,
-    /// The driver's settings with which every call fails.
+    /// `wrong_settings` is the driver's settings with which every call fails.
     pub(crate) wrong_settings: Option<Document>,
 }
 
-impl Deref for Cloud {
-    type Target = Lab;
+impl Deref for CloudHarness {
+    type Target = ServiceHarness;
 
-    fn deref(&self) -> &Lab {
+    fn deref(&self) -> &ServiceHarness {
         &self.lab
     }
 }
 
-impl DerefMut for Cloud {
-    fn deref_mut(&mut self) -> &mut Lab {
+impl DerefMut for CloudHarness {
+    fn deref_mut(&mut self) -> &mut ServiceHarness {
         &mut self.lab
     }
 }
 
-impl Cloud {
+impl CloudHarness {
     pub(crate) fn empty() -> Self {
         Self {
-            lab: Lab::new(&[]),
+            lab: ServiceHarness::new(&[]),
             hosts: BTreeMap::new(),
             made: 0,
             tries: 0,
@@ -157,7 +157,7 @@ impl Cloud {
         self.create(name, Scheduling::Replica, settings, template);
     }
 
-    /// The jobs that are due, once they are durable.
+    /// Returns the jobs that are due, once they are durable.
     pub(crate) fn jobs(&mut self) -> Vec<DriverJob> {
         self.settle();
         let now = self.now;
@@ -182,7 +182,7 @@ impl Cloud {
                 self.commit();
                 fault?;
                 if let Some((id, _)) =
-                    self.hosts.iter().find(|(_, it)| it.client_token == machine.client_token)
+                    self.hosts.iter().find(|(_, host)| host.client_token == machine.client_token)
                 {
                     return Ok(id.clone());
                 }
@@ -256,7 +256,7 @@ impl Cloud {
         panic!("the machines never end");
     }
 
-    /// Time passes, in which only the driver works.
+    /// Lets time pass, during which only the driver works.
     pub(crate) fn pass(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.advance(1);
@@ -282,7 +282,7 @@ impl Cloud {
         &self.disk.tasks[&id]
     }
 
-    /// How many tasks have this `lastStatus`.
+    /// Returns how many tasks have this `lastStatus`.
     pub(crate) fn count(&self, status: &str) -> usize {
         self.disk.tasks.values().filter(|task| task.last_status() == status).count()
     }

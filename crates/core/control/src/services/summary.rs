@@ -1,4 +1,4 @@
-//! How a service stands, from what its passes left behind and with no look at its tasks.
+//! Summarises a service from what its passes left behind, with no look at its tasks.
 
 use std::time::Duration;
 
@@ -11,8 +11,8 @@ use super::failures::next_launch;
 use super::{RECONNECTION_TIME, ServiceState};
 use crate::{ClusterState, Control};
 
-/// Longer than the longest back-off, so that a crash loop is one streak.
-const CALM: Duration = Duration::from_secs(600);
+/// The window is longer than the longest back-off, so that a crash loop is one streak.
+const FAILURE_STREAK_WINDOW: Duration = Duration::from_secs(600);
 
 /// What the scheduler last complained of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,23 +34,23 @@ pub enum Obstacle {
 pub struct Standing {
     pub running: usize,
     pub pending: usize,
-    /// How many of its tasks are on nodes whose agent or engine is away. With any, the service is degraded.
+    /// This many of the service's tasks are on nodes whose agent or engine is away. With any, the service is degraded.
     pub unsupervised: usize,
     pub obstacle: Option<Obstacle>,
-    /// Of the primary deployment, if that was lately.
+    /// The primary deployment's last failure is given if it was recent.
     pub casualty: Option<Casualty>,
-    /// Its launches fail, or its tasks die soon after.
+    /// The service's launches fail, or its tasks die soon after them.
     pub failing: bool,
-    /// When its back-off ends.
+    /// The back-off ends at this time.
     pub next_launch: Option<Timestamp>,
 }
 
 fn recent_casualty(deployment: &Deployment, now: Timestamp) -> Option<Casualty> {
-    deployment.casualty.filter(|casualty| now < casualty.at + CALM)
+    deployment.casualty.filter(|casualty| now < casualty.at + FAILURE_STREAK_WINDOW)
 }
 
 pub(super) fn casualty(deployment: &Deployment, task: &Task, was_healthy: bool, now: Timestamp) -> Casualty {
-    let streak = recent_casualty(deployment, now).map_or(0, |it| it.streak).saturating_add(1);
+    let streak = recent_casualty(deployment, now).map_or(0, |failure| failure.streak).saturating_add(1);
     let doubt_until = if was_healthy { now + now.since(task.created_at).saturating_mul(2) } else { now };
     Casualty { task: task.id, at: now, streak, doubt_until }
 }
@@ -63,7 +63,7 @@ impl ServiceState {
 }
 
 impl Control {
-    /// In the order of their names, whatever their status.
+    /// Returns a cluster's services in the order of their names, whatever their status.
     pub fn service_states<'a>(&'a self, cluster: &'a ClusterState) -> impl Iterator<Item = &'a ServiceState> {
         cluster.services.values().filter_map(|key| self.services.get(key))
     }
@@ -72,8 +72,8 @@ impl Control {
         let (service, [pending, running]) = (&state.record, state.counts);
         let primary = &service.primary;
         let casualty = recent_casualty(primary, now);
-        let looping = casualty.is_some_and(|it| {
-            it.streak >= service.settings.desired.div_ceil(2).clamp(3, 200) && now < it.doubt_until
+        let looping = casualty.is_some_and(|failure| {
+            failure.streak >= service.settings.desired.div_ceil(2).clamp(3, 200) && now < failure.doubt_until
         });
         Standing {
             running,
@@ -87,25 +87,28 @@ impl Control {
         }
     }
 
-    /// Every node is away just after the server starts, which says nothing of its tasks.
+    /// Counts a service's unsupervised tasks. Every node is away just after the server starts, which says nothing of
+    /// its tasks.
     pub(crate) fn unsupervised(&self, state: &ServiceState, now: Timestamp) -> usize {
         if state.unsupervised == 0 || self.loaded_at + RECONNECTION_TIME <= now {
             return state.unsupervised;
         }
         let nodes = state.tasks.iter().filter_map(|&id| self.instances.get(&self.task(id)?.task.instance));
-        nodes.filter(|it| !it.is_supervised() && (it.link.is_some() || it.last_heard.is_some())).count()
+        nodes
+            .filter(|node| !node.is_supervised() && (node.link.is_some() || node.last_heard.is_some()))
+            .count()
     }
 
     /// Complaints are kept until the service is steady, so each counts only while its cause may last.
     fn obstacle(&self, ServiceState { record: service, .. }: &ServiceState) -> Option<Obstacle> {
         let cluster = self.clusters.get(&service.cluster)?;
         let wants_room = cluster.waiting.contains(&service.key)
-            || self.stirred.contains(&(service.scheduling, service.key));
+            || self.dirty_services.contains(&(service.scheduling, service.key));
         let lasting = service.complaints.iter().filter_map(|(about, at)| {
             let (obstacle, lasts) = match about.as_str() {
                 "stall" => (Obstacle::Percentages, wants_room || cluster.daemons.contains(&service.key)),
                 "protection" => (Obstacle::Protection, true),
-                "lost nodes" => (Obstacle::LostNodes, !cluster.spared.is_empty()),
+                "lost nodes" => (Obstacle::LostNodes, !cluster.spared_instances.is_empty()),
                 "limit" => (Obstacle::TaskLimit, wants_room),
                 "rules" => (Obstacle::Constraints, true),
                 "data" => (Obstacle::Data, true),

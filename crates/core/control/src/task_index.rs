@@ -31,15 +31,17 @@ struct Entry {
 
 /// A launch is known by the first of its tasks that was added, which may have ended since.
 #[derive(Default)]
-pub(crate) struct Catalogue {
+pub(crate) struct TaskIndex {
     launches: BTreeMap<TaskId, Entry>,
     labelled: [BTreeMap<String, BTreeSet<TaskId>>; LABELS],
 }
 
-impl Catalogue {
+impl TaskIndex {
     /// Tasks must come in the order of their ids.
     pub(crate) fn add(&mut self, LaunchedTask { task, launch }: &LaunchedTask) {
-        if let Some(mut last) = self.launches.last_entry().filter(|it| it.get().launch.key == launch.key) {
+        if let Some(mut last) =
+            self.launches.last_entry().filter(|entry| entry.get().launch.key == launch.key)
+        {
             last.get_mut().live += 1;
             return;
         }
@@ -56,7 +58,7 @@ impl Catalogue {
             return;
         }
         for (index, label) in self.labelled.iter_mut().zip(labels_of(&entry.launch)) {
-            let Some((label, launches)) = label.and_then(|it| Some((it, index.get_mut(it)?))) else {
+            let Some((label, launches)) = label.and_then(|name| Some((name, index.get_mut(name)?))) else {
                 continue;
             };
             launches.remove(&first);
@@ -67,8 +69,8 @@ impl Catalogue {
         self.launches.remove(&first);
     }
 
-    /// The launches that the filter selects and that may have a task past `after`, oldest first: the key
-    /// of each, and an id that none of its live tasks comes before.
+    /// Returns the launches that the filter selects and that may have a task past `after`, oldest first: the key of
+    /// each, and an id that none of its live tasks comes before.
     pub(crate) fn find<'a>(
         &'a self,
         filter: &'a TaskFilter,
@@ -79,12 +81,15 @@ impl Catalogue {
         let from = straddling.map_or(TaskId::new(0, 0), |(&first, _)| first);
         let asked = self.labelled.iter().zip(labels_asked(filter));
         let lists = asked.filter_map(|(index, label)| Some(index.get(label?).unwrap_or(&NONE)));
-        let candidates: Box<dyn Iterator<Item = (&TaskId, &Entry)>> = match lists.min_by_key(|it| it.len()) {
-            Some(shortest) => {
-                Box::new(shortest.range(from..).filter_map(|id| self.launches.get_key_value(id)))
-            }
-            None => Box::new(self.launches.range(from..)),
-        };
-        candidates.filter(|(_, it)| selects(filter, &it.launch)).map(|(&first, it)| (it.launch.key, first))
+        let candidates: Box<dyn Iterator<Item = (&TaskId, &Entry)>> =
+            match lists.min_by_key(|list| list.len()) {
+                Some(shortest) => {
+                    Box::new(shortest.range(from..).filter_map(|id| self.launches.get_key_value(id)))
+                }
+                None => Box::new(self.launches.range(from..)),
+            };
+        candidates
+            .filter(|(_, entry)| selects(filter, &entry.launch))
+            .map(|(&first, entry)| (entry.launch.key, first))
     }
 }

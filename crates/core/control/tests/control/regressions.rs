@@ -18,8 +18,8 @@ use stowline_model::service::{OnFailure, Scheduling, Settings, Template};
 use stowline_model::spec::{Mount, Volume, VolumeSource};
 use stowline_model::stateful::STATEFUL_TAG;
 
-use crate::cloud::{Cloud, IDLE, group, task};
-use crate::lab::{Lab, settings, template};
+use crate::cloud_harness::{CloudHarness, IDLE, group, task};
+use crate::service_harness::{ServiceHarness, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY, STORE, greeting};
 
 fn with_data(mut template: Template) -> Template {
@@ -30,34 +30,37 @@ fn with_data(mut template: Template) -> Template {
 }
 
 /// An agent of this release connects again, and has yet to list its stranded tasks.
-fn reconnect(lab: &mut Lab, name: &str, greeting: Greeting) {
+fn reconnect(lab: &mut ServiceHarness, name: &str, greeting: Greeting) {
     let node = lab.greet(Greeting { store: Some(STORE.into()), session: Some(1), ..greeting }).unwrap();
     lab.nodes.insert(name.into(), node);
     lab.settle();
 }
 
-fn list_stranded(lab: &mut Lab, name: &str, services: &[&str]) {
-    let stranded =
-        |it: &&str| StrandedTask { task: TaskId::new(999, 1), definition: None, service: Some((*it).into()) };
+fn list_stranded(lab: &mut ServiceHarness, name: &str, services: &[&str]) {
+    let stranded = |service: &&str| StrandedTask {
+        task: TaskId::new(999, 1),
+        definition: None,
+        service: Some((*service).into()),
+    };
     let node = lab.nodes[name];
     lab.control.report_stranded(node.link, node.id, services.iter().map(stranded).collect());
     lab.settle();
 }
 
-fn with_handover() -> Lab {
-    let (mut lab, mut greeting) = (Lab::new(&[]), greeting("a1"));
+fn with_handover() -> ServiceHarness {
+    let (mut lab, mut greeting) = (ServiceHarness::new(&[]), greeting("a1"));
     greeting.facts.attributes.insert(HANDOVER.into(), None);
     let node = lab.greet(greeting).unwrap();
     lab.nodes.insert("a1".into(), node);
     lab
 }
 
-fn managed() -> Cloud {
-    Cloud::managed([group("rack")], ManagedScaling::default())
+fn managed() -> CloudHarness {
+    CloudHarness::managed([group("rack")], ManagedScaling::default())
 }
 
-/// A group with one empty node, whose name is returned.
-fn with_one_machine() -> (Cloud, String) {
+/// Makes a group with one empty node, and returns that node's name too.
+fn with_one_machine() -> (CloudHarness, String) {
     let mut cloud = managed();
     let first = cloud.start(&task(100), 1)[0];
     cloud.run_on();
@@ -68,7 +71,7 @@ fn with_one_machine() -> (Cloud, String) {
 
 #[test]
 fn a_stateful_service_waits_for_a_returning_node_to_list_its_stranded_tasks() {
-    let mut lab = Lab::new(&["a1"]);
+    let mut lab = ServiceHarness::new(&["a1"]);
     lab.cut_off("a1");
     lab.create("db", Scheduling::Replica, settings(1, 100, 200), with_data(template(1, 100)));
     reconnect(&mut lab, "a1", greeting("a1"));
@@ -119,7 +122,7 @@ fn a_successor_does_not_wait_for_ever_once_its_service_is_no_longer_stateful() {
     lab.converge();
     lab.deploy("db", with_data(template(2, 100)));
     let successor = lab.wanted("db", 2)[0];
-    lab.change("db", None, |it| it.desired = 2);
+    lab.change("db", None, |settings| settings.desired = 2);
     lab.settle();
     assert!(!lab.wanted("db", 2).contains(&successor));
     assert_eq!(lab.wanted("db", 1).len(), 1);
@@ -148,27 +151,27 @@ fn protection_does_not_let_a_second_writer_start() {
     for task in cloud.wanted("db", 1) {
         cloud.control.protect_task(CLUSTER, task, Some(until)).unwrap();
     }
-    cloud.change("db", None, |it| it.desired = 1);
+    cloud.change("db", None, |settings| settings.desired = 1);
     cloud.settle();
     assert_eq!(cloud.wanted("db", 1).len(), 1);
 }
 
 #[test]
 fn a_task_on_a_lost_node_is_replaced_once_its_service_is_no_longer_stateful() {
-    let mut lab = Lab::new(&["a1"]);
+    let mut lab = ServiceHarness::new(&["a1"]);
     lab.create("db", Scheduling::Replica, settings(1, 100, 200), with_data(template(1, 100)));
     lab.converge();
     lab.join("a2");
     lab.cut_off("a1");
     lab.wait(300);
-    lab.change("db", None, |it| it.desired = 2);
+    lab.change("db", None, |settings| settings.desired = 2);
     lab.settle();
     assert_eq!(lab.layout("db"), "a2 a2");
 }
 
 #[test]
 fn a_clock_that_is_set_back_does_not_hide_a_pause() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 100);
     let (node, now) = (lab.nodes["a1"], lab.now.before(Duration::from_secs(300)));
     lab.now = now;
     lab.control.note_awake(now);
@@ -179,7 +182,7 @@ fn a_clock_that_is_set_back_does_not_hide_a_pause() {
 
 #[test]
 fn a_stranded_writer_holds_its_service_back_until_its_node_has_had_the_order_to_stop() {
-    let mut lab = Lab::new(&["a1"]);
+    let mut lab = ServiceHarness::new(&["a1"]);
     list_stranded(&mut lab, "a1", &["db"]);
     lab.create("db", Scheduling::Replica, settings(1, 100, 200), with_data(template(1, 100)));
     lab.control.stop_stranded(CLUSTER, &[TaskId::new(999, 1)].into()).unwrap();
@@ -197,7 +200,7 @@ fn a_task_that_waited_before_its_service_became_stateful_does_not_take_it_from_i
     let tasks = cloud.wanted("db", 1);
     cloud.see(tasks[0], Running, Healthy);
     cloud.stop(tasks[0], "unwanted").unwrap();
-    cloud.change("db", None, |it| it.desired = 1);
+    cloud.change("db", None, |settings| settings.desired = 1);
     cloud.settle();
     assert_eq!((cloud.service("db").data.homes.len(), cloud.wanted("db", 1)), (1, vec![]));
 }
@@ -215,8 +218,8 @@ fn no_task_is_told_to_wait_for_one_that_its_agent_may_not_have_heard_of() {
 
 #[test]
 fn a_service_that_becomes_stateful_keeps_the_task_that_is_up_to_date() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 100, 150), 100);
-    lab.change("web", Some(template(2, 100)), |it| it.minimum_percent = 150);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(2, 100, 150), 100);
+    lab.change("web", Some(template(2, 100)), |settings| settings.minimum_percent = 150);
     lab.settle();
     let new = lab.wanted("web", 2);
     lab.see(new[0], Running, Healthy);
@@ -228,7 +231,7 @@ fn a_service_that_becomes_stateful_keeps_the_task_that_is_up_to_date() {
 
 #[test]
 fn a_stop_whose_order_the_store_has_lost_is_no_failure_of_the_deployment() {
-    let mut lab = Lab::new(&["a1"]);
+    let mut lab = ServiceHarness::new(&["a1"]);
     let settings = Settings { on_failure: OnFailure::Stop, ..settings(3, 100, 200) };
     lab.create("web", Scheduling::Replica, settings, template(1, 100));
     lab.settle();
@@ -242,12 +245,12 @@ fn a_stop_whose_order_the_store_has_lost_is_no_failure_of_the_deployment() {
 
 #[test]
 fn an_older_healthy_task_does_not_draw_every_retry_to_its_broken_node() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 100);
     lab.join("a2");
     lab.drain("a2", true);
     lab.deploy("web", template(2, 100));
     lab.drain("a2", false);
-    lab.change("web", None, |it| it.rules.strategies = vec![Strategy::BinpackMemory]);
+    lab.change("web", None, |settings| settings.rules.strategies = vec![Strategy::BinpackMemory]);
     let first = lab.wanted("web", 2)[0];
     lab.fail_to_start(first, None);
     lab.wait(2);
@@ -256,20 +259,20 @@ fn an_older_healthy_task_does_not_draw_every_retry_to_its_broken_node() {
 
 #[test]
 fn no_task_is_moved_for_a_zone_that_its_replacement_would_avoid() {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(2, 100, 200), 100);
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(2, 100, 200), 100);
     lab.join("b1");
-    lab.change("web", None, |it| it.desired = 3);
+    lab.change("web", None, |settings| settings.desired = 3);
     lab.settle();
     let tried = lab.on("web", "b1")[0];
     lab.see(tried, Stopped, Unknown);
-    lab.change("web", None, |it| (it.desired, it.rebalance) = (2, true));
+    lab.change("web", None, |settings| (settings.desired, settings.rebalance) = (2, true));
     lab.wait(2);
     assert_eq!((lab.layout("web").as_str(), lab.said("is not AZ balanced")), ("a1 a1", 0));
 }
 
 #[test]
 fn a_task_is_replaced_if_an_earlier_one_pins_another_build_after_it_was_sent() {
-    let mut lab = Lab::new(&["a1"]);
+    let mut lab = ServiceHarness::new(&["a1"]);
     lab.create("web", Scheduling::Replica, settings(2, 100, 200), template(1, 100));
     lab.settle();
     let tasks = lab.wanted("web", 1);
@@ -281,7 +284,7 @@ fn a_task_is_replaced_if_an_earlier_one_pins_another_build_after_it_was_sent() {
         assert!(lab.tell_of(*task, TaskObservation { status: Pending, containers, ..Default::default() }));
     }
     lab.settle();
-    assert_eq!(lab.wanted("web", 1).iter().filter(|it| !tasks.contains(it)).count(), 2);
+    assert_eq!(lab.wanted("web", 1).iter().filter(|id| !tasks.contains(id)).count(), 2);
 }
 
 #[test]
@@ -316,8 +319,8 @@ fn a_machine_is_not_idle_while_its_stranded_tasks_run_or_stop() {
 }
 
 /// The daemon `agent` runs on a3, and is moving `web` from a1 to a2.
-fn with_move() -> Lab {
-    let mut lab = Lab::new(&["a1"]).with_web(settings(1, 100, 200), NODE_MEMORY / 2);
+fn with_move() -> ServiceHarness {
+    let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), NODE_MEMORY / 2);
     ["a2", "a3"].into_iter().for_each(|name| lab.join(name));
     let edge = |name| AttributeChange {
         instance: lab.nodes[name].id,

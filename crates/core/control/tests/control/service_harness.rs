@@ -16,7 +16,7 @@ use stowline_model::spec::{ContainerSpec, HealthCheck, HealthCommand, TaskSpec};
 
 use crate::world::{CLUSTER, Node, World, greeting};
 
-/// One container, with a health check. `revision` tells deployments apart.
+/// Returns a template of one container with a health check. `revision` tells deployments apart.
 pub(crate) fn template(revision: u32, memory: u32) -> Template {
     let check = HealthCheck {
         command: HealthCommand::Shell("true".into()),
@@ -45,13 +45,13 @@ pub(crate) fn settings(desired: u32, minimum_percent: u32, maximum_percent: u32)
     Settings { desired, minimum_percent, maximum_percent, ..Settings::default() }
 }
 
-pub(crate) struct Lab {
+pub(crate) struct ServiceHarness {
     world: World,
-    /// By name, with the link that each last had.
+    /// Each node is kept by its name, with the link that it last had.
     pub(crate) nodes: BTreeMap<String, Node>,
 }
 
-impl Deref for Lab {
+impl Deref for ServiceHarness {
     type Target = World;
 
     fn deref(&self) -> &World {
@@ -59,13 +59,13 @@ impl Deref for Lab {
     }
 }
 
-impl DerefMut for Lab {
+impl DerefMut for ServiceHarness {
     fn deref_mut(&mut self) -> &mut World {
         &mut self.world
     }
 }
 
-impl Lab {
+impl ServiceHarness {
     /// A node's zone is the first letter of its name.
     pub(crate) fn new(nodes: &[&str]) -> Self {
         let mut lab = Self { world: World::new(), nodes: BTreeMap::new() };
@@ -118,7 +118,7 @@ impl Lab {
         self.world.control.create_service(new, self.world.now).unwrap();
     }
 
-    /// The replica service `web`, running and steady at revision 1.
+    /// Adds the replica service `web`, running and steady at revision 1.
     pub(crate) fn with_web(mut self, settings: Settings, memory: u32) -> Self {
         self.create("web", Scheduling::Replica, settings, template(1, memory));
         self.converge();
@@ -148,13 +148,13 @@ impl Lab {
         &self.control.service(CLUSTER, name).unwrap().record
     }
 
-    /// The primary deployment's revision and state.
+    /// Returns the primary deployment's revision and state.
     pub(crate) fn primary(&self, name: &str) -> (u32, DeploymentState) {
         let primary = &self.service(name).primary;
         (primary.template.spec.revision, primary.state)
     }
 
-    /// Those that have not ended, oldest first.
+    /// Returns the service's tasks that have not ended, oldest first.
     pub(crate) fn tasks(&self, name: &str) -> Vec<&LaunchedTask> {
         self.control
             .service(CLUSTER, name)
@@ -170,7 +170,7 @@ impl Lab {
         wanted.filter(|live| live.launch.spec.revision == revision).map(|live| live.task.id).collect()
     }
 
-    /// The nodes of the tasks that are meant to run, in order.
+    /// Returns the nodes of the tasks that are meant to run, in order.
     pub(crate) fn layout(&self, name: &str) -> String {
         let name_of = |id: InstanceId| self.nodes.iter().find(|(_, node)| node.id == id).unwrap().0.as_str();
         let wanted = self.tasks(name).into_iter().filter(|live| live.task.stop.is_none());
@@ -193,7 +193,9 @@ impl Lab {
     pub(crate) fn tell_of(&mut self, task: TaskId, observation: TaskObservation) -> bool {
         let live = &self.control.task(task).unwrap().task;
         let (instance, sequence) = (live.instance, live.reported + 1);
-        let Some(link) = self.control.any_instance(instance).and_then(|it| it.link()) else { return false };
+        let Some(link) = self.control.any_instance(instance).and_then(|node| node.link()) else {
+            return false;
+        };
         self.world.control.report(
             link,
             instance,
@@ -228,7 +230,7 @@ impl Lab {
         tasks.map(|live| live.task.id).collect()
     }
 
-    /// What a well-behaved task does next, if anything.
+    /// Returns what a well-behaved task does next, if anything.
     pub(crate) fn proceed(&mut self, task: TaskId) -> bool {
         let live = &self.control.task(task).unwrap().task;
         match (live.stop.is_some() && live.signal_at.is_none(), live.observation.health) {
@@ -247,7 +249,7 @@ impl Lab {
         self.converge_but_crash(|_| false);
     }
 
-    /// The same, but tasks of the `bad` revisions stop before they have started.
+    /// Converges too, but tasks of the `bad` revisions stop before they have started.
     pub(crate) fn converge_but_crash(&mut self, bad: impl Fn(u32) -> bool) {
         let act = |lab: &mut Self, task| match lab.control.task(task).unwrap() {
             live if bad(live.launch.spec.revision) && live.task.running_at.is_none() => {
