@@ -1,4 +1,4 @@
-//! The benchmarks of `interop/bench`, and the peers that they measure Stowline beside.
+//! The benchmarks of `interop/bench`, and the other orchestrators that they compare Stowline with.
 
 use std::path::{PathBuf, absolute};
 use std::process::Command;
@@ -12,9 +12,9 @@ const LIBRARIES: [&str; 2] = ["docker>=7.1,<8", "msgpack>=1,<2"];
 /// Measures the release binary beside Nomad, Swarm, Compose and bare Docker. It takes root.
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The rows to measure, as docs/performance.md names them. All, if none is named.
+    /// The rows to measure, as docs/performance.md names them. All are measured if none is named.
     rows: Vec<String>,
-    /// Uses the smallest sizes that walk every step. The figures mean nothing.
+    /// Uses the smallest sizes that run every step. The figures mean nothing.
     #[arg(long)]
     tiny: bool,
     /// Replaces each row's own number of rounds.
@@ -53,7 +53,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     tools::run(&mut python)
 }
 
-/// Installs the peers, and tells `python` where they are.
+/// Installs the other orchestrators, and tells `python` where they are.
 pub(crate) fn prepare(python: &mut Command) -> Result<()> {
     tools::debian(&["busybox-static", "iproute2"])?;
     if Command::new("docker-compose").arg("version").output().is_err() {

@@ -25,9 +25,9 @@ enum Task {
     Fuzz(fuzz::Args),
     /// Installs outside programs and runs them against the real binary.
     Interop {
-        /// All of them, if none is named.
+        /// The suite to run. All are run if none is named.
         suite: Option<suites::Suite>,
-        /// Passed to pytest.
+        /// The arguments for pytest.
         #[arg(last = true)]
         pytest: Vec<String>,
     },

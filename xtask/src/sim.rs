@@ -1,6 +1,7 @@
 use crate::tools;
 
-/// Where the simulator spends its time. Optimising only these keeps the build short, and keeps overflow checks.
+/// The crates in which the simulator spends its time. Optimising only these keeps the build short, and keeps
+/// overflow checks.
 const OPTIMISED: [&str; 6] = ["sim", "control", "lifecycle", "model", "placement", "query"];
 
 /// Runs the simulator at length: [--seeds N] [--from S], or --seed S to replay one with its trace.

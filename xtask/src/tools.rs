@@ -15,7 +15,8 @@ pub(crate) fn target() -> PathBuf {
     env::var_os("CARGO_TARGET_DIR").map_or_else(|| workspace().join("target"), |path| workspace().join(path))
 }
 
-/// Outside the checkout, because some of these programs take gigabytes and minutes to install.
+/// Returns the tools' directory. It is outside the checkout, because some take gigabytes and minutes to
+/// install.
 pub(crate) fn cache() -> PathBuf {
     let base =
         env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
@@ -50,7 +51,7 @@ pub(crate) fn output(command: &mut Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-/// A directory of the cache that `install` has filled. It is filled again when `recipe` changes, or
+/// Returns a directory of the cache that `install` has filled. It is filled again when `recipe` changes, or
 /// when an earlier attempt did not finish.
 pub(crate) fn cached(name: &str, recipe: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     fs::create_dir_all(cache())?;
@@ -71,12 +72,12 @@ pub(crate) fn cached(name: &str, recipe: &str, install: impl FnOnce(&Path) -> Re
 
 const REQUIREMENTS: &str = include_str!("../../interop/requirements.txt");
 
-/// The `bin` directory of a Python environment that holds `interop/requirements.txt`.
+/// Returns the `bin` directory of a Python environment that holds `interop/requirements.txt`.
 pub(crate) fn python_environment() -> Result<PathBuf> {
     virtual_environment("python", REQUIREMENTS)
 }
 
-/// The same with only the pinned botocore, which installs in seconds.
+/// Returns the `bin` directory of an environment with only the pinned botocore, which installs in seconds.
 pub(crate) fn botocore_environment() -> Result<PathBuf> {
     let pin = REQUIREMENTS.lines().find(|line| line.starts_with("botocore=="));
     virtual_environment("botocore", pin.context("interop/requirements.txt does not pin botocore")?)
@@ -112,7 +113,7 @@ pub(crate) fn debian(packages: &[&str]) -> Result<()> {
         .with_context(|| format!("install the Debian packages {missing:?}, or run this as root"))
 }
 
-/// The prefix of a conda-forge environment that holds these packages. It takes `micromamba`.
+/// Returns the prefix of a conda-forge environment that holds these packages. It needs `micromamba`.
 pub(crate) fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     cached(name, &packages.join(" "), |prefix| {
         let options =

@@ -12,7 +12,7 @@ use crate::tools;
 const TARGET: &str = "x86_64-pc-windows-gnu";
 pub(crate) const C_COMPILER: &str = "x86_64-w64-mingw32-gcc";
 
-/// Gives the path of the program.
+/// Builds the program, and returns its path.
 pub(crate) fn build(release: bool) -> Result<PathBuf> {
     let mut build = cargo("build")?;
     tools::run(build.args(release.then_some("--release")))?;
@@ -24,7 +24,7 @@ pub(crate) fn clippy() -> Result<()> {
     tools::run(cargo("clippy")?.args(["--", "-D", "warnings"]))
 }
 
-/// Apart from the Linux build, so that neither waits for the other's lock.
+/// Returns a target directory apart from the Linux build's, so that neither waits for the other's lock.
 fn directory() -> PathBuf {
     tools::target().join("windows")
 }

@@ -26,7 +26,8 @@ impl Damage {
     }
 }
 
-/// The outer error is the file system's, and the inner one is damage. A missing file gives `None`.
+/// Reads a JSON file, or returns `None` if it is missing. The outer error is the file system's, and the inner
+/// one is damage.
 pub fn read_json<T: DeserializeOwned>(
     path: &Path,
     remedy: &'static str,
@@ -35,7 +36,7 @@ pub fn read_json<T: DeserializeOwned>(
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Ok(None)),
         read => read?,
     };
-    // The parser's own words can quote the file, which may hold a key.
+    // The parser's own message can quote the file, which may hold a key.
     let problem = |error: serde_json::Error| match error.is_eof() {
         true => "it is empty or cut short",
         false => "it is not the JSON that was written",
@@ -48,7 +49,7 @@ pub fn read_cache<T: DeserializeOwned>(path: &Path, loss: &str) -> io::Result<Op
     read_json(path, "")?.or_else(|damage| set_aside(&damage, loss).map(|_| None))
 }
 
-/// Renames the file, and gives its new path. Nothing that was set aside earlier is replaced.
+/// Renames a damaged file, and returns its new path. Nothing that was set aside earlier is replaced.
 pub fn set_aside(Damage { path, problem, .. }: &Damage, loss: &str) -> io::Result<PathBuf> {
     let mut aside = path.with_added_extension(SET_ASIDE);
     for number in 2u32.. {
@@ -66,7 +67,7 @@ pub fn set_aside(Damage { path, problem, .. }: &Damage, loss: &str) -> io::Resul
     Ok(aside)
 }
 
-/// All that has been set aside under a directory, in order. Links are not followed.
+/// Returns the sorted paths of all that has been set aside under a directory. Links are not followed.
 pub fn find_set_aside(directory: &Path) -> Vec<PathBuf> {
     let (mut found, mut unread) = (Vec::new(), vec![directory.to_owned()]);
     while let Some(directory) = unread.pop() {

@@ -1,4 +1,4 @@
-//! A group whose file has been judged, and what follows from it.
+//! A group whose file has been validated, and what follows from it.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ pub struct Group {
     pub name: String,
     pub minimum: u32,
     pub maximum: u32,
-    /// For each of these, `None` leaves it to the server.
+    /// The join timeout. For this and the next two, `None` means the server's default.
     pub join_seconds: Option<u32>,
     pub idle_seconds: Option<u32>,
     pub wait_seconds: Option<u32>,
@@ -26,7 +26,7 @@ pub struct Group {
     pub warnings: Vec<String>,
 }
 
-/// All that it takes to list and terminate machines. It is stored, so members are only ever added.
+/// What is needed to list and terminate machines. It is stored, so members are only ever added.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Driver {
     pub name: String,
@@ -35,11 +35,11 @@ pub struct Driver {
     pub settings: Value,
 }
 
-/// What else it takes to launch one. It is stored too.
+/// What is needed, besides the [`Driver`], to launch a machine. It is stored too.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launcher {
     pub plan: Plan,
-    /// `None` is the URL that the server advertises.
+    /// The server that nodes join. `None` means the URL that the server advertises.
     pub server: Option<ServerUrl>,
     pub node: Node,
 }
@@ -67,7 +67,7 @@ impl Launcher {
         render(&self.plan, &Join { server, ..join.clone() })
     }
 
-    /// What a node will offer, as far as the file decides it.
+    /// Returns what a node will offer, as far as the file decides it.
     pub fn shape(&self) -> Shape {
         let (node, settings) = (&self.node, &self.plan.settings);
         let (dynamic_ports, detailed) = match node.os {

@@ -8,14 +8,15 @@ use stowline_model::attribute::Attributes;
 use stowline_model::platform::OsType;
 use stowline_model::resources::{CpuUnits, Mebibytes};
 
-/// Rises only for a change that an older driver would get wrong.
+/// The protocol's version rises only for a change that an older driver would get wrong.
 pub const VERSION: u32 = 1;
 const MAX_ID_BYTES: usize = 255;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Request<Details, Settings = Value> {
     pub version: u32,
-    /// With `group`, it says whose a machine is. Several servers may share one account.
+    /// The store's id, which with `group` identifies a machine's owner. Several servers may share one
+    /// account.
     pub store: String,
     pub group: String,
     pub cluster: String,
@@ -35,9 +36,9 @@ pub trait Verb: Serialize + DeserializeOwned {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Launch {
-    /// A second launch with the same one must give the same machine.
+    /// A second launch with the same token must give the same machine.
     pub client_token: String,
-    /// Holds a join token.
+    /// The user data, which holds a join token.
     pub user_data: String,
     pub node: Node,
 }
@@ -83,11 +84,12 @@ pub struct Terminate {
     pub id: String,
 }
 
-/// A driver may also print nothing.
+/// The reply to `terminate`. A driver may also print nothing.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Terminated {}
 
-/// Ids end up in events, and in the arguments of a driver's own tools.
+/// Checks that an id is one plain word, since ids end up in events and in the arguments of a driver's own
+/// tools.
 fn check_word(what: &str, text: &str) -> Result<(), String> {
     let plain = text.bytes().all(|byte| byte.is_ascii_graphic()) && !text.starts_with('-');
     if plain && (1..=MAX_ID_BYTES).contains(&text.len()) {

@@ -14,7 +14,7 @@ use x509_parser::parse_x509_certificate;
 pub type Certificate = CertificateDer<'static>;
 
 const LABEL: &str = "CERTIFICATE";
-/// Several times a bundle of all public roots.
+/// The limit is several times the size of a bundle of all public roots.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// The SHA-256 of a certificate's DER.
@@ -50,7 +50,7 @@ impl FileError {
     }
 }
 
-/// PEM is text that people copy, so it is decoded by its byte-order mark, if it has one.
+/// Reads a PEM file. PEM is text that people copy, so it is decoded by its byte-order mark, if it has one.
 pub fn read_pem(path: &Path) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -59,7 +59,7 @@ pub fn read_pem(path: &Path) -> Result<Vec<u8>, FileError> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned().into_bytes())
 }
 
-/// Every certificate of a PEM file, of which there is at least one.
+/// Reads every certificate of a PEM file, which must hold at least one.
 pub fn read(path: &Path) -> Result<Vec<Certificate>, FileError> {
     let blocks = pem::parse_many(read_pem(path)?).map_err(|error| FileError::new(path, error))?;
     let blocks = blocks.into_iter().filter(|block| block.tag() == LABEL);
@@ -71,7 +71,7 @@ pub fn read(path: &Path) -> Result<Vec<Certificate>, FileError> {
     }
 }
 
-/// The certificates of a CA file. A join token's fingerprint narrows them to the one that it names.
+/// Reads the certificates of a CA file. A join token's fingerprint narrows them to the one that it names.
 pub fn read_named(path: &Path, named: Option<Fingerprint>) -> Result<Vec<Certificate>, FileError> {
     let mut found = read(path)?;
     found.retain(|ca| named.is_none_or(|named| named == Fingerprint::of(ca)));
@@ -87,7 +87,7 @@ pub fn to_pem(certificates: &[Certificate]) -> String {
     certificates.iter().map(|der| pem::encode_config(&Pem::new(LABEL, der.to_vec()), config)).collect()
 }
 
-/// By name alone; signatures are for the verifier.
+/// Whether the certificate names `issuer` as its issuer. Signatures are left to the verifier.
 pub fn is_issued_by(certificate: &[u8], issuer: &[u8]) -> bool {
     match (parse_x509_certificate(certificate), parse_x509_certificate(issuer)) {
         (Ok((_, certificate)), Ok((_, issuer))) => certificate.issuer().as_raw() == issuer.subject().as_raw(),
@@ -95,13 +95,13 @@ pub fn is_issued_by(certificate: &[u8], issuer: &[u8]) -> bool {
     }
 }
 
-/// In seconds since the Unix epoch.
+/// Returns when the certificate is valid, in seconds since the Unix epoch.
 pub fn validity(certificate: &[u8]) -> Option<std::ops::RangeInclusive<i64>> {
     let (_, certificate) = parse_x509_certificate(certificate).ok()?;
     Some(certificate.validity().not_before.timestamp()..=certificate.validity().not_after.timestamp())
 }
 
-/// The host names and addresses that a certificate is for.
+/// Returns the host names and addresses that a certificate is for.
 pub fn names(certificate: &[u8]) -> Vec<String> {
     let Ok((_, certificate)) = parse_x509_certificate(certificate) else { return Vec::new() };
     let Ok(Some(names)) = certificate.subject_alternative_name() else { return Vec::new() };

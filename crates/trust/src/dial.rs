@@ -16,21 +16,22 @@ use crate::certificate::Certificate;
 use crate::verifier::Verifier;
 use crate::{ServerUrl, Trust, client_builder};
 
-/// For each address, so that a dead one does not hide the next.
+/// The timeout applies to each address, so that a dead one does not hide the next.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Boxed, so that thousands of plain links do not each carry the room for a TLS session.
+/// A plain or TLS connection. The session is boxed, so that thousands of plain links do not each carry room
+/// for one.
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum DialError {
-    /// Trying again soon may help.
+    /// The server did not answer. Trying again soon may help.
     #[error(
         "cannot reach the server at {server}: {problem}; check that it is running and that the URL is right"
     )]
     Unreachable { server: String, problem: String },
-    /// Only an operator can help.
+    /// The server's certificate was refused. Only an operator can correct that.
     #[error("cannot trust the server at {server}: {problem}")]
     Untrusted { server: String, problem: String },
 }
@@ -43,7 +44,7 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    /// `trust` matters only for an `https` URL.
+    /// Makes a dialer. `trust` matters only for an `https` URL.
     pub fn new(url: ServerUrl, trust: Trust) -> Self {
         let tls = url.is_tls().then(|| {
             let verifier = Verifier::new(trust);
@@ -53,7 +54,7 @@ impl Dialer {
         Self { url, address: None, tls }
     }
 
-    /// Has TLS connections go to this address, whatever the URL's host resolves to.
+    /// Sends TLS connections to this address, whatever the URL's host resolves to.
     pub fn via(self, address: Option<SocketAddr>) -> Self {
         Self { address: address.filter(|_| self.url.is_tls()), ..self }
     }
@@ -62,7 +63,8 @@ impl Dialer {
         &self.url
     }
 
-    /// What to keep in order to know this server again. Empty for plain HTTP and for public roots.
+    /// Returns the certificates to save in order to recognise this server again. There are none for plain
+    /// HTTP or public roots.
     pub fn authorities(&self) -> Vec<Certificate> {
         self.tls.as_ref().map(|(_, verifier)| verifier.authorities()).unwrap_or_default()
     }
@@ -91,7 +93,7 @@ impl Dialer {
         let addresses = match (self.address, self.url.name()) {
             (Some(address), _) => vec![address],
             (None, ServerName::IpAddress(host)) => vec![at((*host).into())],
-            // No resolver gets a say in where plain HTTP goes.
+            // The name is not resolved, so that no resolver can send plain HTTP elsewhere.
             _ if self.url.is_loopback() => {
                 vec![at(Ipv4Addr::LOCALHOST.into()), at(Ipv6Addr::LOCALHOST.into())]
             }

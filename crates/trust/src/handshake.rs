@@ -13,7 +13,7 @@ use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, Signatur
 
 /// Decides whether a chain is good for the name that was dialled.
 pub trait ChainRule: Debug + Send + Sync {
-    fn judge(
+    fn verify_chain(
         &self,
         leaf: &CertificateDer<'_>,
         rest: &[CertificateDer<'_>],
@@ -47,7 +47,7 @@ impl ServerCertVerifier for Handshake {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.rule.judge(leaf, rest, name, now).map(|()| ServerCertVerified::assertion())
+        self.rule.verify_chain(leaf, rest, name, now).map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

@@ -10,7 +10,7 @@ pub fn compose(secret: [u8; SECRET_BYTES], ca: Option<Fingerprint>) -> String {
     format!("{PREFIX}{}{suffix}", hex::encode(secret))
 }
 
-/// `None` for text that is not a whole token.
+/// Splits a token into its credential and its fingerprint. Returns `None` for text that is not a whole token.
 fn split(token: &str) -> Option<(&str, Option<Fingerprint>)> {
     let (credential, rest) = token.trim().split_at_checked(PREFIX.len() + 2 * SECRET_BYTES)?;
     hex::decode(credential.strip_prefix(PREFIX)?).ok()?;
@@ -24,12 +24,12 @@ pub fn is_well_formed(token: &str) -> bool {
     split(token).is_some()
 }
 
-/// Begins as a token does, but is not a whole one.
+/// Whether the text begins as a token does, but is not a whole one.
 pub fn is_damaged(token: &str) -> bool {
     token.trim().starts_with(PREFIX) && !is_well_formed(token)
 }
 
-/// The part by which the server knows a token. The fingerprint is for the client alone.
+/// Returns the part by which the server knows a token. The fingerprint is for the client alone.
 pub fn credential(token: &str) -> &str {
     split(token).map_or(token.trim(), |(credential, _)| credential)
 }

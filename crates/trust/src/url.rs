@@ -14,7 +14,7 @@ pub struct InvalidUrl {
     problem: &'static str,
 }
 
-/// `https://` with any host, or `http://` with a loopback one.
+/// A server's URL: `https://` with any host, or `http://` with a loopback one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ServerUrl {
     tls: bool,
@@ -24,7 +24,7 @@ pub struct ServerUrl {
 }
 
 impl ServerUrl {
-    /// One or more, with commas or spaces between.
+    /// Parses one or more URLs, separated by commas or spaces.
     pub fn list(text: &str) -> Result<Vec<Self>, InvalidUrl> {
         let urls = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|url| !url.is_empty());
         match urls.map(str::parse).collect::<Result<Vec<_>, _>>()? {
@@ -37,7 +37,7 @@ impl ServerUrl {
         self.tls
     }
 
-    /// The value of the `Host` header.
+    /// Returns the value of the `Host` header.
     pub fn authority(&self) -> &str {
         &self.authority
     }
@@ -74,7 +74,7 @@ impl FromStr for ServerUrl {
     }
 }
 
-/// A host name or an IP address, with no scheme or port. IPv6 may stand in brackets.
+/// Whether the text is a host name or an IP address, with no scheme or port. IPv6 may be in brackets.
 pub fn is_host(text: &str) -> bool {
     match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
         Some(inner) => inner.parse::<Ipv6Addr>().is_ok(),

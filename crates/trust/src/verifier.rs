@@ -1,4 +1,4 @@
-//! Decides whether a server's certificate is to be believed.
+//! Decides whether a server's certificate is trusted.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::certificate::{self, Certificate, Fingerprint};
 #[derive(Debug, Clone, Default)]
 pub struct Trust {
     pub certificates: Vec<Certificate>,
-    /// Names a CA that the server itself must present.
+    /// The fingerprint of a CA that the server itself must present.
     pub fingerprint: Option<Fingerprint>,
 }
 
@@ -29,11 +29,11 @@ impl Trust {
         self.certificates.is_empty() && self.fingerprint.is_none()
     }
 
-    /// Judges a chain as a client that dialled `name` would, and says what is wrong.
+    /// Verifies a chain as a client that dialled `name` would, and says what is wrong.
     pub fn check(self, chain: &[Certificate], name: &ServerName<'_>) -> Result<(), String> {
         let (leaf, rest) = chain.split_first().ok_or("there is no certificate")?;
         let verifier = Verifier::new(self);
-        let verdict = verifier.judge(leaf, rest, name, UnixTime::now());
+        let verdict = verifier.verify_chain(leaf, rest, name, UnixTime::now());
         verdict.map_err(|error| verifier.explain(&error))
     }
 }
@@ -43,7 +43,7 @@ pub(crate) struct Verifier {
     trust: Trust,
     roots: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
-    /// The CA that the fingerprint names, once it has vouched for a server.
+    /// The CA that the fingerprint names, once a server has been verified with it.
     pinned: Mutex<Option<Certificate>>,
 }
 
@@ -100,7 +100,7 @@ impl Verifier {
     }
 }
 
-/// A self-signed certificate that is trusted as it stands has no chain to check, only its dates.
+/// Checks a certificate's dates. A self-signed one that is trusted as it stands has no chain to check.
 fn check_dates(certificate: &[u8], now: UnixTime) -> Result<(), CertificateError> {
     let validity = certificate::validity(certificate).ok_or(CertificateError::BadEncoding)?;
     match now.as_secs().cast_signed() {
@@ -111,7 +111,7 @@ fn check_dates(certificate: &[u8], now: UnixTime) -> Result<(), CertificateError
 }
 
 impl ChainRule for Verifier {
-    fn judge(
+    fn verify_chain(
         &self,
         leaf: &CertificateDer<'_>,
         rest: &[CertificateDer<'_>],

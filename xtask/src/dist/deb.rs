@@ -26,7 +26,7 @@ pub(super) fn build(tree: &Tree, program: &Path, notices: &str, level: u8, out: 
         ("packaging/stowline-server.service", "usr/lib/systemd/system/stowline-server.service"),
         ("packaging/stowline-agent.service", "usr/lib/systemd/system/stowline-agent.service"),
         ("packaging/server.toml", "etc/stowline/server.toml"),
-        // Not a conffile: user data writes the one in /etc, and dpkg would ask about it and purge it.
+        // This is not a conffile: user data writes the one in /etc, and dpkg would ask about it and purge it.
         ("packaging/agent.toml", "usr/share/stowline/agent.toml"),
         ("packaging/debian", "DEBIAN"),
     ] {
@@ -54,7 +54,7 @@ pub(super) fn build(tree: &Tree, program: &Path, notices: &str, level: u8, out: 
          Suggests: docker.io | docker-ce, nftables\nSection: admin\nPriority: optional\nDescription: {DESCRIPTION}\n"
     );
     tree.write("DEBIAN/control", control)?;
-    tree.settle_modes()?;
+    tree.normalise_modes()?;
     let mut build = Command::new("dpkg-deb");
     build.args(["--root-owner-group", "-Zgzip", &format!("-z{level}"), "--build"]).arg(&tree.0).arg(out);
     tools::output(&mut build).map(drop)

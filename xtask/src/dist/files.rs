@@ -24,7 +24,7 @@ impl Tree {
         Ok(fs::write(self.place(path)?, content)?)
     }
 
-    /// A file or a folder of the checkout.
+    /// Copies a file or a folder of the checkout.
     pub(super) fn copy(&self, source: &str, path: &str) -> Result<()> {
         tools::run(Command::new("cp").arg("-RT").arg(tools::workspace().join(source)).arg(self.place(path)?))
     }
@@ -35,7 +35,7 @@ impl Tree {
             .with_context(|| format!("cannot copy {}", source.display()))
     }
 
-    /// `folder` is empty or ends with a slash.
+    /// Copies the manual into `folder`, which is empty or ends with a slash.
     pub(super) fn manual(&self, folder: &str, notices: &str) -> Result<()> {
         MANUAL.iter().try_for_each(|name| self.copy(name, &format!("{folder}{name}")))?;
         self.write(&format!("{folder}THIRD-PARTY"), notices)
@@ -45,8 +45,8 @@ impl Tree {
         self.write(path, tools::output(Command::new(program).args(["completions", shell]))?)
     }
 
-    /// Whatever the umask was.
-    pub(super) fn settle_modes(&self) -> Result<()> {
+    /// Gives every file the usual permissions, whatever the umask was.
+    pub(super) fn normalise_modes(&self) -> Result<()> {
         tools::run(Command::new("chmod").args(["-R", "u=rwX,go=rX,a-s"]).arg(&self.0))
     }
 }

@@ -24,7 +24,7 @@ pub(crate) struct Args {
     /// With --program, the stowline.exe for the zip. Without it there is no zip.
     #[arg(long, value_name = "PATH", requires = "program")]
     windows_program: Option<PathBuf>,
-    /// Then runs the interop suite `packages` on them.
+    /// Runs the interop suite `packages` on the result.
     #[arg(long)]
     verify: bool,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Args {
 pub(crate) struct Programs {
     pub(crate) linux: PathBuf,
     pub(crate) windows: Option<PathBuf>,
-    /// Of gzip and zip, from 1 to 9.
+    /// The compression level of gzip and zip, from 1 to 9.
     pub(crate) compression: u8,
 }
 
@@ -47,7 +47,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
     if args.verify { suites::verify_packages(&programs, &out) } else { Ok(()) }
 }
 
-/// The flag goes to the last crate alone, as macros and build scripts cannot be linked that way.
+/// Builds a static program. The flag goes to the last crate alone, as macros and build scripts cannot be
+/// linked that way.
 fn build_static() -> Result<PathBuf> {
     let mut build = tools::cargo();
     build.args(["rustc", "--locked", "--profile", "shipped", "--package", "stowline", "--bin", "stowline"]);
@@ -63,7 +64,7 @@ fn is_static(program: &Path) -> Result<bool> {
     Ok(!["INTERP", "(NEEDED)"].iter().any(|mark| String::from_utf8_lossy(&headers).contains(mark)))
 }
 
-/// Replaces `out`.
+/// Writes the packages into `out`, replacing what it held.
 pub(crate) fn package(programs: &Programs, out: &Path) -> Result<()> {
     let linux =
         fs::canonicalize(&programs.linux).with_context(|| format!("no {}", programs.linux.display()))?;
@@ -83,7 +84,7 @@ pub(crate) fn package(programs: &Programs, out: &Path) -> Result<()> {
     for (shell, file) in [("bash", "stowline.bash"), ("zsh", "_stowline"), ("fish", "stowline.fish")] {
         tree.completions(&linux, shell, &format!("completions/{file}"))?;
     }
-    tree.settle_modes()?;
+    tree.normalise_modes()?;
     let mut tar = Command::new("tar");
     tar.args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "-I", &format!("gzip -{level}")]);
     tools::run(tar.arg("-cf").arg(out.join(format!("{name}.tar.gz"))).arg("-C").arg(&work).arg(&name))?;

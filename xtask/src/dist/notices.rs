@@ -28,12 +28,13 @@ struct Package {
     name: String,
     version: String,
     license: Option<String>,
-    /// `None` for the workspace's own.
+    /// Where the package comes from. The workspace's own have no source.
     source: Option<String>,
     manifest_path: PathBuf,
 }
 
-/// The outside crates that are linked in, by `name vVERSION`. Metadata alone would count tests' and macros' too.
+/// Returns the outside crates that are linked in, by `name vVERSION`. Metadata alone would count tests' and
+/// macros' too.
 fn linked() -> Result<BTreeMap<String, Package>> {
     let (mut tree, mut metadata) = (tools::cargo(), tools::cargo());
     tree.args(["tree", "--locked", "--package", "stowline", "--edges", "normal,no-proc-macro"]);
@@ -46,12 +47,12 @@ fn linked() -> Result<BTreeMap<String, Package>> {
     let listing = String::from_utf8(tools::output(&mut tree)?)?;
     let names: BTreeSet<_> = listing.lines().collect();
     let Metadata { packages } = serde_json::from_slice(&tools::output(&mut metadata)?)?;
-    let outside = packages.into_iter().filter(|it| it.source.is_some());
-    let named = outside.map(|it| (format!("{} v{}", it.name, it.version), it));
+    let outside = packages.into_iter().filter(|package| package.source.is_some());
+    let named = outside.map(|package| (format!("{} v{}", package.name, package.version), package));
     Ok(named.filter(|(name, _)| names.contains(name.as_str())).collect())
 }
 
-/// At any depth, as a crate that bundles C code keeps that code's licence beside it.
+/// Finds licence files at any depth, as a crate that bundles C code keeps that code's licence beside it.
 fn licence_files(directory: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(directory)? {

@@ -1,4 +1,4 @@
-//! What the `console` suite needs: Debian's Chromium, and Playwright, which is never asked for a browser.
+//! What the `console` suite needs: Debian's Chromium, and Playwright, which never downloads a browser.
 
 use std::process::Command;
 

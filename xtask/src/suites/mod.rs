@@ -65,7 +65,7 @@ impl Suite {
 }
 
 pub(crate) fn run(only: Option<Suite>, arguments: &[String]) -> Result<()> {
-    // With the packages of `cargo test --workspace`, so that nothing is compiled twice.
+    // The packages are those of `cargo test --workspace`, so that nothing is compiled twice.
     tools::run(tools::cargo().args([
         "build",
         "--locked",
@@ -88,7 +88,7 @@ pub(crate) fn run(only: Option<Suite>, arguments: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// The suite `packages`, on packages that have been made already.
+/// Runs the suite `packages` on packages that have been made already.
 pub(crate) fn verify_packages(programs: &Programs, directory: &Path) -> Result<()> {
     let mut pytest = Command::new(tools::python_environment()?.join("pytest"));
     pytest.current_dir(tools::workspace().join("interop")).arg("packages");

@@ -14,9 +14,9 @@ use crate::names::checked_text;
 pub struct Join {
     pub server: ServerUrl,
     pub token: String,
-    /// Without it the node relies on its system's trust store.
+    /// The server's CA. Without it the node relies on its system's trust store.
     pub ca_pem: Option<String>,
-    /// The server's programs, by platform, such as `linux-x86_64`.
+    /// The digests of the server's programs, by platform, such as `linux-x86_64`.
     pub programs: BTreeMap<String, Digest>,
     /// Why the server's programs could not be listed.
     pub listing_failure: Option<String>,
@@ -32,7 +32,7 @@ impl Join {
         if token.is_empty() || token.contains(char::is_control) { Err(Error::Token) } else { Ok(token) }
     }
 
-    /// The certificates alone, encoded afresh, so that a key in the same file stays out of user data.
+    /// Returns only the certificates, encoded afresh, so that a key in the same file stays out of user data.
     pub(crate) fn certificates(&self) -> Result<Option<String>, Error> {
         let Some(text) = &self.ca_pem else { return Ok(None) };
         let blocks = pem::parse_many(text).map_err(|_| Error::Authority)?;
@@ -47,7 +47,7 @@ impl Join {
 }
 
 checked_text! {
-    /// `https://HOST[:PORT]`, or plain HTTP on loopback. It has no slash at its end.
+    /// A server's address: `https://HOST[:PORT]`, or plain HTTP on loopback. It has no slash at its end.
     ServerUrl
 }
 
@@ -57,7 +57,7 @@ checked_text! {
 }
 
 checked_text! {
-    /// SHA-256, in lower-case hexadecimal.
+    /// A SHA-256 digest in lower-case hexadecimal.
     Digest
 }
 
@@ -85,14 +85,15 @@ impl FromStr for ServerUrl {
         };
         let host = authority.host();
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        let sound_host =
+        let is_valid_host =
             address.is_ok() || host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         let port = authority.as_str().strip_prefix(host);
-        let sound_port = port.is_some_and(|port| port.is_empty() || authority.port_u16().is_some());
-        if !sound_host || !sound_port || uri.path() != "/" || uri.query().is_some() {
+        let is_valid_port = port.is_some_and(|port| port.is_empty() || authority.port_u16().is_some());
+        if !is_valid_host || !is_valid_port || uri.path() != "/" || uri.query().is_some() {
             return Err(malformed());
         }
-        let loopback = address.is_ok_and(|it| it.is_loopback()) || host.eq_ignore_ascii_case("localhost");
+        let loopback =
+            address.is_ok_and(|address| address.is_loopback()) || host.eq_ignore_ascii_case("localhost");
         if scheme == "http" && !loopback {
             return Err(refuse("must use https, since the agent refuses plain HTTP off loopback"));
         }

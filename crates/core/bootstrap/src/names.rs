@@ -31,7 +31,7 @@ macro_rules! named {
     };
 }
 
-/// A string that has passed its type's `from_str`, also when it comes from a stored plan.
+/// Defines a string type whose values have passed its `from_str`, even when they come from a stored plan.
 macro_rules! checked_text {
     ($(#[$outer:meta])* $name:ident) => {
         $(#[$outer])*

@@ -16,13 +16,13 @@ use crate::{Digest, Error, Platform, PowerShell, ProgramUrl, Shell};
 pub struct Plan {
     pub cluster: String,
     pub target: Target,
-    /// `None` is the server's current program.
+    /// The program to install. `None` means the server's current one.
     pub program: Option<Program>,
     #[serde(default)]
     pub settings: Settings,
-    /// `None` leaves it to `stowline bootstrap verify`.
+    /// How long the verify step waits. `None` means the default of `stowline bootstrap verify`.
     pub verify_timeout_seconds: Option<NonZeroU32>,
-    /// Whose size limit holds. `None` is the usual one for the format.
+    /// The platform whose size limit applies. `None` means the usual one for the format.
     pub platform: Option<Platform>,
 }
 
@@ -38,7 +38,7 @@ pub enum Target {
 #[serde(default, deny_unknown_fields)]
 pub struct Recipe<Format: Default, Step: Ord, Commands> {
     pub format: Format,
-    /// Run at every boot, not only the first.
+    /// Whether the script runs at every boot, not only the first.
     pub persist: bool,
     pub before: Vec<Commands>,
     pub steps: BTreeMap<Step, Change<Commands>>,
@@ -74,7 +74,7 @@ named! {
 }
 
 named! {
-    /// In the order that they run.
+    /// The built-in steps on Linux, in the order that they run.
     LinuxStep, "step on Linux" {
         Fetch = "fetch",
         Configure = "configure",
@@ -85,7 +85,8 @@ named! {
 }
 
 named! {
-    /// In the order that they run. Windows has no way to guard instance metadata.
+    /// The built-in steps on Windows, in the order that they run. Windows has no way to guard instance
+    /// metadata.
     WindowsStep, "step on Windows" {
         Fetch = "fetch",
         Configure = "configure",
@@ -107,7 +108,7 @@ named! {
 #[serde(deny_unknown_fields)]
 pub struct Program {
     pub sha256: Digest,
-    /// `None` is the server.
+    /// Where to download the program. `None` means the server.
     pub url: Option<ProgramUrl>,
 }
 
@@ -119,16 +120,17 @@ pub struct Settings {
     pub logging_drivers: BTreeSet<String>,
     pub reserved_memory: Option<Mebibytes>,
     pub image_pull_behavior: Option<PullBehavior>,
-    /// `None` blocks it where that can be done, and warns elsewhere.
+    /// Whether containers are kept from instance metadata. `None` blocks it where that can be done, and warns
+    /// elsewhere.
     pub block_instance_metadata: Option<bool>,
     pub allow_host_processes: bool,
     pub advertise_address: Option<String>,
     pub host_name: Option<String>,
     pub capacity_provider: Option<String>,
-    /// Offered in place of what the machine has, as `memory` is.
+    /// The CPU to offer in place of what the machine has. `memory` does the same for memory.
     pub cpu: Option<CpuUnits>,
     pub memory: Option<Mebibytes>,
-    /// Offers every GPU that the machine has.
+    /// Whether the node offers every GPU that the machine has.
     pub all_gpus: bool,
 }
 
@@ -140,7 +142,7 @@ impl<Format: Default, Step: Ord, Commands> Default for Recipe<Format, Step, Comm
 }
 
 /// Which of the built-in steps run.
-struct Kept {
+struct BuiltInSteps {
     fetch: bool,
     configure: bool,
     verify: bool,
@@ -158,17 +160,22 @@ impl Plan {
         }
     }
 
-    /// Refuses bad values and options that would have no effect, and gives the warnings.
+    /// Refuses bad values and options that would have no effect, and returns the warnings.
     pub fn validate(&self) -> Result<Vec<String>, Error> {
         check_name("the cluster name", &self.cluster)?;
         self.settings.validate()?;
         self.check_persistence()?;
-        let kept = self.kept();
+        let built_in_steps = self.built_in_steps();
         let settings = Settings { block_instance_metadata: None, ..self.settings.clone() };
         for (given, option, runs, step) in [
-            (self.program.is_some(), "the choice of program", kept.fetch, "fetch"),
-            (settings != Settings::default(), "a setting of the agent", kept.configure, "configure"),
-            (self.verify_timeout_seconds.is_some(), "the verify timeout", kept.verify, "verify"),
+            (self.program.is_some(), "the choice of program", built_in_steps.fetch, "fetch"),
+            (
+                settings != Settings::default(),
+                "a setting of the agent",
+                built_in_steps.configure,
+                "configure",
+            ),
+            (self.verify_timeout_seconds.is_some(), "the verify timeout", built_in_steps.verify, "verify"),
         ] {
             if given && !runs {
                 let reason = format!("the {step} step is skipped or replaced");
@@ -176,10 +183,10 @@ impl Plan {
             }
         }
         let mut warnings = Vec::from_iter(self.check_guard()?);
-        if !kept.configure {
+        if !built_in_steps.configure {
             warnings.push("without the configure step, the cluster and the token are not written".to_owned());
         }
-        if kept.verify && self.skips_service() {
+        if built_in_steps.verify && self.skips_service() {
             warnings
                 .push("without the service step, verify fails unless something else starts the agent".into());
         }
@@ -188,29 +195,30 @@ impl Plan {
 
     /// Whether the agent is told to keep containers from instance metadata.
     pub(crate) fn guards_metadata(&self) -> bool {
-        self.settings.block_instance_metadata != Some(false) && self.obstacle_to_guard().is_none()
+        self.settings.block_instance_metadata != Some(false) && self.why_guard_is_impossible().is_none()
     }
 
     /// Whether the built-in step downloads the program.
     pub fn fetches(&self) -> bool {
-        self.kept().fetch
+        self.built_in_steps().fetch
     }
 
-    fn obstacle_to_guard(&self) -> Option<&'static str> {
+    fn why_guard_is_impossible(&self) -> Option<&'static str> {
         match &self.target {
             Target::Windows(_) => Some("Windows has no supported way to do so"),
             Target::Linux(recipe) if recipe.steps.contains_key(&LinuxStep::Guard) => {
                 Some("the guard step is skipped or replaced")
             }
             Target::Linux(_) => {
-                (!self.kept().configure).then_some("the configure step is skipped or replaced")
+                (!self.built_in_steps().configure).then_some("the configure step is skipped or replaced")
             }
         }
     }
 
     fn check_guard(&self) -> Result<Option<String>, Error> {
-        let chosen = matches!(&self.target, Target::Linux(it) if it.steps.contains_key(&LinuxStep::Guard));
-        match (self.settings.block_instance_metadata, self.obstacle_to_guard()) {
+        let chosen =
+            matches!(&self.target, Target::Linux(recipe) if recipe.steps.contains_key(&LinuxStep::Guard));
+        match (self.settings.block_instance_metadata, self.why_guard_is_impossible()) {
             (Some(true), Some(reason)) => {
                 Err(Error::CannotHonour { option: "blocking instance metadata", reason: reason.to_owned() })
             }
@@ -234,14 +242,14 @@ impl Plan {
         Err(Error::CannotHonour { option: "persist", reason: reason.to_owned() })
     }
 
-    fn kept(&self) -> Kept {
+    fn built_in_steps(&self) -> BuiltInSteps {
         let [fetch, configure, verify] = match &self.target {
             Target::Linux(recipe) => [LinuxStep::Fetch, LinuxStep::Configure, LinuxStep::Verify]
                 .map(|step| !recipe.steps.contains_key(&step)),
             Target::Windows(recipe) => [WindowsStep::Fetch, WindowsStep::Configure, WindowsStep::Verify]
                 .map(|step| !recipe.steps.contains_key(&step)),
         };
-        Kept { fetch, configure, verify }
+        BuiltInSteps { fetch, configure, verify }
     }
 
     fn skips_service(&self) -> bool {
@@ -252,7 +260,7 @@ impl Plan {
     }
 }
 
-/// ECS's rule for the names of clusters and capacity providers.
+/// Checks ECS's rule for the names of clusters and capacity providers.
 pub fn check_name(what: &'static str, name: &str) -> Result<(), Error> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
     if (1..=255).contains(&name.len()) && name.bytes().all(allowed) {
@@ -263,7 +271,7 @@ pub fn check_name(what: &'static str, name: &str) -> Result<(), Error> {
 }
 
 impl Settings {
-    /// The agent's own rules, applied early so that a mistake does not cost a launch.
+    /// Applies the agent's own rules early, so that a mistake does not cost a launch.
     pub fn validate(&self) -> Result<(), Error> {
         if let Some(provider) = &self.capacity_provider {
             check_name("the capacity provider", provider)?;
@@ -292,11 +300,11 @@ impl Settings {
             [("the advertised address", &self.advertise_address), ("the host name", &self.host_name)]
         {
             if let Some(value) =
-                value.as_ref().filter(|it| it.trim().is_empty() || it.contains(char::is_control))
+                value.as_ref().filter(|value| value.trim().is_empty() || value.contains(char::is_control))
             {
                 return Err(Error::value(what, value, "must be one line of text"));
             }
-            if let Some(value) = value.as_ref().filter(|it| it.len() > 255) {
+            if let Some(value) = value.as_ref().filter(|value| value.len() > 255) {
                 return Err(Error::value(what, value, "must be at most 255 bytes"));
             }
         }

@@ -13,11 +13,11 @@ named! {
 }
 
 impl Platform {
-    /// In bytes, before base64 and after any compression.
+    /// Returns the size limit in bytes, before base64 and after any compression.
     pub const fn limit(self) -> usize {
         match self {
             Self::Ec2 => 16 * 1024,
-            // Its limit is on the base64 text.
+            // OpenStack's limit is on the base64 text.
             Self::OpenStack => 65_535 / 4 * 3,
             Self::Azure => 65_535,
             Self::Google => 256 * 1024,

@@ -10,19 +10,22 @@ use stowline_wire::ecs::TaskDefinition;
 use crate::fields::container_only_settings;
 use crate::members::{is_in_secrets_manager, list};
 
-/// Sorted and without repeats. `spec` must have been made from `definition`.
+/// Returns the capabilities' names, sorted and without repeats. `spec` must have been made from `definition`.
 pub(crate) fn required(definition: &TaskDefinition, spec: &TaskSpec) -> Vec<String> {
     let mut names = BTreeSet::new();
     let shares = |namespace| namespace == Namespace::Task;
     let task = [
         (capability::TASK_NETWORK, spec.network_mode == NetworkMode::Awsvpc),
         (capability::NAMESPACE_SHARING, shares(spec.pid_mode) || shares(spec.ipc_mode)),
-        (capability::EFS, spec.volumes.iter().any(|it| matches!(it.source, VolumeSource::Efs { .. }))),
+        (
+            capability::EFS,
+            spec.volumes.iter().any(|volume| matches!(volume.source, VolumeSource::Efs { .. })),
+        ),
     ];
     names.extend(wanted(task).map(str::to_owned));
 
     for (written, container) in list(&definition.container_definitions).iter().zip(&spec.containers) {
-        names.extend(of_the_agent(container));
+        names.extend(agent_capabilities(container));
         let needs_docker = match container.image_kind() {
             ImageKind::Ordinary => true,
             ImageKind::Toolbox => {
@@ -33,7 +36,7 @@ pub(crate) fn required(definition: &TaskDefinition, spec: &TaskSpec) -> Vec<Stri
             ImageKind::Host => false,
         };
         if needs_docker {
-            names.extend(of_docker(container, spec.network_mode));
+            names.extend(docker_capabilities(container, spec.network_mode));
         }
     }
     names.into_iter().collect()
@@ -43,7 +46,7 @@ fn wanted<T>(candidates: impl IntoIterator<Item = (T, bool)>) -> impl Iterator<I
     candidates.into_iter().filter_map(|(candidate, wanted)| wanted.then_some(candidate))
 }
 
-fn of_the_agent(container: &ContainerSpec) -> impl Iterator<Item = String> {
+fn agent_capabilities(container: &ContainerSpec) -> impl Iterator<Item = String> {
     let timed = container.start_timeout_seconds.or(container.stop_timeout_seconds).is_some();
     let any = |secrets: &BTreeMap<String, String>, managed: bool| {
         secrets.values().any(|source| is_in_secrets_manager(source) == managed)
@@ -64,9 +67,9 @@ fn of_the_agent(container: &ContainerSpec) -> impl Iterator<Item = String> {
     .chain(container.log.as_ref().map(|log| capability::logging_driver(&log.driver)))
 }
 
-fn of_docker(container: &ContainerSpec, network_mode: NetworkMode) -> impl Iterator<Item = String> {
+fn docker_capabilities(container: &ContainerSpec, network_mode: NetworkMode) -> impl Iterator<Item = String> {
     let docker = &container.docker;
-    let router = container.firelens.as_ref().map(|it| it.kind);
+    let router = container.firelens.as_ref().map(|router| router.kind);
     let names = wanted([
         (capability::DOCKER, true),
         (capability::FLUENT_BIT, router == Some(Kind::Fluentbit)),

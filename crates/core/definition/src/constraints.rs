@@ -10,7 +10,7 @@ use crate::members::{given, list, os_family, text};
 
 const MAX_CONSTRAINTS: usize = 10;
 
-/// The rules that the definition brings by itself, capabilities aside.
+/// Returns the placement rules that the definition itself sets, apart from capabilities.
 pub(crate) fn rules(definition: &TaskDefinition) -> Rules {
     let architecture = definition.runtime_platform.as_ref().and_then(|platform| platform.cpu_architecture);
     Rules {
@@ -51,7 +51,7 @@ pub(crate) fn check_member_of(index: usize, expression: &Option<String>) -> Resu
 /// A definition's platform and those of its expressions that parse.
 pub(crate) struct Constraints {
     rules: Rules,
-    /// Each with its index in `placementConstraints`.
+    /// The parsed expressions, each with its index in `placementConstraints`.
     pub(crate) expressions: Vec<(usize, Expression)>,
 }
 
@@ -64,7 +64,7 @@ impl Constraints {
         Self { rules, expressions }
     }
 
-    /// The indexes in its places refer to `expressions`.
+    /// Finds constraints that no node can meet together. The indexes in the result refer to `expressions`.
     pub(crate) fn contradiction(&self) -> Option<Contradiction> {
         self.contradiction_with(None)
     }
@@ -82,7 +82,8 @@ impl Constraints {
     }
 }
 
-/// Why no node could ever run the definition, quoting the constraints that clash. `None` when unsure.
+/// Says why no node could ever run the definition, quoting the constraints that clash. Returns `None` if that
+/// is not certain.
 pub fn unsatisfiable(definition: &TaskDefinition) -> Option<String> {
     Constraints::of(definition).contradiction().map(|contradiction| contradiction.message)
 }

@@ -20,11 +20,11 @@ use crate::members::{
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
-    /// The task runs without it.
+    /// The task runs without the field.
     NoEffect,
-    /// It works once the node is set up for it, and otherwise stops the task.
+    /// The field works once the node is set up for it, and otherwise stops the task.
     NeedsSetup,
-    /// Running without it would lose data or isolation, so the task stops before it starts.
+    /// Running without the field would lose data or isolation, so the task stops before it starts.
     Stopped,
 }
 
@@ -33,7 +33,7 @@ pub enum Outcome {
 pub(crate) enum Advice {
     /// Nothing is lost, so there is nothing to do.
     Silent,
-    /// The task runs, and this is how to get what the field was for.
+    /// The task runs with a warning. The text says how to get what the field was for.
     Warn(&'static str),
     /// The task would run without something that it cannot get in another way.
     Refuse,
@@ -42,7 +42,7 @@ pub(crate) enum Advice {
 pub struct Field {
     /// The member's path, from the task, container or volume that holds it.
     pub(crate) name: &'static str,
-    /// Narrows the row to some uses of the member; empty if it covers all.
+    /// The uses of the member that the row applies to. The text is empty if it applies to all.
     pub when: &'static str,
     pub outcome: Outcome,
     pub reason: &'static str,
@@ -54,7 +54,7 @@ enum Finder {
     Task(fn(&TaskDefinition) -> bool),
     Container(fn(&ContainerDefinition) -> bool),
     MountedVolume(fn(&Volume) -> bool),
-    /// Gives the paths within a container, where a row stands for several.
+    /// The row stands for several members, and the function returns their paths within a container.
     Within(fn(&ContainerDefinition) -> Vec<String>),
 }
 
@@ -98,7 +98,7 @@ pub const FIELDS: &[Field] = &[
         Task(|task| declares_windows(task) && given(&task.memory).is_some())).advise(Silent),
     row("logConfiguration.options", "awslogs-endpoint and awslogs-format", NoEffect,
         "Stowline stores the output itself, as plain lines",
-        Within(options_for_aws)).advise(Refuse),
+        Within(aws_only_options)).advise(Refuse),
     row("logConfiguration.secretOptions", "of awslogs", NoEffect, "captured output needs no secret",
         Container(|container| log(container, true)
             .is_some_and(|log| log.log_driver == Some(LogDriver::Awslogs) && !list(&log.secret_options).is_empty()))),
@@ -121,7 +121,7 @@ pub const FIELDS: &[Field] = &[
     row("efsVolumeConfiguration.authorizationConfig.iam", MOUNTED, NoEffect, OWN_MOUNT,
         MountedVolume(|volume| efs(volume).and_then(|efs| efs.authorization_config.as_ref()?.iam)
             == Some(EfsAuthorizationConfigIam::Enabled))).advise(MOUNT_OPTIONS),
-    // Nearly every file has it, and nothing is lost, so it is worth no warning.
+    // Nearly every file has this field, and nothing is lost, so it gets no warning.
     row("requiresCompatibilities", "", NoEffect, 
         "every launch type means the cluster's own nodes; FARGATE only raises the default limit on open files",
         Task(|_| false)),
@@ -149,20 +149,20 @@ pub const FIELDS: &[Field] = &[
         Container(|container| list(&container.resource_requirements).iter()
             .any(|requirement| requirement.r#type == Some(ResourceType::NeuronDevice)))),
     row("trustedExecutionConfiguration", SANDBOXED, Stopped, "tasks share their node's kernel, so only the mode SHARED can run",
-        Task(|task| task.trusted_execution_configuration.as_ref().is_some_and(|it| {
-            it.isolation_mode.is_some_and(|mode| mode != IsolationMode::Shared) || given(&it.attestation_policy).is_some()
+        Task(|task| task.trusted_execution_configuration.as_ref().is_some_and(|settings| {
+            settings.isolation_mode.is_some_and(|mode| mode != IsolationMode::Shared) || given(&settings.attestation_policy).is_some()
         }))),
     row("image", "stowline://host with a container-only setting", Stopped, "a host process is not a container",
-        Within(beyond_a_host_process)),
+        Within(unsupported_by_host_process)),
     row("networkMode", "set to none with stowline://host", Stopped, "a host process uses the node's network",
         Task(|task| task.network_mode == Some(NetworkMode::None)
-            && list(&task.container_definitions).iter().any(|it| text(&it.image) == HOST_IMAGE))),
+            && list(&task.container_definitions).iter().any(|other| text(&other.image) == HOST_IMAGE))),
 ];
 
 /// One place where a definition uses a field.
-pub(crate) struct Use {
+pub(crate) struct FieldUse {
     pub(crate) path: String,
-    /// Such as `efsVolumeConfiguration of volume 'data'`.
+    /// The field's name in messages, such as `efsVolumeConfiguration of volume 'data'`.
     pub(crate) subject: String,
 }
 
@@ -171,7 +171,7 @@ impl Field {
         Self { advice, ..self }
     }
 
-    /// From the top of the definition, such as `volumes.configuredAtLaunch`.
+    /// Returns the path from the top of the definition, such as `volumes.configuredAtLaunch`.
     pub fn path(&self) -> String {
         match self.finder {
             Task(_) => self.name.to_owned(),
@@ -185,8 +185,8 @@ impl Field {
         ["", MOUNTED, SANDBOXED].contains(&self.when)
     }
 
-    pub(crate) fn uses(&self, definition: &TaskDefinition) -> Vec<Use> {
-        let place = |list: &str, index: usize, owner: &str, name: &Option<String>, member: &str| Use {
+    pub(crate) fn uses(&self, definition: &TaskDefinition) -> Vec<FieldUse> {
+        let place = |list: &str, index: usize, owner: &str, name: &Option<String>, member: &str| FieldUse {
             path: format!("{list}[{index}].{member}"),
             subject: format!("{member} of {owner} '{}'", text(name)),
         };
@@ -201,7 +201,9 @@ impl Field {
         };
         let name = || self.name.to_owned();
         match self.finder {
-            Task(used) => Vec::from_iter(used(definition).then(|| Use { path: name(), subject: name() })),
+            Task(used) => {
+                Vec::from_iter(used(definition).then(|| FieldUse { path: name(), subject: name() }))
+            }
             Container(used) => in_containers(&|container| Vec::from_iter(used(container).then(name))),
             Within(members) => in_containers(&members),
             MountedVolume(used) => entries(&definition.volumes)
@@ -212,24 +214,24 @@ impl Field {
     }
 }
 
-/// Why the task must not be started, one sentence for each cause.
+/// Says why the task must not be started, in one sentence for each cause.
 pub(crate) fn unsupported(definition: &TaskDefinition) -> Vec<String> {
     let mut sentences = Vec::new();
     for field in FIELDS.iter().filter(|field| field.outcome == Stopped) {
-        for Use { subject, .. } in field.uses(definition) {
+        for FieldUse { subject, .. } in field.uses(definition) {
             sentences.push(format!("The setting {subject} is not supported: {}.", field.reason));
         }
     }
     sentences
 }
 
-/// The path of each field that the definition uses in vain, and the reason.
+/// Returns the path of each field that the definition sets to no effect, with the reason.
 pub fn without_effect(definition: &TaskDefinition) -> impl Iterator<Item = (String, &'static str)> {
     let used = FIELDS.iter().filter(|field| field.outcome == NoEffect && !field.uses(definition).is_empty());
     used.map(|field| (field.path(), field.reason))
 }
 
-/// The settings that a host process would lose, to the cost of its data or isolation.
+/// Returns the settings that a host process cannot honour without losing data or isolation.
 pub(crate) fn container_only_settings(container: &ContainerDefinition) -> Vec<String> {
     const MEMBERS: [&str; 15] = [
         "firelensConfiguration",
@@ -258,7 +260,7 @@ pub(crate) fn container_only_settings(container: &ContainerDefinition) -> Vec<St
     members
 }
 
-fn beyond_a_host_process(container: &ContainerDefinition) -> Vec<String> {
+fn unsupported_by_host_process(container: &ContainerDefinition) -> Vec<String> {
     if text(&container.image) != HOST_IMAGE {
         return Vec::new();
     }
@@ -266,13 +268,13 @@ fn beyond_a_host_process(container: &ContainerDefinition) -> Vec<String> {
     shared.chain(container_only_settings(container)).collect()
 }
 
-/// The log configuration, if it is of the given sort: captured by the agent, or left to Docker.
+/// Returns the log configuration if `captured` matches who handles the output: the agent, or else Docker.
 fn log(container: &ContainerDefinition, captured: bool) -> Option<&LogConfiguration> {
     let log = container.log_configuration.as_ref()?;
     (is_captured(log) == captured).then_some(log)
 }
 
-fn options_for_aws(container: &ContainerDefinition) -> Vec<String> {
+fn aws_only_options(container: &ContainerDefinition) -> Vec<String> {
     let awslogs = log(container, true).filter(|log| log.log_driver == Some(LogDriver::Awslogs));
     let options = awslogs.map(|log| map(&log.options)).unwrap_or_default();
     ["awslogs-endpoint", "awslogs-format"]

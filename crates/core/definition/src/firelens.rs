@@ -17,7 +17,7 @@ pub(crate) fn option<'a>(container: &'a ContainerDefinition, name: &str) -> Opti
     container.firelens_configuration.as_ref()?.options.as_ref()?.get(name).map(String::as_str)
 }
 
-/// The container's log configuration, if its driver is `awsfirelens`.
+/// Returns the container's log configuration, if its driver is `awsfirelens`.
 pub(crate) fn routed_log(container: &ContainerDefinition) -> Option<&LogConfiguration> {
     container.log_configuration.as_ref().filter(|log| log.log_driver == Some(LogDriver::Awsfirelens))
 }
@@ -26,7 +26,7 @@ pub(crate) fn buffer_limit(container: &ContainerDefinition) -> Option<&str> {
     routed_log(container)?.options.as_ref()?.get(BUFFER_LIMIT).map(String::as_str)
 }
 
-/// The spellings are Go's, since the ECS agent reads this.
+/// Parses a boolean in Go's spellings, as the ECS agent does.
 pub(crate) fn boolean(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
@@ -35,10 +35,10 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-/// The first container that has a `firelensConfiguration`, by its index.
+/// Returns the index and settings of the first container that has a `firelensConfiguration`.
 pub(crate) fn router(definition: &TaskDefinition) -> Option<(usize, Router)> {
     let containers = || entries(&definition.container_definitions);
-    let (index, own) = containers().find(|(_, it)| it.firelens_configuration.is_some())?;
+    let (index, own) = containers().find(|(_, container)| container.firelens_configuration.is_some())?;
     let kind = match own.firelens_configuration.as_ref()?.r#type? {
         FirelensConfigurationType::Fluentbit => Kind::Fluentbit,
         FirelensConfigurationType::Fluentd => Kind::Fluentd,
@@ -46,9 +46,9 @@ pub(crate) fn router(definition: &TaskDefinition) -> Option<(usize, Router)> {
     let config_file = option(own, FILE_VALUE).filter(|_| option(own, FILE_TYPE) == Some("file"));
     let router = Router {
         kind,
-        adds_metadata: option(own, METADATA).is_none_or(|it| boolean(it) == Some(true)),
+        adds_metadata: option(own, METADATA).is_none_or(|value| boolean(value) == Some(true)),
         config_file: config_file.map(str::to_owned),
-        routes: containers().filter_map(|(index, it)| route(index, it)).collect(),
+        routes: containers().filter_map(|(index, container)| route(index, container)).collect(),
     };
     Some((index, router))
 }
@@ -61,18 +61,18 @@ fn route(index: usize, container: &ContainerDefinition) -> Option<Route> {
     Some(Route { container: text(&container.name).to_owned(), options: plain.chain(secret).collect() })
 }
 
-/// Each name with its `valueFrom`.
+/// Returns each secret option's name with its `valueFrom`.
 fn secret_options(container: &ContainerDefinition) -> impl Iterator<Item = (&str, &str)> {
     let secrets = routed_log(container).into_iter().flat_map(|log| list(&log.secret_options));
-    secrets.filter_map(|it| given(&it.name).zip(given(&it.value_from)))
+    secrets.filter_map(|secret| given(&secret.name).zip(given(&secret.value_from)))
 }
 
-/// ECS's name, which users' own configuration files may rely on.
+/// Names a secret option's variable as ECS does, since users' own configuration files may rely on that.
 fn variable(option: &str, container: usize) -> String {
     format!("{option}_{container}")
 }
 
-/// The secret options of the routed containers, as variables of the router. Each comes with its `valueFrom`.
+/// Returns the routed containers' secret options as variables of the router, each with its `valueFrom`.
 pub(crate) fn secrets(definition: &TaskDefinition) -> BTreeMap<String, String> {
     let of_container = |(index, container)| {
         secret_options(container).map(move |(name, source)| (variable(name, index), source.to_owned()))

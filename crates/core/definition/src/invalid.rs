@@ -9,7 +9,7 @@ pub struct Invalid {
     /// The member at fault, such as `containerDefinitions[1].dependsOn[0].containerName`. It may be
     /// absent from the request, and is empty when the request as a whole is at fault.
     pub path: String,
-    /// Begins with ECS's own words where they are known, because clients match on them.
+    /// The message begins with ECS's own words where they are known, because clients match on them.
     pub message: String,
 }
 
@@ -22,9 +22,9 @@ impl Invalid {
 /// Reports on the members of one object, so that each message names its owner.
 pub(crate) struct Report<'a> {
     found: &'a mut Vec<Invalid>,
-    /// Ends with a full stop, unless it is empty.
+    /// The object's path. It ends with a full stop, unless it is empty.
     prefix: String,
-    /// Such as `container 'web'`.
+    /// The object's name in messages, such as `container 'web'`.
     pub(crate) owner: String,
 }
 
@@ -33,7 +33,7 @@ impl<'a> Report<'a> {
         Self { found, prefix: String::new(), owner: "the task".to_owned() }
     }
 
-    /// The report for a named entry of a list. An entry that lacks its name goes by its path.
+    /// Returns the report for an entry of a list. An entry without a name is named by its path.
     pub(crate) fn entry(&mut self, list: &str, index: usize, kind: &str, name: &str) -> Report<'_> {
         let path = format!("{}{list}[{index}]", self.prefix);
         let owner = if name.is_empty() { path.clone() } else { format!("{kind} '{name}'") };
@@ -44,19 +44,19 @@ impl<'a> Report<'a> {
         self.entry("containerDefinitions", index, "container", name)
     }
 
-    pub(crate) fn say(&mut self, member: impl Display, message: impl Into<String>) {
+    pub(crate) fn add(&mut self, member: impl Display, message: impl Into<String>) {
         self.found.push(Invalid::new(format!("{}{member}", self.prefix), message));
     }
 
-    /// For ECS's messages that do not say which container or volume is at fault.
-    pub(crate) fn quote(&mut self, member: impl Display, message: impl Display) {
+    /// Adds one of ECS's messages that do not say which container or volume is at fault, and appends that.
+    pub(crate) fn add_with_owner(&mut self, member: impl Display, message: impl Display) {
         let place =
             if self.prefix.is_empty() { String::new() } else { format!(" ({member} of {})", self.owner) };
-        self.say(member, format!("{message}{place}"));
+        self.add(member, format!("{message}{place}"));
     }
 
     pub(crate) fn refuse(&mut self, member: impl Display, rule: impl Display) {
-        self.say(&member, format!("Invalid setting for {}. '{member}' {rule}.", self.owner));
+        self.add(&member, format!("Invalid setting for {}. '{member}' {rule}.", self.owner));
     }
 
     pub(crate) fn require<T>(&mut self, member: impl Display, value: Option<T>) -> Option<T> {
@@ -79,7 +79,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    /// No operating system can pass a NUL to a process.
+    /// Refuses a value that holds a NUL, which no operating system can pass to a process.
     pub(crate) fn without_nul(&mut self, member: impl Display, value: &str) {
         if value.contains('\0') {
             self.refuse(member, "must not contain a NUL character");

@@ -1,7 +1,7 @@
 //! Task definitions: what registers, with which defaults, and what it means for a task.
 //!
-//! Nothing here does I/O. A definition is judged once, by [`normalise`]. [`plan`] takes a stored one
-//! as it is, because the rules may have tightened since it was registered.
+//! Nothing here does I/O. A definition is validated once, by [`normalise`]. [`plan`] takes a stored one as it
+//! is, because the rules may have tightened since it was registered.
 
 mod capabilities;
 mod compatibility;

@@ -38,7 +38,7 @@ pub(crate) fn map(member: &Option<BTreeMap<String, String>>) -> BTreeMap<String,
     member.clone().unwrap_or_default()
 }
 
-/// Those of the named members that hold something other than false or emptiness, at any depth.
+/// Returns those of the named members that hold something other than false or an empty value, at any depth.
 pub(crate) fn in_use(object: &impl serde::Serialize, members: &[&'static str]) -> Vec<&'static str> {
     fn holds_something(value: &serde_json::Value) -> bool {
         use serde_json::Value;
@@ -75,7 +75,7 @@ pub(crate) fn is_mounted(definition: &TaskDefinition, volume: &Volume) -> bool {
         .any(|mount| mount.source_volume == volume.name)
 }
 
-/// Whether the agent takes the output itself, where any other driver is left to Docker.
+/// Whether the agent captures the output itself. Any other driver is left to Docker.
 pub(crate) fn is_captured(log: &LogConfiguration) -> bool {
     matches!(log.log_driver, Some(LogDriver::Awslogs | LogDriver::Awsfirelens))
 }
@@ -103,20 +103,21 @@ pub(crate) fn gpus(container: &ContainerDefinition) -> u32 {
         .fold(0, u32::saturating_add)
 }
 
-/// `NAME` or `NAME:ALIAS`.
+/// Parses `NAME` or `NAME:ALIAS`.
 pub(crate) fn link(text: &str) -> Link {
     let (container, alias) = text.split_once(':').unwrap_or((text, text));
     Link { container: container.to_owned(), alias: alias.to_owned() }
 }
 
-/// `FIRST-LAST`, ascending.
+/// Parses `FIRST-LAST`, which must be ascending.
 pub(crate) fn port_range(text: &str) -> Option<PortRange> {
     let (first, last) = text.split_once('-')?;
     let range = PortRange { first: first.trim().parse().ok()?, last: last.trim().parse().ok()? };
     (0 < range.first && range.first < range.last).then_some(range)
 }
 
-/// `None` for Docker's `NONE`, which turns the check off, and when there is nothing to run.
+/// Returns the check's command. There is none if it is empty or is Docker's `NONE`, which turns the check
+/// off.
 pub(crate) fn health_command(check: &HealthCheck) -> Option<HealthCommand> {
     let whole = list(&check.command);
     let (form, rest) = whole.split_first()?;

@@ -15,7 +15,8 @@ const MAX_DEFINITION_BYTES: usize = 64 * 1024;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Normalised {
-    /// It lacks what only a server knows: ARN, revision, status, and when and by whom it was registered.
+    /// The definition, without what only a server knows: ARN, revision, status, and when and by whom it was
+    /// registered.
     pub definition: TaskDefinition,
     pub tags: Vec<Tag>,
 }
@@ -49,7 +50,7 @@ macro_rules! shared_members {
 }
 
 impl Normalised {
-    /// A request that registers the same definition. Normalising it changes nothing.
+    /// Returns a request that registers the same definition. Normalising it changes nothing.
     pub fn to_request(&self) -> RegisterTaskDefinitionRequest {
         let mut request = shared_members!(self.definition.clone() => RegisterTaskDefinitionRequest);
         // ECS refuses an empty list of tags.
@@ -57,7 +58,7 @@ impl Normalised {
         request
     }
 
-    /// The request with its defaults filled in, not yet judged.
+    /// Fills in the request's defaults without validating it.
     pub fn draft(mut request: RegisterTaskDefinitionRequest) -> Self {
         let tags = request.tags.take().unwrap_or_default();
         let mut definition = shared_members!(request => TaskDefinition);
@@ -85,8 +86,8 @@ impl Normalised {
 pub fn normalise(request: RegisterTaskDefinitionRequest) -> Result<Normalised, Vec<Invalid>> {
     let Normalised { mut definition, tags } = Normalised::draft(request);
 
-    // Measured with the defaults, so that what is described can be registered again. Checked
-    // first, because it bounds the work of every other rule.
+    // The size includes the defaults, so that what is described can be registered again. It is checked first,
+    // because it bounds the work of every other rule.
     let bytes = serde_json::to_vec(&definition).map_or(0, |json| json.len());
     if bytes > MAX_DEFINITION_BYTES {
         let rule = format!("Actual length: '{bytes}'. Max allowed length is '{MAX_DEFINITION_BYTES}' bytes.");

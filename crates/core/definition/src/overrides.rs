@@ -1,4 +1,4 @@
-//! Lays a request's overrides over a stored definition, judging only what they change.
+//! Applies a request's overrides to a stored definition, validating only what they change.
 
 use stowline_wire::ecs::{ContainerDefinition, ContainerOverride, TaskDefinition, TaskOverride};
 
@@ -31,9 +31,14 @@ pub(crate) fn apply(stored: &TaskDefinition, overrides: &TaskOverride) -> Result
         let Some(name) = report.require("name", given(&wanted.name)) else { continue };
         let changes = as_container(wanted);
         validate::container::overridable(report, &changes);
-        match definition.container_definitions.iter_mut().flatten().find(|it| it.name == wanted.name) {
+        match definition
+            .container_definitions
+            .iter_mut()
+            .flatten()
+            .find(|container| container.name == wanted.name)
+        {
             Some(container) => merge(container, changes),
-            None => report.say(
+            None => report.add(
                 "name",
                 format!("Override for container named {name} is not a container in the TaskDefinition."),
             ),
@@ -43,15 +48,15 @@ pub(crate) fn apply(stored: &TaskDefinition, overrides: &TaskOverride) -> Result
         return Err(Invalid::new(format!("overrides.{}", invalid.path), invalid.message));
     }
 
-    // A misfit that the stored definition already had is not the request's fault.
-    let before = misfits(stored);
-    match misfits(&definition).into_iter().find(|misfit| !before.contains(misfit)) {
-        Some(misfit) => Err(Invalid::new("overrides", misfit.message)),
+    // A size error that the stored definition already had is not the request's fault.
+    let before = size_errors(stored);
+    match size_errors(&definition).into_iter().find(|error| !before.contains(error)) {
+        Some(error) => Err(Invalid::new("overrides", error.message)),
         None => Ok(definition),
     }
 }
 
-fn misfits(definition: &TaskDefinition) -> Vec<Invalid> {
+fn size_errors(definition: &TaskDefinition) -> Vec<Invalid> {
     let mut found = Vec::new();
     size::check_fit(&mut Report::task(&mut found), definition);
     found

@@ -19,7 +19,8 @@ pub struct Plan {
     pub rules: Rules,
 }
 
-/// Fails only for a fault in the overrides, constraints or strategies, never in the definition.
+/// Plans a launch. Only a fault in the overrides, constraints or strategies is an error, never one in the
+/// definition.
 pub fn plan(
     definition: &TaskDefinition,
     overrides: Option<&TaskOverride>,

@@ -4,7 +4,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub const SUFFIX_CHARACTERS: usize = 6;
 
-/// The name and the suffix, if the end of an ARN can be read so. It may as well be a whole name, such as `db-master`.
+/// Splits the end of an ARN into a name and a suffix, if it can be read so. It may also be a whole name, such
+/// as `db-master`.
 pub fn split_suffix(ending: &str) -> Option<(&str, &str)> {
     let fits =
         |suffix: &str| suffix.len() == SUFFIX_CHARACTERS && suffix.chars().all(|c| c.is_ascii_alphanumeric());
@@ -14,13 +15,13 @@ pub fn split_suffix(ending: &str) -> Option<(&str, &str)> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NoMember {
     NotAnObject,
-    /// JSON has no byte-order mark, and the value is not changed to suit it.
+    /// The value begins with a byte-order mark. JSON has none, and the value is not changed to suit it.
     Marked,
-    /// Or null.
+    /// The member is absent or null.
     Absent,
 }
 
-/// Takes the value that follows a punctuation mark in valid JSON. Gives its spelling too.
+/// Takes the value that follows a punctuation mark in valid JSON, and returns it with its source text.
 fn take<'a, T: DeserializeOwned>(rest: &mut &'a str) -> Option<(T, &'a str)> {
     let text = rest.trim_start().get(1..)?.trim_start();
     let mut values = serde_json::Deserializer::from_str(text).into_iter();
@@ -30,7 +31,8 @@ fn take<'a, T: DeserializeOwned>(rest: &mut &'a str) -> Option<(T, &'a str)> {
     Some((value, spelling))
 }
 
-/// A string gives its text, and anything else its JSON as it is spelt there. The last member of a name wins.
+/// Returns a string member's text, or any other member's JSON as it is written. The last member of a name
+/// wins.
 pub fn member(json: &str, key: &str) -> Result<String, NoMember> {
     if json.starts_with('\u{feff}') {
         return Err(NoMember::Marked);

@@ -20,7 +20,7 @@ pub(crate) fn memory(member: &Option<String>) -> Option<Mebibytes> {
     parse(given(member)?, "gb").map(Mebibytes)
 }
 
-/// A whole number, or a decimal number of the large unit, which is 1,024 small ones.
+/// Parses a whole number, or a decimal number of the large unit, which is 1,024 small ones.
 fn parse(size: &str, large_unit: &str) -> Option<u32> {
     let size = size.trim().to_ascii_lowercase();
     let Some(number) = size.strip_suffix(large_unit).map(str::trim_end) else {
@@ -39,13 +39,13 @@ pub(crate) fn check_syntax(report: &mut Report, task_cpu: &Option<String>, task_
     {
         let (least, most) = CPU_UNITS.into_inner();
         let rule = format!("'{size}' is not {least} to {most} CPU units, written like '1024' or '1 vCPU'");
-        report.say("cpu", format!("Invalid 'cpu' setting for task. {rule}."));
+        report.add("cpu", format!("Invalid 'cpu' setting for task. {rule}."));
     }
     if let Some(size) = given(task_memory)
         && !memory(task_memory).is_some_and(|size| MEMORY_MEBIBYTES.contains(&size.0))
     {
         let rule = format!("'{size}' is not a positive size, written in MiB like '2048' or like '2 GB'");
-        report.say("memory", format!("Invalid 'memory' setting for task. {rule}."));
+        report.add("memory", format!("Invalid 'memory' setting for task. {rule}."));
     }
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn check_fit(report: &mut Report, definition: &TaskDefinition) {
         let unsized_container = [container.memory, container.memory_reservation].map(|m| m.unwrap_or(0));
         if unsized_container == [0, 0] && given(&definition.memory).is_none() {
             let rule = "At least one of 'memory' or 'memoryReservation' must be specified.";
-            report.say("memory", format!("Invalid setting for {owner}. {rule}"));
+            report.add("memory", format!("Invalid setting for {owner}. {rule}"));
         }
         if limit.zip(reservation).is_some_and(|(limit, reservation)| limit < reservation) {
             report.refuse("memory", "must be greater than or equal to 'memoryReservation'");
@@ -68,7 +68,7 @@ pub(crate) fn check_fit(report: &mut Report, definition: &TaskDefinition) {
             && size > task
         {
             let rule = format!("The '{member}' setting for {owner} is greater than for the task");
-            report.say(member, format!("{rule} ({size} MiB against {task})."));
+            report.add(member, format!("{rule} ({size} MiB against {task})."));
         }
     }
     let containers = list(&definition.container_definitions);
@@ -84,6 +84,6 @@ pub(crate) fn check_fit(report: &mut Report, definition: &TaskDefinition) {
         && sum > u64::from(task)
     {
         let rule = "The sum of all container 'cpu' values cannot be greater than the task-level 'cpu' value";
-        report.say("cpu", format!("{rule} ({sum} against {task})."));
+        report.add("cpu", format!("{rule} ({sum} against {task})."));
     }
 }

@@ -70,16 +70,18 @@ fn each<T, U, C: FromIterator<U>>(member: &Option<Vec<T>>, translate: impl Fn(&T
     list(member).iter().filter_map(translate).collect()
 }
 
-/// `None` for storage that lives in AWS, other than EFS. A task that mounts it is marked as unsupported.
+/// Returns `None` for storage that lives in AWS, other than EFS. A task that mounts it is marked as
+/// unsupported.
 fn volume(definition: &ecs::TaskDefinition, volume: &ecs::Volume) -> Option<Volume> {
     if let Some(efs) = &volume.efs_volume_configuration {
-        let access_point = efs.authorization_config.as_ref().and_then(|it| given(&it.access_point_id));
+        let access_point =
+            efs.authorization_config.as_ref().and_then(|config| given(&config.access_point_id));
         let source = VolumeSource::Efs {
             file_system: owned(&efs.file_system_id),
             access_point: access_point.map(str::to_owned),
             root_directory: given(&efs.root_directory).unwrap_or("/").to_owned(),
         };
-        // One that nothing mounts must not cost the task a capability.
+        // An EFS volume that nothing mounts must not make the task require a capability.
         return members::is_mounted(definition, volume).then(|| Volume { name: owned(&volume.name), source });
     }
     if volume.fsx_windows_file_server_volume_configuration.is_some()
@@ -122,7 +124,9 @@ fn container(container: &ecs::ContainerDefinition, network_mode: NetworkMode) ->
         gpus: members::gpus(container),
         entry_point: list(&container.entry_point).to_vec(),
         command: list(&container.command).to_vec(),
-        environment: each(&container.environment, |it| Some((given(&it.name)?.to_owned(), owned(&it.value)))),
+        environment: each(&container.environment, |variable| {
+            Some((given(&variable.name)?.to_owned(), owned(&variable.value)))
+        }),
         secrets: each(&container.secrets, secret),
         repository_credentials: members::credentials(container).map(str::to_owned),
         working_directory: given(&container.working_directory).map(str::to_owned),
@@ -237,7 +241,9 @@ fn docker_options(container: &ecs::ContainerDefinition) -> DockerOptions {
             let name = ulimit.name?.as_str().to_owned();
             Some(Ulimit { name, soft: ulimit.soft_limit?.into(), hard: ulimit.hard_limit?.into() })
         }),
-        sysctls: each(&container.system_controls, |it| it.namespace.clone().zip(it.value.clone())),
+        sysctls: each(&container.system_controls, |control| {
+            control.namespace.clone().zip(control.value.clone())
+        }),
         add_capabilities: capabilities.add.unwrap_or_default(),
         drop_capabilities: capabilities.drop.unwrap_or_default(),
         devices: each(&linux.devices, device),

@@ -11,7 +11,7 @@ const MAX_TAGS: usize = 50;
 const MAX_KEY_CHARACTERS: usize = 128;
 const MAX_VALUE_CHARACTERS: usize = 256;
 
-/// Only AWS itself sets such tags.
+/// Whether the key is one that only AWS itself may set.
 pub(crate) fn is_reserved(key: &str) -> bool {
     key.get(..4).is_some_and(|prefix| prefix.eq_ignore_ascii_case("aws:"))
 }

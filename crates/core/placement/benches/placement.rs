@@ -88,7 +88,7 @@ fn timed<T>(work: impl FnOnce() -> T) -> Duration {
     start.elapsed()
 }
 
-/// Each call compiles a request for a new group, as the launch of a service does.
+/// Places `calls` batches. Each call compiles a request for a new group, as the launch of a service does.
 fn launch(fleet: &mut Fleet, name: &str, calls: u32, batch: u32, demand: &Demand, rules: &Rules) {
     let mut rng = Rng::with_seed(1);
     for call in 0..calls {

@@ -9,22 +9,23 @@ use stowline_model::id::InstanceId;
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
     pub requested: u32,
-    /// How many of those would be placed.
+    /// How many of the requested copies would be placed.
     pub placed: u32,
     /// How many of the rest would wait in PROVISIONING while a node group grows for them.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub waiting: u32,
-    /// How many copies the cluster could take in all. `None` when nothing limits them.
+    /// How many copies the cluster could take in all, or `None` if nothing limits them.
     pub room: Option<u64>,
     /// How many instances the cluster has.
     pub instances: u32,
     /// Where the copies would go, most copies first. With the `random` strategy it is one possible
     /// outcome. When more than 100,000 copies are asked for and all fit, it covers the first 100,000.
     pub placements: Vec<Share>,
-    /// For the first copy when all fit. Otherwise this, `nearest` and `relaxations` are for the first
-    /// copy that does not, with those before it in place.
+    /// The instances that each rule removes. When all copies fit, the funnel is for the first. Otherwise it,
+    /// `nearest` and `relaxations` are for the first copy that does not fit, with those before it in place.
     pub funnel: Vec<FunnelStep>,
-    /// Nearest first, and one for each distinct set of failed rules.
+    /// The instances that come nearest to fitting, nearest first, with one for each distinct set of failed
+    /// rules.
     pub nearest: Vec<NearMiss>,
     pub relaxations: Vec<Relaxation>,
     /// Why no instance could ever meet the constraints.
@@ -79,10 +80,10 @@ pub enum RuleKind {
 pub struct FunnelStep {
     pub kind: RuleKind,
     pub rule: String,
-    /// The instances for which this is the first rule failed.
+    /// How many instances fail this rule and no earlier one.
     pub removed: u32,
     pub remaining: u32,
-    /// All the instances that fail this rule, whatever else they fail.
+    /// How many instances fail this rule, whatever else they fail.
     pub failing: u32,
 }
 
@@ -91,7 +92,7 @@ pub struct FunnelStep {
 pub struct NearMiss {
     pub instance: InstanceId,
     pub host_name: String,
-    /// The checks that it fails. RunTask reports the reason of the first.
+    /// The checks that the instance fails. RunTask reports the reason of the first.
     pub lacks: Vec<Check>,
     /// How many other instances fail exactly the same rules.
     pub alike: u32,
@@ -115,9 +116,9 @@ pub struct Check {
     pub kind: RuleKind,
     pub rule: String,
     pub passed: bool,
-    /// What the instance is or has, as far as the rule cares.
+    /// What the instance is or has, as far as it concerns the rule.
     pub detail: String,
-    /// ECS's failure reason, if it failed.
+    /// ECS's failure reason, if the check failed.
     pub reason: Option<String>,
 }
 

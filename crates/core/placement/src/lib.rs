@@ -4,22 +4,22 @@
 //! ranks the instances that are in every set, and explains a refusal from the same sets. Nothing is
 //! sampled, and a result depends only on the calls made and the random generator handed in.
 
+mod evaluation;
 mod explanation;
 mod fleet;
+mod hypothetical;
 mod os_choice;
 mod place;
-mod prospects;
 mod rank;
 mod report;
 mod request;
 mod resource;
 mod rule;
-mod survey;
 mod wording;
 
 pub use explanation::{Check, Explanation, FunnelStep, NearMiss, Relaxation, RuleKind, Share, Verdict};
 pub use fleet::{Fleet, Node, Remaining};
+pub use hypothetical::Vacancy;
 pub use place::{Failure, Placement};
-pub use prospects::Vacancy;
 pub use request::Request;
 pub use rule::reason;

@@ -1,7 +1,7 @@
 //! The rule for a task that names no OS: if instances or node groups of both systems suit it, it uses Linux.
 //!
-//! Whether an instance suits a task must not depend on how busy it is. Otherwise a Linux image would
-//! spill onto Windows just when the Linux instances are full, draining or away.
+//! Whether an instance suits a task must not depend on how busy it is. Otherwise a Linux image would spill
+//! onto Windows just when the Linux instances are full, draining or disconnected.
 
 use fixedbitset::FixedBitSet;
 use stowline_model::attribute::OS_TYPE;
@@ -14,7 +14,7 @@ use crate::rule::Rule;
 
 pub(crate) struct OsChoice<'a> {
     request: &'a Request,
-    /// Whether the instances and prospects include both systems.
+    /// Whether the instances and node groups include both systems.
     mixed: bool,
     fleet: &'a Fleet,
 }
@@ -24,9 +24,9 @@ impl Fleet {
         self.select_test(&Test::attribute_equals(OS_TYPE, os.as_str()))
     }
 
-    /// For Linux and then Windows, whether an instance or a prospect of that system meets the rules.
+    /// Says, for Linux and then Windows, whether an instance or a node group of that system meets the rules.
     pub(crate) fn systems_meeting<'a>(&self, rules: impl Iterator<Item = &'a Rule> + Clone) -> [bool; 2] {
-        self.with_prospects().fold([false; 2], |[linux, windows], fleet| {
+        self.with_group_templates().fold([false; 2], |[linux, windows], fleet| {
             let suited = fleet.meeting(rules.clone());
             let suits = |os| !fleet.of_system(os).is_disjoint(&suited);
             [linux || suits(OsType::Linux), windows || suits(OsType::Windows)]
@@ -46,7 +46,7 @@ impl<'a> OsChoice<'a> {
         self.mixed && !kept.clone().any(Rule::names_os) && self.fleet.systems_meeting(kept) == [true; 2]
     }
 
-    /// The instances that suit the request, under this rule too.
+    /// Returns the instances that meet the request's constraints and this choice of OS.
     pub(crate) fn suited(&self) -> FixedBitSet {
         let mut suited = self.fleet.meeting(self.request.rules().iter());
         self.narrow(&mut suited, usize::MAX);
@@ -60,7 +60,7 @@ impl<'a> OsChoice<'a> {
         }
     }
 
-    /// The request's rules that apply to this fleet, each with its index.
+    /// Returns the request's rules that apply to this fleet, each with its index.
     pub(crate) fn rules_in_force(&self) -> impl Iterator<Item = (usize, &'a Rule)> + use<'a> {
         let fleet = self.fleet;
         let linux_only = self.linux_only(None);

@@ -7,12 +7,12 @@ use fastrand::Rng;
 use stowline_model::id::InstanceId;
 use stowline_query::Instance;
 
+use crate::evaluation::{Evaluation, size};
 use crate::explanation::{Explanation, Share, Verdict};
 use crate::fleet::{Fleet, Slot};
 use crate::os_choice::OsChoice;
 use crate::request::Request;
 use crate::rule::reason;
-use crate::survey::{Survey, size};
 use crate::{rank, report, wording};
 
 /// A dry run ranks at most this many copies, however many are asked for.
@@ -20,10 +20,10 @@ const MAX_RANKED: u32 = 100_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Placement {
-    /// One for each task placed, in the order chosen.
+    /// The instance of each task that was placed, in the order chosen.
     pub instances: Vec<InstanceId>,
-    /// Why the next task found no place: at most 10 instances, nearest first, covering every reason.
-    /// Empty when all were placed, and when the fleet is.
+    /// Why the next task found no place: at most 10 instances, nearest first, covering every reason. The list
+    /// is empty if all tasks were placed, or if the fleet has no instances.
     pub failures: Vec<Failure>,
 }
 
@@ -32,7 +32,7 @@ pub struct Failure {
     pub instance: InstanceId,
     /// ECS's text for the first check that the instance fails. See [`reason`].
     pub reason: &'static str,
-    /// One line, safe to print: what the instance lacks, the funnel, and any contradiction.
+    /// One line that is safe to print, with the instance's failed checks, the funnel and any contradiction.
     pub detail: String,
 }
 
@@ -44,12 +44,12 @@ impl Fleet {
         Placement { instances, failures }
     }
 
-    /// As [`Self::place`], without the cost of saying why the rest did not fit.
+    /// Places tasks as [`Self::place`] does, without the cost of saying why the rest did not fit.
     pub fn place_quietly(&mut self, request: &Request, count: u32, rng: &mut Rng) -> Vec<InstanceId> {
         self.place_without(request, count, &BTreeSet::new(), rng)
     }
 
-    /// As [`Self::place_quietly`], but it uses none of the `excluded` instances.
+    /// Places tasks as [`Self::place_quietly`] does, but on none of the `excluded` instances.
     pub fn place_without(
         &mut self,
         request: &Request,
@@ -60,7 +60,7 @@ impl Fleet {
         let mut eligible = self.present().clone();
         excluded.iter().filter_map(|&id| self.slot(id)).for_each(|slot| eligible.remove(slot));
         for (_, rule) in OsChoice::new(self, request).rules_in_force() {
-            if !rule.concerns_named_ports() {
+            if !rule.concerns_static_ports() {
                 eligible.intersect_with(&self.passing(rule, request));
             }
         }
@@ -70,22 +70,22 @@ impl Fleet {
     }
 
     fn failures(&self, request: &Request) -> Vec<Failure> {
-        let survey = Survey::new(self, request);
-        let funnel = survey.funnel();
+        let evaluation = Evaluation::new(self, request);
+        let funnel = evaluation.funnel();
         let failure = |(slot, reason)| {
             let view = self.view(slot);
             let detail = report::one_line(
                 view.ec2_instance_id(),
-                &survey.lacks(slot),
+                &evaluation.failed_checks(slot),
                 &funnel,
                 request.contradiction(),
             );
             Failure { instance: view.id(), reason, detail }
         };
-        survey.rejected().into_iter().map(failure).collect()
+        evaluation.rejected().into_iter().map(failure).collect()
     }
 
-    /// Makes the same checks on one instance, and reserves the task if it passes.
+    /// Applies the placement rules to one instance, and reserves the task there if it passes.
     pub fn place_on(&mut self, id: InstanceId, request: &Request) -> Result<(), Failure> {
         let Some(slot) = self.slot(id) else {
             let detail = "The cluster has no such container instance.".to_owned();
@@ -95,8 +95,10 @@ impl Fleet {
         let rules = OsChoice::new(self, request).rules_in_force().map(|(_, rule)| rule);
         let failed: Vec<_> = rules.filter(|rule| !view.passes(rule, request)).collect();
         if let Some(first) = failed.first() {
-            let lacks: Vec<_> = failed.iter().map(|rule| wording::check(rule, request, &view)).collect();
-            let detail = report::one_line(view.ec2_instance_id(), &lacks, &[], request.contradiction());
+            let failed_checks: Vec<_> =
+                failed.iter().map(|rule| wording::check(rule, request, &view)).collect();
+            let detail =
+                report::one_line(view.ec2_instance_id(), &failed_checks, &[], request.contradiction());
             return Err(Failure { instance: id, reason: first.reason(), detail });
         }
         self.reserve_on(&[slot], request.demand(), request.group());
@@ -109,7 +111,8 @@ impl Fleet {
         self.slot(id).is_some_and(|slot| rules.all(|(_, rule)| self.view(slot).passes(rule, request)))
     }
 
-    /// The instances that meet the constraints, whether or not they are full, draining or away. Sorted.
+    /// Returns the sorted ids of the instances that meet the constraints, even if they are full, draining or
+    /// disconnected.
     pub fn suited(&self, request: &Request) -> Vec<InstanceId> {
         let suited = OsChoice::new(self, request).suited();
         let mut ids: Vec<_> = suited.ones().map(|slot| self.view(slot).id()).collect();
@@ -117,7 +120,7 @@ impl Fleet {
         ids
     }
 
-    /// What [`Self::place_on`] would find, check by check. `None` for an unknown instance.
+    /// Returns each check that [`Self::place_on`] would make, or `None` for an unknown instance.
     pub fn verdict(&self, id: InstanceId, request: &Request) -> Option<Verdict> {
         let view = self.view(self.slot(id)?);
         let rules = OsChoice::new(self, request).rules_in_force();
@@ -129,10 +132,10 @@ impl Fleet {
         })
     }
 
-    /// What [`Self::place`] would do, and why.
+    /// Says what [`Self::place`] would do, and why.
     pub fn explain(&self, request: &Request, count: u32) -> Explanation {
-        let mut survey = Survey::new(self, request);
-        let eligible = survey.eligible();
+        let mut evaluation = Evaluation::new(self, request);
+        let eligible = evaluation.eligible();
         let rooms: Option<Vec<(Slot, u32)>> =
             eligible.ones().map(|slot| Some((slot, self.view(slot).room(request)?))).collect();
         let room =
@@ -142,8 +145,8 @@ impl Fleet {
         let (shares, nearest, relaxations) = match rooms {
             // Every eligible instance is filled before a copy fails, whatever the strategy.
             Some(rooms) if placed < count => {
-                rooms.iter().for_each(|&(slot, copies)| survey.suppose(slot, copies));
-                (rooms, survey.nearest(), survey.relaxations())
+                rooms.iter().for_each(|&(slot, copies)| evaluation.assume_placed(slot, copies));
+                (rooms, evaluation.nearest(), evaluation.relaxations())
             }
             _ => {
                 let ranked = count.min(MAX_RANKED) as usize;
@@ -160,7 +163,7 @@ impl Fleet {
             room,
             instances: size(self.present()),
             placements: self.placements(shares),
-            funnel: survey.funnel(),
+            funnel: evaluation.funnel(),
             nearest,
             relaxations,
             contradiction: request.contradiction().map(ToString::to_string),
@@ -169,7 +172,7 @@ impl Fleet {
     }
 
     fn placements(&self, mut shares: Vec<(Slot, u32)>) -> Vec<Share> {
-        shares.sort_unstable_by_key(|&(slot, copies)| (Reverse(copies), self.seniority()[slot]));
+        shares.sort_unstable_by_key(|&(slot, copies)| (Reverse(copies), self.id_rank()[slot]));
         let share = |(slot, copies)| {
             let view = self.view(slot);
             Share { instance: view.id(), host_name: view.ec2_instance_id().to_owned(), copies }

@@ -36,8 +36,8 @@ pub(crate) fn effective_strategies(given: &[Strategy]) -> Vec<Strategy> {
     kept
 }
 
-/// The instance for each of up to `count` copies, in order. `eligible` passes every rule, except that
-/// named ports are checked here, and only on the few instances that rank well enough to matter.
+/// Returns the instance for each of up to `count` copies, in order. `eligible` passes every rule but those on
+/// static ports, which are checked here, and only on the few instances that rank well enough to matter.
 pub(crate) fn choose(
     fleet: &Fleet,
     request: &Request,
@@ -76,8 +76,8 @@ pub(crate) fn choose(
     chosen
 }
 
-/// An instance's own scores, 32 bits each, with the first strategy's highest. Lower is better. There are
-/// at most four: the group's tasks, free CPU, free memory, and last either chance or seniority.
+/// An instance's own scores, 32 bits each, with the first strategy's highest. Lower is better. There are at
+/// most four: the group's tasks, free CPU, free memory, and last either a random value or the rank of its id.
 type OwnScores = u128;
 /// All the scores of an instance, in the order of the strategies.
 type Rank = [u32; MAX_STRATEGIES + 1];
@@ -87,7 +87,7 @@ type Cell = BinaryHeap<Reverse<Candidate>>;
 struct Candidate {
     own: OwnScores,
     slot: u32,
-    /// How many it has been given in this batch.
+    /// How many copies the instance has been given in this batch.
     copies: u32,
 }
 
@@ -111,7 +111,7 @@ struct Scores<'a> {
     fleet: &'a Fleet,
     request: &'a Request,
     scores: Vec<Score<'a>>,
-    /// Whether chance breaks the last ties, instead of seniority.
+    /// Whether the last ties are broken at random, instead of by id.
     random: bool,
 }
 
@@ -145,22 +145,22 @@ impl<'a> Scores<'a> {
         Self { fleet, request, scores, random: request.strategies().contains(&Strategy::Random) }
     }
 
-    /// The best `count` instances of each cell. No other can be reached in `count` picks.
+    /// Returns the best `count` instances of each cell. No other can be reached in `count` picks.
     fn shortlist(&self, eligible: &FixedBitSet, count: usize, rng: &mut Rng) -> Vec<Cell> {
         let (cell_of, cells) = self.cells(eligible);
         let columns: Vec<&[u32]> = self.scores.iter().filter_map(Score::own_column).collect();
         let port_rules: Vec<&Rule> =
-            self.request.rules().iter().filter(|rule| rule.concerns_named_ports()).collect();
-        let seniority = self.fleet.seniority();
+            self.request.rules().iter().filter(|rule| rule.concerns_static_ports()).collect();
+        let id_rank = self.fleet.id_rank();
 
         let mut lists = vec![Vec::<Candidate>::new(); cells];
-        let mut bars = vec![OwnScores::MAX; cells];
+        let mut cutoffs = vec![OwnScores::MAX; cells];
         for slot in eligible.ones() {
-            let last = if self.random { wait(0, rng) } else { seniority[slot] };
+            let last = if self.random { next_tick(0, rng) } else { id_rank[slot] };
             let own = columns.iter().fold(0, |own, column| own << 32 | OwnScores::from(column[slot])) << 32
                 | OwnScores::from(last);
             let cell = cell_of[slot] as usize;
-            if own > bars[cell]
+            if own > cutoffs[cell]
                 || !port_rules.iter().all(|rule| self.fleet.view(slot).passes(rule, self.request))
             {
                 continue;
@@ -168,14 +168,14 @@ impl<'a> Scores<'a> {
             let list = &mut lists[cell];
             list.push(Candidate { own, slot: slot as u32, copies: 0 });
             if list.len() / 2 >= count {
-                bars[cell] = list.select_nth_unstable(count - 1).1.own;
+                cutoffs[cell] = list.select_nth_unstable(count - 1).1.own;
                 list.truncate(count);
             }
         }
         lists.into_iter().map(|list| list.into_iter().map(Reverse).collect()).collect()
     }
 
-    /// Each eligible slot's cell, and the number of cells.
+    /// Returns each eligible slot's cell, and the number of cells.
     fn cells(&self, eligible: &FixedBitSet) -> (Cow<'_, [u32]>, usize) {
         let mut spreads = self.scores.iter().filter_map(|score| match score {
             Score::Bucket(spread) => Some(spread),
@@ -217,7 +217,7 @@ impl<'a> Scores<'a> {
                 }
             }
         }
-        let last = if self.random { wait(candidate.own as u32, rng) } else { candidate.own as u32 };
+        let last = if self.random { next_tick(candidate.own as u32, rng) } else { candidate.own as u32 };
         candidate.own = own << 32 | OwnScores::from(last);
 
         let view = self.fleet.view(slot).with(self.request, candidate.copies);
@@ -227,7 +227,7 @@ impl<'a> Scores<'a> {
 }
 
 impl Score<'_> {
-    /// The score before the batch, unless it is shared with a bucket.
+    /// Returns each instance's score before the batch, unless the score belongs to a bucket.
     fn own_column(&self) -> Option<&[u32]> {
         match self {
             Self::Bucket(_) => None,
@@ -246,9 +246,9 @@ impl Score<'_> {
     }
 }
 
-/// The next ring of an instance's exponential clock, as the bits of a float, which order as it does.
-/// Such clocks have no memory, so the earliest is a uniform choice at every pick. A fresh uniform draw
+/// Returns the next tick of an instance's exponential clock, as the bits of a float, which sort as the float
+/// does. Such clocks have no memory, so the earliest is a uniform choice at every pick. A fresh uniform draw
 /// would favour the instance just picked.
-fn wait(since: u32, rng: &mut Rng) -> u32 {
+fn next_tick(since: u32, rng: &mut Rng) -> u32 {
     (f32::from_bits(since) - (1.0 - rng.f32()).ln()).abs().to_bits()
 }

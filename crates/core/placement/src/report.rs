@@ -19,8 +19,8 @@ fn width<'a>(entries: impl Iterator<Item = &'a String>) -> usize {
     entries.map(|entry| escape(entry).chars().count()).filter(|&w| w <= MAX_COLUMN_WIDTH).max().unwrap_or(0)
 }
 
-/// A finding, with its rule where it would not be plain without.
-fn lack(check: &Check) -> String {
+/// Describes a failed check, and names its rule where the detail alone would be unclear.
+fn describe_failed_check(check: &Check) -> String {
     match check.kind {
         RuleKind::MemberOf | RuleKind::RuntimePlatform | RuleKind::DistinctInstance => {
             escape(&format!("{} (fails {})", check.detail, check.rule))
@@ -29,14 +29,15 @@ fn lack(check: &Check) -> String {
     }
 }
 
-/// For `failures[].detail`.
+/// Writes the text of `failures[].detail`.
 pub(crate) fn one_line(
     host_name: &str,
     lacks: &[Check],
     funnel: &[FunnelStep],
     contradiction: Option<&Contradiction>,
 ) -> String {
-    let mut line = format!("{}: {}.", excerpt(host_name), listed(lacks.iter().map(lack), "; "));
+    let mut line =
+        format!("{}: {}.", excerpt(host_name), listed(lacks.iter().map(describe_failed_check), "; "));
     let total: u32 = funnel.iter().map(|step| step.removed).sum();
     if total > 1 {
         let steps = funnel.iter().filter(|step| step.removed > 0);
@@ -53,7 +54,7 @@ fn write_contradiction(f: &mut Formatter<'_>, contradiction: Option<&str>) -> fm
     contradiction.map_or(Ok(()), |text| write!(f, "\nNo instance can ever match: {}.\n", escape(text)))
 }
 
-/// Ends with a newline.
+/// The text ends with a newline.
 impl Display for Explanation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.headline())?;
@@ -73,7 +74,7 @@ impl Display for Explanation {
 }
 
 impl Explanation {
-    /// The outcome, in a sentence or two.
+    /// States the outcome in a sentence or two.
     pub fn headline(&self) -> String {
         let room = match self.room {
             Some(room) => format!("The cluster has room for {}.", counted(room, "copy", "copies")),
@@ -144,7 +145,7 @@ impl Explanation {
                 write!(f, "  (and {} more failing the same rules)", miss.alike)?;
             }
             writeln!(f)?;
-            miss.lacks.iter().try_for_each(|check| writeln!(f, "    {}", lack(check)))?;
+            miss.lacks.iter().try_for_each(|check| writeln!(f, "    {}", describe_failed_check(check)))?;
         }
         Ok(())
     }
@@ -163,7 +164,7 @@ impl Explanation {
     }
 }
 
-/// Ends with a newline.
+/// The text ends with a newline.
 impl Display for Verdict {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({}) ", excerpt(&self.host_name), self.instance)?;

@@ -19,19 +19,20 @@ use crate::rule::{Clause, PROVIDER_KEY, Requirement, Rule};
 pub struct Request {
     demand: Demand,
     group: String,
-    /// In the order of ECS's failure reasons, so the first that an instance fails is the one to report.
+    /// The rules in the order of ECS's failure reasons, so that the first that an instance fails is the one
+    /// to report.
     rules: Vec<Rule>,
     strategies: Vec<Strategy>,
     source: Arc<Rules>,
     expressions: Vec<Expression>,
-    /// Sorted, with an entry for each task of the group that spreading should overlook.
+    /// The sorted instances of the group's tasks that spreading should ignore, with one entry for each task.
     leaving: Vec<InstanceId>,
-    /// Found at the first failure, so that a request that places never pays for the search.
+    /// The contradiction is sought at the first failure, so a request that fits never pays for the search.
     contradiction: OnceLock<Option<Contradiction>>,
 }
 
 impl Request {
-    /// Strategies beyond ECS's limit of five are ignored.
+    /// Compiles a request. Strategies beyond ECS's limit of five are ignored.
     pub fn new(demand: Demand, group: &str, rules: &Rules) -> Result<Self, ParseError> {
         let expressions: Vec<_> =
             rules.member_of.iter().map(|source| Expression::parse(source)).collect::<Result<_, _>>()?;
@@ -61,15 +62,15 @@ impl Request {
         })
     }
 
-    /// Names the instance of each task of the group that is on its way out. Such a task still holds
-    /// its resources and counts for constraints, but `spread` evens out only those that will stay.
+    /// Names the instance of each task of the group that is being replaced. Such a task still holds its
+    /// resources and counts for constraints, but `spread` evens out only those that will stay.
     pub fn replacing(mut self, mut leaving: Vec<InstanceId>) -> Self {
         leaving.sort_unstable();
         self.leaving = leaving;
         self
     }
 
-    /// Confines it to the nodes of these capacity providers. With none, it is left as it is.
+    /// Confines the request to the nodes of these capacity providers. An empty list changes nothing.
     pub fn within(&self, providers: &[&str]) -> Self {
         let mut request = self.clone();
         let test = |name: &&str| ((*name).to_owned(), Test::attribute_equals(PROVIDER_KEY, name));
@@ -79,7 +80,7 @@ impl Request {
         request
     }
 
-    /// Confines it to the instance that has its data, where a drain does not stop it.
+    /// Confines the request to the instance that has its data, even if that is draining.
     pub fn only_on(&self, instance: InstanceId) -> Self {
         let mut request = self.clone();
         request.rules.retain(|rule| !matches!(rule, Rule::Active));
@@ -95,13 +96,13 @@ impl Request {
         named.map(|(name, _)| name)
     }
 
-    /// Whether the same instances could take the two.
+    /// Whether the same instances could take both requests.
     pub fn is_like(&self, other: &Self) -> bool {
         (&self.group, &self.demand, &self.source) == (&other.group, &other.demand, &other.source)
             && self.providers().eq(other.providers())
     }
 
-    /// The rules that it was made from.
+    /// Returns the rules that the request was made from.
     pub fn source(&self) -> &Rules {
         &self.source
     }
@@ -110,7 +111,8 @@ impl Request {
         self.rules.iter().any(Rule::names_os)
     }
 
-    /// Most requests replace nothing, and then the instance is not even looked up.
+    /// Counts the instance's tasks that are being replaced. Most requests replace none, and then it is not
+    /// even looked up.
     pub(crate) fn leaving_from(&self, instance: impl FnOnce() -> InstanceId) -> u32 {
         if self.leaving.is_empty() {
             return 0;
@@ -128,7 +130,7 @@ impl Request {
         &self.group
     }
 
-    /// Why no instance could ever meet the constraints, if that is certain.
+    /// Returns why no instance could ever meet the constraints, if that is certain.
     pub fn contradiction(&self) -> Option<&Contradiction> {
         let find = || {
             let expressions: Vec<_> = self.expressions.iter().collect();
@@ -186,7 +188,8 @@ fn clause(term: &Term, text: &str) -> Clause {
     }
 }
 
-/// Only for what the task takes, so an instance that is short of anything else still qualifies.
+/// Returns rules only for the resources that the task takes, so an instance that is short of any other still
+/// qualifies.
 fn resource_rules(demand: &Demand) -> impl Iterator<Item = Rule> {
     let amount = |resource: Resource| (resource.needed(demand) > 0).then_some(Rule::Amount(resource));
     let [tcp, udp] =

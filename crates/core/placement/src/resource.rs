@@ -14,7 +14,7 @@ pub(crate) enum Resource {
 }
 
 impl Resource {
-    /// In the order of their discriminants, which index the fleet's columns.
+    /// Every resource, in the order of the discriminants, which index the fleet's columns.
     pub(crate) const ALL: [Self; 6] =
         [Self::Cpu, Self::Memory, Self::Gpus, Self::GpuSet, Self::DynamicTcpPorts, Self::DynamicUdpPorts];
 

@@ -11,18 +11,19 @@ use crate::resource::Resource;
 /// The most host ports that an instance and its tasks may name. Dynamic ports are not counted.
 pub(crate) const MAX_RESERVED_PORTS: usize = 100;
 
-/// Kept with a node's attributes. No real attribute has a space in its name, so none can pass for these.
+/// This key and the next are stored among a node's attributes. No real attribute has a space in its name, so
+/// none can pass for them.
 pub(crate) const PROVIDER_KEY: &str = "capacity provider";
-pub(crate) const UNTRIED_KEY: &str = "not tried";
+pub(crate) const ASSUMED_CAPABILITIES_KEY: &str = "not tried";
 
 /// The values of [`Failure::reason`](crate::Failure::reason).
 pub mod reason {
     pub const MISSING: &str = "MISSING";
     pub const DRAINING: &str = "DRAINING";
     pub const AGENT: &str = "AGENT";
-    /// Stowline's own, for an instance that is impaired or set aside.
+    /// The instance is impaired or set aside. ECS has no such reason.
     pub const IMPAIRED: &str = "IMPAIRED";
-    /// Stowline's own, for an instance that does not have a stateful service's data.
+    /// The instance does not have a stateful service's data. ECS has no such reason.
     pub const DATA: &str = "DATA";
     pub const ATTRIBUTE: &str = "ATTRIBUTE";
     pub const MEMBER_OF: &str = "MemberOf placement constraint unsatisfied.";
@@ -32,7 +33,7 @@ pub mod reason {
     pub const PORTS: &str = "RESOURCE:PORTS";
     pub const GPU: &str = "RESOURCE:GPU";
     pub const UDP_PORTS: &str = "RESOURCE:PORTS_UDP";
-    /// Stowline's own, for a capacity provider that cannot grow.
+    /// A capacity provider cannot grow. ECS has no such reason.
     pub const CAPACITY: &str = "RESOURCE:CAPACITY";
 }
 
@@ -40,23 +41,25 @@ pub mod reason {
 pub(crate) enum Rule {
     Active,
     Connected,
-    /// In force only while an instance is impaired.
+    /// The instance is not impaired. The rule is in force only while some instance is.
     Unimpaired,
-    /// In force only while an instance is set aside and another could take its place: see `health`.
+    /// The instance is not set aside. The rule is in force only while one is, and another could take its
+    /// place: see `health`.
     NotSetAside,
     /// The one instance that may be used.
     Instance(InstanceId),
-    /// Each provider's name and test. One of them must cover the instance.
+    /// The instance belongs to one of these capacity providers, each given by its name and test.
     Providers(Vec<(String, Test)>),
     Attribute(Requirement, Test),
     MemberOf(Clause),
-    /// Holds the test for Linux. Whether it is in force depends on the fleet: see `os_choice`.
+    /// The instance runs Linux. Whether the rule is in force depends on the fleet: see `os_choice`.
     LinuxFirst(Test),
     DistinctInstance,
     Amount(Resource),
     /// The ports that the task names are free.
     Ports(Protocol),
-    /// The protocol only picks the failure reason, since the limit covers both.
+    /// The instance stays within its limit on reserved ports. The protocol only picks the failure reason,
+    /// since the limit covers both.
     PortLimit(Protocol),
 }
 
@@ -69,18 +72,18 @@ pub(crate) enum Requirement {
 }
 
 impl Requirement {
-    /// Whether an untried node is taken to meet it.
+    /// Whether a node that has not been launched yet is assumed to meet the requirement.
     pub(crate) fn is_assumed(&self) -> bool {
         matches!(self, Self::Capability(name) if name != capability::HOST_PROCESSES && !attribute::is_custom(name))
     }
 }
 
-/// One operand of a `memberOf` expression's outermost `and`, so that an explanation can blame it alone.
+/// One operand of a `memberOf` expression's outermost `and`, so that an explanation can name it alone.
 #[derive(Debug, Clone)]
 pub(crate) struct Clause {
     pub(crate) term: Term,
     pub(crate) text: String,
-    /// Its tests of `task:group` and `runningTasksCount`, whose results change as tasks are placed.
+    /// The clause's tests of `task:group` and `runningTasksCount`, whose results change as tasks are placed.
     pub(crate) occupancy_tests: Vec<Test>,
     pub(crate) names_os: bool,
 }
@@ -130,7 +133,8 @@ impl Rule {
         }
     }
 
-    /// Whether failing it makes an instance the wrong one for the task, rather than busy or away.
+    /// Whether an instance that fails the rule is the wrong kind for the task, rather than busy or
+    /// unavailable.
     pub(crate) fn is_constraint(&self) -> bool {
         matches!(
             self,
@@ -159,8 +163,9 @@ impl Rule {
         }
     }
 
-    /// These have no index, so they cost a visit to each instance.
-    pub(crate) fn concerns_named_ports(&self) -> bool {
+    /// Whether the rule concerns static host ports. These have no index, so they cost a visit to each
+    /// instance.
+    pub(crate) fn concerns_static_ports(&self) -> bool {
         matches!(self, Self::Ports(_) | Self::PortLimit(_))
     }
 

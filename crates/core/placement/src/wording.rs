@@ -45,7 +45,7 @@ fn ports(ports: impl Iterator<Item = HostPort>) -> String {
     format!("{} {}", if ports.len() == 1 { "port" } else { "ports" }, listed(ports, ", "))
 }
 
-/// What the rule asks for.
+/// Says what the rule asks for.
 pub(crate) fn label(rule: &Rule, request: &Request) -> String {
     match rule {
         Rule::Active => "status ACTIVE".to_owned(),
@@ -166,7 +166,7 @@ fn port_finding(protocol: Protocol, request: &Request, view: &View<'_>) -> Strin
     }
 }
 
-/// What the instance holds for the subject of `test`.
+/// Says what the instance holds for the subject of `test`.
 fn fact(test: &Test, view: &View<'_>) -> String {
     match test {
         Test::Attribute { name, .. } => match view.attribute(name) {
@@ -193,7 +193,7 @@ fn fact(test: &Test, view: &View<'_>) -> String {
     }
 }
 
-/// How to get past `rule`. `example` is an instance that fails nothing else, with the most to offer.
+/// Says how to get past `rule`. `example` is an instance that fails nothing else, with the most to offer.
 pub(crate) fn remedy(rule: &Rule, request: &Request, example: &View<'_>) -> String {
     let host = excerpt(example.ec2_instance_id());
     match rule {

@@ -9,19 +9,19 @@ use crate::literal::{Decimal, Literal};
 use crate::predicate::Form;
 use crate::text::excerpt;
 
-/// The most edits that still count as a slip of the fingers.
-const NEAR: usize = 2;
+/// The most edits that still count as a typo.
+const MAX_TYPO_EDITS: usize = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Advice {
     pub span: Span,
-    /// One line, safe to print. It does not repeat the suggestion.
+    /// One line that is safe to print. It does not repeat the suggestion.
     pub message: String,
-    /// Text to put in place of `span`.
+    /// The text to put in place of `span`.
     pub suggestion: Option<String>,
 }
 
-/// In the order of the source.
+/// Returns the warnings about an expression, in the order of its source.
 pub fn advice(expression: &Expression) -> Vec<Advice> {
     let mut found = ranges_without_numbers(expression);
     for test in expression.root().tests() {
@@ -34,7 +34,7 @@ pub fn advice(expression: &Expression) -> Vec<Advice> {
             });
         }
         if let Form::OneOf { values, .. } = &predicate.form {
-            found.extend(values.iter().filter_map(|value| doubtful_value(name, value)));
+            found.extend(values.iter().filter_map(|value| suspicious_value(name, value)));
         }
     }
     found.sort_by_key(|advice| advice.span.start);
@@ -52,11 +52,12 @@ fn misspelt_name(name: &str) -> Option<&'static str> {
     }
     let plain = name.to_ascii_lowercase().replace('_', "-");
     let unprefixed = BUILT_IN.into_iter().find(|known| known.strip_prefix("ecs.") == Some(&plain));
-    unprefixed
-        .or_else(|| nearest(&plain, BUILT_IN).filter(|&(edits, _)| edits <= NEAR).map(|(_, known)| known))
+    unprefixed.or_else(|| {
+        nearest(&plain, BUILT_IN).filter(|&(edits, _)| edits <= MAX_TYPO_EDITS).map(|(_, known)| known)
+    })
 }
 
-fn doubtful_value(name: &str, value: &Literal) -> Option<Advice> {
+fn suspicious_value(name: &str, value: &Literal) -> Option<Advice> {
     let (text, shown) = (value.text.as_str(), excerpt(&value.text));
     let unknown = |suggestion: Option<&str>| Advice {
         span: value.span.clone(),
@@ -65,7 +66,7 @@ fn doubtful_value(name: &str, value: &Literal) -> Option<Advice> {
     };
     let near = |known: &[&'static str]| {
         let nearest = nearest(&text.to_ascii_lowercase(), known.iter().copied());
-        nearest.filter(|&(edits, _)| edits <= NEAR).map(|(_, known)| known)
+        nearest.filter(|&(edits, _)| edits <= MAX_TYPO_EDITS).map(|(_, known)| known)
     };
     match name {
         _ if text.contains('*') => Some(Advice {
@@ -73,7 +74,7 @@ fn doubtful_value(name: &str, value: &Literal) -> Option<Advice> {
             message: format!("the `*` in `{shown}` is literal; use `=~` for a regular expression"),
             suggestion: None,
         }),
-        OS_FAMILY if !is_known_family(text) => Some(unknown(meant_family(text))),
+        OS_FAMILY if !is_known_family(text) => Some(unknown(nearest_family(text))),
         OS_TYPE if !matches!(text, "linux" | "windows") => Some(unknown(near(&["linux", "windows"]))),
         CPU_ARCHITECTURE if !matches!(text, "x86_64" | "arm64" | "i386") => {
             Some(unknown(match text.to_ascii_lowercase().as_str() {
@@ -86,8 +87,9 @@ fn doubtful_value(name: &str, value: &Literal) -> Option<Advice> {
     }
 }
 
-/// Agents advertise either edition of every release, not only the pairs that `runtimePlatform` names.
-/// Plain `windows` is left out: it means an unknown build, which is rarely what its writer wants.
+/// Whether an agent could advertise the family. Agents advertise either edition of every release, not only
+/// the pairs that `runtimePlatform` names. Plain `windows` is left out: it means an unknown build, which is
+/// rarely what its writer wants.
 fn is_known_family(family: &str) -> bool {
     let release =
         |family: &'_ str| family.strip_suffix("_FULL").or(family.strip_suffix("_CORE")).map(str::to_owned);
@@ -95,13 +97,14 @@ fn is_known_family(family: &str) -> bool {
     family == LINUX_FAMILY || WINDOWS_FAMILIES.into_iter().any(|known| release(known) == release(&family))
 }
 
-fn meant_family(family: &str) -> Option<&'static str> {
+fn nearest_family(family: &str) -> Option<&'static str> {
     let family = family.to_ascii_uppercase().replace(['-', ' '], "_");
     let (edits, known) = nearest(&family, WINDOWS_FAMILIES.into_iter().chain([LINUX_FAMILY]))?;
     (edits <= known.len() / 2).then_some(known)
 }
 
-/// `rack > 10 and rack < 5` is no contradiction, because text such as `2a` is ordered bytewise.
+/// Warns of ranges that hold no number. `rack > 10 and rack < 5` is no contradiction, because text such as
+/// `2a` is ordered bytewise.
 fn ranges_without_numbers(expression: &Expression) -> Vec<Advice> {
     let clauses = expression.clauses();
     let bounds: Vec<_> = clauses

@@ -11,11 +11,11 @@ const CONTEXT: usize = 48;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("at character {position}: {message}")]
 pub struct ParseError {
-    /// Empty when something is missing at the end.
+    /// The bytes at fault. The span is empty when something is missing at the end.
     pub span: Span,
     /// The start of `span` in characters, counted from 1.
     pub position: usize,
-    /// What was expected. One line, safe to print.
+    /// What was expected, in one line that is safe to print.
     pub message: String,
 }
 
@@ -25,7 +25,8 @@ impl ParseError {
         Self { span, position, message: escape(message.as_ref()) }
     }
 
-    /// Two lines: the expression, or the part of it around the fault, then carets and the message.
+    /// Renders two lines: the expression, or the part of it around the fault, and then carets with the
+    /// message.
     pub fn render(&self, source: &str) -> String {
         let (before, after) = source.split_at(source.floor_char_boundary(self.span.start));
         let shown_from = before.char_indices().rev().nth(CONTEXT - 1).map_or(0, |(at, _)| at);

@@ -13,9 +13,9 @@ use crate::{ParseError, Span, parser};
 
 /// What an expression can ask of a container instance.
 pub trait Instance {
-    /// `None` when the attribute is missing, and `Some(None)` when it has no value.
+    /// Returns `None` if the attribute is missing, and `Some(None)` if it has no value.
     fn attribute(&self, name: &str) -> Option<Option<&str>>;
-    /// The groups of the tasks on the instance, in any order. Repeats are harmless.
+    /// Returns the groups of the tasks on the instance, in any order. Repeats are harmless.
     fn task_groups(&self) -> impl Iterator<Item = &str>;
     fn agent_connected(&self) -> bool;
     fn ec2_instance_id(&self) -> &str;
@@ -24,7 +24,7 @@ pub trait Instance {
     fn registered_at(&self) -> Timestamp;
 }
 
-/// Cheap to clone.
+/// A parsed expression, which is cheap to clone.
 #[derive(Clone)]
 pub struct Expression {
     source: Arc<str>,
@@ -48,7 +48,7 @@ impl Expression {
         self.root.matches(instance)
     }
 
-    /// The operands of the outermost `and`s, each with its text. The expression holds when all do.
+    /// Returns the operands of the outermost `and`s, each with its text. The expression holds when all do.
     pub fn clauses(&self) -> Vec<(&Term, &str)> {
         let (mut clauses, mut pending) = (Vec::new(), vec![self.root()]);
         while let Some(term) = pending.pop() {
@@ -70,7 +70,7 @@ impl fmt::Debug for Expression {
 /// A part of an expression.
 #[derive(Debug, Clone)]
 pub struct Term {
-    /// Leaves out the parentheses around the term itself.
+    /// The span leaves out the parentheses around the term itself.
     pub span: Span,
     pub kind: TermKind,
 }
@@ -93,7 +93,7 @@ impl Term {
         }
     }
 
-    /// From left to right.
+    /// Returns the term's tests from left to right.
     pub fn tests(&self) -> Vec<&Test> {
         match &self.kind {
             TermKind::All(terms) | TermKind::Any(terms) => terms.iter().flat_map(Self::tests).collect(),
@@ -116,13 +116,13 @@ pub enum Test {
 }
 
 impl Test {
-    /// `attribute:NAME == VALUE`, with no source and so with empty spans.
+    /// Makes the test `attribute:NAME == VALUE`. It has no source, so its spans are empty.
     pub fn attribute_equals(name: &str, value: &str) -> Self {
         let values = vec![Literal { text: value.to_owned(), span: 0..0 }];
         Self::attribute(name, Form::OneOf { values, ignore_case: ignores_case(name) })
     }
 
-    /// `attribute:NAME exists`, likewise.
+    /// Makes the test `attribute:NAME exists`, with empty spans.
     pub fn attribute_exists(name: &str) -> Self {
         Self::attribute(name, Form::Exists)
     }
@@ -155,7 +155,8 @@ impl Test {
     }
 }
 
-/// AWS's own sources spell the Linux family both `LINUX` and `linux`.
+/// Whether the attribute's values ignore case. AWS's own sources spell the Linux family both `LINUX` and
+/// `linux`.
 pub(crate) fn ignores_case(attribute: &str) -> bool {
     attribute == OS_FAMILY
 }

@@ -1,7 +1,7 @@
 //! The cluster query language of `memberOf` constraints and instance filters.
 //!
-//! [`Expression::parse`] checks everything that can be wrong with an expression, so evaluating one
-//! never fails. [`contradiction`] and [`advice`] judge expressions with no cluster at hand.
+//! [`Expression::parse`] checks everything that can be wrong with an expression, so evaluating one never
+//! fails. [`contradiction`] and [`advice`] examine expressions with no cluster at hand.
 
 mod advice;
 mod contradiction;

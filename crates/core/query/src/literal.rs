@@ -18,7 +18,8 @@ fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit())
 }
 
-/// Compared digit by digit, because a value can be far longer than any machine number.
+/// A decimal number. It is compared digit by digit, because a value can be far longer than any machine
+/// number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Decimal<'a> {
     negative: bool,
@@ -49,7 +50,7 @@ impl<'a> Decimal<'a> {
     }
 }
 
-/// The order of attribute values: numeric when both are decimal numbers, otherwise bytewise.
+/// Orders attribute values: numerically when both are decimal numbers, and otherwise bytewise.
 pub(crate) fn compare_values(left: &str, right: &str) -> Ordering {
     match (Decimal::parse(left), Decimal::parse(right)) {
         (Some(left), Some(right)) => left.compare(right),
@@ -71,7 +72,7 @@ impl Version {
         Some(Self(components))
     }
 
-    /// What an agent reports may have a leading `v`, or a suffix such as `-rc1`.
+    /// Parses the version that an agent reports, which may have a leading `v`, or a suffix such as `-rc1`.
     pub(crate) fn of_agent(text: &str) -> Option<Self> {
         Self::parse(text.strip_prefix('v').unwrap_or(text).split(['-', '+']).next()?)
     }
@@ -80,7 +81,7 @@ impl Version {
         self.0.len()
     }
 
-    /// Above this version, and below every greater one of at most `length` components.
+    /// Returns a version above this one, and below every greater one of at most `length` components.
     pub(crate) fn just_above(&self, length: usize) -> Self {
         let mut components = self.0.clone();
         components.resize(length, 0);
@@ -89,7 +90,7 @@ impl Version {
     }
 }
 
-/// `YYYY-MM-DD`, then optionally `Thh:mm:ss`, then optionally `Z` or an offset.
+/// Parses `YYYY-MM-DD`, then optionally `Thh:mm:ss`, then optionally `Z` or an offset.
 pub(crate) fn parse_date(text: &str) -> Option<Timestamp> {
     // jiff reads many more forms than ECS does, so the shape is checked first.
     let shaped = |text: &str, shape: &str| {

@@ -13,7 +13,7 @@ pub enum Comparison {
 }
 
 impl Comparison {
-    /// `ordering` is that of the instance's value against the literal.
+    /// Whether the comparison holds. `ordering` is that of the instance's value against the literal.
     pub const fn accepts(self, ordering: Ordering) -> bool {
         match self {
             Self::Equal => ordering.is_eq(),
@@ -25,8 +25,8 @@ impl Comparison {
         }
     }
 
-    /// False when this is a lower bound and `upper` an upper one, with nothing between them.
-    /// `order` is that of this bound's value against the other's.
+    /// Returns false if this is a lower bound and `upper` an upper one, with nothing between them. `order` is
+    /// that of this bound's value against the other's.
     pub(crate) const fn overlaps(self, upper: Self, order: Ordering) -> bool {
         match (self, upper) {
             (Self::GreaterOrEqual, Self::LessOrEqual) => order.is_le(),
@@ -55,7 +55,7 @@ pub(crate) enum Operator {
     Matches { negated: bool },
 }
 
-/// Each symbol comes before any that is a prefix of it.
+/// The operators' spellings. Each symbol comes before any that is a prefix of it.
 pub(crate) const SPELLINGS: [(&str, Operator); 22] = [
     ("==", Operator::Compare(Comparison::Equal)),
     ("equals", Operator::Compare(Comparison::Equal)),

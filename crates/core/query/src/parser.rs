@@ -233,7 +233,7 @@ impl<'a> Parser<'a> {
         self.source.len() - self.rest().len()
     }
 
-    /// The next word, not yet read. Empty before punctuation.
+    /// Returns the next word without reading past it. The word is empty before punctuation.
     fn word(&self) -> &'a str {
         self.rest().split(ends_word).next().unwrap_or_default()
     }
@@ -250,7 +250,7 @@ impl<'a> Parser<'a> {
         found
     }
 
-    /// Blames the next word or mark.
+    /// Makes an error that points at the next word or punctuation mark.
     fn expected(&self, wanted: &str) -> ParseError {
         let start = self.next_start();
         match self.rest().chars().next() {
@@ -273,7 +273,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Equality, lists and patterns.
+/// Whether the operator tests equality, a list or a pattern.
 fn is_textual(operator: Operator) -> bool {
     matches!(
         operator,

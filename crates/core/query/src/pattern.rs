@@ -20,7 +20,7 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    /// Takes the pattern's size out of `budget`. The error says what is wrong with it.
+    /// Compiles a pattern, and takes its size out of `budget`. The error says what is wrong with it.
     pub(crate) fn compile(source: &str, budget: &mut usize) -> Result<Self, String> {
         let mut parser = ast::parse::ParserBuilder::new().nest_limit(MAX_NESTING).build();
         let mut tree = parser.parse(source).map_err(|error| match error.kind() {
@@ -56,7 +56,8 @@ impl Pattern {
     }
 }
 
-/// In Java `\d`, `\s` and `\w` are ASCII, and `x*+` is possessive rather than a repeated repetition.
+/// Gives the pattern Java's meaning: `\d`, `\s` and `\w` are ASCII, and `x*+` is possessive rather than a
+/// repeated repetition.
 fn read_as_java(tree: &mut Ast, ignores_case: &mut bool) -> Result<(), String> {
     match tree {
         Ast::ClassPerl(class) => {

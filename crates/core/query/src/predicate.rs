@@ -8,7 +8,8 @@ use crate::pattern::Pattern;
 #[derive(Debug, Clone)]
 pub struct Predicate {
     pub(crate) form: Form,
-    /// Set for `!=`, `!in`, `!~` and `!exists`. This is not `not`: see [`Self::accepts`].
+    /// Whether the operator is `!=`, `!in`, `!~` or `!exists`. That differs from `not`: see
+    /// [`Self::accepts`].
     pub(crate) negated: bool,
 }
 
@@ -25,8 +26,8 @@ pub(crate) enum Form {
 }
 
 impl Predicate {
-    /// Judges an attribute that is missing (`None`), valueless or has a value. Without a value, every
-    /// test that takes one is false, negative operators included.
+    /// Tests an attribute that is missing (`None`), is valueless or has a value. Without a value, every test
+    /// that takes one is false, negative operators included.
     pub fn accepts(&self, attribute: Option<Option<&str>>) -> bool {
         match (&self.form, attribute) {
             (Form::Exists, _) => attribute.is_some() != self.negated,
@@ -56,7 +57,7 @@ impl Predicate {
         !matches!(self.form, Form::Exists)
     }
 
-    /// Every value that [`Self::selects`], when they can be listed, so that an index can look them up.
+    /// Returns every value that [`Self::selects`], if they can be listed, so that an index can look them up.
     pub fn listed(&self) -> Option<impl Iterator<Item = &str>> {
         match &self.form {
             Form::OneOf { values, ignore_case: false } => {

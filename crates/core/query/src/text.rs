@@ -17,7 +17,7 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
-/// Escaped, and cut to a length that suits a one-line message.
+/// Escapes the text, and cuts it to a length that suits a one-line message.
 pub fn excerpt(text: &str) -> String {
     const MAX_CHARACTERS: usize = 130;
     match text.char_indices().nth(MAX_CHARACTERS) {

@@ -1,4 +1,4 @@
-//! EC2's query protocol: a signed form in, XML out, and another try when that may help.
+//! A client of EC2's query protocol. It sends signed forms, reads XML, and retries when that may help.
 
 use std::time::{Duration, SystemTime};
 
@@ -20,10 +20,10 @@ const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_TRIES: u32 = 8;
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const THROTTLED: [&str; 4] =
     ["RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled"];
-/// Another instance type or zone may do. Some of these come with status 500.
+/// The error codes for which another instance type or zone may succeed. Some of them come with status 500.
 const NO_CAPACITY: [&str; 8] = [
     "InsufficientInstanceCapacity",
     "InsufficientHostCapacity",
@@ -39,16 +39,18 @@ pub(super) type Form = Vec<(String, String)>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{code}: {message}")]
-pub(super) struct Refusal {
+pub(super) struct ApiError {
     status: StatusCode,
     pub(super) code: String,
     message: String,
 }
 
-impl Refusal {
+impl ApiError {
     fn read(status: StatusCode, body: &str) -> Self {
         let document = Document::parse(body).ok();
-        let error = document.as_ref().and_then(|it| it.descendants().find(|node| node.has_tag_name("Error")));
+        let error = document
+            .as_ref()
+            .and_then(|document| document.descendants().find(|node| node.has_tag_name("Error")));
         let member = |name| error.and_then(|error| text(error, name)).map(str::to_owned);
         Self {
             status,
@@ -61,7 +63,7 @@ impl Refusal {
         NO_CAPACITY.contains(&&*self.code)
     }
 
-    fn may_pass(&self) -> bool {
+    fn is_retryable(&self) -> bool {
         let throttled = self.status == StatusCode::TOO_MANY_REQUESTS || THROTTLED.contains(&&*self.code);
         throttled || (self.status.is_server_error() && !self.lacks_capacity())
     }
@@ -82,9 +84,9 @@ pub(super) fn items<'a, 'text>(
     child(node, set).into_iter().flat_map(|set| set.children().filter(Node::is_element))
 }
 
-/// Doubles with each try, with jitter, so that launches that were throttled together part ways.
-pub(super) async fn pause(tries: u32) {
-    tokio::time::sleep((FIRST_PAUSE * (1 << tries)).mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+/// Sleeps for a time that doubles with each try. Jitter spreads out launches that were throttled together.
+pub(super) async fn back_off(tries: u32) {
+    tokio::time::sleep((FIRST_BACKOFF * (1 << tries)).mul_f64(0.5 + fastrand::f64() / 2.0)).await;
 }
 
 pub(super) struct Client {
@@ -131,10 +133,10 @@ impl Client {
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(|error| anyhow!(error))?;
         let body = String::from_utf8_lossy(&body.to_bytes()).into_owned();
-        if head.status.is_success() { Ok(body) } else { Err(Refusal::read(head.status, &body).into()) }
+        if head.status.is_success() { Ok(body) } else { Err(ApiError::read(head.status, &body).into()) }
     }
 
-    /// Only for actions that are safe to repeat. `read` is given the reply's root.
+    /// Calls an action, which must be safe to repeat, and passes the reply's root to `read`.
     pub(super) async fn call<T>(
         &self,
         action: &str,
@@ -152,12 +154,13 @@ impl Client {
                 Ok(reply) => break reply,
                 Err(error) => error,
             };
-            let lasting = error.downcast_ref().is_some_and(|refusal: &Refusal| !refusal.may_pass())
-                || matches!(error.downcast_ref(), Some(DialError::Untrusted { .. }));
-            if lasting || tries + 1 == MAX_TRIES {
+            let is_permanent =
+                error.downcast_ref().is_some_and(|api_error: &ApiError| !api_error.is_retryable())
+                    || matches!(error.downcast_ref(), Some(DialError::Untrusted { .. }));
+            if is_permanent || tries + 1 == MAX_TRIES {
                 return Err(error.context(action.to_owned()));
             }
-            pause(tries).await;
+            back_off(tries).await;
             tries += 1;
         };
         // Another service's page must not pass for a list of no instances.

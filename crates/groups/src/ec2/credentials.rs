@@ -14,18 +14,19 @@ use serde::Deserialize;
 use super::variable;
 
 const PROCESS: &str = "credential_process";
-/// A profile with one of these has keys that are not the ones to sign with, or none.
-const INDIRECT: [&str; 4] = ["role_arn", "sso_session", "sso_start_url", "web_identity_token_file"];
+/// The settings that get credentials from elsewhere. A profile with one of them has no keys that may be
+/// signed with.
+const INDIRECT_SETTINGS: [&str; 4] = ["role_arn", "sso_session", "sso_start_url", "web_identity_token_file"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Printed {
+struct ProcessCredentials {
     access_key_id: String,
     secret_access_key: String,
     session_token: Option<String>,
 }
 
-/// `look` is given the names that the keys have in a profile.
+/// Reads a set of keys through `look`, which is given the names that they have in a profile.
 fn keys(look: impl Fn(&str) -> Option<String>) -> Option<Credentials> {
     let (id, secret) = look("aws_access_key_id").zip(look("aws_secret_access_key"))?;
     Some(Credentials::new(id, secret, look("aws_session_token"), None, "stowline"))
@@ -51,7 +52,7 @@ fn section(override_variable: &str, file: &str, names: &[&str]) -> Result<BTreeM
     Ok(entries.filter_map(|(key, value)| Some((key.to_ascii_lowercase(), value?))).collect())
 }
 
-fn of_process(line: &str) -> Result<Credentials> {
+fn from_process(line: &str) -> Result<Credentials> {
     // A backslash in a Windows path escapes nothing.
     let line = if cfg!(windows) { &line.replace('\\', "\\\\") } else { line };
     let words = shlex::split(line).context("it has an unclosed quote")?;
@@ -60,7 +61,7 @@ fn of_process(line: &str) -> Result<Credentials> {
     let output = output.with_context(|| format!("cannot run {program}"))?;
     ensure!(output.status.success(), "{program} ended with {}", output.status);
     // The parser's own error could quote a key.
-    let printed: Printed = serde_json::from_slice(&output.stdout)
+    let printed: ProcessCredentials = serde_json::from_slice(&output.stdout)
         .map_err(|_| anyhow!("{program} did not print JSON with AccessKeyId and SecretAccessKey"))?;
     Ok(Credentials::new(
         printed.access_key_id,
@@ -71,7 +72,8 @@ fn of_process(line: &str) -> Result<Credentials> {
     ))
 }
 
-/// As in the AWS CLI, a profile that is asked for wins over the variables, and they over `AWS_PROFILE`.
+/// Finds credentials. As in the AWS CLI, a profile that is asked for wins over the variables, which win over
+/// `AWS_PROFILE`.
 pub(super) fn find(profile: Option<&str>) -> Result<Credentials> {
     if let Some(credentials) = keys(|name| variable(&name.to_ascii_uppercase())).filter(|_| profile.is_none())
     {
@@ -82,7 +84,7 @@ pub(super) fn find(profile: Option<&str>) -> Result<Credentials> {
     let headings = if name == "default" { &[&*name, &*heading][..] } else { &[&*heading] };
     let mut entries = section("AWS_CONFIG_FILE", "config", headings)?;
     entries.extend(section("AWS_SHARED_CREDENTIALS_FILE", "credentials", &[&name])?);
-    if let Some(key) = INDIRECT.iter().find(|key| entries.contains_key(**key)) {
+    if let Some(key) = INDIRECT_SETTINGS.iter().find(|key| entries.contains_key(**key)) {
         bail!(
             "the profile {name} has {key}, which this driver does not follow; use another profile with \
              `{PROCESS} = aws configure export-credentials --profile {name}`"
@@ -97,5 +99,5 @@ pub(super) fn find(profile: Option<&str>) -> Result<Credentials> {
              give the profile {name} keys or a {PROCESS}"
         )
     })?;
-    of_process(line).with_context(|| format!("the {PROCESS} of the profile {name} failed"))
+    from_process(line).with_context(|| format!("the {PROCESS} of the profile {name} failed"))
 }

@@ -1,7 +1,8 @@
 //! The network interfaces of a launch template.
 //!
-//! EC2 refuses a launch that has both interfaces and a subnet or security groups of its own. Such a launch must
-//! name them inside its interfaces. It repeats all that the template says of those, so that nothing is lost.
+//! EC2 refuses a launch that has both interfaces and a subnet or security groups of its own. Such a launch
+//! must name them inside its interfaces, and repeat the template's other interface settings so that none is
+//! lost.
 
 use anyhow::Result;
 use roxmltree::Node;
@@ -15,7 +16,7 @@ const GROUPS: &str = "SecurityGroupId";
 /// The members of each interface, named as RunInstances names them.
 pub(super) struct Interfaces(Vec<Form>);
 
-/// A reply's `ipv4PrefixSet` with its items is a request's `Ipv4Prefix.1` and so on.
+/// Turns a reply's XML into request parameters: the items of `ipv4PrefixSet` become `Ipv4Prefix.1` and so on.
 fn flatten(node: Node, prefix: &str, form: &mut Form) {
     let is_list = node.tag_name().name().ends_with("Set");
     for (number, inner) in (1..).zip(node.children().filter(Node::is_element)) {
@@ -26,7 +27,7 @@ fn flatten(node: Node, prefix: &str, form: &mut Form) {
                 let mut letters = name.trim_end_matches("Set").chars();
                 prefix
                     .chars()
-                    .chain(letters.next().map(|it| it.to_ascii_uppercase()))
+                    .chain(letters.next().map(|first| first.to_ascii_uppercase()))
                     .chain(letters)
                     .collect()
             }
@@ -39,7 +40,7 @@ fn flatten(node: Node, prefix: &str, form: &mut Form) {
 }
 
 impl Interfaces {
-    /// Gives `None` if there is no template, or if it has no interface.
+    /// Reads the template's interfaces. Returns `None` if there is no template, or if it has no interface.
     pub(super) async fn read(client: &Client, settings: &Settings) -> Result<Option<Self>> {
         let Some(template) = &settings.launch_template else { return Ok(None) };
         let key = if is_template_id(template) { "LaunchTemplateId" } else { "LaunchTemplateName" };
@@ -62,7 +63,8 @@ impl Interfaces {
         Self(items(template_data, "networkInterfaceSet").map(members).collect())
     }
 
-    /// The primary interface gets the subnet and the groups. Any other gets the subnet only if it names none.
+    /// Returns the interfaces as request parameters. The primary one gets the subnet and the groups, and any
+    /// other gets the subnet only if it names none.
     pub(super) fn form(&self, subnet: Option<&str>, groups: &[String]) -> Form {
         let mut form = Form::new();
         for (number, members) in (1..).zip(&self.0) {

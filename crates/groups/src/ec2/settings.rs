@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use stowline_trust::ServerUrl;
 
-/// EC2 takes 50, and the driver adds some of its own.
+/// EC2 takes 50 tags, and the driver adds some of its own.
 const MAX_TAGS: usize = 45;
-/// Each may cost a request in one launch.
+/// Each pair of an instance type and a subnet may cost a request in one launch.
 const MAX_CHOICES: usize = 40;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -16,23 +16,23 @@ pub struct Settings {
     pub region: Option<String>,
     pub endpoint: Option<String>,
     pub profile: Option<String>,
-    /// A name, or an id.
+    /// The launch template's name or id.
     pub launch_template: Option<String>,
     pub launch_template_version: Option<String>,
     pub image_id: Option<String>,
-    /// Tried in order, each in every subnet, until EC2 has the capacity.
+    /// The instance types are tried in order, each in every subnet, until EC2 has the capacity.
     pub instance_types: Vec<String>,
     pub subnets: Vec<String>,
     pub security_groups: Vec<String>,
     pub key_name: Option<String>,
-    /// A name, or an ARN.
+    /// The instance profile's name or ARN.
     pub instance_profile: Option<String>,
     pub spot: bool,
     pub tags: BTreeMap<String, String>,
 }
 
 impl Settings {
-    /// Each fault, with the member that it is in.
+    /// Returns each fault, with the member that it is in.
     pub(crate) fn faults(&self) -> Vec<(&'static str, String)> {
         let is_region =
             |text: &str| text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));

@@ -9,22 +9,22 @@ use super::problems::Problems;
 use crate::{ec2, local};
 
 pub(super) trait Settings: Serialize + DeserializeOwned + Default {
-    /// Of the machines, unless the file says otherwise.
+    /// The machines' architecture, unless the file says otherwise.
     const ARCHITECTURE: &str = "x86_64";
 
     /// Fills in what the driver implies, and refuses what it cannot do.
-    fn fit(&self, _: &mut Plan, _: &mut Problems) {}
+    fn apply_to_plan(&self, _: &mut Plan, _: &mut Problems) {}
 }
 
-/// Another program's, of which nothing is known.
-pub(super) type Foreign = Map<String, Value>;
+/// The settings of an external driver, which are not checked.
+pub(super) type ExternalSettings = Map<String, Value>;
 
-impl Settings for Foreign {}
+impl Settings for ExternalSettings {}
 
 impl Settings for local::Settings {
     const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "x86_64" };
 
-    fn fit(&self, plan: &mut Plan, problems: &mut Problems) {
+    fn apply_to_plan(&self, plan: &mut Plan, problems: &mut Problems) {
         let Target::Linux(recipe) = &mut plan.target else {
             return problems.add("os", "the local driver starts only Linux hosts");
         };
@@ -42,7 +42,7 @@ impl Settings for local::Settings {
 }
 
 impl Settings for ec2::Settings {
-    fn fit(&self, plan: &mut Plan, problems: &mut Problems) {
+    fn apply_to_plan(&self, plan: &mut Plan, problems: &mut Problems) {
         for (member, fault) in self.faults() {
             problems.add(&format!("driver.settings.{member}"), format!("in driver.settings, {fault}"));
         }

@@ -1,9 +1,9 @@
-//! Reads a group's file, and reports on it by line. The CLI and the server both judge with this.
+//! Reads a group's file, and reports on it by line. The CLI and the server both validate with this module.
 
 mod drivers;
 mod problems;
 mod recipe;
-mod written;
+mod schema;
 
 use std::num::NonZeroU32;
 
@@ -12,23 +12,24 @@ use stowline_definition::file::{Checked, read_as};
 use stowline_model::platform::{LINUX_FAMILY, OsType, WINDOWS_FAMILIES};
 use stowline_model::resources::{CpuUnits, Mebibytes};
 
-use self::drivers::Foreign;
+use self::drivers::ExternalSettings;
 use self::problems::Problems;
-use self::written::File;
+use self::schema::File;
 use crate::protocol::Node;
 use crate::{Driver, Group, Launcher, ec2, local};
 
 const MAX_MACHINES: u32 = 10_000;
 const MAX_GPUS: u32 = 64;
 const MAX_AMOUNT: u32 = 1 << 30;
-/// Each machine keeps a copy of them.
+/// The driver's settings are limited because each machine keeps a copy of them.
 const MAX_SETTINGS_BYTES: usize = 32 << 10;
 const DAY: u32 = 24 * 3600;
 const DRIVER_SECONDS: u32 = 300;
 /// The server gives a job out again if it has had no answer for 15 minutes.
 const MAX_DRIVER_SECONDS: u32 = 600;
 
-/// `name` is shown in findings. User data is made once with `join`, to see that it can be.
+/// Reads a group. `name` is shown in findings. User data is rendered once with `join`, to check that it can
+/// be.
 pub fn read(name: &str, bytes: &[u8], join: &Join) -> Result<Group, Box<Checked>> {
     fn typed<S: drivers::Settings>(name: &str, bytes: &[u8], join: &Join) -> Result<Group, Box<Checked>> {
         read_as(name, bytes, |file: File<S>| {
@@ -37,15 +38,15 @@ pub fn read(name: &str, bytes: &[u8], join: &Join) -> Result<Group, Box<Checked>
             group.filter(|_| problems.0.is_empty()).ok_or(problems.0)
         })
     }
-    match read_as(name, bytes, |file: File<Foreign>| Ok(file.driver.name))?.as_deref() {
+    match read_as(name, bytes, |file: File<ExternalSettings>| Ok(file.driver.name))?.as_deref() {
         Some(local::NAME) => typed::<local::Settings>(name, bytes, join),
         Some(ec2::NAME) => typed::<ec2::Settings>(name, bytes, join),
-        _ => typed::<Foreign>(name, bytes, join),
+        _ => typed::<ExternalSettings>(name, bytes, join),
     }
 }
 
 impl<S: drivers::Settings> File<S> {
-    /// `None` only with a problem.
+    /// Builds the group. Whenever it returns `None`, a problem has been added.
     fn group(&self, join: &Join, problems: &mut Problems) -> Option<Group> {
         let name = problems.required("name", self.name.as_ref(), "what to call the group");
         name.and_then(|name| problems.check("name", check_name("the group name", name)));
@@ -130,7 +131,8 @@ impl<S: drivers::Settings> File<S> {
             OsType::Windows => (&WINDOWS_FAMILIES[..], None),
         };
         let given = written.os_family.as_deref().or(usual);
-        let family = families.iter().find(|family| given.is_some_and(|it| it.eq_ignore_ascii_case(family)));
+        let family =
+            families.iter().find(|family| given.is_some_and(|given| given.eq_ignore_ascii_case(family)));
         let choices =
             || format!("a {} group must have the node.osFamily {}", os.as_str(), families.join(" or "));
         let family = problems.check("node.osFamily", family.ok_or_else(choices));
@@ -145,7 +147,8 @@ impl<S: drivers::Settings> File<S> {
         })
     }
 
-    /// The agent is told the declared shape, so that a real node offers what was planned with.
+    /// Builds the agent's settings. They hold the declared sizes, so that a real node offers what scaling
+    /// planned with.
     fn settings(&self, node: Option<&Node>, problems: &mut Problems) -> Settings {
         let written = &self.node;
         let settings = Settings {
@@ -201,7 +204,7 @@ impl<S: drivers::Settings> File<S> {
                 "a group cannot do without the configure step, which gives a node its token",
             );
         }
-        self.driver.settings.fit(&mut plan, problems);
+        self.driver.settings.apply_to_plan(&mut plan, problems);
         let server = problems.parse("bootstrap.server", written.server.as_deref());
         Some(Launcher { plan, server, node: node? })
     }

@@ -47,10 +47,11 @@ impl Problems {
         range: RangeInclusive<u32>,
     ) -> Option<u32> {
         let duration = humantime::parse_duration(text?).ok();
-        let seconds =
-            duration.and_then(|it| u32::try_from(it.as_secs()).ok()).filter(|it| range.contains(it));
+        let seconds = duration
+            .and_then(|duration| u32::try_from(duration.as_secs()).ok())
+            .filter(|seconds| range.contains(seconds));
         let [least, most] = [range.start(), range.end()]
-            .map(|&it| humantime::format_duration(Duration::from_secs(it.into())));
+            .map(|&seconds| humantime::format_duration(Duration::from_secs(seconds.into())));
         self.check(
             path,
             seconds.ok_or_else(|| format!("{path} must be a time with its unit, from {least} to {most}")),

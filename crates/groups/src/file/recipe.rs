@@ -7,7 +7,7 @@ use stowline_definition::file::Problem;
 use stowline_model::platform::OsType;
 
 use super::problems::Problems;
-use super::written::Bootstrap;
+use super::schema::Bootstrap;
 
 fn commands<Commands: FromStr<Err = Error>>(
     os: OsType,
@@ -18,7 +18,8 @@ fn commands<Commands: FromStr<Err = Error>>(
     let (problem, excerpt) = match text.parse() {
         Ok(commands) => return Some(commands),
         Err(Error::Commands { line, problem, .. }) => {
-            let excerpt = text.lines().nth(line.saturating_sub(1)).map(str::trim).filter(|it| !it.is_empty());
+            let excerpt =
+                text.lines().nth(line.saturating_sub(1)).map(str::trim).filter(|line| !line.is_empty());
             (problem, excerpt.map(str::to_owned))
         }
         Err(other) => (other.to_string(), None),

@@ -16,28 +16,31 @@ use sha2::{Digest, Sha256};
 use super::{found, header};
 
 const REPOSITORY: &str = "stowline-host";
-/// What user data runs.
-const NEEDED: &str = "bash cat chmod curl head id install mkdir mktemp mv rm sha256sum sleep uname";
-/// For the user's own commands, where this machine has them.
-const HANDY: &str = "cp date env grep ln ls sed sh tail tee touch";
+/// The programs that user data runs.
+const REQUIRED_PROGRAMS: &str =
+    "bash cat chmod curl head id install mkdir mktemp mv rm sha256sum sleep uname";
+/// The programs that are added for the user's own commands, if this machine has them.
+const OPTIONAL_PROGRAMS: &str = "cp date env grep ln ls sed sh tail tee touch";
 const DATA: [&str; 2] = ["/etc/ld.so.cache", "/etc/os-release"];
 const ADVICE: &str = "name an image that has bash and curl, such as debian:12, as the driver's `image`";
 
-/// From each file's place in the image to its place on this machine.
+/// Each file's path on this machine, by its path in the image.
 type Files = BTreeMap<PathBuf, PathBuf>;
 
 fn on_path(name: &str) -> Option<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|it| it.join(name)).find(|path| path.is_file())
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|directory| directory.join(name))
+        .find(|path| path.is_file())
 }
 
 fn files() -> Result<Files> {
     ensure!(cfg!(target_os = "linux"), "only a Linux machine has the files for a host's image; {ADVICE}");
     let mut files = Files::new();
-    for name in NEEDED.split(' ').chain(HANDY.split(' ')) {
+    for name in REQUIRED_PROGRAMS.split(' ').chain(OPTIONAL_PROGRAMS.split(' ')) {
         match on_path(name) {
             Some(path) => drop(files.insert(Path::new("/bin").join(name), path)),
             None => ensure!(
-                !NEEDED.split(' ').any(|needed| needed == name),
+                !REQUIRED_PROGRAMS.split(' ').any(|needed| needed == name),
                 "this machine has no {name} to build a host's image from; install it, or {ADVICE}"
             ),
         }
@@ -55,7 +58,7 @@ fn files() -> Result<Files> {
     Ok(files)
 }
 
-/// Changes when any of the files does.
+/// Returns a tag that changes when any of the files does.
 fn tag(files: &Files) -> io::Result<String> {
     let mut hash = Sha256::new();
     for (place, source) in files {
@@ -81,14 +84,14 @@ fn archive(files: &Files) -> io::Result<Vec<u8>> {
     archive.into_inner()
 }
 
-/// Gives the image's name, and builds it if the engine lacks it.
+/// Returns the image's name, and builds it if the engine lacks it.
 pub(super) async fn ensure_built(docker: &Docker) -> Result<String> {
     let files = files()?;
     let tag = tag(&files)?;
     let name = format!("{REPOSITORY}:{tag}");
     // Launches run side by side, and a second import would leave the first image without a name.
-    let only_builder = File::open(std::env::current_exe()?)?;
-    only_builder.lock()?;
+    let build_lock = File::open(std::env::current_exe()?)?;
+    build_lock.lock()?;
     if found(docker.inspect_image(&name).await)?.is_none() {
         let options = CreateImageOptions {
             from_src: Some("-".to_owned()),

@@ -26,7 +26,8 @@ use crate::protocol::{Launch, Launched, List, Listed, Machine, Request, Terminat
 
 pub const NAME: &str = "local";
 
-/// Takes the place of the service step, since a host has no systemd. 78 means that a restart cannot help.
+/// The commands that replace the service step, since a host has no systemd. Exit code 78 means that a restart
+/// cannot help.
 pub(crate) const SERVICE_STEP: &str = "\
 (
   while status=0; do
@@ -35,23 +36,23 @@ pub(crate) const SERVICE_STEP: &str = "\
     sleep 1
   done
 ) </dev/null &";
-/// A host whose user data fails stops, and so is reported at once.
+/// A host's main process. It ends if the user data fails, so that the failure is reported at once.
 const BOOT: &str = "bash /user-data || exit; trap exit TERM; while :; do sleep 3600 & wait; done";
 const STORE_LABEL: &str = "stowline.host.store";
 const GROUP_LABEL: &str = "stowline.host.group";
 const TOKEN_LABEL: &str = "stowline.host.client-token";
 const SOCKET: &str = "/var/run/docker.sock";
-/// These say which containers on the engine are the host's.
+/// The files of the agent's journal, which say which containers on the engine are the host's.
 const JOURNAL: [&str; 2] = ["/var/lib/stowline/agent/agent.db", "/var/lib/stowline/agent/agent.db-wal"];
-/// A host that is this old and has not started is what a launch left when it was cut short.
-const START_TIME: Duration = Duration::from_secs(60);
-/// Leaves room for the rest of a host name.
+/// A host that is this old and has not started was left by an interrupted launch.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// This limit leaves room for the rest of a host name.
 const MAX_GROUP_IN_NAME: usize = 40;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
-    /// `None` is one made of this machine's files.
+    /// The hosts' image. `None` means one that is built from this machine's files.
     pub image: Option<String>,
 }
 
@@ -60,8 +61,8 @@ pub struct Local {
     address: String,
 }
 
-/// Counts one refusal as no failure.
-fn unless<T>(status: u16, outcome: Result<T, DockerError>) -> Result<Option<T>, DockerError> {
+/// Turns an error with the given HTTP status into `None`.
+fn ignore_status<T>(status: u16, outcome: Result<T, DockerError>) -> Result<Option<T>, DockerError> {
     match outcome {
         Err(DockerResponseServerError { status_code, .. }) if status_code == status => Ok(None),
         other => other.map(Some),
@@ -69,7 +70,7 @@ fn unless<T>(status: u16, outcome: Result<T, DockerError>) -> Result<Option<T>, 
 }
 
 fn found<T>(outcome: Result<T, DockerError>) -> Result<Option<T>, DockerError> {
-    unless(404, outcome)
+    ignore_status(404, outcome)
 }
 
 fn age(created: Option<i64>) -> Duration {
@@ -147,7 +148,7 @@ impl Local {
         let id = format!("stowline-{short}-{}", hex::encode(&digest[..6]));
         let options = CreateContainerOptions { name: Some(id.clone()), ..Default::default() };
         let body = self.container(request, &id).await?;
-        unless(409, self.docker.create_container(Some(options), body).await)?;
+        ignore_status(409, self.docker.create_container(Some(options), body).await)?;
 
         let host = self.docker.inspect_container(&id, None).await?;
         let labels = host.config.and_then(|config| config.labels);
@@ -173,14 +174,17 @@ impl Local {
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
         let mut machines = Vec::new();
         for host in self.docker.list_containers(Some(options)).await? {
-            // Checked again, because some engines take several label filters to mean any of them.
+            // The labels are checked again, because some engines take several label filters to mean any of
+            // them.
             let labels = host.labels.as_ref().filter(|labels| request.owns(Some(labels)));
             let client_token = labels.and_then(|labels| labels.get(TOKEN_LABEL)).cloned();
             let id = host.names.iter().flatten().next().map(|name| name.trim_start_matches('/').to_owned());
             let Some((id, client_token)) = id.zip(client_token) else { continue };
             let stopped = match host.state {
-                Some(State::EXITED | State::DEAD) => Some(self.last_words(&id).await),
-                Some(State::CREATED) if age(host.created) > START_TIME => Some("it never started".to_owned()),
+                Some(State::EXITED | State::DEAD) => Some(self.last_output(&id).await),
+                Some(State::CREATED) if age(host.created) > START_TIMEOUT => {
+                    Some("it never started".to_owned())
+                }
                 _ => None,
             };
             machines.push(Machine { id, client_token, stopped });
@@ -188,13 +192,14 @@ impl Local {
         Ok(Listed { machines })
     }
 
-    async fn last_words(&self, id: &str) -> String {
+    async fn last_output(&self, id: &str) -> String {
         let options = LogsOptions { stdout: true, stderr: true, tail: "4".to_owned(), ..Default::default() };
         let lines = self.docker.logs(id, Some(options)).map_ok(|line| line.to_string());
         lines.try_collect().await.unwrap_or_else(|error| format!("its output cannot be read: {error}"))
     }
 
-    /// `purge` removes the containers and volumes of the agent whose journal is in the directory.
+    /// Removes a host. `purge` removes the containers and volumes of the agent whose journal is in the
+    /// directory.
     pub async fn terminate(
         &self,
         request: &Request<Terminate, Settings>,

@@ -19,21 +19,23 @@ fn join() -> Join {
 }
 
 fn read(bytes: impl AsRef<[u8]>) -> Group {
-    file::read("group.yaml", bytes.as_ref(), &join()).unwrap_or_else(|it| panic!("{}", it.render(false)))
+    file::read("group.yaml", bytes.as_ref(), &join())
+        .unwrap_or_else(|refusal| panic!("{}", refusal.render(false)))
 }
 
 fn windows() -> String {
     LINUX.replace("linux", "windows") + "  osFamily: windows_server_2019_core\n"
 }
 
-/// `place` is on the line that must be blamed.
+/// Asserts that the file is refused with `words`, on the line that holds `place`.
 #[track_caller]
-fn refused(text: &str, place: &str, words: &str) {
+fn assert_refused(text: &str, place: &str, words: &str) {
     let refusal = file::read("group.yaml", text.as_bytes(), &join()).expect_err(text);
     let report = refusal.render(false);
     let line = text.lines().position(|line| line.contains(place)).unwrap() + 1;
-    let blamed: Vec<_> = refusal.findings.iter().map(|finding| finding.lines.first().copied()).collect();
-    assert!(blamed == [Some(line)] && report.contains(words), "line {line} is at fault:\n{report}");
+    let reported_lines: Vec<_> =
+        refusal.findings.iter().map(|finding| finding.lines.first().copied()).collect();
+    assert!(reported_lines == [Some(line)] && report.contains(words), "line {line} is at fault:\n{report}");
 }
 
 #[test]
@@ -75,14 +77,30 @@ fn commands_of_the_other_system_are_refused_at_their_own_line() {
         [(LINUX.to_owned(), powershell, "Import-Module"), (windows(), bash, "sudo")]
     {
         for member in ["before: |", "after:\n  - echo first\n  - |", "replace:\n   service: |"] {
-            refused(&format!("{group}bootstrap:\n  {member}\n{commands}"), place, place);
+            assert_refused(&format!("{group}bootstrap:\n  {member}\n{commands}"), place, place);
         }
     }
-    refused(&format!("{LINUX}bootstrap:\n  after:\n  - id\n  - Get-Service docker\n"), "Get-", "linux group");
-    refused(&format!("{LINUX}bootstrap:\n  format: ec2launch-v2\n"), "format", "not a format for Linux");
-    refused(&format!("{}bootstrap:\n  skip:\n  - guard\n", windows()), "guard", "not a step on Windows");
-    refused(&format!("{LINUX}  osFamily: WINDOWS_SERVER_2022_CORE\n"), "osFamily", "LINUX");
-    refused(&windows().replace("windows_server_2019_core", "LINUX"), "osFamily", "WINDOWS_SERVER_2022_CORE");
+    assert_refused(
+        &format!("{LINUX}bootstrap:\n  after:\n  - id\n  - Get-Service docker\n"),
+        "Get-",
+        "linux group",
+    );
+    assert_refused(
+        &format!("{LINUX}bootstrap:\n  format: ec2launch-v2\n"),
+        "format",
+        "not a format for Linux",
+    );
+    assert_refused(
+        &format!("{}bootstrap:\n  skip:\n  - guard\n", windows()),
+        "guard",
+        "not a step on Windows",
+    );
+    assert_refused(&format!("{LINUX}  osFamily: WINDOWS_SERVER_2022_CORE\n"), "osFamily", "LINUX");
+    assert_refused(
+        &windows().replace("windows_server_2019_core", "LINUX"),
+        "osFamily",
+        "WINDOWS_SERVER_2022_CORE",
+    );
 }
 
 #[test]
@@ -109,10 +127,10 @@ fn each_mistake_gets_its_line() {
         ("lab", "ec2\n  settings:\n    launchTemplate: x", "settings", "region must be given"),
         ("lab", "ec2\n  settings:\n    region: x", "settings", "launchTemplate is needed"),
     ] {
-        refused(&LINUX.replace(from, to), place, words);
+        assert_refused(&LINUX.replace(from, to), place, words);
     }
-    refused(&windows().replace("lab", "local"), "os:", "only Linux");
-    refused(
+    assert_refused(&windows().replace("lab", "local"), "os:", "only Linux");
+    assert_refused(
         &format!("{LINUX}bootstrap:\n  after: echo {}\n", "x".repeat(16 << 10)),
         "bootstrap",
         "size limit",
@@ -139,7 +157,7 @@ fn the_agent_is_told_the_shape_that_is_planned_with() {
         "allow-host-processes = true",
         r#"attribute = ["rack=r4", "ssd"]"#,
     ] {
-        assert!(text.lines().any(|it| it == line), "{line}");
+        assert!(text.lines().any(|written| written == line), "{line}");
     }
 }
 

@@ -3,12 +3,12 @@ use std::time::Duration;
 
 use serde_json::json;
 use stowline_groups::Driver;
-use stowline_groups::program::{Failure, Program};
+use stowline_groups::program::{DriverError, Program};
 use stowline_groups::protocol::{List, Listed};
 use stowline_testkit::{DEADLINE, wait_for};
 
-/// The script gets the verb as `$1`.
-async fn list(script: &str, settings: &str, limit: Duration) -> Result<Listed, Failure> {
+/// Calls a shell script as a driver. The script gets the verb as `$1`.
+async fn list(script: &str, settings: &str, limit: Duration) -> Result<Listed, DriverError> {
     let program =
         Program { path: "/bin/sh".into(), arguments: ["-c", script, "driver"].map(Into::into).into() };
     let settings = json!({"text": settings});
@@ -20,7 +20,7 @@ async fn failure(script: &str) -> String {
     list(script, "", DEADLINE).await.unwrap_err().to_string()
 }
 
-/// A script that leaves a child, says which, and hangs.
+/// Returns a script that starts a child, writes its id to the file, and hangs.
 fn hanging(file: &Path) -> String {
     format!("sleep 600 & echo waiting >&2; echo $! >{0}.new; mv {0}.new {0}; wait", file.display())
 }
@@ -47,7 +47,7 @@ async fn a_daemon_that_keeps_the_output_open_does_not_hold_up_the_reply() {
 }
 
 #[tokio::test]
-async fn each_kind_of_fault_is_told_in_one_short_line() {
+async fn each_kind_of_fault_is_reported_in_one_short_line() {
     for (script, words) in [
         ("printf 'no\\nsuch \\033pool\\n' >&2; exit 3", "failed (exit status: 3): no such pool"),
         ("yes noise | head -c 300000 >&2; echo at last >&2; exit 1", "noise at last"),
@@ -61,10 +61,10 @@ async fn each_kind_of_fault_is_told_in_one_short_line() {
         (r#"echo '{"machines": []} {"machines": []}'"#, "trailing characters"),
         ("yes", "printed more than 16 MiB"),
     ] {
-        let told = failure(script).await;
+        let message = failure(script).await;
         assert!(
-            told.contains(words) && told.len() < 700 && !told.contains(char::is_control),
-            "{script}: {told}"
+            message.contains(words) && message.len() < 700 && !message.contains(char::is_control),
+            "{script}: {message}"
         );
     }
 }
@@ -73,8 +73,12 @@ async fn each_kind_of_fault_is_told_in_one_short_line() {
 async fn a_token_is_hidden_however_a_driver_echoes_it() {
     let token = stowline_trust::token::compose([0xab; 24], None);
     for script in ["cat >&2; exit 1", "cat", "base64 >&2; exit 1"] {
-        let told = list(script, &format!("token = \"{token}\"\n"), DEADLINE).await.unwrap_err().to_string();
-        assert!(told.contains("[hidden]") && !told.contains("abab") && !told.contains("YWJhYmFi"), "{told}");
+        let message =
+            list(script, &format!("token = \"{token}\"\n"), DEADLINE).await.unwrap_err().to_string();
+        assert!(
+            message.contains("[hidden]") && !message.contains("abab") && !message.contains("YWJhYmFi"),
+            "{message}"
+        );
     }
 }
 
@@ -83,13 +87,13 @@ async fn a_driver_that_hangs_is_killed_with_its_children() {
     let file = tempfile::tempdir().unwrap();
     let file = file.path().join("pid");
     // On a loaded machine the time may be up before the script has begun.
-    let told = loop {
-        let told = list(&hanging(&file), "", Duration::from_millis(300)).await.unwrap_err().to_string();
+    let message = loop {
+        let message = list(&hanging(&file), "", Duration::from_millis(300)).await.unwrap_err().to_string();
         if file.exists() {
-            break told;
+            break message;
         }
     };
-    assert!(told.starts_with("did not finish in 300ms, and was killed"), "{told}");
+    assert!(message.starts_with("did not finish in 300ms, and was killed"), "{message}");
     wait_for_its_child_to_end(&file);
 }
 

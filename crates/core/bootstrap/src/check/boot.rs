@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::cursor::{Command, Lines, Scan};
 use super::report::{Reporter, quote};
-use super::settings::{self, SettingJudge};
+use super::settings::{self, SettingValidator};
 use super::words::{self, Call};
 use super::{output, shell};
 
@@ -16,28 +16,28 @@ const AGENT_PORT: &str = ":51678";
 /// Scripts that are given to `sh -c` are followed this deep, counting the documents around them.
 const MAX_DEPTH: usize = 10;
 
-/// When a script runs.
+/// The stage of the boot in which a script runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// A boothook or `bootcmd`, before the machine's ordinary services.
+    /// The script is a boothook or `bootcmd`, which runs before the machine's ordinary services.
     Early,
-    /// An ordinary script or `runcmd`.
+    /// The script is an ordinary one, or `runcmd`.
     Final,
-    /// The boot does not wait for it.
+    /// The boot does not wait for the script.
     Detached,
 }
 
-/// What the parts of the user data that were read so far have done.
+/// The state of the machine after the parts of the user data that have been read so far.
 pub(super) struct Machine {
-    pub(super) judge: SettingJudge,
+    pub(super) validate_setting: SettingValidator,
     /// The units that start only after the user data.
     late_units: BTreeSet<String>,
 }
 
 impl Machine {
-    pub(super) fn new(judge: SettingJudge) -> Self {
+    pub(super) fn new(validate_setting: SettingValidator) -> Self {
         let late_units = [AGENT_UNIT, "cloud-final.service", "cloud-init.target"].map(str::to_owned).into();
-        Self { judge, late_units }
+        Self { validate_setting, late_units }
     }
 }
 
@@ -45,7 +45,7 @@ fn unit_of(path: &str) -> Option<&str> {
     path.rsplit_once('/').filter(|(folder, _)| folder.ends_with("/systemd/system")).map(|(_, name)| name)
 }
 
-pub(super) fn is_followed(path: &str) -> bool {
+pub(super) fn is_tracked(path: &str) -> bool {
     settings::is_ecs_config(path) || unit_of(path).is_some()
 }
 
@@ -61,8 +61,10 @@ pub(super) fn write_file(path: &str, lines: &Lines, appends: bool, reporter: &mu
 }
 
 pub(super) fn in_shell(scan: &Scan, stage: Stage, reporter: &mut Reporter) {
-    let detaches_a_function =
-        scan.commands.iter().any(|it| it.is_in_background && scan.functions.contains(&it.words[0]));
+    let detaches_a_function = scan
+        .commands
+        .iter()
+        .any(|command| command.is_in_background && scan.functions.contains(&command.words[0]));
     // Under Upstart the agent starts at once.
     let uses_upstart =
         scan.commands.iter().map(Call::of).any(|call| call.program == "start" && call.has("ecs"));
@@ -75,7 +77,7 @@ pub(super) fn in_shell(scan: &Scan, stage: Stage, reporter: &mut Reporter) {
             variables.insert(name, words::value(value));
         }
         if let Some(file) =
-            output::targets(command, &call, &variables).iter().find(|it| is_followed(&it.path))
+            output::targets(command, &call, &variables).iter().find(|target| is_tracked(&target.path))
         {
             let lines = output::printed(scan, command);
             write_file(&file.path, &lines, file.appends, reporter);
@@ -88,24 +90,25 @@ pub(super) fn in_shell(scan: &Scan, stage: Stage, reporter: &mut Reporter) {
                 has_settings = true;
             }
         }
-        // Taking the ordering out of the unit is a known way around the wait.
-        if call.program == "sed" && call.arguments.iter().any(|it| it.contains("cloud-final")) {
+        // Removing the ordering from the unit is a known way around the wait.
+        if call.program == "sed" && call.arguments.iter().any(|argument| argument.contains("cloud-final")) {
             reporter.machine.late_units.remove(AGENT_UNIT);
         }
         let is_detached = command.is_in_background || (command.is_nested && detaches_a_function);
         let stage = if is_detached { Stage::Detached } else { stage };
-        inner_script(scan, command, &call, stage, reporter);
+        check_inner_script(scan, command, &call, stage, reporter);
         if stage != Stage::Detached {
-            waits(command.line, &call, stage, uses_upstart, reporter);
+            check_waits(command.line, &call, stage, uses_upstart, reporter);
         }
     }
 }
 
-fn inner_script(scan: &Scan, command: &Command, call: &Call, stage: Stage, reporter: &mut Reporter) {
+fn check_inner_script(scan: &Scan, command: &Command, call: &Call, stage: Stage, reporter: &mut Reporter) {
     if !["sh", "bash", "dash"].contains(&call.program.as_str()) || reporter.depth >= MAX_DEPTH {
         return;
     }
-    let is_inline = call.arguments.first().is_some_and(|it| it.starts_with('-') && it.ends_with('c'));
+    let is_inline =
+        call.arguments.first().is_some_and(|option| option.starts_with('-') && option.ends_with('c'));
     let lines = match call.operands().next() {
         Some(script) if is_inline => script.lines().map(|text| (command.line, text.to_owned())).collect(),
         Some(_) => return,
@@ -116,7 +119,7 @@ fn inner_script(scan: &Scan, command: &Command, call: &Call, stage: Stage, repor
     reporter.within(place, |reporter| in_shell(&shell::scan(&script), stage, reporter));
 }
 
-/// The units that a command starts, and waits for.
+/// Returns the units that a command starts and waits for.
 fn awaited_units(call: &Call) -> Vec<String> {
     let operands = Vec::from_iter(call.operands());
     let units = match (call.program.as_str(), &operands[..]) {
@@ -132,28 +135,28 @@ fn awaited_units(call: &Call) -> Vec<String> {
         .collect()
 }
 
-fn waits(line: usize, call: &Call, stage: Stage, uses_upstart: bool, reporter: &mut Reporter) {
+fn check_waits(line: usize, call: &Call, stage: Stage, uses_upstart: bool, reporter: &mut Reporter) {
     for unit in awaited_units(call) {
-        let cure = format!("write {}", quote(&format!("systemctl start --no-block {unit}")));
+        let remedy = format!("write {}", quote(&format!("systemctl start --no-block {unit}")));
         if reporter.machine.late_units.contains(&unit) {
             let cause = format!("{} starts only after the user data has ended", quote(&unit));
-            reporter.error(line, format!("this waits for ever, since {cause}; {cure}"));
+            reporter.error(line, format!("this waits for ever, since {cause}; {remedy}"));
         } else if stage == Stage::Early && unit == "docker.service" {
             reporter.warning(
                 line,
-                format!("this may wait for ever, since Docker starts after a boothook or bootcmd; {cure}"),
+                format!("this may wait for ever, since Docker starts after a boothook or bootcmd; {remedy}"),
             );
         }
     }
-    let asks_for_the_end =
+    let awaits_boot =
         (call.program == "cloud-init" && call.has("status") && (call.has("--wait") || call.has("-w")))
             || (call.program == "systemctl" && call.has("is-system-running") && call.has("--wait"));
-    if asks_for_the_end {
+    if awaits_boot {
         reporter.error(line, "this waits for ever, since the boot ends only after the user data");
     }
-    let asks_the_agent = ["curl", "wget"].contains(&call.program.as_str())
+    let queries_agent = ["curl", "wget"].contains(&call.program.as_str())
         && call.arguments.iter().any(|argument| argument.contains(AGENT_PORT));
-    if asks_the_agent && !uses_upstart && reporter.machine.late_units.contains(AGENT_UNIT) {
+    if queries_agent && !uses_upstart && reporter.machine.late_units.contains(AGENT_UNIT) {
         reporter.warning(
             line,
             "the ECS agent starts only after the user data has ended, so it cannot answer; ask it from the background",
@@ -163,9 +166,12 @@ fn waits(line: usize, call: &Call, stage: Stage, uses_upstart: bool, reporter: &
 
 pub(super) fn in_powershell(scan: &Scan, stage: Stage, reporter: &mut Reporter) {
     settings::in_powershell(scan, reporter);
-    let prompts =
-        |name: &str| ["read-host", "get-credential", "pause"].iter().any(|it| name.eq_ignore_ascii_case(it));
-    for command in scan.commands.iter().filter(|it| stage != Stage::Detached && prompts(&it.words[0])) {
+    let prompts = |name: &str| {
+        ["read-host", "get-credential", "pause"].iter().any(|prompt| name.eq_ignore_ascii_case(prompt))
+    };
+    for command in
+        scan.commands.iter().filter(|command| stage != Stage::Detached && prompts(&command.words[0]))
+    {
         let message = format!("{} waits for input, which nobody can type at boot", quote(&command.words[0]));
         if command.words.get(1).is_none_or(|next| !next.starts_with(['=', '{'])) {
             reporter.warning(command.line, message);

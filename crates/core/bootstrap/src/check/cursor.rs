@@ -8,25 +8,27 @@ const MAX_DEPTH: usize = 48;
 #[derive(Default)]
 pub(super) struct Command {
     pub(super) line: usize,
-    /// As written, quotes included. There is at least one.
+    /// The words as written, with their quotes. There is at least one.
     pub(super) words: Vec<String>,
     /// The targets of `>` and `>>`.
     pub(super) outputs: Vec<String>,
-    /// Follows a `|` in PowerShell.
+    /// Whether the command follows a `|` in PowerShell.
     pub(super) piped: bool,
-    /// Follows PowerShell's `&`, so it is no expression, whatever its first word.
+    /// Whether the command follows PowerShell's `&`, and so is not an expression, whatever its first word.
     pub(super) called: bool,
-    /// Its last output is written with `>>`. This member and those below are set only for a shell script.
+    /// Whether the last output is written with `>>`. This field and those below are set only for a shell
+    /// script.
     pub(super) appends: bool,
-    /// The index of its here-document or here-string in [`Scan::documents`].
+    /// The index of the command's here-document or here-string in [`Scan::documents`].
     pub(super) document: Option<usize>,
-    /// The index of the command that is piped into it.
+    /// The index of the command that is piped into this one.
     pub(super) source: Option<usize>,
-    /// A group whose output is redirected or piped counts as a command, and these are the ones within it.
+    /// The indexes of a group's commands. A group whose output is redirected or piped counts as a command
+    /// itself.
     pub(super) members: Vec<usize>,
-    /// A pipe, a substitution or a group takes its output.
+    /// Whether a pipe, a substitution or a group takes the command's output.
     pub(super) is_captured: bool,
-    /// It stands inside a compound command, so it may not run.
+    /// Whether the command is inside a compound command, and so may not run.
     pub(super) is_nested: bool,
     pub(super) is_in_background: bool,
 }
@@ -38,13 +40,13 @@ pub(super) type Lines = Vec<(usize, String)>;
 pub(super) struct Scan {
     pub(super) commands: Vec<Command>,
     pub(super) documents: Vec<Lines>,
-    /// Those that a shell script defines.
+    /// The functions that a shell script defines.
     pub(super) functions: BTreeSet<String>,
-    /// Faults that are certain wherever they stand.
+    /// The errors that do not depend on what surrounds them.
     pub(super) faults: Vec<(usize, String)>,
-    /// What runs, but seldom as it was meant to.
-    pub(super) doubts: Vec<(usize, &'static str)>,
-    /// The first thing that is unclosed or unopened. Later ones mostly follow from it.
+    /// The constructs that run, but seldom as they were meant to.
+    pub(super) warnings: Vec<(usize, &'static str)>,
+    /// The first delimiter that is unclosed or unopened. Later ones mostly follow from it.
     pub(super) imbalance: Option<(usize, String)>,
 }
 
@@ -54,10 +56,10 @@ pub(super) struct Cursor<'a> {
     pub(super) scan: Scan,
     depth: usize,
     /// The first string that looks as if it was closed by a quote meant to open another.
-    suspect: Option<(usize, char)>,
+    suspect_quote: Option<(usize, char)>,
     /// The line of a `|`, `&&` or `||` that no command has followed yet.
-    pub(super) dangling: Option<usize>,
-    /// Set when reading cannot go on, after which nothing more is reported.
+    pub(super) dangling_operator: Option<usize>,
+    /// Whether reading has ended early. Nothing more is reported after that.
     stopped: bool,
 }
 
@@ -68,8 +70,8 @@ impl<'a> Cursor<'a> {
             line: 1,
             scan: Scan::default(),
             depth: 0,
-            suspect: None,
-            dangling: None,
+            suspect_quote: None,
+            dangling_operator: None,
             stopped: false,
         }
     }
@@ -99,7 +101,7 @@ impl<'a> Cursor<'a> {
         self.advance(self.rest.find(|character| !keep(character)).unwrap_or(self.rest.len()))
     }
 
-    /// What has been read since `rest` was `start`.
+    /// Returns what has been read since `rest` was `start`.
     pub(super) fn since(&self, start: &'a str) -> &'a str {
         &start[..start.len() - self.rest.len()]
     }
@@ -112,7 +114,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub(super) fn into_scan(mut self) -> Scan {
-        if let Some(line) = self.dangling {
+        if let Some(line) = self.dangling_operator {
             self.unbalanced(line, "no command follows the operator at the end of this line".to_owned());
         }
         self.scan
@@ -137,13 +139,14 @@ impl<'a> Cursor<'a> {
         if self.line > opened
             && self.peek().is_some_and(|next| next.is_alphanumeric() || "[{/$%".contains(next))
         {
-            self.suspect.get_or_insert((opened, quote));
+            self.suspect_quote.get_or_insert((opened, quote));
         }
     }
 
-    /// A missing quote pairs the later ones wrongly, so the last to be opened is seldom the cause.
+    /// Reports an unclosed quote. A missing quote pairs the later ones wrongly, so the last to be opened is
+    /// seldom the cause.
     pub(super) fn unclosed_quote(&mut self, opened: usize, quote: char) {
-        let (line, quote) = self.suspect.unwrap_or((opened, quote));
+        let (line, quote) = self.suspect_quote.unwrap_or((opened, quote));
         self.stop(line, format!("unclosed quote: the {quote} that opens here has no partner"));
     }
 

@@ -1,21 +1,21 @@
-//! Tells what a document is, as its consumer would, and checks its encoding and its first line.
+//! Identifies a document's format as its consumer would, and checks its encoding and its first line.
 
 use super::boot::Stage;
-use super::encoding::{self, Form};
+use super::encoding::{self, Encoding};
 use super::report::{Reporter, Severity};
-use super::{Language, foreign, mime, powershell, tags, yaml};
+use super::{Language, mime, powershell, tags, wrong_language, yaml};
 use crate::Platform;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Starts with `#!`.
+    /// The document starts with `#!`.
     Script,
     Boothook,
     CloudConfig,
     Mime,
     Tags,
     Ec2LaunchYaml,
-    /// Starts with `#ps1`.
+    /// The document starts with `#ps1`.
     Cloudbase,
     PowerShell,
     /// A format that some platform reads, and this checker does not.
@@ -83,7 +83,8 @@ impl Kind {
 fn looks_like_powershell(text: &str) -> bool {
     let scan = powershell::scan(text);
     let assigns = |line: &str| line.trim_start().starts_with('$') && line.contains('=');
-    scan.commands.iter().any(|command| foreign::windows_sign(command).is_some()) || text.lines().any(assigns)
+    scan.commands.iter().any(|command| wrong_language::windows_evidence(command).is_some())
+        || text.lines().any(assigns)
 }
 
 pub(super) fn check(bytes: &[u8], reporter: &mut Reporter) -> Kind {
@@ -112,28 +113,28 @@ fn line_of(text: &str, offset: usize) -> usize {
     text[..offset].matches('\n').count() + 1
 }
 
-fn check_encoding(raw: &str, form: Form, kind: Kind, reporter: &mut Reporter) {
+fn check_encoding(raw: &str, form: Encoding, kind: Kind, reporter: &mut Reporter) {
     let by_first_bytes =
         matches!(kind, Kind::Script | Kind::Boothook | Kind::CloudConfig | Kind::Mime | Kind::Cloudbase);
     let windows = matches!(kind, Kind::Tags | Kind::Cloudbase | Kind::PowerShell);
     match form {
-        Form::Utf8WithMark if by_first_bytes => reporter.error(
+        Encoding::Utf8WithBom if by_first_bytes => reporter.error(
             1,
             "a byte-order mark (BOM) hides the first line, so nothing runs; save the file as UTF-8 without one",
         ),
-        Form::Utf16 if by_first_bytes => {
+        Encoding::Utf16 if by_first_bytes => {
             reporter.error(1, "the text is UTF-16, so nothing runs; save the file as UTF-8 without a BOM");
         }
-        Form::Utf16 if kind != Kind::PowerShell => {
+        Encoding::Utf16 if kind != Kind::PowerShell => {
             reporter.warning(1, "the text is UTF-16, which the launch agent may not read; save it as UTF-8");
         }
-        Form::Plain if windows => {
+        Encoding::Plain if windows => {
             let risky = |line: &str| !line.is_ascii() && !line.trim_start().starts_with('#');
             if let Some(index) = raw.lines().position(risky) {
                 reporter.warning(index + 1, "Windows PowerShell 5.1 may misread text that is not ASCII, even as quotes");
             }
         }
-        Form::Plain | Form::Utf8WithMark | Form::Utf16 => {}
+        Encoding::Plain | Encoding::Utf8WithBom | Encoding::Utf16 => {}
     }
     // MIME itself may end lines with CRLF, and cloud-init takes it out of the parts.
     let is_run_directly = matches!(kind, Kind::Script | Kind::Boothook) && reporter.depth == 0;

@@ -1,4 +1,4 @@
-//! Takes off the base64 and gzip that user data travels in.
+//! Decodes the layers of base64 and gzip around user data.
 
 use std::io::Read;
 
@@ -11,7 +11,7 @@ use super::MAX_BYTES;
 use super::report::Reporter;
 
 const MAX_LAYERS: usize = 4;
-/// User data may carry many files, so each may grow to far less than the whole.
+/// User data may carry many files, so the limit on each is far below that on the whole.
 const MAX_FILE_BYTES: usize = 16 << 10;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
@@ -19,7 +19,7 @@ pub(super) struct Unwrapped {
     pub(super) content: Vec<u8>,
     /// The size that a platform counts: after base64 is undone, but still compressed.
     pub(super) size: usize,
-    /// From the outside in.
+    /// The encodings' names, outermost first.
     pub(super) layers: Vec<&'static str>,
 }
 
@@ -49,7 +49,7 @@ pub(super) fn unwrap(bytes: &[u8]) -> Result<Unwrapped, String> {
     Err("the user data is encoded over and over".to_owned())
 }
 
-/// The text of a small file that cloud-config carries in base64, and perhaps in gzip.
+/// Decodes a small file that cloud-config carries in base64, and perhaps in gzip.
 pub(super) fn file_content(encoded: &str) -> Option<String> {
     let mut bytes = base64(encoded)?;
     if bytes.starts_with(&GZIP) {
@@ -70,7 +70,7 @@ fn base64(text: &str) -> Option<Vec<u8>> {
     GeneralPurpose::new(&base64::alphabet::STANDARD, lenient).decode(joined).ok()
 }
 
-/// Plain words can be valid base64 too, but they decode to noise.
+/// Whether decoded bytes look like a document. Plain words can be valid base64 too, but they decode to noise.
 fn is_document(bytes: &[u8]) -> bool {
     let is_plain = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
     let begins_as_text =
@@ -79,22 +79,22 @@ fn is_document(bytes: &[u8]) -> bool {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
+pub(super) enum Encoding {
     Plain,
-    Utf8WithMark,
+    Utf8WithBom,
     Utf16,
 }
 
-/// What a consumer sees before the text. Most do not expect a byte-order mark.
-pub(super) fn form(bytes: &[u8]) -> Form {
+/// Returns the encoding that the byte-order mark names, if there is one. Most consumers do not expect a mark.
+pub(super) fn form(bytes: &[u8]) -> Encoding {
     match encoding_rs::Encoding::for_bom(bytes) {
-        None => Form::Plain,
-        Some((encoding, _)) if encoding == encoding_rs::UTF_8 => Form::Utf8WithMark,
-        Some(_) => Form::Utf16,
+        None => Encoding::Plain,
+        Some((encoding, _)) if encoding == encoding_rs::UTF_8 => Encoding::Utf8WithBom,
+        Some(_) => Encoding::Utf16,
     }
 }
 
-/// `None`, once that has been reported, if the bytes are not text.
+/// Decodes the bytes, or reports that they are not text and returns `None`.
 pub(super) fn text(bytes: &[u8], reporter: &mut Reporter) -> Option<String> {
     decode(bytes).map_err(|error| reporter.error(error.line, format!("the line {}", error.problem))).ok()
 }

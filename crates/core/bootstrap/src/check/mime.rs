@@ -1,4 +1,4 @@
-//! MIME user data. Parts are cut here, by line and as leniently as cloud-init's parser cuts them.
+//! MIME user data. Parts are split here, by line and as leniently as cloud-init's parser splits them.
 
 use mailparse::body::Body;
 use mailparse::{MailHeaderMap, ParsedContentType, parse_content_type, parse_headers};
@@ -8,7 +8,7 @@ use super::encoding;
 use super::report::{Reporter, quote};
 
 const MAX_DEPTH: usize = 6;
-/// With the bound on one part, this bounds what gzip can add.
+/// Together with the limit on one part's size, this limit bounds what gzip can add.
 const MAX_PARTS: usize = 64;
 
 pub(super) fn check(text: &str, reporter: &mut Reporter) {
@@ -36,17 +36,18 @@ fn entity(text: &str, parts: &mut usize, reporter: &mut Reporter) {
         };
         return multipart(body, boundary, skipped, parts, reporter);
     }
-    let transfer = headers.get_first_value("Content-Transfer-Encoding").map(|it| it.trim().to_lowercase());
+    let transfer =
+        headers.get_first_value("Content-Transfer-Encoding").map(|name| name.trim().to_lowercase());
     match Body::new(body.as_bytes(), &kind, &transfer) {
         Body::Base64(encoded) | Body::QuotedPrintable(encoded) => match encoded.get_decoded() {
-            Ok(bytes) => reporter.within_encoded(skipped + 1, |reporter| part(&bytes, &kind, reporter)),
+            Ok(bytes) => reporter.check_encoded(skipped + 1, |reporter| part(&bytes, &kind, reporter)),
             Err(error) => reporter.error(skipped + 1, format!("the part cannot be decoded: {error}")),
         },
         _ => reporter.within(|line| line + skipped, |reporter| part(body.as_bytes(), &kind, reporter)),
     }
 }
 
-/// Headers end at the first line that is not one, blank or not.
+/// Returns the length of the headers, which end at the first line that is not one, blank or not.
 fn header_length(text: &str) -> usize {
     let is_header = |(index, line): &(usize, &str)| {
         let named =
@@ -57,7 +58,7 @@ fn header_length(text: &str) -> usize {
 }
 
 fn multipart(body: &str, boundary: &str, skipped: usize, parts: &mut usize, reporter: &mut Reporter) {
-    // The offset at which the current part begins, and how many lines come before it.
+    // This holds the offset at which the current part begins, and how many lines come before it.
     let mut current: Option<(usize, usize)> = None;
     let mut check = |(start, before): (usize, usize), end: usize, reporter: &mut Reporter| {
         if !body[start..end].trim().is_empty() {
@@ -74,7 +75,8 @@ fn multipart(body: &str, boundary: &str, skipped: usize, parts: &mut usize, repo
                 None => {}
             }
             if mark == "--" {
-                if let Some(index) = body[offset + line.len()..].lines().position(|it| !it.trim().is_empty())
+                if let Some(index) =
+                    body[offset + line.len()..].lines().position(|line| !line.trim().is_empty())
                 {
                     reporter.warning(number + index + 1, "text after the closing boundary never runs");
                 }

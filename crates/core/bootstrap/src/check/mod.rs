@@ -7,7 +7,6 @@ mod boot;
 mod cursor;
 mod document;
 mod encoding;
-mod foreign;
 mod mime;
 mod output;
 mod powershell;
@@ -17,12 +16,13 @@ mod shell;
 mod tags;
 mod tree;
 mod words;
+mod wrong_language;
 mod yaml;
 
 pub(crate) use document::is_shell;
 pub(crate) use powershell::needs_own_block;
 pub use report::{Finding, Report, Severity};
-pub use settings::SettingJudge;
+pub use settings::SettingValidator;
 pub(crate) use tags::first_tag;
 
 use crate::Platform;
@@ -31,7 +31,7 @@ use cursor::Scan;
 use document::Kind;
 use report::Reporter;
 
-/// More than this is not read, whether it is given or comes out of gzip.
+/// The most bytes that are read, whether they are given directly or come out of gzip.
 pub const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,22 +48,22 @@ impl Language {
         }
     }
 
-    /// Reports what is wrong with the text wherever it runs.
+    /// Scans the text, and reports the faults that do not depend on when it runs.
     fn read(self, text: &str, reporter: &mut Reporter) -> Scan {
         let scan = match self {
             Self::Shell => shell::scan(text),
             Self::PowerShell => powershell::scan(text),
         };
         match self {
-            Self::Shell => foreign::in_shell(&scan, reporter),
-            Self::PowerShell => foreign::in_powershell(&scan, reporter),
+            Self::Shell => wrong_language::in_shell(&scan, reporter),
+            Self::PowerShell => wrong_language::in_powershell(&scan, reporter),
         }
         scan
     }
 
     fn check(self, text: &str, stage: Stage, reporter: &mut Reporter) {
         let scan = self.read(text, reporter);
-        foreign::yaml(&scan, self, reporter);
+        wrong_language::yaml(&scan, self, reporter);
         match self {
             Self::Shell => boot::in_shell(&scan, stage, reporter),
             Self::PowerShell => boot::in_powershell(&scan, stage, reporter),
@@ -71,9 +71,9 @@ impl Language {
     }
 }
 
-/// With no `platform`, the size limit is the usual one for the format.
-pub fn check(bytes: &[u8], platform: Option<Platform>, judge: SettingJudge) -> Report {
-    let (mut findings, mut machine) = (Vec::new(), Machine::new(judge));
+/// Checks user data. With no `platform`, the size limit is the usual one for the format.
+pub fn check(bytes: &[u8], platform: Option<Platform>, validate_setting: SettingValidator) -> Report {
+    let (mut findings, mut machine) = (Vec::new(), Machine::new(validate_setting));
     let mut reporter = Reporter::new(&mut findings, &mut machine);
     let mut format = Vec::new();
     match encoding::unwrap(bytes) {
@@ -95,7 +95,7 @@ pub fn check(bytes: &[u8], platform: Option<Platform>, judge: SettingJudge) -> R
     Report::new(format.join(" in "), findings)
 }
 
-/// The line and the message of the first error in a fragment of a script.
+/// Returns the line and the message of the first error in a fragment of a script.
 pub(crate) fn first_fault(text: &str, language: Language) -> Option<(usize, String)> {
     let mut findings = Vec::new();
     language.read(text, &mut Reporter::new(&mut findings, &mut Machine::new(|_| Ok(None))));

@@ -15,7 +15,7 @@ pub(super) struct Target {
     pub(super) appends: bool,
 }
 
-/// The files that a command's output goes to. `variables` holds those that were given a plain value.
+/// Returns the files that a command's output goes to. `variables` holds those that were given a plain value.
 pub(super) fn targets(command: &Command, call: &Call, variables: &BTreeMap<&str, String>) -> Vec<Target> {
     let path = |word: &String| {
         let name = word.trim_matches('"').strip_prefix('$').map(|name| name.trim_matches(['{', '}']));
@@ -28,12 +28,12 @@ pub(super) fn targets(command: &Command, call: &Call, variables: &BTreeMap<&str,
     redirected.into_iter().chain(copied.map(|word| Target { path: path(word), appends })).collect()
 }
 
-/// What a command reads from its here-document or its pipe.
+/// Returns what a command reads from its here-document or its pipe.
 pub(super) fn input(scan: &Scan, command: &Command) -> Lines {
     read(scan, command, MAX_STEPS)
 }
 
-/// Empty where it cannot be told.
+/// Returns what a command prints, or nothing if that is unknown.
 pub(super) fn printed(scan: &Scan, command: &Command) -> Lines {
     print(scan, command, MAX_STEPS)
 }
@@ -57,7 +57,8 @@ fn print(scan: &Scan, command: &Command, steps: usize) -> Lines {
     }
 }
 
-/// The line breaks that escapes make are not in the script, so their lines share a number.
+/// Splits text at its escaped line breaks too. Those are not breaks in the script, so their lines share a
+/// number.
 fn with_escapes(first: usize, text: &str) -> Lines {
     let split = |(line, text): (usize, String)| {
         Vec::from_iter(words::unescaped(&text).lines().map(|text| (line, text.to_owned())))
@@ -67,7 +68,7 @@ fn with_escapes(first: usize, text: &str) -> Lines {
 
 fn echo(line: usize, arguments: &[String]) -> Lines {
     let is_option =
-        |word: &&String| word.strip_prefix('-').is_some_and(|it| it.chars().all(|c| "neE".contains(c)));
+        |word: &&String| word.strip_prefix('-').is_some_and(|flags| flags.chars().all(|c| "neE".contains(c)));
     let (options, words) = arguments.split_at(arguments.iter().take_while(is_option).count());
     let has = |letter| options.iter().any(|option| option.contains(letter));
     let mut text = words.join(" ");

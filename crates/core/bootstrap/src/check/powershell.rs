@@ -24,18 +24,19 @@ pub(crate) fn needs_own_block(text: &str) -> bool {
     let after = rest.trim_start_matches(in_name);
     let opens = match &rest[..rest.len() - after.len()] {
         "param" | "using" | "begin" | "process" | "end" | "dynamicparam" => true,
-        // An attribute, as opposed to a type.
+        // This tells an attribute from a type.
         name => name.starts_with('[') && after.trim_start().starts_with('('),
     };
     opens || text.lines().any(|line| line.trim_start().starts_with("#requires"))
 }
 
-/// Where a command has begun, `?` is a wildcard; before anything, it is `Where-Object`.
+/// Whether the words so far form an expression. Within a command `?` is a wildcard, and at the start it is
+/// `Where-Object`.
 fn is_expression(command: &Command) -> bool {
     let assigns = |word: &str| word.ends_with('=') && !word.contains(['\'', '"']);
     let start = command.words.iter().take(2).position(|word| assigns(word)).map_or(0, |at| at + 1);
     let is_keyword =
-        |word: &&String| ["return", "throw", "exit"].iter().any(|it| word.eq_ignore_ascii_case(it));
+        |word: &&String| ["return", "throw", "exit"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword));
     let Some(first) = command.words[start..].iter().find(|word| !is_keyword(word)) else { return false };
     let assigned = first.split_once('=').filter(|(target, _)| !target.contains(['\'', '"']));
     let first = assigned.map_or(first.as_str(), |(_, value)| value);
@@ -43,7 +44,7 @@ fn is_expression(command: &Command) -> bool {
         && (first.starts_with(['$', '(', '[', '@', '!', '-', '\'', '"']) || first.parse::<f64>().is_ok())
 }
 
-/// The operator of PowerShell 7 that `word` begins with, when it follows `command`.
+/// Names the PowerShell 7 operator that `word` begins with, if it is one when it follows `command`.
 fn newer_operator(command: &Command, word: &str) -> Option<&'static str> {
     let operator = match word.strip_prefix('?')?.chars().next() {
         Some('?') => "`??`",
@@ -61,14 +62,15 @@ fn heads_enum(words: &[String]) -> bool {
         && words.iter().rev().take(4).any(is_keyword)
 }
 
-/// `opened` is the line and the kind of the bracket whose partner ends them.
+/// Reads statements up to the bracket that closes `opened`, which is the opening bracket's line and
+/// character.
 fn statements(cursor: &mut Cursor, opened: Option<(usize, char)>) {
     let mut command = Command::default();
     let mut redirected = false;
     while let Some(character) = cursor.peek() {
         let line = cursor.line;
         if !character.is_whitespace() && character != '#' {
-            cursor.dangling = (character == '|').then_some(line);
+            cursor.dangling_operator = (character == '|').then_some(line);
         }
         match character {
             '`' if cursor.eat("`\n") => {}
@@ -116,7 +118,7 @@ fn statements(cursor: &mut Cursor, opened: Option<(usize, char)>) {
                 let is_enum = character == '{' && head.is_some_and(|head| heads_enum(&head.words));
                 command.words.push(character.to_string());
                 bracket(cursor);
-                // Its members are not commands.
+                // An enum's members are not commands.
                 if is_enum {
                     cursor.scan.commands.truncate(known);
                 }
@@ -169,7 +171,7 @@ fn bracket(cursor: &mut Cursor) {
     cursor.nested(|cursor| statements(cursor, opened));
 }
 
-/// Reads at least one character.
+/// Reads a word of at least one character.
 fn word<'a>(cursor: &mut Cursor<'a>) -> &'a str {
     let start = cursor.rest;
     while let Some(character) = cursor.peek() {

@@ -1,4 +1,4 @@
-//! Findings, and the way from a line of an inner script back to a line of the file.
+//! Findings, and the mapping from a line of an inner script to a line of the file.
 
 use std::cmp::Reverse;
 
@@ -15,9 +15,9 @@ pub enum Severity {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finding {
     pub severity: Severity,
-    /// Counted from 1, in the text as it is without any outer base64 or gzip. `None` is the whole.
+    /// The line, counted from 1 in the text without any outer base64 or gzip. `None` means the whole text.
     pub line: Option<usize>,
-    /// May quote a few characters of the input, control characters included.
+    /// The message may quote a few characters of the input, control characters included.
     pub message: String,
 }
 
@@ -25,7 +25,7 @@ pub struct Finding {
 pub struct Report {
     /// What the input was taken for, such as `cloud-config in gzip in base64`.
     pub format: String,
-    /// By line. When there are too many, errors are kept before warnings.
+    /// The findings in order of line. When there are too many, errors are kept before warnings.
     pub findings: Vec<Finding>,
     pub omitted: usize,
 }
@@ -48,7 +48,7 @@ impl Report {
 pub(super) struct Reporter<'a> {
     findings: &'a mut Vec<Finding>,
     pub(super) machine: &'a mut Machine,
-    /// How many documents enclose this one.
+    /// How many documents enclose the current one.
     pub(super) depth: usize,
 }
 
@@ -73,7 +73,7 @@ impl<'a> Reporter<'a> {
         self.findings.push(Finding { severity, line: None, message: message.into() });
     }
 
-    /// Checks an inner text, whose lines `place` turns into lines of this one.
+    /// Checks an inner text. `place` maps its lines to lines of the current text.
     pub(super) fn within(&mut self, place: impl Fn(usize) -> usize, check: impl FnOnce(&mut Reporter)) {
         let start = self.findings.len();
         check(&mut Reporter { findings: self.findings, machine: self.machine, depth: self.depth + 1 });
@@ -83,7 +83,7 @@ impl<'a> Reporter<'a> {
     }
 
     /// Checks an inner text that stands encoded at `line`.
-    pub(super) fn within_encoded(&mut self, line: usize, check: impl FnOnce(&mut Reporter)) {
+    pub(super) fn check_encoded(&mut self, line: usize, check: impl FnOnce(&mut Reporter)) {
         let start = self.findings.len();
         self.within(|inner| inner, check);
         for finding in &mut self.findings[start..] {
@@ -93,7 +93,7 @@ impl<'a> Reporter<'a> {
     }
 }
 
-/// A piece of the input in backticks, cut short.
+/// Puts a piece of the input in backticks, and shortens it if it is long.
 pub(super) fn quote(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("`{}...`", &text[..end]),

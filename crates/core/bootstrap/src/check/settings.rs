@@ -4,23 +4,24 @@ use super::cursor::{Command, Lines, Scan};
 use super::report::Reporter;
 use super::words::UNKNOWN;
 
-/// Judges one line of an `ecs.config` as the agent does. It gives a warning, or why the agent would not start.
-pub type SettingJudge = fn(&str) -> Result<Option<String>, String>;
+/// Validates one line of an `ecs.config` as the agent does. It returns a warning, or an error if the agent
+/// would not start.
+pub type SettingValidator = fn(&str) -> Result<Option<String>, String>;
 
 pub(super) fn is_ecs_config(path: &str) -> bool {
     path.rsplit('/').next() == Some("ecs.config")
 }
 
 pub(super) fn ecs_config(lines: &Lines, reporter: &mut Reporter) {
-    lines.iter().for_each(|(line, text)| judge(*line, "ecs.config", text, reporter));
+    lines.iter().for_each(|(line, text)| validate_setting(*line, "ecs.config", text, reporter));
 }
 
-fn judge(line: usize, place: &str, text: &str, reporter: &mut Reporter) {
+fn validate_setting(line: usize, place: &str, text: &str, reporter: &mut Reporter) {
     // A template engine or the shell has yet to put something there.
     if text.contains(UNKNOWN) || ["${", "{{", "{%", "%{"].iter().any(|opening| text.contains(opening)) {
         return;
     }
-    match (reporter.machine.judge)(text) {
+    match (reporter.machine.validate_setting)(text) {
         Ok(None) => {}
         Ok(Some(warning)) => reporter.warning(line, format!("in {place}, {warning}")),
         Err(problem) => reporter.error(line, format!("the agent would refuse {place}: {problem}")),
@@ -32,7 +33,7 @@ pub(super) fn in_powershell(scan: &Scan, reporter: &mut Reporter) {
         let name = command.words[0].to_ascii_lowercase();
         let mut set = |variable: &str, value: &str| {
             if variable.starts_with("ECS_") {
-                judge(command.line, "this setting", &format!("{variable}={value}"), reporter);
+                validate_setting(command.line, "this setting", &format!("{variable}={value}"), reporter);
             }
         };
         // What stands in brackets is read before the command that holds it.
@@ -62,15 +63,15 @@ fn parameter_value(command: &Command, parameter: &str) -> Option<String> {
     argument(command.words.iter().skip_while(|word| !word.eq_ignore_ascii_case(parameter)).nth(1)?)
 }
 
-/// `None` unless it is one string or one plain word.
+/// Returns the word's value, if it is one string or one plain word.
 fn argument(word: &str) -> Option<String> {
     match string(word) {
         Some((text, rest)) => rest.is_empty().then_some(text),
-        None => word.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it)).then(|| word.to_owned()),
+        None => word.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)).then(|| word.to_owned()),
     }
 }
 
-/// The PowerShell string at the start of the text, and what follows it.
+/// Returns the PowerShell string at the start of the text, and what follows it.
 fn string(text: &str) -> Option<(String, &str)> {
     let mut rest = text.trim_start().chars();
     let quote = rest.next().filter(|first| ['\'', '"'].contains(first))?;

@@ -17,7 +17,7 @@ struct HereDocument {
     line: usize,
     delimiter: String,
     strips_tabs: bool,
-    /// Its delimiter is not quoted, so the shell expands its text.
+    /// Whether the shell expands the text, as it does when the delimiter is not quoted.
     expands: bool,
     index: usize,
 }
@@ -26,12 +26,13 @@ struct Compound {
     line: usize,
     opener: &'static str,
     closer: &'static str,
-    /// The index of its first command, and of the first of the statement that it is part of.
+    /// The index of the compound's first command. `statement` is that of the first in the statement that
+    /// holds it.
     first: usize,
     statement: usize,
 }
 
-/// The whole script, or the inside of `$( )`.
+/// A list of commands: the whole script, or the inside of `$( )`.
 #[derive(Default)]
 struct List {
     command: Command,
@@ -43,7 +44,7 @@ struct List {
     /// The index of the command whose output the next one reads.
     pipe: Option<usize>,
     is_substitution: bool,
-    /// Reading the patterns of a `case`, where `)` closes nothing.
+    /// Whether the patterns of a `case` are being read, where `)` closes nothing.
     in_pattern: bool,
     pending: Vec<HereDocument>,
 }
@@ -51,13 +52,13 @@ struct List {
 const COMPOUNDS: [(&str, &str); 5] = [("if", "fi"), ("case", "esac"), ("do", "done"), ("{", "}"), ("(", ")")];
 
 impl List {
-    /// `substitution` is the line of the `$(` whose `)` ends the list.
+    /// Reads the list. `substitution` is the line of the `$(` whose `)` ends it.
     fn read(mut self, cursor: &mut Cursor, substitution: Option<usize>) {
         self.statement = cursor.scan.commands.len();
         self.is_substitution = substitution.is_some();
         while let Some(character) = cursor.peek() {
             if !character.is_whitespace() && character != '#' {
-                cursor.dangling = None;
+                cursor.dangling_operator = None;
             }
             match character {
                 ' ' | '\t' | '\r' => _ = cursor.take(),
@@ -72,7 +73,7 @@ impl List {
                     let operator = cursor.take_while(|next| ";&|".contains(next));
                     let ends_arm = matches!(operator, ";;" | ";&" | ";;&");
                     self.in_pattern |= ends_arm && self.innermost() == Some("case");
-                    cursor.dangling = matches!(operator, "|" | "||" | "&&").then_some(cursor.line);
+                    cursor.dangling_operator = matches!(operator, "|" | "||" | "&&").then_some(cursor.line);
                     self.finish(cursor, matches!(operator, "|" | "|&"));
                     self.end_statement(cursor, operator == "&");
                 }
@@ -131,9 +132,11 @@ impl List {
 
     fn end_statement(&mut self, cursor: &mut Cursor, is_in_background: bool) {
         if is_in_background && self.open.len() < MAX_GROUP_DEPTH {
-            cursor.scan.commands[self.statement..].iter_mut().for_each(|it| it.is_in_background = true);
+            cursor.scan.commands[self.statement..]
+                .iter_mut()
+                .for_each(|command| command.is_in_background = true);
         }
-        if cursor.dangling.is_none() {
+        if cursor.dangling_operator.is_none() {
             self.statement = cursor.scan.commands.len();
         }
     }
@@ -148,7 +151,7 @@ impl List {
         }
     }
 
-    /// Says whether the word opens or closes a compound command.
+    /// Opens or closes a compound command if the word does so, and returns whether it did.
     fn compound(&mut self, cursor: &mut Cursor, word: &str) -> bool {
         let Some(&(opener, closer)) = COMPOUNDS.iter().find(|pair| word == pair.0 || word == pair.1) else {
             return false;
@@ -269,7 +272,7 @@ impl HereDocument {
     }
 }
 
-/// Inside `[[ ]]`, operators and parentheses are plain text.
+/// Reads to the end of `[[ ]]`, inside which operators and parentheses are plain text.
 fn test(cursor: &mut Cursor, line: usize) {
     while cursor.peek().is_some() {
         cursor.take_while(ends_word);
@@ -287,7 +290,7 @@ fn ends_word(character: char) -> bool {
 fn word<'a>(cursor: &mut Cursor<'a>) -> &'a str {
     let start = cursor.rest;
     while let Some(character) = cursor.peek() {
-        // An array, or an extended pattern.
+        // The parenthesis opens an array or an extended pattern.
         if character == '(' && cursor.since(start).ends_with(['=', '?', '*', '+', '@', '!']) {
             parenthesised(cursor, cursor.since(start).ends_with('='));
         } else if character == '[' && assigns_element(cursor.since(start), cursor.rest) {
@@ -338,7 +341,10 @@ fn piece(cursor: &mut Cursor, in_string: bool) {
             }
         }),
         Some('\u{2018}'..='\u{201f}') if !in_string => {
-            cursor.scan.doubts.push((line, "a typographic quote is plain text to the shell; write ' or \""));
+            cursor
+                .scan
+                .warnings
+                .push((line, "a typographic quote is plain text to the shell; write ' or \""));
         }
         Some('$') if cursor.eat("$") => {}
         Some('$') if !in_string && cursor.peek() == Some('[') => arithmetic(cursor),
@@ -357,7 +363,8 @@ fn piece(cursor: &mut Cursor, in_string: bool) {
     }
 }
 
-/// In `"${a:-'x'}"` shells differ on whether the apostrophes quote, so a lone one is let pass.
+/// Whether the text begins with an apostrophe that is closed on its line. Shells differ on whether those in
+/// `"${a:-'x'}"` quote, so a lone one is allowed.
 fn closes_on_its_line(text: &str) -> bool {
     let quoted = text.strip_prefix('\'').unwrap_or_default();
     quoted.chars().find(|&next| next == '\'' || next == '\n' || next == '}') == Some('\'')

@@ -1,8 +1,8 @@
-//! The tags of EC2Launch and cloudbase-init. Their readers know nothing of quoting, and neither does this.
+//! The tags of EC2Launch and cloudbase-init. Their parsers ignore quoting, and so does this one.
 
 use super::boot::Stage;
 use super::report::Reporter;
-use super::{Language, foreign, powershell};
+use super::{Language, powershell, wrong_language};
 
 const NAMES: [&str; 6] =
     ["powershell", "script", "persist", "powershellArguments", "runAsLocalSystem", "detach"];
@@ -18,8 +18,9 @@ fn tags(text: &str) -> impl Iterator<Item = Tag<'_>> {
     text.match_indices('<').filter_map(|(offset, _)| {
         let closes = text[offset + 1..].starts_with('/');
         let start = offset + 1 + usize::from(closes);
-        let spelt =
-            |name: &&str| text.get(start..start + name.len()).is_some_and(|it| it.eq_ignore_ascii_case(name));
+        let spelt = |name: &&str| {
+            text.get(start..start + name.len()).is_some_and(|written| written.eq_ignore_ascii_case(name))
+        };
         let name =
             NAMES.into_iter().filter(spelt).find(|name| text[start + name.len()..].starts_with('>'))?;
         Some(Tag { name, closes, offset, text: &text[offset..=start + name.len()] })
@@ -30,7 +31,7 @@ pub(crate) fn first_tag(text: &str) -> Option<&str> {
     tags(text).next().map(|tag| tag.text)
 }
 
-/// Whether the text is meant as tagged user data, and is no script that merely mentions a tag.
+/// Whether the text is meant as tagged user data, as opposed to a script that merely mentions a tag.
 pub(super) fn present(text: &str) -> bool {
     text.lines().map(str::trim_start).any(|line| {
         tags(line).next().is_some_and(|tag| {
@@ -41,7 +42,7 @@ pub(super) fn present(text: &str) -> bool {
 
 pub(super) fn check(text: &str, reporter: &mut Reporter) {
     let (mut line, mut counted) = (1, 0);
-    // Where the text after the last tag that counted begins: its offset and its line.
+    // This holds the offset and the line of the text after the last tag that counted.
     let mut from = (0, 1);
     let mut open: Option<&str> = None;
     let mut scripts = 0;
@@ -108,10 +109,10 @@ fn body(name: &str, text: &str, first_line: usize, reporter: &mut Reporter) {
     }
 }
 
-/// Each line of the text that holds a Linux command. Lines are read alone, since quotes need not pair up.
+/// Returns each line that holds a Linux command. Lines are read singly, since quotes need not pair up.
 fn linux_lines(text: &str) -> impl Iterator<Item = (usize, String)> {
     (1..).zip(text.lines()).filter_map(|(number, line)| {
-        Some((number, foreign::linux_sign(powershell::scan(line).commands.first()?)?))
+        Some((number, wrong_language::linux_evidence(powershell::scan(line).commands.first()?)?))
     })
 }
 

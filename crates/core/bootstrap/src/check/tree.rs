@@ -20,7 +20,7 @@ pub(super) enum Value {
     Alias,
 }
 
-/// The first document, or the line and the words of a syntax error.
+/// Returns the first document, or the line and the message of a syntax error.
 pub(super) fn parse(text: &str) -> Result<Option<Node>, (usize, String)> {
     node(&mut Parser::new_from_str(text), 0)
 }
@@ -62,13 +62,13 @@ impl Node {
         entries.iter().rfind(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
     }
 
-    /// The items of the list under `key`.
+    /// Returns the items of the list under `key`.
     pub(super) fn items(&self, key: &str) -> &[Self] {
         if let Some(Self { value: Value::List(items), .. }) = self.get(key) { items } else { &[] }
     }
 
-    /// Turns a line of this node's text into a line of the file.
-    pub(super) fn placer(&self) -> impl Fn(usize) -> usize + use<> {
+    /// Returns a function that maps a line of this node's text to a line of the file.
+    pub(super) fn line_mapper(&self) -> impl Fn(usize) -> usize + use<> {
         // A literal block is placed at its `|`, on the line above its text.
         let (first, literal) = (self.line, matches!(self.value, Value::Text { literal: true, .. }));
         move |line| if literal { first + line } else { first }

@@ -5,10 +5,10 @@ use std::str::Chars;
 
 use super::cursor::{Command, Lines};
 
-/// Stands for what an expansion gives. No text that was decoded holds it.
+/// The character that stands for the result of an expansion. No decoded text holds it.
 pub(super) const UNKNOWN: char = '\0';
 
-/// The word without its quotes.
+/// Returns the word without its quotes.
 pub(super) fn value(word: &str) -> String {
     let (mut text, mut rest, mut in_string) = (String::new(), word.chars().peekable(), false);
     while let Some(character) = rest.next() {
@@ -26,7 +26,7 @@ pub(super) fn value(word: &str) -> String {
     text
 }
 
-/// A line of a here-document whose delimiter is not quoted.
+/// Expands a line of a here-document whose delimiter is not quoted.
 pub(super) fn expanded(line: &str) -> String {
     let (mut text, mut rest) = (String::new(), line.chars().peekable());
     while let Some(character) = rest.next() {
@@ -57,21 +57,21 @@ fn expansion(first: char, rest: &mut Peekable<Chars>) -> char {
     UNKNOWN
 }
 
-/// The text as `printf` and `echo -e` write it.
+/// Returns the text as `printf` and `echo -e` write it.
 pub(super) fn unescaped(text: &str) -> String {
     let parts =
-        text.split(r"\\").map(|it| it.replace(r"\n", "\n").replace(r"\t", "\t").replace("\\\"", "\""));
+        text.split(r"\\").map(|part| part.replace(r"\n", "\n").replace(r"\t", "\t").replace("\\\"", "\""));
     Vec::from_iter(parts).join("\\")
 }
 
-/// The lines of a text that begins on line `first`.
+/// Numbers the lines of a text that begins on line `first`.
 pub(super) fn lines(first: usize, text: &str) -> Lines {
     (first..).zip(text.lines().map(str::to_owned)).collect()
 }
 
 /// A command as its program sees it.
 pub(super) struct Call {
-    /// Without its directory.
+    /// The program's name, without its directory.
     pub(super) program: String,
     pub(super) arguments: Vec<String>,
 }
@@ -89,7 +89,7 @@ impl Call {
                         words.next_if(|_| option == "-u");
                     }
                 }
-                // Its frequency and its name come first.
+                // The first two arguments are a frequency and a name.
                 "cloud-init-per" => _ = words.nth(1),
                 name => {
                     name.clone_into(&mut program);

@@ -6,7 +6,7 @@ use super::boot::{self, Stage};
 use super::cursor::{Command, Scan};
 use super::report::{Reporter, quote};
 use super::tree::{self, Node, Value};
-use super::{Language, document, encoding, foreign, tags, words};
+use super::{Language, document, encoding, tags, words, wrong_language};
 
 fn root(text: &str, reporter: &mut Reporter) -> Option<Node> {
     let parsed =
@@ -47,7 +47,7 @@ fn written_file(file: &Node, reporter: &mut Reporter) {
     let member = |key| file.get(key).and_then(Node::text).unwrap_or_default();
     let (Some(content), path) = (file.get("content"), member("path")) else { return };
     let check = |text: &str, reporter: &mut Reporter| {
-        if boot::is_followed(path) {
+        if boot::is_tracked(path) {
             boot::write_file(path, &words::lines(1, text), member("append") == "true", reporter);
         } else if document::is_shell(text) {
             let stage =
@@ -56,21 +56,21 @@ fn written_file(file: &Node, reporter: &mut Reporter) {
         }
     };
     if ["", "text/plain"].contains(&member("encoding")) {
-        reporter.within(content.placer(), |reporter| check(member("content"), reporter));
-    } else if boot::is_followed(path)
+        reporter.within(content.line_mapper(), |reporter| check(member("content"), reporter));
+    } else if boot::is_tracked(path)
         && let Some(text) = encoding::file_content(member("content"))
     {
-        reporter.within_encoded(content.line, |reporter| check(&text, reporter));
+        reporter.check_encoded(content.line, |reporter| check(&text, reporter));
     }
 }
 
-/// cloud-init joins the items into one script, so an `if` may span several.
+/// Checks a list of commands. cloud-init joins the items into one script, so an `if` may span several.
 fn commands(items: &[Node], stage: Stage, reporter: &mut Reporter) {
     let (mut script, mut lines, mut listed) = (String::new(), Vec::new(), Scan::default());
     for item in items {
         match &item.value {
             Value::Text { text, .. } => {
-                lines.extend((1..=text.split('\n').count()).map(item.placer()));
+                lines.extend((1..=text.split('\n').count()).map(item.line_mapper()));
                 script.extend([text, "\n"]);
             }
             Value::List(words) => {
@@ -95,7 +95,7 @@ fn commands(items: &[Node], stage: Stage, reporter: &mut Reporter) {
     if names.any(|line| line.to_ascii_lowercase().starts_with("powershell") || line.contains("C:\\")) {
         return reporter.within(|line| lines[line - 1], |reporter| tags::batch(&script, reporter));
     }
-    foreign::in_shell(&listed, reporter);
+    wrong_language::in_shell(&listed, reporter);
     // cloud-init quotes each word of a list.
     for word in listed.commands.iter_mut().flat_map(|command| &mut command.words) {
         *word = format!("'{}'", word.replace('\'', r"'\''"));
@@ -108,18 +108,21 @@ fn commands(items: &[Node], stage: Stage, reporter: &mut Reporter) {
 pub(super) fn ec2launch(text: &str, reporter: &mut Reporter) {
     let Some(root) = root(text, reporter) else { return };
     expect(&root, "version", &["1.0", "1.1"], reporter);
-    for task in
-        root.items("tasks").iter().filter(|it| it.get("task").and_then(Node::text) == Some("executeScript"))
+    for task in root
+        .items("tasks")
+        .iter()
+        .filter(|task| task.get("task").and_then(Node::text) == Some("executeScript"))
     {
         for input in task.items("inputs") {
             expect(input, "frequency", &["once", "always"], reporter);
             expect(input, "runAs", &["localSystem", "admin"], reporter);
             let kind = expect(input, "type", &["powershell", "batch"], reporter);
-            let Some((content, script)) = input.get("content").and_then(|it| Some((it, it.text()?))) else {
+            let Some((content, script)) = input.get("content").and_then(|node| Some((node, node.text()?)))
+            else {
                 reporter.error(input.line, "`content` is missing");
                 continue;
             };
-            reporter.within(content.placer(), |reporter| match kind {
+            reporter.within(content.line_mapper(), |reporter| match kind {
                 Some("powershell") => Language::PowerShell.check(script, Stage::Final, reporter),
                 _ => tags::batch(script, reporter),
             });

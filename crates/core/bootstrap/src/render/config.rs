@@ -18,7 +18,7 @@ pub(super) fn toml(plan: &Plan, join: &Join) -> Result<String, Error> {
         ("attribute", list(attributes)),
         ("logging-driver", list(settings.logging_drivers.iter().cloned())),
         ("reserved-memory", settings.reserved_memory.map(|memory| memory.0.to_string())),
-        ("image-pull-behavior", settings.image_pull_behavior.map(|it| string(&it.to_string()))),
+        ("image-pull-behavior", settings.image_pull_behavior.map(|behavior| string(&behavior.to_string()))),
         ("block-instance-metadata", is_linux.then(|| plan.guards_metadata().to_string())),
         ("allow-host-processes", settings.allow_host_processes.then(|| true.to_string())),
         ("advertise-address", settings.advertise_address.as_deref().map(string)),
@@ -38,7 +38,8 @@ fn list(items: impl Iterator<Item = String>) -> Option<String> {
     (!items.is_empty()).then(|| format!("[{}]", items.join(", ")))
 }
 
-/// Escapes more than TOML asks: launch agents act on `<`, and template engines on `$` and `{`.
+/// Quotes a string with more escapes than TOML needs: launch agents act on `<`, and template engines on `$`
+/// and `{`.
 fn string(text: &str) -> String {
     let escaped: String = text
         .chars()

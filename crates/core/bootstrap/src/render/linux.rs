@@ -1,6 +1,6 @@
 //! The bash script. It carries only the functions of `scripts/linux` that its steps call.
 
-use super::{Action, Node, sequence};
+use super::{Action, RenderInput, sequence};
 use crate::{LinuxFormat, LinuxStep, Recipe, Shell};
 
 /// Each platform, and what `uname -m` prints there.
@@ -13,7 +13,7 @@ const SERVICE: &str = include_str!("../../scripts/linux/service.sh");
 const DATA_DIR: &str = "/var/lib/stowline/agent";
 const CA_FILE: &str = "/etc/stowline/ca.pem";
 
-pub(super) fn script(node: &Node, recipe: &Recipe<LinuxFormat, LinuxStep, Shell>) -> String {
+pub(super) fn script(node: &RenderInput, recipe: &Recipe<LinuxFormat, LinuxStep, Shell>) -> String {
     let mut script = COMMON.to_owned();
     if let Some(certificates) = &node.certificates {
         script += &format!("\ncat >\"$stowline_work/ca.pem\" <<'STOWLINE_CA'\n{certificates}\nSTOWLINE_CA\n");
@@ -34,7 +34,7 @@ pub(super) fn script(node: &Node, recipe: &Recipe<LinuxFormat, LinuxStep, Shell>
                  stowline_fail 'the node has not joined; see journalctl -u stowline-agent'\n",
                 node.verify_flags()
             ),
-            Action::Own(commands) => format!("{}\n", commands.as_str()),
+            Action::Custom(commands) => format!("{}\n", commands.as_str()),
         };
         script += &format!("\nstowline_begin {name}\n{body}");
     }
@@ -42,17 +42,17 @@ pub(super) fn script(node: &Node, recipe: &Recipe<LinuxFormat, LinuxStep, Shell>
 }
 
 fn quoted(text: &str) -> String {
-    let escaped = text.chars().flat_map(|it| "\"$`\\".contains(it).then_some('\\').into_iter().chain([it]));
+    let escaped = text.chars().flat_map(|c| "\"$`\\".contains(c).then_some('\\').into_iter().chain([c]));
     format!("\"{}\"", String::from_iter(escaped))
 }
 
-fn fetch(node: &Node) -> String {
+fn fetch(node: &RenderInput) -> String {
     let trust = if node.download_certificates().is_some() { "\"$stowline_work/ca.pem\"" } else { "" };
     let programs = node.programs_url();
     let mut text = format!("stowline_trust={trust}\n{FETCH}");
     if let Some(program) = &node.plan.program {
         let digest = program.sha256.as_str();
-        let url = node.own_url().map_or_else(|| format!("{programs}/{digest}"), str::to_owned);
+        let url = node.custom_url().map_or_else(|| format!("{programs}/{digest}"), str::to_owned);
         return text + &format!("stowline_install {} {digest}\n", quoted(&url));
     }
     let pinned = PLATFORMS.iter().any(|(platform, _)| node.digest(platform).is_some());
@@ -74,7 +74,7 @@ fn fetch(node: &Node) -> String {
     text + &format!("stowline_install \"{programs}/$stowline_digest\" \"$stowline_digest\"\n")
 }
 
-fn configure(node: &Node) -> String {
+fn configure(node: &RenderInput) -> String {
     let mut text = format!("mkdir -p /etc/stowline\ninstall -d -m 700 {DATA_DIR}\n");
     let mut config = format!("{}\ndata-dir = \"{DATA_DIR}\"\n", node.config);
     if node.certificates.is_some() {

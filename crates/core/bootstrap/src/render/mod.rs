@@ -13,7 +13,7 @@ use crate::{Change, Digest, Error, Join, Plan, Platform, Recipe, Target, Windows
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct UserData {
-    /// Holds the token. It ends with a line feed.
+    /// The user data, which holds the token and ends with a line feed.
     pub text: String,
     pub warnings: Vec<String>,
 }
@@ -24,7 +24,7 @@ pub fn render(plan: &Plan, join: &Join) -> Result<UserData, Error> {
     if join.server.has_tls() && certificates.is_none() {
         warnings.push("no CA is known, so the node's own trust store must accept the server".to_owned());
     }
-    let node = Node { plan, join, config: config::toml(plan, join)?, certificates };
+    let node = RenderInput { plan, join, config: config::toml(plan, join)?, certificates };
     let (text, platforms, usual) = match &plan.target {
         Target::Linux(recipe) => {
             let text = wrap::linux(linux::script(&node, recipe), recipe.format, recipe.persist);
@@ -46,7 +46,7 @@ pub fn render(plan: &Plan, join: &Join) -> Result<UserData, Error> {
         } else {
             "the server has none for this system"
         };
-        let detail = join.listing_failure.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+        let detail = join.listing_failure.as_ref().map(|failure| format!(" ({failure})")).unwrap_or_default();
         warnings.push(format!(
             "the program's version is not pinned, since {cause}{detail}; a node takes what the server has when it boots"
         ));
@@ -59,21 +59,21 @@ pub fn render(plan: &Plan, join: &Join) -> Result<UserData, Error> {
 }
 
 /// A plan and a join that have been validated.
-struct Node<'a> {
+struct RenderInput<'a> {
     plan: &'a Plan,
     join: &'a Join,
-    /// The agent's file, less the paths, which depend on the system.
+    /// The agent's configuration file without the paths, which depend on the system.
     config: String,
     certificates: Option<String>,
 }
 
-impl Node<'_> {
+impl RenderInput<'_> {
     fn digest(&self, platform: &str) -> Option<&Digest> {
         self.plan.program.as_ref().map(|program| &program.sha256).or_else(|| self.join.programs.get(platform))
     }
 
-    /// The address that the plan names in place of the server's.
-    fn own_url(&self) -> Option<&str> {
+    /// Returns the download address that the plan names in place of the server's.
+    fn custom_url(&self) -> Option<&str> {
         Some(self.plan.program.as_ref()?.url.as_ref()?.as_str())
     }
 
@@ -81,9 +81,9 @@ impl Node<'_> {
         format!("{}/programs", self.join.server.as_str())
     }
 
-    /// The server's CA says nothing about other hosts.
+    /// Returns the server's CA, unless the program comes from another host, for which that CA does not vouch.
     fn download_certificates(&self) -> Option<&str> {
-        let elsewhere = self.own_url().is_some_and(|url| !url.starts_with(&self.programs_url()));
+        let elsewhere = self.custom_url().is_some_and(|url| !url.starts_with(&self.programs_url()));
         self.certificates.as_deref().filter(|_| !elsewhere)
     }
 
@@ -94,21 +94,21 @@ impl Node<'_> {
 
 enum Action<'a, Step, Commands> {
     BuiltIn(Step),
-    Own(&'a Commands),
+    Custom(&'a Commands),
 }
 
-/// Everything that runs, in order, under the name that a failure reports.
+/// Returns everything that runs, in order, under the name that a failure reports.
 fn sequence<'a, Format: Default, Step: Ord + Copy + Display, Commands>(
     recipe: &'a Recipe<Format, Step, Commands>,
     steps: &[Step],
 ) -> Vec<(String, Action<'a, Step, Commands>)> {
-    let own = |name: &'static str, list: &'a [Commands]| {
-        (1..).zip(list).map(move |(number, commands)| (format!("{name}-{number}"), Action::Own(commands)))
+    let custom = |name: &'static str, list: &'a [Commands]| {
+        (1..).zip(list).map(move |(number, commands)| (format!("{name}-{number}"), Action::Custom(commands)))
     };
     let middle = steps.iter().filter_map(|step| match recipe.steps.get(step) {
         None => Some((step.to_string(), Action::BuiltIn(*step))),
-        Some(Change::Replace(commands)) => Some((step.to_string(), Action::Own(commands))),
+        Some(Change::Replace(commands)) => Some((step.to_string(), Action::Custom(commands))),
         Some(Change::Skip) => None,
     });
-    own("before", &recipe.before).chain(middle).chain(own("after", &recipe.after)).collect()
+    custom("before", &recipe.before).chain(middle).chain(custom("after", &recipe.after)).collect()
 }

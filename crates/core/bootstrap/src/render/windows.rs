@@ -5,7 +5,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Action, Node, sequence};
+use super::{Action, RenderInput, sequence};
 use crate::check::needs_own_block;
 use crate::{PowerShell, Recipe, WindowsFormat, WindowsStep};
 
@@ -14,9 +14,9 @@ pub(super) const PLATFORM: &str = "windows-x86_64";
 const FUNCTIONS: &str = include_str!("../../scripts/windows/functions.ps1");
 const MODULE: &str = include_str!("../../scripts/windows/module.ps1");
 
-/// From here on, the user's commands may end the script.
+/// This line marks the node as set up. After it, the user's commands may end the script.
 const SET_UP: &str = "$StowlineFault = ''\n";
-/// `exit`, `return` and `break` pass by `catch`, but not by `finally`.
+/// The ending uses `finally`, because `exit`, `return` and `break` bypass `catch`.
 const ENDING: &str = r#"Write-Host 'stowline bootstrap: finished'
 } catch {
 $StowlineFault = ": $_"
@@ -24,12 +24,12 @@ $StowlineFault = ": $_"
 if ($StowlineFault) { [Console]::Error.WriteLine("stowline bootstrap: FAILED in step $StowlineStep$StowlineFault") }
 "#;
 
-/// The text of `Stowline.psm1`, which exports `Initialize-StowlineAgent`.
+/// Returns the text of `Stowline.psm1`, which exports `Initialize-StowlineAgent`.
 pub fn powershell_module() -> String {
     format!("{FUNCTIONS}\n{MODULE}")
 }
 
-pub(super) fn script(node: &Node, recipe: &Recipe<WindowsFormat, WindowsStep, PowerShell>) -> String {
+pub(super) fn script(node: &RenderInput, recipe: &Recipe<WindowsFormat, WindowsStep, PowerShell>) -> String {
     let mut script = "# Joins this machine to a Stowline cluster. It is safe to run again.\n".to_owned();
     // Comments and indentation would take room from the user's own commands.
     for line in FUNCTIONS.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
@@ -55,7 +55,7 @@ pub(super) fn script(node: &Node, recipe: &Recipe<WindowsFormat, WindowsStep, Po
                 Some(seconds) => format!("Confirm-StowlineJoin -TimeoutSeconds {seconds}"),
                 None => "Confirm-StowlineJoin".to_owned(),
             },
-            Action::Own(commands) => own(commands),
+            Action::Custom(commands) => custom_commands(commands),
         };
         script += &format!(
             "$StowlineStep = '{name}'; Write-Host \"stowline bootstrap: $StowlineStep\"\n{body}\n\n"
@@ -76,17 +76,17 @@ fn authority(certificates: Option<&str>) -> &'static str {
     if certificates.is_some() { " -Authority $StowlineAuthority" } else { "" }
 }
 
-fn fetch(node: &Node) -> String {
+fn fetch(node: &RenderInput) -> String {
     let (programs, authority) = (node.programs_url(), authority(node.download_certificates()));
     let Some(digest) = node.digest(PLATFORM).map(|digest| digest.as_str()) else {
         return format!("Install-StowlineProgram -Url '{programs}/{PLATFORM}'{authority}");
     };
-    let url = node.own_url().map_or_else(|| format!("{programs}/{digest}"), |url| url.replace('\'', "''"));
+    let url = node.custom_url().map_or_else(|| format!("{programs}/{digest}"), |url| url.replace('\'', "''"));
     format!("Install-StowlineProgram -Url '{url}' -Sha256 '{digest}'{authority}")
 }
 
-/// A program that fails does not stop PowerShell, so its exit code is looked at.
-fn own(commands: &PowerShell) -> String {
+/// Renders the user's commands. A program that fails does not stop PowerShell, so its exit code is checked.
+fn custom_commands(commands: &PowerShell) -> String {
     let text = match commands.as_str() {
         text if text.is_ascii() && !needs_own_block(text) => text.to_owned(),
         text => format!(

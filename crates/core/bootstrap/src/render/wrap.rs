@@ -64,7 +64,8 @@ fn mime(script: String, persist: bool) -> String {
     )
 }
 
-/// The body of a YAML literal block. The script's first line sets the indentation, so it has none.
+/// Indents the script as the body of a YAML literal block. Its first line sets the block's indentation, so it
+/// must have none of its own.
 fn indented(script: &str, width: usize) -> String {
     let indent = |line: &str| format!("{:1$}{line}\n", "", if line.is_empty() { 0 } else { width });
     script.lines().map(indent).collect()

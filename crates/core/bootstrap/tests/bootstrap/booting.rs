@@ -15,19 +15,19 @@ fn mime(kind: &str, body: &str) -> String {
 #[track_caller]
 fn assert_warns(text: &str, line: usize, words: &str) {
     let report = check(text.as_bytes(), None);
-    let is_meant =
+    let is_expected =
         matches!(&report.findings[..], [only] if only.line == Some(line) && only.message.contains(words));
-    assert!(is_meant && !report.has_faults(), "{report:#?}");
+    assert!(is_expected && !report.has_faults(), "{report:#?}");
 }
 
-/// Each setting that the judge is given, after its line.
+/// Returns each setting that reaches the validator, after its line number.
 fn settings(text: &str) -> Vec<String> {
     let report = stowline_bootstrap::check::check(text.as_bytes(), None, |line| Err(line.to_owned()));
-    let judged = report.findings.iter().filter_map(|finding| {
+    let validated = report.findings.iter().filter_map(|finding| {
         let (_, setting) = finding.message.strip_prefix("the agent would refuse")?.split_once(": ")?;
         Some(format!("{} {setting}", finding.line?))
     });
-    judged.collect()
+    validated.collect()
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn waiting_for_what_starts_after_the_user_data_is_a_fault() {
 }
 
 #[test]
-fn a_start_that_the_boot_does_not_wait_for_is_sound() {
+fn a_start_that_the_boot_does_not_wait_for_is_valid() {
     for lines in [
         "systemctl enable --now --no-block ecs.service",
         "systemctl enable ecs; systemctl stop ecs; systemctl restart docker",
@@ -102,7 +102,7 @@ fn text_in_another_language_than_its_header_is_a_fault() {
 }
 
 #[test]
-fn settings_are_judged_as_the_shell_writes_them() {
+fn settings_are_validated_as_the_shell_writes_them() {
     for (lines, expected) in [
         (r#"echo A=["b","c"] >> /etc/ecs/ecs.config"#, &["2 A=[b,c]"][..]),
         (r#"echo A=[\"b\"] 2>/dev/null >>/etc/ecs/ecs.config"#, &[r#"2 A=["b"]"#]),

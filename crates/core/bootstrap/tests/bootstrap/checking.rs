@@ -65,7 +65,7 @@ fn powershell_in_a_shell_script_is_reported() {
 }
 
 #[test]
-fn awkward_but_sound_scripts_raise_nothing() {
+fn awkward_but_valid_scripts_raise_nothing() {
     for text in
         [SHELL.to_owned(), POWERSHELL.to_owned(), format!("<powershell>\n{POWERSHELL}</powershell>\n")]
     {

@@ -10,7 +10,7 @@ use stowline_bootstrap::{
 
 use crate::{DIGEST, assert_faults, check, checking, every_format, join, linux, windows};
 
-/// Every way to keep, skip or replace each step.
+/// Returns a recipe for every way to keep, skip or replace each step.
 fn recipes<Format: Default + Copy, Step: Ord + Copy + Display, Commands: FromStr<Err = Error>>(
     format: Format,
     steps: &[Step],
@@ -29,9 +29,10 @@ fn recipes<Format: Default + Copy, Step: Ord + Copy + Display, Commands: FromStr
 
 #[test]
 fn every_choice_of_steps_passes_the_checker_in_every_format() {
-    let on_linux = LinuxFormat::ALL.iter().flat_map(|&it| recipes(it, LinuxStep::ALL)).map(Target::Linux);
+    let on_linux =
+        LinuxFormat::ALL.iter().flat_map(|&format| recipes(format, LinuxStep::ALL)).map(Target::Linux);
     let on_windows =
-        WindowsFormat::ALL.iter().flat_map(|&it| recipes(it, WindowsStep::ALL)).map(Target::Windows);
+        WindowsFormat::ALL.iter().flat_map(|&format| recipes(format, WindowsStep::ALL)).map(Target::Windows);
     for target in on_linux.chain(on_windows) {
         let text = render(&Plan::new("win-lab", target.clone()), &join()).unwrap().text;
         assert_eq!(check(text.as_bytes(), None).findings, [], "{target:?}");
@@ -176,7 +177,7 @@ fn each_wrapper_persists_in_its_own_way() {
         "exit 1002",
     ];
     let wrapped = every_format()
-        .filter(|it| ![linux(LinuxFormat::Shell), windows(WindowsFormat::PowerShell)].contains(it));
+        .filter(|plan| ![linux(LinuxFormat::Shell), windows(WindowsFormat::PowerShell)].contains(plan));
     for (mut plan, mark) in wrapped.zip(marks) {
         assert!(!render(&plan, &join()).unwrap().text.contains(mark));
         let (Target::Linux(Recipe { persist, .. }) | Target::Windows(Recipe { persist, .. })) =

@@ -12,7 +12,8 @@ use super::Finding;
 use super::tree::{Node, Value};
 use crate::members::{entries, given, list};
 
-/// Terraform drops these from a container in silence, so files that work have them. Each has its way out.
+/// Task members that Terraform silently drops from a container, so working files have them. Each comes with
+/// its help text.
 const MISPLACED: [(&str, &str); 6] = [
     ("family", "remove it, and give --family NAME"),
     ("networkMode", "remove it, and give --network-mode MODE"),
@@ -42,14 +43,14 @@ pub(super) fn drop_misplaced_keys(containers: &mut Node) -> Vec<Finding> {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Need {
+pub(super) enum MissingSetting {
     Memory,
     Volume(String),
     ExecutionRole,
 }
 
-impl Need {
-    /// What the task must supply.
+impl MissingSetting {
+    /// Names the setting that the task must supply.
     pub(super) fn subject(&self) -> String {
         match self {
             Self::Memory => "memory".to_owned(),
@@ -73,26 +74,28 @@ impl Need {
     }
 }
 
-/// What the containers need and the task lacks, with the path at which validation reports each.
-pub(super) fn needs(definition: &TaskDefinition) -> BTreeMap<String, Need> {
-    let mut needs = BTreeMap::new();
+/// Returns the settings that the containers need and the task lacks, by the path at which validation reports
+/// each.
+pub(super) fn missing_settings(definition: &TaskDefinition) -> BTreeMap<String, MissingSetting> {
+    let mut missing_settings = BTreeMap::new();
     for (index, container) in entries(&definition.container_definitions) {
-        let mut add =
-            |member: &str, need| needs.insert(format!("containerDefinitions[{index}].{member}"), need);
+        let mut add = |member: &str, setting| {
+            missing_settings.insert(format!("containerDefinitions[{index}].{member}"), setting)
+        };
         let sizes = [container.memory, container.memory_reservation].map(|size| size.unwrap_or(0));
         if sizes == [0, 0] && given(&definition.memory).is_none() {
-            add("memory", Need::Memory);
+            add("memory", MissingSetting::Memory);
         }
         for (entry, mount) in entries(&container.mount_points) {
             if let Some(name) = given(&mount.source_volume)
                 && !list(&definition.volumes).iter().any(|volume| volume.name == mount.source_volume)
             {
-                add(&format!("mountPoints[{entry}].sourceVolume"), Need::Volume(name.to_owned()));
+                add(&format!("mountPoints[{entry}].sourceVolume"), MissingSetting::Volume(name.to_owned()));
             }
         }
         if !list(&container.secrets).is_empty() && given(&definition.execution_role_arn).is_none() {
-            add("secrets", Need::ExecutionRole);
+            add("secrets", MissingSetting::ExecutionRole);
         }
     }
-    needs
+    missing_settings
 }

@@ -9,7 +9,7 @@ use super::MAX_FILE_BYTES;
 #[error("line {line} {problem}")]
 pub struct NotText {
     pub line: usize,
-    /// What the line is or holds, and the cure.
+    /// What is wrong with the line, and how to fix it.
     pub problem: String,
 }
 
@@ -40,7 +40,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     Ok(text.into_owned())
 }
 
-/// The text of a file, with every line ending as a line feed. The error does not name the file.
+/// Returns the text of a file, with every line ending as a line feed. The error does not name the file.
 pub fn source(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20));

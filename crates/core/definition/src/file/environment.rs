@@ -8,12 +8,13 @@ use super::encoding;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct EnvironmentFile {
-    /// `None` for a name that stands alone, whose value Docker takes from its own environment.
+    /// The values by name. A name that stands alone has `None`, since Docker takes its value from its own
+    /// environment.
     pub variables: BTreeMap<String, Option<String>>,
     pub warnings: Vec<String>,
 }
 
-/// A later line wins over an earlier one. The error does not name the file.
+/// Parses the file. A later line wins over an earlier one. The error does not name the file.
 pub fn environment_file(bytes: &[u8]) -> Result<EnvironmentFile, String> {
     let mut file = EnvironmentFile::default();
     for (number, line) in (1..).zip(encoding::source(bytes)?.lines()) {
@@ -26,7 +27,7 @@ pub fn environment_file(bytes: &[u8]) -> Result<EnvironmentFile, String> {
         let line = exported.map_or(line, str::trim_start);
         let (written, value) = line.split_once('=').map_or((line, None), |(name, value)| (name, Some(value)));
         let name = written.trim_end();
-        if name.is_empty() || !name.chars().all(|it| it.is_alphanumeric() || "_-.:/".contains(it)) {
+        if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "_-.:/".contains(c)) {
             return Err(format!("line {number} is not NAME=VALUE"));
         }
         let value = value.map(|value| match (exported, name == written) {
@@ -40,7 +41,7 @@ pub fn environment_file(bytes: &[u8]) -> Result<EnvironmentFile, String> {
                     "line {number} opens a quote that it does not close, and a value cannot span lines"
                 ));
             }
-            if let Some(part) = likely_unmeant(value).filter(|_| exported.is_none()) {
+            if let Some(part) = likely_unintended(value).filter(|_| exported.is_none()) {
                 file.warnings.push(format!("line {number}: as on ECS, the value of {name} includes {part}"));
             }
         }
@@ -53,8 +54,8 @@ fn unquoted(value: &str) -> Option<&str> {
     ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote))
 }
 
-/// What other readers of such files would drop.
-fn likely_unmeant(value: &str) -> Option<&'static str> {
+/// Names the part of the value that other readers of such files would drop.
+fn likely_unintended(value: &str) -> Option<&'static str> {
     if unquoted(value.trim()).is_some() {
         Some("its quotes")
     } else if value.contains(" #") {

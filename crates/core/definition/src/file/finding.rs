@@ -19,10 +19,11 @@ pub enum Severity {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finding {
     pub severity: Severity,
-    /// One line, safe to print. So is `help`.
+    /// The message is one line that is safe to print, as is `help`.
     pub message: String,
     pub help: Option<String>,
-    /// Counted from 1, the main place first. Empty when the file as a whole is meant.
+    /// The line numbers, counted from 1, with the main one first. The list is empty if the whole file is
+    /// meant.
     pub lines: Vec<usize>,
     pub(super) places: Vec<Span>,
 }
@@ -58,7 +59,7 @@ fn printable(text: &str) -> String {
     }
 }
 
-/// Makes one finding, with all their places, of those that say the same.
+/// Merges findings that say the same into one that has all their places.
 pub(super) fn merge(findings: Vec<Finding>) -> Vec<Finding> {
     let mut merged = BTreeMap::new();
     for mut finding in findings {
@@ -74,7 +75,7 @@ pub(super) fn merge(findings: Vec<Finding>) -> Vec<Finding> {
 }
 
 /// Sorts the findings, and keeps each place within one line of the source.
-pub(super) fn arrange(mut findings: Vec<Finding>, source: &str) -> Vec<Finding> {
+pub(super) fn locate_and_sort(mut findings: Vec<Finding>, source: &str) -> Vec<Finding> {
     let breaks: Vec<_> = source.match_indices('\n').map(|(offset, _)| offset).collect();
     // A fault at the very end is shown on the last line that holds anything.
     let last = source.trim_end().len();

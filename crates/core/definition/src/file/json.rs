@@ -9,7 +9,7 @@ use jsonc_parser::{CollectOptions, ParseOptions, ParseStringErrorKind, Scanner, 
 use super::Finding;
 use super::tree::{Entry, MAX_DEPTH, Node, Span, Value, too_deep};
 
-/// Only what has one possible meaning is forgiven. A missing comma may be a misplaced quote.
+/// The parser forgives only what has one possible meaning. A missing comma may be a misplaced quote.
 const OPTIONS: ParseOptions = ParseOptions {
     allow_comments: true,
     allow_trailing_commas: true,
@@ -23,7 +23,7 @@ const OPTIONS: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-/// `None` when the text holds nothing but space and comments.
+/// Returns `None` if the text holds nothing but space and comments.
 pub(super) fn parse(source: &str) -> Result<Option<Node>, Finding> {
     match jsonc_parser::parse_to_ast(source, &CollectOptions::default(), &OPTIONS) {
         Ok(parsed) => parsed.value.map(|value| convert(value, 1)).transpose(),
@@ -31,7 +31,7 @@ pub(super) fn parse(source: &str) -> Result<Option<Node>, Finding> {
     }
 }
 
-/// For text in which `//` or a quote is more likely part of a word than syntax.
+/// Parses standard JSON only, for text in which `//` or a quote is more likely part of a word than syntax.
 pub(super) fn parse_strictly(text: &str) -> Option<Node> {
     serde_json::from_str::<serde::de::IgnoredAny>(text).ok()?;
     parse(text).ok()?
@@ -59,7 +59,11 @@ fn convert(value: ast::Value, depth: usize) -> Result<Node, Finding> {
         ast::Value::NumberLit(literal) => Value::Number(literal.value.to_owned()),
         ast::Value::StringLit(literal) => Value::Text(literal.value.into_owned()),
         ast::Value::Array(array) => Value::List(
-            array.elements.into_iter().map(|it| convert(it, depth + 1)).collect::<Result<_, _>>()?,
+            array
+                .elements
+                .into_iter()
+                .map(|element| convert(element, depth + 1))
+                .collect::<Result<_, _>>()?,
         ),
         ast::Value::Object(object) => {
             Value::Object(object.properties.into_iter().map(entry).collect::<Result<_, Finding>>()?)
@@ -70,7 +74,7 @@ fn convert(value: ast::Value, depth: usize) -> Result<Node, Finding> {
 
 fn explain(source: &str, error: &ParseError) -> Finding {
     let place = error.range().start..error.range().end;
-    if let Some(string) = runaway_string(source, place.start) {
+    if let Some(string) = unclosed_string(source, place.start) {
         return Finding::error("invalid JSON: this string is not closed on its line").at(string);
     }
     let cause = error.kind().to_string();
@@ -88,8 +92,9 @@ fn explain(source: &str, error: &ParseError) -> Finding {
     }
 }
 
-/// The parser lets a string run over lines, so a missing quote shows as a fault further down.
-fn runaway_string(source: &str, fault: usize) -> Option<Span> {
+/// Finds a string that is not closed on its line. The parser lets a string run over lines, so it reports a
+/// missing quote further down.
+fn unclosed_string(source: &str, fault: usize) -> Option<Span> {
     let mut scanner = Scanner::new(source, &ScannerOptions::default());
     while let Ok(Some(token)) = scanner.scan() {
         let place = scanner.token_start()..scanner.token_end();

@@ -1,15 +1,15 @@
 //! Reads task definitions as people save them, and reports on them by line.
 //!
 //! Bytes become text (`encoding`), then a tree with positions (`syntax`) whose placeholders are filled
-//! (`variables`). Each definition in it (`template`) is brought into the shape of a request (`shape`),
-//! read into the wire type (`reader`) and judged (`judge`).
+//! (`variables`). Each definition in it (`template`) is brought into the shape of a request (`shape`), read
+//! into the wire type (`reader`) and checked (`checker`).
 
+mod checker;
 mod container_list;
 mod encoding;
 mod environment;
 mod finding;
 mod json;
-mod judge;
 mod overlay;
 mod pitfalls;
 mod placeholder;
@@ -40,12 +40,12 @@ use self::tree::Node;
 use self::variables::Variables;
 use crate::Normalised;
 
-/// A caller need not read more than one byte beyond this: a longer file is refused.
+/// A longer file is refused, so a caller need not read more than one byte beyond this size.
 pub const MAX_FILE_BYTES: usize = 1 << 20;
-/// Roughly the memory that each of YAML's aliases, `--var` and a template's functions may add.
+/// The approximate memory that YAML's aliases, `--var` and a template's functions may each add.
 const MAX_EXPANDED_BYTES: usize = 4 * MAX_FILE_BYTES;
 
-/// What the file is read for, which decides whether a gap in it is an error.
+/// What the file is read for, which decides whether a missing setting is an error.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Purpose {
     #[default]
@@ -61,29 +61,30 @@ pub struct Inputs {
     pub purpose: Purpose,
     pub variables: BTreeMap<String, String>,
     pub parameters: BTreeMap<String, String>,
-    /// Picks task definitions of a template, by logical id, family, or the start of the id.
+    /// The name that picks a template's task definitions: a logical id, a family, or the start of an id.
     pub resource: Option<String>,
-    /// By the container's name.
+    /// The replacement images, by container name.
     pub images: BTreeMap<String, String>,
     pub task: TaskSettings,
-    /// The caller has something to put in the place of `environmentFiles`.
+    /// Whether the caller has a file to use in place of `environmentFiles`.
     pub has_environment_file: bool,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Definition {
-    /// Its logical id, if it is from a template.
+    /// The logical id, if the definition is from a template.
     pub resource: Option<String>,
-    /// Present if ECS would register it, even when it could never be placed.
+    /// The definition, if ECS would register it, even when it could never be placed.
     pub normalised: Option<Normalised>,
-    /// Present in its place if only unfilled placeholders, or the needs of a list, keep it from registering.
+    /// The unvalidated definition, if only unfilled placeholders or a container list's missing task settings
+    /// keep it from registering.
     pub draft: Option<Normalised>,
     pub has_placeholders: bool,
     /// What the task around a list of containers must supply, such as `memory`.
     pub needs: Vec<String>,
-    /// A finding says that the task cannot start here, or cannot get what it asks for.
+    /// Whether a finding says that the task cannot start here, or cannot get what it asks for.
     pub is_refused: bool,
-    /// The rest of its template. It is worked out only for a deployment.
+    /// The rest of the definition's template. The field is filled in only for a deployment.
     pub left_out: LeftOut,
 }
 
@@ -95,11 +96,11 @@ impl Definition {
 
 #[derive(Debug, Clone, Default)]
 pub struct Checked {
-    /// Several only for a template, and none if the file could not be read that far.
+    /// The definitions in the file. Only a template has several, and there are none if reading failed early.
     pub definitions: Vec<Definition>,
-    /// Errors first, then by line.
+    /// The findings, with errors first and then in order of line.
     pub findings: Vec<Finding>,
-    /// The names among the inputs that the file had a use for.
+    /// The names of the variables that the file used.
     pub used_variables: BTreeSet<String>,
     pub used_parameters: BTreeSet<String>,
     name: String,
@@ -107,7 +108,7 @@ pub struct Checked {
 }
 
 impl Checked {
-    /// The file's one definition, if it registers.
+    /// Returns the file's only definition, if it registers.
     pub fn normalised(&self) -> Option<Normalised> {
         let [only] = &self.definitions[..] else { return None };
         only.normalised.clone()
@@ -122,12 +123,13 @@ impl Checked {
         self.findings.insert(0, Finding::error(message));
     }
 
-    /// Every finding with its lines of the file, ending in a newline. Empty when there is none.
+    /// Renders every finding with its lines of the file. The text ends in a newline, unless there is no
+    /// finding.
     pub fn render(&self, colour: bool) -> String {
         render::findings(&self.name, &self.source, &self.findings, colour)
     }
 
-    /// `work` is given the text that positions refer to.
+    /// Decodes the file, passes its text to `work`, and sorts the findings.
     fn of(name: &str, bytes: &[u8], work: impl FnOnce(&mut Self, &str) -> Result<(), Vec<Finding>>) -> Self {
         let mut checked = Self { name: name.to_owned(), ..Self::default() };
         let (source, outcome) = match encoding::source(bytes) {
@@ -138,14 +140,17 @@ impl Checked {
             Err(cause) => (String::new(), Err(vec![Finding::error(cause)])),
         };
         checked.findings.extend(outcome.err().into_iter().flatten());
-        Self { findings: finding::arrange(checked.findings, &source), source, ..checked }
+        Self { findings: finding::locate_and_sort(checked.findings, &source), source, ..checked }
     }
 
     fn read_definitions(&mut self, source: &str, inputs: &Inputs) -> Result<(), Finding> {
         let mut variables = Variables::new(&inputs.variables, source);
         let root = syntax::parse(&self.name, source, &mut variables)?;
         let root = shape::unwrap_template(root, &self.name)?;
-        let open = placeholder::all(source).filter(|it| !variables.fills(it)).map(|it| it.text).collect();
+        let unfilled_placeholders = placeholder::all(source)
+            .filter(|placeholder| !variables.fills(placeholder))
+            .map(|placeholder| placeholder.text)
+            .collect();
         self.used_variables = variables.used;
 
         let mut requests = Vec::new();
@@ -163,7 +168,7 @@ impl Checked {
             let is_list = shape::is_container_list(&written);
             let mut request = shape::request(&self.name, written, &mut self.findings)?;
             overlay::apply(&mut request, inputs, &mut names);
-            let definition = self.judge(request, is_list, source, &open, inputs);
+            let definition = self.check_request(request, is_list, source, &unfilled_placeholders, inputs);
             self.definitions.push(Definition { resource, left_out, ..definition });
         }
         if self.definitions.iter().any(|definition| definition.resource.is_some()) {
@@ -172,25 +177,25 @@ impl Checked {
         names.check(inputs).inspect_err(|_| self.definitions.clear())
     }
 
-    fn judge(
+    fn check_request(
         &mut self,
         mut request: Node,
         is_list: bool,
         source: &str,
-        open: &BTreeSet<&str>,
+        unfilled_placeholders: &BTreeSet<&str>,
         inputs: &Inputs,
     ) -> Definition {
-        let gaps = template::settle(&mut request);
-        let is_whole = !gaps.iter().any(Finding::is_error);
-        self.findings.extend(gaps);
+        let unresolved = template::replace_unresolved(&mut request);
+        let is_whole = !unresolved.iter().any(Finding::is_error);
+        self.findings.extend(unresolved);
         if !is_whole {
             return Definition::default();
         }
-        let unfilled = Unfilled::find(&request, source, open);
+        let unfilled = Unfilled::find(&request, source, unfilled_placeholders);
         let (definition, findings) = match reader::read(&request) {
             Ok((mut request, map)) => {
                 inputs.task.apply(&mut request);
-                judge::request(request, is_list, &map, source, unfilled, inputs)
+                checker::request(request, is_list, &map, source, unfilled, inputs)
             }
             Err(findings) => (Definition::default(), findings),
         };
@@ -199,14 +204,15 @@ impl Checked {
     }
 }
 
-/// `name` is shown in findings, and gives a bare list of containers its family and a template its stack.
+/// Reads and checks a file. `name` is shown in findings, and names a container list's family and a template's
+/// stack.
 pub fn load(name: &str, bytes: &[u8], inputs: &Inputs) -> Checked {
     Checked::of(name, bytes, |checked, source| {
-        checked.read_definitions(source, inputs).map_err(|it| vec![it])
+        checked.read_definitions(source, inputs).map_err(|finding| vec![finding])
     })
 }
 
-/// [`load`], with nothing from a command line.
+/// Calls [`load`] with no inputs from a command line.
 pub fn check(name: &str, bytes: &[u8]) -> Checked {
     load(name, bytes, &Inputs::default())
 }

@@ -43,7 +43,7 @@ impl TaskSettings {
         request.execution_role_arn = self.execution_role.clone().or(request.execution_role_arn.take());
         for volume in &self.volumes {
             let mut mounts =
-                list(&request.container_definitions).iter().flat_map(|it| list(&it.mount_points));
+                list(&request.container_definitions).iter().flat_map(|other| list(&other.mount_points));
             if mounts.any(|mount| mount.source_volume == volume.name) {
                 let volumes = request.volumes.get_or_insert_default();
                 volumes.retain(|written| written.name != volume.name);
@@ -61,19 +61,20 @@ pub(super) struct Names {
 }
 
 impl Names {
-    /// A misspelt name would leave the file's own image or volume in force.
+    /// Refuses a name that the file lacks, since a misspelt one would leave the file's own image or volume in
+    /// force.
     pub(super) fn check(&self, inputs: &Inputs) -> Result<(), Finding> {
         let listed = |names: &BTreeSet<String>| Vec::from_iter(names.iter().map(String::as_str)).join(", ");
-        if let Some(stranger) = inputs.images.keys().find(|name| !self.containers.contains(*name)) {
-            let message = format!("--image names '{}', but there is no such container", excerpt(stranger));
+        if let Some(unknown) = inputs.images.keys().find(|name| !self.containers.contains(*name)) {
+            let message = format!("--image names '{}', but there is no such container", excerpt(unknown));
             return Err(
                 Finding::error(message).help(format!("the containers are {}", listed(&self.containers)))
             );
         }
         let mut given = inputs.task.volumes.iter().map(|volume| text(&volume.name));
-        let Some(stranger) = given.find(|name| !self.mounted_volumes.contains(*name)) else { return Ok(()) };
+        let Some(unknown) = given.find(|name| !self.mounted_volumes.contains(*name)) else { return Ok(()) };
         let finding =
-            Finding::error(format!("--volume names '{}', but no container mounts it", excerpt(stranger)));
+            Finding::error(format!("--volume names '{}', but no container mounts it", excerpt(unknown)));
         Err(match self.mounted_volumes.is_empty() {
             true => finding,
             false => finding.help(format!("the containers mount {}", listed(&self.mounted_volumes))),
@@ -81,13 +82,13 @@ impl Names {
     }
 }
 
-/// Puts in the images, and takes out what [`TaskSettings::apply`] will replace, so that it is not judged.
+/// Puts in the images, and removes what [`TaskSettings::apply`] will replace, so that it is not validated.
 pub(super) fn apply(request: &mut Node, inputs: &Inputs, names: &mut Names) {
     if let Value::Object(members) = &mut request.value {
         members.retain(|entry| !inputs.task.replaces(entry));
     }
     let Some(Value::List(containers)) =
-        request.entry_mut("containerDefinitions").map(|it| &mut it.node.value)
+        request.entry_mut("containerDefinitions").map(|entry| &mut entry.node.value)
     else {
         return;
     };

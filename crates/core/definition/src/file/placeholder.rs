@@ -1,17 +1,17 @@
-//! Recognises the gaps that a deploy script would fill, and says which are still open.
+//! Recognises the placeholders that a deploy script would fill, and reports those that have no value.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Finding;
 use super::tree::{Node, Span, Value};
 
-/// Bounds the search for a closing bracket.
+/// The search for a closing bracket ends after this many bytes.
 const MAX_BYTES: usize = 256;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Placeholder<'a> {
     pub(super) start: usize,
-    /// As written, brackets included.
+    /// The placeholder as it is written, with its brackets.
     pub(super) text: &'a str,
     pub(super) name: &'a str,
     /// What ecspresso's ``{{ env `NAME` `DEFAULT` }}`` falls back to.
@@ -19,7 +19,7 @@ pub(super) struct Placeholder<'a> {
 }
 
 impl<'a> Placeholder<'a> {
-    /// The one that begins at `start`, a character boundary.
+    /// Parses the placeholder that begins at `start`, which must be a character boundary.
     pub(super) fn at(source: &'a str, start: usize) -> Option<Self> {
         let rest = &source[start..];
         let rest = &rest[..rest.floor_char_boundary(MAX_BYTES)];
@@ -34,7 +34,7 @@ impl<'a> Placeholder<'a> {
             };
             match inner.split('`').collect::<Vec<_>>()[..] {
                 [name] => named(text, name.trim_matches([' ', '\t', '-'])),
-                [call, name, _] if looks_up(call.trim()) => called(name, None),
+                [call, name, _] if is_lookup_function(call.trim()) => called(name, None),
                 [call, name, _, default, _] if call.trim() == "env" => called(name, Some(default)),
                 _ => None,
             }
@@ -42,7 +42,7 @@ impl<'a> Placeholder<'a> {
             // Terraform allows spaces, and `~` to strip those around the placeholder.
             let inner = inner.trim_matches([' ', '\t', '~']);
             let encoded =
-                inner.strip_prefix("jsonencode(").and_then(|it| it.strip_suffix(')')).map(str::trim);
+                inner.strip_prefix("jsonencode(").and_then(|call| call.strip_suffix(')')).map(str::trim);
             named(text, encoded.or(inner.split_once(":-").map(|(name, _)| name)).unwrap_or(inner))
         } else {
             let capitals = |(_, inner): &(_, &str)| inner.len() > 1 && !inner.contains(char::is_lowercase);
@@ -53,12 +53,11 @@ impl<'a> Placeholder<'a> {
         (!escaped && !found.text.contains('\n')).then_some(found)
     }
 
-    /// Where no string is open, `$NAME` is one too, as jq and envsubst write it.
+    /// Parses a placeholder outside a string. There `$NAME` counts too, as jq and envsubst write it.
     pub(super) fn bare(source: &'a str, start: usize) -> Option<Self> {
         Self::at(source, start).or_else(|| {
             let rest = source[start..].strip_prefix('$')?;
-            let length =
-                rest.bytes().take(MAX_BYTES).take_while(|it| it.is_ascii_alphanumeric() || *it == b'_');
+            let length = rest.bytes().take(MAX_BYTES).take_while(|c| c.is_ascii_alphanumeric() || *c == b'_');
             let name = &rest[..length.count()];
             let text = &source[start..=start + name.len()];
             is_name(name).then_some(Self { start, text, name, default: None })
@@ -75,14 +74,14 @@ impl<'a> Placeholder<'a> {
 }
 
 /// Whether it is one of ecspresso's functions that give the value of one name.
-fn looks_up(function: &str) -> bool {
+fn is_lookup_function(function: &str) -> bool {
     ["env", "must_env", "ssm", "secretsmanager_arn", "cfn_export"].contains(&function)
         || function.ends_with("tfstate")
 }
 
 fn is_name(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-        && name.chars().all(|it| it.is_ascii_alphanumeric() || "_-.[]".contains(it))
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.[]".contains(c))
 }
 
 pub(super) fn all(text: &str) -> impl Iterator<Item = Placeholder<'_>> {
@@ -94,7 +93,7 @@ pub(super) fn all(text: &str) -> impl Iterator<Item = Placeholder<'_>> {
     })
 }
 
-/// The name of the first placeholder in the text.
+/// Returns the name of the first placeholder in the text.
 pub fn first_placeholder(text: &str) -> Option<&str> {
     all(text).next().map(|found| found.name)
 }
@@ -102,15 +101,16 @@ pub fn first_placeholder(text: &str) -> Option<&str> {
 /// The placeholders that are left in the strings of a request.
 #[derive(Default)]
 pub(super) struct Unfilled {
-    /// By the placeholder's text.
+    /// The warnings, by the placeholder's text.
     warnings: BTreeMap<String, Finding>,
-    /// Where each string that holds one begins.
+    /// The offset of each string that holds a placeholder.
     strings: BTreeSet<usize>,
     shown: BTreeSet<(usize, String)>,
 }
 
 impl Unfilled {
-    /// `written` is every placeholder of the file that got no value. Any other came in with a value.
+    /// Searches the request. `written` holds the file's placeholders that got no value; any other is part of
+    /// a value.
     pub(super) fn find(request: &Node, source: &str, written: &BTreeSet<&str>) -> Self {
         let mut unfilled = Self::default();
         unfilled.search(request, false, source, written);
@@ -120,7 +120,9 @@ impl Unfilled {
     fn search(&mut self, node: &Node, for_a_shell: bool, source: &str, written: &BTreeSet<&str>) {
         match &node.value {
             Value::Text(text) => self.note(text, &node.span, for_a_shell, source, written),
-            Value::List(items) => items.iter().for_each(|it| self.search(it, for_a_shell, source, written)),
+            Value::List(items) => {
+                items.iter().for_each(|item| self.search(item, for_a_shell, source, written))
+            }
             Value::Object(entries) => {
                 for entry in entries.iter().filter(|entry| !entry.is_annotation()) {
                     self.note(&entry.key, &entry.key_span, false, source, written);
@@ -133,7 +135,8 @@ impl Unfilled {
 
     fn note(&mut self, text: &str, span: &Span, for_a_shell: bool, source: &str, written: &BTreeSet<&str>) {
         let is_shell_text = |found: &Placeholder| {
-            for_a_shell && !["{{", "${ ", "${~", "${jsonencode("].iter().any(|it| found.text.contains(it))
+            for_a_shell
+                && !["{{", "${ ", "${~", "${jsonencode("].iter().any(|opening| found.text.contains(opening))
         };
         for found in all(text).filter(|found| written.contains(found.text) && !is_shell_text(found)) {
             self.strings.insert(span.start);

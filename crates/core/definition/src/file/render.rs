@@ -1,4 +1,4 @@
-//! Draws findings over their lines. Nothing from the file can drive the terminal.
+//! Renders findings with their source lines. No control character in the file reaches the terminal.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use stowline_query::escape;
@@ -13,8 +13,11 @@ pub(super) fn findings(name: &str, source: &str, findings: &[Finding], colour: b
     }
     let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
     let (name, source) = (escape(name), masked(source));
-    let mut blocks: Vec<_> =
-        findings.iter().take(MAX_FINDINGS).map(|it| renderer.render(&[group(&name, &source, it)])).collect();
+    let mut blocks: Vec<_> = findings
+        .iter()
+        .take(MAX_FINDINGS)
+        .map(|finding| renderer.render(&[group(&name, &source, finding)]))
+        .collect();
     if findings.len() > MAX_FINDINGS {
         blocks.push(format!("Only the first {MAX_FINDINGS} findings in {name} are shown."));
     }

@@ -4,7 +4,7 @@ use super::tree::{Entry, Node, Value};
 use super::{Finding, container_list, syntax};
 use crate::tags::is_reserved;
 
-/// What describe output and boto3 add to a definition.
+/// The members that describe output and boto3 add to a definition.
 const READ_ONLY: [&str; 10] = [
     "taskDefinitionArn",
     "revision",
@@ -17,7 +17,7 @@ const READ_ONLY: [&str; 10] = [
     "deleteRequestedAt",
     "ResponseMetadata",
 ];
-/// More than fit in the 64 KiB of a definition. It bounds the passes of the reader.
+/// This limit bounds the reader's passes. No definition of 64 KiB holds so many values.
 const MAX_VALUES: usize = 32_768;
 const CONTAINERS: &str = "containerDefinitions";
 
@@ -63,7 +63,8 @@ pub(super) fn request(name: &str, mut root: Node, warnings: &mut Vec<Finding>) -
     Ok(Node { span, value: Value::Object(entries) })
 }
 
-/// `aws cloudformation get-template` gives a JSON template as an object, and a YAML one as text.
+/// Unwraps the output of `aws cloudformation get-template`, which gives a JSON template as an object and a
+/// YAML one as text.
 pub(super) fn unwrap_template(root: Node, name: &str) -> Result<Node, Finding> {
     let Some(Entry { node: body, .. }) = root.entry("TemplateBody") else { return Ok(root) };
     let Value::Text(text) = &body.value else { return Ok(body.clone()) };
@@ -73,7 +74,7 @@ pub(super) fn unwrap_template(root: Node, name: &str) -> Result<Node, Finding> {
     Ok(template)
 }
 
-/// Describe output has the tags beside the definition, not in it.
+/// Unwraps describe output, which has the tags beside the definition, not in it.
 fn unwrap_described(mut outer: Vec<Entry>) -> Vec<Entry> {
     let Some(index) = outer.iter().position(|entry| entry.is("taskDefinition")) else { return outer };
     let Value::Object(inner) = &mut outer[index].node.value else { return outer };
@@ -88,7 +89,7 @@ fn unwrap_described(mut outer: Vec<Entry>) -> Vec<Entry> {
     entries
 }
 
-/// The console's name for leaving the choice to the node.
+/// Whether the entry holds the AWS console's name for leaving the network mode to the node.
 fn is_default_network(entry: &Entry) -> bool {
     entry.is("networkMode") && matches!(entry.node.scalar(), Some("default" | "<default>"))
 }
@@ -101,7 +102,7 @@ fn tidy(entry: &mut Entry) {
     } else if entry.is("proxyConfiguration")
         && let Some(properties) = entry.node.entry_mut("ProxyConfigurationProperties")
     {
-        // The one name in which CloudFormation differs from the API by more than its case.
+        // This is the only name in which CloudFormation differs from the API by more than its case.
         properties.key = "properties".to_owned();
     } else if entry.is("tags")
         && let Value::List(tags) = &mut entry.node.value
@@ -111,7 +112,7 @@ fn tidy(entry: &mut Entry) {
     }
 }
 
-/// The file's name up to its first full stop, in the characters that a family allows.
+/// Returns the file's name up to its first full stop, in the characters that a family allows.
 pub(super) fn family(name: &str) -> String {
     let file = name.rsplit(['/', '\\']).next().unwrap_or(name);
     let stem = file.split('.').find(|part| !part.is_empty()).unwrap_or_default();

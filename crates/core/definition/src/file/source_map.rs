@@ -9,9 +9,9 @@ pub(super) struct SourceMap(BTreeMap<String, Location>);
 
 #[derive(Debug)]
 pub(super) struct Location {
-    /// Absent for an item of a list.
+    /// The key's span. An item of a list has none.
     pub(super) key: Option<Span>,
-    /// Absent for null, and for a list or an object, which may span many lines.
+    /// The value's span, if it is a scalar. A list or an object may span many lines.
     pub(super) scalar: Option<Span>,
     pub(super) start: usize,
 }
@@ -21,7 +21,7 @@ impl SourceMap {
         self.0.insert(path, location);
     }
 
-    /// The member's value, or if it was not written, the nearest thing around it that was.
+    /// Returns the span of the member's value or, if that was not written, of the nearest member around it.
     pub(super) fn value(&self, mut path: &str) -> Option<Span> {
         loop {
             if let Some(Location { key, scalar, start }) = self.0.get(path) {
@@ -33,7 +33,7 @@ impl SourceMap {
         }
     }
 
-    /// The member's value, only if it was written and is a scalar.
+    /// Returns the span of the member's value, only if it was written and is a scalar.
     pub(super) fn scalar(&self, path: &str) -> Option<&Span> {
         self.0.get(path)?.scalar.as_ref()
     }

@@ -1,4 +1,4 @@
-//! Chooses the parser, and looks behind a syntax error for the accident that caused it.
+//! Chooses the parser, and looks for the likely cause of a syntax error.
 
 use super::placeholder::{self, Placeholder};
 use super::tree::{Node, Span, Value};
@@ -16,25 +16,27 @@ enum Format {
 }
 
 pub(super) fn parse(name: &str, source: &str, variables: &mut Variables) -> Result<Node, Finding> {
-    let parsed = in_its_format(name, source, |format| match format {
+    let parsed = parse_in_detected_format(name, source, |format| match format {
         Format::Json => variables.json(source),
         Format::Yaml => variables.yaml(source),
     });
-    root(source, parsed).map_err(|fault| blame_placeholder(source, fault, variables))
+    root(source, parsed).map_err(|fault| report_placeholder(source, fault, variables))
 }
 
-/// For a file that has no placeholders.
+/// Parses a file that has no placeholders.
 pub(super) fn parse_plain(name: &str, source: &str) -> Result<Node, Finding> {
-    let parsed = in_its_format(name, source, |format| match format {
+    let parsed = parse_in_detected_format(name, source, |format| match format {
         Format::Json => json::parse(source),
         Format::Yaml => yaml::parse(source),
     });
     root(source, parsed)
 }
 
-/// The content decides the format, since pipes and templates have no telling extension.
-fn in_its_format(name: &str, source: &str, mut parse: impl FnMut(Format) -> Parsed) -> Parsed {
-    let named = |extensions: &[&str]| extensions.iter().any(|it| name.to_ascii_lowercase().ends_with(it));
+/// Parses in the format that the content suggests, since pipes and templates have no telling extension.
+fn parse_in_detected_format(name: &str, source: &str, mut parse: impl FnMut(Format) -> Parsed) -> Parsed {
+    let named = |extensions: &[&str]| {
+        extensions.iter().any(|extension| name.to_ascii_lowercase().ends_with(extension))
+    };
     if ["{", "[", "//", "/*"].iter().any(|start| source.trim_start().starts_with(start)) {
         parse(Format::Json)
             .or_else(|fault| if named(&[".yaml", ".yml"]) { parse(Format::Yaml) } else { Err(fault) })
@@ -63,8 +65,8 @@ pub(super) fn no_break_space(place: Span) -> Finding {
     Finding::error("a no-break space stands where an ordinary space belongs").at(place)
 }
 
-/// Names a placeholder that a syntax error is in, or follows at once.
-fn blame_placeholder(source: &str, fault: Finding, variables: &Variables) -> Finding {
+/// Reports an unfilled placeholder in place of a syntax error that is in it or directly follows it.
+fn report_placeholder(source: &str, fault: Finding, variables: &Variables) -> Finding {
     let Some(place) = fault.places.first().filter(|_| fault.help.is_none()) else { return fault };
     let offset = source.floor_char_boundary(place.start);
     let line_start = source[..offset].rfind('\n').map_or(0, |at| at + 1);

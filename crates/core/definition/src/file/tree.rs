@@ -3,12 +3,12 @@
 use stowline_query::excerpt;
 
 use super::Finding;
-use super::template::Gap;
+use super::template::UnresolvedValue;
 
-/// Byte offsets into the source.
+/// A range of byte offsets into the source.
 pub(super) type Span = std::ops::Range<usize>;
 
-/// Bounds every recursion over a tree.
+/// This limit bounds every recursion over a tree.
 pub(super) const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Clone)]
@@ -25,12 +25,12 @@ pub(super) enum Value {
     Number(String),
     Text(String),
     List(Vec<Node>),
-    /// In the order written, repeated keys included.
+    /// The entries in the order written, with repeated keys included.
     Object(Vec<Entry>),
     /// A value under a YAML tag with no standard meaning, such as `!Ref`.
     Tagged(String, Box<Node>),
-    /// What a function of a template could not give.
-    Unresolved(Box<Gap>),
+    /// A value that a template's function could not give.
+    Unresolved(Box<UnresolvedValue>),
 }
 
 #[derive(Debug, Clone)]
@@ -45,7 +45,7 @@ impl Entry {
         self.key.eq_ignore_ascii_case(key)
     }
 
-    /// Whether it holds a comment, an editor's schema or YAML anchors.
+    /// Whether the entry holds a comment, an editor's schema or YAML anchors.
     pub(super) fn is_annotation(&self) -> bool {
         ["//", "_comment", "$schema", "x-"].iter().any(|prefix| self.key.starts_with(prefix))
     }
@@ -61,12 +61,12 @@ impl Node {
         }
     }
 
-    /// Empty unless it is a list.
+    /// Returns a list's items, and nothing for any other value.
     pub(super) fn items(&self) -> &[Self] {
         if let Value::List(items) = &self.value { items } else { &[] }
     }
 
-    /// Empty unless it is an object.
+    /// Returns an object's entries, and nothing for any other value.
     pub(super) fn entries(&self) -> &[Entry] {
         if let Value::Object(entries) = &self.value { entries } else { &[] }
     }
@@ -80,12 +80,12 @@ impl Node {
         entries.iter_mut().find(|entry| entry.is(key))
     }
 
-    /// Another value in the same place.
+    /// Makes a node with another value and the same span.
     pub(super) fn with(&self, value: Value) -> Self {
         Self { span: self.span.clone(), value }
     }
 
-    /// For a tree that was parsed from some other text, which stands at `place` in the file.
+    /// Sets every span to `place`, for a tree that was parsed from text that stands there in the file.
     pub(super) fn relocate(&mut self, place: &Span) {
         self.span = place.clone();
         match &mut self.value {
@@ -109,7 +109,7 @@ impl Node {
         text.parse().ok().or_else(|| text.parse().ok().filter(is_whole).map(|number| number as i64))
     }
 
-    /// This value and all within it.
+    /// Counts this value and all the values within it.
     pub(super) fn count(&self) -> usize {
         1 + match &self.value {
             Value::List(items) => items.iter().map(Self::count).sum(),

@@ -7,20 +7,21 @@ use super::{Checked, Finding, reader, syntax};
 /// What is wrong with a member that was read without fault.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
-    /// Such as `bootstrap.before[0]`. If that was not written, the nearest member around it is shown.
+    /// The member's path, such as `bootstrap.before[0]`. If that was not written, the nearest member around
+    /// it is shown.
     pub path: String,
     pub message: String,
     /// The part of a long value that is at fault.
     pub excerpt: Option<String>,
 }
 
-/// Reads a `T`, and gives what `judge` makes of it.
+/// Reads a `T`, and returns what `validate` makes of it.
 pub fn read_as<T: DeserializeOwned, U>(
     name: &str,
     bytes: &[u8],
-    judge: impl FnOnce(T) -> Result<U, Vec<Problem>>,
+    validate: impl FnOnce(T) -> Result<U, Vec<Problem>>,
 ) -> Result<U, Box<Checked>> {
-    let mut judged = None;
+    let mut validated = None;
     let checked = Checked::of(name, bytes, |_, source| {
         let root = syntax::parse_plain(name, source).map_err(|fault| vec![fault])?;
         let (value, map) = reader::read(&root)?;
@@ -34,8 +35,9 @@ pub fn read_as<T: DeserializeOwned, U>(
             });
             Finding::error(message).at(place)
         };
-        judged = Some(judge(value).map_err(|problems| Vec::from_iter(problems.into_iter().map(finding)))?);
+        validated =
+            Some(validate(value).map_err(|problems| Vec::from_iter(problems.into_iter().map(finding)))?);
         Ok(())
     });
-    judged.ok_or_else(|| Box::new(checked))
+    validated.ok_or_else(|| Box::new(checked))
 }

@@ -1,8 +1,8 @@
 //! Fills placeholders from `--var`.
 //!
-//! A value never meets a parser as part of the file, so it cannot end a string or add a key. Where a
-//! placeholder would upset the parser, it is masked by as many harmless bytes, which keeps every
-//! position true, and the values then go into the tree.
+//! A value is never parsed as part of the file, so it cannot end a string or add a key. A placeholder that
+//! would cause a syntax error is masked by as many harmless bytes, which keeps every position true, and the
+//! values then go into the tree.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,30 +10,30 @@ use super::placeholder::{self, Placeholder};
 use super::tree::{Node, Value};
 use super::{Finding, MAX_EXPANDED_BYTES, json, yaml};
 
-/// Private-use characters of four bytes, the length of the shortest placeholder.
+/// The marks are private-use characters of four bytes, the length of the shortest placeholder.
 const MARKS: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{ffffd}';
 
 pub(super) struct Variables<'a> {
     values: &'a BTreeMap<String, String>,
     pub(super) used: BTreeSet<String>,
     added_bytes: usize,
-    /// The file is a template whose `${NAME}` get values, so `$${` is its way to write `${`.
+    /// Whether the file is a template whose `${NAME}` get values, so that `$${` is its way to write `${`.
     unescapes: bool,
 }
 
 /// How the placeholders of one file were masked.
 #[derive(Default)]
 struct Masks<'s> {
-    /// In JSON, those that stand for a whole value, by where they begin.
+    /// The JSON placeholders that stand for a whole value, by offset.
     bare: BTreeMap<usize, Placeholder<'s>>,
-    /// In YAML, all that have a value. Each became its mark and some underscores.
+    /// The YAML placeholders that have a value. Each was replaced by its mark and some underscores.
     marks: BTreeMap<char, Placeholder<'s>>,
 }
 
 impl<'a> Variables<'a> {
     pub(super) fn new(values: &'a BTreeMap<String, String>, source: &str) -> Self {
-        let unescapes =
-            placeholder::all(source).any(|it| it.text.starts_with("${") && values.contains_key(it.name));
+        let unescapes = placeholder::all(source)
+            .any(|found| found.text.starts_with("${") && values.contains_key(found.name));
         Self { values, used: BTreeSet::new(), added_bytes: 0, unescapes }
     }
 
@@ -43,12 +43,15 @@ impl<'a> Variables<'a> {
 
     pub(super) fn json(&mut self, source: &str) -> Result<Option<Node>, Finding> {
         let (filled, open): (Vec<_>, Vec<_>) =
-            outside_strings(source).into_iter().partition(|it| self.fills(it));
+            outside_strings(source).into_iter().partition(|found| self.fills(found));
         let mut masked = source.to_owned();
         for found in &filled {
             masked.replace_range(found.span(), &format!("\"{}\"", " ".repeat(found.text.len() - 2)));
         }
-        let masks = Masks { bare: filled.into_iter().map(|it| (it.start, it)).collect(), ..Masks::default() };
+        let masks = Masks {
+            bare: filled.into_iter().map(|found| (found.start, found)).collect(),
+            ..Masks::default()
+        };
         // After an earlier fault, such as a lost quote, what looks bare may not be.
         let reaches =
             |fault: &Finding, first: &Placeholder| fault.places.iter().all(|at| at.start >= first.start);
@@ -59,7 +62,7 @@ impl<'a> Variables<'a> {
     }
 
     pub(super) fn yaml(&mut self, source: &str) -> Result<Option<Node>, Finding> {
-        let taken: BTreeSet<_> = source.chars().filter(|it| MARKS.contains(it)).collect();
+        let taken: BTreeSet<_> = source.chars().filter(|c| MARKS.contains(c)).collect();
         let mut free = MARKS.filter(|mark| !taken.contains(mark));
         let (mut masked, mut masks, mut known) = (source.to_owned(), Masks::default(), BTreeMap::new());
         for found in placeholder::all(source).filter(|found| self.fills(found)) {
@@ -78,7 +81,7 @@ impl<'a> Variables<'a> {
         Ok(root)
     }
 
-    /// Empty once too much has been added.
+    /// Returns the placeholder's value, or an empty string once too much has been added.
     fn value<'s>(&mut self, found: &Placeholder<'s>) -> &'s str
     where
         'a: 's,
@@ -89,7 +92,8 @@ impl<'a> Variables<'a> {
         if self.added_bytes > MAX_EXPANDED_BYTES { "" } else { value }
     }
 
-    /// `in_sub` is for the string of an `Fn::Sub`, which would read a value's `${` as its own.
+    /// Fills the node's placeholders. `in_sub` is set for the string of an `Fn::Sub`, which would read a
+    /// value's `${` as its own.
     fn fill(&mut self, node: &mut Node, masks: &Masks, in_sub: bool) {
         match &mut node.value {
             Value::Text(text) => match masks.bare.get(&node.span.start) {
@@ -120,7 +124,8 @@ impl<'a> Variables<'a> {
         }
     }
 
-    /// One JSON value, or in a list any number of them. What is not JSON is text.
+    /// Reads the placeholder's value as one JSON value, or in a list as any number of them. A value that is
+    /// not JSON becomes text.
     fn bare(&mut self, found: &Placeholder, in_list: bool) -> Vec<Node> {
         let value = self.value(found);
         let mut nodes = match json::parse_strictly(&format!("[{value}]")) {
@@ -161,7 +166,7 @@ fn padding(found: &Placeholder) -> String {
     "_".repeat(found.text.len() - MARKS.start().len_utf8())
 }
 
-/// The placeholders of a JSON text that are in no string or comment. The parser's own scanner would
+/// Returns the placeholders of a JSON text that are in no string or comment. The parser's own scanner would
 /// stop at the first.
 fn outside_strings(source: &str) -> Vec<Placeholder<'_>> {
     let (mut found, mut at) = (Vec::new(), 0);
@@ -171,9 +176,9 @@ fn outside_strings(source: &str) -> Vec<Placeholder<'_>> {
         at += match next {
             '"' | '\'' => {
                 let mut escaped = false;
-                let closes = |it: char| {
-                    let closes = it == next && !escaped;
-                    escaped = it == '\\' && !escaped;
+                let closes = |c: char| {
+                    let closes = c == next && !escaped;
+                    escaped = c == '\\' && !escaped;
                     closes
                 };
                 rest[1..].find(closes).map_or(rest.len(), |offset| offset + 2)
@@ -190,7 +195,7 @@ fn outside_strings(source: &str) -> Vec<Placeholder<'_>> {
     found
 }
 
-/// Names them all at once, so that they need not be met one run at a time.
+/// Names all the unfilled placeholders in one finding, so that the user can supply them in one go.
 fn unfilled(open: &[Placeholder]) -> Finding {
     let mut seen = BTreeSet::new();
     let distinct: Vec<_> = open.iter().filter(|found| seen.insert(found.name)).collect();

@@ -17,7 +17,7 @@ struct Builder<'a> {
     copied_bytes: usize,
 }
 
-/// `None` when no document holds anything.
+/// Returns `None` if no document holds anything.
 pub(super) fn parse(source: &str) -> Result<Option<Node>, Finding> {
     let mut builder = Builder {
         parser: Parser::new_from_str(source),
@@ -45,7 +45,7 @@ impl Builder<'_> {
         self.offsets.get(marker.index()).copied().unwrap_or(self.source.len())
     }
 
-    /// The next node, or `None` at the end of the enclosing collection or of the file.
+    /// Returns the next node, or `None` at the end of the enclosing collection or of the file.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Finding> {
         let (event, span) = loop {
             match self.parser.next() {
@@ -141,7 +141,8 @@ fn merge(node: Node, merged: &mut Vec<Entry>) -> Result<(), Finding> {
     Ok(())
 }
 
-/// An unquoted scalar. YAML would keep a word processor's quotes and spaces as part of it.
+/// Reads an unquoted scalar. A word processor's quotes and spaces are refused, since YAML would keep them as
+/// part of it.
 fn plain(text: String, span: &Span) -> Result<Value, Finding> {
     if text.starts_with(SMART_QUOTES) && text.chars().count() > 1 && text.ends_with(SMART_QUOTES) {
         return Err(smart_quote(span.clone()));

@@ -22,14 +22,14 @@ pub(super) fn check(report: &mut Report, container: &ContainerDefinition) {
         {
             let rule = "The secret name must be unique and not shared with any new or existing environment \
                         variables set on the container";
-            report.quote(format!("secrets[{index}].name"), format!("{rule}, such as '{name}'."));
+            report.add_with_owner(format!("secrets[{index}].name"), format!("{rule}, such as '{name}'."));
         }
     }
     for (phase, seconds) in [("start", container.start_timeout), ("stop", container.stop_timeout)] {
         if seconds.is_some_and(|seconds| seconds < MIN_TIMEOUT_SECONDS) {
             let subject = format!("Granular {phase} timeout on {}", report.owner);
             let message = format!("{subject} must be at least {MIN_TIMEOUT_SECONDS} seconds.");
-            report.say(format!("{phase}Timeout"), message);
+            report.add(format!("{phase}Timeout"), message);
         }
     }
     if let Some(check) = &container.health_check {
@@ -61,7 +61,7 @@ pub(super) fn check(report: &mut Report, container: &ContainerDefinition) {
     system_settings(report, container);
 }
 
-/// The members that a container override can replace.
+/// Checks the members that a container override can replace.
 pub(crate) fn overridable(report: &mut Report, container: &ContainerDefinition) {
     report.within("cpu", container.cpu, 0..=i32::MAX);
     report.within("memory", container.memory, 0..=i32::MAX);
@@ -98,7 +98,7 @@ pub(crate) fn overridable(report: &mut Report, container: &ContainerDefinition) 
 fn image(report: &mut Report, container: &ContainerDefinition) {
     let image = text(&container.image);
     if image.trim().is_empty() {
-        report.quote("image", "Container.image should not be null or empty.");
+        report.add_with_owner("image", "Container.image should not be null or empty.");
     } else if image == HOST_IMAGE {
         if list(&container.entry_point)
             .iter()

@@ -20,7 +20,7 @@ fn is_router(container: &ContainerDefinition) -> bool {
     container.firelens_configuration.is_some()
 }
 
-/// Whether it says where its lines should go, which would be lost without a router.
+/// Whether the container says where its output should go, which would be lost without a router.
 fn has_options(container: &ContainerDefinition) -> bool {
     routed_log(container).is_some_and(|log| !in_use(log, &["options", "secretOptions"]).is_empty())
 }
@@ -36,9 +36,11 @@ pub(super) fn check(report: &mut Report, definition: &TaskDefinition) {
             own_options(report, container, router);
         }
         if first.is_none() && has_options(container) {
-            report.quote("logConfiguration.logDriver", NO_ROUTER);
+            report.add_with_owner("logConfiguration.logDriver", NO_ROUTER);
         }
-        if buffer_limit(container).is_some_and(|it| !it.parse().is_ok_and(|it: u32| it <= MAX_BUFFER_LIMIT)) {
+        if buffer_limit(container)
+            .is_some_and(|limit| !limit.parse().is_ok_and(|lines: u32| lines <= MAX_BUFFER_LIMIT))
+        {
             let rule = format!("must be a number of lines from 0 to {MAX_BUFFER_LIMIT}");
             report.refuse(format!("logConfiguration.options.{BUFFER_LIMIT}"), rule);
         }
@@ -46,7 +48,7 @@ pub(super) fn check(report: &mut Report, definition: &TaskDefinition) {
         let route = router.routes.iter().find(|route| route.container == text(&container.name));
         for flaw in route.into_iter().flat_map(|route| route.flaws(router.kind)) {
             let member = format!("logConfiguration.options.{}", flaw.option.escape_debug());
-            report.quote(member, format!("Log driver awsfirelens {flaw}."));
+            report.add_with_owner(member, format!("Log driver awsfirelens {flaw}."));
         }
     }
 }
@@ -55,7 +57,7 @@ fn own_options(report: &mut Report, container: &ContainerDefinition, router: &Ro
     let mut refuse = |name: &str, rule: &str| {
         report.refuse(format!("firelensConfiguration.options.{}", name.escape_debug()), rule);
     };
-    let options = container.firelens_configuration.iter().flat_map(|it| &it.options).flatten();
+    let options = container.firelens_configuration.iter().flat_map(|firelens| &firelens.options).flatten();
     for (name, value) in options {
         match name.as_str() {
             METADATA if boolean(value).is_none() => refuse(name, "must be 'true' or 'false'"),
@@ -73,16 +75,17 @@ fn own_options(report: &mut Report, container: &ContainerDefinition, router: &Ro
     }
 }
 
-/// ECS refuses both of these. Nothing is lost by either here, since the server stores the output too.
-pub(super) fn doubt(report: &mut Report, definition: &TaskDefinition) {
+/// Warns of a router with no sender, and of a sender with no router. ECS refuses both, but nothing is lost
+/// here, since the server stores the output too.
+pub(super) fn warn(report: &mut Report, definition: &TaskDefinition) {
     let containers = list(&definition.container_definitions);
     for (index, container) in entries(&definition.container_definitions) {
         let report = &mut report.container(index, text(&container.name));
-        if is_router(container) && containers.iter().all(|it| routed_log(it).is_none()) {
-            report.say("firelensConfiguration", format!("ECS would refuse this: {NO_SENDER}"));
+        if is_router(container) && containers.iter().all(|other| routed_log(other).is_none()) {
+            report.add("firelensConfiguration", format!("ECS would refuse this: {NO_SENDER}"));
         }
         if routed_log(container).is_some() && !has_options(container) && !containers.iter().any(is_router) {
-            report.say("logConfiguration.logDriver", format!("ECS would refuse this: {NO_ROUTER}"));
+            report.add("logConfiguration.logDriver", format!("ECS would refuse this: {NO_ROUTER}"));
         }
     }
 }

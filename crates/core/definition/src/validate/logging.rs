@@ -11,7 +11,7 @@ use super::value_from;
 use crate::invalid::Report;
 
 const MAX_GROUP_CHARACTERS: usize = 512;
-/// The agent compiles nothing larger.
+/// The agent compiles no larger pattern.
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 const AWSLOGS_OPTIONS: [&str; 13] = [
     "awslogs-create-group",
@@ -40,15 +40,15 @@ pub(super) fn check(report: &mut Report, log: &LogConfiguration) {
         if !AWSLOGS_OPTIONS.contains(&option.as_str()) {
             let close = AWSLOGS_OPTIONS.iter().find(|known| strsim::damerau_levenshtein(known, option) <= 2);
             let hint = close.map(|known| format!(" Did you mean '{known}'?")).unwrap_or_default();
-            report.quote(member, format!("Log driver awslogs disallows options: {option}.{hint}"));
+            report.add_with_owner(member, format!("Log driver awslogs disallows options: {option}.{hint}"));
         } else if let Some(rule) = broken_rule(option, value) {
-            report.quote(member, format!("Log driver awslogs option '{option}' {rule}."));
+            report.add_with_owner(member, format!("Log driver awslogs option '{option}' {rule}."));
         }
     }
 }
 
 fn broken_rule(option: &str, value: &str) -> Option<&'static str> {
-    let in_group = |it: char| it.is_ascii_alphanumeric() || "._-/#".contains(it);
+    let in_group = |c: char| c.is_ascii_alphanumeric() || "._-/#".contains(c);
     Some(match option {
         "awslogs-group" | "awslogs-region" if value.is_empty() => "should not be null or empty",
         "awslogs-group" if !value.chars().all(in_group) => {
@@ -72,8 +72,8 @@ fn is_regular_expression(written: &str) -> bool {
     RegexBuilder::new(&log_options::multiline_pattern(written)).size_limit(MAX_PATTERN_BYTES).build().is_ok()
 }
 
-pub(super) fn doubt(report: &mut Report, log: &LogConfiguration) {
-    value_from::doubt(report, "logConfiguration.secretOptions", &log.secret_options);
+pub(super) fn warn(report: &mut Report, log: &LogConfiguration) {
+    value_from::warn(report, "logConfiguration.secretOptions", &log.secret_options);
     if log.log_driver != Some(LogDriver::Awslogs) {
         return;
     }
@@ -85,6 +85,6 @@ pub(super) fn doubt(report: &mut Report, log: &LogConfiguration) {
             }
             _ => continue,
         };
-        report.say(format!("logConfiguration.options.{option}"), format!("the option {option} {problem}"));
+        report.add(format!("logConfiguration.options.{option}"), format!("the option {option} {problem}"));
     }
 }

@@ -18,18 +18,18 @@ use crate::{Invalid, constraints, size};
 const MAX_CONTAINERS: usize = 10;
 const MAX_NAME_CHARACTERS: usize = 255;
 
-/// Likely slips that ECS is not known to refuse. They register, and `check` warns of them.
-pub(crate) fn doubts(definition: &TaskDefinition) -> Vec<Invalid> {
+/// Returns likely mistakes that do not keep a definition from registering. `check` warns of them.
+pub(crate) fn warnings(definition: &TaskDefinition) -> Vec<Invalid> {
     let mut found = Vec::new();
     let report = &mut Report::task(&mut found);
     for (index, container) in entries(&definition.container_definitions) {
         let report = &mut report.container(index, text(&container.name));
-        value_from::doubt(report, "secrets", &container.secrets);
+        value_from::warn(report, "secrets", &container.secrets);
         if let Some(log) = &container.log_configuration {
-            logging::doubt(report, log);
+            logging::warn(report, log);
         }
     }
-    firelens::doubt(report, definition);
+    firelens::warn(report, definition);
     found
 }
 
@@ -41,11 +41,11 @@ pub(crate) fn definition(definition: &TaskDefinition) -> Vec<Invalid> {
 
     let containers = list(&definition.container_definitions);
     if containers.is_empty() {
-        report.say("containerDefinitions", "Container list cannot be empty.");
+        report.add("containerDefinitions", "Container list cannot be empty.");
     } else if containers.len() > MAX_CONTAINERS {
         let rule =
             format!("The limit is {MAX_CONTAINERS}, and containerDefinitions has {}.", containers.len());
-        report.say("containerDefinitions", format!("Too many containers. {rule}"));
+        report.add("containerDefinitions", format!("Too many containers. {rule}"));
     } else {
         each_container(report, definition);
         size::check_fit(report, definition);
@@ -68,17 +68,18 @@ pub(crate) fn definition(definition: &TaskDefinition) -> Vec<Invalid> {
     found
 }
 
-/// The rule that families, containers and volumes share. `subject` is what ECS calls the member.
+/// Checks the naming rule that families, containers and volumes share. `subject` is what ECS calls the
+/// member.
 fn name(report: &mut Report, member: &str, subject: &str, name: &Option<String>) {
     let name = text(name);
     let allowed = |character: char| character.is_ascii_alphanumeric() || "_-".contains(character);
     if name.is_empty() {
-        report.quote(member, format!("{subject} should not be null or empty."));
+        report.add_with_owner(member, format!("{subject} should not be null or empty."));
     } else if !name.chars().all(allowed) {
         let rule = format!("'{name}' may hold only letters, digits, underscores and hyphens.");
-        report.say(member, format!("{subject} contains invalid characters. {rule}"));
+        report.add(member, format!("{subject} contains invalid characters. {rule}"));
     } else if name.len() > MAX_NAME_CHARACTERS {
-        report.say(member, format!("{subject} is longer than {MAX_NAME_CHARACTERS} characters: '{name}'."));
+        report.add(member, format!("{subject} is longer than {MAX_NAME_CHARACTERS} characters: '{name}'."));
     }
 }
 
@@ -91,11 +92,11 @@ fn each_container(report: &mut Report, definition: &TaskDefinition) {
             && containers[..index].iter().any(|earlier| earlier.name == container.name)
         {
             let rule = "Container names must be unique within a task definition";
-            report.say("name", format!("{rule}, and '{name}' is repeated."));
+            report.add("name", format!("{rule}, and '{name}' is repeated."));
         }
         container::check(report, container);
         if !list(&container.secrets).is_empty() && given(&definition.execution_role_arn).is_none() {
-            report.quote(
+            report.add_with_owner(
                 "secrets",
                 "When you are specifying container secrets, you must also specify a value for \
                  'executionRoleArn'.",
@@ -103,7 +104,7 @@ fn each_container(report: &mut Report, definition: &TaskDefinition) {
         }
     }
     if !containers.iter().any(is_essential) {
-        report.say(
+        report.add(
             "containerDefinitions[0].essential",
             "Task definition doesn't have any essential container.",
         );
@@ -112,12 +113,12 @@ fn each_container(report: &mut Report, definition: &TaskDefinition) {
 
 fn placement_constraints(report: &mut Report, definition: &TaskDefinition) {
     if let Err(message) = constraints::check_count(list(&definition.placement_constraints).len()) {
-        return report.say("placementConstraints", message);
+        return report.add("placementConstraints", message);
     }
     for (index, constraint) in entries(&definition.placement_constraints) {
         report.require(format!("placementConstraints[{index}].type"), constraint.r#type);
         if let Err(invalid) = constraints::check_member_of(index, &constraint.expression) {
-            report.say(invalid.path, invalid.message);
+            report.add(invalid.path, invalid.message);
         }
     }
 }

@@ -26,8 +26,8 @@ pub(super) fn check(report: &mut Report, definition: &TaskDefinition) {
             let condition = report.require(format!("dependsOn[{entry}].condition"), edge.condition);
             let Some(name) = report.require(&member, given(&edge.container_name)) else { continue };
             let Some(dependency) = position(name) else {
-                // The plus sign is ECS's.
-                report.quote(
+                // ECS's own message has this plus sign.
+                report.add_with_owner(
                     member,
                     format!("Cannot depend on container + '{name}' because it does not exist"),
                 );
@@ -38,14 +38,17 @@ pub(super) fn check(report: &mut Report, definition: &TaskDefinition) {
                 condition.and_then(|condition| broken_rule(condition, &containers[dependency]))
             {
                 let message = format!("{rule} ({} waits for '{name}')", report.owner);
-                report.say(format!("dependsOn[{entry}].condition"), message);
+                report.add(format!("dependsOn[{entry}].condition"), message);
             }
         }
 
         if let Some(mode @ (NetworkMode::Awsvpc | NetworkMode::Host)) = definition.network_mode
             && !list(&container.links).is_empty()
         {
-            report.quote("links", format!("Links are not supported when networkMode={}.", mode.as_str()));
+            report.add_with_owner(
+                "links",
+                format!("Links are not supported when networkMode={}.", mode.as_str()),
+            );
         }
         for (entry, written) in entries(&container.links) {
             let (member, link) = (format!("links[{entry}]"), link(written));
@@ -99,10 +102,10 @@ fn report_cycle(report: &mut Report, containers: &[ContainerDefinition], edges: 
         .map(|edge| format!("'{}' waits for '{}' ({})", name(edge.waiter), name(edge.dependency), edge.list))
         .collect();
     let member = format!("containerDefinitions[{}].{}[{}]", last.waiter, last.list, last.entry);
-    report.say(member, format!("{rule}: {}.", steps.join(", ")));
+    report.add(member, format!("{rule}: {}.", steps.join(", ")));
 }
 
-/// The edges of one cycle in order, or nothing.
+/// Returns the edges of one cycle in order, or none if there is no cycle.
 fn find_cycle(containers: usize, edges: &[Edge]) -> Vec<&Edge> {
     // Release every container that waits for none of the rest. Each that remains waits for another
     // that remains, so a walk among them must come back on itself.

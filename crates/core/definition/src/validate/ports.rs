@@ -35,8 +35,10 @@ pub(super) fn check(report: &mut Report, definition: &TaskDefinition) {
         for (entry, mapping) in mappings.iter().enumerate() {
             let member = format!("portMappings[{entry}]");
             if let Some(name) = given(&mapping.name).filter(|&name| !names.insert(name)) {
-                report
-                    .quote(format!("{member}.name"), format!("port mapping name is already used: '{name}'"));
+                report.add_with_owner(
+                    format!("{member}.name"),
+                    format!("port mapping name is already used: '{name}'"),
+                );
             }
             let ports = match given(&mapping.container_port_range) {
                 Some(range) => check_range(report, &member, mapping, range, mode),
@@ -54,7 +56,7 @@ pub(super) fn check(report: &mut Report, definition: &TaskDefinition) {
                 },
             };
             if let Some(message) = claims.iter().find_map(|earlier| clash(earlier, &claim, mode)) {
-                report.quote(member, message);
+                report.add_with_owner(member, message);
             }
             claims.push(claim);
         }
@@ -73,7 +75,10 @@ fn check_single(
     report.within(format!("{member}.hostPort"), mapping.host_port, 0..=65_535);
     if mode != NetworkMode::Bridge && port(mapping.host_port).is_some_and(|host| host != number) {
         let rule = "the host ports and container ports in port mappings must match.";
-        report.quote(format!("{member}.hostPort"), format!("When networkMode={}, {rule}", mode.as_str()));
+        report.add_with_owner(
+            format!("{member}.hostPort"),
+            format!("When networkMode={}, {rule}", mode.as_str()),
+        );
         return None;
     }
     Some(PortRange::single(number))
@@ -88,7 +93,7 @@ fn check_range(
 ) -> Option<PortRange> {
     let member = format!("{member}.containerPortRange");
     if mapping.container_port.unwrap_or(0) != 0 || mapping.host_port.unwrap_or(0) != 0 {
-        report.quote(member, "cannot specify both single port and port range");
+        report.add_with_owner(member, "cannot specify both single port and port range");
         return None;
     }
     if mode == NetworkMode::Host {

@@ -15,7 +15,7 @@ pub(super) fn check(report: &mut Report, list: &str, secrets: &Option<Vec<Secret
         let Some(source) = report.require(&member, given(&secret.value_from)) else { continue };
         let name = text(&secret.name);
         if !source.starts_with("arn:") && !is_parameter(source) {
-            report.quote(
+            report.add_with_owner(
                 member,
                 format!(
                     "The Systems Manager parameter name specified for secret {name} is invalid. The \
@@ -27,8 +27,8 @@ pub(super) fn check(report: &mut Report, list: &str, secrets: &Option<Vec<Secret
     }
 }
 
-/// A malformed ARN registers, and stops the task that needs it.
-pub(super) fn doubt(report: &mut Report, list: &str, secrets: &Option<Vec<Secret>>) {
+/// Warns of a malformed ARN, which registers but stops the task that needs it.
+pub(super) fn warn(report: &mut Report, list: &str, secrets: &Option<Vec<Secret>>) {
     for (index, secret) in entries(secrets) {
         let source = text(&secret.value_from);
         let (fits, form) = match is_in_secrets_manager(source) {
@@ -37,7 +37,7 @@ pub(super) fn doubt(report: &mut Report, list: &str, secrets: &Option<Vec<Secret
         };
         if source.starts_with("arn:") && !fits {
             let message = format!("the ARN of secret {} should be arn:aws:{form}", text(&secret.name));
-            report.say(format!("{list}[{index}].valueFrom"), message);
+            report.add(format!("{list}[{index}].valueFrom"), message);
         }
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn check(report: &mut Report, definition: &TaskDefinition) {
             if let Some(name) = report.require(&member, given(&mount.source_volume))
                 && !names.contains(name)
             {
-                report.quote(member, format!("Unknown volume '{name}'."));
+                report.add_with_owner(member, format!("Unknown volume '{name}'."));
             }
             report.require(format!("mountPoints[{entry}].containerPath"), given(&mount.container_path));
         }

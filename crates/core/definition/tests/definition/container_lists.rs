@@ -3,7 +3,7 @@
 use serde_json::json;
 use stowline_definition::file::{Checked, Inputs, Purpose, Severity, TaskSettings, load};
 
-use crate::findings::{refuses, says};
+use crate::findings::{assert_file_refused, assert_finding};
 use crate::{request_of, wire};
 
 const LIST: &str = r#"[
@@ -30,10 +30,13 @@ fn whole_task() -> TaskSettings {
 fn a_list_is_valid_and_says_what_its_task_must_supply() {
     for (purpose, severity) in [(Purpose::Check, Severity::Warning), (Purpose::Deploy, Severity::Error)] {
         let checked = loaded(LIST, purpose, TaskSettings::default());
-        let found = Vec::from_iter(checked.findings.iter().map(|it| (it.severity, &it.lines[..])));
+        let found =
+            Vec::from_iter(checked.findings.iter().map(|finding| (finding.severity, &finding.lines[..])));
         assert_eq!(found, [(severity, &[2, 5][..]), (severity, &[3]), (severity, &[4])]);
         let report = checked.render(false);
-        assert!(["--task-memory", "--volume data=", "--execution-role"].iter().all(|it| report.contains(it)));
+        assert!(
+            ["--task-memory", "--volume data=", "--execution-role"].iter().all(|flag| report.contains(flag))
+        );
         assert_eq!(checked.definitions[0].needs, ["memory", "the volume 'data'", "an execution role"]);
         assert_eq!(checked.normalised(), None);
     }
@@ -67,24 +70,32 @@ fn a_flag_replaces_what_a_whole_definition_says() {
     assert_eq!(checked.findings, []);
     assert_eq!(request_of(&checked)["volumes"], json!([{"name": "data", "host": {"sourcePath": "/srv"}}]));
     let lacking = TaskSettings { execution_role: None, ..whole_task() };
-    refuses(loaded(&text, Purpose::Check, lacking), &[4], &["executionRoleArn", "--execution-role"]);
+    assert_file_refused(
+        loaded(&text, Purpose::Check, lacking),
+        &[4],
+        &["executionRoleArn", "--execution-role"],
+    );
 }
 
 #[test]
 fn a_list_keeps_its_own_faults_but_not_the_keys_that_terraform_drops() {
     let with = |member: &str| LIST.replace(r#""nginx""#, &format!(r#""nginx", {member}"#));
-    refuses(loaded(&with(r#""portMapings": []"#), Purpose::Check, whole_task()), &[5], &["unknown key"]);
-    refuses(
+    assert_file_refused(
+        loaded(&with(r#""portMapings": []"#), Purpose::Check, whole_task()),
+        &[5],
+        &["unknown key"],
+    );
+    assert_file_refused(
         loaded(&with(r#""memory": 2048"#), Purpose::Check, whole_task()),
         &[5],
         &["greater than for the task"],
     );
     let misplaced = loaded(&with(r#""network_mode": "awsvpc""#), Purpose::Check, whole_task());
-    says(&misplaced, Severity::Warning, &[5], &["--network-mode"]);
+    assert_finding(&misplaced, Severity::Warning, &[5], &["--network-mode"]);
 }
 
 #[test]
 fn one_container_is_a_list_of_one() {
     let checked = loaded(r#"{"name": "app", "image": "shop"}"#, Purpose::Check, TaskSettings::default());
-    says(&checked, Severity::Warning, &[1], &["must supply memory"]);
+    assert_finding(&checked, Severity::Warning, &[1], &["must supply memory"]);
 }

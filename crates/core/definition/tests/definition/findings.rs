@@ -16,9 +16,9 @@ fn yaml_with(from: &str, to: &str) -> Checked {
     check("shop.yaml", SHOP_YAML.replacen(from, to, 1).as_bytes())
 }
 
-/// There is one finding, on these lines, and what is drawn holds each piece of text.
+/// Asserts that there is one finding, on these lines, and that its rendering holds each piece of text.
 #[track_caller]
-pub(crate) fn says(checked: &Checked, severity: Severity, lines: &[usize], pieces: &[&str]) {
+pub(crate) fn assert_finding(checked: &Checked, severity: Severity, lines: &[usize], pieces: &[&str]) {
     let report = checked.render(false);
     let found: Vec<_> =
         checked.findings.iter().map(|finding| (finding.severity, &finding.lines[..])).collect();
@@ -28,8 +28,8 @@ pub(crate) fn says(checked: &Checked, severity: Severity, lines: &[usize], piece
 }
 
 #[track_caller]
-pub(crate) fn refuses(checked: Checked, lines: &[usize], pieces: &[&str]) {
-    says(&checked, Severity::Error, lines, pieces);
+pub(crate) fn assert_file_refused(checked: Checked, lines: &[usize], pieces: &[&str]) {
+    assert_finding(&checked, Severity::Error, lines, pieces);
     assert_eq!(checked.normalised(), None);
 }
 
@@ -42,23 +42,47 @@ fn an_unknown_key_gets_its_line_and_a_suggestion() {
         ("env", "environment"),
     ] {
         let message = format!("unknown key '{written}' in containerDefinitions[1]");
-        refuses(json_with("portMappings", written), &[17], &[&message, &format!("did you mean '{meant}'?")]);
+        assert_file_refused(
+            json_with("portMappings", written),
+            &[17],
+            &[&message, &format!("did you mean '{meant}'?")],
+        );
     }
-    refuses(yaml_with("hostPort", "published"), &[16], &["expected one of containerPort, hostPort,"]);
+    assert_file_refused(
+        yaml_with("hostPort", "published"),
+        &[16],
+        &["expected one of containerPort, hostPort,"],
+    );
 }
 
 #[test]
 fn a_value_of_the_wrong_kind_is_named() {
     let port = "containerDefinitions[1].portMappings[0].containerPort must be a whole number";
     for written in ["\"http\"", "80.5", "\"8.080\"", "\"1.000\"", "true", "[80]", "4294967376"] {
-        refuses(json_with("8080", written), &[17], &[port]);
+        assert_file_refused(json_with("8080", written), &[17], &[port]);
     }
-    refuses(json_with("8080", "\"${port}\""), &[17], &[port, "--var port=VALUE"]);
-    refuses(json_with("false", "\"nope\""), &[9], &["must be true or false, but is the text 'nope'"]);
-    refuses(yaml_with("[migrate, --steps, 10, \"\"]", "migrate up"), &[9], &["command must be a list"]);
-    refuses(yaml_with("shop/web:2", "!Ref Image"), &[11], &["must be text, but is the YAML tag !Ref"]);
-    refuses(json_with("SUCCESS", "SUCESS"), &[25], &["cannot be 'SUCESS'", "did you mean 'SUCCESS'?"]);
-    refuses(
+    assert_file_refused(json_with("8080", "\"${port}\""), &[17], &[port, "--var port=VALUE"]);
+    assert_file_refused(
+        json_with("false", "\"nope\""),
+        &[9],
+        &["must be true or false, but is the text 'nope'"],
+    );
+    assert_file_refused(
+        yaml_with("[migrate, --steps, 10, \"\"]", "migrate up"),
+        &[9],
+        &["command must be a list"],
+    );
+    assert_file_refused(
+        yaml_with("shop/web:2", "!Ref Image"),
+        &[11],
+        &["must be text, but is the YAML tag !Ref"],
+    );
+    assert_file_refused(
+        json_with("SUCCESS", "SUCESS"),
+        &[25],
+        &["cannot be 'SUCESS'", "did you mean 'SUCCESS'?"],
+    );
+    assert_file_refused(
         json_with("memberOf", "distinctInstance"),
         &[28],
         &["constraint.type 'distinctInstance' is not supported."],
@@ -79,28 +103,32 @@ fn several_faults_are_found_in_one_run() {
 
 #[test]
 fn a_repeated_key_is_shown_in_both_places() {
-    refuses(json_with("\"memory\"", "\"cpu\""), &[4, 3], &["duplicate key 'cpu'"]);
-    refuses(yaml_with("memory:", "Cpu:"), &[4, 3], &["duplicate key 'Cpu'"]);
-    refuses(yaml_with("Name: Web", "name: Web"), &[28, 27], &["duplicate key 'name'"]);
+    assert_file_refused(json_with("\"memory\"", "\"cpu\""), &[4, 3], &["duplicate key 'cpu'"]);
+    assert_file_refused(yaml_with("memory:", "Cpu:"), &[4, 3], &["duplicate key 'Cpu'"]);
+    assert_file_refused(yaml_with("Name: Web", "name: Web"), &[28, 27], &["duplicate key 'name'"]);
 }
 
 #[test]
 fn syntax_errors_name_their_cause() {
-    refuses(json_with("\"shop\"", "“shop”"), &[2], &["smart quotes"]);
-    refuses(json_with("\"family\"", "“family”"), &[2], &["smart quotes"]);
-    refuses(json_with("\"shop\"", "\"shop”"), &[2], &["not closed", "smart quotes"]);
-    refuses(yaml_with("shop/web:2", "“shop/web:2”"), &[11], &["smart quotes"]);
-    refuses(json_with("\"shop\"", "\"shop"), &[2], &["this string is not closed on its line"]);
-    refuses(json_with("\"shop\",", "\"shop\""), &[2], &["expected comma"]);
-    refuses(json_with("shop/web:2", r"C:\web"), &[14], &["write a backslash twice"]);
-    refuses(json_with("256", "${cpu}"), &[15], &["the placeholder ${cpu} is not filled in"]);
-    refuses(yaml_with("256", "{{ cpu }}"), &[12], &["the placeholder {{ cpu }} is not filled in"]);
-    refuses(yaml_with("    cpu", "\u{a0}\u{a0}\u{a0}\u{a0}cpu"), &[12], &["no-break space"]);
-    refuses(json_with("  \"cpu\"", "<<<<<<< HEAD\n\"cpu\""), &[3], &["merge conflict"]);
-    refuses(yaml_with("family: ", "family:\u{a0}"), &[2], &["no-break space"]);
-    refuses(json_with("{", "```json\n{"), &[1], &["Markdown fence"]);
-    refuses(yaml_with("tags:", "---\ntags:"), &[36], &["more than one YAML document"]);
-    refuses(check("cut.json", b"{\n  \"family\": \"shop\",\n"), &[1], &["cut short"]);
+    assert_file_refused(json_with("\"shop\"", "“shop”"), &[2], &["smart quotes"]);
+    assert_file_refused(json_with("\"family\"", "“family”"), &[2], &["smart quotes"]);
+    assert_file_refused(json_with("\"shop\"", "\"shop”"), &[2], &["not closed", "smart quotes"]);
+    assert_file_refused(yaml_with("shop/web:2", "“shop/web:2”"), &[11], &["smart quotes"]);
+    assert_file_refused(json_with("\"shop\"", "\"shop"), &[2], &["this string is not closed on its line"]);
+    assert_file_refused(json_with("\"shop\",", "\"shop\""), &[2], &["expected comma"]);
+    assert_file_refused(json_with("shop/web:2", r"C:\web"), &[14], &["write a backslash twice"]);
+    assert_file_refused(json_with("256", "${cpu}"), &[15], &["the placeholder ${cpu} is not filled in"]);
+    assert_file_refused(
+        yaml_with("256", "{{ cpu }}"),
+        &[12],
+        &["the placeholder {{ cpu }} is not filled in"],
+    );
+    assert_file_refused(yaml_with("    cpu", "\u{a0}\u{a0}\u{a0}\u{a0}cpu"), &[12], &["no-break space"]);
+    assert_file_refused(json_with("  \"cpu\"", "<<<<<<< HEAD\n\"cpu\""), &[3], &["merge conflict"]);
+    assert_file_refused(yaml_with("family: ", "family:\u{a0}"), &[2], &["no-break space"]);
+    assert_file_refused(json_with("{", "```json\n{"), &[1], &["Markdown fence"]);
+    assert_file_refused(yaml_with("tags:", "---\ntags:"), &[36], &["more than one YAML document"]);
+    assert_file_refused(check("cut.json", b"{\n  \"family\": \"shop\",\n"), &[1], &["cut short"]);
 }
 
 #[test]
@@ -117,22 +145,30 @@ fn files_that_hold_no_definition_say_what_they_hold() {
         ("Resources:\n  A: {Type: AWS::CloudFormation::Stack}", &[2], "nested stack"),
         ("Outputs: !Ref A\nResources:\n  A: {Type: AWS::ECS::TaskDefinition}", &[3], "A has no Properties"),
     ] {
-        refuses(check("input", text.as_bytes()), lines, &[cause, "input"]);
+        assert_file_refused(check("input", text.as_bytes()), lines, &[cause, "input"]);
     }
 }
 
 #[test]
 fn broken_rules_point_at_their_member_or_its_container() {
-    refuses(
+    assert_file_refused(
         json_with("\"containerName\": \"migrate\"", "\"containerName\": \"ghost\""),
         &[25],
         &["25:40", "Cannot depend"],
     );
-    refuses(json_with("\"image\": \"shop/web:2\",", ""), &[13], &["Container.image should not be null"]);
-    refuses(json_with("\"family\": \"shop\",", ""), &[], &["Family should not be null"]);
-    refuses(yaml_with("family: shop", "family:"), &[2], &["Family should not be null"]);
-    refuses(yaml_with("SUCCESS", "HEALTHY"), &[31], &["31:20", "must have health check configured"]);
-    refuses(yaml_with("==", "is"), &[34], &["34:39", "Invalid memberOf expression"]);
+    assert_file_refused(
+        json_with("\"image\": \"shop/web:2\",", ""),
+        &[13],
+        &["Container.image should not be null"],
+    );
+    assert_file_refused(json_with("\"family\": \"shop\",", ""), &[], &["Family should not be null"]);
+    assert_file_refused(yaml_with("family: shop", "family:"), &[2], &["Family should not be null"]);
+    assert_file_refused(
+        yaml_with("SUCCESS", "HEALTHY"),
+        &[31],
+        &["31:20", "must have health check configured"],
+    );
+    assert_file_refused(yaml_with("==", "is"), &[34], &["34:39", "Invalid memberOf expression"]);
 }
 
 #[test]
@@ -143,7 +179,7 @@ fn constraints_that_clash_are_an_error_in_both_places_but_still_register() {
         "tags:",
         "  - {type: memberOf, expression: \"attribute:ecs.os-family == WINDOWS_SERVER_2019_FULL\"}\ntags:",
     );
-    says(&pair, Severity::Error, &[34, 35], &["can never be placed"]);
+    assert_finding(&pair, Severity::Error, &[34, 35], &["can never be placed"]);
     assert_eq!(
         (platform.findings[0].severity, &platform.findings[0].lines[..]),
         (Severity::Error, &[36, 34][..])
@@ -153,7 +189,12 @@ fn constraints_that_clash_are_an_error_in_both_places_but_still_register() {
 
 #[test]
 fn a_near_miss_in_a_constraint_is_a_warning() {
-    says(&json_with("ecs.os-type", "ecs.os-typ"), Severity::Warning, &[28], &["did you mean 'ecs.os-type'?"]);
+    assert_finding(
+        &json_with("ecs.os-type", "ecs.os-typ"),
+        Severity::Warning,
+        &[28],
+        &["did you mean 'ecs.os-type'?"],
+    );
 }
 
 #[test]
@@ -166,7 +207,12 @@ fn constraints_alone_can_make_a_task_a_windows_task() {
     for expression in
         ["attribute:ecs.os-type != linux", "attribute:ecs.os-family == WINDOWS_SERVER_2019_FULL"]
     {
-        says(&under(expression), Severity::Error, &[12], &["'privileged' is not supported on Windows"]);
+        assert_finding(
+            &under(expression),
+            Severity::Error,
+            &[12],
+            &["'privileged' is not supported on Windows"],
+        );
         assert!(under(expression).normalised().is_some());
     }
     assert_eq!(under("attribute:ecs.os-type == windows or attribute:disk exists").findings, []);
@@ -176,7 +222,7 @@ fn constraints_alone_can_make_a_task_a_windows_task() {
 fn each_field_without_effect_is_one_finding_by_name_unless_nothing_is_lost() {
     let accelerated = "resourceRequirements: [{type: InferenceAccelerator, value: d}]\n    image:";
     let checked = check("shop.yaml", SHOP_YAML.replace("image:", accelerated).as_bytes());
-    says(&checked, Severity::Error, &[7, 12], &["resourceRequirements", "cannot be honoured"]);
+    assert_finding(&checked, Severity::Error, &[7, 12], &["resourceRequirements", "cannot be honoured"]);
 
     let options = json!({"awslogs-group": "g", "awslogs-region": "r", "awslogs-format": "json/emf"});
     let request = single(
@@ -209,7 +255,7 @@ fn each_field_without_effect_is_one_finding_by_name_unless_nothing_is_lost() {
 }
 
 #[test]
-fn a_slip_that_ecs_is_not_known_to_refuse_is_a_warning() {
+fn a_mistake_that_ecs_is_not_known_to_refuse_is_a_warning() {
     let logged = |option: &str, value: &str| {
         let mut options = json!({"awslogs-group": "g", "awslogs-region": "r"});
         options[option] = json!(value);

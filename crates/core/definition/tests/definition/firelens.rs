@@ -7,7 +7,8 @@ use stowline_model::firelens::Surroundings;
 
 use crate::{register, registered, task, windows, wire, with};
 
-const AROUND: Surroundings = Surroundings { cluster: "lab", task_arn: "arn:task/1", agent_is_root: true };
+const SURROUNDINGS: Surroundings =
+    Surroundings { cluster: "lab", task_arn: "arn:task/1", agent_is_root: true };
 
 fn router(kind: &str, options: Value) -> Value {
     json!({"firelensConfiguration": {"type": kind, "options": options}})
@@ -21,14 +22,15 @@ fn planned(request: Value) -> Plan {
     plan(&registered(request), None, &[], &[]).expect("a definition alone always has a plan")
 }
 
-/// Without its empty lines.
-fn configuration(request: Value, around: Surroundings) -> String {
+/// Returns the router's configuration without its empty lines.
+fn configuration(request: Value, surroundings: Surroundings) -> String {
     let spec = planned(request).spec;
-    let text = spec.router().expect("there is a router").1.configuration(&spec, around);
+    let text = spec.router().expect("there is a router").1.configuration(&spec, surroundings);
     text.expect("the options can be written").replace("\n\n", "\n")
 }
 
-/// A router with a file of its own, a container with every kind of option, and one with none.
+/// Returns a task with a router that has a file of its own, a container with every kind of option, and one
+/// with none.
 fn full(kind: &str, plugin_option: &str) -> Value {
     let mut sender = routed(json!({
         plugin_option: "http", "host": "logs.example", "include-pattern": "[Ee]rror #1", "exclude-pattern": "ping",
@@ -79,7 +81,7 @@ fn fluent_bit_gets_the_sections_that_ecs_gives_it() {
     host logs.example
     token ${token_1}
 ";
-    assert_eq!(configuration(full("fluentbit", "Name"), AROUND), expected);
+    assert_eq!(configuration(full("fluentbit", "Name"), SURROUNDINGS), expected);
     let Plan { spec, rules } = planned(full("fluentbit", "Name"));
     assert_eq!(spec.containers[0].secrets, wire(json!({"token_1": "/logs/token"})));
     assert_eq!([0, 1, 2].map(|index| spec.is_routed(index)), [false, true, true]);
@@ -127,8 +129,8 @@ fn fluentd_gets_the_sections_that_ecs_gives_it() {
 </match>
 "##;
     let request = with(full("fluentd", "@type"), json!({"networkMode": "awsvpc"}));
-    assert_eq!(configuration(request.clone(), AROUND), expected);
-    let open = configuration(request.clone(), Surroundings { agent_is_root: false, ..AROUND });
+    assert_eq!(configuration(request.clone(), SURROUNDINGS), expected);
+    let open = configuration(request.clone(), Surroundings { agent_is_root: false, ..SURROUNDINGS });
     assert_eq!(
         open,
         expected.replace("/var/run/fluent.sock", r##""#{File.umask(0); '/var/run/fluent.sock'}""##)
@@ -143,7 +145,7 @@ fn a_router_without_a_network_of_its_own_has_only_its_socket() {
             [router("fluentbit", json!({"enable-ecs-log-metadata": "false"})), routed(json!({}))];
         let request = with(task(containers), json!({"networkMode": mode}));
         assert_eq!(
-            configuration(request, Surroundings { agent_is_root: false, ..AROUND }),
+            configuration(request, Surroundings { agent_is_root: false, ..SURROUNDINGS }),
             "[INPUT]\n    Name forward\n    Mem_Buf_Limit 32MB\n    unix_path /var/run/fluent.sock\n    unix_perm 0666\n"
         );
     }
@@ -162,7 +164,7 @@ fn a_value_stays_one_string_for_fluentd() {
         ("'quoted already'", "'quoted already'"),
     ] {
         let request = task([router("fluentd", json!({})), routed(json!({"@type": "file", "x": value}))]);
-        let text = configuration(request, AROUND);
+        let text = configuration(request, SURROUNDINGS);
         assert!(text.ends_with(&format!("    @type file\n    x {written}\n</match>\n")), "{text}");
     }
 }
@@ -208,7 +210,7 @@ fn a_stored_definition_from_before_the_rules_gives_no_configuration() {
     let stored = task([router("fluentbit", json!({})), routed(json!({"Name": "null\n[INPUT]"}))]);
     let spec = plan(&wire(stored), None, &[], &[]).expect("it has a plan").spec;
     let error =
-        spec.router().expect("there is a router").1.configuration(&spec, AROUND).expect_err("refused");
+        spec.router().expect("there is a router").1.configuration(&spec, SURROUNDINGS).expect_err("refused");
     assert!(error.contains("\"Name\" has a line break") && error.ends_with("(container b)"), "{error}");
 }
 

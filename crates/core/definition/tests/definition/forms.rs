@@ -18,11 +18,11 @@ fn loaded(name: &str, bytes: impl AsRef<[u8]>) -> Normalised {
 }
 
 #[track_caller]
-fn is_the_shop(name: &str, bytes: impl AsRef<[u8]>) {
+fn assert_loads_as_sample(name: &str, bytes: impl AsRef<[u8]>) {
     assert_eq!(Ok(loaded(name, bytes)), register(shop()));
 }
 
-/// The sample with each piece of text replaced. Every piece must occur.
+/// Returns the sample with each piece of text replaced. Every piece must occur.
 #[track_caller]
 fn edited(sample: &str, edits: &[(&str, &str)]) -> String {
     edits.iter().fold(sample.to_owned(), |text, (from, to)| {
@@ -34,21 +34,21 @@ fn edited(sample: &str, edits: &[(&str, &str)]) -> String {
 #[test]
 fn the_content_decides_between_json_and_yaml() {
     for name in ["shop.json", "shop.yaml", "-"] {
-        is_the_shop(name, SHOP_JSON);
-        is_the_shop(name, SHOP_YAML);
+        assert_loads_as_sample(name, SHOP_JSON);
+        assert_loads_as_sample(name, SHOP_YAML);
     }
-    is_the_shop("flow.yml", edited(SHOP_JSON, &[(r#""shop","#, "shop, # a comment")]));
-    is_the_shop("shop.yaml", format!("---\n{SHOP_YAML}---\n"));
+    assert_loads_as_sample("flow.yml", edited(SHOP_JSON, &[(r#""shop","#, "shop, # a comment")]));
+    assert_loads_as_sample("shop.yaml", format!("---\n{SHOP_YAML}---\n"));
 }
 
 #[test]
 fn encodings_and_line_endings_do_not_matter() {
     for sample in [SHOP_JSON, SHOP_YAML] {
         let marked = format!("\u{feff}{}", sample.replace('\n', "\r\n"));
-        is_the_shop("shop", &marked);
-        is_the_shop("shop", Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes)));
-        is_the_shop("shop", Vec::from_iter(marked.encode_utf16().flat_map(u16::to_be_bytes)));
-        is_the_shop("shop", sample.replace('\n', "\r"));
+        assert_loads_as_sample("shop", &marked);
+        assert_loads_as_sample("shop", Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes)));
+        assert_loads_as_sample("shop", Vec::from_iter(marked.encode_utf16().flat_map(u16::to_be_bytes)));
+        assert_loads_as_sample("shop", sample.replace('\n', "\r"));
     }
 }
 
@@ -58,7 +58,7 @@ fn comments_and_trailing_commas_are_ignored() {
         ("\"family\"", "/* why */ \"$schema\": \"s\", \"//\": 1, \"//\": 2, \"_comment\": [], family"),
         ("\"till\" }]", "'till', },], // the end"),
     ];
-    is_the_shop("shop.json", format!("// first\n{}", edited(SHOP_JSON, &edits)));
+    assert_loads_as_sample("shop.json", format!("// first\n{}", edited(SHOP_JSON, &edits)));
 }
 
 #[test]
@@ -72,8 +72,11 @@ fn scalars_may_be_written_as_another_type() {
         ("\"10\"", "10"),
         ("\"1.10\"", "1.10"),
     ];
-    is_the_shop("shop.json", edited(SHOP_JSON, &edits));
-    is_the_shop("shop.yaml", edited(SHOP_YAML, &[("false", "no"), ("1.10\n      -", "!!str 1.10\n      -")]));
+    assert_loads_as_sample("shop.json", edited(SHOP_JSON, &edits));
+    assert_loads_as_sample(
+        "shop.yaml",
+        edited(SHOP_YAML, &[("false", "no"), ("1.10\n      -", "!!str 1.10\n      -")]),
+    );
 }
 
 #[test]
@@ -87,7 +90,7 @@ fn the_case_of_keys_and_enumerated_values_is_free_but_not_of_user_keys() {
         ("tcp", "TCP"),
         ("SUCCESS", "success"),
     ];
-    is_the_shop("shop.json", edited(SHOP_JSON, &edits));
+    assert_loads_as_sample("shop.json", edited(SHOP_JSON, &edits));
 }
 
 #[test]
@@ -103,9 +106,9 @@ fn describe_output_loads_wrapped_or_not() {
     *container = with(container.take(), json!({"links": null, "user": "", "memory": "", "privileged": null}));
     let tags = json!([{"key": "aws:cloudformation:stack-name", "value": "s"}, tags[0]]);
 
-    is_the_shop("shop.json", with(described.clone(), json!({"tags": tags})).to_string());
+    assert_loads_as_sample("shop.json", with(described.clone(), json!({"tags": tags})).to_string());
     let inner = with(described, json!({"tags": []}));
-    is_the_shop(
+    assert_loads_as_sample(
         "shop.json",
         json!({"taskDefinition": inner, "tags": tags, "ResponseMetadata": {}}).to_string(),
     );

@@ -28,7 +28,7 @@ fn named(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
     pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-/// The request that a file's only definition stands for.
+/// Returns the request that a file's only definition stands for.
 #[track_caller]
 fn request_of(checked: &Checked) -> Value {
     assert!(!checked.has_errors() && checked.definitions.len() == 1, "{}", checked.render(false));
@@ -39,7 +39,7 @@ fn wire<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).expect("the test's JSON fits the wire type")
 }
 
-/// `base` with the members of `changes` laid over it.
+/// Returns `base` with its members replaced by those of `changes`.
 fn with(mut base: Value, changes: Value) -> Value {
     for (key, value) in changes.as_object().expect("changes are an object") {
         base[key] = value.clone();
@@ -47,13 +47,13 @@ fn with(mut base: Value, changes: Value) -> Value {
     base
 }
 
-/// A valid request whose containers, named a, b, c and so on, have the given changes.
+/// Returns a valid request whose containers, named a, b, c and so on, have the given changes.
 fn task(containers: impl IntoIterator<Item = Value>) -> Value {
     let container = |(name, changes)| with(json!({"name": name, "image": "busybox", "memory": 64}), changes);
     json!({"family": "demo", "containerDefinitions": Vec::from_iter(('a'..='z').zip(containers).map(container))})
 }
 
-/// A request with one container, and changes at both levels.
+/// Returns a request with one container, and changes at both levels.
 fn single(task_changes: Value, container_changes: Value) -> Value {
     with(task([container_changes]), task_changes)
 }

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 use stowline_definition::file::{Checked, Inputs, Severity, load};
 
-use crate::findings::{refuses, says};
+use crate::findings::{assert_file_refused, assert_finding};
 use crate::templates::STACK;
 use crate::{SHOP_JSON, SHOP_YAML, named, request_of};
 
 const HOSTILE: &str = "a\", \"privileged\": true, \"b\": \"'\\\n  user: root # ${V} {{V}} é\u{f0000}";
 
-/// The sample with the first occurrence of one piece replaced.
+/// Loads the sample with the first occurrence of one piece replaced.
 #[track_caller]
 fn filled(sample: &str, from: &str, to: &str, variables: &[(&str, &str)]) -> Checked {
     assert!(sample.contains(from), "{from}");
@@ -102,36 +102,48 @@ fn outside_a_json_string_a_value_may_be_json() {
 fn findings_keep_their_line_after_a_value_of_many_lines() {
     for (sample, line) in [(SHOP_JSON, 17), (SHOP_YAML, 14)] {
         let text = sample.replace("portMappings", "portMapings");
-        refuses(
+        assert_file_refused(
             filled(&text, "shop/migrate", "${V}", &[("V", &"é\n".repeat(40))]),
             &[line],
             &["unknown key"],
         );
     }
-    refuses(filled(SHOP_JSON, "256", "${V}", &[("V", "[\n\n1]")]), &[15], &["cpu must be a whole number"]);
+    assert_file_refused(
+        filled(SHOP_JSON, "256", "${V}", &[("V", "[\n\n1]")]),
+        &[15],
+        &["cpu must be a whole number"],
+    );
 }
 
 #[test]
-fn one_that_breaks_the_file_is_named_with_its_flag() {
+fn a_placeholder_that_breaks_the_file_is_named_with_its_flag() {
     let text = SHOP_JSON.replace("8080", "{{port}}");
-    refuses(
+    assert_file_refused(
         filled(&text, "256", "$CPU", &[]),
         &[15, 17],
         &["$CPU, {{port}}", "--var CPU=VALUE --var port=VALUE"],
     );
-    refuses(filled(SHOP_YAML, "shop/web:2", "{{repo}}:2", &[]), &[11], &["{{repo}}", "--var repo=VALUE"]);
-    refuses(filled(SHOP_YAML, "10, ", "${n}, ", &[]), &[9], &["${n}", "--var n=VALUE"]);
-    refuses(filled(SHOP_JSON, "256", "{{ cpu | default(1) }}", &[]), &[15], &["any other template language"]);
+    assert_file_refused(
+        filled(SHOP_YAML, "shop/web:2", "{{repo}}:2", &[]),
+        &[11],
+        &["{{repo}}", "--var repo=VALUE"],
+    );
+    assert_file_refused(filled(SHOP_YAML, "10, ", "${n}, ", &[]), &[9], &["${n}", "--var n=VALUE"]);
+    assert_file_refused(
+        filled(SHOP_JSON, "256", "{{ cpu | default(1) }}", &[]),
+        &[15],
+        &["any other template language"],
+    );
 }
 
 #[test]
-fn one_inside_a_string_is_a_warning_and_shell_text_is_left_alone() {
+fn a_placeholder_inside_a_string_is_a_warning_and_shell_text_is_left_alone() {
     let tagged = filled(SHOP_JSON, "web:2", "web:${TAG}", &[]);
-    says(&tagged, Severity::Warning, &[14], &["${TAG} is not filled in", "--var TAG=VALUE"]);
+    assert_finding(&tagged, Severity::Warning, &[14], &["${TAG} is not filled in", "--var TAG=VALUE"]);
     assert!(tagged.normalised().is_some());
     // ECS would refuse this family, so there is only a draft.
     let family = filled(SHOP_JSON, "shop", "{{app}}", &[]);
-    says(&family, Severity::Warning, &[2], &["{{app}}"]);
+    assert_finding(&family, Severity::Warning, &[2], &["{{app}}"]);
     assert_eq!((&request_of(&family)["family"], family.normalised()), (&json!("{{app}}"), None));
     let unnamed = SHOP_JSON.replace("\"image\": \"shop/migrate:1.10\",", "");
     assert!(filled(&unnamed, "migrate", "${N}", &[]).has_errors());
@@ -156,5 +168,5 @@ fn a_template_that_is_filled_writes_a_literal_placeholder_with_two_dollars() {
 #[test]
 fn filling_is_bounded() {
     let checked = filled(SHOP_JSON, "Web", &"${V}".repeat(100), &[("V", &"x".repeat(100_000))]);
-    refuses(checked, &[], &["--var adds more than 4 MiB"]);
+    assert_file_refused(checked, &[], &["--var adds more than 4 MiB"]);
 }

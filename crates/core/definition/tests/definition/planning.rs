@@ -418,7 +418,7 @@ fn the_request_adds_its_rules_after_those_of_the_definition() {
 }
 
 #[test]
-fn a_stored_definition_is_never_judged_again() {
+fn a_stored_definition_is_never_validated_again() {
     let broken =
         json!({"memory": 999, "cpu": -1, "stopTimeout": 1, "portMappings": [{"containerPort": 70_000}]});
     let lax = json!({"family": "a b", "memory": "64", "placementConstraints": member_of(&["(("; 11])});

@@ -3,17 +3,17 @@
 use serde_json::{Value, json};
 use stowline_definition::file::{Checked, Inputs, Purpose, Severity, load};
 
-use crate::findings::says;
+use crate::findings::assert_finding;
 use crate::{single, windows, with};
 
-fn judged(task: &Value, container: &Value, purpose: Purpose) -> Checked {
+fn load_task(task: &Value, container: &Value, purpose: Purpose) -> Checked {
     let task = with(json!({"executionRoleArn": "r", "volumes": [{"name": "v"}]}), task.clone());
     let request = single(task, container.clone());
     load("a.json", request.to_string().as_bytes(), &Inputs { purpose, ..Inputs::default() })
 }
 
 fn mounts(paths: &[&str]) -> Value {
-    json!({"mountPoints": Value::from_iter(paths.iter().map(|it| json!({"sourceVolume": "v", "containerPath": it})))})
+    json!({"mountPoints": Value::from_iter(paths.iter().map(|path| json!({"sourceVolume": "v", "containerPath": path})))})
 }
 
 fn probe(command: &[&str]) -> Value {
@@ -56,25 +56,25 @@ fn a_task_that_cannot_start_is_an_error_and_still_registers() {
             (Purpose::Deploy, Severity::Error),
             (Purpose::Explain, Severity::Warning),
         ] {
-            let checked = judged(&task, &container, purpose);
-            says(&checked, severity, &[1], &[cause]);
+            let checked = load_task(&task, &container, purpose);
+            assert_finding(&checked, severity, &[1], &[cause]);
             assert_eq!(checked.definitions[0].is_refused, severity == Severity::Error, "{cause}");
             assert!(checked.normalised().is_some(), "{cause}");
         }
     }
     // `run --secret` puts a value in the place of the ARN.
-    assert!(!judged(&none(), &secret("arn:aws:s3:::bucket/key"), Purpose::Run).has_errors());
+    assert!(!load_task(&none(), &secret("arn:aws:s3:::bucket/key"), Purpose::Run).has_errors());
 }
 
 #[test]
-fn what_runs_but_not_as_it_was_meant_is_a_warning_with_its_cure() {
+fn what_runs_but_not_as_it_was_meant_is_a_warning_with_its_remedy() {
     for (container, cause) in [
         (probe(&["CMD", "true", "&&", "false"]), "CMD-SHELL"),
         (json!({"linuxParameters": {"swappiness": 10}}), "without maxSwap"),
         (json!({"memory": null, "memoryReservation": 8, "linuxParameters": {"maxSwap": 8}}), "memory limit"),
         (json!({"image": "000000000000.dkr.ecr.us-east-1.amazonaws.com/app"}), "--param AWS::AccountId"),
     ] {
-        says(&judged(&json!({}), &container, Purpose::Check), Severity::Warning, &[1], &[cause]);
+        assert_finding(&load_task(&json!({}), &container, Purpose::Check), Severity::Warning, &[1], &[cause]);
     }
 }
 
@@ -91,7 +91,7 @@ fn what_works_or_loses_nothing_gets_no_finding() {
         json!({"image": "[::1]:5000/app:RC1"}),
         json!({"portMappings": [{"containerPort": 80, "name": "http", "appProtocol": "http"}]}),
     ] {
-        let checked = judged(&json!({"ephemeralStorage": {"sizeInGiB": 30}}), &container, Purpose::Check);
+        let checked = load_task(&json!({"ephemeralStorage": {"sizeInGiB": 30}}), &container, Purpose::Check);
         assert_eq!(checked.render(false), "");
     }
 }
@@ -99,7 +99,7 @@ fn what_works_or_loses_nothing_gets_no_finding() {
 #[test]
 fn a_missing_image_names_the_flag_that_gives_one() {
     for image in [json!(null), json!("")] {
-        let checked = judged(&json!({}), &json!({"image": image}), Purpose::Check);
-        says(&checked, Severity::Error, &[1], &["give --image a=IMAGE"]);
+        let checked = load_task(&json!({}), &json!({"image": image}), Purpose::Check);
+        assert_finding(&checked, Severity::Error, &[1], &["give --image a=IMAGE"]);
     }
 }

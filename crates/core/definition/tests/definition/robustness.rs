@@ -10,7 +10,7 @@ fn report(name: &str, text: &str) -> String {
     check(name, text.as_bytes()).render(false)
 }
 
-fn is_inert(text: &str) -> bool {
+fn is_safe_to_print(text: &str) -> bool {
     !text.contains(|c: char| (c.is_control() && c != '\n') || ['\u{202e}', '\u{2028}'].contains(&c))
 }
 
@@ -54,7 +54,7 @@ fn text_from_the_file_cannot_drive_the_terminal() {
         for from in ["family", "shop", "tcp", "linux", "migrate", "256"] {
             let checked = check(raw, SHOP_JSON.replacen(from, hostile, 1).as_bytes());
             assert!(checked.has_errors(), "{from}");
-            assert!(is_inert(&checked.render(false)), "{:?}", checked.render(false));
+            assert!(is_safe_to_print(&checked.render(false)), "{:?}", checked.render(false));
             assert!(checked.findings.iter().all(|finding| !finding.message.contains(char::is_control)));
         }
     }
@@ -82,10 +82,14 @@ fn damaged_files_are_refused_or_load_but_never_panic() {
             text.replace_range(start..end, pieces[random.usize(..pieces.len())]);
         }
         let checked = check(name, text.as_bytes());
-        assert!(is_inert(&checked.render(false)), "seed {seed}");
-        assert!(read_value(name, text.as_bytes()).err().is_none_or(|error| is_inert(&error)), "seed {seed}");
+        assert!(is_safe_to_print(&checked.render(false)), "seed {seed}");
         assert!(
-            checked.has_errors() || checked.definitions.iter().all(|it| it.request().is_some()),
+            read_value(name, text.as_bytes()).err().is_none_or(|error| is_safe_to_print(&error)),
+            "seed {seed}"
+        );
+        assert!(
+            checked.has_errors()
+                || checked.definitions.iter().all(|definition| definition.request().is_some()),
             "seed {seed}"
         );
         if let Some(normalised) = checked.normalised() {

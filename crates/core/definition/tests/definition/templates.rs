@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use stowline_definition::file::{Checked, Inputs, Severity, check, load};
 
-use crate::findings::{refuses, says};
+use crate::findings::{assert_file_refused, assert_finding};
 use crate::{named, request_of, with};
 
 pub(crate) const STACK: &str = include_str!("../samples/stack.yaml");
@@ -12,7 +12,7 @@ fn given(text: &str, parameters: &[(&str, &str)]) -> Checked {
     load("shop.yaml", text.as_bytes(), &Inputs { parameters: named(parameters), ..Inputs::default() })
 }
 
-/// The sample, with something else as the value of `LINE`, which is on line 33.
+/// Returns the sample with another value for `LINE`, which is on line 33.
 fn line_is(value: &str) -> String {
     STACK.replace(r#"!Sub "${!HOME} ${Logs} ${AWS::Region}""#, value)
 }
@@ -95,7 +95,7 @@ fn what_only_aws_knows_is_an_error_on_its_line_until_it_is_given() {
         ),
         ("!Ref Stag", "Stag", "did you mean 'Stage'?"),
     ] {
-        refuses(given(&line_is(written), &[]), &[33], &[cause, &format!("--param {name}=VALUE")]);
+        assert_file_refused(given(&line_is(written), &[]), &[33], &[cause, &format!("--param {name}=VALUE")]);
         let checked = given(&line_is(written), &[(name, "a \"${b}\"")]);
         assert_eq!((line_of(&checked), checked.findings), (json!("a \"${b}\""), vec![]), "{written}");
         assert!(checked.used_parameters.contains(name));
@@ -113,10 +113,10 @@ fn faults_of_the_template_are_named_on_their_lines() {
         ("!Sub '${Flags}'", "expected text, but found a list"),
         ("!Cidr [a, 1, 2]", "Fn::Cidr cannot be evaluated"),
     ] {
-        refuses(given(&line_is(written), &[]), &[33], &[cause]);
+        assert_file_refused(given(&line_is(written), &[]), &[33], &[cause]);
     }
-    refuses(given(STACK, &[("Port", "http")]), &[30], &["containerPort must be a whole number"]);
-    refuses(given(&STACK.replace("Command", "Comand"), &[]), &[29], &["did you mean 'command'?"]);
+    assert_file_refused(given(STACK, &[("Port", "http")]), &[30], &["containerPort must be a whole number"]);
+    assert_file_refused(given(&STACK.replace("Command", "Comand"), &[]), &[29], &["did you mean 'command'?"]);
     assert!(given(STACK, &[("Stage", "prod")]).render(false).contains("its AllowedValues are test, live"));
 }
 
@@ -151,7 +151,7 @@ fn what_a_task_can_do_without_gets_a_stand_in_and_a_warning_if_the_value_matters
 #[test]
 fn an_image_from_the_command_line_needs_no_value_in_the_template() {
     let text = STACK.replace("{Tag: !Select", "{Tag: !Ref Unused, Old: !Select");
-    refuses(given(&text, &[]), &[28], &["--param Unused=VALUE", "--image CONTAINER=IMAGE"]);
+    assert_file_refused(given(&text, &[]), &[28], &["--param Unused=VALUE", "--image CONTAINER=IMAGE"]);
     let with_image = |container| {
         load(
             "shop.yaml",
@@ -177,7 +177,7 @@ fn cloudformations_own_names_for_members_are_understood() {
 }
 
 #[test]
-fn every_definition_that_would_be_deployed_is_judged_unless_one_is_chosen() {
+fn every_definition_that_would_be_deployed_is_validated_unless_one_is_chosen() {
     let resources = json!({
         "Web": task(json!({"Family": "front"}), json!({})), "Web2A1B": task(json!({}), json!({})),
         "Job9F": task(json!({}), json!({"Memory": "much"})),
@@ -191,13 +191,15 @@ fn every_definition_that_would_be_deployed_is_judged_unless_one_is_chosen() {
             &Inputs { resource: resource.map(str::to_owned), ..Inputs::default() },
         )
     };
-    let ids = |checked: Checked| Vec::from_iter(checked.definitions.into_iter().filter_map(|it| it.resource));
-    says(&chosen(None), Severity::Error, &[1], &["memory must be a whole number"]);
+    let ids = |checked: Checked| {
+        Vec::from_iter(checked.definitions.into_iter().filter_map(|definition| definition.resource))
+    };
+    assert_finding(&chosen(None), Severity::Error, &[1], &["memory must be a whole number"]);
     assert_eq!(ids(chosen(None)), ["Web", "Web2A1B", "Job9F"]);
     for (name, id) in [("Web", "Web"), ("front", "Web"), ("Job", "Job9F"), ("Off", "Off")] {
         assert_eq!(ids(chosen(Some(name))), [id]);
     }
-    refuses(chosen(Some("Api")), &[], &["--resource takes one of Web, Web2A1B, Job9F, Off"]);
+    assert_file_refused(chosen(Some("Api")), &[], &["--resource takes one of Web, Web2A1B, Job9F, Off"]);
 }
 
 #[test]
@@ -237,6 +239,6 @@ fn circles_and_explosions_are_cut_short() {
         line_is("!Ref R29").replace("Resources:\n", &resources),
         line_is(&format!("!Join [{0}, !Split [x, {0}]]", "x".repeat(9000))),
     ] {
-        refuses(given(&text, &[]), &[], &["the template expands to more than 4 MiB"]);
+        assert_file_refused(given(&text, &[]), &[], &["the template expands to more than 4 MiB"]);
     }
 }

@@ -12,7 +12,7 @@ use super::slots::{Slot, SlotSet};
 
 /// The attributes of one instance, as keys of [`AttributeIndex::pairs`] in the order of their names.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Held(Box<[u32]>);
+pub(super) struct AttributeKeys(Box<[u32]>);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct AttributeIndex {
@@ -27,7 +27,7 @@ struct Column {
     by_value: BTreeMap<Arc<str>, usize>,
 }
 
-/// Lives as long as it has a holder.
+/// An attribute's name and value. A pair is removed when its last holder is.
 #[derive(Debug, Clone)]
 struct Pair {
     name: Arc<str>,
@@ -36,13 +36,13 @@ struct Pair {
 }
 
 impl AttributeIndex {
-    pub(super) fn add(&mut self, slot: Slot, attributes: &Attributes) -> Held {
+    pub(super) fn add(&mut self, slot: Slot, attributes: &Attributes) -> AttributeKeys {
         let hold = |(name, value): (&String, &Option<String>)| {
             let key = self.intern(name, value.as_deref());
             self.pairs[key].holders.insert(slot);
             key as u32
         };
-        Held(attributes.iter().map(hold).collect())
+        AttributeKeys(attributes.iter().map(hold).collect())
     }
 
     fn intern(&mut self, name: &str, value: Option<&str>) -> usize {
@@ -65,7 +65,7 @@ impl AttributeIndex {
         key
     }
 
-    pub(super) fn remove(&mut self, slot: Slot, held: &Held) {
+    pub(super) fn remove(&mut self, slot: Slot, held: &AttributeKeys) {
         for key in held.0.iter().map(|&key| key as usize) {
             self.pairs[key].holders.remove(slot);
             if !self.pairs[key].holders.is_empty() {
@@ -83,13 +83,13 @@ impl AttributeIndex {
         }
     }
 
-    pub(super) fn get(&self, held: &Held, name: &str) -> Option<Option<&str>> {
+    pub(super) fn get(&self, held: &AttributeKeys, name: &str) -> Option<Option<&str>> {
         let at = held.0.binary_search_by(|&key| (*self.pairs[key as usize].name).cmp(name)).ok()?;
         Some(self.pairs[held.0[at] as usize].value.as_deref())
     }
 
-    /// Adds the holders of `name` to `set`, or only those that `predicate` accepts. Each distinct value
-    /// is judged once, however many instances hold it.
+    /// Adds the holders of `name` to `set`, or only those that `predicate` accepts. Each distinct value is
+    /// tested once, however many instances hold it.
     pub(crate) fn add_holders(&self, name: &str, predicate: Option<&Predicate>, set: &mut FixedBitSet) {
         let Some(column) = self.columns.get(name) else { return };
         let add = |&key: &usize| self.pairs[key].holders.add_to(set);

@@ -11,7 +11,7 @@ use super::slots::Slot;
 
 /// The groups on one instance, as keys of [`GroupIndex::groups`].
 #[derive(Debug, Clone, Default)]
-pub(super) struct Hosted(Vec<u32>);
+pub(super) struct GroupKeys(Vec<u32>);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct GroupIndex {
@@ -19,16 +19,16 @@ pub(crate) struct GroupIndex {
     groups: Slab<Group>,
 }
 
-/// Lives as long as it has a task.
+/// A task group. It is removed when its last task is.
 #[derive(Debug, Clone)]
 struct Group {
     name: Arc<str>,
-    /// Sorted by slot.
-    shares: Vec<Share>,
+    /// The group's task count on each instance, sorted by slot.
+    shares: Vec<TaskCount>,
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Share {
+struct TaskCount {
     slot: u32,
     tasks: u32,
 }
@@ -40,7 +40,7 @@ impl Group {
 }
 
 impl GroupIndex {
-    /// The key of a group that is about to be given a task.
+    /// Returns the key of a group that is about to be given a task.
     pub(super) fn intern(&mut self, name: &str) -> usize {
         if let Some(&key) = self.by_name.get(name) {
             return key;
@@ -51,19 +51,19 @@ impl GroupIndex {
         key
     }
 
-    pub(super) fn add_task(&mut self, slot: Slot, hosted: &mut Hosted, key: usize) {
+    pub(super) fn add_task(&mut self, slot: Slot, hosted: &mut GroupKeys, key: usize) {
         let group = &mut self.groups[key];
         match group.find(slot) {
             Ok(at) => group.shares[at].tasks += 1,
             Err(at) => {
-                group.shares.insert(at, Share { slot: slot as u32, tasks: 1 });
+                group.shares.insert(at, TaskCount { slot: slot as u32, tasks: 1 });
                 hosted.0.push(key as u32);
             }
         }
     }
 
-    /// False if the instance has no task of the group.
-    pub(super) fn remove_task(&mut self, slot: Slot, hosted: &mut Hosted, name: &str) -> bool {
+    /// Returns false if the instance has no task of the group.
+    pub(super) fn remove_task(&mut self, slot: Slot, hosted: &mut GroupKeys, name: &str) -> bool {
         let Some(&key) = self.by_name.get(name) else { return false };
         let group = &mut self.groups[key];
         let Ok(at) = group.find(slot) else { return false };
@@ -75,7 +75,7 @@ impl GroupIndex {
         true
     }
 
-    pub(super) fn remove_instance(&mut self, slot: Slot, hosted: &Hosted) {
+    pub(super) fn remove_instance(&mut self, slot: Slot, hosted: &GroupKeys) {
         hosted.0.iter().for_each(|&key| self.remove_share(slot, key as usize));
     }
 
@@ -89,11 +89,11 @@ impl GroupIndex {
         }
     }
 
-    pub(super) fn names<'a>(&'a self, hosted: &'a Hosted) -> impl Iterator<Item = &'a str> {
+    pub(super) fn names<'a>(&'a self, hosted: &'a GroupKeys) -> impl Iterator<Item = &'a str> {
         hosted.0.iter().map(|&key| &*self.groups[key as usize].name)
     }
 
-    /// The instances that hold tasks of the group, and how many.
+    /// Returns each instance that holds tasks of the group, with their number.
     pub(crate) fn shares(&self, name: &str) -> impl Iterator<Item = (Slot, u32)> {
         let shares = self.by_name.get(name).map_or(&[][..], |&key| &self.groups[key].shares);
         shares.iter().map(|share| (share.slot as Slot, share.tasks))

@@ -1,7 +1,7 @@
 //! Instances that are broken.
 //!
-//! An impaired instance takes no task. One that is set aside has failed its starts, which is less certain, so it
-//! still takes the tasks that no other working instance suits.
+//! An impaired instance takes no task. One that is set aside has failed to start tasks, which is weaker
+//! evidence, so it still takes the tasks that no other working instance suits.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::rule::Rule;
 pub(super) type Faults = BTreeMap<Slot, Box<str>>;
 
 impl Fleet {
-    /// Replaces both reasons.
+    /// Records why the instance is impaired and why it is set aside. `None` clears a reason.
     pub fn set_health(&mut self, id: InstanceId, impaired: Option<&str>, set_aside: Option<&str>) {
         let Some(slot) = self.slot(id) else { return };
         for (faults, reason) in [(&mut self.impaired, impaired), (&mut self.set_aside, set_aside)] {

@@ -20,8 +20,8 @@ use stowline_model::resources::{Capacity, CpuUnits, Demand, HostPort, Mebibytes,
 use stowline_model::time::Timestamp;
 use stowline_query::Expression;
 
-use self::attributes::{AttributeIndex, Held};
-use self::groups::{GroupIndex, Hosted};
+use self::attributes::{AttributeIndex, AttributeKeys};
+use self::groups::{GroupIndex, GroupKeys};
 use self::health::Faults;
 pub(crate) use self::slots::Slot;
 pub(crate) use self::view::View;
@@ -30,7 +30,7 @@ use crate::resource::Resource;
 /// A container instance as placement sees it, tasks aside.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Node {
-    /// Queried as `ec2InstanceId`.
+    /// The host name, which queries call `ec2InstanceId`.
     pub host_name: String,
     pub agent_version: String,
     pub registered_at: Timestamp,
@@ -50,15 +50,17 @@ pub struct Remaining {
     pub ports: BTreeSet<HostPort>,
 }
 
-/// A task counts for `task:group`, `runningTasksCount`, `distinctInstance` and `spread` from its
-/// reservation until its release. Calls that name an unknown instance change nothing.
+/// The instances of one cluster. Calls that name an unknown instance change nothing.
+///
+/// A task counts for `task:group`, `runningTasksCount`, `distinctInstance` and `spread` from its reservation
+/// until its release.
 #[derive(Debug, Clone, Default)]
 pub struct Fleet {
     hosts: Slab<Host>,
-    /// Sorted.
+    /// Each instance's slot, sorted by id.
     by_id: Vec<(InstanceId, Slot)>,
     /// Each slot's position in `by_id`, which stands for its id in a ranking.
-    seniority: Vec<u32>,
+    id_rank: Vec<u32>,
     free: [Vec<u32>; Resource::ALL.len()],
     present: FixedBitSet,
     connected: FixedBitSet,
@@ -67,52 +69,53 @@ pub struct Fleet {
     set_aside: Faults,
     attributes: AttributeIndex,
     groups: GroupIndex,
-    pub(crate) prospects: Option<Box<Fleet>>,
+    pub(crate) group_templates: Option<Box<Fleet>>,
 }
 
 #[derive(Debug, Clone)]
 struct Host {
     id: InstanceId,
-    facts: Facts,
-    /// Wider than an offer, because `reserve` refuses nothing.
+    details: HostDetails,
+    /// The reserved amounts. They are wider than the offered ones, because `reserve` refuses nothing.
     used: [u64; Resource::ALL.len()],
-    /// Sorted, with one entry for each task that names the port.
+    /// The static host ports in use, sorted, with one entry for each task that names the port.
     taken_ports: Vec<HostPort>,
     /// The ports that the node has chosen for its tasks.
-    picked_ports: Vec<(Protocol, PortRange)>,
-    groups: Hosted,
+    assigned_dynamic_ports: Vec<(Protocol, PortRange)>,
+    groups: GroupKeys,
     tasks: u32,
 }
 
 impl Host {
     fn is_dynamic(&self, port: HostPort) -> bool {
-        self.facts.dynamic_range.is_some_and(|range| range.contains(port.number))
+        self.details.dynamic_range.is_some_and(|range| range.contains(port.number))
     }
 }
 
-/// What `upsert` replaces.
+/// The part of a [`Host`] that `upsert` replaces.
 #[derive(Debug, Clone, Default)]
-struct Facts {
+struct HostDetails {
     host_name: Box<str>,
     agent_version: Box<str>,
     registered_at: Timestamp,
     offered: [u32; Resource::ALL.len()],
-    /// Sorted.
+    /// The ports that the node keeps for itself, sorted.
     reserved_ports: Box<[HostPort]>,
     dynamic_range: Option<PortRange>,
-    attributes: Held,
+    attributes: AttributeKeys,
 }
 
 impl Fleet {
-    /// Keeps the reservations of a known instance, even if its capacity has shrunk below them.
+    /// Adds or updates an instance. A known one keeps its reservations, even if its capacity has shrunk below
+    /// them.
     pub fn upsert(&mut self, id: InstanceId, node: Node) {
         let slot = match self.position(id) {
             Ok(position) => self.by_id[position].1,
-            Err(position) => self.admit(id, position),
+            Err(position) => self.insert_host(id, position),
         };
         let host = &mut self.hosts[slot];
-        self.attributes.remove(slot, &host.facts.attributes);
-        host.facts = Facts {
+        self.attributes.remove(slot, &host.details.attributes);
+        host.details = HostDetails {
             host_name: node.host_name.into(),
             agent_version: node.agent_version.into(),
             registered_at: node.registered_at,
@@ -126,18 +129,18 @@ impl Fleet {
         self.recount(slot);
     }
 
-    fn admit(&mut self, id: InstanceId, position: usize) -> Slot {
+    fn insert_host(&mut self, id: InstanceId, position: usize) -> Slot {
         let slot = self.hosts.insert(Host {
             id,
-            facts: Facts::default(),
+            details: HostDetails::default(),
             used: Default::default(),
             taken_ports: Vec::new(),
-            picked_ports: Vec::new(),
-            groups: Hosted::default(),
+            assigned_dynamic_ports: Vec::new(),
+            groups: GroupKeys::default(),
             tasks: 0,
         });
         let slots = self.slots().max(slot + 1);
-        self.free.iter_mut().chain([&mut self.seniority]).for_each(|column| column.resize(slots, 0));
+        self.free.iter_mut().chain([&mut self.id_rank]).for_each(|column| column.resize(slots, 0));
         for set in [&mut self.present, &mut self.connected, &mut self.active] {
             set.grow(slots);
         }
@@ -155,7 +158,7 @@ impl Fleet {
         self.impaired.remove(&slot);
         self.set_aside.remove(&slot);
         let host = self.hosts.remove(slot);
-        self.attributes.remove(slot, &host.facts.attributes);
+        self.attributes.remove(slot, &host.details.attributes);
         self.groups.remove_instance(slot, &host.groups);
         for set in [&mut self.present, &mut self.connected, &mut self.active] {
             set.remove(slot);
@@ -218,8 +221,8 @@ impl Fleet {
         self.recount(slot);
     }
 
-    /// Replaces the ports that the node had chosen for a task. They are counted from its reservation already, and
-    /// are listed so that no other task is placed there for naming one.
+    /// Replaces the dynamic ports that the node chose for a task. Its reservation counts them already; they
+    /// are listed so that no task that names one is placed there.
     pub fn replace_picked_ports(
         &mut self,
         id: InstanceId,
@@ -227,14 +230,14 @@ impl Fleet {
         after: &[(Protocol, PortRange)],
     ) {
         let Some(slot) = self.slot(id) else { return };
-        let picked = &mut self.hosts[slot].picked_ports;
+        let picked = &mut self.hosts[slot].assigned_dynamic_ports;
         for ports in before {
-            picked.iter().position(|it| it == ports).map(|at| picked.swap_remove(at));
+            picked.iter().position(|other| other == ports).map(|at| picked.swap_remove(at));
         }
         picked.extend(after);
     }
 
-    /// Sorted. Disconnected and draining instances are included.
+    /// Returns the sorted ids of the instances that match. Disconnected and draining ones are included.
     pub fn matching(&self, filter: &Expression) -> Vec<InstanceId> {
         let selected = self.select(filter.root());
         self.by_id.iter().filter(|&&(_, slot)| selected.contains(slot)).map(|&(id, _)| id).collect()
@@ -247,11 +250,12 @@ impl Fleet {
             cpu: CpuUnits(self.free(Resource::Cpu)[slot]),
             memory: Mebibytes(self.free(Resource::Memory)[slot]),
             gpus: self.free(Resource::Gpus)[slot],
-            ports: host.facts.reserved_ports.iter().chain(&host.taken_ports).copied().collect(),
+            ports: host.details.reserved_ports.iter().chain(&host.taken_ports).copied().collect(),
         })
     }
 
-    /// Cheaper than [`Fleet::remaining`], for a sum over many instances.
+    /// Returns the free CPU and memory. It is cheaper than [`Fleet::remaining`], for a sum over many
+    /// instances.
     pub fn remaining_size(&self, id: InstanceId) -> Option<(CpuUnits, Mebibytes)> {
         let slot = self.slot(id)?;
         Some((CpuUnits(self.free(Resource::Cpu)[slot]), Mebibytes(self.free(Resource::Memory)[slot])))
@@ -272,17 +276,18 @@ impl Fleet {
         self.by_id.binary_search_by_key(&id, |&(id, _)| id)
     }
 
-    /// Ids rise, so a join nearly always renumbers only the newcomer.
+    /// Updates the ranks from position `from` on. Ids rise, so a join nearly always renumbers only the new
+    /// instance.
     fn renumber(&mut self, from: usize) {
         for (position, &(_, slot)) in self.by_id.iter().enumerate().skip(from) {
-            self.seniority[slot] = position as u32;
+            self.id_rank[slot] = position as u32;
         }
     }
 
     fn recount(&mut self, slot: Slot) {
         let host = &self.hosts[slot];
         for (at, column) in self.free.iter_mut().enumerate() {
-            column[slot] = u64::from(host.facts.offered[at]).saturating_sub(host.used[at]) as u32;
+            column[slot] = u64::from(host.details.offered[at]).saturating_sub(host.used[at]) as u32;
         }
         for port in host.taken_ports.iter().filter(|port| host.is_dynamic(**port)) {
             let free = &mut self.free[Resource::dynamic_ports(port.protocol) as usize][slot];
@@ -294,13 +299,13 @@ impl Fleet {
         self.position(id).ok().map(|position| self.by_id[position].1)
     }
 
-    /// The length of every column and bitset. It can exceed the number of instances.
+    /// Returns the length of every column and bitset, which can exceed the number of instances.
     pub(crate) fn slots(&self) -> usize {
-        self.seniority.len()
+        self.id_rank.len()
     }
 
-    pub(crate) fn seniority(&self) -> &[u32] {
-        &self.seniority
+    pub(crate) fn id_rank(&self) -> &[u32] {
+        &self.id_rank
     }
 
     pub(crate) fn free(&self, resource: Resource) -> &[u32] {

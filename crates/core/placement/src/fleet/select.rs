@@ -6,10 +6,10 @@ use stowline_query::{Term, TermKind, Test};
 
 use super::{Fleet, Slot};
 use crate::request::Request;
-use crate::rule::{Rule, UNTRIED_KEY};
+use crate::rule::{ASSUMED_CAPABILITIES_KEY, Rule};
 
 impl Fleet {
-    /// The instances that pass `rule` now.
+    /// Returns the instances that pass `rule` now.
     pub(crate) fn passing(&self, rule: &Rule, request: &Request) -> FixedBitSet {
         match rule {
             Rule::Active => self.active.clone(),
@@ -48,7 +48,7 @@ impl Fleet {
         }
     }
 
-    /// The instances of the kind that these rules ask for, however busy they are.
+    /// Returns the instances of the kind that these rules ask for, however busy they are.
     pub(crate) fn meeting<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> FixedBitSet {
         let sets = rules.filter_map(|rule| match rule {
             Rule::Providers(providers) => {
@@ -57,7 +57,7 @@ impl Fleet {
             Rule::Attribute(requirement, test) => {
                 let mut set = self.select_test(test);
                 if requirement.is_assumed() {
-                    self.attributes.add_holders(UNTRIED_KEY, None, &mut set);
+                    self.attributes.add_holders(ASSUMED_CAPABILITIES_KEY, None, &mut set);
                 }
                 Some(set)
             }
@@ -71,8 +71,8 @@ impl Fleet {
         self.combine(term, true, &|_, _| false)
     }
 
-    /// The instances that would match `term` if connection and load were no obstacle. A wish to be
-    /// beside some group still counts, because only instances that run it can grant that.
+    /// Returns the instances that would match `term` if connection and load were no obstacle. A test that
+    /// requires a task of some group still counts, because only instances that run one can meet it.
     fn select_when_idle(&self, term: &Term) -> FixedBitSet {
         self.combine(term, true, &|test, wanted| match test {
             Test::AgentConnected(_) | Test::RunningTasksCount(..) => true,
@@ -81,7 +81,8 @@ impl Fleet {
         })
     }
 
-    /// The instances on which `term` is `wanted`, taking the tests that are `waived` to be as needed.
+    /// Returns the instances on which `term` has the value `wanted`. A test that is `waived` counts as having
+    /// the value needed.
     fn combine(&self, term: &Term, wanted: bool, waived: &dyn Fn(&Test, bool) -> bool) -> FixedBitSet {
         match (&term.kind, wanted) {
             (TermKind::Not(inner), _) => self.combine(inner, !wanted, waived),
@@ -92,7 +93,7 @@ impl Fleet {
                 })
             }
             (TermKind::Any(terms), true) | (TermKind::All(terms), false) => {
-                terms.iter().fold(self.nobody(), |mut set, term| {
+                terms.iter().fold(self.empty_set(), |mut set, term| {
                     set.union_with(&self.combine(term, wanted, waived));
                     set
                 })
@@ -103,7 +104,7 @@ impl Fleet {
     }
 
     pub(crate) fn select_test(&self, test: &Test) -> FixedBitSet {
-        let mut set = self.nobody();
+        let mut set = self.empty_set();
         match test {
             Test::Attribute { name, predicate, .. } if predicate.takes_value() => {
                 self.attributes.add_holders(name, Some(predicate), &mut set);
@@ -133,12 +134,12 @@ impl Fleet {
     }
 
     fn scan(&self, passes: impl Fn(Slot) -> bool) -> FixedBitSet {
-        let mut set = self.nobody();
+        let mut set = self.empty_set();
         set.extend(self.present.ones().filter(|&slot| passes(slot)));
         set
     }
 
-    fn nobody(&self) -> FixedBitSet {
+    fn empty_set(&self) -> FixedBitSet {
         FixedBitSet::with_capacity(self.slots())
     }
 

@@ -19,7 +19,7 @@ impl SlotSet {
         Self::Few(Vec::new())
     }
 
-    /// `slot` must be absent.
+    /// Adds `slot`, which must be absent.
     pub(super) fn insert(&mut self, slot: Slot) {
         match self {
             Self::Few(slots) if slots.len() < MAX_LISTED => slots.push(slot as u32),
@@ -34,7 +34,7 @@ impl SlotSet {
         }
     }
 
-    /// `slot` must be present.
+    /// Removes `slot`, which must be present.
     pub(super) fn remove(&mut self, slot: Slot) {
         match self {
             Self::Few(slots) => slots.retain(|&other| other as Slot != slot),
@@ -52,7 +52,7 @@ impl SlotSet {
         matches!(self, Self::Few(slots) if slots.is_empty())
     }
 
-    /// `set` must span the fleet.
+    /// Adds the slots to `set`, which must span the fleet.
     pub(super) fn add_to(&self, set: &mut FixedBitSet) {
         match self {
             Self::Few(slots) => slots.iter().for_each(|&slot| set.insert(slot as Slot)),

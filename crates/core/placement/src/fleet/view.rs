@@ -1,6 +1,6 @@
 //! One instance, as it would be with some more copies of a request's task.
 //!
-//! Planning and explaining never change the fleet. They look through this instead.
+//! Planning and explaining never change the fleet. They read it through a [`View`] instead.
 
 use stowline_model::id::InstanceId;
 use stowline_model::resources::{HostPort, Protocol};
@@ -10,7 +10,7 @@ use stowline_query::{Instance, Test};
 use super::{Fleet, Host, Slot};
 use crate::request::Request;
 use crate::resource::Resource;
-use crate::rule::{MAX_RESERVED_PORTS, Rule, UNTRIED_KEY};
+use crate::rule::{ASSUMED_CAPABILITIES_KEY, MAX_RESERVED_PORTS, Rule};
 
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
@@ -39,7 +39,7 @@ impl<'a> View<'a> {
         self.host().id
     }
 
-    /// Why the instance fails a rule of health, if it does.
+    /// Returns why the instance fails a health rule, if it does.
     pub(crate) fn fault(&self, rule: &Rule) -> Option<&'a str> {
         self.fleet.faults(rule).get(&self.slot).map(AsRef::as_ref)
     }
@@ -57,7 +57,7 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn reserves(&self, port: HostPort) -> bool {
-        self.host().facts.reserved_ports.binary_search(&port).is_ok()
+        self.host().details.reserved_ports.binary_search(&port).is_ok()
     }
 
     pub(crate) fn is_free(&self, port: HostPort) -> bool {
@@ -65,29 +65,31 @@ impl<'a> View<'a> {
             && self.host().taken_ports.binary_search(&port).is_err()
             && !self
                 .host()
-                .picked_ports
+                .assigned_dynamic_ports
                 .iter()
                 .any(|&(kind, ports)| kind == port.protocol && ports.contains(port.number))
             && !self.planned.is_some_and(|(request, _)| request.demand().ports.contains(&port))
     }
 
-    /// Whether the ports that the request names would leave the node too few for those that it has yet to choose.
+    /// Whether the request's static ports would leave the node too few dynamic ports for the rest of the
+    /// request.
     pub(crate) fn would_exhaust_range(&self, protocol: Protocol, request: &Request) -> bool {
         let pool = Resource::dynamic_ports(protocol);
         let named = request.ports(protocol).filter(|&port| self.host().is_dynamic(port)).count() as u32;
         named > 0 && self.free(pool) < named.saturating_add(pool.needed(request.demand()))
     }
 
-    /// How many distinct ports would be reserved or taken if `request`'s were.
+    /// Counts the distinct ports that would be reserved or taken if `request`'s were.
     pub(crate) fn ports_with(&self, request: &Request) -> usize {
         let host = self.host();
         let taken = host.taken_ports.chunk_by(PartialEq::eq).filter(|same| !self.reserves(same[0])).count();
         let unplanned = self.with(request, 0);
         let added = request.demand().ports.iter().filter(|&&port| unplanned.is_free(port)).count();
-        host.facts.reserved_ports.len() + taken + added
+        host.details.reserved_ports.len() + taken + added
     }
 
-    /// The meaning of each rule. [`Fleet::passing`] gives the same answers for all instances at once.
+    /// Whether the instance passes the rule. [`Fleet::passing`] gives the same answers for all instances at
+    /// once.
     pub(crate) fn passes(&self, rule: &Rule, request: &Request) -> bool {
         match rule {
             Rule::Active => self.fleet.active.contains(self.slot),
@@ -96,7 +98,8 @@ impl<'a> View<'a> {
             Rule::Instance(id) => self.id() == *id,
             Rule::Providers(providers) => providers.iter().any(|(_, test)| test.matches(self)),
             Rule::Attribute(requirement, test) => {
-                test.matches(self) || (requirement.is_assumed() && self.attribute(UNTRIED_KEY).is_some())
+                test.matches(self)
+                    || (requirement.is_assumed() && self.attribute(ASSUMED_CAPABILITIES_KEY).is_some())
             }
             Rule::LinuxFirst(test) => test.matches(self),
             Rule::MemberOf(clause) => clause.term.matches(self),
@@ -110,13 +113,15 @@ impl<'a> View<'a> {
         }
     }
 
-    /// How many copies in a row an instance can take that passes every rule now. `None` is no limit.
+    /// Returns how many copies the instance can take, given that it passes every rule now. `None` means no
+    /// limit.
     pub(crate) fn room(&self, request: &'a Request) -> Option<u32> {
         let limit = |rule: &Rule, so_far: Option<u32>| match rule {
             Rule::Amount(resource) => self.free(*resource).checked_div(resource.needed(request.demand())),
             Rule::DistinctInstance | Rule::Ports(_) => Some(1),
             Rule::MemberOf(clause) => {
-                // The clause can change its mind only when the group arrives or a count is reached or passed.
+                // The clause's result can change only when the group arrives, or a count is reached or
+                // passed.
                 let turns = clause.occupancy_tests.iter().flat_map(|test| match *test {
                     Test::RunningTasksCount(_, count) => {
                         let ahead = count.saturating_sub(self.running_tasks_count().into());
@@ -138,7 +143,7 @@ impl<'a> View<'a> {
             | Rule::LinuxFirst(_)
             | Rule::PortLimit(_) => None,
         };
-        // Backwards, so that the resources' limits spare the clauses some work.
+        // The rules are taken in reverse, so that the resources' limits spare the clauses some work.
         request
             .rules()
             .iter()
@@ -149,7 +154,7 @@ impl<'a> View<'a> {
 
 impl Instance for View<'_> {
     fn attribute(&self, name: &str) -> Option<Option<&str>> {
-        self.fleet.attributes.get(&self.host().facts.attributes, name)
+        self.fleet.attributes.get(&self.host().details.attributes, name)
     }
 
     fn task_groups(&self) -> impl Iterator<Item = &str> {
@@ -161,11 +166,11 @@ impl Instance for View<'_> {
     }
 
     fn ec2_instance_id(&self) -> &str {
-        &self.host().facts.host_name
+        &self.host().details.host_name
     }
 
     fn agent_version(&self) -> &str {
-        &self.host().facts.agent_version
+        &self.host().details.agent_version
     }
 
     fn running_tasks_count(&self) -> u32 {
@@ -173,6 +178,6 @@ impl Instance for View<'_> {
     }
 
     fn registered_at(&self) -> Timestamp {
-        self.host().facts.registered_at
+        self.host().details.registered_at
     }
 }

@@ -21,7 +21,7 @@ struct History {
     reasons_seen: BTreeSet<&'static str>,
 }
 
-/// Names the seed when an assertion fails.
+/// A guard that names the seed when an assertion fails.
 struct Seed(u64);
 
 impl Drop for Seed {
@@ -44,7 +44,7 @@ impl History {
         history
     }
 
-    /// Ids come out of order, and sometimes share their sequence number.
+    /// Adds an instance. Ids come out of order, and sometimes share their sequence number.
     fn join(&mut self) {
         let id = InstanceId::new(self.rng.u64(..50), self.rng.u64(..));
         self.upsert(id);
@@ -119,8 +119,8 @@ impl History {
         }
     }
 
-    /// Records a task that the engine placed, and sees that it over-commits nothing.
-    fn admit(&mut self, id: InstanceId, job: &Job) {
+    /// Records a task that the engine placed, and asserts that it over-commits nothing.
+    fn record_placed(&mut self, id: InstanceId, job: &Job) {
         assert!(self.reference.machine(id).ports().is_disjoint(&job.demand.ports), "{job:?}");
         self.reference.start(id, job);
         let machine = self.reference.machine(id);
@@ -141,7 +141,7 @@ impl History {
             "{job:?}"
         );
         if expected.is_none() {
-            self.admit(id, job);
+            self.record_placed(id, job);
         }
     }
 
@@ -163,7 +163,7 @@ impl History {
         for &id in &placement.instances {
             let best = self.reference.best(job);
             assert!(best.contains(&id), "{id} is not among {best:?} for {job:?}");
-            self.admit(id, job);
+            self.record_placed(id, job);
             *shares.entry(id).or_insert(0) += 1;
         }
 
@@ -204,7 +204,7 @@ impl History {
             let checks = self.fleet.verdict(miss.instance, &compile(job)).unwrap().checks;
             assert_eq!(miss.lacks, checks.into_iter().filter(|check| !check.passed).collect::<Vec<_>>());
         }
-        // The dry run, which only supposed the earlier copies, must see what is now really there.
+        // The dry run, which only assumed the earlier copies, must agree with what is now really there.
         assert_eq!(explanation.funnel, self.fleet.explain(&compile(job), 1).funnel);
         let mut removed = BTreeMap::new();
         for step in explanation.funnel.iter().filter(|step| step.removed > 0) {
@@ -216,7 +216,8 @@ impl History {
         assert_eq!(removed.values().sum::<usize>(), refusals.len());
     }
 
-    /// Each change to the request that helps is offered, with the right number, and no other is.
+    /// Asserts that each change to the request that helps is offered, with the right number, and that no
+    /// other is.
     fn check_relaxations(&self, job: &Job, explanation: &Explanation) {
         let compare = |kind: RuleKind, changed: Vec<Job>| {
             let gains = changed.iter().map(|job| self.reference.eligible(job).len()).filter(|&gain| gain > 0);
@@ -293,9 +294,10 @@ fn the_engine_and_its_explanations_agree_with_the_reference() {
     assert_eq!(reasons_seen, REASONS.into(), "the histories must reach every reason");
 }
 
-/// Large enough for the index to turn its lists into bitsets and back, and for slots to be reused.
+/// The fleet is large enough for the index to turn its lists into bitsets and back, and for slots to be
+/// reused.
 #[test]
-fn they_agree_while_a_large_fleet_shrinks_and_grows() {
+fn the_engine_and_the_reference_agree_while_a_large_fleet_shrinks_and_grows() {
     for seed in (0..seeds().div_ceil(80)).map(Seed) {
         let mut history = History::new(seed.0, 300);
         for round in 0..6 {

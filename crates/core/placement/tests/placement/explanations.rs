@@ -11,7 +11,7 @@ use stowline_placement::{Explanation, Fleet, Node, Request, Verdict, reason};
 use crate::{fleet, id, linux, member_of, memory, node, place, request, tcp};
 
 #[track_caller]
-fn expect(name: &str, actual: &str) {
+fn assert_matches_file(name: &str, actual: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/expected").join(name);
     if std::env::var_os("UPDATE_EXPECTED").is_some() {
         std::fs::write(&path, actual).unwrap();
@@ -42,25 +42,25 @@ fn web(demand: Demand) -> Request {
 
 #[test]
 fn a_refusal_shows_the_funnel_the_nearest_and_what_would_help() {
-    expect("refused.txt", &mixed().explain(&web(memory(2048)), 1).to_string());
+    assert_matches_file("refused.txt", &mixed().explain(&web(memory(2048)), 1).to_string());
 }
 
 #[test]
 fn a_fit_shows_where_and_how_many() {
-    expect("fits.txt", &mixed().explain(&web(memory(512)), 3).to_string());
+    assert_matches_file("fits.txt", &mixed().explain(&web(memory(512)), 3).to_string());
 }
 
 #[test]
 fn a_partial_fit_explains_the_first_copy_left_over() {
     let request = web(Demand { ports: [tcp(80)].into(), ..memory(512) });
-    expect("partial.txt", &mixed().explain(&request, 3).to_string());
+    assert_matches_file("partial.txt", &mixed().explain(&request, 3).to_string());
 }
 
 #[test]
 fn a_verdict_lists_every_check() {
     let request = web(Demand { ports: [tcp(22), tcp(80)].into(), ..memory(512) });
     let verdict = mixed().verdict(id(6), &request).unwrap();
-    expect("verdict.txt", &verdict.to_string());
+    assert_matches_file("verdict.txt", &verdict.to_string());
     assert_eq!(serde_json::from_value::<Verdict>(serde_json::to_value(&verdict).unwrap()).unwrap(), verdict);
 }
 
@@ -68,7 +68,7 @@ fn a_verdict_lists_every_check() {
 fn the_json_form_is_fixed() {
     let explanation = fleet([linux()]).explain(&request(memory(3072), &Rules::default()), 2);
     let json = serde_json::to_string_pretty(&explanation).unwrap() + "\n";
-    expect("explanation.json", &json);
+    assert_matches_file("explanation.json", &json);
     assert_eq!(serde_json::from_str::<Explanation>(&json).unwrap(), explanation);
 }
 

@@ -32,7 +32,7 @@ fn udp(number: u16) -> HostPort {
     HostPort { protocol: Protocol::Udp, number }
 }
 
-/// Two processors and 4 GiB. An empty value makes a valueless attribute.
+/// Returns a node with two processors and 4 GiB. An empty value makes a valueless attribute.
 fn node(family: &str, attributes: &[(&str, &str)]) -> Node {
     let os = OsType::of_family(family).unwrap();
     let built_in = [(OS_TYPE, os.as_str()), (OS_FAMILY, family), (CPU_ARCHITECTURE, "x86_64")];
@@ -78,7 +78,7 @@ fn request(demand: Demand, rules: &Rules) -> Request {
     Request::new(demand, GROUP, rules).unwrap()
 }
 
-/// The numbers of the nodes chosen, and the reasons given.
+/// Returns the numbers of the nodes chosen, and the failure reasons.
 fn place(fleet: &mut Fleet, request: &Request, count: u32) -> (Vec<u64>, Vec<&'static str>) {
     let placement = fleet.place(request, count, &mut Rng::with_seed(0));
     let numbers = placement.instances.iter().map(|id| id.sequence()).collect();

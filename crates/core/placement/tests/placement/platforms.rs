@@ -13,7 +13,7 @@ fn families() -> impl Iterator<Item = &'static str> {
     [LINUX_FAMILY].into_iter().chain(WINDOWS_FAMILIES)
 }
 
-/// Two nodes of each family, so that node `n` and node `n + 10` are alike.
+/// Returns two nodes of each family, so that node `n` and node `n + 10` are alike.
 fn every_family() -> Fleet {
     fleet(families().chain(families()).map(|family| node(family, &[])))
 }
@@ -55,7 +55,7 @@ fn a_task_that_names_no_os_stays_on_linux_when_linux_is_full() {
 }
 
 #[test]
-fn it_stays_when_linux_is_away_or_kept_off_by_its_load() {
+fn a_task_that_names_no_os_stays_when_linux_is_unavailable_or_kept_off_by_its_load() {
     let mixed = || fleet([linux(), node(WINDOWS, &[])]);
     for set_aside in [
         |fleet: &mut Fleet| fleet.set_connected(id(0), false),
@@ -79,7 +79,7 @@ fn it_stays_when_linux_is_away_or_kept_off_by_its_load() {
 }
 
 #[test]
-fn it_goes_to_windows_when_only_windows_suits_it() {
+fn a_task_that_names_no_os_goes_to_windows_when_only_windows_suits_it() {
     let mut mixed = fleet([linux(), node(WINDOWS, &[("iis", ""), (capability::HOST_PROCESSES, "")])]);
     mixed.reserve(id(1), &memory(1), "service:iis");
     for rules in [

@@ -59,7 +59,8 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    /// CPU, memory, GPUs, and dynamic TCP and UDP ports. Negative when over-committed.
+    /// Returns the free CPU, memory, GPUs, and dynamic TCP and UDP ports. An over-committed amount is
+    /// negative.
     pub(crate) fn free(&self) -> [i64; 5] {
         let capacity = &self.node.capacity;
         let offered = [
@@ -206,7 +207,7 @@ impl Reference {
         self.refusals(job).into_iter().filter(|(_, refusal)| refusal.is_none()).map(|(id, _)| id).collect()
     }
 
-    /// Where the next task may go: one instance, unless the `random` strategy leaves a choice.
+    /// Returns where the next task may go: one instance, unless the `random` strategy leaves a choice.
     pub(crate) fn best(&self, job: &Job) -> Vec<InstanceId> {
         let default = [Strategy::SpreadAttribute(AVAILABILITY_ZONE.to_owned()), Strategy::SpreadInstances];
         let mut tied = self.eligible(job);

@@ -7,7 +7,7 @@ use stowline_placement::{Fleet, Node, reason};
 
 use crate::{GROUP, fleet, id, linux, memory, place, request, tcp, udp};
 
-/// The reason for which one more task is refused by a fleet of one node, or `None` if it is placed.
+/// Returns the reason for which a fleet of one node refuses one more task, or `None` if it is placed.
 fn refusal(fleet: &mut Fleet, demand: Demand) -> Option<&'static str> {
     place(fleet, &request(demand, &Rules::default()), 1).1.pop()
 }

@@ -16,17 +16,18 @@ use crate::Span;
 use crate::expression::{Expression, Term, TermKind, Test};
 use crate::text::excerpt;
 
-/// Counted in comparisons of one value with another, roughly. It is spent in a few milliseconds.
+/// The search's budget, roughly in comparisons of one value with another. It is spent in a few milliseconds.
 const WORK_LIMIT: usize = 500_000;
-/// Bounds the stack, since the search recurses once for each `or` that it is inside.
+/// This limit bounds the stack, since the search recurses once for each `or` that it is inside.
 const MAX_OPEN_CHOICES: usize = 200;
 const MAX_QUOTED: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Contradiction {
-    /// One line that quotes the places. Safe to print.
+    /// One line that quotes the clashing constraints, and is safe to print.
     pub message: String,
-    /// In the order given. Unless the work limit was reached, none of them could be left out.
+    /// The clashing constraints, in the order given. Unless the work limit was reached, none of them could be
+    /// left out.
     pub places: Vec<Place>,
 }
 
@@ -38,9 +39,9 @@ impl fmt::Display for Contradiction {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Place {
-    /// `runtimePlatform.operatingSystemFamily`
+    /// The value of `runtimePlatform.operatingSystemFamily`.
     OsFamily,
-    /// `runtimePlatform.cpuArchitecture`
+    /// The value of `runtimePlatform.cpuArchitecture`.
     CpuArchitecture,
     /// One of the [clauses](Expression::clauses) of the expression at `index`.
     Expression { index: usize, span: Span },
@@ -52,10 +53,10 @@ struct Clause<'a> {
     text: &'a str,
 }
 
-/// The clash among a task's `runtimePlatform` and `memberOf` constraints, if one is certain.
+/// Returns the clash among a task's `runtimePlatform` and `memberOf` constraints, if one is certain.
 ///
-/// All that is assumed of instances is that `ecs.os-type` is `linux` or `windows`, and that
-/// `ecs.os-family` belongs to it.
+/// All that is assumed of instances is that `ecs.os-type` is `linux` or `windows`, and that `ecs.os-family`
+/// belongs to it.
 pub fn contradiction(
     os_family: Option<&str>,
     cpu_architecture: Option<&str>,
@@ -79,13 +80,17 @@ pub fn contradiction(
         }
     }
 
-    let mut search =
-        Search { work_left: WORK_LIMIT, assumed: Vec::new(), open_choices: 0, blamed: BTreeSet::new() };
+    let mut search = Search {
+        work_left: WORK_LIMIT,
+        assumed: Vec::new(),
+        open_choices: 0,
+        failed_subjects: BTreeSet::new(),
+    };
     if search.possible(clauses.iter()) {
         return None;
     }
     clauses.retain(|clause| {
-        clause.term.tests().into_iter().any(|test| search.blamed.contains(&Subject::of(test)))
+        clause.term.tests().into_iter().any(|test| search.failed_subjects.contains(&Subject::of(test)))
     });
     // Dropping from the end leaves the first clash when there are several.
     for index in (0..clauses.len()).rev() {
@@ -96,7 +101,7 @@ pub fn contradiction(
     Some(Contradiction { message: message(&clauses), places: clauses.into_iter().map(|c| c.place).collect() })
 }
 
-/// A term, and the truth that it must have.
+/// A term, and the truth value that it must have.
 type Goal<'a> = (&'a Term, bool);
 
 struct Search<'a> {
@@ -104,7 +109,7 @@ struct Search<'a> {
     assumed: Vec<Assumption<'a>>,
     open_choices: usize,
     /// The subjects on which some way of meeting the constraints has failed.
-    blamed: BTreeSet<Subject<'a>>,
+    failed_subjects: BTreeSet<Subject<'a>>,
 }
 
 impl<'a> Search<'a> {
@@ -143,7 +148,7 @@ impl<'a> Search<'a> {
                 return true;
             }
             if cost.is_some() && !subject.possible(&related) {
-                self.blamed.insert(subject);
+                self.failed_subjects.insert(subject);
                 return false;
             }
         }

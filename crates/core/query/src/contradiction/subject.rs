@@ -1,4 +1,4 @@
-//! Whether some value of one subject gives each of its tests the wanted truth.
+//! Decides whether some value of one subject gives each of its tests the wanted result.
 //!
 //! "No" is certain. "Yes" may mean "cannot tell": patterns are compared with values, never with each other.
 
@@ -21,10 +21,10 @@ pub(super) struct Assumption<'a> {
     pub(super) wanted: bool,
 }
 
-/// Tests on different subjects never affect each other.
+/// What a test examines. Tests on different subjects never affect each other.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Subject<'a> {
-    /// `ecs.os-type` and `ecs.os-family` together.
+    /// The attributes `ecs.os-type` and `ecs.os-family`, taken together.
     Os,
     Attribute(&'a str),
     TaskGroup,
@@ -49,11 +49,12 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// A bound on the work of [`Self::possible`]: each value that is named is tried against each test.
+    /// Returns a bound on the work of [`Self::possible`], which tries each value that is named against each
+    /// test.
     pub(super) fn cost(self, assumptions: &[Assumption<'_>]) -> usize {
         let (mut values, mut comparisons) = (if self == Self::Os { 1 << LINUX_FAMILY.len() } else { 1 }, 0);
         for assumption in assumptions {
-            let (named, compared) = match wish(assumption).map(|wish| &wish.predicate.form) {
+            let (named, compared) = match condition(assumption).map(|condition| &condition.predicate.form) {
                 Some(Form::OneOf { values, .. }) => (values.len(), values.len()),
                 Some(Form::Matches(_)) => (1, PATTERN_COST),
                 _ => (1, 1),
@@ -64,29 +65,29 @@ impl<'a> Subject<'a> {
         values * comparisons
     }
 
-    /// `assumptions` are all on this subject.
+    /// Whether the assumptions, which must all be on this subject, can hold together.
     pub(super) fn possible(self, assumptions: &[Assumption<'_>]) -> bool {
-        let wishes: Vec<Wish<'_>> = assumptions.iter().filter_map(wish).collect();
+        let conditions: Vec<TextCondition<'_>> = assumptions.iter().filter_map(condition).collect();
         match self {
             Self::Os => os_possible(assumptions),
             Self::Attribute(_) => {
-                all_met(&wishes, None) || all_met(&wishes, Some(None)) || some_value(&wishes)
+                all_met(&conditions, None) || all_met(&conditions, Some(None)) || some_value(&conditions)
             }
             Self::TaskGroup => {
                 // An instance can hold many groups, so each that is asked for need only avoid the forbidden.
                 let (asked, mut forbidden): (Vec<_>, Vec<_>) =
-                    wishes.into_iter().partition(|wish| wish.positive());
-                asked.into_iter().all(|wish| {
-                    forbidden.push(wish);
+                    conditions.into_iter().partition(|condition| condition.positive());
+                asked.into_iter().all(|condition| {
+                    forbidden.push(condition);
                     let possible = some_value(&forbidden);
                     forbidden.pop();
                     possible
                 })
             }
             Self::AgentConnected => {
-                ["true", "false"].into_iter().any(|value| all_met(&wishes, Some(Some(value))))
+                ["true", "false"].into_iter().any(|value| all_met(&conditions, Some(Some(value))))
             }
-            Self::Ec2InstanceId => some_value(&wishes),
+            Self::Ec2InstanceId => some_value(&conditions),
             Self::AgentVersion => version_possible(assumptions),
             Self::RunningTasksCount => integer_possible(assumptions, 0),
             Self::RegisteredAt => integer_possible(assumptions, i64::MIN),
@@ -96,67 +97,75 @@ impl<'a> Subject<'a> {
 
 /// An assumption about a text value.
 #[derive(Clone, Copy)]
-struct Wish<'a> {
+struct TextCondition<'a> {
     predicate: &'a Predicate,
     wanted: bool,
 }
 
-impl Wish<'_> {
+impl TextCondition<'_> {
     /// Whether the positive form of the operator must hold, given that there is a value.
     fn positive(&self) -> bool {
         self.wanted != self.predicate.negated
     }
 }
 
-fn wish<'a>(assumption: &Assumption<'a>) -> Option<Wish<'a>> {
+fn condition<'a>(assumption: &Assumption<'a>) -> Option<TextCondition<'a>> {
     match assumption.test {
         Test::Attribute { predicate, .. }
         | Test::TaskGroup(predicate)
         | Test::AgentConnected(predicate)
-        | Test::Ec2InstanceId(predicate) => Some(Wish { predicate, wanted: assumption.wanted }),
+        | Test::Ec2InstanceId(predicate) => Some(TextCondition { predicate, wanted: assumption.wanted }),
         Test::AgentVersion(..) | Test::RunningTasksCount(..) | Test::RegisteredAt(..) => None,
     }
 }
 
-fn all_met(wishes: &[Wish<'_>], attribute: Option<Option<&str>>) -> bool {
-    wishes.iter().all(|wish| wish.predicate.accepts(attribute) == wish.wanted)
+fn all_met(conditions: &[TextCondition<'_>], attribute: Option<Option<&str>>) -> bool {
+    conditions.iter().all(|condition| condition.predicate.accepts(attribute) == condition.wanted)
 }
 
-/// A list that the value must be in, if there is one.
-fn candidates<'a>(wishes: &[Wish<'a>]) -> Option<impl Iterator<Item = &'a str> + use<'a>> {
-    wishes.iter().find_map(|wish| match &wish.predicate.form {
-        Form::OneOf { values, .. } if wish.positive() => Some(values.iter().map(|value| value.text.as_str())),
+/// Returns a list that the value must be in, if there is one.
+fn candidates<'a>(conditions: &[TextCondition<'a>]) -> Option<impl Iterator<Item = &'a str> + use<'a>> {
+    conditions.iter().find_map(|condition| match &condition.predicate.form {
+        Form::OneOf { values, .. } if condition.positive() => {
+            Some(values.iter().map(|value| value.text.as_str()))
+        }
         _ => None,
     })
 }
 
-/// For subjects whose values are case-sensitive.
-fn some_value(wishes: &[Wish<'_>]) -> bool {
-    match candidates(wishes) {
-        Some(mut values) => values.any(|value| all_met(wishes, Some(Some(value)))),
-        None => unlisted_value(wishes),
+/// Whether some value meets all the conditions. The subject's values must be case-sensitive.
+fn some_value(conditions: &[TextCondition<'_>]) -> bool {
+    match candidates(conditions) {
+        Some(mut values) => values.any(|value| all_met(conditions, Some(Some(value)))),
+        None => unlisted_value(conditions),
     }
 }
 
-/// Looks only at what holds whatever the lists say.
-fn unlisted_value(wishes: &[Wish<'_>]) -> bool {
-    let agree = |first: &Wish<'_>, second: &Wish<'_>| match (&first.predicate.form, &second.predicate.form) {
+/// Whether some value could meet the conditions, leaving those with lists aside.
+fn unlisted_value(conditions: &[TextCondition<'_>]) -> bool {
+    let agree = |first: &TextCondition<'_>, second: &TextCondition<'_>| match (
+        &first.predicate.form,
+        &second.predicate.form,
+    ) {
         (Form::Exists, _) => first.positive(),
         (Form::Matches(a), Form::Matches(b)) => a.source != b.source || first.positive() == second.positive(),
         _ => true,
     };
-    wishes.iter().all(|first| wishes.iter().all(|second| agree(first, second))) && range_has_value(wishes)
+    conditions.iter().all(|first| conditions.iter().all(|second| agree(first, second)))
+        && range_has_value(conditions)
 }
 
-/// A value that is not a number is ordered bytewise even against numbers: `2a` is above 10 and below 5.
-/// So a range is empty only if it is empty both for numbers and for other text.
-fn range_has_value(wishes: &[Wish<'_>]) -> bool {
-    let bounds: Vec<(Comparison, &str)> = wishes
+/// Whether some value lies within the bounds. One that is not a number is ordered bytewise even against
+/// numbers: `2a` is above 10 and below 5. So a range is empty only if it is empty both for numbers and for
+/// other text.
+fn range_has_value(conditions: &[TextCondition<'_>]) -> bool {
+    let bounds: Vec<(Comparison, &str)> = conditions
         .iter()
-        .filter_map(|wish| match &wish.predicate.form {
-            Form::Order(comparison, bound) => {
-                Some((if wish.positive() { *comparison } else { comparison.opposite() }, bound.text.as_str()))
-            }
+        .filter_map(|condition| match &condition.predicate.form {
+            Form::Order(comparison, bound) => Some((
+                if condition.positive() { *comparison } else { comparison.opposite() },
+                bound.text.as_str(),
+            )),
             _ => None,
         })
         .collect();
@@ -176,9 +185,9 @@ fn range_has_value(wishes: &[Wish<'_>]) -> bool {
 }
 
 fn os_possible(assumptions: &[Assumption<'_>]) -> bool {
-    let on = |attribute: &str| -> Vec<Wish<'_>> {
+    let on = |attribute: &str| -> Vec<TextCondition<'_>> {
         let named = |a: &&Assumption<'_>| matches!(a.test, Test::Attribute { name, .. } if name == attribute);
-        assumptions.iter().filter(named).filter_map(wish).collect()
+        assumptions.iter().filter(named).filter_map(condition).collect()
     };
     let (on_type, on_family) = (on(OS_TYPE), on(OS_FAMILY));
     let family_possible = |os| match os {
@@ -187,7 +196,7 @@ fn os_possible(assumptions: &[Assumption<'_>]) -> bool {
             // A listed family stands for all its spellings, which only other lists treat alike.
             let lists: Vec<_> = on_family
                 .iter()
-                .filter(|wish| matches!(wish.predicate.form, Form::OneOf { .. }))
+                .filter(|condition| matches!(condition.predicate.form, Form::OneOf { .. }))
                 .copied()
                 .collect();
             let fits = |family| OsType::of_family(family) == Some(os) && all_met(&lists, Some(Some(family)));
@@ -199,7 +208,7 @@ fn os_possible(assumptions: &[Assumption<'_>]) -> bool {
         .any(|os| all_met(&on_type, Some(Some(os.as_str()))) && family_possible(os))
 }
 
-/// `word` in every mixture of upper and lower case.
+/// Returns `word` in every mixture of upper and lower case.
 fn spellings(word: &str) -> impl Iterator<Item = String> {
     (0..1u32 << word.len()).map(move |lowered| {
         word.char_indices()
@@ -208,7 +217,8 @@ fn spellings(word: &str) -> impl Iterator<Item = String> {
     })
 }
 
-/// The truth of a comparison changes only at its literal, so the literals and their neighbours decide.
+/// Whether some integer meets the assumptions. A comparison's result changes only at its literal, so the
+/// literals and their neighbours decide.
 fn integer_possible(assumptions: &[Assumption<'_>], least: i64) -> bool {
     let tests: Vec<(Comparison, i64, bool)> = assumptions
         .iter()

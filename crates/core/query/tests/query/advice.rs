@@ -5,7 +5,7 @@ use stowline_query::advice;
 use crate::parse;
 
 #[test]
-fn slips_are_marked_with_what_was_probably_meant() {
+fn typos_are_marked_with_what_was_probably_meant() {
     for (test, marked, suggestion) in [
         ("ecs.os-famly == LINUX", "ecs.os-famly", Some("ecs.os-family")),
         ("ECS.OS_TYPE exists", "ECS.OS_TYPE", Some("ecs.os-type")),

@@ -4,7 +4,7 @@ use stowline_query::{Contradiction, Place, contradiction};
 
 use crate::parse;
 
-/// `@` stands for `attribute:`.
+/// Looks for a contradiction. In the sources, `@` stands for `attribute:`.
 fn find(family: Option<&str>, architecture: Option<&str>, sources: &[&str]) -> Option<Contradiction> {
     let expressions: Vec<_> =
         sources.iter().map(|source| parse(&source.replace('@', "attribute:"))).collect();
@@ -119,7 +119,8 @@ fn messages_suit_the_number_of_places() {
     );
 }
 
-/// One more pigeon than holes, and no two in one hole. Showing that to be impossible takes exponential work.
+/// Returns constraints with one more pigeon than holes, and no two in one hole. Showing that to be impossible
+/// takes exponential work.
 fn pigeonholes(holes: usize) -> Vec<String> {
     let perches =
         (0..=holes).map(|pigeon| (0..holes).map(|hole| format!("@h{hole} == {pigeon}")).collect::<Vec<_>>());

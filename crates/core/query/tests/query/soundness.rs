@@ -1,4 +1,5 @@
-//! By brute force: whenever a contradiction is reported, no instance of a small world meets its places.
+//! A brute-force check: whenever a contradiction is reported, no instance of a small world meets the
+//! constraints that it names.
 
 use fastrand::Rng;
 use stowline_model::attribute::{CPU_ARCHITECTURE, OS_FAMILY, OS_TYPE};

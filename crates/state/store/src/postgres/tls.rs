@@ -212,7 +212,7 @@ struct Verifier {
 }
 
 impl ChainRule for Verifier {
-    fn judge(
+    fn verify_chain(
         &self,
         leaf: &CertificateDer<'_>,
         rest: &[CertificateDer<'_>],

@@ -3,11 +3,11 @@
 use stowline_model::log_options;
 use stowline_wire::ecs::{ContainerDefinition, LogDriver, TaskDefinition};
 
-use super::Found;
+use super::Pitfalls;
 use crate::members::{declares_windows, entries, text};
 
-/// The sysctls of a container's own namespaces begin with one of these.
-const OWN_SYSCTLS: [&str; 7] =
+/// The prefixes of the sysctls that belong to a container's own namespaces.
+const NAMESPACED_SYSCTLS: [&str; 7] =
     ["net.", "fs.mqueue.", "kernel.msg", "kernel.sem", "kernel.shm", "kernel.domainname", "user."];
 const JSON_FILE_OPTIONS: &str =
     "max-size max-file compress labels labels-regex env env-regex tag mode max-buffer-size";
@@ -17,14 +17,14 @@ const CAPABILITIES: &str = "ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPE
     SYS_BOOT SYS_CHROOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG \
     WAKE_ALARM";
 
-pub(super) fn refusals(found: &mut Found, definition: &TaskDefinition, container: &ContainerDefinition) {
+pub(super) fn refusals(found: &mut Pitfalls, definition: &TaskDefinition, container: &ContainerDefinition) {
     json_file(found, container);
     if declares_windows(definition) {
         return;
     }
     for (entry, control) in entries(&container.system_controls) {
         let name = text(&control.namespace).replace('/', ".");
-        if !name.is_empty() && !OWN_SYSCTLS.iter().any(|start| name.starts_with(start)) {
+        if !name.is_empty() && !NAMESPACED_SYSCTLS.iter().any(|start| name.starts_with(start)) {
             let member = format!("systemControls[{entry}].namespace");
             found.fatal(
                 &member,
@@ -33,7 +33,8 @@ pub(super) fn refusals(found: &mut Found, definition: &TaskDefinition, container
             );
         }
     }
-    let Some(asked) = container.linux_parameters.as_ref().and_then(|it| it.capabilities.as_ref()) else {
+    let Some(asked) = container.linux_parameters.as_ref().and_then(|linux| linux.capabilities.as_ref())
+    else {
         return;
     };
     for (member, names) in [("add", &asked.add), ("drop", &asked.drop)] {
@@ -47,7 +48,7 @@ pub(super) fn refusals(found: &mut Found, definition: &TaskDefinition, container
     }
 }
 
-fn json_file(found: &mut Found, container: &ContainerDefinition) {
+fn json_file(found: &mut Pitfalls, container: &ContainerDefinition) {
     let log = container.log_configuration.as_ref().filter(|log| log.log_driver == Some(LogDriver::JsonFile));
     let Some(options) = log.and_then(|log| log.options.as_ref()) else { return };
     for (name, value) in options {

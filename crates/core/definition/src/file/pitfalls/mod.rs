@@ -16,20 +16,20 @@ use crate::members::{
 
 pub(super) struct Pitfall {
     pub(super) path: String,
-    /// The task cannot start, or cannot get what it asks for.
+    /// Whether the task cannot start, or cannot get what it asks for.
     pub(super) is_fatal: bool,
     pub(super) message: &'static str,
     pub(super) help: String,
 }
 
 #[derive(Default)]
-struct Found {
+struct Pitfalls {
     /// The path of the container or volume that is being looked at.
     owner: String,
     pitfalls: Vec<Pitfall>,
 }
 
-impl Found {
+impl Pitfalls {
     fn add(&mut self, is_fatal: bool, member: &str, message: &'static str, help: &str) {
         let path = format!("{}.{member}", self.owner);
         self.pitfalls.push(Pitfall { path, is_fatal, message, help: help.to_owned() });
@@ -45,7 +45,7 @@ impl Found {
 }
 
 pub(super) fn find(definition: &TaskDefinition) -> Vec<Pitfall> {
-    let mut found = Found::default();
+    let mut found = Pitfalls::default();
     for (index, container) in entries(&definition.container_definitions) {
         found.owner = format!("containerDefinitions[{index}]");
         health_check(&mut found, container);
@@ -88,7 +88,7 @@ fn is_absolute(path: &str) -> bool {
     path.starts_with(['/', '\\']) || path.contains(':')
 }
 
-fn image(found: &mut Found, container: &ContainerDefinition) {
+fn image(found: &mut Pitfalls, container: &ContainerDefinition) {
     let image = text(&container.image);
     let replace = format!("give --image {}=IMAGE", excerpt(text(&container.name)));
     if image.starts_with(STAND_IN_ACCOUNT) && image.contains(".dkr.ecr.") {
@@ -102,7 +102,8 @@ fn image(found: &mut Found, container: &ContainerDefinition) {
     }
 }
 
-/// The parts of Docker's grammar that a slip or a deploy script's marker breaks.
+/// Returns the broken rule, among those of Docker's grammar that a typo or a deploy script's marker tends to
+/// break.
 fn broken_image_rule(image: &str) -> Option<&'static str> {
     let is_plain = |character: char| character.is_ascii_alphanumeric() || "._-:@[]/".contains(character);
     let name = image.split('@').next().unwrap_or(image);
@@ -119,15 +120,16 @@ fn broken_image_rule(image: &str) -> Option<&'static str> {
     }
 }
 
-fn paths(found: &mut Found, container: &ContainerDefinition) {
+fn paths(found: &mut Pitfalls, container: &ContainerDefinition) {
     if given(&container.working_directory).is_some_and(|path| !is_absolute(path)) {
         found.fatal("workingDirectory", "Docker refuses a relative working directory", "begin it with /");
     }
     let mounts = entries(&container.mount_points)
         .map(|(entry, mount)| (format!("mountPoints[{entry}].containerPath"), &mount.container_path));
-    let tmpfs = container.linux_parameters.iter().flat_map(|it| entries(&it.tmpfs));
-    let tmpfs = tmpfs
-        .map(|(entry, it)| (format!("linuxParameters.tmpfs[{entry}].containerPath"), &it.container_path));
+    let tmpfs = container.linux_parameters.iter().flat_map(|linux| entries(&linux.tmpfs));
+    let tmpfs = tmpfs.map(|(entry, tmpfs)| {
+        (format!("linuxParameters.tmpfs[{entry}].containerPath"), &tmpfs.container_path)
+    });
     let mut seen = BTreeSet::new();
     for (member, path) in mounts.chain(tmpfs) {
         let Some(path) = given(path) else { continue };
@@ -141,10 +143,11 @@ fn paths(found: &mut Found, container: &ContainerDefinition) {
     }
 }
 
-fn network(found: &mut Found, definition: &TaskDefinition, container: &ContainerDefinition) {
+fn network(found: &mut Pitfalls, definition: &TaskDefinition, container: &ContainerDefinition) {
     for (entry, host) in entries(&container.extra_hosts) {
-        let is_valid =
-            |it: &str| it == "host-gateway" || it.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+        let is_valid = |address: &str| {
+            address == "host-gateway" || address.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        };
         if given(&host.ip_address).is_some_and(|address| !is_valid(address)) {
             let member = format!("extraHosts[{entry}].ipAddress");
             found.fatal(
@@ -154,7 +157,7 @@ fn network(found: &mut Found, definition: &TaskDefinition, container: &Container
             );
         }
     }
-    let last = list(&definition.container_definitions).iter().rev().find_map(|it| given(&it.hostname));
+    let last = list(&definition.container_definitions).iter().rev().find_map(|other| given(&other.hostname));
     let is_overruled = given(&container.hostname).is_some_and(|own| Some(own) != last);
     if is_overruled && definition.network_mode == Some(NetworkMode::Awsvpc) {
         found.fatal(
@@ -165,7 +168,7 @@ fn network(found: &mut Found, definition: &TaskDefinition, container: &Container
     }
 }
 
-fn platform(found: &mut Found, definition: &TaskDefinition, container: &ContainerDefinition) {
+fn platform(found: &mut Pitfalls, definition: &TaskDefinition, container: &ContainerDefinition) {
     if declares_windows(definition) {
         let asked = in_use(container, &["systemControls"]).into_iter();
         for member in asked.chain((gpus(container) > 0).then_some("resourceRequirements")) {
@@ -174,7 +177,8 @@ fn platform(found: &mut Found, definition: &TaskDefinition, container: &Containe
     }
     for (entry, option) in entries(&container.docker_security_options) {
         let Some((name, source)) = option.split_once([':', '=']) else { continue };
-        let is_on_the_node = ["file://", "registry://", "raw://"].iter().any(|it| source.starts_with(it));
+        let is_on_the_node =
+            ["file://", "registry://", "raw://"].iter().any(|scheme| source.starts_with(scheme));
         if name == "credentialspecdomainless" || (name == "credentialspec" && !is_on_the_node) {
             found.fatal(
                 &format!("dockerSecurityOptions[{entry}]"),
@@ -185,7 +189,7 @@ fn platform(found: &mut Found, definition: &TaskDefinition, container: &Containe
     }
 }
 
-fn host_process(found: &mut Found, definition: &TaskDefinition, container: &ContainerDefinition) {
+fn host_process(found: &mut Pitfalls, definition: &TaskDefinition, container: &ContainerDefinition) {
     let shares = definition.network_mode == Some(NetworkMode::Awsvpc)
         || definition.pid_mode == Some(PidMode::Task)
         || definition.ipc_mode == Some(IpcMode::Task);
@@ -200,8 +204,8 @@ fn host_process(found: &mut Found, definition: &TaskDefinition, container: &Cont
     }
 }
 
-/// ECS ignores these in the same cases.
-fn swap(found: &mut Found, definition: &TaskDefinition, container: &ContainerDefinition) {
+/// Warns of swap settings that have no effect. ECS ignores them in the same cases.
+fn swap(found: &mut Pitfalls, definition: &TaskDefinition, container: &ContainerDefinition) {
     let Some(linux) = &container.linux_parameters else { return };
     if linux.swappiness.is_some() && linux.max_swap.is_none() {
         found.warning("linuxParameters.swappiness", "swappiness has no effect without maxSwap", "set both");
@@ -213,7 +217,7 @@ fn swap(found: &mut Found, definition: &TaskDefinition, container: &ContainerDef
     }
 }
 
-fn logging(found: &mut Found, container: &ContainerDefinition) {
+fn logging(found: &mut Pitfalls, container: &ContainerDefinition) {
     let Some(log) = container.log_configuration.as_ref() else { return };
     let options = map(&log.options);
     let is_whole = options.contains_key("awslogs-group") && options.contains_key("awslogs-region");
@@ -226,7 +230,7 @@ fn logging(found: &mut Found, container: &ContainerDefinition) {
     }
 }
 
-fn health_check(found: &mut Found, container: &ContainerDefinition) {
+fn health_check(found: &mut Pitfalls, container: &ContainerDefinition) {
     let command =
         container.health_check.as_ref().and_then(|check| check.command.as_deref()).unwrap_or_default();
     let words = match command.split_first() {

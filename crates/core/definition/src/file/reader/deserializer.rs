@@ -19,7 +19,7 @@ pub(super) struct Error(pub(super) Box<Fault>);
 #[derive(Debug)]
 pub(super) struct Fault {
     pub(super) cause: Cause,
-    /// Filled in by the innermost value that the error passes on its way out.
+    /// Where the fault is. The innermost value that the error passes through fills this in.
     pub(super) site: Option<Site>,
 }
 
@@ -36,7 +36,7 @@ pub(super) struct Site {
     pub(super) member: String,
     pub(super) span: Span,
     pub(super) found: String,
-    /// Empty unless the value is a scalar.
+    /// The value's text, which is empty unless the value is a scalar.
     pub(super) text: String,
 }
 
@@ -81,8 +81,8 @@ impl<'a> Cursor<'a> {
         Self { node, path: String::new(), member: "", reader }
     }
 
-    /// The entries to read, each under the name that the type knows it by. `fields` is absent
-    /// where the keys are the user's own.
+    /// Returns the entries to read, each under the name that the type knows it by. `fields` is `None` where
+    /// the keys are the user's own.
     fn children(&mut self, entries: &'a [Entry], fields: Option<&'static [&'static str]>) -> Vec<Child<'a>> {
         let mut seen: BTreeMap<&str, &Span> = BTreeMap::new();
         let mut children = Vec::new();
@@ -116,10 +116,10 @@ impl<'a> Cursor<'a> {
         children
     }
 
-    fn walk(self, mut children: Vec<Child<'a>>) -> Walk<'a> {
-        children.retain(|child| !self.reader.set_aside.contains(&child.path));
+    fn access(self, mut children: Vec<Child<'a>>) -> ChildAccess<'a> {
+        children.retain(|child| !self.reader.skipped_paths.contains(&child.path));
         children.reverse();
-        Walk { children, reader: self.reader }
+        ChildAccess { children, reader: self.reader }
     }
 
     fn object<'de, V: Visitor<'de>>(
@@ -136,7 +136,7 @@ impl<'a> Cursor<'a> {
         for Child { node, path, key, .. } in children.extract_if(.., unset) {
             self.reader.map.insert(path, Location { key, scalar: None, start: node.span.start });
         }
-        visitor.visit_map(self.walk(children))
+        visitor.visit_map(self.access(children))
     }
 }
 
@@ -204,7 +204,7 @@ impl<'de> Deserializer<'de> for Cursor<'_> {
             key: None,
         };
         let children = items.iter().enumerate().map(child).collect();
-        visitor.visit_seq(self.walk(children))
+        visitor.visit_seq(self.access(children))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -233,13 +233,13 @@ struct Child<'a> {
     key: Option<Span>,
 }
 
-/// The items of a list or the entries of an object, the next one last.
-struct Walk<'a> {
+/// The remaining items of a list or entries of an object, in reverse order.
+struct ChildAccess<'a> {
     children: Vec<Child<'a>>,
     reader: &'a mut Reader,
 }
 
-impl<'de> SeqAccess<'de> for Walk<'_> {
+impl<'de> SeqAccess<'de> for ChildAccess<'_> {
     type Error = Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
@@ -265,7 +265,7 @@ impl<'de> SeqAccess<'de> for Walk<'_> {
     }
 }
 
-impl<'de> MapAccess<'de> for Walk<'_> {
+impl<'de> MapAccess<'de> for ChildAccess<'_> {
     type Error = Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {

@@ -1,8 +1,8 @@
 //! Reads a tree into a serde type, forgiving what has only one possible meaning.
 //!
-//! The type asks for what it wants, so no schema is kept here. serde stops at its first error, so
-//! reading goes in passes: each sets one faulty value aside, or learns one other spelling of an
-//! enumerated value, and starts again.
+//! The type asks for what it wants, so no schema is kept here. serde stops at its first error, so reading
+//! goes in passes: each skips one more faulty value, or learns one more spelling of an enumerated value, and
+//! starts again.
 
 mod deserializer;
 pub(super) mod suggest;
@@ -21,8 +21,8 @@ use super::{Finding, placeholder};
 #[derive(Default)]
 struct Reader {
     /// The paths of the values that earlier passes found faulty.
-    set_aside: BTreeSet<String>,
-    /// From a member's name and a value as written, to the value as ECS spells it.
+    skipped_paths: BTreeSet<String>,
+    /// ECS's spelling of each enumerated value, by the member's name and the value as written.
     spellings: BTreeMap<(String, String), &'static str>,
     /// Unknown and repeated keys, which do not end a pass.
     key_faults: Vec<Finding>,
@@ -50,7 +50,7 @@ pub(super) fn read<T: DeserializeOwned>(root: &Node) -> Result<(T, SourceMap), V
 }
 
 impl Reader {
-    /// Returns whether another pass can get further.
+    /// Records the fault, and returns whether another pass can get further.
     fn learn(&mut self, fault: Fault, findings: &mut Vec<Finding>) -> bool {
         let Fault { cause, site } = fault;
         let site = site.unwrap_or_default();
@@ -76,8 +76,11 @@ impl Reader {
                 finding.help(suggest::help(&written, names))
             }
         };
-        let finding = placeholder::all(&site.text).take(1).map(|it| it.help()).fold(finding, Finding::help);
+        let finding = placeholder::all(&site.text)
+            .take(1)
+            .map(|placeholder| placeholder.help())
+            .fold(finding, Finding::help);
         findings.push(finding.at(site.span));
-        !site.path.is_empty() && self.set_aside.insert(site.path)
+        !site.path.is_empty() && self.skipped_paths.insert(site.path)
     }
 }

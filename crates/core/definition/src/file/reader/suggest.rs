@@ -1,6 +1,6 @@
 //! What a misspelt key or value was meant to be.
 
-/// No name is this long, and comparing costs the product of the lengths.
+/// Longer text gets no suggestion. No name is this long, and comparing costs the product of the lengths.
 const MAX_COMPARED_BYTES: usize = 100;
 const MAX_LISTED: usize = 18;
 
@@ -22,7 +22,7 @@ pub(in crate::file) fn nearest<'a>(written: &str, names: &[&'a str]) -> Option<&
         let name = fold(name);
         let edits = strsim::osa_distance(&written, &name);
         let shorter = written.len().min(name.len());
-        // Such as `env` for `environment`, or `ports` for `portMappings`.
+        // People abridge names, as in `env` for `environment` or `ports` for `portMappings`.
         let abridged =
             shorter >= 3 && (name.starts_with(written.trim_end_matches('s')) || written.starts_with(&name));
         (edits <= shorter.div_ceil(4) || abridged).then_some(edits)

@@ -3,12 +3,13 @@
 use base64::Engine;
 use stowline_query::excerpt;
 
-use super::Gap;
+use super::UnresolvedValue;
 use super::resolver::{Resolved, Resolver, VALUE_BYTES, as_text};
 use crate::file::tree::{Node, Span, Value};
 
 impl Resolver<'_> {
-    /// A result is placed at the call, unless it was picked from what is written elsewhere.
+    /// Evaluates a call. The result has the call's span, unless it was picked from values that are written
+    /// elsewhere.
     pub(super) fn function(&mut self, name: &str, argument: &Node, place: &Span) -> Resolved<Node> {
         let node = |value| Node { span: place.clone(), value };
         let text = match (name, argument.items()) {
@@ -37,7 +38,7 @@ impl Resolver<'_> {
             ("Sub", [text, own]) => self.substitute(text, Some(own), place)?,
             ("Join", [separator, items]) => {
                 let (separator, items) = (self.text(separator)?, self.list(items)?);
-                self.spend(separator.len().saturating_mul(items.len()), place)?;
+                self.charge(separator.len().saturating_mul(items.len()), place)?;
                 items.into_iter().map(as_text).collect::<Resolved<Vec<_>>>()?.join(&separator)
             }
             ("Split", [separator, text]) => {
@@ -56,9 +57,9 @@ impl Resolver<'_> {
             ("Base64", _) => base64::engine::general_purpose::STANDARD.encode(self.text(argument)?),
             ("Length", _) => self.list(argument)?.len().to_string(),
             ("ToJsonString", _) => as_json(self.value(argument))?.to_string(),
-            _ => return Err(Gap::fault(misuse(name), place)),
+            _ => return Err(UnresolvedValue::fault(usage_error(name), place)),
         };
-        self.spend(text.len(), place)?;
+        self.charge(text.len(), place)?;
         Ok(node(Value::Text(text)))
     }
 
@@ -68,7 +69,7 @@ impl Resolver<'_> {
         place: &Span,
     ) -> Resolved<Value> {
         let item = |piece: &str| {
-            self.spend(VALUE_BYTES + piece.len(), place)?;
+            self.charge(VALUE_BYTES + piece.len(), place)?;
             Ok(Node { span: place.clone(), value: Value::Text(piece.to_owned()) })
         };
         pieces.map(item).collect::<Resolved<_>>().map(Value::List)
@@ -86,14 +87,14 @@ impl Resolver<'_> {
             }
             let (name, after) = after
                 .split_once('}')
-                .ok_or_else(|| Gap::fault("a ${ in this Fn::Sub is not closed", place))?;
+                .ok_or_else(|| UnresolvedValue::fault("a ${ in this Fn::Sub is not closed", place))?;
             let name = name.trim();
             let value = match own.and_then(|own| self.look_up(own, name)) {
                 Some(value) => self.text(value)?,
                 None if name.contains('.') => self.attribute(name, place)?,
                 None => as_text(Node { span: place.clone(), value: self.reference(name, place)? })?,
             };
-            self.spend(VALUE_BYTES + value.len(), place)?;
+            self.charge(VALUE_BYTES + value.len(), place)?;
             filled += &value;
             rest = after;
         }
@@ -104,7 +105,7 @@ impl Resolver<'_> {
         let (text, items) = (self.text(index)?, self.list(items)?);
         let problem = format!("Fn::Select has no item '{}' among {}", excerpt(&text), items.len());
         let item = text.trim().parse().ok().and_then(|number| items.into_iter().nth(number));
-        item.ok_or_else(|| Gap::fault(problem, &index.span))
+        item.ok_or_else(|| UnresolvedValue::fault(problem, &index.span))
     }
 
     fn find_in_map(&mut self, keys: [&Node; 3], options: Option<&Node>, place: &Span) -> Resolved<Node> {
@@ -115,10 +116,12 @@ impl Resolver<'_> {
         if let Some(value) = found.or_else(|| self.look_up(options?, "DefaultValue")) {
             return Ok(self.value(value));
         }
-        let mut gap =
-            Gap::fault(format!("Mappings has no {}", excerpt(&[map, first, second].join("."))), place);
-        gap.help = Some("choose other keys with --param, which also sets AWS::Region".to_owned());
-        Err(gap)
+        let mut unresolved = UnresolvedValue::fault(
+            format!("Mappings has no {}", excerpt(&[map, first, second].join("."))),
+            place,
+        );
+        unresolved.help = Some("choose other keys with --param, which also sets AWS::Region".to_owned());
+        Err(unresolved)
     }
 }
 
@@ -129,13 +132,13 @@ fn as_json(node: Node) -> Resolved<serde_json::Value> {
         Value::Number(text) => text.parse().unwrap_or_else(|_| text.into()),
         Value::List(items) => items.into_iter().map(as_json).collect::<Resolved<_>>()?,
         Value::Object(entries) => {
-            entries.into_iter().map(|it| Ok((it.key, as_json(it.node)?))).collect::<Resolved<_>>()?
+            entries.into_iter().map(|entry| Ok((entry.key, as_json(entry.node)?))).collect::<Resolved<_>>()?
         }
         _ => as_text(node)?.into(),
     })
 }
 
-fn misuse(name: &str) -> String {
+fn usage_error(name: &str) -> String {
     let form = match name {
         "If" => "[CONDITION, THEN, OTHERWISE]",
         "Sub" => "TEXT, or [TEXT, VARIABLES]",

@@ -10,7 +10,7 @@ use crate::file::tree::Entry;
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct LeftOut {
-    /// Logical ids by their type. Resources whose condition is false are not among them.
+    /// The resources' logical ids, by type. Resources whose condition is false are omitted.
     pub resources: BTreeMap<String, Vec<String>>,
     /// The template's services that run the definition.
     pub services: Vec<LeftOutService>,
@@ -20,14 +20,14 @@ pub struct LeftOut {
 #[serde(rename_all = "camelCase")]
 pub struct LeftOutService {
     pub id: String,
-    /// The names of its properties, apart from `TaskDefinition`.
+    /// The names of the service's properties, apart from `TaskDefinition`.
     pub properties: Vec<String>,
     pub name: Option<String>,
     pub desired_count: Option<u32>,
     pub is_daemon: bool,
 }
 
-pub(super) fn beside(definition: &Entry, resources: &[Entry], resolver: &mut Resolver) -> LeftOut {
+pub(super) fn other_resources(definition: &Entry, resources: &[Entry], resolver: &mut Resolver) -> LeftOut {
     let mut left_out = LeftOut::default();
     for resource in resources.iter().filter(|resource| resource.key != definition.key) {
         let kind = type_of(&resource.node).unwrap_or("unknown type");
@@ -42,7 +42,7 @@ pub(super) fn beside(definition: &Entry, resources: &[Entry], resolver: &mut Res
     left_out
 }
 
-/// `None` if it runs another definition.
+/// Describes the service, or returns `None` if it runs another definition.
 fn service(resource: &Entry, definition: &str, resolver: &mut Resolver) -> Option<LeftOutService> {
     let written = &resource.node.entry("Properties")?.node;
     let (_, target) = call(&written.entry("TaskDefinition")?.node)?;

@@ -1,13 +1,13 @@
 //! Takes the task definitions out of a CloudFormation template, such as the CDK synthesises.
 //!
-//! Only what a definition refers to is evaluated. What only a deployed stack could tell stays in the
-//! tree as a [`Gap`], until `settle` finds it a stand-in or reports it.
+//! Only what a definition refers to is evaluated. A value that only a deployed stack knows stays in the tree
+//! as an [`UnresolvedValue`], until [`replace_unresolved`] gives it a stand-in or reports it.
 
 mod functions;
 mod left_out;
 mod references;
 mod resolver;
-mod settle;
+mod unresolved;
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ use stowline_query::excerpt;
 pub use self::left_out::{LeftOut, LeftOutService};
 pub use self::references::STAND_IN_ACCOUNT;
 use self::resolver::Resolver;
-pub(super) use self::settle::{Gap, settle};
+pub(super) use self::unresolved::{UnresolvedValue, replace_unresolved};
 use super::tree::{Entry, Node, Value};
 use super::{Finding, Inputs, Purpose, shape};
 
@@ -36,7 +36,7 @@ fn type_of(resource: &Node) -> Option<&str> {
     resource.entry("Type")?.node.scalar().filter(|kind| kind.contains("::"))
 }
 
-/// The resources of a template, or of a piece that was cut from one. `None` for any other file.
+/// Returns the resources of a template, or of a piece that was cut from one. Any other file gives `None`.
 fn resources(root: &Node, stack: &str) -> Option<Vec<Entry>> {
     let holds_resources = |node: &Node| node.entries().iter().any(|entry| type_of(&entry.node).is_some());
     let section = root.entry("Resources").map(|entry| &entry.node);
@@ -50,7 +50,8 @@ fn resources(root: &Node, stack: &str) -> Option<Vec<Entry>> {
     }
 }
 
-/// `None` if the file is not a template. `used` gets the names of `--param` that mean something to it.
+/// Returns a template's task definitions, or `None` for any other file. `used` receives the `--param` names
+/// that the template knows.
 pub(super) fn definitions(
     name: &str,
     root: &Node,
@@ -64,11 +65,11 @@ pub(super) fn definitions(
         let mut found =
             chosen.iter().map(|entry| resolve(entry, &mut resolver)).collect::<Result<Vec<_>, _>>()?;
         if let ([only], [entry], Purpose::Deploy) = (&mut found[..], &chosen[..], inputs.purpose) {
-            only.left_out = left_out::beside(entry, &resources, &mut resolver);
+            only.left_out = left_out::other_resources(entry, &resources, &mut resolver);
         }
         Ok(found)
     });
-    used.extend(resolver.names_with_a_meaning());
+    used.extend(resolver.known_parameter_names());
     Some(found)
 }
 
@@ -97,9 +98,9 @@ fn choose<'a>(
         return Err(Finding::error(message).at(repeated.key_span.clone()).help("keep one of the two"));
     }
     let Some(wanted) = wanted else {
-        // One whose condition cannot be told may well be deployed.
+        // A definition whose condition is unknown may well be deployed.
         let deployed: Vec<_> =
-            all.iter().copied().filter(|it| resolver.is_deployed(it) != Some(false)).collect();
+            all.iter().copied().filter(|entry| resolver.is_deployed(entry) != Some(false)).collect();
         if deployed.is_empty() {
             let finding = Finding::error("the Condition of each task definition in this template is false");
             let help = "change that with --param NAME=VALUE, or name one anyway with --resource";

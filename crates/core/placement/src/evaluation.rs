@@ -16,18 +16,18 @@ use crate::wording;
 const MAX_NEAREST: usize = 5;
 const MAX_FAILURES: usize = 10;
 
-pub(crate) struct Survey<'a> {
+pub(crate) struct Evaluation<'a> {
     fleet: &'a Fleet,
     request: &'a Request,
     os_choice: OsChoice<'a>,
-    /// One for each rule in force, in order.
+    /// The steps, with one for each rule in force, in order.
     steps: Vec<Step<'a>>,
-    /// For each slot, the copies that are supposed to be there already.
+    /// For each slot, the copies that are assumed to be there already.
     planned: Vec<u32>,
 }
 
 struct Step<'a> {
-    /// Among the request's rules.
+    /// The rule's index among the request's rules.
     index: usize,
     rule: &'a Rule,
     passing: FixedBitSet,
@@ -36,17 +36,19 @@ struct Step<'a> {
 /// How far an instance is from taking the task. The fields are in order of weight.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Distance {
-    /// An instance of the right kind is nearer than any other, however full or far away it is.
+    /// How many constraints the instance fails. One of the right kind is nearer than any other, even if it is
+    /// full or unavailable.
     failed_constraints: u32,
-    /// How early its first failure comes: 0 for want of room, up to 4 for being another provider's.
+    /// How early the instance's first failure comes: from 0 for lack of room, up to 4 for belonging to
+    /// another provider.
     earliness: u8,
     failed_rules: u32,
     /// The missing part of each amount, in thousandths of the need, summed.
     shortfall: u32,
-    seniority: u32,
+    id_rank: u32,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Evaluation<'a> {
     pub(crate) fn new(fleet: &'a Fleet, request: &'a Request) -> Self {
         let os_choice = OsChoice::new(fleet, request);
         let step = |(index, rule)| Step { index, rule, passing: fleet.passing(rule, request) };
@@ -54,8 +56,8 @@ impl<'a> Survey<'a> {
         Self { fleet, request, os_choice, steps, planned: vec![0; fleet.slots()] }
     }
 
-    /// Supposes that `copies` of the task had been placed on the instance.
-    pub(crate) fn suppose(&mut self, slot: Slot, copies: u32) {
+    /// Assumes that `copies` of the task have been placed on the instance.
+    pub(crate) fn assume_placed(&mut self, slot: Slot, copies: u32) {
         self.planned[slot] = copies;
         let view = self.view(slot);
         for step in self.steps.iter_mut().filter(|step| step.rule.changes_with_tasks()) {
@@ -89,16 +91,16 @@ impl<'a> Survey<'a> {
         self.steps.iter().map(narrow).collect()
     }
 
-    /// The checks that the instance fails, in order.
-    pub(crate) fn lacks(&self, slot: Slot) -> Vec<Check> {
+    /// Returns the checks that the instance fails, in order.
+    pub(crate) fn failed_checks(&self, slot: Slot) -> Vec<Check> {
         let failed = self.steps.iter().filter(|step| !step.passing.contains(slot));
         failed.map(|step| wording::check(step.rule, self.request, &self.view(slot))).collect()
     }
 
-    /// For each slot, its distance and the step that it fails first.
+    /// Returns each slot's distance, and the step that it fails first.
     fn distances(&self) -> Vec<(Distance, Option<usize>)> {
-        let start = |&seniority| (Distance { seniority, ..Distance::default() }, None);
-        let mut distances: Vec<_> = self.fleet.seniority().iter().map(start).collect();
+        let start = |&id_rank| (Distance { id_rank, ..Distance::default() }, None);
+        let mut distances: Vec<_> = self.fleet.id_rank().iter().map(start).collect();
         for (at, step) in self.steps.iter().enumerate() {
             let earliness = match step.rule {
                 Rule::Active | Rule::Connected | Rule::Unimpaired | Rule::NotSetAside => 3,
@@ -124,7 +126,7 @@ impl<'a> Survey<'a> {
         distances
     }
 
-    /// The instances for RunTask to report, nearest first, each with its reason. So that no cause is
+    /// Returns the instances for RunTask to report, nearest first, each with its reason. So that no cause is
     /// crowded out, places go first to the nearest for each reason, then to the nearest for each rule.
     pub(crate) fn rejected(&self) -> Vec<(Slot, &'static str)> {
         let distances = self.distances();
@@ -164,7 +166,7 @@ impl<'a> Survey<'a> {
         chosen.iter().map(|entry| (entry.1, reason(entry))).collect()
     }
 
-    /// Meant for when no instance is eligible.
+    /// Returns the instances that come nearest to fitting. No instance may be eligible.
     pub(crate) fn nearest(&self) -> Vec<NearMiss> {
         let distances = self.distances();
         let mut unseen = self.fleet.present().clone();
@@ -183,14 +185,14 @@ impl<'a> Survey<'a> {
             Some(NearMiss {
                 instance: view.id(),
                 host_name: view.ec2_instance_id().to_owned(),
-                lacks: self.lacks(slot),
+                lacks: self.failed_checks(slot),
                 alike: size(&alike) - 1,
             })
         };
         std::iter::from_fn(next).take(MAX_NEAREST).collect()
     }
 
-    /// Meant for when no instance is eligible.
+    /// Returns the single changes that would place the task. No instance may be eligible.
     pub(crate) fn relaxations(&self) -> Vec<Relaxation> {
         // The rule for tasks that name no OS is left out here, since dropping another can turn it on or off.
         let (mut failed_one, mut failed_more) = (FixedBitSet::new(), FixedBitSet::new());
@@ -218,13 +220,13 @@ impl<'a> Survey<'a> {
         others.into_iter().rev().chain(constraints).filter_map(relax).collect()
     }
 
-    /// `gained` are the instances that would take the task if `rule` were gone.
+    /// Describes giving up `rule`. `gained` holds the instances that would then take the task.
     fn relaxation(&self, rule: &Rule, mut gained: Vec<Slot>) -> Option<Relaxation> {
         if let Rule::Amount(resource) = *rule {
             let most = gained.iter().map(|&slot| self.view(slot).free(resource)).max()?;
             gained.retain(|&slot| self.view(slot).free(resource) == most);
         }
-        let example = self.view(*gained.iter().min_by_key(|&&slot| self.fleet.seniority()[slot])?);
+        let example = self.view(*gained.iter().min_by_key(|&&slot| self.fleet.id_rank()[slot])?);
         Some(Relaxation {
             kind: rule.kind(),
             rule: wording::label(rule, self.request),

@@ -1,4 +1,5 @@
-//! A group file as it is written. Everything is optional here, so that what is missing can be said well.
+//! A group file as it is written. Everything is optional here, so that a missing member gets a helpful
+//! message.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -94,7 +95,7 @@ fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
     deserializer.deserialize_any(Texts)
 }
 
-/// Read as a map, an entry with no value would be dropped without a word.
+/// Reads the attributes. An ordinary map would silently drop an entry with no value.
 fn attributes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Attributes, D::Error> {
     struct Entries;
     impl<'de> Visitor<'de> for Entries {

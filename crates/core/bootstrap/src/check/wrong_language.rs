@@ -6,16 +6,16 @@ use super::Language;
 use super::cursor::{Command, Scan};
 use super::report::{Reporter, quote};
 
-/// No Windows machine has these.
+/// The commands that no Windows machine has.
 const LINUX_COMMANDS: &str = "sudo yum dnf apt apt-get dpkg rpm zypper apk snap amazon-linux-extras systemctl \
     journalctl chkconfig iptables ip6tables iptables-save iptables-restore nft firewall-cmd ufw sysctl modprobe \
     chmod chown chgrp useradd usermod groupadd crontab umount mkfs mkswap swapon hostnamectl timedatectl cloud-init-per \
     export source unset fi then esac done";
-/// A Windows machine has these only if someone has installed them.
+/// The commands that a Windows machine has only if someone has installed them.
 const PORTED_COMMANDS: &str = "grep sed awk touch ln which";
-/// Git and WSL bring these to Windows, so it takes a Linux path or a piped script to be sure.
+/// Git and WSL bring these shells to Windows, so only a Linux path or a piped script is a sure sign of Linux.
 const SHELLS: &str = "bash sh dash zsh";
-/// These take paths of the machine itself, where `docker` or `ssh` may name those of another.
+/// These commands take paths of the machine itself, whereas `docker` or `ssh` may name those of another.
 const FILE_COMMANDS: &str = "cat tee cp mv rm mkdir cd ls sed grep touch ln add-content set-content \
     get-content out-file new-item mount";
 const LINUX_FOLDERS: [&str; 8] = ["/etc/", "/usr/", "/var/", "/opt/", "/bin/", "/sbin/", "/home/", "/dev/"];
@@ -37,7 +37,7 @@ fn report_syntax(scan: &Scan, reporter: &mut Reporter) {
     for (line, message) in scan.faults.iter().chain(&scan.imbalance) {
         reporter.error(*line, message);
     }
-    for (line, message) in &scan.doubts {
+    for (line, message) in &scan.warnings {
         reporter.warning(*line, *message);
     }
 }
@@ -45,11 +45,13 @@ fn report_syntax(scan: &Scan, reporter: &mut Reporter) {
 pub(super) fn in_powershell(scan: &Scan, reporter: &mut Reporter) {
     report_syntax(scan, reporter);
     let defined: BTreeSet<_> = (scan.commands.iter())
-        .filter(|it| among("function filter set-alias new-alias", &it.words[0].to_ascii_lowercase()))
-        .flat_map(|it| it.words.iter().skip(1).take(2))
+        .filter(|command| {
+            among("function filter set-alias new-alias", &command.words[0].to_ascii_lowercase())
+        })
+        .flat_map(|command| command.words.iter().skip(1).take(2))
         .collect();
     for command in scan.commands.iter().filter(|command| !defined.contains(&command.words[0])) {
-        if let Some(problem) = linux_sign(command) {
+        if let Some(problem) = linux_evidence(command) {
             reporter.error(command.line, format!("{problem}, inside PowerShell"));
         } else if [PORTED_COMMANDS, SHELLS].iter().any(|list| among(list, &command.words[0]))
             && !is_label(command)
@@ -66,18 +68,18 @@ pub(super) fn in_powershell(scan: &Scan, reporter: &mut Reporter) {
 pub(super) fn in_shell(scan: &Scan, reporter: &mut Reporter) {
     report_syntax(scan, reporter);
     for command in scan.commands.iter().filter(|command| !scan.functions.contains(&command.words[0])) {
-        if let Some(problem) = windows_sign(command) {
+        if let Some(problem) = windows_evidence(command) {
             reporter.error(command.line, format!("{problem}, inside a shell script"));
         }
     }
 }
 
-/// Only the first key is reported, since the rest of the YAML follows from it.
+/// Reports YAML inside a script. Only the first key is reported, since the rest of the YAML follows from it.
 pub(super) fn yaml(scan: &Scan, language: Language, reporter: &mut Reporter) {
     let is_key = |key: &str| match language {
         Language::Shell => {
             key.starts_with(char::is_lowercase)
-                && key.chars().all(|it| it.is_ascii_alphanumeric() || "_-".contains(it))
+                && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
         }
         Language::PowerShell => among(YAML_KEYS, key),
     };
@@ -91,12 +93,12 @@ pub(super) fn yaml(scan: &Scan, language: Language, reporter: &mut Reporter) {
     }
 }
 
-/// A key of a table, or a label of a `switch`.
+/// Whether the command is really a key of a table, or a label of a `switch`.
 fn is_label(command: &Command) -> bool {
     command.words.get(1).is_some_and(|second| second.starts_with(['=', '{']))
 }
 
-pub(super) fn linux_sign(command: &Command) -> Option<String> {
+pub(super) fn linux_evidence(command: &Command) -> Option<String> {
     let (name, arguments) = command.words.split_first().filter(|_| !is_label(command))?;
     let first = arguments.first().map_or("", String::as_str);
     let is_path = |word: &&String| {
@@ -129,7 +131,7 @@ pub(super) fn linux_sign(command: &Command) -> Option<String> {
     }
 }
 
-pub(super) fn windows_sign(command: &Command) -> Option<String> {
+pub(super) fn windows_evidence(command: &Command) -> Option<String> {
     let name = command.words.first()?;
     let cmdlet = name.split_once('-').is_some_and(|(verb, noun)| {
         among(CMDLET_VERBS, verb)

@@ -6,7 +6,7 @@ use stowline_model::platform::OsType;
 use stowline_query::{Expression, Place, advice, excerpt};
 use stowline_wire::ecs::{NetworkMode, RegisterTaskDefinitionRequest, TaskDefinition};
 
-use super::container_list::{self, Need};
+use super::container_list::{self, MissingSetting};
 use super::placeholder::Unfilled;
 use super::source_map::SourceMap;
 use super::tree::Span;
@@ -17,7 +17,7 @@ use crate::invalid::Report;
 use crate::members::{declares_windows, entries, given, text};
 use crate::{Invalid, Normalised, normalise, validate};
 
-struct Judge<'a> {
+struct Checker<'a> {
     definition: &'a TaskDefinition,
     map: &'a SourceMap,
     source: &'a str,
@@ -35,38 +35,38 @@ pub(super) fn request(
 ) -> (Definition, Vec<Finding>) {
     let draft = Normalised::draft(request.clone());
     let definition = &draft.definition;
-    let judge = Judge { definition, map, source, inputs, unfilled: &unfilled };
+    let checker = Checker { definition, map, source, inputs, unfilled: &unfilled };
     let outcome = normalise(request);
     let (mut findings, needs) =
-        judge.broken_rules(outcome.as_ref().err().map_or(&[], Vec::as_slice), is_list);
-    let is_sound = !findings.iter().any(Finding::is_error);
+        checker.broken_rules(outcome.as_ref().err().map_or(&[], Vec::as_slice), is_list);
+    let is_valid = !findings.iter().any(Finding::is_error);
 
-    let mut on_the_node = if is_sound { judge.inert_fields() } else { Vec::new() };
-    on_the_node.extend(judge.doubts());
-    on_the_node.extend(judge.pitfalls());
-    let is_refused = on_the_node.iter().any(Finding::is_error);
-    findings.extend(on_the_node);
+    let mut runtime_findings = if is_valid { checker.unhonoured_fields() } else { Vec::new() };
+    runtime_findings.extend(checker.warnings());
+    runtime_findings.extend(checker.pitfalls());
+    let is_refused = runtime_findings.iter().any(Finding::is_error);
+    findings.extend(runtime_findings);
 
     let constraints = Constraints::of(definition);
-    findings.extend(judge.contradiction(&constraints));
-    findings.extend(judge.advice(&constraints));
+    findings.extend(checker.contradiction(&constraints));
+    findings.extend(checker.advice(&constraints));
     if !declares_windows(definition) && constraints.exclude(OsType::Linux) {
-        findings.extend(judge.linux_only_parameters());
+        findings.extend(checker.linux_only_parameters());
     }
     let has_placeholders = !unfilled.is_empty();
     findings.extend(unfilled.warnings());
-    let draft = (is_sound && outcome.is_err()).then_some(draft);
+    let draft = (is_valid && outcome.is_err()).then_some(draft);
     let normalised = outcome.ok();
     (Definition { normalised, draft, has_placeholders, needs, is_refused, ..Definition::default() }, findings)
 }
 
-impl Judge<'_> {
-    /// A string is not judged by the placeholder in it.
+impl Checker<'_> {
+    /// Whether the value has no unfilled placeholder. A string that has one is not validated.
     fn is_filled(&self, path: &str) -> bool {
         !self.map.scalar(path).is_some_and(|string| self.unfilled.is_in(string))
     }
 
-    /// `explain` asks only where a task would go, which can be told of one that then fails.
+    /// Makes an error, or a warning for `explain`, which can say where a task would go even if it then fails.
     fn refusal(&self, message: impl AsRef<str>) -> Finding {
         if self.inputs.purpose == Purpose::Explain {
             Finding::warning(message)
@@ -75,49 +75,54 @@ impl Judge<'_> {
         }
     }
 
-    /// Also gives what the task around a list must supply.
+    /// Returns a finding for each broken rule, and the settings that the task around a container list must
+    /// supply.
     fn broken_rules(&self, broken: &[Invalid], is_list: bool) -> (Vec<Finding>, Vec<String>) {
-        let needs = container_list::needs(self.definition);
-        let (mut findings, mut gaps, mut unmet) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let needs = container_list::missing_settings(self.definition);
+        let (mut findings, mut missing, mut unmet) = (Vec::new(), Vec::new(), BTreeSet::new());
         for invalid in broken.iter().filter(|invalid| self.is_filled(&invalid.path)) {
             match (needs.get(&invalid.path), self.inputs.purpose) {
                 (None, _) => findings.push(self.broken_rule(invalid)),
                 (Some(need), _) if !is_list => findings.push(self.broken_rule(invalid).help(need.help())),
                 // `run` supplies a role of its own.
-                (Some(Need::ExecutionRole), Purpose::Run) => {}
+                (Some(MissingSetting::ExecutionRole), Purpose::Run) => {}
                 (Some(need), purpose) => {
                     let message = format!("the task of these containers must supply {}", need.subject());
-                    let gap = if purpose == Purpose::Check {
+                    let finding = if purpose == Purpose::Check {
                         Finding::warning(message)
                     } else {
                         Finding::error(message)
                     };
-                    gaps.push(gap.at(self.map.value(&invalid.path)).help(need.help()));
+                    missing.push(finding.at(self.map.value(&invalid.path)).help(need.help()));
                     unmet.insert(need);
                 }
             }
         }
-        findings.extend(finding::merge(gaps));
-        (findings, unmet.into_iter().map(Need::subject).collect())
+        findings.extend(finding::merge(missing));
+        (findings, unmet.into_iter().map(MissingSetting::subject).collect())
     }
 
-    fn doubts(&self) -> Vec<Finding> {
-        let doubts =
-            validate::doubts(self.definition).into_iter().filter(|doubt| self.is_filled(&doubt.path));
+    fn warnings(&self) -> Vec<Finding> {
+        let warnings =
+            validate::warnings(self.definition).into_iter().filter(|warning| self.is_filled(&warning.path));
         let finding = |Invalid { path, message }| {
             // No value can be found by a malformed ARN, but `run --secret` needs none.
             let stops = path.contains(".secrets[") && self.inputs.purpose != Purpose::Run;
             if stops { self.refusal(message) } else { Finding::warning(message) }.at(self.map.value(&path))
         };
-        doubts.map(finding).collect()
+        warnings.map(finding).collect()
     }
 
     fn pitfalls(&self) -> Vec<Finding> {
         let found =
             pitfalls::find(self.definition).into_iter().filter(|pitfall| self.is_filled(&pitfall.path));
-        let finding = |it: pitfalls::Pitfall| {
-            let finding = if it.is_fatal { self.refusal(it.message) } else { Finding::warning(it.message) };
-            finding.at(self.map.value(&it.path)).help(it.help)
+        let finding = |pitfall: pitfalls::Pitfall| {
+            let finding = if pitfall.is_fatal {
+                self.refusal(pitfall.message)
+            } else {
+                Finding::warning(pitfall.message)
+            };
+            finding.at(self.map.value(&pitfall.path)).help(pitfall.help)
         };
         found.map(finding).collect()
     }
@@ -135,14 +140,14 @@ impl Judge<'_> {
             .unwrap_or_else(|| Finding::error(&invalid.message).at(self.map.value(&invalid.path)));
         // Deploy actions put the image in, so their files are often saved without one.
         let image_help = entries(&self.definition.container_definitions).find_map(|(index, container)| {
-            let is_meant = invalid.path == format!("containerDefinitions[{index}].image");
-            is_meant.then(|| format!("give --image {}=IMAGE", excerpt(text(&container.name))))
+            let is_at_fault = invalid.path == format!("containerDefinitions[{index}].image");
+            is_at_fault.then(|| format!("give --image {}=IMAGE", excerpt(text(&container.name))))
         });
         let family_help = (invalid.path == "family").then(|| "give --family NAME".to_owned());
         image_help.or(family_help).into_iter().fold(finding, Finding::help)
     }
 
-    /// The place of a part of an expression, or of all of it if escapes or folding changed its text.
+    /// Returns the span of a part of an expression, or of all of it if escapes or folding changed its text.
     fn in_expression(&self, index: usize, expression: &str, part: &Span) -> Option<Span> {
         let value = self.map.value(&expression_path(index))?;
         let start = self.source.get(value.clone())?.find(expression).map(|offset| value.start + offset);
@@ -188,8 +193,8 @@ impl Judge<'_> {
         found.iter().map(|invalid| self.broken_rule(invalid).help(help)).collect()
     }
 
-    /// One finding for each field, however often it is used.
-    fn inert_fields(&self) -> Vec<Finding> {
+    /// Returns one finding for each field that Stowline does not fully honour, however often it is used.
+    fn unhonoured_fields(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         for field in FIELDS {
             let uses = field.uses(self.definition);
@@ -197,17 +202,19 @@ impl Judge<'_> {
                 continue;
             }
             let subject = format!("{} {}", field.name, field.when);
-            let says = |outcome| format!("{} {outcome}: {}", subject.trim_end(), field.reason);
+            let message = |outcome| format!("{} {outcome}: {}", subject.trim_end(), field.reason);
             let finding = match (field.outcome, field.advice) {
-                (Outcome::Stopped, _) => self.refusal(says("stops the task before it starts")),
+                (Outcome::Stopped, _) => self.refusal(message("stops the task before it starts")),
                 (Outcome::NeedsSetup, _) if self.inputs.purpose == Purpose::Check => {
-                    Finding::warning(says("needs a node that is set up for it"))
+                    Finding::warning(message("needs a node that is set up for it"))
                 }
                 // The node may be set up already, and one that is not says so itself.
                 (Outcome::NeedsSetup, _) | (Outcome::NoEffect, Advice::Silent) => continue,
-                (Outcome::NoEffect, Advice::Warn(help)) => Finding::warning(says("has no effect")).help(help),
+                (Outcome::NoEffect, Advice::Warn(help)) => {
+                    Finding::warning(message("has no effect")).help(help)
+                }
                 (Outcome::NoEffect, Advice::Refuse) => {
-                    self.refusal(says("cannot be honoured")).help("remove it")
+                    self.refusal(message("cannot be honoured")).help("remove it")
                 }
             };
             findings.push(uses.iter().map(|found| self.map.key(&found.path)).fold(finding, Finding::at));

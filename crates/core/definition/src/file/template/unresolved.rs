@@ -1,4 +1,5 @@
-//! Decides what becomes of a value that could not be worked out, by the member that it is in.
+//! Replaces or reports each value of a template that could not be resolved, depending on the member that
+//! holds it.
 
 use stowline_query::excerpt;
 
@@ -6,20 +7,20 @@ use super::STAND_IN_ACCOUNT;
 use crate::file::Finding;
 use crate::file::tree::{Node, Span, Value};
 
-/// A task runs alike whatever these hold, so a stand-in for one is worth no warning.
-const INERT: [&str; 3] = ["taskRoleArn", "executionRoleArn", "awslogs-region"];
+/// A task runs the same whatever these members hold, so a stand-in for one gets no warning.
+const MEMBERS_WITHOUT_EFFECT: [&str; 3] = ["taskRoleArn", "executionRoleArn", "awslogs-region"];
 
 /// Why a value of a template is not known.
 #[derive(Debug, Clone)]
-pub(in crate::file) struct Gap {
-    /// What `--param` would call it. `None` when the template itself is at fault.
+pub(in crate::file) struct UnresolvedValue {
+    /// The name that `--param` would take, or `None` if the template itself is at fault.
     name: Option<String>,
     pub(super) problem: String,
     pub(super) help: Option<String>,
     place: Span,
 }
 
-impl Gap {
+impl UnresolvedValue {
     pub(super) fn unknown(name: &str, problem: String, place: &Span) -> Box<Self> {
         let name = excerpt(name);
         let help = Some(format!("give it with --param {name}=VALUE"));
@@ -38,9 +39,9 @@ impl Gap {
         self.help.iter().fold(finding.at(self.place.clone()), Finding::help)
     }
 
-    /// For members that have no effect here, or whose value is given when the task is run.
+    /// Returns a stand-in if the member has no effect here, or if its value is given when the task is run.
     fn stand_in(&self, path: &[&str]) -> Option<String> {
-        let name = self.name.as_ref()?.replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+        let name = self.name.as_ref()?.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let within = |member: &str| path.iter().any(|key| key.eq_ignore_ascii_case(member));
         let is = |member: &str| path.last().is_some_and(|key| key.eq_ignore_ascii_case(member));
         if is("taskRoleArn") || is("executionRoleArn") {
@@ -48,34 +49,36 @@ impl Gap {
         } else {
             let named = ["awslogs-group", "awslogs-region", "awslogs-stream-prefix", "valueFrom"];
             let given_later = ["credentialsParameter", "fileSystemId", "accessPointId"];
-            let inert = ["tags", "proxyConfiguration", "environmentFiles"];
-            let is_inert = inert.into_iter().any(within) && (is("value") || within("options"));
-            (named.into_iter().chain(given_later).any(is) || is_inert).then_some(name)
+            let without_effect = ["tags", "proxyConfiguration", "environmentFiles"];
+            let has_no_effect = without_effect.into_iter().any(within) && (is("value") || within("options"));
+            (named.into_iter().chain(given_later).any(is) || has_no_effect).then_some(name)
         }
     }
 }
 
-/// Puts stand-ins where they do no harm. Gives a warning for each that matters, and an error for each other gap.
-pub(in crate::file) fn settle(request: &mut Node) -> Vec<Finding> {
+/// Puts stand-ins where they do no harm. Returns a warning for each that matters, and an error for each other
+/// unresolved value.
+pub(in crate::file) fn replace_unresolved(request: &mut Node) -> Vec<Finding> {
     let mut findings = Vec::new();
     visit(request, &mut Vec::new(), &mut findings);
     findings
 }
 
 fn visit<'a>(node: &'a mut Node, path: &mut Vec<&'a str>, findings: &mut Vec<Finding>) {
-    if let Value::Unresolved(gap) = &node.value {
-        let stand_in = gap.stand_in(path);
+    if let Value::Unresolved(unresolved) = &node.value {
+        let stand_in = unresolved.stand_in(path);
         let mut finding = match &stand_in {
-            Some(stand_in) => gap.warning(stand_in),
-            None => gap.finish(Finding::error(&gap.problem)),
+            Some(stand_in) => unresolved.warning(stand_in),
+            None => unresolved.finish(Finding::error(&unresolved.problem)),
         };
         if path.last().is_some_and(|key| key.eq_ignore_ascii_case("image"))
             && let Some(help) = &mut finding.help
         {
             *help += ", or the whole image with --image CONTAINER=IMAGE";
         }
-        let is_inert = |key: &&str| INERT.iter().any(|member| key.eq_ignore_ascii_case(member));
-        if stand_in.is_none() || !path.last().is_some_and(is_inert) {
+        let has_no_effect =
+            |key: &&str| MEMBERS_WITHOUT_EFFECT.iter().any(|member| key.eq_ignore_ascii_case(member));
+        if stand_in.is_none() || !path.last().is_some_and(has_no_effect) {
             findings.push(finding);
         }
         node.value = stand_in.map_or(Value::Null, Value::Text);
