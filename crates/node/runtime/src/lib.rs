@@ -5,6 +5,7 @@
 //! repeat after an agent crash, and to cancel by dropping its future. Calls for different containers may
 //! overlap freely; `wait`, `probe`, `signal` and `kill` may overlap on one container too.
 
+mod cgroup;
 mod common;
 mod conceal;
 mod config;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 
 use super::Docker;
+use super::examine::lasting_id;
 use crate::engine::ContainerEngine;
 use crate::{Engine, Error};
 
@@ -19,11 +20,17 @@ impl ContainerEngine for Docker {
     }
 
     async fn ping(&self) -> Result<(), String> {
-        Docker::ping(self).await
+        let ping = async { self.client.call(self.client.connection().await?.api.ping()).await };
+        match ping.await {
+            Err(Error::Unreachable(problem)) => Err(problem),
+            _ => Ok(()),
+        }
     }
 
     async fn id_and_root(&self) -> Result<(Option<String>, Option<PathBuf>), Error> {
-        Docker::id_and_root(self).await
+        let info = self.client.call(self.client.connection().await?.api.info()).await?;
+        let is_here = self.client.is_local() && info.name.as_deref() != Some("docker-desktop");
+        Ok((lasting_id(&info), info.docker_root_dir.filter(|_| is_here).map(PathBuf::from)))
     }
 
     async fn warm_up(&self) {

@@ -1,15 +1,13 @@
 //! Looks at the engine that change nothing.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use bollard::models::SystemInfo;
 use stowline_model::platform::OsType;
 
-use super::Docker;
-use super::cgroup::Driver;
 use super::client::Client;
 use super::machine::Machine;
+use crate::cgroup::Driver;
 use crate::common::within;
 use crate::{Engine, Error};
 
@@ -65,24 +63,8 @@ pub async fn has_containers(docker_host: Option<&str>, agent_id: &str) -> Result
 
 /// Before Docker 23, the engines of one machine share an id and differ only in their directory. Podman makes
 /// up a new id for each answer.
-fn lasting_id(info: &SystemInfo) -> Option<String> {
+pub(super) fn lasting_id(info: &SystemInfo) -> Option<String> {
     let root = info.docker_root_dir.as_ref()?;
     let id = info.id.as_deref().filter(|_| !root.ends_with("containers/storage"));
     Some(format!("{}{root}", id.unwrap_or_default()))
-}
-
-impl Docker {
-    pub(crate) async fn ping(&self) -> Result<(), String> {
-        let ping = async { self.client.call(self.client.connection().await?.api.ping()).await };
-        match ping.await {
-            Err(Error::Unreachable(problem)) => Err(problem),
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) async fn id_and_root(&self) -> Result<(Option<String>, Option<PathBuf>), Error> {
-        let info = self.client.call(self.client.connection().await?.api.info()).await?;
-        let is_here = self.client.is_local() && info.name.as_deref() != Some("docker-desktop");
-        Ok((lasting_id(&info), info.docker_root_dir.filter(|_| is_here).map(PathBuf::from)))
-    }
 }

@@ -7,8 +7,8 @@ use stowline_model::platform::OsType;
 use stowline_model::spec::NetworkMode;
 
 use super::Docker;
-use super::cgroup::Driver;
 use super::client::Client;
+use crate::cgroup::Driver;
 use crate::{Context, Error};
 
 pub(super) struct Machine {

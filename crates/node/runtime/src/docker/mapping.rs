@@ -16,6 +16,7 @@ use stowline_model::spec::{
 };
 
 use super::{output, toolbox_image};
+use crate::cgroup::{cpu_cap, cpu_shares};
 use crate::common::{environment, scoped_name, supported};
 use crate::{Context, Error, toolbox};
 
@@ -59,17 +60,6 @@ pub(super) fn refuse_foreign(task: &TaskSpec, container: &ContainerSpec, os: OsT
         OsType::Linux => Ok(()),
         OsType::Windows => windows::refuse_linux_fields(task, container),
     }
-}
-
-/// The task's cap in billionths of a processor. Docker takes from a hundredth of one up to all that it has.
-pub(super) fn cpu_cap(task: &TaskSpec, processors: u32) -> Option<i64> {
-    const PROCESSOR: i64 = 1_000_000_000;
-    let units = i64::from(task.cpu.filter(|&cpu| cpu > CpuUnits(0))?.0);
-    Some((units * PROCESSOR / 1024).clamp(PROCESSOR / 100, i64::from(processors.max(1)) * PROCESSOR))
-}
-
-pub(super) fn cpu_shares(cpu: CpuUnits) -> i64 {
-    i64::from(cpu.0).clamp(2, 262_144)
 }
 
 pub(super) fn request(context: &Context, facts: &Facts) -> Result<ContainerCreateBody, Error> {

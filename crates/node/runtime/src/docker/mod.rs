@@ -4,7 +4,6 @@
 //! need be remembered to find one again. With a cached image, a start costs five calls: inspect the image,
 //! create, attach, start, and inspect the container.
 
-mod cgroup;
 mod cleanup;
 mod client;
 mod create;
@@ -30,7 +29,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -54,6 +53,7 @@ use self::mapping::pause;
 use self::output::keeper::Keeper;
 pub(crate) use self::output::keeper::main as keep_output;
 use self::toolbox_image::ToolboxImage;
+use crate::cgroup::TaskCgroups;
 use crate::common::{file_error, remove_directory, scoped_name, shell, task_directories, within};
 use crate::exec::Exec;
 use crate::firelens::RouterFiles;
@@ -90,8 +90,7 @@ pub(crate) struct Docker {
     machine: OnceCell<Machine>,
     /// The default network's, as last seen.
     gateway: Mutex<Option<Ipv4Addr>>,
-    task_cgroups: bool,
-    cgroup_warning: Once,
+    cgroups: TaskCgroups,
     prepared: Mutex<HashMap<TaskId, Arc<tokio::sync::Mutex<Option<Prepared>>>>>,
     /// Containers that this process has created and not yet tried to start, so `start` need not look.
     unstarted: Mutex<HashSet<(TaskId, usize)>>,
@@ -118,6 +117,7 @@ impl Docker {
             keeper: Keeper::new(config, executable.clone()),
             log_defaults: Default::default(),
             toolbox: ToolboxImage::new(executable, directory.clone()),
+            cgroups: TaskCgroups::new(config, directory.clone()),
             directory,
             client,
             blocks,
@@ -126,8 +126,6 @@ impl Docker {
             efs: config.efs.clone(),
             machine: OnceCell::new(),
             gateway: Mutex::default(),
-            task_cgroups: config.task_cgroups,
-            cgroup_warning: Once::new(),
             prepared: Mutex::default(),
             unstarted: Mutex::default(),
         })
@@ -389,7 +387,7 @@ impl Runtime for Docker {
         self.blocks.free(task);
         cleanup::remove_task(&self.client, &self.agent_id, task).await?;
         // An empty cgroup costs little, and an agent that has lost the right to remove it must go on.
-        if let Err(problem) = self.remove_cgroup(task).await {
+        if let Err(problem) = self.cgroups.remove(task).await {
             tracing::warn!("task {task} leaves its cgroup behind: {problem}");
         }
         self.router_files.remove(task).await;

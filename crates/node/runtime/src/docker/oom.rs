@@ -95,9 +95,9 @@ impl Docker {
         let (actor, at) = (event.actor?, Timestamp(event.time_nano? / 1_000_000));
         let (id, mut attributes) = (actor.id?, actor.attributes?);
         let (task, name) = (attributes.get(TASK_LABEL)?.parse().ok()?, attributes.remove("name")?);
-        if self.was_spared(task, &id).await {
+        if self.cgroups.has_no_oom_kill(task, &id).await {
             sleep(VICTIM_DELAY).await;
-            if self.was_spared(task, &id).await {
+            if self.cgroups.has_no_oom_kill(task, &id).await {
                 return None;
             }
         }

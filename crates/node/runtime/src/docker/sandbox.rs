@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use stowline_model::id::TaskId;
 use stowline_model::observation::TaskNetwork;
+use stowline_model::platform::OsType;
 use stowline_model::spec::NetworkMode;
 
 use super::mapping::pause;
@@ -19,6 +20,16 @@ impl Docker {
     /// Exists once the task's pause container has started, so that one which is removed is not replaced.
     fn pause_mark(&self, task: TaskId) -> PathBuf {
         self.directory.join(task.to_string()).join("paused")
+    }
+
+    /// Makes the task's cgroup if it can have one, and returns its `CgroupParent`.
+    async fn make_cgroup(&self, context: &Context) -> Result<Option<String>, Error> {
+        if !self.cgroups.is_enabled() || self.client.connection().await?.engine.os != OsType::Linux {
+            return Ok(None);
+        }
+        let machine = self.machine().await?;
+        let driver = machine.other_cgroups.map_or(machine.driver.ok_or("the engine uses no cgroups"), Err);
+        Ok(self.cgroups.make(context, machine.processors, driver).await)
     }
 
     async fn ensure_pause(&self, pause: &Context, mut limit: Option<u32>) -> Result<(), Error> {
@@ -86,7 +97,7 @@ impl Sandbox for Docker {
         if member.spec.shares_namespaces() {
             self.send(&pause::context(member), "SIGKILL".to_owned()).await?;
         }
-        if let Err(problem) = self.remove_cgroup(member.task).await {
+        if let Err(problem) = self.cgroups.remove(member.task).await {
             tracing::debug!("{problem}; it is tried again when task {} is removed", member.task);
         }
         Ok(())

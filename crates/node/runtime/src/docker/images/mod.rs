@@ -1,10 +1,6 @@
 //! Making images available: pull behaviours, and one pull for all who wait on an image.
 
-mod helper;
 mod layers;
-mod ledger;
-mod logins;
-mod names;
 mod pull;
 mod tidy;
 
@@ -22,11 +18,11 @@ use stowline_model::pull::PullProgress;
 use stowline_model::spec::ImagePin;
 
 use self::layers::Layers;
-use self::ledger::Ledger;
-use self::names::{by_digest, digest, reference, wanted};
 use super::client::{Client, optional};
 use crate::common::{REGION_VARIABLES, within};
-use crate::images::{Login, Settings};
+use crate::images::ledger::Ledger;
+use crate::images::names::{by_digest, digest, reference, wanted};
+use crate::images::{Login, Settings, logins};
 use crate::{Config, Context, Error, Image, Limits, PullBehavior};
 
 /// At this size the cache starts afresh.

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use bollard::auth::DockerCredentials;
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 
 use super::layers::Layers;
-use super::logins::Chosen;
-use super::names::repository;
 use crate::docker::client::{Client, status};
 use crate::fault::{MISSING_IMAGE, REFUSED_LOGIN, mentions};
+use crate::images::logins::{Chosen, Credentials};
+use crate::images::names::repository;
 use crate::{Error, Limits};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -33,6 +34,19 @@ pub(super) async fn pull(
             Error::Refused(format!("{words} ({login})"))
         }
         error => error,
+    })
+}
+
+fn docker_credentials(login: &Chosen) -> Option<DockerCredentials> {
+    let Credentials { username, password, identitytoken, registrytoken } = login.credentials.clone()?;
+    let serveraddress = Some(login.registry.clone());
+    Some(DockerCredentials {
+        username,
+        password,
+        identitytoken,
+        registrytoken,
+        serveraddress,
+        ..Default::default()
     })
 }
 
@@ -68,7 +82,7 @@ async fn attempt(
 ) -> Result<(), Failure> {
     let api = client.connection().await.map_err(|error| Failure { error, lasting: false })?.api;
     let options = CreateImageOptions { from_image: Some(reference.to_owned()), ..Default::default() };
-    let mut progress = api.create_image(Some(options), None, login.credentials.clone());
+    let mut progress = api.create_image(Some(options), None, docker_credentials(login));
     loop {
         match tokio::time::timeout(inactivity, progress.next()).await {
             Ok(None) => return Ok(()),

@@ -8,12 +8,12 @@ use bollard::models::ImageInspect;
 use bollard::query_parameters::{ListContainersOptions, RemoveImageOptions};
 
 use super::Source;
-use super::ledger::Entry;
-use super::names::{locate, reference, repository};
 use crate::Error;
 use crate::common::now;
 use crate::docker::Docker;
 use crate::docker::client::optional;
+use crate::images::ledger::Entry;
+use crate::images::names::{locate, reference, repository};
 
 impl Docker {
     pub(in crate::docker) async fn remove_unused_images(&self) -> Result<Vec<String>, Error> {

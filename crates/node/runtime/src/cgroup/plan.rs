@@ -1,6 +1,8 @@
 //! The steps that make and remove a task's cgroup, for each way of managing them. No I/O.
 
 use serde::{Deserialize, Serialize};
+use stowline_model::resources::CpuUnits;
+use stowline_model::spec::TaskSpec;
 
 const ROOT: &str = "/sys/fs/cgroup";
 /// Holds every task's cgroup, so that together they weigh as much as Docker's own group.
@@ -10,7 +12,7 @@ const PERIOD_MICROSECONDS: i64 = 100_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(in crate::docker) enum Driver {
+pub(crate) enum Driver {
     V1,
     V2,
     Systemd,
@@ -40,6 +42,17 @@ pub(super) enum Step {
         path: String,
     },
     Systemctl(Vec<String>),
+}
+
+/// The task's cap in billionths of a processor. Docker takes from a hundredth of one up to all that it has.
+pub(crate) fn cpu_cap(task: &TaskSpec, processors: u32) -> Option<i64> {
+    const PROCESSOR: i64 = 1_000_000_000;
+    let units = i64::from(task.cpu.filter(|&cpu| cpu > CpuUnits(0))?.0);
+    Some((units * PROCESSOR / 1024).clamp(PROCESSOR / 100, i64::from(processors.max(1)) * PROCESSOR))
+}
+
+pub(crate) fn cpu_shares(cpu: CpuUnits) -> i64 {
+    i64::from(cpu.0).clamp(2, 262_144)
 }
 
 impl Cgroup {

@@ -4,12 +4,12 @@ use stowline_model::spec::{ContainerSpec, ImagePin};
 
 use crate::Error;
 
-pub(super) const HUB: &str = "docker.io";
+pub(crate) const HUB: &str = "docker.io";
 const HUB_ALIASES: [&str; 3] = ["index.docker.io", "registry-1.docker.io", "registry.hub.docker.com"];
 
 /// The name with a tag or digest, since Docker would pull every tag of a bare one. It becomes part of a
 /// request's path, so it may hold nothing that changes the path's meaning.
-pub(super) fn reference(image: &str) -> Result<String, Error> {
+pub(crate) fn reference(image: &str) -> Result<String, Error> {
     let plain = |c: char| c.is_ascii_alphanumeric() || "._-:@[]".contains(c);
     if image.split('/').any(|part| part.is_empty() || part.starts_with('.') || !part.chars().all(plain)) {
         return Err(Error::Refused(format!("{image:?} is not a valid image name")));
@@ -18,24 +18,24 @@ pub(super) fn reference(image: &str) -> Result<String, Error> {
 }
 
 /// What is pulled for a container: its pinned digest if it has one, else its image as written.
-pub(super) fn wanted(container: &ContainerSpec) -> Result<String, Error> {
+pub(crate) fn wanted(container: &ContainerSpec) -> Result<String, Error> {
     match &container.pin {
         Some(ImagePin::Digest(digest)) => by_digest(&container.image, digest),
         Some(ImagePin::Id(_)) | None => reference(&container.image),
     }
 }
 
-pub(super) fn by_digest(image: &str, digest: &str) -> Result<String, Error> {
+pub(crate) fn by_digest(image: &str, digest: &str) -> Result<String, Error> {
     reference(&format!("{}@{digest}", repository(image)))
 }
 
-pub(super) fn repository(image: &str) -> &str {
+pub(crate) fn repository(image: &str) -> &str {
     let name = image.split_once('@').map_or(image, |(name, _)| name);
     name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(name, _)| name)
 }
 
 /// One spelling for each registry.
-pub(super) fn canonical_host(host: &str) -> String {
+pub(crate) fn canonical_host(host: &str) -> String {
     match host.strip_suffix(":443").unwrap_or(host).to_ascii_lowercase() {
         host if HUB_ALIASES.contains(&&*host) => HUB.to_owned(),
         host => host,
@@ -43,7 +43,7 @@ pub(super) fn canonical_host(host: &str) -> String {
 }
 
 /// The registry of an image, by Docker's rule, and the rest of its name.
-pub(super) fn locate(image: &str) -> (String, &str) {
+pub(crate) fn locate(image: &str) -> (String, &str) {
     let is_host =
         |first: &str| first == "localhost" || first.contains(|c: char| ".:".contains(c) || c.is_uppercase());
     let (host, rest) = image.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or((HUB, image));
@@ -53,7 +53,7 @@ pub(super) fn locate(image: &str) -> (String, &str) {
 }
 
 /// One image can have come from several repositories, under a different digest in each.
-pub(super) fn digest(reference: &str, known: &[String]) -> Option<String> {
+pub(crate) fn digest(reference: &str, known: &[String]) -> Option<String> {
     let pinned = reference.split_once('@');
     let mut known = known.iter().filter_map(|entry| entry.split_once('@'));
     let found = pinned.or_else(|| known.find(|(name, _)| locate(name) == locate(repository(reference))));

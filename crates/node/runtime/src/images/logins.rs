@@ -9,20 +9,33 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use bollard::auth::DockerCredentials;
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 
-use super::helper;
+use super::credential_helper;
 use super::names::{HUB, canonical_host, locate, repository};
-use crate::images::{Login, Logins, Settings, StoredLogin};
+use super::{Login, Logins, Settings, StoredLogin};
 
 /// What `docker login` files Docker Hub under.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
 const MAX_CONFIG_BYTES: u64 = 4 << 20;
 
-pub(super) struct Chosen {
-    pub(super) credentials: Option<DockerCredentials>,
+/// What is presented to a registry.
+#[derive(Clone, Default, PartialEq, Eq)]
+#[cfg_attr(test, derive(Debug))]
+pub(crate) struct Credentials {
+    pub(crate) username: Option<String>,
+    pub(crate) password: Option<String>,
+    /// A refresh token, which is exchanged for an access token.
+    pub(crate) identitytoken: Option<String>,
+    /// A bearer token, which is sent as it is.
+    pub(crate) registrytoken: Option<String>,
+}
+
+pub(crate) struct Chosen {
+    pub(crate) credentials: Option<Credentials>,
+    /// The registry, as `docker login` files it.
+    pub(crate) registry: String,
     /// Where the login came from, or where one could be put.
     account: String,
     problems: Vec<String>,
@@ -30,10 +43,10 @@ pub(super) struct Chosen {
 
 impl Chosen {
     /// A registry may repeat what it was sent. Only here is it known which login that was.
-    pub(super) fn conceal(&self, words: &str) -> String {
+    pub(crate) fn conceal(&self, words: &str) -> String {
         let Some(login) = &self.credentials else { return words.to_owned() };
         let username = login.username.as_deref().unwrap_or_default();
-        let secrets = [&login.password, &login.auth, &login.identitytoken, &login.registrytoken];
+        let secrets = [&login.password, &login.identitytoken, &login.registrytoken];
         let secrets = secrets.into_iter().flatten().filter(|secret| !secret.is_empty());
         secrets.fold(words.to_owned(), |words, secret| {
             crate::Concealer::of_login(username, secret).conceal(&words)
@@ -58,7 +71,7 @@ struct ConfigFile {
 
 impl StoredLogin {
     /// `None` for an empty entry, which `docker login` leaves when a helper holds the login.
-    pub(crate) fn credentials(&self) -> Result<Option<DockerCredentials>, &'static str> {
+    pub(crate) fn credentials(&self) -> Result<Option<Credentials>, &'static str> {
         let given = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
         let (username, password) = if self.auth.is_empty() {
             (given(&self.username), given(&self.password))
@@ -73,13 +86,7 @@ impl StoredLogin {
         };
         let (identitytoken, registrytoken) = (given(&self.identitytoken), given(&self.registrytoken));
         let usable = password.is_some() || identitytoken.is_some() || registrytoken.is_some();
-        Ok(usable.then(|| DockerCredentials {
-            username,
-            password,
-            identitytoken,
-            registrytoken,
-            ..Default::default()
-        }))
+        Ok(usable.then(|| Credentials { username, password, identitytoken, registrytoken }))
     }
 }
 
@@ -100,16 +107,13 @@ fn for_image<'a, T>(entries: &'a BTreeMap<String, T>, image: &str) -> Vec<(&'a S
     found.into_iter().map(|(_, entry)| entry).collect()
 }
 
-pub(super) async fn choose(settings: &Settings, image: &str, own: Option<Login>) -> Chosen {
+pub(crate) async fn choose(settings: &Settings, image: &str, own: Option<Login>) -> Chosen {
     let (host, mut problems) = (locate(image).0, Vec::new());
     let address = if host == HUB { HUB_KEY } else { &host };
     let found = match own {
         Some(Login { username, password }) => {
-            let login = DockerCredentials {
-                username: Some(username),
-                password: Some(password),
-                ..Default::default()
-            };
+            let login =
+                Credentials { username: Some(username), password: Some(password), ..Default::default() };
             Some((login, "the container's repositoryCredentials".to_owned()))
         }
         None => match stored(&settings.logins, image, "ECS_ENGINE_AUTH_DATA", &mut problems) {
@@ -127,9 +131,7 @@ pub(super) async fn choose(settings: &Settings, image: &str, own: Option<Login>)
              `docker login` as the agent's user"
         ),
     };
-    let credentials =
-        found.map(|(login, _)| DockerCredentials { serveraddress: Some(address.to_owned()), ..login });
-    Chosen { credentials, account, problems }
+    Chosen { credentials: found.map(|(login, _)| login), registry: address.to_owned(), account, problems }
 }
 
 fn stored(
@@ -137,7 +139,7 @@ fn stored(
     image: &str,
     source: &str,
     problems: &mut Vec<String>,
-) -> Option<(DockerCredentials, String)> {
+) -> Option<(Credentials, String)> {
     for_image(&logins.0, image).into_iter().find_map(|(key, login)| {
         let unusable = |problem| problems.push(format!("the entry {key} of {source} is unusable: {problem}"));
         Some((login.credentials().map_err(unusable).ok()??, source.to_owned()))
@@ -149,7 +151,7 @@ async fn from_docker(
     image: &str,
     address: &str,
     problems: &mut Vec<String>,
-) -> Option<(DockerCredentials, String)> {
+) -> Option<(Credentials, String)> {
     let named = || std::env::var_os("DOCKER_CONFIG").filter(|it| !it.is_empty()).map(PathBuf::from);
     let folder = settings.docker_config.clone().or_else(named);
     let path = folder.or_else(|| Some(std::env::home_dir()?.join(".docker")))?.join("config.json");
@@ -160,7 +162,7 @@ async fn from_docker(
     let name = for_image(&helpers, image).first().map(|(_, name)| *name).or(config.creds_store.as_ref());
     if let Some(name) = name.filter(|name| !name.is_empty()) {
         let program = format!("docker-credential-{name}");
-        match helper::ask(&program, address, settings.helper_timeout).await {
+        match credential_helper::ask(&program, address, settings.helper_timeout).await {
             Ok(Some(login)) => return Some((login, format!("{program}, named in {file}"))),
             Ok(None) => {}
             Err(problem) => problems.push(format!("{program}, named in {file}, {problem}")),

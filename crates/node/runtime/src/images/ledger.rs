@@ -20,14 +20,14 @@ const FILE: &str = "images.json";
 const CLAIM_EXTENSION: &str = "image";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     /// What it was pulled as. A tag may since have moved to another image.
-    pub(super) names: BTreeSet<String>,
-    pub(super) pulled_at: Timestamp,
-    pub(super) used_at: Timestamp,
+    pub(crate) names: BTreeSet<String>,
+    pub(crate) pulled_at: Timestamp,
+    pub(crate) used_at: Timestamp,
 }
 
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     directory: PathBuf,
     /// By image id.
     entries: Mutex<BTreeMap<String, Entry>>,
@@ -37,7 +37,7 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn open(directory: PathBuf) -> Self {
+    pub(crate) fn open(directory: PathBuf) -> Self {
         let path = directory.join(FILE);
         let saved =
             stowline_files::read_cache(&path, "images that were pulled before are no longer cleaned up");
@@ -47,15 +47,15 @@ impl Ledger {
         Self { directory, entries, saving: Default::default(), gate: RwLock::default() }
     }
 
-    pub(super) fn has(&self, id: &str) -> bool {
+    pub(crate) fn has(&self, id: &str) -> bool {
         self.entries.lock().contains_key(id)
     }
 
-    pub(super) fn entries(&self) -> Vec<(String, Entry)> {
+    pub(crate) fn entries(&self) -> Vec<(String, Entry)> {
         self.entries.lock().clone().into_iter().collect()
     }
 
-    pub(super) async fn enter(&self, id: String, name: &str) {
+    pub(crate) async fn enter(&self, id: String, name: &str) {
         let fresh = Entry { names: BTreeSet::new(), pulled_at: now(), used_at: now() };
         let is_news = self.entries.lock().entry(id).or_insert(fresh).names.insert(name.to_owned());
         if is_news {
@@ -64,18 +64,18 @@ impl Ledger {
     }
 
     /// This and [`Self::forget`] last only from the next save.
-    pub(super) fn note_use<'a>(&self, ids: impl IntoIterator<Item = &'a str>) {
+    pub(crate) fn note_use<'a>(&self, ids: impl IntoIterator<Item = &'a str>) {
         let mut entries = self.entries.lock();
         for id in ids {
             entries.get_mut(id).into_iter().for_each(|entry| entry.used_at = now());
         }
     }
 
-    pub(super) fn forget(&self, id: &str) {
+    pub(crate) fn forget(&self, id: &str) {
         self.entries.lock().remove(id);
     }
 
-    pub(super) async fn save(&self) {
+    pub(crate) async fn save(&self) {
         let _only_writer = self.saving.lock().await;
         let (path, text) = (self.directory.join(FILE), serde_json::to_vec(&*self.entries.lock()));
         let draft = path.with_extension("new");
@@ -94,7 +94,7 @@ impl Ledger {
 
     /// Keeps the image of this name or id for as long as the task is on the node. It replaces the
     /// container's earlier claim.
-    pub(super) async fn claim(&self, context: &Context, reference: &str) {
+    pub(crate) async fn claim(&self, context: &Context, reference: &str) {
         let _no_removal = self.gate.read().await;
         let directory = self.directory.join(context.task.to_string());
         let path = directory.join(format!("{}.{CLAIM_EXTENSION}", context.index));
@@ -108,7 +108,7 @@ impl Ledger {
     }
 
     /// The names that tasks have claimed. There are no more until the guard is dropped.
-    pub(super) async fn claims(&self) -> Result<(BTreeSet<String>, RwLockWriteGuard<'_, ()>), Error> {
+    pub(crate) async fn claims(&self) -> Result<(BTreeSet<String>, RwLockWriteGuard<'_, ()>), Error> {
         let (guard, mut names) = (self.gate.write().await, BTreeSet::new());
         for task in task_directories(&self.directory).await? {
             let directory = self.directory.join(task.to_string());

@@ -4,9 +4,10 @@ use std::io::ErrorKind;
 use std::process::Stdio;
 use std::time::Duration;
 
-use bollard::auth::DockerCredentials;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+
+use super::logins::Credentials;
 
 const MAX_OUTPUT_BYTES: u64 = 256 << 10;
 /// What every helper prints for a registry that it does not know.
@@ -32,7 +33,7 @@ pub(super) async fn ask(
     program: &str,
     address: &str,
     limit: Duration,
-) -> Result<Option<DockerCredentials>, String> {
+) -> Result<Option<Credentials>, String> {
     let run = async {
         let mut command = tokio::process::Command::new(program);
         command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -59,8 +60,8 @@ pub(super) async fn ask(
     let Answer { username, secret } =
         serde_json::from_str(&out).map_err(|_| "did not print JSON with Username and Secret")?;
     Ok((!secret.is_empty()).then(|| match &*username {
-        TOKEN_USER => DockerCredentials { identitytoken: Some(secret), ..Default::default() },
-        _ => DockerCredentials { username: Some(username), password: Some(secret), ..Default::default() },
+        TOKEN_USER => Credentials { identitytoken: Some(secret), ..Default::default() },
+        _ => Credentials { username: Some(username), password: Some(secret), ..Default::default() },
     }))
 }
 
@@ -69,7 +70,7 @@ pub(super) async fn ask(
 mod tests {
     use super::*;
 
-    async fn answer(script: &str, limit: Duration) -> Result<Option<DockerCredentials>, String> {
+    async fn answer(script: &str, limit: Duration) -> Result<Option<Credentials>, String> {
         let directory = tempfile::tempdir().unwrap();
         let program = directory.path().join("helper").display().to_string();
         // Written by another process, since a file that this one has open for writing cannot be run.
@@ -84,7 +85,7 @@ mod tests {
         let token = answer(r#"echo "{\"Username\":\"<token>\",\"Secret\":\"$1 $(cat)\"}""#, limit).await;
         assert_eq!(
             token,
-            Ok(Some(DockerCredentials { identitytoken: Some("get a.test".into()), ..Default::default() }))
+            Ok(Some(Credentials { identitytoken: Some("get a.test".into()), ..Default::default() }))
         );
         assert_eq!(answer("echo credentials not found in native keychain; exit 1", limit).await, Ok(None));
         for (script, limit, words) in [

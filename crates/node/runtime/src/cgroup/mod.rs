@@ -9,88 +9,107 @@ mod plan;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Once;
 
 use sha2::{Digest, Sha256};
 use stowline_model::id::TaskId;
-use stowline_model::platform::OsType;
 use stowline_model::resources::Mebibytes;
 use tokio::fs;
 use tokio::io::AsyncWriteExt;
 
-pub(super) use self::plan::Driver;
 use self::plan::{Caps, Cgroup, Step};
-use super::{Docker, mapping};
-use crate::{Context, Error};
+pub(crate) use self::plan::{Driver, cpu_cap, cpu_shares};
+use crate::{Config, Context};
 
-impl Docker {
-    fn cgroup_mark(&self, task: TaskId) -> PathBuf {
+/// The cgroups of one agent's tasks. Each is recorded in its task's directory, for a later agent to remove.
+pub(crate) struct TaskCgroups {
+    is_enabled: bool,
+    /// Keeps apart the cgroups of several agents on one machine.
+    agent_suffix: String,
+    directory: PathBuf,
+    warning: Once,
+}
+
+impl TaskCgroups {
+    /// `directory` holds a directory for each task.
+    pub(crate) fn new(config: &Config, directory: PathBuf) -> Self {
+        let agent_suffix = hex::encode(&Sha256::digest(&config.agent_id)[..4]);
+        Self { is_enabled: config.task_cgroups, agent_suffix, directory, warning: Once::new() }
+    }
+
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.is_enabled
+    }
+
+    fn record_path(&self, task: TaskId) -> PathBuf {
         self.directory.join(task.to_string()).join("cgroup.json")
     }
 
-    /// Makes the task's cgroup if it can have one, and gives its `CgroupParent`.
-    pub(super) async fn make_cgroup(&self, context: &Context) -> Result<Option<String>, Error> {
+    /// Makes the task's cgroup if it can have one, and returns the parent for its containers' cgroups.
+    /// An error in `driver` says why the agent cannot manage the cgroups that the containers run in.
+    pub(crate) async fn make(
+        &self,
+        context: &Context,
+        processors: u32,
+        driver: Result<Driver, &str>,
+    ) -> Option<String> {
         let task = &context.spec;
         let memory_bytes = task.memory.filter(|size| size.0 > 0).map(Mebibytes::bytes);
-        // One container's own cap is the task's already.
+        // A single container's own cap is the task's already.
         let has_a_sum = task.containers.len() > 1 && (memory_bytes.is_some() || task.cpu.is_some());
-        if !self.task_cgroups || self.client.connection().await?.engine.os != OsType::Linux {
-            return Ok(None);
-        }
-        let machine = self.machine().await?;
         let caps = Caps {
-            nano_cpus: mapping::cpu_cap(task, machine.processors).filter(|_| has_a_sum),
-            shares: mapping::cpu_shares(task.demand().cpu),
+            nano_cpus: cpu_cap(task, processors).filter(|_| has_a_sum),
+            shares: cpu_shares(task.demand().cpu),
             memory_bytes: memory_bytes.filter(|_| has_a_sum),
         };
-        let made = match (machine.other_cgroups, machine.driver) {
-            (Some(why), _) => Err(why.to_owned()),
-            (None, None) => Err("the engine uses no cgroups".to_owned()),
-            (None, Some(driver)) => self.make(context.task, driver, &caps).await,
+        let made = match driver {
+            Ok(driver) => self.create(context.task, driver, &caps).await,
+            Err(why) => Err(why.to_owned()),
         };
         let warn = |why: &String| {
-            self.cgroup_warning.call_once(|| {
+            self.warning.call_once(|| {
                 tracing::warn!(
                     "a task's cpu and memory cap each of its containers here, not their sum: {why} \
                      (ECS_ENABLE_TASK_CPU_MEM_LIMIT=false accepts this)"
                 );
             });
         };
-        Ok(if has_a_sum { made.inspect_err(warn) } else { made }.ok())
+        if has_a_sum { made.inspect_err(warn) } else { made }.ok()
     }
 
-    async fn make(&self, task: TaskId, driver: Driver, caps: &Caps) -> Result<String, String> {
-        let agent = hex::encode(&Sha256::digest(&self.agent_id)[..4]);
-        let (cgroup, mark) = (Cgroup { driver, name: format!("{task}_{agent}") }, self.cgroup_mark(task));
-        let is_first = !mark.exists();
-        // The mark comes first, so that a crash leaves no cgroup that nothing knows of.
+    async fn create(&self, task: TaskId, driver: Driver, caps: &Caps) -> Result<String, String> {
+        let (cgroup, record) =
+            (Cgroup { driver, name: format!("{task}_{}", self.agent_suffix) }, self.record_path(task));
+        let is_first = !record.exists();
+        // The record comes first, so that a crash leaves no cgroup that nothing knows of.
         let note = async {
-            fs::create_dir_all(mark.parent().unwrap_or(&mark)).await?;
-            fs::write(&mark, serde_json::to_vec(&cgroup)?).await
+            fs::create_dir_all(record.parent().unwrap_or(&record)).await?;
+            fs::write(&record, serde_json::to_vec(&cgroup)?).await
         };
-        note.await.map_err(|error| format!("cannot write {}: {error}", mark.display()))?;
+        note.await.map_err(|error| format!("cannot write {}: {error}", record.display()))?;
         let made = carry_out(cgroup.creation(caps)).await;
         if made.is_err() && is_first {
-            let _ = self.remove_cgroup(task).await;
-            let _ = fs::remove_file(&mark).await;
+            let _ = self.remove(task).await;
+            let _ = fs::remove_file(&record).await;
         }
         made.map(|()| cgroup.parent())
     }
 
     async fn cgroup(&self, task: TaskId) -> Option<Cgroup> {
-        serde_json::from_slice(&fs::read(self.cgroup_mark(task)).await.ok()?).ok()
+        serde_json::from_slice(&fs::read(self.record_path(task)).await.ok()?).ok()
     }
 
     /// Whether the kernel is known to have killed no process of a running container for memory. Version 1
     /// tells every container of a task when the task's memory runs out.
-    pub(super) async fn was_spared(&self, task: TaskId, container_id: &str) -> bool {
+    pub(crate) async fn has_no_oom_kill(&self, task: TaskId, container_id: &str) -> bool {
         let Some(path) = self.cgroup(task).await.and_then(|it| it.oom_control(container_id)) else {
             return false;
         };
         fs::read_to_string(path).await.is_ok_and(|text| text.lines().any(|line| line == "oom_kill 0"))
     }
 
-    /// Fails while a container runs in it. The mark stays, since a start that was given up may make it again.
-    pub(super) async fn remove_cgroup(&self, task: TaskId) -> Result<(), String> {
+    /// Fails while a container runs in it. The record stays, since a start that was given up may make it again.
+    pub(crate) async fn remove(&self, task: TaskId) -> Result<(), String> {
         carry_out(self.cgroup(task).await.map(|cgroup| cgroup.removal()).unwrap_or_default()).await
     }
 }

@@ -1,4 +1,9 @@
-//! Registry logins, and the removal of images that are no longer used.
+//! What any engine needs for images: their names, registry logins, and the record of those to clean up.
+
+mod credential_helper;
+pub(crate) mod ledger;
+pub(crate) mod logins;
+pub(crate) mod names;
 
 use std::path::PathBuf;
 use std::time::Duration;
