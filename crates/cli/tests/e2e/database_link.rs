@@ -20,12 +20,10 @@ struct Client {
 
 impl Client {
     fn new() -> Self {
-        let (mut home, source) =
-            (Home::without_docker(), Cluster::start(Home::without_docker(), &["server"]));
+        let (home, source) = (Home::without_docker(), Cluster::start(Home::without_docker(), &["server"]));
         let backup = home.path("backup");
         source.home.ok(&["backup", &backup]);
         fs::copy(source.home.path("stowline/store.key"), home.path("key")).unwrap();
-        home.set(("HOME", &home.path("")));
         Self { home, backup }
     }
 
@@ -56,7 +54,13 @@ impl Client {
     }
 
     fn shell(&self, script: &str) {
-        let done = Command::new("sh").args(["-ec", script]).current_dir(self.home.path("")).output().unwrap();
+        let done = Command::new("sh")
+            .env_clear()
+            .envs(self.home.variables.iter().cloned())
+            .args(["-ec", script])
+            .current_dir(self.home.path(""))
+            .output()
+            .unwrap();
         assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
     }
 
@@ -97,12 +101,16 @@ impl Client {
     }
 }
 
+fn postgres_and_openssl() -> Option<Postgres> {
+    stowline_testkit::program_available("openssl").then(Postgres::start)?
+}
+
 #[test]
 fn off_loopback_the_password_goes_only_to_a_verified_database() {
     if !in_own_network("database_link::off_loopback_the_password_goes_only_to_a_verified_database") {
         return;
     }
-    let Some(mut database) = Postgres::start() else { return };
+    let Some(mut database) = postgres_and_openssl() else { return };
     database.write_file("postgresql.auto.conf", "listen_addresses = '*'\nlog_connections = on");
     database.write_file("pg_hba.conf", "local all all trust\nhost all all all password\n");
     database.stop();
@@ -135,7 +143,7 @@ fn off_loopback_the_password_goes_only_to_a_verified_database() {
 
 #[test]
 fn a_database_that_declines_tls_is_refused_on_loopback_too_once_tls_is_asked_for() {
-    let Some(database) = Postgres::start() else { return };
+    let Some(database) = postgres_and_openssl() else { return };
     let (mut client, url) = (Client::new(), database.url());
     client.make_certificates();
     let ca = client.home.path("ca.crt");
@@ -153,7 +161,7 @@ fn a_database_that_declines_tls_is_refused_on_loopback_too_once_tls_is_asked_for
 
 #[test]
 fn the_password_file_and_client_certificates_are_found_where_libpq_looks() {
-    let Some(mut database) = Postgres::start() else { return };
+    let Some(mut database) = postgres_and_openssl() else { return };
     let (mut client, url) = (Client::new(), database.url().replace(&format!(":{PASSWORD}"), ""));
     let lines = format!("other:*:*:*:wrong\n127.0.0.1:{}:*:{USER}:{PASSWORD}\n", database.port());
     let file = client.home.file(".pgpass", lines);
@@ -181,7 +189,7 @@ fn the_password_file_and_client_certificates_are_found_where_libpq_looks() {
 
 #[test]
 fn a_database_with_a_version_1_certificate_is_refused_with_the_cure() {
-    let Some(mut database) = Postgres::start() else { return };
+    let Some(mut database) = postgres_and_openssl() else { return };
     let mut client = Client::new();
     client.make_certificates();
     // Newer releases of `openssl x509` and `openssl ca` write only version 3.

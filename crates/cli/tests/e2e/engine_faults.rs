@@ -63,6 +63,9 @@ fn a_container_that_ends_while_the_engine_is_away_is_reported_when_it_is_back() 
 
 #[test]
 fn an_agent_on_a_full_disk_says_so_and_carries_on_when_there_is_room() {
+    if !stowline_testkit::program_available("unshare") {
+        return;
+    }
     let cluster = Cluster::start(Home::without_docker(), &["server"]);
     if cluster.home.spawn_program("unshare", &["-rm", "true"]).finish().code != Some(0) {
         return skip("this user cannot make a mount namespace");

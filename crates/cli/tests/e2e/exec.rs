@@ -74,6 +74,9 @@ fn pipes_carry_any_bytes_the_end_of_input_and_the_exit_code() {
 
 #[test]
 fn a_terminal_is_raw_follows_resizes_and_is_restored() {
+    if !stowline_testkit::program_available("setsid") {
+        return;
+    }
     for task in Task::on_each_runtime() {
         let pty = openpty(&Winsize { ws_row: 30, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
         let is_raw = || !tcgetattr(&pty.slave).unwrap().local_flags.contains(LocalFlags::ICANON);

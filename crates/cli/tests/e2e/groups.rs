@@ -395,6 +395,7 @@ fn the_local_driver_makes_one_host_for_a_token_and_touches_no_other_groups() {
         });
         let input = fs::File::open(home.file("request", merged(request, more))).unwrap();
         let mut driver = std::process::Command::new(env!("CARGO_BIN_EXE_stowline"));
+        driver.env_clear().envs(home.variables.iter().cloned());
         let output = driver.args(["driver", "local", verb]).stdin(input).output().unwrap();
         serde_json::from_slice::<Value>(&output.stdout).map_err(|_| String::from_utf8(output.stderr).unwrap())
     };

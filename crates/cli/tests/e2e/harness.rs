@@ -124,9 +124,14 @@ pub(crate) struct Home {
 impl Home {
     pub(crate) fn new() -> Self {
         let mut home = Self { directory: TempDir::new().unwrap(), variables: Vec::new() };
-        for name in ["XDG_DATA_HOME", "TMPDIR"] {
+        for name in ["HOME", "XDG_DATA_HOME", "TMPDIR"] {
             home.set((name, &home.path("")));
         }
+        // These are the only variables of the machine that a program under test gets.
+        home.set(("PATH", &std::env::var("PATH").unwrap_or_default()));
+        home.set(("DOCKER_HOST", &stowline_testkit::engine::address()));
+        // An agent would otherwise read the machine's /etc/ecs/ecs.config.
+        home.set(("STOWLINE_ECS_CONFIG", "/dev/null"));
         home.set(("ECS_IMAGE_PULL_BEHAVIOR", "prefer-cached"));
         // Tests often run as root, and must leave the machine's firewall alone.
         home.set(("STOWLINE_BLOCK_INSTANCE_METADATA", "false"));
@@ -159,10 +164,7 @@ impl Home {
     pub(crate) fn spawn_program(&self, program: &str, arguments: &[&str]) -> Process {
         let [out, err] = ["out", "err"].map(|stream| PathBuf::from(self.path(&unique(stream))));
         let mut command = Command::new(program);
-        command
-            .env_clear()
-            .envs(std::env::vars().filter(|(name, _)| name == "PATH" || name == "DOCKER_HOST"));
-        command.envs(self.variables.iter().cloned()).args(arguments).stdin(Stdio::null());
+        command.env_clear().envs(self.variables.iter().cloned()).args(arguments).stdin(Stdio::null());
         let child =
             command.stdout(File::create(&out).unwrap()).stderr(File::create(&err).unwrap()).spawn().unwrap();
         Process { child, out, err }
@@ -203,7 +205,7 @@ impl Drop for Home {
     fn drop(&mut self) {
         let own =
             self.variables.iter().rfind(|(name, _)| name == "DOCKER_HOST").map(|(_, value)| value.clone());
-        purge_agents(self.directory.path(), &own.or_else(|| std::env::var("DOCKER_HOST").ok()));
+        purge_agents(self.directory.path(), &own);
     }
 }
 

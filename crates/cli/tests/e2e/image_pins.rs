@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use stowline_testkit::{BUSYBOX_IMAGE, Registry, busybox_image, engine, unique};
+use stowline_testkit::{Registry, busybox, busybox_image, engine, unique};
 
 use crate::harness::{Cluster, Home, Process, merged, pluck, text};
 use crate::services::{IDLE, arn, inspect};
@@ -22,7 +22,7 @@ impl LocalImage {
         let _builder = engine::Sweep::label("builds", &name);
         let binds = Vec::from_iter(files.iter().map(|file| format!("{0}:/host{0}:ro", file.display())));
         let builder = json!({
-            "Image": BUSYBOX_IMAGE,
+            "Image": busybox(),
             "Cmd": ["sh", "-ec", format!("mkdir -p /host; cp -a /host/. /; {script}")],
             "Labels": {"builds": name},
             "HostConfig": {"Binds": binds, "NetworkMode": "none"},

@@ -130,6 +130,7 @@ struct SmallDisk {
 
 impl SmallDisk {
     fn start() -> Option<Self> {
+        ["unshare", "nsenter"].into_iter().all(stowline_testkit::program_available).then_some(())?;
         let home = Home::without_docker();
         let mount = format!("mkdir {0} && mount -t tmpfs -o size=40m small {0}", home.path("disk"));
         let script = format!("{mount} && echo mounted && exec sleep 999");

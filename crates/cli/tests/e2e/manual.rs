@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use stowline_testkit::program_available;
+
 use crate::harness::{Home, loopback_address};
 
 fn root() -> PathBuf {
@@ -106,9 +108,7 @@ fn follow(home: Home, script: &str) -> String {
         .args(["300", "bash", "-c", &format!("{PRELUDE}{script}")])
         .current_dir(checkout)
         .stdin(Stdio::null());
-    shell.env_clear().envs(std::env::vars().filter(|(name, _)| name == "DOCKER_HOST"));
-    shell.envs(home.variables.iter().cloned()).envs([
-        ("HOME", home.path("")),
+    shell.env_clear().envs(home.variables.iter().cloned()).envs([
         ("PATH", format!("{bin}:/usr/bin:/bin")),
         ("PROGRAM", env!("CARGO_BIN_EXE_stowline").to_owned()),
         ("STOWLINE_LISTEN", loopback_address()),
@@ -135,6 +135,9 @@ fn aws_cli() -> Option<PathBuf> {
 
 #[test]
 fn the_commands_of_the_readme_work() {
+    if !program_available("timeout") {
+        return;
+    }
     let mut phrases = vec!["hello from the app", "serving the ECS API", "/console"];
     let aws = aws_cli().inspect(|_| phrases.push(r#""runningCount": 2"#)).unwrap_or_else(|| {
         stowline_testkit::skip("the README's aws command, since the AWS CLI is not installed");
@@ -147,6 +150,9 @@ fn the_commands_of_the_readme_work() {
 /// The README's test uses Docker where there is an engine, so this one goes without.
 #[test]
 fn the_commands_of_getting_started_work() {
+    if !program_available("timeout") {
+        return;
+    }
     let printed = follow(Home::without_docker(), &script("docs/getting-started.md"));
     let cause = r#""909o" is not a port"#;
     assert_in_order(

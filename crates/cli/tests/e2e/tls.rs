@@ -203,7 +203,7 @@ fn env_quotes_the_bundle_for_each_shell_and_a_token_names_the_advertised_url() {
     let server = Secure::start(&home, "one", &["server", "--tls", "--advertise-url=https://ecs.test:8470"]);
     let env = |flag| home.ok(&["env", "--data-dir", &server.directory, flag]);
     let script = format!("{}printf %s \"$AWS_CA_BUNDLE\"", env("--shell=sh"));
-    let evaluated = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+    let evaluated = std::process::Command::new("sh").env_clear().args(["-c", &script]).output().unwrap();
     assert_eq!(evaluated.stdout, server.ca_file().as_bytes());
     assert!(env("--shell=fish").ends_with("/one\\'s data/ca.pem';\n"));
     assert!(env("--shell=powershell").ends_with("/one''s data/ca.pem'\n"));

@@ -2,11 +2,8 @@
 //! or a label that the test names.
 
 use std::io;
-use std::net::TcpStream;
 
 use serde_json::{Value, json};
-
-use crate::{DEADLINE, exchange};
 
 /// `DOCKER_HOST`, or the usual socket.
 pub fn address() -> String {
@@ -14,20 +11,21 @@ pub fn address() -> String {
     set.unwrap_or_else(|| "unix:///var/run/docker.sock".to_owned())
 }
 
+/// Returns the path of the engine's socket, for a test that has been past [`crate::docker_available`].
+pub fn socket() -> String {
+    address().strip_prefix("unix://").expect("the engine has a socket file").to_owned()
+}
+
+#[cfg_attr(not(unix), allow(unused_variables, reason = "only Unix has socket files"))]
 pub(crate) fn send(method: &str, path: &str, content_type: &str, body: &[u8]) -> io::Result<(u16, String)> {
-    match address().split_once("://") {
+    match address().strip_prefix("unix://") {
         #[cfg(unix)]
-        Some(("unix", socket)) => {
+        Some(socket) => {
             let socket = std::os::unix::net::UnixStream::connect(socket)?;
-            socket.set_read_timeout(Some(DEADLINE))?;
-            exchange(socket, method, path, content_type, body)
+            socket.set_read_timeout(Some(crate::DEADLINE))?;
+            crate::exchange(socket, method, path, content_type, body)
         }
-        Some(("tcp", host)) => {
-            let socket = TcpStream::connect(host.trim_end_matches('/'))?;
-            socket.set_read_timeout(Some(DEADLINE))?;
-            exchange(socket, method, path, content_type, body)
-        }
-        _ => Err(io::Error::other("tests reach only unix:// and tcp:// engines")),
+        _ => Err(io::Error::other("tests use only an engine at a unix:// address")),
     }
 }
 

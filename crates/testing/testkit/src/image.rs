@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{LazyLock, Once};
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -11,8 +11,8 @@ use tar::EntryType;
 
 use crate::{docker_available, engine, skip};
 
-/// Holds `sh`, `httpd`, `wget` and the other common tools. No registry has it, so use `prefer-cached`.
-pub const BUSYBOX_IMAGE: &str = "busybox:local";
+/// No registry can have this name, so a pull that a test did not intend reaches none.
+const REPOSITORY: &str = "stowline.invalid/busybox";
 
 struct Busybox {
     program: Vec<u8>,
@@ -33,10 +33,10 @@ static BUSYBOX: LazyLock<Option<Busybox>> = LazyLock::new(|| {
     })
 });
 
-/// [`BUSYBOX_IMAGE`], made if need be. Without an engine or a static busybox this says that the test is
-/// skipped and gives `None`, or panics when `CI=true`.
+/// Returns the name of an image with `sh`, `httpd`, `wget` and the other common tools, which is loaded if need
+/// be. No registry has it, so use `prefer-cached`. Without an engine or a static busybox, this calls [`skip`]
+/// and returns `None`.
 pub fn busybox_image() -> Option<&'static str> {
-    static LOAD: Once = Once::new();
     if !docker_available() {
         return None;
     }
@@ -44,24 +44,30 @@ pub fn busybox_image() -> Option<&'static str> {
         skip("there is no static busybox (Debian: busybox-static)");
         return None;
     }
-    LOAD.call_once(|| {
-        if engine::inspect_image(BUSYBOX_IMAGE).is_none() {
-            load().expect("the engine loads the busybox image");
-        }
-    });
-    Some(BUSYBOX_IMAGE)
+    Some(busybox())
 }
 
-/// A loaded image's id follows from its content, so test programs that race all make the same one.
-fn load() -> io::Result<()> {
-    let layer = layer(&[]);
-    let manifest = json!([{"Config": "config.json", "RepoTags": [BUSYBOX_IMAGE], "Layers": ["layer.tar"]}]);
+/// Returns what [`busybox_image`] does, for a test that has already been past that check.
+pub fn busybox() -> &'static str {
+    static NAME: LazyLock<String> = LazyLock::new(|| load(&layer(&[])).expect("the engine loads an image"));
+    &NAME
+}
+
+/// Loads an image of one layer and returns its name. The tag follows from the content, so no other image is
+/// ever taken for this one or loses its name to it, and test programs that race all make the same image.
+fn load(layer: &[u8]) -> io::Result<String> {
+    let config = config(layer, &json!({}));
+    let name = format!("{REPOSITORY}:{}", hex::encode(&Sha256::digest(&config)[..8]));
+    if engine::inspect_image(&name).is_some() {
+        return Ok(name);
+    }
+    let manifest = json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);
     let mut archive = Archive::default();
     archive.file("manifest.json", manifest.to_string().as_bytes());
-    archive.file("config.json", &config(&layer, &json!({})));
-    archive.file("layer.tar", &layer);
+    archive.file("config.json", &config);
+    archive.file("layer.tar", layer);
     let (_, answer) = engine::send("POST", "/images/load?quiet=1", "application/x-tar", &archive.finish())?;
-    engine::inspect_image(BUSYBOX_IMAGE).map(drop).ok_or_else(|| io::Error::other(answer))
+    engine::inspect_image(&name).map(|_| name).ok_or_else(|| io::Error::other(answer))
 }
 
 /// The tools, and `/salt` with the given bytes.
@@ -122,5 +128,23 @@ impl Archive {
 
     fn finish(self) -> Vec<u8> {
         self.0.into_inner().expect("memory can be written")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_of_another_busybox_neither_takes_the_name_nor_loses_its_own() {
+        let Some(ours) = busybox_image() else { return };
+        let other_layer = layer(crate::unique("salt").as_bytes());
+        let other = load(&other_layer).unwrap();
+        let again = load(&layer(&[])).unwrap();
+        let found =
+            [ours, &other].map(|name| engine::inspect_image(name).unwrap()["RootFS"]["Layers"].take());
+        engine::request("DELETE", &format!("/images/{other}"), None);
+        assert_eq!(again, ours);
+        assert_eq!(found, [json!([digest(&layer(&[]))]), json!([digest(&other_layer)])]);
     }
 }

@@ -16,7 +16,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub use crate::image::{BUSYBOX_IMAGE, busybox_image};
+pub use crate::image::{busybox, busybox_image};
 pub use crate::network::{OWN_ADDRESS, in_own_network};
 pub use crate::registry::Registry;
 #[cfg(unix)]
@@ -25,10 +25,21 @@ pub use crate::relay::EngineRelay;
 /// Long enough for a loaded machine. Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(90);
 
-/// Whether an engine answers at `DOCKER_HOST`. If none does, this says so, or panics when `CI=true`.
+/// Returns whether an engine answers at `DOCKER_HOST`, and calls [`skip`] if none does. The engine must have a
+/// socket file, since tests share files and loopback ports with it.
 pub fn docker_available() -> bool {
     static PING: LazyLock<Result<(), String>> = LazyLock::new(engine::ping);
     PING.as_ref().inspect_err(|why| skip(&format!("no Docker engine answers ({why})"))).is_ok()
+}
+
+/// Returns whether a program is on the `PATH`, and calls [`skip`] if it is not.
+pub fn program_available(name: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_found = std::env::split_paths(&path).any(|directory| directory.join(name).is_file());
+    if !is_found {
+        skip(&format!("{name} is not installed"));
+    }
+    is_found
 }
 
 /// Says that a test, or a part of one, was left out. It panics when `CI=true`.

@@ -35,24 +35,25 @@ static PROGRAMS: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
 
 static UID: LazyLock<String> = LazyLock::new(|| run(Command::new("id").arg("-u")));
 
-/// `initdb` takes a second or two, so it runs once on a machine and servers start from copies.
-static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let version = run(Command::new(program("postgres")).arg("--version"));
-    let version = version.split(' ').nth(2).unwrap_or_default();
-    let template = env::temp_dir().join(format!("stowline-postgres-{version}-template-{}", *UID));
-    if !template.join("global/pg_control").exists() {
-        let draft = new_directory();
-        let options =
-            ["--no-sync", "--wal-segsize=1", "--encoding=UTF8", "--locale=C", "--username=postgres"];
-        let logins = ["--auth-local=trust", "--auth-host=scram-sha-256"];
-        run(command(program("initdb")).args(options).args(logins).arg(&draft));
-        if fs::rename(&draft, &template).is_err() {
-            // Another test process was quicker.
-            let _ = fs::remove_dir_all(draft);
-        }
-    }
-    template
+/// A new database directory that servers start from copies of, since `initdb` takes a second or two. The child
+/// process removes it when this process ends.
+static TEMPLATE: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
+    let template = new_directory();
+    let mut remover = command("sh");
+    remover.args(["-c", r#"read -r _; rm -rf "$0""#]).arg(&template);
+    let remover = spawn_guard(&mut remover);
+    let options = ["--no-sync", "--wal-segsize=1", "--encoding=UTF8", "--locale=C", "--username=postgres"];
+    let logins = ["--auth-local=trust", "--auth-host=scram-sha-256"];
+    run(command(program("initdb")).args(options).args(logins).arg(&template));
+    (template, remover)
 });
+
+/// Starts a script that cleans up when its standard input closes. Ctrl-C does not reach it.
+fn spawn_guard(script: &mut Command) -> Child {
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(script, 0);
+    script.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("sh starts")
+}
 
 fn program(name: &str) -> PathBuf {
     PROGRAMS.as_ref().expect("PostgreSQL is installed").join(name)
@@ -94,7 +95,7 @@ impl Postgres {
             return None;
         }
         let mut server = Self { directory: new_directory(), port: free_port(), keeper: None };
-        run(command("cp").arg("-a").arg(&*TEMPLATE).arg(&server.directory));
+        run(command("cp").arg("-a").arg(&TEMPLATE.0).arg(&server.directory));
         server.write_file("postgresql.conf", SETTINGS);
         server.start_again();
         server.sql_in("postgres", &format!("CREATE ROLE {USER} LOGIN PASSWORD '{PASSWORD}'"));
@@ -174,11 +175,7 @@ impl Postgres {
             .arg(program("postgres"))
             .arg(&self.directory)
             .arg(self.port.to_string());
-        // Ctrl-C must not reach the keeper, which cleans up after the test.
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut keeper, 0);
-        keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        self.keeper = Some(keeper.spawn().expect("sh starts"));
+        self.keeper = Some(spawn_guard(&mut keeper));
         wait_for("PostgreSQL to start", || {
             let read = |name| fs::read_to_string(self.directory.join(name)).unwrap_or_default();
             assert!(!read("log").contains("could not create any TCP/IP sockets"), "{}", read("log"));

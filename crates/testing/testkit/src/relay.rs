@@ -37,7 +37,7 @@ struct State {
 
 impl EngineRelay {
     pub fn start() -> Self {
-        let engine = engine::address().strip_prefix("unix://").expect("the engine has a socket file").into();
+        let engine = engine::socket().into();
         let path = std::env::temp_dir().join(unique("stowline-engine") + ".sock");
         let relay = Self(Arc::new(Relay { path, engine, state: Mutex::default(), resumed: Condvar::new() }));
         relay.resume();

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use serde_json::{Value, json};
-use stowline_testkit::{BUSYBOX_IMAGE, busybox_image, engine, wait_for};
+use stowline_testkit::{busybox, busybox_image, engine, wait_for};
 
 use crate::harness::{Cluster, Process, merged, shell, text};
 use crate::monitoring::metric;
@@ -36,7 +36,7 @@ impl Lab {
         let more = json!({"mountPoints": [{"sourceVolume": "shared", "containerPath": "/shared"}]});
         let script = format!("{WIDE}; await() {{ until [ -e /shared/$1 ]; do sleep 0.05; done; }}; {script}");
         let volumes = json!([{"name": "shared", "host": {"sourcePath": self.cluster.home.path("shared")}}]);
-        let container = shell("app", BUSYBOX_IMAGE, &script, merged(more, log));
+        let container = shell("app", busybox(), &script, merged(more, log));
         self.cluster
             .run(&self.cluster.register(&[container], json!({"volumes": volumes, "networkMode": "none"})))
     }

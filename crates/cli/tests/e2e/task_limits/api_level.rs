@@ -50,12 +50,13 @@ fn relay(mut client: UnixStream, socket: &str, is_upgraded: bool) -> io::Result<
 
 #[test]
 fn the_api_level_is_negotiated_again_when_the_engine_refuses_it() {
-    let address = engine::address();
-    let Some(socket) = address.strip_prefix("unix://").filter(|_| docker_available()) else { return };
+    if !docker_available() {
+        return;
+    }
     let mut cluster = Cluster::server();
     let (path, is_upgraded) = (cluster.home.path("engine.sock"), Arc::new(AtomicBool::new(false)));
     let (listener, socket, switch) =
-        (UnixListener::bind(&path).unwrap(), socket.to_owned(), is_upgraded.clone());
+        (UnixListener::bind(&path).unwrap(), engine::socket(), is_upgraded.clone());
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let (socket, is_upgraded) = (socket.clone(), switch.load(Ordering::SeqCst));

@@ -33,6 +33,7 @@ impl Node {
         config.token = Some("token".to_owned());
         config.docker_host = Some(format!("unix://{}", directory.path().join("docker.sock").display()));
         config.executable = Some(env!("CARGO_BIN_EXE_agent-test-toolbox").into());
+        config.images.docker_config = Some(directory.path().to_owned());
         config.allow_host_processes = true;
         Self { engine: config.docker_host.clone(), config, directory }
     }

@@ -267,8 +267,7 @@ async fn an_engine_is_picked_up_when_it_appears_and_waited_for_when_it_goes() {
 async fn a_start_that_timed_out_cannot_take_effect_once_its_task_has_stopped() {
     let server = Server::new().await;
     let Some(mut node) = Node::with_docker(&server) else { return };
-    let (engine, socket) = (stowline_testkit::engine::address(), node.directory.path().join("relay.sock"));
-    let Some(engine) = engine.strip_prefix("unix://") else { return };
+    let (engine, socket) = (&stowline_testkit::engine::socket(), node.directory.path().join("relay.sock"));
     let _passage = relay(&socket, engine, Some("/start"));
     node.config.docker_host = Some(format!("unix://{}", socket.display()));
     node.config.limits.start_timeout = Duration::from_millis(200);

@@ -3,7 +3,7 @@
 use serde_json::json;
 use stowline_model::spec::TOOLBOX_IMAGE;
 use stowline_runtime::State;
-use stowline_testkit::{BUSYBOX_IMAGE, engine};
+use stowline_testkit::{busybox, engine};
 
 use crate::node::{Node, port, script, single, texts};
 
@@ -11,7 +11,7 @@ use crate::node::{Node, port, script, single, texts};
 fn a_restarted_agent_finds_every_container_as_it_is() {
     let Some(mut node) = Node::docker() else { return };
     let running = single(TOOLBOX_IMAGE, &["serve", "80"], json!({"ports": [port(80, 80, None)]}));
-    let (created, dying) = (script(BUSYBOX_IMAGE, "echo late"), script(BUSYBOX_IMAGE, "sleep 1000"));
+    let (created, dying) = (script(busybox(), "echo late"), script(busybox(), "sleep 1000"));
     let ids = [&running, &created, &dying].map(|app| node.create(app).unwrap());
     let started = node.start(&running).unwrap();
     node.start(&dying).unwrap();
@@ -34,7 +34,7 @@ fn agents_on_one_engine_touch_only_their_own() {
     let other = Node::docker().unwrap();
     // The same task, with a label that claims it for the first agent.
     let labels = json!({"docker": {"labels": {"stowline.agent": one.config.agent_id}}});
-    let app = single(BUSYBOX_IMAGE, &["sleep", "1000"], labels);
+    let app = single(busybox(), &["sleep", "1000"], labels);
     assert_ne!(one.create(&app).unwrap(), other.create(&app).unwrap());
     one.start(&app).unwrap();
     other.start(&app).unwrap();

@@ -3,7 +3,7 @@
 use serde_json::json;
 use stowline_model::spec::TOOLBOX_IMAGE;
 use stowline_testkit::engine::{self, Sweep};
-use stowline_testkit::{BUSYBOX_IMAGE, Registry, free_port, http_get, unique, wait_for};
+use stowline_testkit::{Registry, busybox, free_port, http_get, unique, wait_for};
 
 use crate::node::{Node, container, port, script, single, task, texts};
 
@@ -24,7 +24,7 @@ fn the_engine_takes_the_limits_and_options() {
             "tmpfs": [{"path": "/scratch", "size": 1, "options": ["mode=777"]}],
         },
     });
-    let containers = [container("app", BUSYBOX_IMAGE, &["sh", "-c", line], options)];
+    let containers = [container("app", busybox(), &["sh", "-c", line], options)];
     let [app] = task(json!({"cpu": 10_000 * 1024, "memory": 64, "containers": containers}));
     assert_eq!(node.run(&app), ["nobody", "box", "/tmp", "123", "1", "read-only", "AWS_ECS_EC2 eu-west-1"]);
 
@@ -38,9 +38,8 @@ fn the_engine_takes_the_limits_and_options() {
 #[test]
 fn out_of_memory_is_reported_only_when_it_ended_the_container() {
     let Some(mut node) = Node::docker() else { return };
-    let limited = |line: &str| {
-        single(BUSYBOX_IMAGE, &["sh", "-c", line], json!({"memory": 24, "docker": {"max_swap": 0}}))
-    };
+    let limited =
+        |line: &str| single(busybox(), &["sh", "-c", line], json!({"memory": 24, "docker": {"max_swap": 0}}));
     let hog = limited(&format!("exec {HOG}"));
     let survivor = limited(&format!("{HOG}; exit 0"));
     let killed = limited(&format!("exec 2>/dev/null; {HOG}; echo $?; sleep 1000"));
@@ -59,7 +58,7 @@ fn out_of_memory_is_reported_only_when_it_ended_the_container() {
 fn a_kill_for_memory_straight_after_the_start_is_never_missed() {
     let Some(node) = Node::docker() else { return };
     let options = json!({"memory": 8, "docker": {"max_swap": 0}});
-    let hogs = [(); 4].map(|()| single(BUSYBOX_IMAGE, &HOG.split(' ').collect::<Vec<_>>(), options.clone()));
+    let hogs = [(); 4].map(|()| single(busybox(), &HOG.split(' ').collect::<Vec<_>>(), options.clone()));
     for hog in &hogs {
         node.launch(hog);
     }
@@ -88,8 +87,8 @@ fn volumes_are_shared_and_only_the_tasks_own_are_removed() {
                 {"name": name, "source": {"shared": {"driver": driver, "autoprovision": autoprovision}}},
             ],
             "containers": [
-                container("writer", BUSYBOX_IMAGE, &["sh", "-c", write], mounts),
-                container("reader", BUSYBOX_IMAGE, &["sh", "-c", read], from),
+                container("writer", busybox(), &["sh", "-c", write], mounts),
+                container("reader", busybox(), &["sh", "-c", read], from),
             ],
         }))
     };
@@ -120,7 +119,7 @@ fn a_link_reaches_its_sibling_by_alias() {
     let link = json!({"links": [{"container": "web_server", "alias": "backend"}]});
     let [server, client] = task(json!({"containers": [
         container("web_server", TOOLBOX_IMAGE, &["serve", "80"], json!({})),
-        container("webserver", BUSYBOX_IMAGE, &["wget", "-Y", "off", "-qO-", "http://backend/"], link),
+        container("webserver", busybox(), &["wget", "-Y", "off", "-qO-", "http://backend/"], link),
     ]}));
     node.launch(&server);
     node.first_line(&server);
@@ -142,7 +141,7 @@ fn a_host_network_port_is_reported_and_reached() {
 fn a_terminals_output_is_followed_across_a_restart() {
     let Some(node) = Node::docker() else { return };
     let line = "test -t 1 && echo terminal; printf '%20000s\\n' end; printf prompt";
-    let app = single(BUSYBOX_IMAGE, &["sh", "-c", line], json!({"docker": {"terminal": true}}));
+    let app = single(busybox(), &["sh", "-c", line], json!({"docker": {"terminal": true}}));
     let expected = ["terminal".to_owned(), format!("{:>20000}", "end"), "prompt".to_owned()];
     node.launch(&app);
     node.wait(&app);

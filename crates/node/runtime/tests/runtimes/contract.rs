@@ -17,7 +17,7 @@ macro_rules! on_both {
             $(#[test]
             fn $name() {
                 let Some(node) = super::Node::docker() else { return };
-                super::$name(&node, stowline_testkit::BUSYBOX_IMAGE);
+                super::$name(&node, stowline_testkit::busybox());
             })*
         }
         mod on_the_host {

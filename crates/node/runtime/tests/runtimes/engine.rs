@@ -8,7 +8,7 @@ use stowline_model::observation::RuntimeKind;
 use stowline_model::platform::OsType;
 use stowline_model::spec::{ImageKind, TaskSpec};
 use stowline_runtime::{Context, Error};
-use stowline_testkit::{BUSYBOX_IMAGE, engine, free_port, wait_for};
+use stowline_testkit::{busybox, engine, free_port, wait_for};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::task::{JoinHandle, JoinSet};
@@ -85,26 +85,26 @@ fn an_engine_for_the_other_system_counts_as_absent() {
     let Some(node) = Node::docker_with(|config| config.os = OsType::Windows) else { return };
     let why = node.runtimes.engine().unwrap_err();
     assert!(why.contains("runs linux containers, and this is a windows node"), "{why}");
-    assert_eq!(node.create(&script("nginx", "true")), Err(Error::Unreachable(why)));
+    assert_eq!(node.create(&script(busybox(), "true")), Err(Error::Unreachable(why)));
     assert_eq!(node.runtimes.choose(&TaskSpec::default(), ImageKind::Toolbox).kind(), RuntimeKind::Process);
 }
 
 #[test]
 fn an_engine_may_come_late_and_go_away() {
-    let (port, address, requests) = (free_port(), engine::address(), Requests::default());
+    let (port, requests) = (free_port(), Requests::default());
     let host = Some(format!("tcp://127.0.0.1:{port}"));
     let Some(node) = Node::docker_with(|config| config.docker_host = host) else { return };
-    let Some(socket) = address.strip_prefix("unix://") else { return };
+    let socket = &engine::socket();
     assert!(node.runtimes.engine().is_err());
     let first = relay(&node, port, socket, &requests);
     let found = node.block(node.runtimes.find_engine()).unwrap();
     assert!(found.api >= (1, 41) && found.os == OsType::Linux, "{found:?}");
 
     // The first container also pays for what is asked only once.
-    node.run(&script(BUSYBOX_IMAGE, "true"));
+    node.run(&script(busybox(), "true"));
     wait_for("the trial container to go", || requests.lock().iter().any(|line| line.starts_with("DELETE")));
     requests.lock().clear();
-    let app = script(BUSYBOX_IMAGE, "echo hello; sleep 1000");
+    let app = script(busybox(), "echo hello; sleep 1000");
     node.launch(&app);
     let start_path = requests.lock().clone();
     assert!(start_path.len() == 5 && start_path.iter().all(|line| line.contains(" /v1.")), "{start_path:?}");
@@ -129,15 +129,15 @@ fn an_engine_may_come_late_and_go_away() {
 fn relayed(is_held: fn(&str) -> bool) -> Option<(Node, Requests)> {
     let (port, requests) = (free_port(), Requests::default());
     let node = Node::docker_with(|config| config.docker_host = Some(format!("tcp://127.0.0.1:{port}")))?;
-    relay_but(&node, port, engine::address().strip_prefix("unix://")?, &requests, is_held);
+    relay_but(&node, port, &engine::socket(), &requests, is_held);
     node.block(node.runtimes.find_engine()).unwrap();
     Some((node, requests))
 }
 
 fn awaited(line: &str) -> Context {
     let waits = json!({"depends_on": [{"container": "setup", "condition": "success"}]});
-    let setup = container("setup", BUSYBOX_IMAGE, &["sh", "-c", line], json!({}));
-    let [setup] = task(json!({"containers": [setup, container("app", BUSYBOX_IMAGE, &["true"], waits)]}));
+    let setup = container("setup", busybox(), &["sh", "-c", line], json!({}));
+    let [setup] = task(json!({"containers": [setup, container("app", busybox(), &["true"], waits)]}));
     setup
 }
 

@@ -51,6 +51,7 @@ impl Node {
         let mut config = Config::new(unique("test"), directory.path(), OsType::Linux);
         config.docker_host = Some(format!("unix://{}/absent.sock", directory.path().display()));
         config.executable = Some(TOOLBOX.into());
+        config.images.docker_config = Some(directory.path().to_owned());
         config.limits.pull_retry_pause = Duration::from_millis(1);
         change(&mut config);
         let tokio =

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use stowline_runtime::PullBehavior::{Always, Default, Once, PreferCached};
 use stowline_runtime::{Context, Image};
-use stowline_testkit::{BUSYBOX_IMAGE, Registry, engine};
+use stowline_testkit::{Registry, busybox, engine};
 
 use crate::node::{Node, script, single};
 
@@ -32,7 +32,7 @@ fn a_digest_is_pulled_once_under_every_behaviour() {
 fn an_id_is_used_where_the_node_has_it_and_else_the_name() {
     let Some(node) = Node::docker() else { return };
     let registry = Registry::start();
-    let local = node.pull(&script(BUSYBOX_IMAGE, "true"), PreferCached).unwrap();
+    let local = node.pull(&script(busybox(), "true"), PreferCached).unwrap();
     assert!(matches!(local, Image { id: Some(_), digest: None }), "{local:?}");
     let image = registry.publish("app");
     assert_eq!(node.pull(&pinned(&image, json!({"id": local.id})), Always), Ok(local));

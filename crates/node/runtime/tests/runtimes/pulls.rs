@@ -133,8 +133,6 @@ fn with_login(context: &Context, password: &str) -> Context {
 #[test]
 fn the_first_source_with_a_login_is_used_and_a_refusal_names_it() {
     let Some(mut node) = Node::docker() else { return };
-    node.config.images.docker_config = Some(node.directory.path().to_owned());
-    node.restart_agent();
     let (registry, other) = (private_registry(), private_registry());
     let (app, host) = (script(&registry.publish("app"), "true"), registry.reference(""));
     let refused = |node: &Node, app: &Context, words: &str| {

@@ -6,12 +6,12 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 use stowline_model::spec::{HOST_IMAGE, TOOLBOX_IMAGE};
 use stowline_runtime::{Context, Error, State};
-use stowline_testkit::{BUSYBOX_IMAGE, engine, http_get, wait_for};
+use stowline_testkit::{busybox, engine, http_get, wait_for};
 
 use crate::node::{Node, container, port, task};
 
 fn shell(name: &str, line: &str, extra: Value) -> Value {
-    container(name, BUSYBOX_IMAGE, &["sh", "-c", line], extra)
+    container(name, busybox(), &["sh", "-c", line], extra)
 }
 
 fn host_config(node: &Node, app: &Context) -> Value {
@@ -131,8 +131,7 @@ fn the_tasks_cpu_and_memory_cap_the_sum_of_its_containers() {
         .filter(|it| !it.is_empty())
         .map(str::to_owned)
     else {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "the task got no cgroup");
-        return eprintln!("skipped: this user cannot make cgroups for this engine");
+        return stowline_testkit::skip("this user cannot make cgroups for this engine");
     };
     assert!(holders(&node, &capped) < 2);
     let read =
