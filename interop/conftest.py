@@ -18,7 +18,7 @@ def no_real_account(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
 
 @pytest.fixture
 def start(tmp_path: Path) -> Iterator[Callable[..., Stowline]]:
-    """`start("server", FLAG...)` or `start("up", FLAG...)`."""
+    """Yields a function to call as `start("server", FLAG...)` or `start("up", FLAG...)`."""
     started: list[Stowline] = []
 
     def start_one(*arguments: str) -> Stowline:

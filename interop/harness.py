@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def wait_for(description: str, look: Callable[[], T | None]) -> T:
-    """Polls until `look` gives something true."""
+    """Polls until `look` returns a true value, and returns that."""
     deadline = time.monotonic() + DEADLINE_SECONDS
     while not (found := look()):
         if time.monotonic() > deadline:
@@ -61,7 +61,7 @@ def http_get(url: str) -> str:
 
 
 def clean_environment(home: Path) -> dict[str, str]:
-    """This process's variables, less any that could lead a client to a real account or server."""
+    """Returns this process's variables, less any that could lead a client to a real account or server."""
     foreign = ("AWS_", "STOWLINE_", "ECS_", "TF_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     return kept | {

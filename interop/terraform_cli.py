@@ -42,7 +42,7 @@ class Terraform:
         }
 
     def run(self, *arguments: str) -> set[str]:
-        """Gives the names of the operations that the provider called."""
+        """Runs Terraform, and returns the names of the operations that the provider called."""
         self.log.write_text("")
         command = [str(PREFIX / "bin/terraform"), *arguments, "-no-color", "-input=false"]
         done = subprocess.run(
@@ -57,13 +57,13 @@ class Terraform:
         return called
 
     def destroy(self, cluster: str, *variables: str) -> None:
-        """The provider retries DeleteCluster while the cluster has instances, so one run is enough."""
+        """Destroys everything in one run, as the provider retries DeleteCluster while there are instances."""
         stowline, ecs = self.stowline, self.stowline.ecs
         names = ecs.list_services(cluster=cluster)["serviceArns"]
 
         def services_are_gone() -> bool:
             return destroyed.done() or all(
-                service(stowline, it, cluster)["status"] == "INACTIVE" for it in names
+                service(stowline, name, cluster)["status"] == "INACTIVE" for name in names
             )
 
         with ThreadPoolExecutor() as pool:
@@ -84,16 +84,21 @@ def web_containers(running: list[Any], release: int, count: int) -> set[str]:
     assert [(task["lastStatus"], task["healthStatus"]) for task in running] == [
         ("RUNNING", "HEALTHY")
     ] * count
-    found = {it["runtimeId"] for task in running for it in task["containers"] if it["name"] == "web"}
-    said = [docker("exec", it, "sh", "-c", "echo $RELEASE $DB_PASSWORD") for it in found]
-    assert said == [f"{release} not-a-secret\n"] * count
+    found = {
+        container["runtimeId"]
+        for task in running
+        for container in task["containers"]
+        if container["name"] == "web"
+    }
+    printed = [docker("exec", container, "sh", "-c", "echo $RELEASE $DB_PASSWORD") for container in found]
+    assert printed == [f"{release} not-a-secret\n"] * count
     return found
 
 
 def apply_update_and_destroy(stowline: Stowline, *variables: str) -> list[Any]:
-    """Takes `services/terraform`, with its log group and its secret, through its life on two real nodes.
+    """Applies, updates and destroys `services/terraform`, with its extras, on two real nodes.
 
-    Gives the tasks as they were after the update.
+    Returns the tasks as they were after the update.
     """
     for name in ("one", "two"):
         stowline.agent(name, "demo")

@@ -9,7 +9,7 @@ from harness import QUICK_WAITER, docker, http_get, wait_for
 
 
 def site(image):
-    """One container writes a page into a volume, and another then serves it."""
+    """Returns a definition in which one container writes a page into a volume, and another then serves it."""
     mount = [{"sourceVolume": "pages", "containerPath": "/pages"}]
     return {
         "family": "site",
@@ -117,7 +117,7 @@ def test_the_printed_profile_is_all_that_the_cli_needs(start, tmp_path):
     )
     for name in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_DEFAULT_REGION"):
         del stowline.environment[name]
-    # Were the profile's endpoint not understood, this would keep the call on the machine.
+    # If the profile's endpoint were not understood, this proxy would keep the call on the machine.
     stowline.environment |= {"AWS_CONFIG_FILE": str(tmp_path / "config"), "HTTPS_PROXY": "http://127.0.0.1:9"}
     stowline.environment |= {
         "https_proxy": "http://127.0.0.1:9",

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from bench import chain, healthy, logs, report, scale_churn, scale_fleet, scale_placement, start, up
 from bench.engine import on_private_engine
-from bench.figures import Result, Setting
+from bench.figures import Options, Result
 from harness import clean_environment
 
-ROWS: dict[str, Callable[[Setting], list[Result]]] = {
+ROWS: dict[str, Callable[[Options], list[Result]]] = {
     "placement": scale_placement.run,
     "fleet": scale_fleet.run,
     "churn": scale_churn.run,
@@ -28,12 +28,12 @@ ROWS: dict[str, Callable[[Setting], list[Result]]] = {
 
 def measure(row: str, tiny: bool, rounds: int | None) -> list[Result]:
     print(f"measuring {row}", file=sys.stderr)
-    # Not in /tmp, which may be memory: a commit must cost what it does on a disk.
+    # The folder is not in /tmp, which may be in memory: a commit must cost what it does on a disk.
     with tempfile.TemporaryDirectory(prefix="bench-", dir=os.environ.get("TMPDIR", "/var/tmp")) as folder:
         clean = clean_environment(Path(folder))
         os.environ.clear()
         os.environ.update(clean)
-        return ROWS[row](Setting(Path(folder), tiny, rounds))
+        return ROWS[row](Options(Path(folder), tiny, rounds))
 
 
 def main() -> int:
@@ -45,7 +45,7 @@ def main() -> int:
     asked = parser.parse_args()
     if unknown := [row for row in asked.rows if row not in ROWS]:
         parser.error(f"there is no row {unknown[0]}; the rows are {', '.join(ROWS)}")
-    # It holds a newer Docker library than the one that Debian's Compose is written for.
+    # The path holds a newer Docker library than the one that Debian's Compose is written for.
     os.environ.pop("PYTHONPATH", None)
     machine = report.machine()
     print(report.heading(machine, asked.tiny), flush=True)

@@ -7,14 +7,14 @@ from itertools import pairwise
 
 from bench import subjects
 from bench.engine import LABEL, Engine
-from bench.figures import Figure, Goal, Result, Setting
+from bench.figures import Figure, Goal, Options, Result
 from harness import BUSYBOX
 
 COMMAND = ["true"]
 
 
-def row(setting: Setting, engine: Engine) -> list[Result]:
-    names = [f"step{number}" for number in range(setting.size(5, 2))]
+def row(options: Options, engine: Engine) -> list[Result]:
+    names = [f"step{number}" for number in range(options.size(5, 2))]
 
     def loop(tag: str) -> None:
         for _ in names:
@@ -29,7 +29,7 @@ def row(setting: Setting, engine: Engine) -> list[Result]:
         services = {name: plain | {"mem_limit": f"{subjects.MEMORY_MIB}m"} for name in names}
         for earlier, later in pairwise(names):
             services[later]["depends_on"] = {earlier: {"condition": "service_completed_successfully"}}
-        file = setting.home / "compose.json"
+        file = options.home / "compose.json"
         file.write_text(json.dumps({"services": services}))
         command = ["docker-compose", "--file", str(file), "--project-name", tag, "up", "--detach"]
         return engine.time_starts(tag, len(names), partial(run_quietly, command))
@@ -38,8 +38,8 @@ def row(setting: Setting, engine: Engine) -> list[Result]:
         steps = {name: subjects.container(tag, name, COMMAND, essential=name == names[-1]) for name in names}
         for earlier, later in pairwise(names):
             steps[later]["dependsOn"] = [{"containerName": earlier, "condition": "SUCCESS"}]
-        with subjects.tasks(stowline, tag, 1, list(steps.values())) as ask:
-            return engine.time_starts(tag, len(names), ask)
+        with subjects.tasks(stowline, tag, 1, list(steps.values())) as send_request:
+            return engine.time_starts(tag, len(names), send_request)
 
     def turn(name: str, tag: str) -> list[float]:
         starts = chains[name](tag)
@@ -47,12 +47,15 @@ def row(setting: Setting, engine: Engine) -> list[Result]:
         return starts
 
     chains = {"Stowline": ordered, "Bare Docker": bare, "Compose": compose}
-    with subjects.stowline_up(setting) as stowline:
-        samples = subjects.take_turns(setting, 9, {name: partial(turn, name) for name in chains})
-    whole = [Figure(name, "last start after", "s", [it[-1] for it in samples[name]]) for name in chains]
+    with subjects.stowline_up(options) as stowline:
+        samples = subjects.take_turns(options, 9, {name: partial(turn, name) for name in chains})
+    whole = [
+        Figure(name, "last start after", "s", [starts[-1] for starts in samples[name]]) for name in chains
+    ]
     # This leaves out the time that Compose takes to load.
     inner = [
-        Figure(name, "first start to last", "s", [it[-1] - it[0] for it in samples[name]]) for name in chains
+        Figure(name, "first start to last", "s", [starts[-1] - starts[0] for starts in samples[name]])
+        for name in chains
     ]
     ours, looped, composed = (figure.median for figure in whole)
     goals = [

@@ -16,7 +16,7 @@ from typing import Any
 
 import docker
 
-from bench.figures import Result, Setting
+from bench.figures import Options, Result
 from harness import import_busybox, wait_for
 
 ADDRESS = "unix:///run/docker.sock"
@@ -41,13 +41,13 @@ class Engine:
     def containers(self, tag: str, stopped_too: bool = False) -> list[Any]:
         return list(self.api.containers(all=stopped_too, filters={"label": f"{LABEL}={tag}"}))
 
-    def time_starts(self, tag: str, count: int, ask: Callable[[], object]) -> list[float]:
-        """Seconds from `ask` to each start, in order. They are the engine's own times, and nothing polls."""
+    def time_starts(self, tag: str, count: int, send_request: Callable[[], object]) -> list[float]:
+        """Returns the seconds from `send_request` to each start, in order, by the engine's own times."""
         filters = {"type": "container", "event": "start", "label": f"{LABEL}={tag}"}
         since, until = (f"{time.time() + ahead:.9f}" for ahead in (0, DEADLINE_SECONDS))
         with closing(self.api.events(since, until, filters=filters, decode=True)) as events:
             asked = time.time()
-            ask()
+            send_request()
             started = [event["Actor"]["ID"] for _, event in zip(range(count), events, strict=False)]
         if len(started) < count:
             raise TimeoutError(f"only {len(started)} of the {count} containers of {tag} started")
@@ -73,10 +73,10 @@ def isolate() -> None:
 
 
 @contextmanager
-def running(setting: Setting) -> Iterator[Engine]:
-    config, log = setting.home / "daemon.json", setting.home / "dockerd.log"
+def running(options: Options) -> Iterator[Engine]:
+    config, log = options.home / "daemon.json", options.home / "dockerd.log"
     config.write_text("{}")
-    command = ["dockerd", f"--config-file={config}", f"--data-root={setting.home}/docker"]
+    command = ["dockerd", f"--config-file={config}", f"--data-root={options.home}/docker"]
     with log.open("w") as output:
         daemon = subprocess.Popen([*command, "--log-level=error"], stdout=output, stderr=output)
     try:
@@ -84,26 +84,26 @@ def running(setting: Setting) -> Iterator[Engine]:
         wait_for("the private engine", lambda: engine.answers() or daemon.poll() is not None)
         if daemon.poll() is not None:
             raise RuntimeError(f"the private engine did not start:\n{log.read_text()}")
-        import_busybox(setting.home)
+        import_busybox(options.home)
         yield engine
     finally:
         daemon.terminate()  # It stops its containers.
         daemon.wait()
 
 
-EngineRow = Callable[[Setting, Engine], list[Result]]
+EngineRow = Callable[[Options, Engine], list[Result]]
 
 
-def measure_inside(row: EngineRow, setting: Setting) -> list[Result]:
+def measure_inside(row: EngineRow, options: Options) -> list[Result]:
     isolate()
-    with running(setting) as engine:
-        return row(setting, engine)
+    with running(options) as engine:
+        return row(options, engine)
 
 
-def on_private_engine(row: EngineRow) -> Callable[[Setting], list[Result]]:
-    def measure(setting: Setting) -> list[Result]:
-        # A process of its own, because there is no way back out of the namespaces.
+def on_private_engine(row: EngineRow) -> Callable[[Options], list[Result]]:
+    def measure(options: Options) -> list[Result]:
+        # The row runs in a process of its own, because there is no way back out of the namespaces.
         with ProcessPoolExecutor(1, get_context("fork")) as child:
-            return child.submit(measure_inside, row, setting).result()
+            return child.submit(measure_inside, row, options).result()
 
     return measure

@@ -1,4 +1,4 @@
-"""What a benchmark yields, and what it is given."""
+"""The options and the results of a benchmark."""
 
 import statistics
 from dataclasses import dataclass
@@ -6,13 +6,13 @@ from pathlib import Path
 
 
 def memory_mib(pid: int, line: str) -> float:
-    """One line of a process's status, such as VmRSS."""
+    """Reads one line of a process's status, such as VmRSS."""
     return int(Path(f"/proc/{pid}/status").read_text().split(f"{line}:")[1].split()[0]) / 1024
 
 
 @dataclass(frozen=True)
-class Setting:
-    """`tiny` asks for the smallest sizes that still walk every step."""
+class Options:
+    """How to run a benchmark. `tiny` asks for the smallest sizes that still run every step."""
 
     home: Path
     tiny: bool
@@ -41,7 +41,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Goal:
-    """A value that is held against a limit. A floor must hold; a target may be missed."""
+    """A value that is compared with a limit. A floor must hold; a target may be missed."""
 
     name: str
     value: float

@@ -1,4 +1,4 @@
-"""One container's flood of output, from its start until every line can be read, and then the reading."""
+"""How fast one container's flood of output is stored, and how fast it is read back."""
 
 import subprocess
 import time
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench import subjects
 from bench.engine import Engine, seconds
-from bench.figures import Figure, Goal, Result, Setting, memory_mib
+from bench.figures import Figure, Goal, Options, Result, memory_mib
 from harness import PROGRAM, Stowline
 
 AWSLOGS = {"logDriver": "awslogs", "options": {"awslogs-group": "bench"}}
@@ -29,7 +29,7 @@ class Times:
 
 
 def read_all(command: list[str], lines: int, environment: dict[str, str] | None = None) -> float:
-    """Gives the time at which the command had printed every line."""
+    """Returns the time at which the command had printed every line."""
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as reader:
         count = int(subprocess.run(["wc", "-l"], stdin=reader.stdout, capture_output=True, check=True).stdout)
     if reader.returncode or count != lines:
@@ -68,19 +68,19 @@ def by_docker(engine: Engine, flood: Flood, tag: str) -> Times:
 
 
 def peak_mebibytes(pid: int) -> float:
-    """Of the process and its children, which for an agent is its output keeper."""
+    """Returns the peak memory of the process and its children. An agent's child is its output keeper."""
     children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
     return memory_mib(pid, "VmHWM") + sum(peak_mebibytes(int(child)) for child in children.split())
 
 
-def row(setting: Setting, engine: Engine) -> list[Result]:
-    short, wide = setting.size(2_000_000, 1000), setting.size(200_000, 100)
+def row(options: Options, engine: Engine) -> list[Result]:
+    short, wide = options.size(2_000_000, 1000), options.size(200_000, 100)
     floods = [
         Flood(f"{short:,} short lines", short, f"seq {short}"),
         Flood(f"{wide:,} lines of 1 kB", wide, f"yes $(printf %01000d 0) | head -n {wide}"),
     ]
     results = []
-    with closing(Stowline(setting.home)) as stowline:
+    with closing(Stowline(options.home)) as stowline:
         stowline.start("server", "--log-level", "warn")
         agent = stowline.agent("node", "default", "--log-level", "warn")
         for flood in floods:
@@ -88,13 +88,13 @@ def row(setting: Setting, engine: Engine) -> list[Result]:
                 "Stowline": partial(by_stowline, stowline, engine, flood),
                 "docker logs": partial(by_docker, engine, flood),
             }
-            samples = subjects.take_turns(setting, 3, turns).items()
+            samples = subjects.take_turns(options, 3, turns).items()
             stored = [
-                Figure(name, "stored", "lines/s", [flood.lines / it.until_stored for it in times])
+                Figure(name, "stored", "lines/s", [flood.lines / run.until_stored for run in times])
                 for name, times in samples
             ]
             read = [
-                Figure(name, "read back", "lines/s", [flood.lines / it.reading for it in times])
+                Figure(name, "read back", "lines/s", [flood.lines / run.reading for run in times])
                 for name, times in samples
             ]
             memory = Figure("Stowline", "peak of agent and keeper", "MiB", [peak_mebibytes(agent.pid)])

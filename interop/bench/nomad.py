@@ -1,4 +1,4 @@
-"""Nomad, as a peer: on free loopback ports, with its cloud probes and update check off."""
+"""Nomad, for comparison: on free loopback ports, with its cloud probes and update check off."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from typing import Any
 
 import msgpack
 
-from bench.figures import Setting, memory_mib
+from bench.figures import Options, memory_mib
 from harness import BUSYBOX
 
 NOMAD = os.environ["STOWLINE_TEST_NOMAD"]
@@ -26,7 +26,7 @@ FAMILIES = ["LINUX"] * 7 + [
     "WINDOWS_SERVER_2022_CORE",
 ]
 CLIENTS = 8
-PROBES = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
+DISABLED_FINGERPRINTS = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
 
 
 def free_ports(count: int) -> list[int]:
@@ -40,7 +40,7 @@ class Nomad:
 
     def __init__(self, folder: Path, settings: dict[str, Any], flags: tuple[str, ...]) -> None:
         self.http_port, self.rpc_port, serf = free_ports(3)
-        client = {"cpu_total_compute": 100_000, "options": {"fingerprint.denylist": PROBES}}
+        client = {"cpu_total_compute": 100_000, "options": {"fingerprint.denylist": DISABLED_FINGERPRINTS}}
         common = {
             "data_dir": str(folder / "data"),
             "bind_addr": "127.0.0.1",
@@ -76,8 +76,8 @@ class Nomad:
 
 
 @contextmanager
-def agent(setting: Setting, settings: dict[str, Any], *flags: str) -> Iterator[Nomad]:
-    nomad = Nomad(Path(tempfile.mkdtemp(prefix="nomad", dir=setting.home)), settings, flags)
+def agent(options: Options, settings: dict[str, Any], *flags: str) -> Iterator[Nomad]:
+    nomad = Nomad(Path(tempfile.mkdtemp(prefix="nomad", dir=options.home)), settings, flags)
     try:
         yield nomad
     finally:
@@ -129,8 +129,8 @@ def register(nomad: Nomad, indexes: range) -> None:
                 raise RuntimeError(f"Nomad refused a node: {error.decode()}")
 
 
-def placement(setting: Setting, nodes: int, jobs: int, count: int) -> tuple[float, float]:
-    """Placements a second and peak MiB of a durable server, from the first job until all are placed.
+def placement(options: Options, nodes: int, jobs: int, count: int) -> tuple[float, float]:
+    """Returns a durable server's placements a second and peak MiB, until every job is placed.
 
     Nodes have 32 cores and 64 GiB, and lie in three zones. Each job asks for one OS family, in the
     proportions of the fleet, so there must be ten nodes at least.
@@ -144,7 +144,7 @@ def placement(setting: Setting, nodes: int, jobs: int, count: int) -> tuple[floa
         return sum(each["JobSummary"]["Summary"]["app"]["Starting"] for each in nomad.call("jobs"))
 
     server = {"enabled": True, "bootstrap_expect": 1, "min_heartbeat_ttl": "1h"}
-    with agent(setting, {"server": server}) as nomad, ThreadPoolExecutor(CLIENTS) as pool:
+    with agent(options, {"server": server}) as nomad, ThreadPoolExecutor(CLIENTS) as pool:
         nomad.wait("a key", lambda: nomad.call("status/leader") and nomad.call("operator/keyring/keys"), 0.1)
         time.sleep(2)  # The signing key is listed shortly before it can be used.
         list(pool.map(lambda first: register(nomad, range(first, nodes, CLIENTS)), range(CLIENTS)))

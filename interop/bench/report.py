@@ -13,7 +13,7 @@ from harness import PROGRAM
 
 
 def machine() -> dict[str, str]:
-    def said(*command: str) -> str:
+    def first_line(*command: str) -> str:
         done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
         return done.stdout.splitlines()[0]
 
@@ -25,10 +25,10 @@ def machine() -> dict[str, str]:
         "Memory": f"{memory:.1f} GiB",
         "Load before the run": f"{os.getloadavg()[0]:.2f}",
         "Kernel": platform.release(),
-        "Stowline": said(PROGRAM, "--version"),
-        "Nomad": said(NOMAD, "version"),
-        "Docker": said("dockerd", "--version"),
-        "Compose": said("docker-compose", "version", "--short"),
+        "Stowline": first_line(PROGRAM, "--version"),
+        "Nomad": first_line(NOMAD, "version"),
+        "Docker": first_line("dockerd", "--version"),
+        "Compose": first_line("docker-compose", "version", "--short"),
     }
 
 
@@ -38,7 +38,7 @@ def heading(facts: dict[str, str], tiny: bool) -> str:
 
 
 def number(value: float) -> str:
-    """Three significant digits, or all of those before the point."""
+    """Formats a value with three significant digits, or all of those before the point."""
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
     return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"

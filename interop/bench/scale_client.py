@@ -20,14 +20,14 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Signed:
-    """Good for some minutes, so signing can be kept off the clock."""
+    """A signed request. It is valid for some minutes, so signing can be left out of the timing."""
 
     headers: dict[str, str]
     body: bytes
 
 
 class Client:
-    """Each thread keeps one connection."""
+    """An ECS client that keeps one connection for each thread."""
 
     def __init__(self, environment: dict[str, str]) -> None:
         self.url = environment["AWS_ENDPOINT_URL"]
@@ -63,7 +63,7 @@ class Client:
     def call(self, operation: str, **members: Any) -> Any:
         return json.loads(self.send(self.sign(operation, **members)))
 
-    def hang_up(self) -> None:
-        """Before a pause, in which the server would close this thread's connection."""
+    def disconnect(self) -> None:
+        """Closes this thread's connection before a pause, in which the server would close it."""
         if hasattr(self.local, "connection"):
             self.local.connection.close()

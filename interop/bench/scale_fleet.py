@@ -3,87 +3,87 @@
 import time
 from collections import defaultdict
 
-from bench.figures import Figure, Goal, Result, Setting
+from bench.figures import Figure, Goal, Options, Result
 from bench.scale_client import Refused
+from bench.scale_cluster import SimulatedCluster, simulated_cluster, until
 from bench.scale_load import during_deployment, percentile
-from bench.scale_rig import Rig, rig, until
 
 TASKS_PER_NODE = 50
 Measures = dict[tuple[str, str], float]
 
 
-def fill(ours: Rig, services: int, count: int) -> Measures:
-    seconds, tasks = ours.fill(services, count).running, services * count
+def fill(cluster: SimulatedCluster, services: int, count: int) -> Measures:
+    seconds, tasks = cluster.fill(services, count).running, services * count
     return {
         ("until all are RUNNING", "s"): seconds,
         ("time per task", "µs"): seconds / tasks * 1e6,
-        ("memory per task", "bytes"): ours.peak_mib() * 2**20 / tasks,
+        ("memory per task", "bytes"): cluster.peak_mib() * 2**20 / tasks,
     }
 
 
-def idle(ours: Rig, setting: Setting, services: int) -> Measures:
+def idle(cluster: SimulatedCluster, options: Options, services: int) -> Measures:
     def is_steady() -> bool:
-        (service,) = ours.client.call("DescribeServices", services=[f"job-{services - 1}"])["services"]
+        (service,) = cluster.client.call("DescribeServices", services=[f"job-{services - 1}"])["services"]
         return bool(service["deployments"][0]["rolloutState"] == "COMPLETED")
 
     until("the services to settle", is_steady, 0.5)
-    ours.client.hang_up()
-    before, start = ours.cpu_seconds(), time.monotonic()
-    # Two whole rounds of heartbeats.
-    time.sleep(20 if not setting.tiny else 0.2)
-    share = (ours.cpu_seconds() - before) / (time.monotonic() - start)
-    return {("idle CPU", "% of a core"): share * 100, ("idle memory", "MiB"): ours.memory_mib()}
+    cluster.client.disconnect()
+    before, start = cluster.cpu_seconds(), time.monotonic()
+    # The sleep covers two whole rounds of heartbeats.
+    time.sleep(20 if not options.tiny else 0.2)
+    share = (cluster.cpu_seconds() - before) / (time.monotonic() - start)
+    return {("idle CPU", "% of a core"): share * 100, ("idle memory", "MiB"): cluster.memory_mib()}
 
 
-def restart(ours: Rig) -> Measures:
+def restart(cluster: SimulatedCluster) -> Measures:
     def runs_a_task() -> bool:
         try:
-            return bool(ours.client.call("RunTask", taskDefinition="job-0")["tasks"])
+            return bool(cluster.client.call("RunTask", taskDefinition="job-0")["tasks"])
         except (OSError, Refused):
             return False
 
     def are_all_back() -> bool:
-        away = ours.client.call("ListContainerInstances", filter="agentConnected == false", maxResults=1)
+        away = cluster.client.call("ListContainerInstances", filter="agentConnected == false", maxResults=1)
         return not away["containerInstanceArns"]
 
-    until("every task to run", lambda: ours.counts()[0] == 0, 0.1)
-    running, stored = ours.counts()[1], ours.stored("SELECT count(*) FROM tasks")
+    until("every task to run", lambda: cluster.counts()[0] == 0, 0.1)
+    running, stored = cluster.counts()[1], cluster.stored("SELECT count(*) FROM tasks")
     start = time.monotonic()
-    ours.kill_and_start()
+    cluster.kill_and_start()
     until("a task to be placed", runs_a_task, 0.05)
     served = time.monotonic() - start
     until("all agents", are_all_back, 0.25)
     back = time.monotonic() - start
-    until("every task to run", lambda: ours.counts() == (0, running + 1), 0.1)
+    until("every task to run", lambda: cluster.counts() == (0, running + 1), 0.1)
     return {
         ("restart: first committed RunTask", "s"): served,
         ("restart: all agents back", "s"): back,
-        ("restart: tasks replaced", "tasks"): ours.stored("SELECT count(*) FROM tasks") - stored - 1,
+        ("restart: tasks replaced", "tasks"): cluster.stored("SELECT count(*) FROM tasks") - stored - 1,
     }
 
 
-def operate(ours: Rig, setting: Setting, services: int) -> Measures:
-    measures = idle(ours, setting, services)
-    for name, latencies in during_deployment(ours, services, setting.size(5000, 20)).items():
+def operate(cluster: SimulatedCluster, options: Options, services: int) -> Measures:
+    measures = idle(cluster, options, services)
+    for name, latencies in during_deployment(cluster, services, options.size(5000, 20)).items():
         measures[f"{name} median", "ms"] = percentile(latencies, 0.5)
         measures[f"{name} p99", "ms"] = percentile(latencies, 0.99)
         # Most of a deployment is its settle time, in which a percentile can hide a stall.
         measures[f"{name} slowest", "ms"] = max(latencies)
-    peak = ours.peak_mib()
-    measures |= restart(ours)
-    return measures | {("peak memory, restart included", "MiB"): max(peak, ours.peak_mib())}
+    peak = cluster.peak_mib()
+    measures |= restart(cluster)
+    return measures | {("peak memory, restart included", "MiB"): max(peak, cluster.peak_mib())}
 
 
-def run(setting: Setting) -> list[Result]:
-    small, large, count = setting.size(1000, 30), setting.size(10_000, 60), setting.size(100, 50)
+def run(options: Options) -> list[Result]:
+    small, large, count = options.size(1000, 30), options.size(10_000, 60), options.size(100, 50)
     samples: dict[tuple[int, str, str], list[float]] = defaultdict(list)
-    for _ in range(setting.repeats(3)):
+    for _ in range(options.repeats(3)):
         for nodes in (small, large):
             services = nodes * TASKS_PER_NODE // count
-            with rig(setting, nodes) as ours:
-                measures = fill(ours, services, count)
+            with simulated_cluster(options, nodes) as cluster:
+                measures = fill(cluster, services, count)
                 if nodes == large:
-                    measures |= operate(ours, setting, services)
+                    measures |= operate(cluster, options, services)
             for (measure, unit), value in measures.items():
                 samples[nodes, measure, unit].append(value)
     figures = {

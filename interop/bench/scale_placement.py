@@ -6,15 +6,15 @@ import time
 from contextlib import closing
 
 from bench import nomad
-from bench.figures import Figure, Goal, Result, Setting
-from bench.scale_rig import rig
+from bench.figures import Figure, Goal, Options, Result
+from bench.scale_cluster import simulated_cluster
 
 ROWS_PER_COMMIT = 2000
 
 
-def raw_inserts(setting: Setting, rows: int, row_bytes: int) -> float:
-    """Rows a second into one table with no index, as durably as the store writes them."""
-    with tempfile.TemporaryDirectory(dir=setting.home) as home, closing(sqlite3.connect(f"{home}/db")) as db:
+def raw_inserts(options: Options, rows: int, row_bytes: int) -> float:
+    """Returns the rows a second that one table with no index takes, at the store's durability."""
+    with tempfile.TemporaryDirectory(dir=options.home) as home, closing(sqlite3.connect(f"{home}/db")) as db:
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             "CREATE TABLE tasks (key INTEGER PRIMARY KEY, body TEXT NOT NULL)"
@@ -30,8 +30,8 @@ def raw_inserts(setting: Setting, rows: int, row_bytes: int) -> float:
         return rows / (time.monotonic() - start)
 
 
-def run(setting: Setting) -> list[Result]:
-    nodes, services, count = setting.size(1000, 30), setting.size(200, 10), setting.size(100, 3)
+def run(options: Options) -> list[Result]:
+    nodes, services, count = options.size(1000, 30), options.size(200, 10), options.size(100, 3)
     total = services * count
     placed, running, peak = (
         Figure("Stowline", "placed and committed", "tasks/s", []),
@@ -40,15 +40,15 @@ def run(setting: Setting) -> list[Result]:
     )
     peer, peer_peak = Figure("Nomad", placed.measure, "tasks/s", []), Figure("Nomad", peak.measure, "MiB", [])
     raw = Figure("SQLite alone", "rows of that size", "rows/s", [])
-    for _ in range(setting.repeats(3)):
-        with rig(setting, nodes) as ours:
-            filled = ours.fill(services, count)
+    for _ in range(options.repeats(3)):
+        with simulated_cluster(options, nodes) as cluster:
+            filled = cluster.fill(services, count)
             placed.samples.append(total / filled.placed)
             running.samples.append(total / filled.running)
-            peak.samples.append(ours.peak_mib())
-            row_bytes = round(ours.stored("SELECT avg(length(body)) FROM tasks"))
-        raw.samples.append(raw_inserts(setting, total, row_bytes))
-        rate, mib = nomad.placement(setting, nodes, services, count)
+            peak.samples.append(cluster.peak_mib())
+            row_bytes = round(cluster.stored("SELECT avg(length(body)) FROM tasks"))
+        raw.samples.append(raw_inserts(options, total, row_bytes))
+        rate, mib = nomad.placement(options, nodes, services, count)
         peer.samples.append(rate)
         peer_peak.samples.append(mib)
     ratio = placed.median / peer.median

@@ -1,27 +1,27 @@
-"""From a request until the engine has started one container, and thirty. The image is cached."""
+"""The time from a request until the engine has started one container, and thirty. The image is cached."""
 
 from functools import partial
 
 from bench import subjects
 from bench.engine import Engine
-from bench.figures import Figure, Goal, Result, Setting
+from bench.figures import Figure, Goal, Options, Result
 
 
-def row(setting: Setting, engine: Engine) -> list[Result]:
+def row(options: Options, engine: Engine) -> list[Result]:
     def turn(launch: subjects.Launcher, count: int, tag: str) -> float:
-        with launch(tag, count) as ask:
-            last = engine.time_starts(tag, count, ask)[-1]
+        with launch(tag, count) as send_request:
+            last = engine.time_starts(tag, count, send_request)[-1]
         engine.clear(tag)
         return last
 
     def measure(count: int, rounds: int) -> list[Figure]:
         turns = {name: partial(turn, launch, count) for name, launch in launchers.items()}
-        samples = subjects.take_turns(setting, rounds, turns)
+        samples = subjects.take_turns(options, rounds, turns)
         return [Figure(name, "last start after", "s", times) for name, times in samples.items()]
 
     with (
-        subjects.stowline_up(setting) as stowline,
-        subjects.nomad_development(setting) as nomad,
+        subjects.stowline_up(options) as stowline,
+        subjects.nomad_development(options) as nomad,
         subjects.swarm(engine) as swarm,
     ):
         launchers: dict[str, subjects.Launcher] = {
@@ -30,7 +30,7 @@ def row(setting: Setting, engine: Engine) -> list[Result]:
             "Swarm": swarm,
             "Nomad": partial(subjects.by_nomad, nomad),
         }
-        count = setting.size(30, 2)
+        count = options.size(30, 2)
         one, many = measure(1, 15), measure(count, 5)
 
     def ratio(figures: list[Figure], peer: str) -> float:

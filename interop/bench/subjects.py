@@ -1,4 +1,4 @@
-"""The same containers, asked of each orchestrator, and the turns that they take."""
+"""Launches the same containers on each orchestrator, and alternates between the orchestrators."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +11,7 @@ from docker import types
 
 from bench import nomad
 from bench.engine import LABEL, Engine
-from bench.figures import Setting
+from bench.figures import Options
 from harness import BUSYBOX, Stowline, wait_for
 
 IDLE = ["sh", "-c", "trap exit TERM; sleep 600 & wait"]
@@ -21,24 +21,25 @@ RUN_TASK_LIMIT = 10
 SETTLE_SECONDS = 1
 T = TypeVar("T")
 
-# Given a tag and a count, it prepares all that it can and yields the request. Leaving stops the containers.
+# Given a tag and a count, a launcher prepares all that it can, and yields a function that sends the request.
+# Leaving its context stops the containers.
 Launcher = Callable[[str, int], AbstractContextManager[Callable[[], object]]]
 
 
-def take_turns(setting: Setting, rounds: int, turns: Mapping[str, Callable[[str], T]]) -> dict[str, list[T]]:
+def take_turns(options: Options, rounds: int, turns: Mapping[str, Callable[[str], T]]) -> dict[str, list[T]]:
     """Runs every subject in each round, beginning with another each time, so that noise hits all alike.
 
     A turn is given a fresh tag. At full size a first round warms each subject, and is not counted.
     """
-    names, first = list(turns), 0 if setting.tiny else -1
+    names, first = list(turns), 0 if options.tiny else -1
     samples: dict[str, list[T]] = {name: [] for name in names}
-    for number in range(first, setting.repeats(rounds)):
+    for number in range(first, options.repeats(rounds)):
         shift = number % len(names)
         for name in names[shift:] + names[:shift]:
             sample = turns[name](f"r{time.monotonic_ns()}")
             if number >= 0:
                 samples[name].append(sample)
-            time.sleep(0 if setting.tiny else SETTLE_SECONDS)
+            time.sleep(0 if options.tiny else SETTLE_SECONDS)
     return samples
 
 
@@ -73,11 +74,11 @@ def swarm(engine: Engine) -> Iterator[Launcher]:
 
 
 @contextmanager
-def nomad_development(setting: Setting) -> Iterator[nomad.Nomad]:
-    """`nomad agent -dev`, once its node is ready."""
-    keep_images = setting.home / "docker.hcl"
+def nomad_development(options: Options) -> Iterator[nomad.Nomad]:
+    """Starts `nomad agent -dev`, and yields it once its node is ready."""
+    keep_images = options.home / "docker.hcl"
     keep_images.write_text('plugin "docker" { config { gc { image = false } } }')
-    with nomad.agent(setting, {}, "-dev", f"-config={keep_images}") as agent:
+    with nomad.agent(options, {}, "-dev", f"-config={keep_images}") as agent:
         agent.wait("a node", lambda: any(node["Status"] == "ready" for node in agent.call("nodes")), 0.01)
         yield agent
 
@@ -90,8 +91,8 @@ def by_nomad(agent: nomad.Nomad, tag: str, count: int) -> Iterator[Callable[[], 
 
 
 @contextmanager
-def stowline_up(setting: Setting) -> Iterator[Stowline]:
-    with closing(Stowline(setting.home)) as stowline:
+def stowline_up(options: Options) -> Iterator[Stowline]:
+    with closing(Stowline(options.home)) as stowline:
         stowline.start("up", "--log-level", "warn")
         yield stowline
 

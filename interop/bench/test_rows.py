@@ -1,4 +1,4 @@
-"""Every row walks its steps and yields figures. How fast is never asserted."""
+"""Every row runs its steps and yields figures. Speed is never asserted."""
 
 import json
 import math

@@ -13,14 +13,14 @@ from botocore.credentials import Credentials
 
 from bench import subjects
 from bench.engine import Engine
-from bench.figures import Figure, Goal, Result, Setting, memory_mib
+from bench.figures import Figure, Goal, Options, Result, memory_mib
 from harness import DEADLINE_SECONDS, PROGRAM
 
 POLL_SECONDS = 0.01
 
 
 def has_node(data: Path) -> bool:
-    """Signs by hand, since making a boto3 client takes longer than the start that is being timed."""
+    """Asks with a request signed by hand, as making a boto3 client takes longer than the timed start."""
     endpoint = json.loads((data / "endpoint.json").read_text())
     key = json.loads((data / "admin-key.json").read_text())
     target = "AmazonEC2ContainerServiceV20141113.ListContainerInstances"
@@ -34,13 +34,13 @@ def has_node(data: Path) -> bool:
         return bool(json.load(connection.getresponse())["containerInstanceArns"])
 
 
-def row(setting: Setting, _: Engine) -> list[Result]:
+def row(options: Options, _: Engine) -> list[Result]:
     def idle_mib(process: "subprocess.Popen[bytes]") -> float:
-        time.sleep(setting.size(5, 0))
+        time.sleep(options.size(5, 0))
         return memory_mib(process.pid, "VmRSS")
 
     def stowline(tag: str) -> tuple[float, float]:
-        data, began = setting.home / tag, time.monotonic()
+        data, began = options.home / tag, time.monotonic()
         command = [PROGRAM, "up", "--data-dir", str(data), "--listen", "127.0.0.1:0"]
         with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
             try:
@@ -54,12 +54,16 @@ def row(setting: Setting, _: Engine) -> list[Result]:
             raise RuntimeError(f"`stowline up` was never ready:\n{process.communicate()[1].decode()}")
 
     def nomad(_: str) -> tuple[float, float]:
-        with subjects.nomad_development(setting) as agent:
+        with subjects.nomad_development(options) as agent:
             return time.monotonic() - agent.began, idle_mib(agent.process)
 
-    samples = subjects.take_turns(setting, 5, {"Stowline": stowline, "Nomad": nomad})
-    ready = [Figure(name, "ready after", "s", [it[0] for it in taken]) for name, taken in samples.items()]
-    memory = [Figure(name, "idle memory", "MiB", [it[1] for it in taken]) for name, taken in samples.items()]
+    samples = subjects.take_turns(options, 5, {"Stowline": stowline, "Nomad": nomad})
+    ready = [
+        Figure(name, "ready after", "s", [sample[0] for sample in taken]) for name, taken in samples.items()
+    ]
+    memory = [
+        Figure(name, "idle memory", "MiB", [sample[1] for sample in taken]) for name, taken in samples.items()
+    ]
     goals = [
         Goal("Time until ready, times Nomad", ready[0].median / ready[1].median, at_most=0.1),
         Goal("Idle memory, times Nomad", memory[0].median / memory[1].median, at_most=0.25),

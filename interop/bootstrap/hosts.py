@@ -44,7 +44,7 @@ class Host:
         self.id = docker("create", *options, image, *init).strip()
 
     def boot(self, folder: Path, user_data: str | None = None) -> None:
-        """cloud-init runs only if there is user data."""
+        """Boots the host. cloud-init runs only if there is user data."""
         files = {
             "etc/cloud/cloud.cfg.d/99-test.cfg": json.dumps(CLOUD_INIT),
             "etc/systemd/system/docker.service": LATE_DOCKER,

@@ -7,7 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-# Stands in for the Windows program. `verify` fails if the test has left a reason beside it.
+# This script stands in for the Windows program. `verify` fails if the test has left a reason beside it.
 FAKE_PROGRAM = b"""#!/bin/sh
 echo "stowline $*" >>"$ProgramData/../calls"
 ! cat "$ProgramData/../refusal" >&2 2>/dev/null

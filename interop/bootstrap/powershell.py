@@ -20,7 +20,7 @@ class Run:
 
     @property
     def calls(self) -> list[str]:
-        """Of every run in this home so far."""
+        """Returns the mocked calls of every run in this home so far."""
         path = self.home / "calls"
         return path.read_text().splitlines() if path.exists() else []
 
@@ -34,7 +34,7 @@ class Run:
 
 
 def run(folder: Path, scripts: Sequence[tuple[str, str]], suffix: str = "ps1") -> list[Run]:
-    """Takes pairs of a machine's name and a script, each of which must be ASCII in the syntax of 5.1."""
+    """Runs pairs of a machine's name and a script. Each script must be ASCII, in the syntax of 5.1."""
     jobs = []
     for number, (machine, script) in enumerate(scripts):
         path = folder / f"{number}.{suffix}"
@@ -48,4 +48,7 @@ def run(folder: Path, scripts: Sequence[tuple[str, str]], suffix: str = "ps1") -
     subprocess.run([*command, str(folder / "jobs")], env=direct, check=True)
     results = json.loads((folder / "jobs.out").read_text())
     assert [result["syntax"] for result in results] == [[]] * len(jobs)
-    return [Run(Path(job["home"]), it["code"], it["output"]) for job, it in zip(jobs, results, strict=True)]
+    return [
+        Run(Path(job["home"]), result["code"], result["output"])
+        for job, result in zip(jobs, results, strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""Every combination of system, format and options, judged by the programs that would read it."""
+"""Every combination of system, format and options, checked by the programs that would read it."""
 
 import re
 import subprocess
@@ -24,7 +24,7 @@ print(len(paths))
 
 
 def render_all(os, mirror, folder):
-    """Writes each user data to the folder, checks them all, and gives the scripts with their options."""
+    """Writes each user data to the folder, checks them all, and returns the scripts with their options."""
     pin = ["--program-sha256", DIGEST]
     programs = [[], pin, [*pin, "--program-url", mirror.plain_url + ODD_PATH]]
     scripts, paths = {}, []

@@ -86,7 +86,7 @@ def test_cloudbase_init_is_asked_to_run_a_persistent_script_again_however_it_end
         "--before=exit": True,
     }
     runs = powershell.run(tmp_path, [("one", render("windows", *flags, flag)) for flag in cases])
-    assert [(run.code, "FAILED" in run.output) for run in runs] == [(1002, it) for it in cases.values()]
+    assert [(run.code, "FAILED" in run.output) for run in runs] == [(1002, fails) for fails in cases.values()]
 
 
 def test_the_module_takes_the_parameters_of_the_ecs_module(mirror, tmp_path):

@@ -74,7 +74,7 @@ class Options:
 
 
 def combinations(os: str, programs: Sequence[Sequence[str]]) -> Iterator[Options]:
-    """Each choice of program, with and without the extras, under each change to the steps."""
+    """Yields each choice of program, with and without the extras, under each change to the steps."""
     steps = STEPS[os]
     changes = [([], steps), (["--skip", ",".join(steps)], [])]
     changes += [([f"--replace={step}=echo 'my {step}'" for step in steps], [])]
@@ -92,7 +92,7 @@ def combinations(os: str, programs: Sequence[Sequence[str]]) -> Iterator[Options
 
 
 def wrappers(os: str) -> list[tuple[str, list[str]]]:
-    """Each format, and each but the plain script once more with `--persist`."""
+    """Returns each format, and each but the plain script once more with `--persist`."""
     return [(form, []) for form in FORMATS[os]] + [(form, ["--persist"]) for form in FORMATS[os][1:]]
 
 

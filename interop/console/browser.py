@@ -19,7 +19,7 @@ def launch(playwright: Any) -> Any:
 
 
 def watch(page: Any, origin: str) -> list[str]:
-    """A list that gains each policy violation, script error, alert and request to another origin."""
+    """Returns a list that gains each policy violation, script error, alert and request to another origin."""
     faults: list[str] = []
 
     def on_console(message: Any) -> None:

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 PAGES = ["/console", "/console/", "/console/clusters/default", "/console/sessions/", "/console/sign-in"]
-# Tries each way in which a page can have the browser open the console, and gives what it could read.
+# This script tries each way in which a page can open the console, and returns what it could read.
 DRIVE = """async (url) => {
     const frame = document.body.appendChild(document.createElement("iframe"));
     await new Promise((loaded) => Object.assign(frame, {onload: loaded, src: url}));
@@ -29,12 +29,12 @@ class Neighbour(ThreadingHTTPServer):
     """Serves an empty page at every path, and keeps each request's headers."""
 
     def __init__(self) -> None:
-        self.heard: list[dict[str, str]] = []
-        heard = self.heard
+        self.requests: list[dict[str, str]] = []
+        requests = self.requests
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self) -> None:
-                heard.append({name.lower(): value for name, value in self.headers.items()})
+                requests.append({name.lower(): value for name, value in self.headers.items()})
                 self.send_response(200)
                 self.send_header("Content-Type", "text/html")
                 self.end_headers()
@@ -78,12 +78,12 @@ def test_another_port_gets_nothing_that_opens_the_console(browser, start, neighb
         for path in paths:
             page.goto(neighbour.url + path)
 
-    assert len(neighbour.heard) > len(paths)
-    for headers in neighbour.heard:
+    assert len(neighbour.requests) > len(paths)
+    for headers in neighbour.requests:
         for path in paths:
             assert "Sign out" not in replay(server.url + path, headers), path
     for secret in (cookie["value"], cookie["path"], "Sign out"):
-        assert secret not in seen + str(neighbour.heard)
+        assert secret not in seen + str(neighbour.requests)
 
 
 def test_without_scripts_a_link_or_a_key_signs_in_and_the_console_works(browser, start):

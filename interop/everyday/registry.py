@@ -23,7 +23,7 @@ OCI = "application/vnd.oci.image"
 
 
 def layer() -> bytes:
-    """Busybox and a random file, so that no engine has it yet."""
+    """Returns a layer with busybox and a random file, so that no engine has it yet."""
     applets = subprocess.run(["/bin/busybox", "--list"], check=True, capture_output=True, text=True).stdout
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
@@ -63,7 +63,7 @@ class Registry:
         return {"mediaType": f"{OCI}.{kind}", "digest": digest, "size": len(content)}
 
     def publish(self, repository: str) -> str:
-        """Gives the name of a new image. It does not pass through the engine, which must pull it."""
+        """Publishes a new image and returns its name. It bypasses the engine, which must then pull it."""
         files = self.upload(repository, "layer.v1.tar", layer())
         architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
         rootfs = {"type": "layers", "diff_ids": [files["digest"]]}
@@ -78,7 +78,7 @@ class Registry:
 
 @contextmanager
 def private_registry(directory: Path) -> Iterator[Registry]:
-    """Its images are removed from the engine at the end, so their containers must be gone by then."""
+    """Runs a registry. Its images leave the engine at the end, so their containers must be gone by then."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         registry = Registry(spare.getsockname()[1])
     subprocess.run(["htpasswd", "-Bbc", directory / "users", USERNAME, PASSWORD], check=True)

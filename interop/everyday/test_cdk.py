@@ -66,7 +66,9 @@ def test_a_fargate_task_with_a_dependency_runs(template: Path, busybox: str) -> 
 
 def test_check_names_what_only_a_deployed_stack_knows(template: Path) -> None:
     resources = json.loads(template.read_text())["Resources"]
-    queue, images = (next(name for name in resources if name.startswith(it)) for it in ("Jobs", "Images"))
+    queue, images = (
+        next(name for name in resources if name.startswith(prefix)) for prefix in ("Jobs", "Images")
+    )
     refused = stowline("check", template)
     assert refused.returncode == 1
     assert f"--param {queue}=VALUE" in refused.stderr and "--image CONTAINER=IMAGE" in refused.stderr

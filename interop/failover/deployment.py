@@ -17,8 +17,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from failover.hosts import Database, Host, Site
 from harness import PROGRAM, remove_containers, wait_for
 
-# Notes the sender of each transaction that writes a record, in the order of their commits.
-WITNESS = """
+# This trigger notes the sender of each transaction that writes a record, in the order of their commits.
+WRITE_LOG = """
 CREATE SCHEMA witness;
 CREATE TABLE witness.writes (number serial, sender text);
 CREATE FUNCTION witness.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -50,7 +50,7 @@ class Server:
             return None
 
     def command(self, *arguments: str) -> "subprocess.CompletedProcess[str]":
-        """Runs on the server's own host, so it gets through when the host is cut off."""
+        """Runs a command on the server's own host, so it gets through when the host is cut off."""
         line = [*self.host.enter, PROGRAM, *arguments, "--data-dir", str(self.data_dir)]
         return subprocess.run(line, capture_output=True, text=True)
 
@@ -64,24 +64,24 @@ class Deployment:
         self.databases.append(Database(self.site.host()))
         self.databases.append(Database(self.site.host(), primary=self.databases[0]))
         (self.home / "key").write_text("0123456789abcdef" * 4)
-        hosts = ",".join(it.host.address for it in self.databases)
+        hosts = ",".join(database.host.address for database in self.databases)
         store = f"postgres://postgres@{hosts}/postgres?sslmode=disable"
-        # They start together on an empty database, and must agree on one CA and one admin key.
+        # The servers start together on an empty database, and must agree on one CA and one admin key.
         self.servers = [Server(self.site.host(), self.home, store) for _ in range(3)]
         self.leader()
-        self.databases[0].sql(WITNESS)
+        self.databases[0].sql(WRITE_LOG)
         self.key = json.loads(
             self.servers[1].command("key", "create", "ci", "--role", "deployer", "--json").stdout
         )
         token = self.servers[2].command("token", "create").stdout.strip()
         for number in range(3):
-            urls = ",".join(it.url for it in self.servers[number:] + self.servers[:number])
+            urls = ",".join(server.url for server in self.servers[number:] + self.servers[:number])
             flags = ["--data-dir", str(self.home / f"node{number}"), "--host-name", f"node{number}"]
             self.site.host().spawn(PROGRAM, "agent", "--server", urls, "--token", token, *flags)
         self.wait_for_nodes(self.servers[0])
 
     def leader(self) -> Server:
-        """Waits until one leads and the others follow."""
+        """Waits until one server leads and the others follow, and returns the leader."""
 
         def settled() -> Server | None:
             roles = [server.role() for server in self.servers]
@@ -94,7 +94,7 @@ class Deployment:
         return wait_for("one leader and two followers", settled)
 
     def client(self, server: Server, service: str = "ecs") -> Any:
-        """Every client has the first server's CA, and a key that was made before any failover."""
+        """Returns a client with the first server's CA, and a key that was made before any failover."""
         return boto3.Session().client(
             service,
             endpoint_url=server.url,
@@ -121,7 +121,7 @@ class Deployment:
 
 
 class Writer:
-    """Registers one family after another, and keeps each that was acknowledged with when it was sent."""
+    """Registers one family after another, and records each that was acknowledged, with its times."""
 
     numbers = itertools.count()
 
@@ -142,7 +142,7 @@ class Writer:
                 pass
 
     def first_after(self, moment: float) -> float:
-        """Seconds from that moment until a write that was sent after it had been acknowledged."""
+        """Returns the seconds from `moment` until a write that was sent after it was acknowledged."""
         return (
             wait_for(
                 "a write", lambda: next((done for _, sent, done in self.acknowledged if sent > moment), None)

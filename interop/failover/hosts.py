@@ -32,8 +32,8 @@ class Host:
         self.processes.append(subprocess.Popen([*self.enter, *command], cwd="/"))
         return self.processes[-1]
 
-    def plug(self, connected: bool) -> None:
-        """Off the bridge its link stays up, so its packets vanish without an error."""
+    def set_connected(self, connected: bool) -> None:
+        """Connects or cuts off the host. Its link stays up, so cut-off packets vanish without an error."""
         sh("ip", "link", "set", self.port, *(["master", "switch"] if connected else ["nomaster"]))
 
     def close(self) -> None:
@@ -44,7 +44,7 @@ class Host:
 
 
 class Site:
-    """While it is open, this thread and all that it starts are on the switch."""
+    """A switch and its hosts. While it is open, this thread and all that it starts are on the switch."""
 
     def __init__(self) -> None:
         self.hosts: list[Host] = []
@@ -66,7 +66,7 @@ class Site:
         sh(*f"ip link add {host.port} up type veth peer name wire netns {host.holder.pid}".split())
         sh(*host.enter, "ip", "address", "add", f"{host.address}/24", "dev", "wire")
         sh(*host.enter, "ip", "link", "set", "wire", "up")
-        host.plug(True)
+        host.set_connected(True)
         return host
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Run with `-s` to see how long each failover took."""
+"""Leaders and the database fail under load. Run with `-s` to see how long each failover took."""
 
 import itertools
 import signal
@@ -61,7 +61,7 @@ def families(ecs):
 
 
 def survive(deployment, fault):
-    """Puts the leader through one fault while every server takes writes. Gives those acknowledged."""
+    """Puts the leader through one fault while every server takes writes. Returns those acknowledged."""
     old = deployment.leader()
     deployment.wait_for_nodes(old)
     others = [server for server in deployment.servers if server is not old]
@@ -75,12 +75,12 @@ def survive(deployment, fault):
         case "freeze":
             old.process.send_signal(signal.SIGSTOP)
         case "cut":
-            old.host.plug(False)
-    struck = time.monotonic()
-    gap = max(writer.first_after(struck + 0.05) for writer in writers[:2]) + 0.05
+            old.host.set_connected(False)
+    failed_at = time.monotonic()
+    gap = max(writer.first_after(failed_at + 0.05) for writer in writers[:2]) + 0.05
     print(f"{fault}: both other servers acknowledged a write after {gap:.2f} s")
     deployment.wait_for_nodes(others[0])
-    print(f"{fault}: every node was connected after {time.monotonic() - struck:.2f} s")
+    print(f"{fault}: every node was connected after {time.monotonic() - failed_at:.2f} s")
     match fault:
         case "kill":
             old.start()
@@ -89,7 +89,7 @@ def survive(deployment, fault):
         case "cut":
             refused = old.command("key", "create", "from-the-old-leader", "--role", "admin")
             assert refused.returncode == 1 and not refused.stdout, refused
-            old.host.plug(True)
+            old.host.set_connected(True)
     assert deployment.leader() is not old
     writers[2].first_after(time.monotonic())
     return set().union(*(writer.stop() for writer in writers))
@@ -113,12 +113,12 @@ def test_no_fault_of_a_leader_or_of_the_database_loses_a_write_or_restarts_a_con
         assert families(ecs) >= acknowledged, fault
         assert containers(ecs) == before, fault
     senders = primary.sql("SELECT sender FROM witness.writes ORDER BY number").split()
-    assert [sender for sender, _ in itertools.groupby(senders)] == [it.host.address for it in leaders]
+    assert [sender for sender, _ in itertools.groupby(senders)] == [leader.host.address for leader in leaders]
 
     writers = [Writer(deployment.client(server)) for server in deployment.servers]
     for writer in writers:
         writer.first_after(time.monotonic())
-    primary.host.plug(False)
+    primary.host.set_connected(False)
     assert standby.sql("SELECT pg_promote()") == "t"
     promoted = time.monotonic()
     gap = max(writer.first_after(promoted) for writer in writers)

@@ -40,9 +40,9 @@ def test_a_full_disk_fails_writes_cleanly_and_the_server_goes_on_when_there_is_r
 
     wait_for("the task", running)
     (task,) = ecs.list_tasks()["taskArns"]
-    ballast = stowline.home / "server/ballast"
+    filler = stowline.home / "server/ballast"
     with pytest.raises(OSError, match="No space"):
-        ballast.write_bytes(bytes(32 << 20))
+        filler.write_bytes(bytes(32 << 20))
 
     def register(number):
         return succeeds(ecs.register_task_definition, family=f"f{number}", containerDefinitions=CONTAINERS)
@@ -52,7 +52,7 @@ def test_a_full_disk_fails_writes_cleanly_and_the_server_goes_on_when_there_is_r
     listed = wait_for("a read", lambda: succeeds(ecs.list_task_definition_families, familyPrefix="f"))
     assert listed["families"] == sorted(written)[:100]
 
-    ballast.unlink()
+    filler.unlink()
     wait_for("a write", lambda: register(len(written)))
     wait_for("the node", lambda: stowline.instances(filter="agentConnected == true"))
     ecs.update_service(service="web", desiredCount=2)

@@ -34,8 +34,10 @@ def refusal(status: int, code: str) -> Reply:
 
 
 def signer(headers: Any, body: bytes) -> str | None:
-    """The key's id, if botocore comes to the same signature with that key's secret."""
-    fields = dict(it.strip().split("=", 1) for it in headers["Authorization"].split(" ", 1)[1].split(","))
+    """Returns the key's id, if botocore computes the same signature with that key's secret."""
+    fields = dict(
+        field.strip().split("=", 1) for field in headers["Authorization"].split(" ", 1)[1].split(",")
+    )
     key = fields["Credential"].split("/")[0]
     signed = {name: headers[name] for name in fields["SignedHeaders"].split(";")}
     request = AWSRequest("POST", f"http://{headers['Host']}/", signed, body)
@@ -52,7 +54,7 @@ class Proxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.seen: list[Form] = []
         self.signers: set[tuple[str, str | None]] = set()
-        # Gives a reply in place of the usual one, or None. Status 0 hangs up.
+        # The hook returns a reply in place of the usual one, or None. Status 0 closes the connection.
         self.fault: Callable[[Form], Reply | None] = lambda _: None
         self.launches: dict[str, tuple[str, Reply]] = {}
         self.lock = threading.Lock()
@@ -81,16 +83,18 @@ class Proxy(ThreadingHTTPServer):
         return self.page(form) if form["Action"] == "DescribeInstances" else self.forward(form)
 
     def has_interfaces(self, form: Form) -> bool:
-        """EC2 takes no subnet or security group beside a network interface, even one from the template."""
+        """Whether the launch or its template has an interface, beside which EC2 takes no subnet or group."""
         names = ("LaunchTemplateId", "LaunchTemplateName")
-        template = {it: form[f"LaunchTemplate.{it}"] for it in names if f"LaunchTemplate.{it}" in form}
+        template = {
+            name: form[f"LaunchTemplate.{name}"] for name in names if f"LaunchTemplate.{name}" in form
+        }
         ask = {"Action": "DescribeLaunchTemplateVersions", "Version": form["Version"]} | template
         interface = ".//{*}networkInterfaceSet/{*}item"
         in_template = bool(template) and Xml.fromstring(self.forward(ask)[1]).find(interface) is not None
         return in_template or any(name.startswith("NetworkInterface.") for name in form)
 
     def launch(self, form: Form) -> Reply:
-        """As EC2's manual says: a token gives the same instance again, or with other parameters an error."""
+        """Follows EC2's manual: a token gives the same instance again, or an error if parameters differ."""
         if self.has_interfaces(form) and {"SubnetId", "SecurityGroupId.1"} & form.keys():
             return refusal(400, "InvalidParameterCombination")
         digest = hashlib.sha256(json.dumps(form).encode()).hexdigest()
@@ -103,7 +107,7 @@ class Proxy(ThreadingHTTPServer):
         return reply if first == digest else refusal(400, "IdempotentParameterMismatch")
 
     def page(self, form: Form) -> Reply:
-        """The first page is empty, which EC2 allows."""
+        """Returns one page of a list. The first is empty, which EC2 allows."""
         _, body = self.forward({key: value for key, value in form.items() if key != "NextToken"})
         root = Xml.fromstring(body)
         reservations = root.find("{*}reservationSet")
@@ -172,4 +176,4 @@ class Driver:
         return str(self.call("launch", clientToken=token, **members)["id"])
 
     def listed(self, **members: Any) -> dict[str, str]:
-        return {it["id"]: it["clientToken"] for it in self.call("list", **members)["machines"]}
+        return {machine["id"]: machine["clientToken"] for machine in self.call("list", **members)["machines"]}

@@ -63,7 +63,7 @@ def user_data(ec2, name):
 
 
 def subnets(ec2):
-    return [it["SubnetId"] for it in ec2.describe_subnets()["Subnets"]][:2]
+    return [subnet["SubnetId"] for subnet in ec2.describe_subnets()["Subnets"]][:2]
 
 
 def test_a_launch_has_the_template_the_overrides_the_tags_and_the_user_data(ec2, driver, settings):
@@ -85,8 +85,8 @@ def test_a_launch_has_the_template_the_overrides_the_tags_and_the_user_data(ec2,
     found = instance(ec2, driver.launch("two"))
     assert (found["InstanceType"], found["ImageId"]) == ("m5.large", plain["ImageId"])
     assert (found["SubnetId"], found["InstanceLifecycle"]) == (subnets(ec2)[1], "spot")
-    assert [it["GroupId"] for it in found["SecurityGroups"]] == [security_group]
-    assert {it["Key"]: it["Value"] for it in found["Tags"] if not it["Key"].startswith("aws:")} == {
+    assert [group["GroupId"] for group in found["SecurityGroups"]] == [security_group]
+    assert {tag["Key"]: tag["Value"] for tag in found["Tags"] if not tag["Key"].startswith("aws:")} == {
         "stowline:store": driver.request["store"],
         "stowline:group": "web",
         "stowline:client-token": "two",
@@ -96,7 +96,7 @@ def test_a_launch_has_the_template_the_overrides_the_tags_and_the_user_data(ec2,
 
 
 def test_subnets_and_groups_go_into_the_network_interface_of_a_template(ec2, driver, proxy, settings):
-    first, second = (ec2.create_security_group(GroupName=it, Description=it)["GroupId"] for it in "ab")
+    first, second = (ec2.create_security_group(GroupName=name, Description=name)["GroupId"] for name in "ab")
     interface = {"DeviceIndex": 0, "AssociatePublicIpAddress": False, "Groups": [first]}
     image = ec2.describe_images(Owners=["amazon"])["Images"][0]["ImageId"]
     data = {"ImageId": image, "InstanceType": "t3.micro", "NetworkInterfaces": [interface]}
@@ -134,10 +134,12 @@ def test_a_list_has_every_page_and_only_the_groups_own_instances(ec2, driver, pr
         assert driver.call("terminate", id=gone) == {}
     ec2.stop_instances(InstanceIds=[stopped])
     machines = driver.call("list")["machines"]
-    assert {it["id"]: "stopped" in it for it in machines} == {it: it == stopped for it in ours if it != gone}
+    assert {machine["id"]: "stopped" in machine for machine in machines} == {
+        name: name == stopped for name in ours if name != gone
+    }
     assert instance(ec2, gone)["State"]["Name"] == "terminated"
 
-    # Not even a list that ignores its filters makes it touch another's instance.
+    # Even a list that ignores its filters does not make the driver touch another group's instance.
     everything = {"Action": "DescribeInstances", "Version": "2016-11-15", "InstanceId.1": others[0]}
     proxy.fault = lambda form: proxy.forward(everything) if form["Action"] == "DescribeInstances" else None
     assert driver.listed() == {}
@@ -189,13 +191,13 @@ def test_without_capacity_the_next_subnet_and_type_are_tried(ec2, driver, proxy,
     proxy.refuse("RunInstances", *[full] * 3)
     assert instance(ec2, driver.launch())["InstanceType"] == "m4.large"
     tried = proxy.calls("RunInstances")
-    assert len({(it["InstanceType"], it["SubnetId"]) for it in tried}) == len(tried) == 4
+    assert len({(form["InstanceType"], form["SubnetId"]) for form in tried}) == len(tried) == 4
 
     proxy.refuse("RunInstances", *[full] * 4)
     assert "no capacity for any" in driver.failure("launch", clientToken="two")
 
 
-def test_lasting_faults_are_told_at_once(driver, proxy, settings):
+def test_permanent_errors_are_reported_at_once(driver, proxy, settings):
     proxy.refuse("RunInstances", refusal(400, "VcpuLimitExceeded"))
     assert "RunInstances: VcpuLimitExceeded: as the test asked" in driver.failure("launch")
     assert len(proxy.calls("RunInstances")) == 1
@@ -261,18 +263,20 @@ def test_a_server_grows_and_shrinks_the_example_groups(ec2, proxy, tmp_path):
         def launched(name):
             machines = json.loads(stowline.run("group", "show", name, "--json", *where))["machines"]
             return (
-                [it["id"] for it in machines] if [it["state"] for it in machines] == ["JOINING"] * 3 else None
+                [machine["id"] for machine in machines]
+                if [machine["state"] for machine in machines] == ["JOINING"] * 3
+                else None
             )
 
         names = wait_for("web", lambda: launched("web")) + wait_for("iis", lambda: launched("iis"))
         for name in names:
             (tmp_path / name).write_text(user_data(ec2, name))
             assert "BEGIN CERTIFICATE" in (tmp_path / name).read_text()
-        stowline.run("bootstrap", "check", "--platform", "ec2", *(str(tmp_path / it) for it in names))
+        stowline.run("bootstrap", "check", "--platform", "ec2", *(str(tmp_path / name) for name in names))
         for name in ("web", "iis"):
             stowline.run("group", "delete", name, *where)
         wait_for("the groups to go", lambda: stowline.run("group", "list", "--json", *where).strip() == "[]")
-        assert {instance(ec2, it)["State"]["Name"] for it in names} == {"terminated"}
+        assert {instance(ec2, name)["State"]["Name"] for name in names} == {"terminated"}
         assert len(proxy.launches) == 6
     finally:
         stowline.close()

@@ -26,7 +26,9 @@ def test_the_example_driver_launches_lists_and_terminates(start, tmp_path):
     request = json.dumps({"version": 1, "store": store, "group": "lab"} | group["driver"])
     listed = json.loads(subprocess.check_output([DRIVER, "list"], input=request, text=True))["machines"]
     shown = json.loads(stowline.run("group", "show", "lab", "--json"))["machines"]
-    assert {it["id"]: it["clientToken"] for it in listed} == {it["id"]: it["clientToken"] for it in shown}
+    assert {machine["id"]: machine["clientToken"] for machine in listed} == {
+        machine["id"]: machine["clientToken"] for machine in shown
+    }
 
     stowline.run("group", "delete", "lab")
     wait_for("the machines to go", lambda: list(machines.iterdir()) == [foreign])

@@ -26,16 +26,18 @@ def test_a_service_gets_its_nodes_from_the_group_and_they_go_with_it(start, busy
         called = terraform.apply_and_plan_nothing(*VARIABLES)
         assert called >= {"CreateCapacityProvider", "PutClusterCapacityProviders"}
         found = tasks(stowline, "demo", serviceName="web")
-        assert [(it["lastStatus"], it["capacityProviderName"]) for it in found] == [
+        assert [(task["lastStatus"], task["capacityProviderName"]) for task in found] == [
             ("RUNNING", "demo-rack")
         ] * 2
         machines = json.loads(stowline.run("group", "show", "rack", "--json"))["machines"]
-        assert {it["containerInstanceArn"] for it in found} <= {it["containerInstanceArn"] for it in machines}
+        assert {task["containerInstanceArn"] for task in found} <= {
+            machine["containerInstanceArn"] for machine in machines
+        }
 
         terraform.run("destroy", "-auto-approve", *VARIABLES)
         assert stowline.ecs.describe_clusters(clusters=["demo"])["clusters"][0]["status"] == "INACTIVE"
-        ours = {it["id"] for it in machines} | {
-            it["runtimeId"] for task in found for it in task["containers"]
+        ours = {machine["id"] for machine in machines} | {
+            container["runtimeId"] for task in found for container in task["containers"]
         }
         assert not ours & set(docker("ps", "--all", "--no-trunc", "--format", "{{.ID}} {{.Names}}").split())
     finally:

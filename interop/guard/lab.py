@@ -10,7 +10,7 @@ from harness import BUSYBOX, clean_environment, wait_for
 BLOCKED = ["203.0.113.254", "2001:db8::254"]
 NEIGHBOURS = ["203.0.113.253", "2001:db8::253"]
 NETWORKS = ["bridge", "lab"]
-# Listens on its first argument, and answers every question with its second.
+# This script listens on its first argument, and answers every question with its second.
 RESOLVER = """
 import socket, sys
 server = socket.socket(type=socket.SOCK_DGRAM)
@@ -106,7 +106,7 @@ class Lab:
         wait_for("the private engine", lambda: self.host.attempt("docker", "version").returncode == 0)
 
     def reached(self, network: str) -> list[str]:
-        """The mock's addresses that answer a container on this network."""
+        """Returns the mock's addresses that answer a container on this network."""
         tries = [
             f"(timeout 3 wget -qO /dev/null {url(address)} && echo {address}) &"
             for address in BLOCKED + NEIGHBOURS

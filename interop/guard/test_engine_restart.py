@@ -11,7 +11,7 @@ import pytest
 from guard.lab import Namespace
 from harness import BUSYBOX, Stowline, clean_environment, docker, wait_for
 
-# Exits with 5 when it is asked to stop, and with 7 when its file appears.
+# The script exits with 5 when it is asked to stop, and with 7 when its file appears.
 SCRIPT = 'trap "exit 5" TERM; until [ -e "/shared/$NAME.exit" ]; do sleep 0.1; done; exit 7'
 
 
@@ -32,14 +32,14 @@ class Engine:
     def stop(self, how: signal.Signals) -> None:
         self.process.send_signal(how)
         self.process.wait()
-        # Its containerd dies with it, and until that is reaped the next engine would take it for alive.
+        # The engine's containerd dies with it, but looks alive to the next engine until it is reaped.
         self.host.run("rm", "--force", "/run/docker/containerd/containerd.pid")
 
     def state(self, task: Any) -> Any:
         return json.loads(self.host.run("docker", "inspect", task["containers"][0]["runtimeId"]))[0]["State"]
 
     def close(self) -> None:
-        """With live restore, containers would outlive the engine."""
+        """Removes the containers first, since with live restore they would outlive the engine."""
         if self.process.poll() is not None:
             self.start(live_restore=False)
         if containers := self.host.run("docker", "ps", "--all", "--quiet").split():
@@ -85,7 +85,7 @@ class Node:
     def task(self, arn: str) -> Any:
         return self.ecs.describe_tasks(tasks=[arn])["tasks"][0]
 
-    def reaches(self, arn: str, status: str) -> Any:
+    def wait_for_status(self, arn: str, status: str) -> Any:
         wait_for(f"a task to be {status}", lambda: self.task(arn)["lastStatus"] == status)
         return self.task(arn)
 
@@ -102,17 +102,17 @@ def test_tasks_end_with_the_engine_and_a_service_replaces_its_own(
     node = Node(start("server"), engine, busybox)
     node.ecs.create_service(serviceName="web", taskDefinition="app", desiredCount=1)
     (served,) = wait_for("the service's task", lambda: node.ecs.list_tasks(serviceName="web")["taskArns"])
-    before = [node.reaches(arn, "RUNNING") for arn in (served, node.run("alone"))]
+    before = [node.wait_for_status(arn, "RUNNING") for arn in (served, node.run("alone"))]
 
     engine.stop(how)
     engine.start(live_restore=False)
 
     for task in before:
-        ended, truth = node.reaches(task["taskArn"], "STOPPED"), engine.state(task)
+        ended, truth = node.wait_for_status(task["taskArn"], "STOPPED"), engine.state(task)
         assert ended["stopCode"] == "EssentialContainerExited"
         assert (truth["Running"], truth["ExitCode"]) == (False, exit_code(ended))
     (successor,) = wait_for("a replacement", lambda: node.ecs.list_tasks(serviceName="web")["taskArns"])
-    assert engine.state(node.reaches(successor, "RUNNING"))["Running"]
+    assert engine.state(node.wait_for_status(successor, "RUNNING"))["Running"]
     assert len(engine.host.run("docker", "ps", "--quiet").split()) == 1
 
 
@@ -122,25 +122,25 @@ def test_with_live_restore_tasks_run_on_and_what_happened_meanwhile_is_caught_up
     engine.start(live_restore=True)
     node = Node(start("server"), engine, busybox)
     arns = [node.run(name) for name in ("stays", "exits", "is-stopped")]
-    stays, exits, is_stopped = [node.reaches(arn, "RUNNING") for arn in arns]
+    stays, exits, is_stopped = [node.wait_for_status(arn, "RUNNING") for arn in arns]
     before, exiting = engine.state(stays), Path(f"/proc/{engine.state(exits)['Pid']}")
 
     engine.stop(signal.SIGTERM)
     (node.shared / "exits.exit").touch()
     wait_for("the container to exit unseen", lambda: not exiting.exists())
     node.ecs.stop_task(task=is_stopped["taskArn"])
-    node.reaches(is_stopped["taskArn"], "STOPPING")
+    node.wait_for_status(is_stopped["taskArn"], "STOPPING")
     late = node.run("late")
     assert node.task(exits["taskArn"])["lastStatus"] == "RUNNING", (
         "nothing is guessed while the engine is away"
     )
     engine.start(live_restore=True)
 
-    assert exit_code(node.reaches(exits["taskArn"], "STOPPED")) == 7
-    assert exit_code(node.reaches(is_stopped["taskArn"], "STOPPED")) == 5
-    assert engine.state(node.reaches(late, "RUNNING"))["Running"]
+    assert exit_code(node.wait_for_status(exits["taskArn"], "STOPPED")) == 7
+    assert exit_code(node.wait_for_status(is_stopped["taskArn"], "STOPPED")) == 5
+    assert engine.state(node.wait_for_status(late, "RUNNING"))["Running"]
     assert engine.state(stays) == before
     assert node.task(stays["taskArn"])["containers"] == stays["containers"]
-    # It is still watched.
+    # The container that stayed is still watched.
     (node.shared / "stays.exit").touch()
-    assert exit_code(node.reaches(stays["taskArn"], "STOPPED")) == 7
+    assert exit_code(node.wait_for_status(stays["taskArn"], "STOPPED")) == 7

@@ -3,7 +3,7 @@
 import socket
 
 ADDRESS_QUESTION = b"\0\1\0\1"
-# The question's name, its type and class, a lifetime of a minute, and four bytes.
+# The answer has the question's name, its type and class, a lifetime of a minute, and four bytes.
 ANSWER = b"\xc0\x0c" + ADDRESS_QUESTION + b"\0\0\0\x3c\0\4" + socket.inet_aton("127.0.0.1")
 
 with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as server:

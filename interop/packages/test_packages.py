@@ -16,7 +16,7 @@ DATA = "--data-dir /var/lib/stowline/server"
 UNITS = "stowline-server stowline-agent"
 
 
-def the(pattern):
+def only_package(pattern):
     (found,) = PACKAGES.glob(pattern)
     return found
 
@@ -26,14 +26,14 @@ def host(host_image, network, tmp_path):
     made = Host(host_image, network.name)
     try:
         made.boot(tmp_path)
-        docker("cp", str(the("*.deb")), f"{made.id}:/root/stowline.deb")
+        docker("cp", str(only_package("*.deb")), f"{made.id}:/root/stowline.deb")
         yield made
         print(made.run("journalctl -n 40 -u stowline-server -u stowline-agent").stdout)
     finally:
         made.close()
 
 
-def shown(host, member, units=UNITS):
+def unit_property(host, member, units=UNITS):
     return host.output(f"systemctl show --value --property {member} {units}").split()
 
 
@@ -44,7 +44,7 @@ def test_the_checksums_cover_every_package():
 
 
 def test_the_archive_runs_the_first_example_in_containers(tmp_path):
-    subprocess.run(["tar", "-xf", the("*.tar.gz"), "--strip-components=1"], cwd=tmp_path, check=True)
+    subprocess.run(["tar", "-xf", only_package("*.tar.gz"), "--strip-components=1"], cwd=tmp_path, check=True)
     environment = clean_environment(tmp_path / "home") | {"PATH": f"{tmp_path}:/usr/bin:/bin"}
     script = f"{FIRST_EXAMPLE}; . completions/stowline.bash; complete -p stowline"
     done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True)
@@ -59,8 +59,8 @@ def test_the_archive_runs_the_first_example_in_containers(tmp_path):
 
 
 def test_the_zip_holds_a_windows_program_with_its_licence_and_completions():
-    with zipfile.ZipFile(the("*.zip")) as archive:
-        folder = zipfile.Path(archive, the("*.zip").stem + "/")
+    with zipfile.ZipFile(only_package("*.zip")) as archive:
+        folder = zipfile.Path(archive, only_package("*.zip").stem + "/")
         assert (folder / "stowline.exe").read_bytes().startswith(b"MZ")
         assert "Apache License" in (folder / "LICENSE").read_text()
         assert "Register-ArgumentCompleter" in (folder / "completions/stowline.ps1").read_text()
@@ -72,7 +72,10 @@ def test_the_maintainer_scripts_pass_shellcheck():
 
 def test_the_deb_is_installed_started_upgraded_and_purged(host):
     host.output("dpkg --install /root/stowline.deb")
-    assert shown(host, "ActiveState") == ["inactive"] * 2 and shown(host, "UnitFileState") == ["disabled"] * 2
+    assert (
+        unit_property(host, "ActiveState") == ["inactive"] * 2
+        and unit_property(host, "UnitFileState") == ["disabled"] * 2
+    )
     assert host.run("systemctl start stowline-agent").returncode != 0
     assert "hello from the app" in host.output(FIRST_EXAMPLE)
 
@@ -87,17 +90,17 @@ def test_the_deb_is_installed_started_upgraded_and_purged(host):
     modes = host.output("stat -c %U:%G:%a /var/lib/stowline/server /etc/stowline/server.toml")
     assert modes.split() == ["stowline:stowline:700", "root:stowline:640"]
 
-    before = shown(host, "MainPID")
+    before = unit_property(host, "MainPID")
     host.output("""set -e
         echo 'region = "eu-west-1"' >>/etc/stowline/server.toml
         dpkg --install /root/stowline.deb""")
-    assert not set(shown(host, "MainPID")) & {"0", *before}
+    assert not set(unit_property(host, "MainPID")) & {"0", *before}
     fits = f"stowline explain ordered-start:1 {DATA}"
     wait_for("the stored definition to fit the same node", lambda: host.run(fits).returncode == 0)
     assert "eu-west-1" in host.output(f"stowline env {DATA}")
 
     assert "/var/lib/stowline" in host.output("dpkg --purge stowline")
-    assert shown(host, "MainPID") == ["0"] * 2
+    assert unit_property(host, "MainPID") == ["0"] * 2
     assert host.output("find /etc/stowline /etc/systemd -path '*stowline*' ! -type d").split() == [
         "/etc/stowline/agent.toml"
     ]
@@ -108,7 +111,7 @@ def test_the_deb_leaves_alone_an_agent_that_user_data_installed(host, network, s
     server = start("server", "--listen", f"{network.gateway}:0")
     flags = ["--os", "linux", "--server", server.url, "--token", server.token()]
     host.output(server.run("bootstrap", "render", *flags))
-    before = shown(host, "MainPID", "stowline-agent")
+    before = unit_property(host, "MainPID", "stowline-agent")
     host.output("dpkg --install /root/stowline.deb")
     own, packaged = (
         host.output(f"cat {folder}/systemd/system/stowline-agent.service") for folder in ("/etc", "/usr/lib")
@@ -117,8 +120,8 @@ def test_the_deb_leaves_alone_an_agent_that_user_data_installed(host, network, s
         "AssertPathExists=/etc/stowline/agent.toml"
     }
     host.output("dpkg --purge stowline && test -f /etc/stowline/agent.toml")
-    assert shown(host, "MainPID", "stowline-agent") == before != ["0"]
-    assert shown(host, "UnitFileState", "stowline-agent") == ["enabled"]
+    assert unit_property(host, "MainPID", "stowline-agent") == before != ["0"]
+    assert unit_property(host, "UnitFileState", "stowline-agent") == ["enabled"]
 
 
 def test_names_are_found_in_the_hosts_file_and_by_dns(host):

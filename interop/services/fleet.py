@@ -5,7 +5,7 @@ from typing import Any
 
 from harness import QUICK_WAITER, Stowline, wait_for
 
-# For tests in which nothing follows the feeds.
+# These flags suit tests in which nothing follows the feeds.
 NO_DELAYS = ("--settle-time", "0s", "--deactivation-delay", "0s")
 
 

@@ -26,7 +26,7 @@ def free_ports() -> tuple[int, int]:
 
 
 class Traefik:
-    """It ends with `stowline`."""
+    """A Traefik that follows the server's feed, and ends when `stowline` is closed."""
 
     def __init__(self, stowline: Stowline) -> None:
         self.port, self.inside_port = free_ports()
@@ -40,16 +40,18 @@ class Traefik:
         stowline.processes.append(subprocess.Popen(script, env=stowline.environment | settings))
 
     def definition(self, family: str, release: int = 1) -> Any:
-        """One of the recipe's, with an image that needs no registry and this Traefik's port."""
+        """Returns one of the recipe's definitions, with a local image and this Traefik's port."""
         text = (RECIPE / f"{family}.json").read_text().replace(":8081/", f":{self.inside_port}/")
         definition = json.loads(text)
         (container,) = definition["containerDefinitions"]
         container["image"] = BUSYBOX
-        next(it for it in container["environment"] if it["name"] == "RELEASE")["value"] = str(release)
+        next(variable for variable in container["environment"] if variable["name"] == "RELEASE")["value"] = (
+            str(release)
+        )
         return definition
 
     def get(self, host: str, **headers: str) -> str:
-        """The page, or else what went wrong."""
+        """Returns the page, or else what went wrong."""
         try:
             with closing(HTTPConnection("127.0.0.1", self.port, timeout=20)) as connection:
                 connection.request("GET", "/", headers={"Host": host} | headers)
@@ -60,7 +62,7 @@ class Traefik:
 
 
 class Stream:
-    """Requests, one after another and with no retry, for as long as the `with` block lasts."""
+    """Sends requests, one after another and with no retry, for as long as the `with` block lasts."""
 
     def __init__(self, traefik: Traefik, host: str) -> None:
         self.replies: list[str] = []

@@ -23,13 +23,13 @@ def test_ecs_deploy_deploys_scales_and_runs(start, busybox):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    patience = ("--timeout", "90", "--sleep-time", "1")
-    assert "Deployment successful" in ecs_deploy("deploy", "default", "web", "-e", "web", "V", "2", *patience)
+    timing = ("--timeout", "90", "--sleep-time", "1")
+    assert "Deployment successful" in ecs_deploy("deploy", "default", "web", "-e", "web", "V", "2", *timing)
     (task,) = tasks(stowline, serviceName="web")
     assert docker("exec", task["containers"][0]["runtimeId"], "sh", "-c", "echo $V") == "2\n"
     assert stowline.ecs.list_task_definitions()["taskDefinitionArns"] == [task["taskDefinitionArn"]]
 
-    assert "Scaling successful" in ecs_deploy("scale", "default", "web", "2", *patience)
+    assert "Scaling successful" in ecs_deploy("scale", "default", "web", "2", *timing)
     assert service(stowline, "web")["runningCount"] == 2
 
     printed = ecs_deploy("run", "default", "web", "1", "-c", "web", '["sh", "-c", "exit 7"]')

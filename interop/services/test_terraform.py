@@ -25,7 +25,7 @@ def everyday_arguments_on_simulated_nodes(stowline):
 
 
 def test_both_configurations_apply_update_and_destroy_with_empty_plans_between(start, busybox):
-    # Side by side, because each spends minutes on the provider's starts and fixed pauses.
+    # The two run side by side, because each spends minutes on the provider's starts and fixed pauses.
     with ThreadPoolExecutor() as pool:
         everyday = pool.submit(everyday_arguments_on_simulated_nodes, start("server", *NO_DELAYS))
         apply_update_and_destroy(start("server"))

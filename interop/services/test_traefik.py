@@ -26,7 +26,7 @@ def deploy(stowline, definition):
     stowline.ecs.update_service(service=definition["family"], taskDefinition=definition["family"])
 
 
-def outlast(stowline, stream, old):
+def wait_until_replaced(stowline, stream, old):
     """Returns once these tasks have stopped, and further requests have followed."""
     arns = [task["taskArn"] for task in old]
 
@@ -55,13 +55,13 @@ def test_no_request_fails_during_a_rolling_deployment_and_a_drain(start, busybox
         }
         deploy(stowline, shop)
         deploy(stowline, traefik.definition("api", 2))
-        outlast(stowline, stream, old)
+        wait_until_replaced(stowline, stream, old)
 
         drained, other = stowline.instances()
         old = tasks(stowline, containerInstance=drained)
         assert {task["group"] for task in old} == {"service:api", "service:shop"}
         stowline.ecs.update_container_instances_state(containerInstances=[drained], status="DRAINING")
-        outlast(stowline, stream, old)
+        wait_until_replaced(stowline, stream, old)
 
     assert not stream.failures({f"shop {shop}, api {api}" for shop in (1, 2) for api in (1, 2)})
     assert (stream.replies[0], stream.replies[-1]) == ("shop 1, api 1", "shop 2, api 2")
@@ -77,14 +77,14 @@ def test_the_stream_does_see_failures_when_tasks_are_signalled_without_delay(sta
         for _ in range(5):
             old = tasks(stowline, serviceName="shop")
             deploy(stowline, traefik.definition("shop"))
-            outlast(stowline, stream, old)
+            wait_until_replaced(stowline, stream, old)
             if stream.failures({"shop 1, api 1"}):
                 break
     assert "status 502" in stream.replies
 
 
 def every_option():
-    """A label for each entry of the server's table, each on a router, service or middleware of its own."""
+    """Returns a label for each entry of the server's table, on a router, service or middleware of its own."""
     values = {"list": "a, b", "flag": "true", "number": "7", "duration": "1m1.5s", "port": "80"}
     values |= {"switch": "true", "": '"é" \x7f \x85 \u2028 \uffff 🚢 {{ x }}: #'}
     labels = {}
@@ -134,7 +134,9 @@ def test_traefik_reads_every_known_option_and_never_sees_a_bad_label(start, busy
     wait_for("the refusal", refusals)
     serving = [run("every", every_option()), run("private", guarded("private", "users"))]
     wait_for("every option to be read", lambda: traefik.get("every") == "api 1" or len(refusals()) > 1)
-    assert [it["label"] for it in refusals()] == ["traefik.http.middlewares.mistyped.basicauth.user"]
+    assert [refusal["label"] for refusal in refusals()] == [
+        "traefik.http.middlewares.mistyped.basicauth.user"
+    ]
     wait_for("the guarded route", lambda: traefik.get("private") == "status 401")
     assert (
         traefik.get("private", Authorization="Basic " + base64.b64encode(b"ann:secret").decode()) == "api 1"

@@ -12,7 +12,7 @@ SECTIONS = ("routers", "services", "middlewares")
 
 
 def container(name, written):
-    """The names that the labels define end in `name`, so that all cases can share one feed."""
+    """Returns a container whose labels define names that end in `name`, so all cases can share a feed."""
     pairs = [label.replace("↵", "\n").split("=", 1) for label in written]
     paths = [(f"traefik{key}".split("."), value) for key, value in pairs]
     defined = {words[3] for words, _ in paths if words[2:3] and words[2] in SECTIONS}
@@ -21,8 +21,10 @@ def container(name, written):
         if words[2:3] and words[2] in SECTIONS:
             words[3] += f"-{name}"
         if words[-1] in ("service", "middlewares"):
-            named = (it.strip().partition("@") for it in value.split(","))
-            value = ",".join((f"{it}-{name}" if it in defined else it) + at + by for it, at, by in named)
+            named = (part.strip().partition("@") for part in value.split(","))
+            value = ",".join(
+                (f"{target}-{name}" if target in defined else target) + at + by for target, at, by in named
+            )
         labels[".".join(words)] = value
     return {
         "name": name,
@@ -51,7 +53,9 @@ def test_traefik_serves_the_labels_that_pass_and_none_that_fail_a_deployment(sta
         return {case_of(name) for name in section}
 
     def refused():
-        return {it["container"] for it in json.loads(stowline.run("feed", "show", "--json"))["refusals"]}
+        return {
+            refusal["container"] for refusal in json.loads(stowline.run("feed", "show", "--json"))["refusals"]
+        }
 
     port, api_port = free_ports()
     token = stowline.run("feed", "token").strip()
@@ -75,5 +79,5 @@ def test_traefik_serves_the_labels_that_pass_and_none_that_fail_a_deployment(sta
 
     data = wait_for("Traefik to load every case", loaded)
     routers = data["routers"] | data["tcpRouters"]
-    unserved = refused() | names(name for name, it in routers.items() if it["status"] == "disabled")
+    unserved = refused() | names(name for name, router in routers.items() if router["status"] == "disabled")
     assert [case for name, case in cases.items() if (case[0] == "ok") == (name in unserved)] == []

@@ -12,7 +12,7 @@ from windows.wine import EXE, compile_c, windows_path
 
 
 class Engine(BaseHTTPRequestHandler):
-    """Its one container prints a line and exits with 5 as soon as it is started."""
+    """An engine whose one container prints a line and exits with 5 as soon as it is started."""
 
     protocol_version = "HTTP/1.1"
 

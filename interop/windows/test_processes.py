@@ -13,7 +13,7 @@ from windows.wine import EXE, compile_c, processes_with, unique_seconds, windows
 
 @pytest.fixture
 def run(wine, tmp_path):
-    """Runs one host process through `stowline run`, and gives its output and exit code."""
+    """Returns a function that runs one host process through `stowline run`."""
 
     def run_one(*command, **fields):
         path = tmp_path / "task.json"
@@ -28,7 +28,7 @@ def run(wine, tmp_path):
 
 
 def in_background(mark):
-    """For cmd: starts a process that has a console of its own, and so sees no Ctrl-C."""
+    """Returns a cmd line that starts a process with a console of its own, which sees no Ctrl-C."""
     return f'start "" "{EXE}" toolbox sleep {mark}'
 
 

@@ -34,7 +34,7 @@ class Service:
         wait_for("the service's end", lambda: not processes_with(windows_path(self.config)))
 
     def codes(self):
-        """The Windows exit code and the service's own, if it has reported a stop."""
+        """Returns the Windows exit code and the service's own, if it has reported a stop."""
         lines = self.wine.run("sc", "query", NAME).stdout.splitlines()
         status = {name.strip(): value.split() for name, _, value in (line.partition(":") for line in lines)}
         if "STOPPED" in status["STATE"]:
@@ -47,7 +47,7 @@ class Service:
 
 @pytest.fixture
 def wine(tmp_path):
-    """One for each test, since Wine never notices that a service has crashed."""
+    """Yields a prefix for each test, since Wine never notices that a service has crashed."""
     machine = Wine(tmp_path)
     yield machine
     machine.close()
@@ -77,7 +77,7 @@ def test_it_joins_runs_a_task_and_stops_when_told(fleet, service):
 @pytest.mark.parametrize(
     ("changes", "words"), [({"cluster": "another"}, "refused"), ({"memory": "plenty"}, "`memory` cannot be")]
 )
-def test_a_lasting_fault_is_an_orderly_stop_with_code_78(service, changes, words):
+def test_a_permanent_fault_is_an_orderly_stop_with_code_78(service, changes, words):
     service.start(**changes)
     service.await_exit()
     service_specific = 1066
@@ -85,7 +85,7 @@ def test_a_lasting_fault_is_an_orderly_stop_with_code_78(service, changes, words
     assert words in service.log()
 
 
-def test_a_passing_fault_looks_like_a_crash(fleet, service):
+def test_a_transient_fault_looks_like_a_crash(fleet, service):
     fleet.windows_agent("node")
     service.start()
     service.await_exit()

@@ -22,7 +22,7 @@ C_COMPILER = os.environ["STOWLINE_TEST_WINDOWS_CC"]
 
 
 class Wine:
-    """`close` ends every process of the prefix."""
+    """A Wine prefix. `close` ends every process in it."""
 
     def __init__(self, home: Path) -> None:
         self.prefix = home / "prefix"
@@ -82,19 +82,19 @@ class Wine:
 
 
 def compile_c(name: str, directory: Path) -> str:
-    """Builds one of the C files beside this one, and gives the program's Windows path."""
+    """Builds one of the C files beside this one, and returns the program's Windows path."""
     source, program = Path(__file__).with_name(f"{name}.c"), directory / f"{name}.exe"
     subprocess.run([C_COMPILER, source, "-lws2_32", "-o", program], check=True)
     return windows_path(program)
 
 
 def unique_seconds() -> str:
-    """A long time to sleep, by which `processes_with` can find the sleeper."""
+    """Returns a long, unique time to sleep, by which `processes_with` can find the sleeper."""
     return f"600.{random.randrange(10**9)}"
 
 
 def processes_with(argument: str) -> list[int]:
-    """The Linux pids of the live processes that have exactly this argument."""
+    """Returns the Linux pids of the live processes that have exactly this argument."""
     found = []
     for entry in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):

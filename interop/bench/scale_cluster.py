@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from bench.figures import Setting, memory_mib
+from bench.figures import Options, memory_mib
 from bench.scale_client import Client, Signed
 from harness import PROGRAM, Stowline
 
@@ -24,11 +24,11 @@ FAMILIES = ["LINUX"] * 7 + [
     "WINDOWS_SERVER_2022_CORE",
 ]
 CLIENTS = 8
-PATIENCE_SECONDS = 600
+TIMEOUT_SECONDS = 600
 
 
 def until(description: str, condition: Callable[[], object], pause: float) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {description}")
@@ -36,7 +36,7 @@ def until(description: str, condition: Callable[[], object], pause: float) -> No
 
 
 def mixed_fleet(nodes: int) -> list[dict[str, Any]]:
-    """The fleet that Nomad is given: 32 cores and 64 GiB each, four OS families and three zones."""
+    """Returns the fleet that Nomad is given: 32 cores and 64 GiB each, four OS families and three zones."""
     kinds = 3 * len(FAMILIES)
     return [
         {
@@ -56,14 +56,14 @@ def definition(name: str, family: str = "LINUX") -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Filled:
-    """Seconds from the first request."""
+class FillTimes:
+    """The seconds from the first request until all tasks were placed, and until all were running."""
 
     placed: float
     running: float
 
 
-class Rig:
+class SimulatedCluster:
     def __init__(self, stowline: Stowline) -> None:
         self.stowline = stowline
         self.client = Client(stowline.environment)
@@ -85,11 +85,11 @@ class Rig:
             return store.execute(query).fetchone()[0]
 
     def counts(self) -> tuple[int, int]:
-        """Pending and running tasks. Like any reply, it waits until what it tells of is committed."""
+        """Counts pending and running tasks. Like any reply, this waits until its state is committed."""
         (cluster,) = self.client.call("DescribeClusters")["clusters"]
         return cluster["pendingTasksCount"], cluster["runningTasksCount"]
 
-    def fill(self, services: int, count: int) -> Filled:
+    def fill(self, services: int, count: int) -> FillTimes:
         """Registers a definition for each service and creates it, as a Nomad job does both."""
 
         def requests(index: int) -> list[Signed]:
@@ -100,29 +100,29 @@ class Rig:
             ]
 
         jobs, total = list(map(requests, range(services))), services * count
-        # About a hundredth of the whole time.
+        # The pause is about a hundredth of the whole time.
         pause = max(total / 4e6, 0.005)
-        self.client.hang_up()
+        self.client.disconnect()
         with ThreadPoolExecutor(CLIENTS) as pool:
             start = time.monotonic()
             list(pool.map(lambda job: list(map(self.client.send, job)), jobs))
         until("all tasks to be placed", lambda: sum(self.counts()) == total, pause)
         placed = time.monotonic() - start
         until("all tasks to run", lambda: self.counts()[1] == total, pause)
-        return Filled(placed, time.monotonic() - start)
+        return FillTimes(placed, time.monotonic() - start)
 
     def kill_and_start(self) -> None:
         self.stowline.server.kill()
         self.stowline.server.wait()
-        self.client.hang_up()
+        self.client.disconnect()
         address = urlsplit(self.client.url).netloc
         flags = ["--data-dir", self.stowline.data_dir, "--listen", address, "--log-level", "warn"]
         self.stowline.server = self.stowline.spawn("server", *flags)
 
 
 @contextmanager
-def rig(setting: Setting, nodes: int, *simulate_flags: str) -> Iterator[Rig]:
-    with tempfile.TemporaryDirectory(dir=setting.home) as home:
+def simulated_cluster(options: Options, nodes: int, *simulate_flags: str) -> Iterator[SimulatedCluster]:
+    with tempfile.TemporaryDirectory(dir=options.home) as home:
         stowline = Stowline(Path(home))
         try:
             stowline.start("server", "--log-level", "warn")
@@ -135,6 +135,6 @@ def rig(setting: Setting, nodes: int, *simulate_flags: str) -> Iterator[Rig]:
             stowline.processes.append(simulation)
             if not (simulation.stdout and simulation.stdout.readline()):
                 raise RuntimeError("the simulated nodes did not join")
-            yield Rig(stowline)
+            yield SimulatedCluster(stowline)
         finally:
             stowline.close()
