@@ -28,7 +28,8 @@ impl Store {
 }
 
 impl Reader {
-    /// Entries made at or after `since`, newest first. The last key of a page is `before_key` for the next.
+    /// Returns the entries made at or after `since`, newest first. The last key of a page is `before_key` for the
+    /// next.
     pub fn audit(
         &self,
         since: Option<Timestamp>,

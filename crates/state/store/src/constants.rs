@@ -7,7 +7,7 @@ use crate::database::Database;
 use crate::sql::{Dialect, Sql, Value};
 use crate::{Error, text};
 
-/// They need no lease.
+/// The store's constants, which can be read and written without the lease.
 #[derive(Clone)]
 pub struct Constants(pub(crate) Arc<Database>);
 
@@ -18,7 +18,7 @@ impl Constants {
         rows.first().map(|row| text(row, 0).map(str::to_owned)).transpose()
     }
 
-    /// Those that exist, as they were at one moment.
+    /// Returns the named constants that exist, as they were at one moment.
     pub fn get_many(&self, names: &[&str]) -> Result<BTreeMap<String, String>, Error> {
         let places = Vec::from_iter((1..=names.len()).map(|place| format!("${place}"))).join(", ");
         let query = format!("SELECT name, value FROM constants WHERE name IN ({places})");
@@ -26,7 +26,7 @@ impl Constants {
         by_name(&self.0.read(|sql| sql.query(&query, &names))?)
     }
 
-    /// Changes any of them in one transaction. Edits that name the same existing `lock` run one at a time.
+    /// Changes any constants in one transaction. Edits that name the same existing `lock` run one at a time.
     pub fn edit<T>(
         &self,
         lock: &str,
@@ -47,8 +47,8 @@ impl Constants {
         })
     }
 
-    /// Rewrites a SQLite store, so that neither its free pages nor its log keep what was replaced. Commits wait
-    /// for that. PostgreSQL's files are its own business.
+    /// Rewrites a SQLite store, so that neither its free pages nor its log keep what was replaced. Commits wait for
+    /// that. PostgreSQL's files are left alone.
     pub fn erase_deleted_rows(&self) -> Result<(), Error> {
         self.0.write(|sql| match sql.dialect() {
             // Neither statement runs inside a transaction.

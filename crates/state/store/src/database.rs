@@ -4,10 +4,10 @@ use crate::Error;
 use crate::pool::Pool;
 use crate::sql::Sql;
 
-/// Enough that a long listing holds up no look-up, and few enough for a small PostgreSQL server.
+/// This many readers keep a long listing from holding up look-ups, and still suit a small PostgreSQL server.
 const READERS: usize = 6;
 
-/// One connection.
+/// A session is one connection to a database.
 pub(crate) trait Session: Sql + Send + 'static {
     /// Runs statements that have no parameters.
     fn batch(&mut self, statements: &str) -> Result<(), Error>;
@@ -21,35 +21,35 @@ pub(crate) enum Access {
     Write,
 }
 
-/// Where sessions come from, and how their transactions begin.
-pub(crate) trait Source: Send + Sync {
+/// A connector opens sessions and begins their transactions.
+pub(crate) trait Connector: Send + Sync {
     fn connect(&self, access: Access) -> Result<Box<dyn Session>, Error>;
     fn begin(&self, session: &mut dyn Session, access: Access) -> Result<(), Error>;
-    /// Hears that a write has committed, before the next one begins.
+    /// Is called when a write has committed, before the next one begins.
     fn written(&self) {}
-    /// Adds to an error what only the source knows, such as the name of its file.
+    /// Adds to an error what only the connector knows, such as the name of its file.
     fn explain(&self, error: Error) -> Error {
         error
     }
 }
 
 pub(crate) struct Database {
-    source: Box<dyn Source>,
-    /// Dropped before the writer, since only a writer that closes last folds SQLite's log into its file.
+    connector: Box<dyn Connector>,
+    /// The readers are dropped first, since only a writer that closes last folds SQLite's log into its file.
     readers: Pool<Box<dyn Session>>,
     writer: Pool<Box<dyn Session>>,
 }
 
 impl Database {
-    pub(crate) fn new(source: impl Source + 'static, writer: Option<Box<dyn Session>>) -> Self {
+    pub(crate) fn new(connector: impl Connector + 'static, writer: Option<Box<dyn Session>>) -> Self {
         Self {
-            source: Box::new(source),
+            connector: Box::new(connector),
             readers: Pool::new(READERS, Vec::new()),
             writer: Pool::new(1, Vec::from_iter(writer)),
         }
     }
 
-    /// Does what dropping would, although others still hold the database.
+    /// Closes every connection, although others still hold the database.
     pub(crate) fn close(&self) {
         self.readers.close();
         self.writer.close();
@@ -72,8 +72,8 @@ impl Database {
     /// Runs statements on the writer's connection, outside any transaction.
     pub(crate) fn maintain(&self, statements: &str) -> Result<(), Error> {
         let done =
-            self.writer.with(|| self.source.connect(Access::Write), |session| session.batch(statements));
-        done.map_err(|error| self.source.explain(error))
+            self.writer.with(|| self.connector.connect(Access::Write), |session| session.batch(statements));
+        done.map_err(|error| self.connector.explain(error))
     }
 
     fn transact<T>(
@@ -83,21 +83,21 @@ impl Database {
         work: impl FnOnce(&mut dyn Session) -> Result<T, Error>,
     ) -> Result<T, Error> {
         pool.with(
-            || self.source.connect(access),
+            || self.connector.connect(access),
             |session| {
-                let result = self.source.begin(session, access).and_then(|()| work(session));
+                let result = self.connector.begin(session, access).and_then(|()| work(session));
                 let value = finish(session, result)?;
                 if access == Access::Write {
-                    self.source.written();
+                    self.connector.written();
                 }
                 Ok(value)
             },
         )
-        .map_err(|error| self.source.explain(error))
+        .map_err(|error| self.connector.explain(error))
     }
 }
 
-/// Ends the open transaction as its result asks.
+/// Commits the open transaction if `result` is `Ok`, and otherwise rolls it back.
 pub(crate) fn finish<T>(session: &mut dyn Session, result: Result<T, Error>) -> Result<T, Error> {
     let result = result.and_then(|value| session.batch("COMMIT").map(|()| value));
     if result.is_err() {

@@ -20,10 +20,10 @@ pub enum Error {
         "{place} is not a Stowline store, since it has the table {table:?}; give Stowline an empty database"
     )]
     ForeignTable { place: String, table: String },
-    /// Of the SQLite file that holds the cluster state.
+    /// The SQLite file that holds the cluster state has a newer format.
     #[error("{}", too_new(path.display(), *found, FORMAT_VERSION))]
     Newer { path: PathBuf, found: u32 },
-    /// Of stored logs, a PostgreSQL store or a backup.
+    /// The stored logs, a PostgreSQL store or a backup has a newer format.
     #[error("{}", too_new(place, *found, *known))]
     NewerFormat { place: String, found: u32, known: u32 },
     #[error("the PostgreSQL URL cannot be used: {0}")]
@@ -59,7 +59,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The database is away or busy, so it is worth trying again.
+    /// Tells whether the database is unavailable or busy, so that it is worth trying again.
     pub fn is_passing(&self) -> bool {
         match self {
             Self::Away(_) | Self::DiskFull(_) => true,
@@ -71,7 +71,8 @@ impl Error {
         }
     }
 
-    /// SQLite calls an exceeded quota, or no room for its shared memory, a failure of I/O.
+    /// Tells whether a full disk may be the cause. SQLite reports an exceeded quota, or no room for its shared
+    /// memory, as a failure of I/O.
     pub(crate) fn may_lack_room(&self) -> bool {
         let Self::Database(cause) = self else { return false };
         matches!(cause.sqlite_error_code(), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))

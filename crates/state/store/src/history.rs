@@ -50,7 +50,7 @@ pub(crate) fn write(sql: &mut dyn Sql, entries: &[(ServiceKey, History)]) -> Res
     )
 }
 
-/// Each gives the newest first.
+/// Each of these lists has its newest entry first.
 impl Reader {
     fn history<T: DeserializeOwned>(&self, service: ServiceKey, kind: &str) -> Result<Vec<T>, Error> {
         let query = "SELECT body FROM history WHERE service = $1 AND kind = $2 ORDER BY sequence DESC";

@@ -40,10 +40,10 @@ use stowline_model::id::StoreIdentity;
 
 pub struct Store {
     state: Arc<Database>,
-    home: Home,
+    backend: Backend,
 }
 
-enum Home {
+enum Backend {
     Directory { logs: Arc<LogFile>, _lock: File },
     Postgres { logs: Arc<Database>, constants: Constants },
 }
@@ -57,34 +57,34 @@ impl Store {
         let logs = Arc::new(LogFile::new(directory));
         logs.spare_room();
         let state = sqlite::open_state(&directory.join(sqlite::STATE_FILE), fresh)?;
-        Ok(Self { state: Arc::new(state), home: Home::Directory { logs, _lock } })
+        Ok(Self { state: Arc::new(state), backend: Backend::Directory { logs, _lock } })
     }
 
-    /// Where stored logs live. Their writes never wait for those of the cluster state.
+    /// Returns the database of stored logs, whose writes never wait for those of the cluster state.
     ///
     /// Only a newer format is refused here. Any other fault is met again by each call, until it has passed.
     pub fn log_database(&self) -> Result<LogDatabase, Error> {
-        match &self.home {
-            Home::Directory { logs, .. } => match logs.with(|_| Ok(())) {
+        match &self.backend {
+            Backend::Directory { logs, .. } => match logs.with(|_| Ok(())) {
                 Err(error @ Error::NewerFormat { .. }) => Err(error),
                 Ok(()) | Err(_) => Ok(LogDatabase::in_file(Arc::clone(logs))),
             },
-            Home::Postgres { logs, .. } => Ok(LogDatabase::in_postgres(Arc::clone(logs))),
+            Backend::Postgres { logs, .. } => Ok(LogDatabase::in_postgres(Arc::clone(logs))),
         }
     }
 
     pub fn reader(&self) -> Reader {
-        let logs_file = match &self.home {
-            Home::Directory { logs, .. } => Some(Arc::clone(logs)),
-            Home::Postgres { .. } => None,
+        let logs_file = match &self.backend {
+            Backend::Directory { logs, .. } => Some(Arc::clone(logs)),
+            Backend::Postgres { .. } => None,
         };
         Reader { state: Arc::clone(&self.state), logs_file }
     }
 
     pub fn constants(&self) -> Constants {
-        match &self.home {
-            Home::Directory { .. } => Constants(Arc::clone(&self.state)),
-            Home::Postgres { constants, .. } => constants.clone(),
+        match &self.backend {
+            Backend::Directory { .. } => Constants(Arc::clone(&self.state)),
+            Backend::Postgres { constants, .. } => constants.clone(),
         }
     }
 }
@@ -93,7 +93,7 @@ impl Drop for Store {
     /// Readers may outlive the store. Closing their connections folds each write-ahead log into its file, so
     /// that a copy of a stopped server's files is whole.
     fn drop(&mut self) {
-        if let Home::Directory { logs, .. } = &self.home {
+        if let Backend::Directory { logs, .. } = &self.backend {
             logs.close();
             self.state.close();
         }

@@ -30,7 +30,8 @@ pub(crate) fn identity(sql: &mut dyn Sql) -> Result<StoreIdentity, Error> {
 }
 
 impl Store {
-    /// A commit that was left in doubt is either in the result or never will be in the store.
+    /// Reads everything that a server holds in memory. A commit whose outcome was unknown is either in the result
+    /// or never will be in the store.
     pub fn load(&self) -> Result<Snapshot, Error> {
         self.state.write(|sql| {
             if sql.dialect() == Dialect::Postgres {
@@ -52,10 +53,10 @@ impl Store {
     }
 }
 
-/// Reads beside the writer, from any thread. Its calls block.
+/// A reader works beside the writer, from any thread. Its calls block.
 pub struct Reader {
     pub(crate) state: Arc<Database>,
-    /// `None` where the logs are in the same database.
+    /// The file of stored logs, or `None` if they are in the same database.
     pub(crate) logs_file: Option<Arc<LogFile>>,
 }
 
@@ -72,7 +73,7 @@ impl Reader {
         Ok(Some(LaunchedTask { task, launch: Arc::new(decode(&row, 1)?) }))
     }
 
-    /// The tasks that are stopping or have stopped, oldest first.
+    /// Lists the tasks that are stopping or have stopped, oldest first.
     pub fn unwanted_tasks(
         &self,
         filter: &TaskFilter,
@@ -82,7 +83,7 @@ impl Reader {
         self.unwanted_in_order(filter, (">", "ASC"), after.map_or(0, TaskId::sequence), limit)
     }
 
-    /// The same, newest first.
+    /// Lists the tasks that are stopping or have stopped, newest first.
     pub fn latest_unwanted_tasks(
         &self,
         filter: &TaskFilter,

@@ -6,7 +6,7 @@
 pub const FORMAT_VERSION: u32 = SQLITE.len() as u32;
 const _: () = assert!(SQLITE.len() == POSTGRES.len());
 
-/// What a backup holds, besides stored logs.
+/// A backup holds these tables, besides those of the stored logs.
 pub(crate) const TABLES: &[&str] =
     &["identity", "constants", "records", "launches", "tasks", "receipts", "history", "audit"];
 

@@ -8,7 +8,7 @@ use crate::read::{bodies, identity};
 use crate::sql::Value;
 use crate::{Error, Reader, key};
 
-/// Tries every `$2`th key from `$1` down, for tasks of the cluster `$3`.
+/// This query tries every `$2`th key from `$1` down, for tasks of the cluster `$3`.
 const CANDIDATES: &str = "
     WITH RECURSIVE tried (k) AS (
         SELECT CAST($1 AS BIGINT) UNION ALL
@@ -25,7 +25,7 @@ struct Row {
 }
 
 impl Reader {
-    /// At most `limit` of a cluster's tasks, newest first.
+    /// Returns at most `limit` of the cluster's tasks whose ids begin with `prefix`, newest first.
     pub fn tasks_by_prefix(&self, cluster: &str, prefix: &str, limit: u32) -> Result<Vec<TaskId>, Error> {
         self.state.read(|sql| {
             let candidates = ShortIds::of(&identity(sql)?).candidates(prefix);

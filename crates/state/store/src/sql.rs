@@ -8,7 +8,7 @@ pub enum Dialect {
     Postgres,
 }
 
-/// On PostgreSQL these are `BIGINT`, `TEXT` and `BYTEA`. Text may hold NUL on both.
+/// A value in a row. PostgreSQL stores these as `BIGINT`, `TEXT` and `BYTEA`. Text may hold NUL on both databases.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Value {
     Null,
@@ -18,7 +18,7 @@ pub enum Value {
 }
 
 impl Value {
-    /// About how many bytes it takes in memory.
+    /// Estimates how many bytes the value takes in memory.
     pub(crate) fn size(&self) -> usize {
         size_of::<Self>()
             + match self {
@@ -52,7 +52,7 @@ pub type Visitor<'a> = &'a mut dyn FnMut(Vec<Value>) -> Result<(), Error>;
 pub trait Sql {
     fn dialect(&self) -> Dialect;
 
-    /// Gives the number of rows that changed.
+    /// Runs a statement, and returns the number of rows that changed.
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64, Error>;
 
     /// Runs the statement once for each list of parameters, in order and in few round trips.

@@ -9,7 +9,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
 use stowline_files::Damage;
 use stowline_model::id::StoreIdentity;
 
-use crate::database::{Access, Database, Session, Source};
+use crate::database::{Access, Database, Session, Connector};
 use crate::error::{cannot_open, refuse_newer};
 use crate::sql::{Dialect, Sql, Value, Visitor};
 use crate::{Error, FORMAT_VERSION, logs, migrate};
@@ -17,11 +17,11 @@ use crate::{Error, FORMAT_VERSION, logs, migrate};
 pub(crate) const STATE_FILE: &str = "stowline.db";
 pub(crate) const LOGS_FILE: &str = "logs.db";
 const LOCK_FILE: &str = "server.lock";
-/// "Stow" in ASCII.
+/// The id spells "Stow" in ASCII.
 const APPLICATION_ID: i32 = 0x5374_6f77;
 const CACHED_STATEMENTS: usize = 64;
 pub(crate) const PAGE_BYTES: u64 = 4096;
-/// What SQLite adds to a database's name for the files that it keeps beside it.
+/// SQLite adds these endings to a database's name for the files that it keeps beside it.
 pub(crate) const SIDE_FILES: [&str; 2] = ["-wal", "-shm"];
 /// The write-ahead log stays short, and nothing needs a temporary file, so that deleting works on a full disk.
 const LOGS_SETTINGS: &str =
@@ -49,8 +49,8 @@ pub fn damaged_files(directory: &Path) -> Vec<Damage> {
     [STATE_FILE, LOGS_FILE].into_iter().filter_map(damage).collect()
 }
 
-/// Task definitions often hold secrets, so only the owner may read. SQLite gives its side files the
-/// mode of the database.
+/// Opens a file that only its owner may read, since task definitions often hold secrets. SQLite gives its side
+/// files the mode of the database.
 pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
@@ -58,7 +58,7 @@ pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     options.create(true).truncate(false).write(true).open(path)
 }
 
-/// The system drops the lock when the process ends, however it ends.
+/// Locks the data directory. The system drops the lock when the process ends, however it ends.
 pub(crate) fn lock(directory: &Path) -> Result<File, Error> {
     let path = directory.join(LOCK_FILE);
     let lock = open_private(&path).map_err(cannot_open(&path))?;
@@ -69,7 +69,7 @@ pub(crate) fn lock(directory: &Path) -> Result<File, Error> {
     Ok(lock)
 }
 
-/// Durable on return, so that steps reach the disk in their order.
+/// Renames a file durably, so that steps reach the disk in their order.
 pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
     [to, from].into_iter().filter_map(Path::parent).try_for_each(sync)
@@ -173,7 +173,7 @@ impl DatabaseFile {
         if verdict == "ok" { Ok(()) } else { Err(self.damage("some of its pages are malformed")) }
     }
 
-    /// `path` is the file itself, or its draft.
+    /// Raises the format of `path`, which is the file itself or its draft.
     fn migrate(
         &self,
         path: &Path,
@@ -213,7 +213,7 @@ impl DatabaseFile {
     }
 }
 
-impl Source for DatabaseFile {
+impl Connector for DatabaseFile {
     fn connect(&self, access: Access) -> Result<Box<dyn Session>, Error> {
         let flags = match access {
             Access::Read => OpenFlags::SQLITE_OPEN_READ_ONLY,

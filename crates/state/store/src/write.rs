@@ -9,7 +9,7 @@ use stowline_model::time::Timestamp;
 use crate::sql::{Sql, Value};
 use crate::{Error, Store, audit, encode, history, integer, key};
 
-/// Bounds one pass of pruning, which shares the writer with commits.
+/// One pass of pruning deletes at most this many rows, since it shares the writer with commits.
 pub(crate) const PRUNED_PER_PASS: i64 = 1000;
 
 impl Store {
@@ -49,7 +49,7 @@ impl Store {
     }
 }
 
-/// One row for each key, from the last item that has it.
+/// Makes one row for each key, from the last item that has that key.
 fn rows<K: Ord, T>(
     items: impl Iterator<Item = (K, T)>,
     row: impl Fn(T) -> Result<Vec<Value>, Error>,
@@ -112,7 +112,7 @@ pub(crate) fn write_tasks(sql: &mut dyn Sql, tasks: &[Task]) -> Result<(), Error
 }
 
 fn write_receipts(sql: &mut dyn Sql, receipts: &[Receipt]) -> Result<(), Error> {
-    let rows = rows(receipts.iter().map(|it| ((&it.cluster, &it.client_token), it)), |receipt| {
+    let rows = rows(receipts.iter().map(|receipt| ((&receipt.cluster, &receipt.client_token), receipt)), |receipt| {
         Ok(vec![
             receipt.cluster.as_str().into(),
             receipt.client_token.as_str().into(),

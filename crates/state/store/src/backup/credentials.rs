@@ -12,7 +12,7 @@ use crate::sql::Sql;
 const RECORDS: &str = "SELECT body FROM records
     WHERE key LIKE 'shelf/access_keys/%' OR key LIKE 'token/%' OR key LIKE 'cluster/%' OR key LIKE 'instance/%'
     ORDER BY key";
-/// As many of a digest's digits as `stowline token list` shows.
+/// `stowline token list` shows this many digits of a digest.
 const SHOWN_DIGITS: usize = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -28,12 +28,13 @@ pub enum Kind {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Credential {
     pub kind: Kind,
-    /// As its owner knows it: a key's name, a join token's id, a feed token's cluster or a node's host name.
+    /// The name that its owner knows: a key's name, a join token's id, a feed token's cluster or a node's host
+    /// name.
     pub name: String,
-    /// An access key's id, or a digest.
+    /// The id of an access key, or the digest of any other credential.
     #[serde(skip)]
     pub(super) id: String,
-    /// `None` where that is not recorded.
+    /// When the credential was made, if that is recorded.
     #[serde(skip)]
     pub(super) made_at: Option<Timestamp>,
 }
@@ -52,12 +53,12 @@ struct Named {
     created_at: f64,
 }
 
-/// Those that may hold credentials.
+/// Reads the records that may hold credentials.
 pub(super) fn records(sql: &mut dyn Sql) -> Result<Vec<Record>, Error> {
     bodies(sql, RECORDS, &[])
 }
 
-/// Those of a record's credentials that work.
+/// Lists the credentials in a record that are still valid.
 pub(super) fn of(record: &Record, now: Timestamp) -> Vec<Credential> {
     let one =
         |kind, name: &str, id: &str, made_at| Credential { kind, name: name.into(), id: id.into(), made_at };
@@ -88,7 +89,7 @@ pub(super) fn of(record: &Record, now: Timestamp) -> Vec<Credential> {
     }
 }
 
-/// The change that revokes these credentials of a record.
+/// Returns the change that revokes these credentials of a record.
 pub(super) fn revoke(
     record: Record,
     revoked: &[Credential],
@@ -102,7 +103,7 @@ pub(super) fn revoke(
             (RecordKey::JoinToken(token.digest.clone()), Some(Record::JoinToken(token)))
         }
         Record::Cluster(mut cluster) => {
-            cluster.feed_tokens.retain(|digest| revoked.iter().all(|it| it.id != *digest));
+            cluster.feed_tokens.retain(|digest| revoked.iter().all(|credential| credential.id != *digest));
             (RecordKey::Cluster(cluster.name.clone()), Some(Record::Cluster(cluster)))
         }
         Record::Instance(mut node) => {

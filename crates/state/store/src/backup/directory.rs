@@ -7,19 +7,19 @@ use std::io::{BufRead, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Holdings, Import, Renewal, Revocations, renew};
+use super::{StoredCredentials, Import, Renewal, Revocations, renew};
 use crate::error::cannot_open;
 use crate::sqlite::{self, LOGS_FILE, SIDE_FILES, STATE_FILE, rename, sync};
 use crate::{Error, FORMAT_VERSION};
 
 const DRAFT: &str = "restore.draft";
-/// The old files have yet to be moved to [`OLD`].
+/// While this directory exists, the old files have yet to be moved to [`OLD`].
 const READY: &str = "restore.ready";
-/// The new files have yet to be moved into place.
+/// While this directory exists, the new files have yet to be moved into place.
 const PLACING: &str = "restore.placing";
 const OLD: &str = "restore.old";
 
-/// `files` are put in the directory together with the store. Gives where the replaced files now are.
+/// Restores a backup, and puts `files` in the directory together with it. Returns where the replaced files now are.
 pub fn restore_directory(
     backup: impl BufRead,
     directory: &Path,
@@ -64,7 +64,7 @@ fn make(
     sqlite::open_logs(&logs_file)?;
     // The store may be missing or damaged, which is often why it is restored.
     let replaced =
-        sqlite::read_only(&directory.join(STATE_FILE)).and_then(|mut old| Holdings::read(&mut *old));
+        sqlite::read_only(&directory.join(STATE_FILE)).and_then(|mut old| StoredCredentials::read(&mut *old));
     let revocations = open(&state_file, FORMAT_VERSION)?.write(|sql| renew(sql, replaced.ok(), renewal))?;
     for (name, bytes) in files {
         let path = draft.join(name);
@@ -74,7 +74,7 @@ fn make(
     sync(draft).map(|()| revocations).map_err(cannot_open(draft))
 }
 
-/// The caller holds the directory's lock.
+/// Finishes a restore that has been committed, if there is one. The caller holds the directory's lock.
 pub(crate) fn finish_restore(directory: &Path) -> Result<Option<PathBuf>, Error> {
     let [ready, placing, old] = [READY, PLACING, OLD].map(|name| directory.join(name));
     let finish = || -> io::Result<_> {

@@ -24,16 +24,16 @@ use crate::{Error, logs};
 pub const FORMAT_VERSION: u32 = 1;
 const MAGIC: &str = "stowline backup ";
 const CHECKSUM: &str = "sha256 ";
-/// The first store format that had backups.
+/// Backups began with this store format.
 const OLDEST_STORE_FORMAT: u32 = 2;
 const MAX_FIRST_LINE_BYTES: u64 = 64;
-/// Far beyond any row that the API's limits let in.
+/// The limit is far beyond any row that the API lets in.
 const MAX_LINE_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     pub store_format: u32,
-    /// `None` if stored logs were left out.
+    /// The format of the stored logs, or `None` if they were left out.
     pub logs_format: Option<u32>,
     pub at: Timestamp,
 }
@@ -134,7 +134,7 @@ impl<R: BufRead> Lines<R> {
         Error::BadBackup(format!("it is damaged at line {}", self.number))
     }
 
-    /// Line ends may have been changed on the way, and do not count.
+    /// Reads one line. Line ends may have been converted on the way, so the checksum ignores them.
     fn read(&mut self, limit: u64) -> Result<String, Error> {
         let mut line = Vec::new();
         let length = self.input.by_ref().take(limit).read_until(b'\n', &mut line).map_err(Error::Transfer)?;
@@ -152,7 +152,7 @@ impl<R: BufRead> Lines<R> {
         Ok(line)
     }
 
-    /// `None` once the checksum has been met and found right.
+    /// Returns the next item, or `None` once the checksum has been read and found right.
     pub(super) fn next(&mut self) -> Result<Option<Item>, Error> {
         let line = self.read(MAX_LINE_BYTES)?;
         if let Some(checksum) = line.strip_prefix(CHECKSUM) {

@@ -16,7 +16,7 @@ pub use file::{FORMAT_VERSION, Header};
 use file::{Item, Lines, Table};
 pub use renew::Renewal;
 pub(crate) use renew::renew;
-pub(crate) use revocations::Holdings;
+pub(crate) use revocations::StoredCredentials;
 pub use revocations::Revocations;
 use stowline_model::time::Timestamp;
 
@@ -71,7 +71,7 @@ fn export(
     Ok(())
 }
 
-/// What a sound backup holds.
+/// The header and the constants of an intact backup.
 #[derive(Debug)]
 pub struct Summary {
     pub header: Header,

@@ -5,7 +5,7 @@ use stowline_model::record::{Record, RecordKey, Task};
 use stowline_model::time::Timestamp;
 
 use super::Kind;
-use super::revocations::{self, Holdings, Revocations};
+use super::revocations::{self, StoredCredentials, Revocations};
 use crate::read::bodies;
 use crate::sql::Sql;
 use crate::write::{write_records, write_tasks};
@@ -14,21 +14,22 @@ use crate::{Error, constants, decode, key};
 const TASKS_PER_PAGE: i64 = 5000;
 
 pub struct Renewal<'a> {
-    /// Agents leave alone the tasks that they were given under another one.
+    /// The store's new incarnation. Agents leave alone the tasks that they were given under another one.
     pub incarnation: &'a str,
     pub now: Timestamp,
-    /// Put beside those of the backup.
+    /// These constants are stored beside those of the backup.
     pub constants: &'a [(&'a str, &'a str)],
-    /// Constants that hold credentials, each with the kind and the name to list it under. Those of a replaced store win over the backup's older ones.
+    /// These constants hold credentials, and each has the kind and the name to list it under. Those of a replaced
+    /// store win over the backup's older ones.
     pub credential_constants: &'a [(&'a str, Kind, &'a str)],
 }
 
 pub(crate) fn renew(
     sql: &mut dyn Sql,
-    replaced: Option<Holdings>,
+    replaced: Option<StoredCredentials>,
     renewal: &Renewal<'_>,
 ) -> Result<Revocations, Error> {
-    let revocations = revocations::carry(sql, replaced, renewal)?;
+    let revocations = revocations::carry_over(sql, replaced, renewal)?;
     sql.execute("UPDATE identity SET incarnation = $1", &[renewal.incarnation.into()])?;
     for (name, value) in renewal.constants {
         constants::put(sql, name, value)?;
@@ -55,7 +56,7 @@ fn renew_records(sql: &mut dyn Sql, now: Timestamp) -> Result<(), Error> {
     write_records(sql, &changed)
 }
 
-/// A task that was on a node may have ended since, and must not be started again.
+/// Marks each task that was on a node, since it may have ended and must not be started again.
 fn mark_tasks(sql: &mut dyn Sql) -> Result<(), Error> {
     let query = "SELECT body FROM tasks WHERE ended_at IS NULL AND key > $1 ORDER BY key LIMIT $2";
     let mut after = 0;

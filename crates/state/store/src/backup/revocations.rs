@@ -22,9 +22,9 @@ const LEDGER: &str = "restore-ledger";
 
 #[derive(Default, Serialize, Deserialize)]
 struct Ledger {
-    /// For each incarnation that a restore replaced, the time of its last audit entry.
+    /// The time of the last audit entry of each incarnation that a restore replaced.
     replaced: BTreeMap<String, i64>,
-    /// Credentials that the store lacks only because a restore went back to before they were made.
+    /// The store lacks these credentials only because a restore went back to before they were made.
     dropped: BTreeSet<String>,
 }
 
@@ -37,8 +37,8 @@ pub struct Revocations {
     pub unchecked: Vec<Credential>,
 }
 
-/// What one store says of credentials.
-pub(crate) struct Holdings {
+/// The credentials of one store, with what shows how recent they are.
+pub(crate) struct StoredCredentials {
     identity: StoreIdentity,
     records: Vec<Record>,
     constants: BTreeMap<String, String>,
@@ -47,7 +47,7 @@ pub(crate) struct Holdings {
     ledger: Ledger,
 }
 
-impl Holdings {
+impl StoredCredentials {
     pub(crate) fn read(sql: &mut dyn Sql) -> Result<Self, Error> {
         let (mut constants, mut history) = (BTreeMap::new(), Vec::new());
         for row in sql.query("SELECT name, value FROM constants", &[])? {
@@ -61,16 +61,16 @@ impl Holdings {
     }
 
     fn ids(&self, now: Timestamp) -> impl Iterator<Item = String> {
-        self.records.iter().flat_map(move |record| credentials::of(record, now)).map(|it| it.id)
+        self.records.iter().flat_map(move |record| credentials::of(record, now)).map(|credential| credential.id)
     }
 
-    /// The time of the last change to a credential can be no later than this.
+    /// Returns a time that is no earlier than the last change to a credential.
     fn end(&self) -> i64 {
         self.history.last().copied().unwrap_or_default()
     }
 
-    /// The time up to which this store has had all that a backup has.
-    fn followed(&self, backup: &Self) -> i64 {
+    /// Returns the time up to which this store has had all that the backup has.
+    fn shared_until(&self, backup: &Self) -> i64 {
         let is_pruned = self.history.first().is_none_or(|&oldest| oldest > backup.end());
         if is_pruned && self.identity == backup.identity {
             return backup.end();
@@ -80,15 +80,16 @@ impl Holdings {
     }
 }
 
-/// `sql` holds the backup, still under its own incarnation. `replaced` is `None` if no store could be read.
-pub(super) fn carry(
+/// Revokes in the backup what the replaced store had revoked. `sql` holds the backup, still under its own
+/// incarnation. `replaced` is `None` if no store could be read.
+pub(super) fn carry_over(
     sql: &mut dyn Sql,
-    replaced: Option<Holdings>,
+    replaced: Option<StoredCredentials>,
     renewal: &Renewal<'_>,
 ) -> Result<Revocations, Error> {
-    let (backup, now) = (Holdings::read(sql)?, renewal.now);
+    let (backup, now) = (StoredCredentials::read(sql)?, renewal.now);
     let replaced = replaced.filter(|store| store.identity.id == backup.identity.id);
-    let (followed, end) = (replaced.as_ref().map_or(i64::MIN, |store| store.followed(&backup)), backup.end());
+    let (shared_until, end) = (replaced.as_ref().map_or(i64::MIN, |store| store.shared_until(&backup)), backup.end());
     let unrevoked: BTreeSet<_> =
         replaced.iter().flat_map(|store| store.ids(now).chain(store.ledger.dropped.clone())).collect();
     let uses: BTreeMap<_, _> = (replaced.iter().flat_map(|store| &store.records))
@@ -108,15 +109,15 @@ pub(super) fn carry(
         }
         let (known, unknown): (Vec<_>, _) = credentials::of(&record, now)
             .into_iter()
-            .partition(|it| it.made_at.map_or(end, |at| at.0.min(end)) <= followed);
-        let revoked: Vec<_> = known.into_iter().filter(|it| !unrevoked.contains(&it.id)).collect();
+            .partition(|credential| credential.made_at.map_or(end, |at| at.0.min(end)) <= shared_until);
+        let revoked: Vec<_> = known.into_iter().filter(|credential| !unrevoked.contains(&credential.id)).collect();
         changes.extend(credentials::revoke(record, &revoked, now));
         outcome.carried.extend(revoked);
         outcome.unchecked.extend(unknown);
     }
     write_records(sql, &changes)?;
 
-    let later = replaced.as_ref().filter(|_| followed >= end);
+    let later = replaced.as_ref().filter(|_| shared_until >= end);
     for &(id, kind, name) in renewal.credential_constants {
         match later.and_then(|store| store.constants.get(id)) {
             Some(value) => constants::put(sql, id, value)?,
@@ -128,7 +129,7 @@ pub(super) fn carry(
     }
 
     let mut ledger = Ledger { replaced: BTreeMap::new(), dropped: unrevoked };
-    // A store that followed the backup to its end has a later word on all that is in the backup's ledger.
+    // A store that shares the backup's whole history has a later word on all that is in the backup's ledger.
     if later.is_none() {
         ledger.replaced.extend(backup.ledger.replaced.clone());
         ledger.dropped.extend(backup.ledger.dropped.clone());

@@ -9,7 +9,7 @@ const HEAD_BYTES: usize = 7;
 pub enum Kind {
     Stdout = 0,
     Stderr = 1,
-    /// Stowline's own word that lines are missing.
+    /// Stowline wrote this event to say that lines are missing.
     Notice = 2,
 }
 

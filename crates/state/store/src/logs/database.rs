@@ -10,54 +10,54 @@ use crate::database::Database;
 use crate::sql::Sql;
 use crate::sqlite::PAGE_BYTES;
 
-/// Lets the next write use the write-ahead log from its start, in room that the file already has.
+/// This statement lets the next write use the write-ahead log from its start, in room that the file already has.
 const REUSE_LOG: &str = "PRAGMA wal_checkpoint(PASSIVE)";
 /// Each page that is moved passes through the write-ahead log.
 const PAGES_AT_ONCE: usize = 256;
 const PAGES_ON_FULL_DISK: usize = 24;
 
 #[derive(Clone)]
-enum Home {
+enum Backend {
     File(Arc<LogFile>),
     Postgres(Arc<Database>),
 }
 
-/// Its calls block, and may come from any thread.
+/// The database of stored logs. Its calls block, and may come from any thread.
 #[derive(Clone)]
-pub struct LogDatabase(Home);
+pub struct LogDatabase(Backend);
 
 impl LogDatabase {
     pub(crate) fn in_file(file: Arc<LogFile>) -> Self {
-        Self(Home::File(file))
+        Self(Backend::File(file))
     }
 
     pub(crate) fn in_postgres(database: Arc<Database>) -> Self {
-        Self(Home::Postgres(database))
+        Self(Backend::Postgres(database))
     }
 
     fn file(&self) -> Option<&LogFile> {
-        if let Home::File(file) = &self.0 { Some(file) } else { None }
+        if let Backend::File(file) = &self.0 { Some(file) } else { None }
     }
 
     /// Sees one moment of the database, and runs beside the writer.
     pub fn read<T>(&self, read: impl FnOnce(&mut dyn Sql) -> Result<T, Error>) -> Result<T, Error> {
         let read = |database: &Database| database.read(|session| read(session));
         match &self.0 {
-            Home::File(file) => file.with(read),
-            Home::Postgres(database) => read(database),
+            Backend::File(file) => file.with(read),
+            Backend::Postgres(database) => read(database),
         }
     }
 
-    /// One transaction, durable on return. Writes run one at a time.
+    /// Runs one transaction, which is durable on return. Writes run one at a time.
     pub fn write<T>(&self, write: impl FnOnce(&mut dyn Sql) -> Result<T, Error>) -> Result<T, Error> {
         let write = |database: &Database| database.write(|session| write(session));
         match &self.0 {
-            Home::File(file) => file.writing(write),
-            Home::Postgres(database) => write(database),
+            Backend::File(file) => file.writing(write),
+            Backend::Postgres(database) => write(database),
         }
     }
 
-    /// A write that adds events. It makes their room in the same commit, so that no flood can outrun pruning.
+    /// Runs a write that adds events, and makes their room in the same commit, so that no flood can outrun pruning.
     pub fn add<T>(
         &self,
         max_bytes: i64,
@@ -77,7 +77,7 @@ impl LogDatabase {
         })
     }
 
-    /// A small write that leads to less being stored. It works on a full disk.
+    /// Runs a small write that leads to less being stored, even on a full disk.
     pub fn free<T>(&self, free: impl Fn(&mut dyn Sql) -> Result<T, Error>) -> Result<T, Error> {
         let Some(file) = self.file() else { return self.write(free) };
         loop {
@@ -92,17 +92,17 @@ impl LogDatabase {
         }
     }
 
-    /// Sees to it that a small commit of the cluster state finds room, even on a full disk.
+    /// Makes room for a small commit of the cluster state, even on a full disk.
     pub fn spare_room(&self) {
         self.file().into_iter().for_each(LogFile::spare_room);
     }
 
-    /// One step towards the size limit, and the disk's margin. Tells whether to call again.
+    /// Takes one step towards the size limit and the disk's margin. Tells whether to call again.
     pub fn trim(&self, max_bytes: i64, now: i64) -> Result<bool, Error> {
         self.free(|sql| self.cap(sql, max_bytes).and_then(|cap| prune::excess(sql, cap, now)))
     }
 
-    /// One step of giving freed room back to the file system. Tells whether to call again. PostgreSQL reuses its own.
+    /// Gives some freed room back to the file system. Tells whether to call again. PostgreSQL reuses its own room.
     pub fn shrink(&self) -> Result<bool, Error> {
         let Some(file) = self.file() else { return Ok(false) };
         let is_full = file.disk.space().is_some_and(|space| space.is_full());
@@ -116,12 +116,12 @@ impl LogDatabase {
         Ok(has_more)
     }
 
-    /// Whether less of the disk is free than logs should leave. It asks only the file system.
+    /// Tells whether less of the disk is free than logs should leave. Only the file system is asked.
     pub fn is_short_of_room(&self) -> bool {
         self.file().and_then(|file| file.disk.space()).is_some_and(|space| space.is_short())
     }
 
-    /// The most that may be stored just now. PostgreSQL does not tell how full its disk is.
+    /// Returns the most bytes that may be stored just now. PostgreSQL does not tell how full its disk is.
     fn cap(&self, sql: &mut dyn Sql, max_bytes: i64) -> Result<i64, Error> {
         let Some((file, space)) = self.file().and_then(|file| Some((file, file.disk.space()?))) else {
             return Ok(max_bytes);

@@ -13,7 +13,7 @@ use crate::sqlite::open_private;
 
 const RESERVE_FILE: &str = "logs.reserve";
 const PIECE_BYTES: u64 = 128 << 10;
-/// Enough for a server to start, or for a few commits of the cluster state.
+/// This much room lets a server start, or commit the cluster state a few times.
 const SPARE_BYTES: u64 = 256 << 10;
 
 /// A file system's bytes at one moment.
@@ -24,18 +24,19 @@ pub(super) struct Space {
 }
 
 impl Space {
-    /// What logs leave free.
+    /// Returns the bytes that logs leave free.
     pub(super) fn margin(self) -> u64 {
         (self.total / 4).min(256 << 20)
     }
 
-    /// What logs may keep regardless. Whatever is filling the disk would otherwise erase them all, to no end.
+    /// Returns the bytes that logs may keep regardless. Whatever is filling the disk would otherwise erase them
+    /// all, to no end.
     pub(super) fn least_for_logs(self) -> u64 {
         self.margin() / 4
     }
 
-    /// With less than this free, nothing more is stored. The reserve has this size too.
-    fn last_room(self) -> u64 {
+    /// Returns the free bytes below which nothing more is stored. The reserve has this size too.
+    fn full_threshold(self) -> u64 {
         (self.total / 10).min(16 << 20)
     }
 
@@ -44,23 +45,23 @@ impl Space {
     }
 
     pub(super) fn is_full(self) -> bool {
-        self.free < self.last_room()
+        self.free < self.full_threshold()
     }
 }
 
 pub(super) struct Disk {
     pub(super) directory: PathBuf,
     reserve: PathBuf,
-    /// The size that the reserve had before any of it was released. Held while the file changes.
-    whole: Mutex<u64>,
+    /// The size that the reserve had before any of it was released. The lock is held while the file changes.
+    full_size: Mutex<u64>,
 }
 
 impl Disk {
     pub(super) fn new(directory: &Path) -> Self {
-        Self { directory: directory.to_owned(), reserve: directory.join(RESERVE_FILE), whole: Mutex::new(0) }
+        Self { directory: directory.to_owned(), reserve: directory.join(RESERVE_FILE), full_size: Mutex::new(0) }
     }
 
-    /// `None` for a file system that does not tell, or has no limit.
+    /// Returns `None` for a file system that does not tell its size, or has no limit.
     pub(super) fn space(&self) -> Option<Space> {
         let stats = fs4::statvfs(&self.directory).ok()?;
         Some(Space { free: stats.available_space(), total: stats.total_space() })
@@ -73,16 +74,16 @@ impl Disk {
 
     /// Gives up a piece of the reserve, and tells whether there was one.
     pub(super) fn release(&self) -> bool {
-        let mut whole = self.whole.lock();
+        let mut full_size = self.full_size.lock();
         let held = self.reserved();
-        *whole = held.max(*whole);
+        *full_size = held.max(*full_size);
         held > 0
             && open_private(&self.reserve)
                 .and_then(|file| file.set_len(held.saturating_sub(PIECE_BYTES)))
                 .is_ok()
     }
 
-    /// Sees to it that a small write finds room.
+    /// Releases enough of the reserve that a small write finds room.
     pub(super) fn spare_room(&self) {
         for _ in 0..SPARE_BYTES / PIECE_BYTES {
             if self.space().is_some_and(|space| space.free < SPARE_BYTES) {
@@ -93,9 +94,9 @@ impl Disk {
 
     /// Takes back what was released, as far as the disk allows. Only a disk with plenty of room gives more than that.
     pub(super) fn refill(&self) {
-        let whole = self.whole.lock();
+        let full_size = self.full_size.lock();
         let (Some(space), held) = (self.space(), self.reserved()) else { return };
-        let wanted = if space.free >= 2 * space.last_room() { space.last_room() } else { *whole };
+        let wanted = if space.free >= 2 * space.full_threshold() { space.full_threshold() } else { *full_size };
         let wanted = wanted.min(held + space.free.saturating_sub(SPARE_BYTES));
         if wanted > held {
             // The next refill tries again, and logs can be stored without a reserve.

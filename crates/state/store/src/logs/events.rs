@@ -10,9 +10,9 @@ use super::{BYTES, Event, Kind, count, losses, new_ids};
 use crate::Error;
 use crate::sql::Sql;
 
-/// Beyond any time or id, and far from overflow.
+/// This number is beyond any time or id, and far from overflow.
 pub const LATEST: i64 = 1 << 60;
-/// What a chunk's row and its index entries take beside its body.
+/// A chunk's row and its index entries take this much beside its body.
 const ROW_BYTES: i64 = 200;
 /// A page holds about this much, counting as CloudWatch Logs does.
 const PAGE_BYTES: usize = 1 << 20;
@@ -21,7 +21,7 @@ pub const EVENT_OVERHEAD_BYTES: usize = 26;
 const SEARCH_BYTES: i64 = 16 << 20;
 const CHUNKS_AT_ONCE: usize = 32;
 
-/// `events` are in order of time. `source` is zero for those that no task wrote.
+/// Appends `events`, which are in order of time. `source` is zero for those that no task wrote.
 pub fn append(
     sql: &mut dyn Sql,
     stream: &Stream,
@@ -55,7 +55,7 @@ pub(super) fn account(sql: &mut dyn Sql, group: i64, bytes: i64) -> Result<(), E
     count(sql, BYTES, bytes).map(drop)
 }
 
-/// An event's place. Events of the same time are in the order in which they came.
+/// A key gives an event's place. Events of the same time are in the order in which they came.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub at: i64,
@@ -63,7 +63,7 @@ pub struct Key {
 }
 
 impl Key {
-    /// Before every event of this time.
+    /// Returns the key that comes before every event of this time.
     pub fn of_time(at: i64) -> Self {
         Self { at: at.clamp(0, LATEST + 1), id: 0 }
     }
@@ -83,7 +83,7 @@ impl Neg for Key {
 
 #[derive(Debug, Clone)]
 pub enum Within {
-    /// With no `names`, every stream whose name has the prefix.
+    /// With no `names`, this selects every stream whose name has the prefix.
     Group {
         id: i64,
         prefix: String,
@@ -116,9 +116,9 @@ impl Within {
 pub struct Search {
     pub within: Within,
     pub from: Key,
-    /// Not included.
+    /// The end of the range, which is not included.
     pub to: Key,
-    /// Takes the last events of the range, not the first.
+    /// Whether to take the last events of the range, and not the first.
     pub backward: bool,
     pub limit: usize,
 }
@@ -133,9 +133,9 @@ pub struct Found {
 
 #[derive(Debug, Default)]
 pub struct Page {
-    /// Oldest first.
+    /// The events, oldest first.
     pub events: Vec<Found>,
-    /// If the range may hold more: the `from` of the next search or, going backward, its `to`.
+    /// If the range may hold more, this is the `from` of the next search or, going backward, its `to`.
     pub rest: Option<Key>,
 }
 
@@ -167,7 +167,7 @@ impl Chunk {
 }
 
 impl Search {
-    /// The next chunks that reach into the range, in the order of their nearest events.
+    /// Reads the next chunks that reach into the range, in the order of their nearest events.
     fn chunks(&self, sql: &mut dyn Sql, after: Option<Key>) -> Result<Vec<Chunk>, Error> {
         let select = "SELECT c.first_at, c.id, c.last_at, c.last_id, c.ingested_at, c.bytes, s.name, c.body
             FROM log_chunks c CROSS JOIN log_streams s WHERE s.id = c.stream_id AND s.name IS NOT NULL";
@@ -200,47 +200,47 @@ impl Search {
         })
     }
 
-    /// Keys are negated going backward, so that the smallest is always the nearest.
-    fn turn(&self, key: Key) -> Key {
+    /// Negates a key when going backward, so that the smallest is always the nearest.
+    fn orient(&self, key: Key) -> Key {
         if self.backward { -key } else { key }
     }
 
-    /// One page of the events whose text is `wanted`. It may be empty although more follow.
+    /// Reads one page of the events whose text is `wanted`. The page may be empty although more follow.
     pub fn run(&self, sql: &mut dyn Sql, wanted: impl Fn(&str) -> bool) -> Result<Page, Error> {
-        let mut nearest = Nearest { search: self, events: BTreeMap::new(), bytes: 0, cut: None };
-        self.read_chunks(sql, &wanted, &mut nearest)?;
-        self.read_marks(sql, &wanted, &mut nearest)?;
-        let mut events: Vec<_> = nearest.events.into_values().collect();
+        let mut page = PageBuilder { search: self, events: BTreeMap::new(), bytes: 0, cut: None };
+        self.read_chunks(sql, &wanted, &mut page)?;
+        self.read_marks(sql, &wanted, &mut page)?;
+        let mut events: Vec<_> = page.events.into_values().collect();
         if self.backward {
             events.reverse();
         }
-        Ok(Page { events, rest: nearest.cut.map(|cut| if self.backward { (-cut).successor() } else { cut }) })
+        Ok(Page { events, rest: page.cut.map(|cut| if self.backward { (-cut).successor() } else { cut }) })
     }
 
     fn read_chunks(
         &self,
         sql: &mut dyn Sql,
         wanted: impl Fn(&str) -> bool,
-        nearest: &mut Nearest<'_>,
+        page: &mut PageBuilder<'_>,
     ) -> Result<(), Error> {
-        let start = self.turn(if self.backward { self.to } else { self.from });
+        let start = self.orient(if self.backward { self.to } else { self.from });
         let (mut searched, mut after) = (0, None);
         loop {
             let chunks = self.chunks(sql, after)?;
             for chunk in &chunks {
                 let edge = if self.backward { chunk.last } else { chunk.first };
-                if nearest.cut.is_some_and(|cut| cut <= self.turn(edge)) {
+                if page.cut.is_some_and(|cut| cut <= self.orient(edge)) {
                     return Ok(());
                 }
-                if searched >= SEARCH_BYTES && self.turn(edge) > start.successor() {
-                    nearest.cut_at(self.turn(edge));
+                if searched >= SEARCH_BYTES && self.orient(edge) > start.successor() {
+                    page.cut_at(self.orient(edge));
                     return Ok(());
                 }
                 (searched, after) = (searched + chunk.bytes, Some(edge));
                 chunk.each_event(|key, kind, text| {
-                    if nearest.has_place_for(key) && wanted(text) {
+                    if page.has_place_for(key) && wanted(text) {
                         let event = Event { at: key.at, kind, text: text.to_owned() };
-                        nearest.add(Found {
+                        page.add(Found {
                             key,
                             stream: chunk.stream.clone(),
                             ingested_at: chunk.ingested_at,
@@ -248,7 +248,7 @@ impl Search {
                         });
                     }
                 });
-                nearest.keep_one_page();
+                page.keep_one_page();
             }
             if chunks.len() < CHUNKS_AT_ONCE {
                 return Ok(());
@@ -260,9 +260,9 @@ impl Search {
         &self,
         sql: &mut dyn Sql,
         wanted: impl Fn(&str) -> bool,
-        nearest: &mut Nearest<'_>,
+        page: &mut PageBuilder<'_>,
     ) -> Result<(), Error> {
-        let (from, to) = match nearest.cut {
+        let (from, to) = match page.cut {
             Some(cut) if self.backward => (-cut.at, self.to.at),
             Some(cut) => (self.from.at, cut.at),
             None => (self.from.at, self.to.at),
@@ -272,17 +272,17 @@ impl Search {
         for mut mark in losses::marks(sql, &self.within, from, to.min(last))? {
             mark.key.at = mark.key.at.min(last);
             mark.event.at = mark.key.at;
-            if nearest.has_place_for(mark.key) && wanted(&mark.event.text) {
-                nearest.add(mark);
+            if page.has_place_for(mark.key) && wanted(&mark.event.text) {
+                page.add(mark);
             }
         }
-        nearest.keep_one_page();
+        page.keep_one_page();
         Ok(())
     }
 }
 
-/// The page that a search is filling. Its keys are turned.
-struct Nearest<'a> {
+/// The page that a search is filling. Its keys have been through [`Search::orient`].
+struct PageBuilder<'a> {
     search: &'a Search,
     events: BTreeMap<Key, Found>,
     bytes: usize,
@@ -296,15 +296,15 @@ impl Found {
     }
 }
 
-impl Nearest<'_> {
+impl PageBuilder<'_> {
     fn has_place_for(&self, key: Key) -> bool {
         (self.search.from..self.search.to).contains(&key)
-            && self.cut.is_none_or(|cut| self.search.turn(key) < cut)
+            && self.cut.is_none_or(|cut| self.search.orient(key) < cut)
     }
 
     fn add(&mut self, found: Found) {
         self.bytes += found.size();
-        self.events.insert(self.search.turn(found.key), found);
+        self.events.insert(self.search.orient(found.key), found);
     }
 
     fn cut_at(&mut self, cut: Key) {

@@ -19,7 +19,7 @@ use crate::sql::Sql;
 use crate::sqlite::{self, LOGS_FILE, SIDE_FILES, side_file};
 
 /// A backup can hold the file for long, and nobody should queue behind that.
-const TURN_WAIT: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct LogFile {
     pub(super) path: PathBuf,
@@ -48,7 +48,7 @@ impl LogFile {
             if let Some(database) = &*self.database.read() {
                 return work(database);
             }
-            if let Some(mut place) = self.database.try_write_for(TURN_WAIT).filter(|place| place.is_none()) {
+            if let Some(mut place) = self.database.try_write_for(LOCK_TIMEOUT).filter(|place| place.is_none()) {
                 *place = Some(match sqlite::open_logs(&self.path) {
                     Err(Error::DamagedFile(damage)) => self.replace(&damage)?,
                     opened => opened?,
@@ -58,12 +58,13 @@ impl LogFile {
         }
     }
 
-    /// As [`Self::with`]. Damage that a write meets would stop all logging for good, so the file is then replaced.
+    /// Works as [`Self::with`] does, and replaces the file if the write meets damage, which would stop all logging
+    /// for good.
     pub(super) fn writing<T>(&self, work: impl FnOnce(&Database) -> Result<T, Error>) -> Result<T, Error> {
         let replacements = self.replacements.load(Ordering::SeqCst);
         let result = self.with(work);
         if let Err(Error::DamagedFile(damage)) = &result
-            && let Some(mut place) = self.database.try_write_for(TURN_WAIT)
+            && let Some(mut place) = self.database.try_write_for(LOCK_TIMEOUT)
             // Another writer may have met the same damage first.
             && self.replacements.load(Ordering::SeqCst) == replacements
         {
@@ -78,7 +79,7 @@ impl LogFile {
             stowline_files::set_aside(damage, "stored logs start afresh").map_err(cannot_open(&self.path))?;
         self.replacements.fetch_add(1, Ordering::SeqCst);
         for ending in SIDE_FILES {
-            // They exist only after a crash, and matter only to someone who salvages the file.
+            // Side files exist only after a crash, and matter only to someone who salvages the file.
             let _ = fs::rename(side_file(&self.path, ending), side_file(&aside, ending));
         }
         let database = sqlite::open_logs(&self.path)?;

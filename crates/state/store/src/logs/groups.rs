@@ -14,12 +14,12 @@ pub struct Group {
     pub created_at: i64,
     pub retention_days: Option<i64>,
     pub bytes: i64,
-    /// Whatever the server keeps of it, such as its tags. Empty for a group that a task's output made.
+    /// What the server keeps of the group, such as its tags. The text is empty if a task's output made the group.
     pub details: String,
 }
 
 impl Group {
-    /// Events before this have expired, whether or not they have been removed.
+    /// Returns the time before which events have expired, whether or not they have been removed.
     pub fn horizon(&self, now: i64) -> i64 {
         self.retention_days.map_or(0, |days| now - days * DAY_MILLISECONDS)
     }
@@ -40,13 +40,13 @@ pub fn find(sql: &mut dyn Sql, name: &str) -> Result<Option<Group>, Error> {
     Ok(Query::new(SELECT, &[]).and("WHERE name = ?", &[&name]).rows(sql, group)?.pop())
 }
 
-/// The group of a stream, unless either has been deleted.
+/// Finds the group of a stream, unless either has been deleted.
 pub fn of_stream(sql: &mut dyn Sql, stream: i64) -> Result<Option<Group>, Error> {
     let owner = "WHERE name IS NOT NULL AND id = (SELECT group_id FROM log_streams WHERE id = ? AND name IS NOT NULL)";
     Ok(Query::new(SELECT, &[]).and(owner, &[&stream]).rows(sql, group)?.pop())
 }
 
-/// In order of name. With no `names`, any will do.
+/// Lists groups in order of name. An empty `names` admits any group.
 pub fn list(
     sql: &mut dyn Sql,
     prefix: &str,
@@ -66,7 +66,7 @@ pub fn count(sql: &mut dyn Sql) -> Result<i64, Error> {
     Query::new("SELECT count(name) FROM log_groups", &[]).number(sql)
 }
 
-/// Gives its id. The name must be free.
+/// Creates a group, whose name must be free, and returns its id.
 pub fn create(sql: &mut dyn Sql, name: &str, details: &str, now: i64) -> Result<i64, Error> {
     let id = new_ids(sql, 1)?;
     Query::new("INSERT INTO log_groups VALUES (?, ?, ?, NULL, 0, ?)", &[&id, &name, &now, &details])

@@ -9,10 +9,10 @@ use super::{Event, Kind};
 use crate::Error;
 use crate::sql::Sql;
 
-/// The name under which the mark of a whole group is shown.
+/// The mark of a whole group is shown under this stream name.
 const GROUP_MARK_STREAM: &str = "stowline/removed";
 
-/// Adds a row to the one that is there.
+/// This clause adds a row to the one that is there.
 const MERGE: &str = "ON CONFLICT (stream_id, source_id, group_id) DO UPDATE SET
     events = log_losses.events + excluded.events,
     first_at = CASE WHEN excluded.first_at < log_losses.first_at THEN excluded.first_at ELSE log_losses.first_at END,
@@ -62,7 +62,7 @@ pub(super) fn pass_to_group(sql: &mut dyn Sql, stream: i64) -> Result<(), Error>
     rows.into_iter().try_for_each(|(group, removed_at, loss)| record(sql, group, (0, 0), loss, removed_at))
 }
 
-/// The marks of the losses that reach into a span of time, both ends included.
+/// Returns the marks of the losses that reach into a span of time, both ends included.
 pub(super) fn marks(sql: &mut dyn Sql, within: &Within, from: i64, to: i64) -> Result<Vec<Found>, Error> {
     let select = "SELECT l.last_at, l.last_id, l.events, l.removed_at, s.name
         FROM log_losses l LEFT JOIN log_streams s ON s.id = l.stream_id

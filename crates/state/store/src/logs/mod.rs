@@ -25,7 +25,7 @@ use self::query::Query;
 use crate::Error;
 use crate::sql::{Dialect, Sql};
 
-/// Every table, in an order in which rows can be copied. Their names begin with `log_`.
+/// The tables are listed in an order in which rows can be copied. Their names begin with `log_`.
 pub const TABLES: &[&str] =
     &["log_counters", "log_groups", "log_streams", "log_sources", "log_chunks", "log_losses"];
 
@@ -131,7 +131,7 @@ pub(crate) fn migrations(dialect: Dialect) -> &'static [&'static str] {
     }
 }
 
-/// The counter of what all chunks take up.
+/// This counter holds what all chunks take up.
 const BYTES: &str = "bytes";
 const DROPPED: &str = "dropped";
 const GAPS: &str = "gaps";
@@ -142,11 +142,11 @@ const RESET_AT: &str = "reset_at";
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Totals {
     pub stored_bytes: i64,
-    /// Lines that nodes numbered and that never came.
+    /// The number of lines that nodes numbered and that never came.
     pub dropped_lines: i64,
-    /// Places where nodes lost lines that they could not count.
+    /// The number of places where nodes lost lines that they could not count.
     pub gaps: i64,
-    /// Events that were removed to make room.
+    /// The number of events that were removed to make room.
     pub removed_events: i64,
     /// When this store took the place of a damaged one.
     pub reset_at: Option<i64>,
@@ -168,12 +168,12 @@ fn count(sql: &mut dyn Sql, name: &str, amount: i64) -> Result<i64, Error> {
     Query::new(upsert, &[&name, &amount]).number(sql)
 }
 
-/// The first of `amount` new ids.
+/// Reserves `amount` new ids, and returns the first.
 fn new_ids(sql: &mut dyn Sql, amount: i64) -> Result<i64, Error> {
     Ok(count(sql, "ids", amount)? - amount + 1)
 }
 
-/// What all stored events take up, with their share of the indexes.
+/// Returns the bytes that all stored events take up, with their share of the indexes.
 fn stored_bytes(sql: &mut dyn Sql) -> Result<i64, Error> {
     Query::new("SELECT amount FROM log_counters WHERE name = ?", &[&BYTES]).number(sql)
 }

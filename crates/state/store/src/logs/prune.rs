@@ -13,7 +13,7 @@ use crate::sql::Sql;
 const STEP: usize = 256;
 
 struct Removed {
-    /// The stream and the source.
+    /// The ids of the stream and the source.
     origin: (i64, i64),
     loss: Loss,
 }
@@ -78,7 +78,7 @@ pub fn expired(sql: &mut dyn Sql, group: &Group, now: i64) -> Result<bool, Error
     })
 }
 
-/// The rows of deleted groups and streams.
+/// Removes some rows of deleted groups and streams.
 pub fn deleted(sql: &mut dyn Sql) -> Result<bool, Error> {
     let nameless = |sql: &mut dyn Sql, table: &str| {
         Query::new(&format!("SELECT id FROM {table} WHERE name IS NULL LIMIT 1"), &[]).number(sql)
@@ -102,7 +102,7 @@ pub fn deleted(sql: &mut dyn Sql) -> Result<bool, Error> {
     Ok(group != 0)
 }
 
-/// Tasks' streams that have neither events nor sources left. Gives the `after` of the next step.
+/// Removes tasks' streams that have neither events nor sources left. Returns the `after` of the next step.
 pub fn abandoned(sql: &mut dyn Sql, after: i64) -> Result<Option<i64>, Error> {
     let next = Query::new("SELECT id FROM log_streams WHERE id > ? ORDER BY id", &[&after]).limit(STEP);
     let Some(last) = next.rows(sql, Row::number)?.pop() else { return Ok(None) };
@@ -117,6 +117,6 @@ pub fn abandoned(sql: &mut dyn Sql, after: i64) -> Result<Option<i64>, Error> {
 
 /// Cuts free pages off the end of a SQLite file.
 pub(super) fn shrink(sql: &mut dyn Sql, pages: usize) -> Result<bool, Error> {
-    // It answers with a row for each page.
+    // SQLite answers with a row for each page.
     Ok(sql.query(&format!("PRAGMA incremental_vacuum({pages})"), &[])?.len() == pages)
 }

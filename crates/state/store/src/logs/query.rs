@@ -78,7 +78,7 @@ impl Query {
         Ok(rows.into_iter().map(|row| read(&mut Row(row.into_iter()))).collect())
     }
 
-    /// Zero when there is no row.
+    /// Returns the number in the last row, or zero if there is no row.
     pub(super) fn number(self, sql: &mut dyn Sql) -> Result<i64, Error> {
         Ok(self.rows(sql, Row::number)?.pop().unwrap_or(0))
     }

@@ -21,7 +21,7 @@ pub struct Source {
     pub stream: i64,
     next_line: i64,
     last_at: i64,
-    /// Lines that the node counted and could not keep.
+    /// The number of lines that the node counted and could not keep.
     pub dropped: i64,
     /// The latest [`Batch::gaps`], which is zero until lines have been lost uncounted.
     pub gaps: i64,
@@ -49,7 +49,7 @@ impl Source {
     fn advance<'a>(&mut self, batch: &'a Batch, now: i64) -> Vec<Event<Cow<'a, str>>> {
         let first = i64::try_from(batch.first).unwrap_or(i64::MAX);
         match i64::from(batch.gaps).cmp(&self.gaps) {
-            // It was stored before the latest gap.
+            // The batch was stored before the latest gap.
             std::cmp::Ordering::Less => return Vec::new(),
             std::cmp::Ordering::Equal => {}
             // A node that has lost its spool numbers the lines afresh.
@@ -86,7 +86,7 @@ impl Source {
     }
 }
 
-/// Makes the group and the stream if they are missing.
+/// Stores a batch, and makes its group and stream if they are missing.
 pub fn take(sql: &mut dyn Sql, batch: &Batch, group: &str, stream: &str, now: i64) -> Result<(), Error> {
     let mut source = match find(sql, batch.task, &batch.container)? {
         Some(source) if source.complete => return Ok(()),
@@ -128,7 +128,7 @@ pub fn take(sql: &mut dyn Sql, batch: &Batch, group: &str, stream: &str, now: i6
     .map(drop)
 }
 
-/// The id and task of each source that is complete or has been silent since `silent_since`, in order of id.
+/// Lists the id and task of each source that is complete or has been silent since `silent_since`, in order of id.
 pub fn finished(
     sql: &mut dyn Sql,
     after: i64,
@@ -141,7 +141,7 @@ pub fn finished(
     query.limit(limit).rows(sql, |row| (row.number(), row.text().parse().ok()))
 }
 
-/// Its events stay.
+/// Deletes a source. Its events stay.
 pub fn forget(sql: &mut dyn Sql, id: i64) -> Result<(), Error> {
     Query::new("DELETE FROM log_sources WHERE id = ?", &[&id]).run(sql).map(drop)
 }

@@ -13,7 +13,7 @@ pub struct Stream {
     pub group: i64,
     pub name: String,
     pub created_at: i64,
-    /// These three are zero until it has had an event.
+    /// This time and the next two are zero until the stream has had an event.
     pub first_at: i64,
     pub last_at: i64,
     pub ingested_at: i64,
@@ -39,10 +39,10 @@ pub fn find(sql: &mut dyn Sql, group: i64, name: &str) -> Result<Option<Stream>,
 #[derive(Debug, Clone, Default)]
 pub struct Listing {
     pub prefix: String,
-    /// By the time of the last event and then by name, not by name alone.
+    /// Whether to order by the time of the last event and then by name, and not by name alone.
     pub by_time: bool,
     pub descending: bool,
-    /// The `last_at` and the name of the stream before.
+    /// The `last_at` and the name of the last stream of the previous page.
     pub after: Option<(i64, String)>,
     pub limit: usize,
 }
@@ -66,7 +66,8 @@ pub fn count(sql: &mut dyn Sql, group: i64) -> Result<i64, Error> {
     Query::new("SELECT count(name) FROM log_streams WHERE group_id = ?", &[&group]).number(sql)
 }
 
-/// The name must be free. A `captured` stream is a task's, and goes when its events and its tasks have.
+/// Creates a stream, whose name must be free. A `captured` stream is a task's, and goes when its events and its
+/// tasks have.
 pub fn create(sql: &mut dyn Sql, group: i64, name: &str, captured: bool, now: i64) -> Result<Stream, Error> {
     let id = new_ids(sql, 1)?;
     let insert = "INSERT INTO log_streams VALUES (?, ?, ?, ?, ?, 0, 0, 0)";

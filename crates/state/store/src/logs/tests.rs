@@ -40,7 +40,7 @@ fn whole_group(id: i64) -> Search {
     everything(Within::Group { id, prefix: String::new(), names: Vec::new() })
 }
 
-/// Every page's events, oldest first.
+/// Reads the events of every page, oldest first.
 fn pages(sql: &mut dyn Sql, mut search: Search, wanted: impl Fn(&str) -> bool) -> Vec<Found> {
     let mut all = Vec::new();
     loop {
@@ -272,7 +272,7 @@ fn deleted_events_go_first_and_groups_of_one_size_share_the_loss() {
         while prune::excess(sql, 20 * chunk, NOW)? {}
         assert_eq!(totals(sql)?.removed_events, 40);
         assert_eq!(
-            [groups::find(sql, "a")?, groups::find(sql, "b")?].map(|it| it.unwrap().bytes / chunk),
+            [groups::find(sql, "a")?, groups::find(sql, "b")?].map(|group| group.unwrap().bytes / chunk),
             [10, 10]
         );
         Ok(())

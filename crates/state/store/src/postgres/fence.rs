@@ -10,10 +10,10 @@
 use crate::database::Session;
 use crate::{Error, integer, key};
 
-/// The first half of every lock's key, which keeps stores in different schemas apart.
+/// This is the first half of every lock's key, which keeps stores in different schemas apart.
 const LOCK_SPACE: &str = "'lease'::regclass::oid::int4";
 
-/// The second half, below those of epochs.
+/// A writer's number is the second half of its lock's key. Those of epochs begin above these.
 #[derive(Clone, Copy)]
 pub(super) enum Writer {
     State = 0,
@@ -35,8 +35,8 @@ fn evict(lock: u64, mode: &str) -> String {
     )
 }
 
-/// Statements after which no write of `epoch` is open, and none begins until this transaction ends.
-pub(super) fn shut_out(epoch: u64) -> String {
+/// Returns statements after which no write of `epoch` is open, and none begins until this transaction ends.
+pub(super) fn block_writes(epoch: u64) -> String {
     let lock = epoch_lock(epoch);
     format!("{}; SELECT pg_advisory_xact_lock({LOCK_SPACE}, {lock})", evict(lock, "ShareLock"))
 }

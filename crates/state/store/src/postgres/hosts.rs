@@ -10,13 +10,13 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::session::{Connection, Link, classify};
+use super::session::{Connection, Driver, classify};
 use super::settings::{Environment, Settings};
 use super::target::{self, Target};
 use crate::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long the host that last took writes is the only one asked.
+/// For this long, only the host that last took writes is asked.
 const HEAD_START: Duration = Duration::from_millis(200);
 
 /// Runs a future on threads of the store's own, so that the caller may be any thread at all.
@@ -34,7 +34,7 @@ pub(super) fn block_on<T: Send + 'static>(
 
 pub(super) struct Hosts {
     targets: Vec<Target>,
-    /// The one that last took writes. When it changes, calls that wait for another give up.
+    /// The index of the host that last took writes. When it changes, calls that wait for another host give up.
     primary: watch::Sender<usize>,
 }
 
@@ -60,28 +60,28 @@ impl Hosts {
                 (host, self.attempt(&self.targets[host]).await)
             })
             .collect();
-        let (mut causes, mut passing) = (Vec::new(), true);
+        let (mut causes, mut is_transient) = (Vec::new(), true);
         while let Some((host, attempt)) = attempts.next().await {
             let cause = match attempt {
-                Ok(link) => {
+                Ok(driver) => {
                     self.primary.send_replace(host);
-                    return Ok(Connection::new(link, host, self.primary.subscribe()));
+                    return Ok(Connection::new(driver, host, self.primary.subscribe()));
                 }
                 Err(Error::Away(cause)) => cause,
                 Err(Error::Refused(cause)) => {
-                    passing = false;
-                    self.targets[host].with_cure(cause)
+                    is_transient = false;
+                    self.targets[host].with_remedy(cause)
                 }
                 Err(other) => return Err(other),
             };
             causes.push(format!("{}: {cause}", self.targets[host]));
         }
-        Err(if passing { Error::Away } else { Error::Refused }(causes.join("; ")))
+        Err(if is_transient { Error::Away } else { Error::Refused }(causes.join("; ")))
     }
 
-    async fn attempt(&self, Target { config, tls, .. }: &Target) -> Result<Link, Error> {
+    async fn attempt(&self, Target { config, tls, .. }: &Target) -> Result<Driver, Error> {
         let limit = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
-        let opened = timeout(limit, Link::open(config, tls.clone())).await;
+        let opened = timeout(limit, Driver::open(config, tls.clone())).await;
         opened.map_err(|_| Error::Away(format!("no answer in {limit:?}")))?.map_err(classify)
     }
 }

@@ -12,8 +12,8 @@ use crate::sql::{Sql, Value};
 use crate::{Error, FORMAT_VERSION, integer};
 
 const SHORT_WAITS: &str = "SET LOCAL lock_timeout = 500";
-const MIN_PATIENCE: Duration = Duration::from_millis(1500);
-const MAX_PATIENCE: Duration = Duration::from_secs(5);
+const MIN_TIMEOUT: Duration = Duration::from_millis(1500);
+const MAX_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Claim {
@@ -32,7 +32,7 @@ fn expiry(ttl: Duration) -> String {
     format!("clock_timestamp() + interval '{} milliseconds'", ttl.as_millis())
 }
 
-/// A lease that was released has no time remaining.
+/// Reads the lease and the store's format. A lease that was released has no time remaining.
 pub(super) fn read(sql: &mut dyn Sql) -> Result<(Lease, u32), Error> {
     let query = "SELECT holder, epoch,
              greatest(ceil(extract(epoch FROM expires_at - clock_timestamp()) * 1000), 0)::bigint, store
@@ -62,7 +62,7 @@ impl Postgres {
                 "{SHORT_WAITS}; {};
                  UPDATE lease SET epoch = {epoch}, holder = decode('{}', 'hex'), expires_at = {}
                  WHERE epoch = {old} AND (expires_at IS NULL OR expires_at <= clock_timestamp())",
-                fence::shut_out(old),
+                fence::block_writes(old),
                 hex::encode(holder),
                 expiry(ttl),
             ))?;
@@ -73,7 +73,8 @@ impl Postgres {
         })
     }
 
-    /// `false` if the lease was released, another has taken it, or the database has lost writes. One that has only run out is renewed.
+    /// Renews the lease, even if it has run out. Returns `false` if it was released, another server has taken it,
+    /// or the database has lost writes.
     pub fn renew(&self, epoch: u64, ttl: Duration) -> Result<bool, Error> {
         self.on_lease(ttl, |session| set_expiry(session, epoch, &expiry(ttl), &self.writes.is_intact()))
     }
@@ -83,7 +84,7 @@ impl Postgres {
         self.on_lease(Duration::ZERO, |session| set_expiry(session, epoch, "NULL", "true")).map(drop)
     }
 
-    /// An answer is given up on while there is time to ask again within the lease.
+    /// Runs `work` with a timeout that leaves time to ask again within the lease.
     fn on_lease<T>(
         &self,
         ttl: Duration,
@@ -92,7 +93,7 @@ impl Postgres {
         self.lease.with(
             || self.hosts.connect().map(Box::new),
             |session| {
-                session.patience = (ttl / 2).clamp(MIN_PATIENCE, MAX_PATIENCE);
+                session.timeout = (ttl / 2).clamp(MIN_TIMEOUT, MAX_TIMEOUT);
                 work(session)
             },
         )

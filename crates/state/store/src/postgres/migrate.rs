@@ -12,14 +12,14 @@ use crate::{Error, integer, key, logs, migrate, schema, text};
 /// Servers that start together take turns. The key is "Stowline" in ASCII.
 const BEGIN: &str = "BEGIN; SELECT pg_advisory_xact_lock(x'53746f776c696e65'::bigint)";
 
-/// Tables that extensions bring are nobody's data.
+/// This query leaves out the tables that extensions bring, which are nobody's data.
 const TABLES: &str = "
     SELECT relname::text FROM pg_class
     WHERE relkind IN ('r', 'p') AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
       AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = pg_class.oid AND deptype = 'e')
     ORDER BY relname";
 
-/// How many migrations have run.
+/// The formats of the cluster state and of the stored logs.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Formats {
     pub(super) store: usize,
@@ -78,7 +78,7 @@ pub(super) fn upgrade(session: &mut dyn Session, from: Option<Formats>, to: Form
 fn depose_leader(session: &mut dyn Session) -> Result<(), Error> {
     loop {
         let epoch = lease::read(session)?.0.epoch;
-        session.batch(&fence::shut_out(epoch))?;
+        session.batch(&fence::block_writes(epoch))?;
         if session.execute("UPDATE lease SET epoch = epoch + 1 WHERE epoch = $1", &[key(epoch)])? == 1 {
             return Ok(());
         }

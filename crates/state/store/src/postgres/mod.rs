@@ -25,15 +25,16 @@ use session::Connection;
 use stowline_model::id::StoreIdentity;
 use writes::WriteCount;
 
-use crate::database::{Access, Database, Session, Source, finish};
+use crate::database::{Access, Database, Session, Connector, finish};
 use crate::pool::Pool;
-use crate::{Constants, Error, Home, Store};
+use crate::{Constants, Error, Backend, Store};
 
-/// Its calls are bounded in time whatever the database does, and reconnect by themselves.
+/// A shared PostgreSQL database. Its calls are bounded in time whatever the database does, and reconnect by
+/// themselves.
 #[derive(Clone)]
 pub struct Postgres {
     hosts: Arc<Hosts>,
-    /// Apart from all other work, so that a renewal waits for nothing.
+    /// The lease has connections of its own, so that a renewal waits for nothing.
     lease: Arc<Pool<Box<Connection>>>,
     constants: Constants,
     writes: Arc<WriteCount>,
@@ -54,12 +55,12 @@ impl Postgres {
         })
     }
 
-    /// Once another epoch has begun, its writes, its logs' writes and `load` give [`Error::Deposed`].
-    /// An epoch has one store at a time.
+    /// Opens the store for an epoch, which has one store at a time. Once another epoch has begun, the store's
+    /// writes, its logs' writes and `load` give [`Error::Deposed`].
     pub fn store(&self, epoch: u64) -> Result<Store, Error> {
         let fenced = |writer, writes| database(&self.hosts, Some(Fence { epoch, writer }), writes);
-        let home = Home::Postgres { logs: fenced(Writer::Logs, None), constants: self.constants() };
-        Ok(Store { state: fenced(Writer::State, Some(Arc::clone(&self.writes))), home })
+        let backend = Backend::Postgres { logs: fenced(Writer::Logs, None), constants: self.constants() };
+        Ok(Store { state: fenced(Writer::State, Some(Arc::clone(&self.writes))), backend })
     }
 
     pub fn constants(&self) -> Constants {
@@ -67,7 +68,7 @@ impl Postgres {
     }
 }
 
-/// The hosts and the database, and never the password.
+/// Shows the hosts and the database, and never the password.
 impl fmt::Display for Postgres {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.hosts.fmt(f)
@@ -84,7 +85,7 @@ struct Sessions {
     writes: Option<Arc<WriteCount>>,
 }
 
-impl Source for Sessions {
+impl Connector for Sessions {
     fn connect(&self, _: Access) -> Result<Box<dyn Session>, Error> {
         Ok(Box::new(self.hosts.connect()?))
     }

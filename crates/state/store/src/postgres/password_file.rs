@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-/// Each field, and whether it is a bare `*`. A backslash makes the next character plain.
+/// Returns each field, and whether it is a bare `*`. A backslash escapes the next character.
 fn fields(line: &str) -> Vec<(String, bool)> {
     let (mut fields, mut field, mut is_plain) = (Vec::new(), String::new(), false);
     let mut characters = line.chars();
@@ -28,12 +28,12 @@ fn find(text: &str, wanted: [&str; 4]) -> Option<String> {
     let mut lines = text.lines().filter(|line| !line.starts_with('#')).map(fields);
     let mut found = lines.find(|fields| {
         fields.len() > wanted.len()
-            && fields.iter().zip(wanted).all(|((own, is_any), it)| *is_any || own == it)
+            && fields.iter().zip(wanted).all(|((own, is_any), value)| *is_any || own == value)
     })?;
     Some(found.swap_remove(wanted.len()).0)
 }
 
-/// The password for a host, port, database and user. The error says why the file gives none.
+/// Finds the password for a host, port, database and user. The error says why the file gives none.
 pub(super) fn look_up(path: &Path, wanted: [&str; 4]) -> Result<String, String> {
     let unreadable = |cause| format!("{} cannot be read: {cause}", path.display());
     #[cfg(unix)]

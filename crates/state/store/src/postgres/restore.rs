@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::hosts::Hosts;
 use super::migrate::{self, Formats};
 use super::{fence, lease};
-use crate::backup::{Holdings, Import, Renewal, Revocations, renew};
+use crate::backup::{StoredCredentials, Import, Renewal, Revocations, renew};
 use crate::database::{Session, finish};
 use crate::{Error, key, logs, schema};
 
-/// Gives the hosts and the database, without the password.
+/// Restores a backup into a database, and returns the database's address without the password.
 pub fn restore_postgres(
     backup: impl BufRead,
     url: &str,
@@ -44,7 +44,7 @@ fn clear(
     session: &mut dyn Session,
     place: &Arc<Hosts>,
     replace: bool,
-) -> Result<(u64, Option<Holdings>), Error> {
+) -> Result<(u64, Option<StoredCredentials>), Error> {
     let unused = |session: &mut dyn Session| match lease::read(session)?.0 {
         lease if lease.remaining.is_zero() => Ok(lease.epoch),
         lease => Err(Error::Led { place: place.to_string(), seconds: lease.remaining.as_secs() + 1 }),
@@ -53,10 +53,10 @@ fn clear(
     if !replace && !session.query("SELECT 1 FROM records LIMIT 1", &[])?.is_empty() {
         return Err(Error::Occupied(place.to_string()));
     }
-    session.batch(&format!("{}; LOCK TABLE lease", fence::shut_out(epoch)))?;
+    session.batch(&format!("{}; LOCK TABLE lease", fence::block_writes(epoch)))?;
     let epoch = unused(session)?;
     // The store may be damaged, so it is read on a connection whose failure does not end the restore.
-    let replaced = match Holdings::read(&mut place.connect()?) {
+    let replaced = match StoredCredentials::read(&mut place.connect()?) {
         Err(error) if error.is_passing() => return Err(error),
         read => read.ok(),
     };

@@ -22,7 +22,7 @@ use crate::Error;
 use crate::database::Session;
 use crate::sql::{Dialect, Sql, Value, Visitor};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 const CACHED_STATEMENTS: usize = 128;
 /// Work is cut into pieces of these sizes, and each piece has the deadline to itself.
 const PIECE_BYTES: usize = 1 << 20;
@@ -36,9 +36,9 @@ const SETTINGS: &str = "
     SET plan_cache_mode = force_custom_plan; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'";
 
-type Failure = tokio_postgres::Error;
+type DriverError = tokio_postgres::Error;
 
-pub(super) fn explain(error: &Failure) -> String {
+pub(super) fn explain(error: &DriverError) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(refusal), _) => refusal.message().to_owned(),
         (None, Some(cause)) => format!("{error}: {cause}"),
@@ -46,31 +46,32 @@ pub(super) fn explain(error: &Failure) -> String {
     }
 }
 
-pub(super) fn classify(error: Failure) -> Error {
-    // Connections, rollbacks, resources, shutdowns and timeouts, I/O; read-only, idle, lock wait.
-    const PASSING: [&str; 8] = ["08", "40", "53", "57", "58", "25006", "25P03", "55P03"];
-    let passing =
+pub(super) fn classify(error: DriverError) -> Error {
+    // These codes stand for connections, rollbacks, resources, shutdowns and timeouts, I/O, a read-only host, an
+    // idle transaction and a wait for a lock.
+    const TRANSIENT: [&str; 8] = ["08", "40", "53", "57", "58", "25006", "25P03", "55P03"];
+    let is_transient =
         match (error.code(), error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>())) {
-            (Some(state), _) => PASSING.iter().any(|prefix| state.code().starts_with(prefix)),
+            (Some(state), _) => TRANSIENT.iter().any(|prefix| state.code().starts_with(prefix)),
             (None, Some(cause)) => !cause.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()),
             (None, None) => error.is_closed(),
         };
-    if passing { Error::Away(explain(&error)) } else { Error::Refused(explain(&error)) }
+    if is_transient { Error::Away(explain(&error)) } else { Error::Refused(explain(&error)) }
 }
 
-pub(super) struct Link {
+pub(super) struct Driver {
     client: Arc<Client>,
-    driver: AbortHandle,
+    task: AbortHandle,
     /// When its wait for a standby is cancelled, PostgreSQL only warns, and calls the commit a success.
     unreplicated: Arc<AtomicBool>,
 }
 
-impl Link {
-    pub(super) async fn open(config: &Config, tls: MakeRustlsConnect) -> Result<Self, Failure> {
+impl Driver {
+    pub(super) async fn open(config: &Config, tls: MakeRustlsConnect) -> Result<Self, DriverError> {
         let (client, mut connection) = config.connect(tls).await?;
         let unreplicated = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&unreplicated);
-        let driver = tokio::spawn(async move {
+        let task = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
                 // Unlike its text, the source of a notice is the same in every language.
                 if matches!(message, AsyncMessage::Notice(notice) if notice.file() == Some("syncrep.c")) {
@@ -78,39 +79,39 @@ impl Link {
                 }
             }
         });
-        let link = Self { client: Arc::new(client), driver: driver.abort_handle(), unreplicated };
-        link.client.batch_execute(SETTINGS).await?;
-        Ok(link)
+        let driver = Self { client: Arc::new(client), task: task.abort_handle(), unreplicated };
+        driver.client.batch_execute(SETTINGS).await?;
+        Ok(driver)
     }
 }
 
-impl Drop for Link {
+impl Drop for Driver {
     fn drop(&mut self) {
-        self.driver.abort();
+        self.task.abort();
     }
 }
 
 pub(super) struct Connection {
-    link: Option<Link>,
+    driver: Option<Driver>,
     host: usize,
     primary: watch::Receiver<usize>,
     statements: HashMap<(String, Vec<Type>), Statement>,
-    pub(super) patience: Duration,
+    pub(super) timeout: Duration,
 }
 
 impl Connection {
-    pub(super) fn new(link: Link, host: usize, primary: watch::Receiver<usize>) -> Self {
-        Self { link: Some(link), host, primary, statements: HashMap::new(), patience: PATIENCE }
+    pub(super) fn new(driver: Driver, host: usize, primary: watch::Receiver<usize>) -> Self {
+        Self { driver: Some(driver), host, primary, statements: HashMap::new(), timeout: TIMEOUT }
     }
 
     fn call<T, F>(&mut self, call: impl FnOnce(Arc<Client>) -> F) -> Result<T, Error>
     where
         T: Send + 'static,
-        F: Future<Output = Result<T, Failure>> + Send + 'static,
+        F: Future<Output = Result<T, DriverError>> + Send + 'static,
     {
         let away = |why: &str| Error::Away(why.to_owned());
-        let link = self.link.take().ok_or_else(|| away("the connection was lost"))?;
-        let (answer, patience) = (call(Arc::clone(&link.client)), self.patience);
+        let driver = self.driver.take().ok_or_else(|| away("the connection was lost"))?;
+        let (answer, timeout) = (call(Arc::clone(&driver.client)), self.timeout);
         let (host, mut primary) = (self.host, self.primary.clone());
         let value = block_on(async move {
             tokio::select! {
@@ -119,13 +120,13 @@ impl Connection {
                 true = async { primary.wait_for(|now| *now != host).await.is_ok() } => {
                     Err(away("another host has become the primary"))
                 }
-                () = tokio::time::sleep(patience) => Err(away(&format!("no answer in {patience:?}"))),
+                () = tokio::time::sleep(timeout) => Err(away(&format!("no answer in {timeout:?}"))),
             }
         })?;
-        if link.unreplicated.load(Ordering::SeqCst) {
+        if driver.unreplicated.load(Ordering::SeqCst) {
             return Err(away("a commit was not confirmed by the synchronous standby"));
         }
-        self.link = Some(link);
+        self.driver = Some(driver);
         Ok(value)
     }
 
@@ -172,8 +173,8 @@ fn pieces(rows: Vec<Vec<Value>>) -> impl Iterator<Item = Vec<Vec<Value>>> {
 
 type Rows = Pin<Box<RowStream>>;
 
-/// The next rows, and the stream unless it has ended.
-async fn next_piece(mut stream: Rows) -> Result<(Vec<Vec<Value>>, Option<Rows>), Failure> {
+/// Returns the next rows, and the stream unless it has ended.
+async fn next_piece(mut stream: Rows) -> Result<(Vec<Vec<Value>>, Option<Rows>), DriverError> {
     let (mut piece, mut bytes) = (Vec::new(), 0);
     while bytes < PIECE_BYTES {
         let Some(row) = stream.try_next().await? else { return Ok((piece, None)) };
@@ -219,7 +220,7 @@ impl Sql for Connection {
     ) -> Result<(), Error> {
         for piece in pieces(rows) {
             let shape = self.prepare(&format!("SELECT {columns} FROM {table}"), &[])?;
-            let arrays = shape.columns().iter().zip(1..).map(|(it, n)| format!("${n}::{}[]", it.type_()));
+            let arrays = shape.columns().iter().zip(1..).map(|(column, n)| format!("${n}::{}[]", column.type_()));
             let arrays = arrays.collect::<Vec<_>>().join(", ");
             let statement =
                 format!("INSERT INTO {table} ({columns}) SELECT * FROM unnest({arrays}) {on_conflict}");
@@ -241,7 +242,7 @@ impl Sql for Connection {
         loop {
             if let Err(error) = piece.into_iter().try_for_each(&mut *visit) {
                 // Rolling back would mean reading the remaining rows first.
-                self.link.take_if(|_| rest.is_some());
+                self.driver.take_if(|_| rest.is_some());
                 return Err(error);
             }
             let Some(stream) = rest else { return Ok(()) };
@@ -261,6 +262,6 @@ impl Session for Connection {
     }
 
     fn is_reusable(&self) -> bool {
-        self.link.as_ref().is_some_and(|link| !link.client.is_closed()) && *self.primary.borrow() == self.host
+        self.driver.as_ref().is_some_and(|driver| !driver.client.is_closed()) && *self.primary.borrow() == self.host
     }
 }

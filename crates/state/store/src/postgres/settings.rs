@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use super::url;
 use crate::Error;
 
-/// Each keyword's variable. Those that only shape a session's output, such as `PGTZ`, do not apply.
+/// These are the keywords and their variables. Those that only shape a session's output, such as `PGTZ`, do not
+/// apply.
 const VARIABLES: [(&str, &str); 25] = [
     ("application_name", "PGAPPNAME"),
     ("channel_binding", "PGCHANNELBINDING"),
@@ -35,8 +36,8 @@ const VARIABLES: [(&str, &str); 25] = [
     ("user", "PGUSER"),
 ];
 
-/// Protections that the driver lacks, each with the values that ask for none. Others are refused, since
-/// ignoring one would connect where libpq would not.
+/// The driver lacks these protections, and each is listed with the values that ask for none. Other values are
+/// refused, since ignoring one would connect where libpq would not.
 const UNSUPPORTED: [(&str, &[&str]); 6] = [
     ("gssencmode", &["disable", "prefer"]),
     ("require_auth", &[]),
@@ -63,7 +64,7 @@ impl Environment {
         self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// One of libpq's own files, by its names on Unix and on Windows, if it is there.
+    /// Finds one of libpq's own files by its names on Unix and on Windows.
     fn file(&self, unix: &str, windows: &str) -> Option<PathBuf> {
         let path = if cfg!(windows) {
             Path::new(self.variable("APPDATA")?).join("postgresql").join(windows)
@@ -73,7 +74,7 @@ impl Environment {
         path.exists().then_some(path)
     }
 
-    /// The settings in a service's section of the first file that has one.
+    /// Returns the settings in a service's section of the first file that has one.
     fn service(&self, name: &str) -> Result<Vec<(String, String)>, Error> {
         let own = self.variable("PGSERVICEFILE").map(PathBuf::from);
         let own = own.or_else(|| self.file(".pg_service.conf", ".pg_service.conf"));
@@ -97,7 +98,7 @@ impl Environment {
     }
 }
 
-/// By libpq's keywords. Each part of the store takes out those that it honours.
+/// Connection settings, by libpq's keywords. Each part of the store takes out those that it honours.
 pub(super) struct Settings {
     values: BTreeMap<String, Vec<u8>>,
     environment: Environment,
@@ -130,12 +131,12 @@ impl Settings {
         self.take_bytes(keyword).map(|value| String::from_utf8_lossy(&value).into_owned())
     }
 
-    /// Where libpq looks for a file that no setting names, if one is there.
+    /// Finds the file that libpq uses when no setting names one.
     pub(super) fn default_file(&self, unix: &str, windows: &str) -> Option<PathBuf> {
         self.environment.file(unix, windows)
     }
 
-    /// What has not been taken, as a connection string for the driver.
+    /// Returns the settings that have not been taken, as a connection string for the driver.
     pub(super) fn rest(&self) -> String {
         let quoted = |(keyword, value): (&String, &Vec<u8>)| {
             format!(
@@ -147,7 +148,7 @@ impl Settings {
     }
 }
 
-/// A keyword with its variable, since the user may have set either.
+/// Names a keyword together with its variable, since the user may have set either.
 pub(super) fn name(keyword: &str) -> String {
     let variable = VARIABLES.into_iter().find(|(known, _)| *known == keyword);
     variable.map_or_else(|| keyword.to_owned(), |(_, variable)| format!("{keyword} (or {variable})"))

@@ -13,19 +13,19 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::password_file;
 use super::session::explain;
 use super::settings::{self, Settings};
-use super::tls::{self, Reach, Tls};
+use super::tls::{self, Locality, Tls};
 use crate::Error;
 
 const MAX_HOSTS: usize = 16;
 const DEFAULT_PORT: u16 = 5432;
 const KEEPALIVE: Duration = Duration::from_secs(5);
-/// The password file calls these `localhost`. Which of them is libpq's default depends on its build.
+/// The password file calls these directories `localhost`. Which of them is libpq's default depends on its build.
 const USUAL_SOCKETS: [&str; 3] = ["/var/run/postgresql", "/run/postgresql", "/tmp"];
 
 pub(super) struct Target {
     pub(super) config: Config,
     pub(super) tls: MakeRustlsConnect,
-    /// Why the password file gave no password.
+    /// The reason why the password file gave no password.
     password_fault: Option<String>,
 }
 
@@ -33,7 +33,7 @@ fn invalid(keyword: &str, problem: &str) -> Error {
     Error::Url(format!("{} {problem}", settings::name(keyword)))
 }
 
-/// Each host's name, the address to dial in its place, and its port.
+/// Returns each host's name, the address to dial in its place, and its port.
 fn hosts(settings: &mut Settings) -> Result<Vec<(String, Option<IpAddr>, u16)>, Error> {
     let [names, addresses, ports] = ["host", "hostaddr", "port"].map(|keyword| {
         settings.take(keyword).map_or_else(Vec::new, |list| list.split(',').map(str::to_owned).collect())
@@ -49,33 +49,33 @@ fn hosts(settings: &mut Settings) -> Result<Vec<(String, Option<IpAddr>, u16)>, 
         return Err(invalid("port", "must have one number, or one for each host"));
     }
     let host = |index: usize| {
-        let given = |list: &[String], index: usize| list.get(index).filter(|it| !it.is_empty()).cloned();
+        let given = |list: &[String], index: usize| list.get(index).filter(|text| !text.is_empty()).cloned();
         let (address, port) = (given(&addresses, index), given(&ports, index % ports.len().max(1)));
         let name = given(&names, index).or_else(|| address.clone());
         Ok((
             name.ok_or_else(|| Error::Url("it names no host, and neither does PGHOST".to_owned()))?,
             address
-                .map(|it| it.parse())
+                .map(|text| text.parse())
                 .transpose()
                 .map_err(|_| invalid("hostaddr", "is not an IP address"))?,
-            port.map_or(Ok(DEFAULT_PORT), |it| it.parse())
+            port.map_or(Ok(DEFAULT_PORT), |text| text.parse())
                 .map_err(|_| invalid("port", "is not a port number"))?,
         ))
     };
     (0..count).map(host).collect()
 }
 
-fn reach(config: &Config) -> Reach {
+fn locality(config: &Config) -> Locality {
     let is_loopback = |address: &IpAddr| address.to_canonical().is_loopback();
     let is_near = match (config.get_hostaddrs(), &config.get_hosts()[0]) {
         ([address, ..], _) => is_loopback(address),
         ([], Host::Tcp(name)) => {
-            name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|it| is_loopback(&it))
+            name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|address| is_loopback(&address))
         }
         #[cfg(unix)]
-        ([], Host::Unix(_)) => return Reach::Socket,
+        ([], Host::Unix(_)) => return Locality::Socket,
     };
-    if is_near { Reach::Loopback } else { Reach::Network }
+    if is_near { Locality::Loopback } else { Locality::Network }
 }
 
 pub(super) fn all(mut settings: Settings) -> Result<Vec<Target>, Error> {
@@ -111,7 +111,7 @@ pub(super) fn all(mut settings: Settings) -> Result<Vec<Target>, Error> {
                 Err(fault) => password_fault = Some(fault),
             }
         }
-        let (mode, tls) = tls.connector(reach(&config))?;
+        let (mode, tls) = tls.connector(locality(&config))?;
         config.ssl_mode(mode);
         Ok(Target { config, tls, password_fault })
     };
@@ -120,10 +120,10 @@ pub(super) fn all(mut settings: Settings) -> Result<Vec<Target>, Error> {
 
 impl Target {
     /// Adds what to do about a refusal, where that is known.
-    pub(super) fn with_cure(&self, cause: String) -> String {
+    pub(super) fn with_remedy(&self, cause: String) -> String {
         let of_password = self.password_fault.as_deref().filter(|_| cause.contains("password missing"));
-        match tls::cure(&cause).or(of_password) {
-            Some(cure) => format!("{cause}; {cure}"),
+        match tls::remedy(&cause).or(of_password) {
+            Some(remedy) => format!("{cause}; {remedy}"),
             None => cause,
         }
     }

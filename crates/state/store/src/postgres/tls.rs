@@ -17,7 +17,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::settings::{self, Settings};
 use crate::Error;
 
-/// As `sslrootcert`, it means the system's CAs.
+/// This value of `sslrootcert` means the system's CAs.
 const SYSTEM: &str = "system";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,9 +29,9 @@ enum Mode {
     VerifyFull,
 }
 
-/// What lies between this process and a host.
+/// Says what lies between this process and a host.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum Locality {
     #[cfg_attr(not(unix), allow(dead_code))]
     Socket,
     Loopback,
@@ -40,7 +40,7 @@ pub(super) enum Reach {
 
 pub(super) struct Tls {
     mode: Option<Mode>,
-    /// libpq's older way to ask for TLS.
+    /// Whether `requiressl` is set, which is libpq's older way to ask for TLS.
     is_required: bool,
     sends_name: bool,
     roots: Option<PathBuf>,
@@ -50,9 +50,9 @@ pub(super) struct Tls {
     key: Option<PathBuf>,
 }
 
-/// What to do about a failed handshake. The libraries tell these causes apart only by their text.
-pub(super) fn cure(cause: &str) -> Option<&'static str> {
-    let says = |words: &[&str]| words.iter().any(|it| cause.contains(it));
+/// Says what to do about a failed handshake. The libraries tell these causes apart only by their text.
+pub(super) fn remedy(cause: &str) -> Option<&'static str> {
+    let says = |words: &[&str]| words.iter().any(|word| cause.contains(word));
     if says(&["server does not support TLS"]) {
         Some(
             "no password was sent. Set ssl = on in PostgreSQL and name its CA with sslrootcert=FILE, or, on a \
@@ -104,15 +104,15 @@ fn mode(name: String) -> Result<Mode, Error> {
 impl Tls {
     pub(super) fn take(settings: &mut Settings) -> Result<Self, Error> {
         let [roots, revocations, certificate, key] =
-            ["sslrootcert", "sslcrl", "sslcert", "sslkey"].map(|it| settings.take(it).map(PathBuf::from));
+            ["sslrootcert", "sslcrl", "sslcert", "sslkey"].map(|keyword| settings.take(keyword).map(PathBuf::from));
         let [default_roots, default_revocations, default_certificate, default_key] =
             ["root.crt", "root.crl", "postgresql.crt", "postgresql.key"]
                 .map(|name| settings.default_file(&format!(".postgresql/{name}"), name));
         let certificate = certificate.or(default_certificate);
         Ok(Self {
             mode: settings.take("sslmode").map(mode).transpose()?,
-            is_required: settings.take("requiressl").is_some_and(|it| it == "1"),
-            sends_name: settings.take("sslsni").is_none_or(|it| it == "1"),
+            is_required: settings.take("requiressl").is_some_and(|value| value == "1"),
+            sends_name: settings.take("sslsni").is_none_or(|value| value == "1"),
             roots,
             default_roots,
             revocations: revocations.or(default_revocations),
@@ -121,13 +121,13 @@ impl Tls {
         })
     }
 
-    /// The mode for one host, and the CAs to check against.
-    fn strictness(&self, reach: Reach) -> (Mode, Option<&Path>) {
+    /// Returns the mode for one host, and the CAs to check against.
+    fn strictness(&self, locality: Locality) -> (Mode, Option<&Path>) {
         let mode = match self.mode {
             // PostgreSQL offers no TLS on a Unix socket.
-            _ if reach == Reach::Socket => Mode::Disable,
+            _ if locality == Locality::Socket => Mode::Disable,
             Some(mode) => mode,
-            None if reach == Reach::Network || self.roots.is_some() => Mode::VerifyFull,
+            None if locality == Locality::Network || self.roots.is_some() => Mode::VerifyFull,
             None if self.is_required => Mode::Require,
             None => Mode::Prefer,
         };
@@ -178,8 +178,8 @@ impl Tls {
         Ok(Some(identity))
     }
 
-    pub(super) fn connector(&self, reach: Reach) -> Result<(SslMode, MakeRustlsConnect), Error> {
-        let (mode, roots) = self.strictness(reach);
+    pub(super) fn connector(&self, locality: Locality) -> Result<(SslMode, MakeRustlsConnect), Error> {
+        let (mode, roots) = self.strictness(locality);
         let trusted = roots.map(|path| self.trusted(path)).transpose()?;
         let builder = client_builder(Arc::new(Verifier { trusted, checks_name: mode == Mode::VerifyFull }));
         let identity = if mode == Mode::Disable { None } else { self.identity()? };
@@ -200,13 +200,13 @@ impl Tls {
 #[derive(Debug)]
 struct Trusted {
     certificates: Vec<CertificateDer<'static>>,
-    /// `None` on a system that has no CAs.
+    /// The verifier of chains, or `None` on a system that has no CAs.
     chains: Option<Arc<WebPkiServerVerifier>>,
 }
 
 #[derive(Debug)]
 struct Verifier {
-    /// `None` takes any certificate.
+    /// The trusted certificates. With `None`, any certificate is accepted.
     trusted: Option<Trusted>,
     checks_name: bool,
 }

@@ -11,7 +11,7 @@ fn invalid(why: &str) -> Error {
     Error::Url(why.to_owned())
 }
 
-/// The port is empty if there is none.
+/// Splits a host from its port, which is empty if there is none.
 fn host_and_port(text: &str) -> Result<(&str, &str), Error> {
     let Some(bracketed) = text.strip_prefix('[') else {
         return Ok(text.split_once(':').unwrap_or((text, "")));
@@ -23,7 +23,8 @@ fn host_and_port(text: &str) -> Result<(&str, &str), Error> {
         .ok_or_else(|| invalid("write an IPv6 host as [::1] or [::1]:5432"))
 }
 
-/// A part before the query that is empty is absent. Values are bytes, since a password need not be text.
+/// Returns the URL's settings, leaving out empty parts before the query. Values are bytes, since a password need
+/// not be text.
 pub(super) fn parse(url: &str) -> Result<BTreeMap<String, Vec<u8>>, Error> {
     let Some(("postgres" | "postgresql", rest)) = url.trim().split_once("://") else {
         return Err(invalid("it must look like postgres://USER@HOST:5432/DATABASE"));

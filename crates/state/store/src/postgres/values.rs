@@ -7,7 +7,7 @@ use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use crate::sql::Value;
 
-type Fault = Box<dyn std::error::Error + Send + Sync>;
+type ConversionError = Box<dyn std::error::Error + Send + Sync>;
 
 /// `TEXT` cannot hold NUL, so it and U+0001 are written as two characters each. That keeps order and
 /// prefixes as they were.
@@ -37,7 +37,7 @@ pub(super) fn type_of(value: &Value) -> Type {
 }
 
 impl ToSql for Value {
-    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, Fault> {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, ConversionError> {
         match self {
             Self::Null => Ok(IsNull::Yes),
             Self::Integer(number) => number.to_sql_checked(kind, out),
@@ -54,7 +54,7 @@ impl ToSql for Value {
 }
 
 impl FromSql<'_> for Value {
-    fn from_sql(kind: &Type, raw: &[u8]) -> Result<Self, Fault> {
+    fn from_sql(kind: &Type, raw: &[u8]) -> Result<Self, ConversionError> {
         Ok(match *kind {
             Type::INT8 => Self::Integer(i64::from_sql(kind, raw)?),
             Type::INT4 => Self::Integer(i32::from_sql(kind, raw)?.into()),
@@ -65,7 +65,7 @@ impl FromSql<'_> for Value {
         })
     }
 
-    fn from_sql_null(_: &Type) -> Result<Self, Fault> {
+    fn from_sql_null(_: &Type) -> Result<Self, ConversionError> {
         Ok(Self::Null)
     }
 

@@ -33,12 +33,12 @@ impl WriteCount {
         self.acknowledged.store(self.open.load(Ordering::SeqCst), Ordering::SeqCst);
     }
 
-    /// A new epoch starts from whatever the database has.
+    /// Forgets the count, since a new epoch starts from whatever the database has.
     pub(super) fn reset(&self) {
         self.acknowledged.store(0, Ordering::SeqCst);
     }
 
-    /// An SQL condition that holds while the database has every acknowledged write.
+    /// Returns an SQL condition that holds while the database has every acknowledged write.
     pub(super) fn is_intact(&self) -> String {
         let least = self.acknowledged.load(Ordering::SeqCst);
         format!("coalesce((SELECT value::bigint FROM constants WHERE name = 'writes'), 0) >= {least}")

@@ -76,8 +76,8 @@ fn restore(place: &Place, file: &str, replace: bool) -> Result<(), Error> {
     }
 }
 
-/// With the checksum that its changed lines need.
-fn resealed(file: &str) -> String {
+/// Gives an edited backup the checksum that its lines need.
+fn with_checksum(file: &str) -> String {
     let lines = &file[..file.rfind("sha256 ").unwrap()];
     format!("{lines}sha256 {}\n", hex::encode(Sha256::digest(lines)))
 }
@@ -107,7 +107,7 @@ fn a_store_moves_to_postgresql_and_back_whole_under_a_new_incarnation() {
         assert_eq!(reader.events(ServiceKey(1)).unwrap(), original.reader().events(ServiceKey(1)).unwrap());
         assert_eq!(reader.audit(None, None, 9).unwrap(), [(1, audit_entry(1))]);
         assert_eq!(
-            ["sealed", "restored"].map(|it| store.constants().get(it).unwrap().unwrap()),
+            ["sealed", "restored"].map(|name| store.constants().get(name).unwrap().unwrap()),
             ["text", "yes"]
         );
         assert_eq!(place.count("tasks"), 3000);
@@ -116,9 +116,9 @@ fn a_store_moves_to_postgresql_and_back_whole_under_a_new_incarnation() {
 }
 
 pub(crate) fn a_backup_is_of_one_moment_while_commits_go_on(place: &Place) {
-    /// Commits whenever it is written to.
-    struct Meddler(Store, u64, Vec<u8>);
-    impl std::io::Write for Meddler {
+    /// This writer commits whenever it is written to.
+    struct CommittingWriter(Store, u64, Vec<u8>);
+    impl std::io::Write for CommittingWriter {
         fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
             if line.starts_with(b"{") {
                 self.1 += 1;
@@ -131,7 +131,7 @@ pub(crate) fn a_backup_is_of_one_moment_while_commits_go_on(place: &Place) {
             Ok(())
         }
     }
-    let mut out = Meddler(place.open("first"), 0, Vec::new());
+    let mut out = CommittingWriter(place.open("first"), 0, Vec::new());
     out.0.reader().backup(&mut out, false, NOW).unwrap();
     let file = String::from_utf8(out.2).unwrap();
     let other = Place::sqlite().unwrap();
@@ -145,7 +145,7 @@ pub(crate) fn a_restore_that_is_refused_or_fails_leaves_the_old_store(place: &Pl
     let good = small_backup();
     place.open("old").commit(&set_counter(7)).unwrap();
     let identity_row = good.lines().find(|line| line.starts_with("[\"backed up")).unwrap();
-    let edited = |from: &str, to: &str| resealed(&good.replacen(from, to, 1));
+    let edited = |from: &str, to: &str| with_checksum(&good.replacen(from, to, 1));
     assert!(matches!(restore(place, &good, false), Err(Error::Occupied(_))));
     for (file, words) in [
         (good[..good.len() - 9].to_owned(), "cut short"),
@@ -183,7 +183,7 @@ fn every_cut_and_every_changed_byte_is_noticed() {
 #[test]
 fn a_foreign_or_newer_file_is_told_apart_from_a_damaged_one() {
     let good = small_backup();
-    let edited = |from: &str, to: &str| resealed(&good.replacen(from, to, 1)).into_bytes();
+    let edited = |from: &str, to: &str| with_checksum(&good.replacen(from, to, 1)).into_bytes();
     for (file, words) in [
         (Vec::new(), "not written by `stowline backup`"),
         (vec![0xff; 1 << 20], "not written by `stowline backup`"),
@@ -239,7 +239,7 @@ fn a_restore_that_was_killed_at_any_step_is_finished_by_the_next_server() {
         ];
         renames[..steps].iter().for_each(|(from, to)| fs::rename(at(from), at(to)).unwrap());
 
-        assert_eq!([home.path(), &at("replaced-1")].map(|it| identity_in(it).id), ["backed up", "old"]);
-        assert_eq!(["key", "replaced-1/key"].map(|it| fs::read_to_string(at(it)).unwrap()), ["new", "old"]);
+        assert_eq!([home.path(), &at("replaced-1")].map(|directory| identity_in(directory).id), ["backed up", "old"]);
+        assert_eq!(["key", "replaced-1/key"].map(|name| fs::read_to_string(at(name)).unwrap()), ["new", "old"]);
     }
 }

@@ -129,8 +129,8 @@ fn tasks_are_found_by_the_start_of_their_ids(place: &Place) {
         for length in [1, 2, 3, 8, 9, 31] {
             let prefix = &id(sequence).to_string()[..length];
             let matching =
-                tasks.iter().rev().filter(|it| it.launch == 1 && it.id.to_string().starts_with(prefix));
-            let expected = Vec::from_iter(matching.map(|it| it.id).take(10));
+                tasks.iter().rev().filter(|task| task.launch == 1 && task.id.to_string().starts_with(prefix));
+            let expected = Vec::from_iter(matching.map(|task| task.id).take(10));
             assert_eq!(reader.tasks_by_prefix("default", prefix, 10).unwrap(), expected, "{prefix}");
         }
     }
@@ -183,7 +183,7 @@ fn a_large_commit_is_whole_and_the_last_change_of_a_row_wins(place: &Place) {
         .into_iter()
         .chain(["old", "new"].map(|message| History::Event(event(message))));
     let changes = Changes {
-        records: [None, Some(counters(1)), Some(counters(2))].map(|it| (RecordKey::Counters, it)).into(),
+        records: [None, Some(counters(1)), Some(counters(2))].map(|record| (RecordKey::Counters, record)).into(),
         launches: vec![launch(1, "a"), launch(2, "b")],
         tasks: tasks.clone(),
         history: history.map(|entry| (ServiceKey(1), entry)).collect(),

@@ -41,7 +41,7 @@ fn servers_that_start_together_make_one_store_and_one_leader() {
         wait_for_some("an answer", || postgres.claim(name, LONG).ok())
     };
     let claims = thread::scope(|scope| {
-        ["a", "b", "c", "d"].map(|name| scope.spawn(move || start(name))).map(|it| it.join().unwrap())
+        ["a", "b", "c", "d"].map(|name| scope.spawn(move || start(name))).map(|thread| thread.join().unwrap())
     });
     assert_eq!(claims.iter().filter(|claim| **claim == Claim::Won { epoch: 1 }).count(), 1, "{claims:?}");
     assert_eq!(server.sql("SELECT count(*), max(epoch) FROM identity, lease"), "1|1");
@@ -70,7 +70,7 @@ fn a_leader_frozen_inside_a_write_renews_beside_it_and_holds_up_no_successor() {
     let Some(server) = Server::start() else { return };
     let relay = Relay::to(server.port());
     let successor = connect(&server.url());
-    // Halfway through the fence's own check, and halfway through sending a row.
+    // The write is held halfway through the fence's own check, and then halfway through sending a row.
     for (round, words) in (1..).zip(["FROM lease WHERE epoch", "\"task\":666"]) {
         let leader = connect(&url(&[relay.port]));
         let (epoch, mut store) = lead(&leader, LONG);

@@ -21,7 +21,7 @@ use stowline_store::{Claim, Postgres, Store};
 use stowline_testkit::postgres::Postgres as Server;
 use tempfile::TempDir;
 
-/// Outlasts any test.
+/// A lease of this length outlasts any test.
 const LONG: Duration = Duration::from_secs(600);
 
 fn identity(name: &str) -> StoreIdentity {
@@ -38,7 +38,7 @@ fn lead(postgres: &Postgres, ttl: Duration) -> (u64, Store) {
     (epoch, postgres.store(epoch).unwrap())
 }
 
-/// Where a store can be.
+/// A store is in one of these places.
 enum Place {
     Directory(TempDir),
     Postgres(Server),

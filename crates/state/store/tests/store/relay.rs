@@ -47,7 +47,7 @@ impl Relay {
             let mut bytes = &buffer[..length];
             let mut state = self.shared.0.lock();
             if let Some(trap) = state.trap
-                && let Some(at) = bytes.windows(trap.len()).position(|it| it == trap.as_bytes())
+                && let Some(at) = bytes.windows(trap.len()).position(|window| window == trap.as_bytes())
             {
                 server.write_all(&bytes[..at])?;
                 bytes = &bytes[at..];
