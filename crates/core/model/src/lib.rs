@@ -23,6 +23,7 @@ pub mod shelf;
 pub mod short_id;
 pub mod spec;
 pub mod stateful;
+pub mod stored;
 pub mod stream;
 pub mod time;
 pub mod words;

@@ -258,6 +258,12 @@ pub enum RecordKey {
 }
 
 impl RecordKey {
+    /// Tells whether the text of a key belongs to a kind of record that this release knows.
+    pub fn has_known_kind(text: &str) -> bool {
+        const KINDS: &str = "counters lineage cluster family revision instance service token setting shelf group machine provider";
+        KINDS.split(' ').any(|kind| text.split('/').next() == Some(kind))
+    }
+
     /// Returns the key of the record's row, which must stay as it is.
     pub fn text(&self) -> String {
         match self {

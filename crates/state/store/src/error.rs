@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::ErrorCode;
 use stowline_files::Damage;
+use stowline_model::stored::DecodeError;
 
 use crate::FORMAT_VERSION;
 
@@ -54,6 +55,8 @@ pub enum Error {
     Led { place: String, seconds: u64 },
     #[error("a stored record is damaged: {0}")]
     Damaged(#[from] serde_json::Error),
+    #[error(transparent)]
+    Unreadable(#[from] DecodeError),
     #[error("the store is damaged: {0} is missing")]
     Missing(&'static str),
 }

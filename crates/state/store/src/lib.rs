@@ -12,6 +12,7 @@ mod constants;
 mod database;
 mod error;
 mod history;
+mod load;
 pub mod logs;
 mod migrate;
 mod pool;
@@ -109,8 +110,9 @@ fn encode(record: &impl serde::Serialize) -> Result<Value, Error> {
     Ok(Value::Text(serde_json::to_string(record)?))
 }
 
+/// Parses a body that is only read. One that may be written back goes through [`load`].
 fn decode<T: serde::de::DeserializeOwned>(row: &[Value], column: usize) -> Result<T, Error> {
-    Ok(serde_json::from_str(text(row, column)?)?)
+    Ok(stowline_model::stored::parse(text(row, column)?)?.0)
 }
 
 fn text(row: &[Value], column: usize) -> Result<&str, Error> {

@@ -49,7 +49,11 @@ impl<S: Session + ?Sized> Pool<Box<S>> {
         work: impl FnOnce(&mut S) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut connections = self.connections.lock();
-        self.returned.wait_while_for(&mut connections, |connections| connections.lent == self.size, LONGEST_WAIT);
+        self.returned.wait_while_for(
+            &mut connections,
+            |connections| connections.lent == self.size,
+            LONGEST_WAIT,
+        );
         if connections.lent == self.size {
             return Err(Error::Away("every connection to it is busy".to_owned()));
         }

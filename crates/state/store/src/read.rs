@@ -1,17 +1,17 @@
-//! Loading, and look-ups of what is only on disk.
+//! Look-ups of what is only on disk.
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use stowline_model::id::{StoreIdentity, TaskId};
-use stowline_model::record::{LaunchedTask, Receipt, Snapshot, Task, TaskFilter};
+use stowline_model::record::{LaunchedTask, Receipt, Task, TaskFilter};
 use stowline_model::time::Timestamp;
 
 use crate::database::Database;
 use crate::logs::LogFile;
-use crate::sql::{Dialect, Sql, Value};
-use crate::{Error, Store, decode, key, text};
+use crate::sql::{Sql, Value};
+use crate::{Error, decode, key, text};
 
 pub(crate) fn bodies<T: DeserializeOwned>(
     sql: &mut dyn Sql,
@@ -27,30 +27,6 @@ pub(crate) fn identity(sql: &mut dyn Sql) -> Result<StoreIdentity, Error> {
     let rows = sql.query("SELECT id, incarnation FROM identity", &[])?;
     let row = rows.first().ok_or(Error::Missing("its identity"))?;
     Ok(StoreIdentity { id: text(row, 0)?.to_owned(), incarnation: text(row, 1)?.to_owned() })
-}
-
-impl Store {
-    /// Reads everything that a server holds in memory. A commit whose outcome was unknown is either in the result
-    /// or never will be in the store.
-    pub fn load(&self) -> Result<Snapshot, Error> {
-        self.state.write(|sql| {
-            if sql.dialect() == Dialect::Postgres {
-                // A doubtful commit may have reached the primary alone. This transaction raises the count of
-                // writes, so it is confirmed only when a synchronous standby has everything before it.
-                sql.batch("SET LOCAL statement_timeout = 0")?;
-            }
-            Ok(Snapshot {
-                identity: identity(sql)?,
-                records: bodies(sql, "SELECT body FROM records ORDER BY key", &[])?,
-                launches: bodies(
-                    sql,
-                    "SELECT body FROM launches WHERE key IN (SELECT launch FROM tasks WHERE ended_at IS NULL) ORDER BY key",
-                    &[],
-                )?,
-                tasks: bodies(sql, "SELECT body FROM tasks WHERE ended_at IS NULL ORDER BY key", &[])?,
-            })
-        })
-    }
 }
 
 /// A reader works beside the writer, from any thread. Its calls block.

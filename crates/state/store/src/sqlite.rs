@@ -9,10 +9,10 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
 use stowline_files::Damage;
 use stowline_model::id::StoreIdentity;
 
-use crate::database::{Access, Database, Session, Connector};
+use crate::database::{Access, Connector, Database, Session};
 use crate::error::{cannot_open, refuse_newer};
 use crate::sql::{Dialect, Sql, Value, Visitor};
-use crate::{Error, FORMAT_VERSION, logs, migrate};
+use crate::{Error, FORMAT_VERSION, integer, logs, migrate};
 
 pub(crate) const STATE_FILE: &str = "stowline.db";
 pub(crate) const LOGS_FILE: &str = "logs.db";
@@ -115,9 +115,18 @@ pub(crate) fn open(
     }
 }
 
-/// Opens a file of any format, and leaves it as it is.
-pub(crate) fn read_only(path: &Path) -> Result<Box<dyn Session>, Error> {
-    DatabaseFile(path.to_owned()).connect(Access::Read)
+/// Lets `read` see a file of any format as the current one, and leaves its contents as they are.
+pub(crate) fn preview<T>(
+    path: &Path,
+    read: impl FnOnce(&mut dyn Session) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let file = DatabaseFile(path.to_owned());
+    let mut session = file.connect(Access::Read)?;
+    let found = integer(&session.query("PRAGMA user_version", &[])?.concat(), 0)? as u32;
+    if found < FORMAT_VERSION {
+        session = file.connect(Access::Write)?;
+    }
+    migrate::preview(&mut *session, found as usize, read)
 }
 
 struct DatabaseFile(PathBuf);

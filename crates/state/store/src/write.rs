@@ -112,14 +112,17 @@ pub(crate) fn write_tasks(sql: &mut dyn Sql, tasks: &[Task]) -> Result<(), Error
 }
 
 fn write_receipts(sql: &mut dyn Sql, receipts: &[Receipt]) -> Result<(), Error> {
-    let rows = rows(receipts.iter().map(|receipt| ((&receipt.cluster, &receipt.client_token), receipt)), |receipt| {
-        Ok(vec![
-            receipt.cluster.as_str().into(),
-            receipt.client_token.as_str().into(),
-            receipt.expires_at.0.into(),
-            encode(receipt)?,
-        ])
-    })?;
+    let rows = rows(
+        receipts.iter().map(|receipt| ((&receipt.cluster, &receipt.client_token), receipt)),
+        |receipt| {
+            Ok(vec![
+                receipt.cluster.as_str().into(),
+                receipt.client_token.as_str().into(),
+                receipt.expires_at.0.into(),
+                encode(receipt)?,
+            ])
+        },
+    )?;
     sql.insert(
         "receipts",
         "cluster, client_token, expires_at, body",

@@ -7,7 +7,7 @@ use std::io::{BufRead, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{StoredCredentials, Import, Renewal, Revocations, renew};
+use super::{Import, Renewal, Revocations, StoredCredentials, renew};
 use crate::error::cannot_open;
 use crate::sqlite::{self, LOGS_FILE, SIDE_FILES, STATE_FILE, rename, sync};
 use crate::{Error, FORMAT_VERSION};
@@ -63,8 +63,7 @@ fn make(
     }
     sqlite::open_logs(&logs_file)?;
     // The store may be missing or damaged, which is often why it is restored.
-    let replaced =
-        sqlite::read_only(&directory.join(STATE_FILE)).and_then(|mut old| StoredCredentials::read(&mut *old));
+    let replaced = sqlite::preview(&directory.join(STATE_FILE), |old| StoredCredentials::read(old));
     let revocations = open(&state_file, FORMAT_VERSION)?.write(|sql| renew(sql, replaced.ok(), renewal))?;
     for (name, bytes) in files {
         let path = draft.join(name);

@@ -16,8 +16,8 @@ pub use file::{FORMAT_VERSION, Header};
 use file::{Item, Lines, Table};
 pub use renew::Renewal;
 pub(crate) use renew::renew;
-pub(crate) use revocations::StoredCredentials;
 pub use revocations::Revocations;
+pub(crate) use revocations::StoredCredentials;
 use stowline_model::time::Timestamp;
 
 use crate::database::{Database, Session};

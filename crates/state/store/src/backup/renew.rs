@@ -5,11 +5,10 @@ use stowline_model::record::{Record, RecordKey, Task};
 use stowline_model::time::Timestamp;
 
 use super::Kind;
-use super::revocations::{self, StoredCredentials, Revocations};
-use crate::read::bodies;
+use super::revocations::{self, Revocations, StoredCredentials};
 use crate::sql::Sql;
 use crate::write::{write_records, write_tasks};
-use crate::{Error, constants, decode, key};
+use crate::{Error, constants, key, load};
 
 const TASKS_PER_PAGE: i64 = 5000;
 
@@ -29,19 +28,20 @@ pub(crate) fn renew(
     replaced: Option<StoredCredentials>,
     renewal: &Renewal<'_>,
 ) -> Result<Revocations, Error> {
+    // This comes first, since it refuses a record with an unknown member before anything can rewrite that.
+    renew_records(sql, renewal.now)?;
     let revocations = revocations::carry_over(sql, replaced, renewal)?;
     sql.execute("UPDATE identity SET incarnation = $1", &[renewal.incarnation.into()])?;
     for (name, value) in renewal.constants {
         constants::put(sql, name, value)?;
     }
-    renew_records(sql, renewal.now)?;
     mark_tasks(sql).map(|()| revocations)
 }
 
 fn renew_records(sql: &mut dyn Sql, now: Timestamp) -> Result<(), Error> {
     let mut changed = Vec::new();
-    sql.scan("SELECT body FROM records", &[], &mut |row| {
-        match decode(&row, 0)? {
+    for record in load::records(sql)? {
+        match record {
             Record::Counters(counters) => {
                 changed.push((RecordKey::Counters, Some(Record::Counters(counters.after_restore(now)))));
             }
@@ -51,17 +51,16 @@ fn renew_records(sql: &mut dyn Sql, now: Timestamp) -> Result<(), Error> {
             }
             _ => {}
         }
-        Ok(())
-    })?;
+    }
     write_records(sql, &changed)
 }
 
 /// Marks each task that was on a node, since it may have ended and must not be started again.
 fn mark_tasks(sql: &mut dyn Sql) -> Result<(), Error> {
-    let query = "SELECT body FROM tasks WHERE ended_at IS NULL AND key > $1 ORDER BY key LIMIT $2";
+    let query = "SELECT key, body FROM tasks WHERE ended_at IS NULL AND key > $1 ORDER BY key LIMIT $2";
     let mut after = 0;
     loop {
-        let mut tasks: Vec<Task> = bodies(sql, query, &[key(after), TASKS_PER_PAGE.into()])?;
+        let mut tasks: Vec<Task> = load::numbered(sql, "task", query, &[key(after), TASKS_PER_PAGE.into()])?;
         let Some(last) = tasks.last().filter(|last| last.id.sequence() > after) else { return Ok(()) };
         after = last.id.sequence();
         tasks.iter_mut().for_each(|task| task.restored = task.instance != InstanceId::UNPLACED);

@@ -61,7 +61,10 @@ impl StoredCredentials {
     }
 
     fn ids(&self, now: Timestamp) -> impl Iterator<Item = String> {
-        self.records.iter().flat_map(move |record| credentials::of(record, now)).map(|credential| credential.id)
+        self.records
+            .iter()
+            .flat_map(move |record| credentials::of(record, now))
+            .map(|credential| credential.id)
     }
 
     /// Returns a time that is no earlier than the last change to a credential.
@@ -89,7 +92,8 @@ pub(super) fn carry_over(
 ) -> Result<Revocations, Error> {
     let (backup, now) = (StoredCredentials::read(sql)?, renewal.now);
     let replaced = replaced.filter(|store| store.identity.id == backup.identity.id);
-    let (shared_until, end) = (replaced.as_ref().map_or(i64::MIN, |store| store.shared_until(&backup)), backup.end());
+    let (shared_until, end) =
+        (replaced.as_ref().map_or(i64::MIN, |store| store.shared_until(&backup)), backup.end());
     let unrevoked: BTreeSet<_> =
         replaced.iter().flat_map(|store| store.ids(now).chain(store.ledger.dropped.clone())).collect();
     let uses: BTreeMap<_, _> = (replaced.iter().flat_map(|store| &store.records))
@@ -110,7 +114,8 @@ pub(super) fn carry_over(
         let (known, unknown): (Vec<_>, _) = credentials::of(&record, now)
             .into_iter()
             .partition(|credential| credential.made_at.map_or(end, |at| at.0.min(end)) <= shared_until);
-        let revoked: Vec<_> = known.into_iter().filter(|credential| !unrevoked.contains(&credential.id)).collect();
+        let revoked: Vec<_> =
+            known.into_iter().filter(|credential| !unrevoked.contains(&credential.id)).collect();
         changes.extend(credentials::revoke(record, &revoked, now));
         outcome.carried.extend(revoked);
         outcome.unchecked.extend(unknown);

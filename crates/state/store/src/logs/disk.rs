@@ -58,7 +58,11 @@ pub(super) struct Disk {
 
 impl Disk {
     pub(super) fn new(directory: &Path) -> Self {
-        Self { directory: directory.to_owned(), reserve: directory.join(RESERVE_FILE), full_size: Mutex::new(0) }
+        Self {
+            directory: directory.to_owned(),
+            reserve: directory.join(RESERVE_FILE),
+            full_size: Mutex::new(0),
+        }
     }
 
     /// Returns `None` for a file system that does not tell its size, or has no limit.
@@ -96,7 +100,8 @@ impl Disk {
     pub(super) fn refill(&self) {
         let full_size = self.full_size.lock();
         let (Some(space), held) = (self.space(), self.reserved()) else { return };
-        let wanted = if space.free >= 2 * space.full_threshold() { space.full_threshold() } else { *full_size };
+        let wanted =
+            if space.free >= 2 * space.full_threshold() { space.full_threshold() } else { *full_size };
         let wanted = wanted.min(held + space.free.saturating_sub(SPARE_BYTES));
         if wanted > held {
             // The next refill tries again, and logs can be stored without a reserve.

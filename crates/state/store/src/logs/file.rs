@@ -48,7 +48,8 @@ impl LogFile {
             if let Some(database) = &*self.database.read() {
                 return work(database);
             }
-            if let Some(mut place) = self.database.try_write_for(LOCK_TIMEOUT).filter(|place| place.is_none()) {
+            if let Some(mut place) = self.database.try_write_for(LOCK_TIMEOUT).filter(|place| place.is_none())
+            {
                 *place = Some(match sqlite::open_logs(&self.path) {
                     Err(Error::DamagedFile(damage)) => self.replace(&damage)?,
                     opened => opened?,

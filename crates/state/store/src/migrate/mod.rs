@@ -40,6 +40,19 @@ pub(crate) fn state(session: &mut dyn Session, from: usize, to: usize) -> Result
     Ok(())
 }
 
+/// Lets `read` see a store of the format `from` in the current format, and leaves the store as it was.
+pub(crate) fn preview<T>(
+    session: &mut dyn Session,
+    from: usize,
+    read: impl FnOnce(&mut dyn Session) -> Result<T, Error>,
+) -> Result<T, Error> {
+    session.batch("BEGIN")?;
+    let result = state(session, from, STEPS.len()).and_then(|()| read(session));
+    // A session that cannot roll back is not reusable, and closing it rolls back.
+    let _ = session.batch("ROLLBACK");
+    result
+}
+
 /// Raises the stored logs from the format `from` to the format `to`. The caller records the new format.
 pub(crate) fn logs(session: &mut dyn Session, from: usize, to: usize) -> Result<(), Error> {
     let statements = crate::logs::migrations(session.dialect());

@@ -25,9 +25,9 @@ use session::Connection;
 use stowline_model::id::StoreIdentity;
 use writes::WriteCount;
 
-use crate::database::{Access, Database, Session, Connector, finish};
+use crate::database::{Access, Connector, Database, Session, finish};
 use crate::pool::Pool;
-use crate::{Constants, Error, Backend, Store};
+use crate::{Backend, Constants, Error, Store};
 
 /// A shared PostgreSQL database. Its calls are bounded in time whatever the database does, and reconnect by
 /// themselves.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::hosts::Hosts;
 use super::migrate::{self, Formats};
 use super::{fence, lease};
-use crate::backup::{StoredCredentials, Import, Renewal, Revocations, renew};
+use crate::backup::{Import, Renewal, Revocations, StoredCredentials, renew};
 use crate::database::{Session, finish};
 use crate::{Error, key, logs, schema};
 
@@ -22,7 +22,7 @@ pub fn restore_postgres(
     let session: &mut dyn Session = &mut hosts.connect()?;
     let restore = || {
         let (epoch, replaced) = match migrate::inspect(session, &hosts)? {
-            Some(_) => clear(session, &hosts, replace)?,
+            Some(found) => clear(session, &hosts, found, replace)?,
             None => (0, None),
         };
         let header = &import.header;
@@ -43,6 +43,7 @@ pub fn restore_postgres(
 fn clear(
     session: &mut dyn Session,
     place: &Arc<Hosts>,
+    found: Formats,
     replace: bool,
 ) -> Result<(u64, Option<StoredCredentials>), Error> {
     let unused = |session: &mut dyn Session| match lease::read(session)?.0 {
@@ -56,7 +57,9 @@ fn clear(
     session.batch(&format!("{}; LOCK TABLE lease", fence::block_writes(epoch)))?;
     let epoch = unused(session)?;
     // The store may be damaged, so it is read on a connection whose failure does not end the restore.
-    let replaced = match StoredCredentials::read(&mut place.connect()?) {
+    let read =
+        crate::migrate::preview(&mut place.connect()?, found.store, |old| StoredCredentials::read(old));
+    let replaced = match read {
         Err(error) if error.is_passing() => return Err(error),
         read => read.ok(),
     };

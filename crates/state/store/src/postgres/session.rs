@@ -220,7 +220,8 @@ impl Sql for Connection {
     ) -> Result<(), Error> {
         for piece in pieces(rows) {
             let shape = self.prepare(&format!("SELECT {columns} FROM {table}"), &[])?;
-            let arrays = shape.columns().iter().zip(1..).map(|(column, n)| format!("${n}::{}[]", column.type_()));
+            let arrays =
+                shape.columns().iter().zip(1..).map(|(column, n)| format!("${n}::{}[]", column.type_()));
             let arrays = arrays.collect::<Vec<_>>().join(", ");
             let statement =
                 format!("INSERT INTO {table} ({columns}) SELECT * FROM unnest({arrays}) {on_conflict}");
@@ -262,6 +263,7 @@ impl Session for Connection {
     }
 
     fn is_reusable(&self) -> bool {
-        self.driver.as_ref().is_some_and(|driver| !driver.client.is_closed()) && *self.primary.borrow() == self.host
+        self.driver.as_ref().is_some_and(|driver| !driver.client.is_closed())
+            && *self.primary.borrow() == self.host
     }
 }

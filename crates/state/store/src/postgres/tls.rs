@@ -103,8 +103,8 @@ fn mode(name: String) -> Result<Mode, Error> {
 
 impl Tls {
     pub(super) fn take(settings: &mut Settings) -> Result<Self, Error> {
-        let [roots, revocations, certificate, key] =
-            ["sslrootcert", "sslcrl", "sslcert", "sslkey"].map(|keyword| settings.take(keyword).map(PathBuf::from));
+        let [roots, revocations, certificate, key] = ["sslrootcert", "sslcrl", "sslcert", "sslkey"]
+            .map(|keyword| settings.take(keyword).map(PathBuf::from));
         let [default_roots, default_revocations, default_certificate, default_key] =
             ["root.crt", "root.crl", "postgresql.crt", "postgresql.key"]
                 .map(|name| settings.default_file(&format!(".postgresql/{name}"), name));

@@ -54,7 +54,7 @@ fn fill(store: &mut Store) {
     store.constants().put("sealed", "text").unwrap();
 }
 
-fn copy(store: &Store) -> String {
+pub(crate) fn copy(store: &Store) -> String {
     let mut file = Vec::new();
     store.reader().backup(&mut file, true, NOW).unwrap();
     String::from_utf8(file).unwrap()
@@ -66,7 +66,7 @@ fn small_backup() -> String {
     copy(&store.0)
 }
 
-fn restore(place: &Place, file: &str, replace: bool) -> Result<(), Error> {
+pub(crate) fn restore(place: &Place, file: &str, replace: bool) -> Result<(), Error> {
     let file = file.as_bytes();
     match place {
         Place::Directory(directory) => {
@@ -239,7 +239,13 @@ fn a_restore_that_was_killed_at_any_step_is_finished_by_the_next_server() {
         ];
         renames[..steps].iter().for_each(|(from, to)| fs::rename(at(from), at(to)).unwrap());
 
-        assert_eq!([home.path(), &at("replaced-1")].map(|directory| identity_in(directory).id), ["backed up", "old"]);
-        assert_eq!(["key", "replaced-1/key"].map(|name| fs::read_to_string(at(name)).unwrap()), ["new", "old"]);
+        assert_eq!(
+            [home.path(), &at("replaced-1")].map(|directory| identity_in(directory).id),
+            ["backed up", "old"]
+        );
+        assert_eq!(
+            ["key", "replaced-1/key"].map(|name| fs::read_to_string(at(name)).unwrap()),
+            ["new", "old"]
+        );
     }
 }

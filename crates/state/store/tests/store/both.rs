@@ -13,6 +13,10 @@ use stowline_store::sql::Value;
 use crate::backup::{
     a_backup_is_of_one_moment_while_commits_go_on, a_restore_that_is_refused_or_fails_leaves_the_old_store,
 };
+use crate::unknown::{
+    a_record_of_an_unknown_kind_survives_commits_a_backup_and_a_restore,
+    a_row_with_an_unknown_member_is_refused_by_name_and_left_as_it_is,
+};
 use crate::{Place, audit_entry, counters, launch, set_counter, task};
 
 macro_rules! on_both {
@@ -35,6 +39,8 @@ on_both! {
     a_restore_that_is_refused_or_fails_leaves_the_old_store,
     a_reopened_store_loads_its_identity_and_live_tasks_and_finds_ended_ones,
     a_commit_that_fails_leaves_nothing_behind,
+    a_record_of_an_unknown_kind_survives_commits_a_backup_and_a_restore,
+    a_row_with_an_unknown_member_is_refused_by_name_and_left_as_it_is,
     stopped_tasks_are_listed_by_filter_and_in_pages_and_filters_stay_text,
     tasks_are_found_by_the_start_of_their_ids,
     pruning_takes_old_tasks_their_last_launch_and_expired_receipts_in_bounded_passes,
@@ -183,7 +189,9 @@ fn a_large_commit_is_whole_and_the_last_change_of_a_row_wins(place: &Place) {
         .into_iter()
         .chain(["old", "new"].map(|message| History::Event(event(message))));
     let changes = Changes {
-        records: [None, Some(counters(1)), Some(counters(2))].map(|record| (RecordKey::Counters, record)).into(),
+        records: [None, Some(counters(1)), Some(counters(2))]
+            .map(|record| (RecordKey::Counters, record))
+            .into(),
         launches: vec![launch(1, "a"), launch(2, "b")],
         tasks: tasks.clone(),
         history: history.map(|entry| (ServiceKey(1), entry)).collect(),

@@ -54,6 +54,20 @@ fn a_newer_format_is_refused_and_left_as_it_is() {
 }
 
 #[test]
+fn a_migration_ends_the_epoch_of_a_leader_that_is_still_running() {
+    let Some(server) = Server::start() else { return };
+    let running = connect(&server.url());
+    let (epoch, mut store) = lead(&running, LONG);
+    connect(&server.url());
+    store.commit(&set_counter(1)).unwrap();
+    server.sql("UPDATE stowline_format SET logs = 1; DROP TABLE log_losses; DROP INDEX log_groups_by_size");
+    let newer = connect(&server.url());
+    assert!(matches!(store.commit(&set_counter(2)), Err(Error::Deposed)));
+    assert!(!running.renew(epoch, LONG).unwrap());
+    assert!(matches!(newer.claim("newer", LONG), Ok(stowline_store::Claim::Held(_))));
+}
+
+#[test]
 fn each_sslmode_checks_what_it_promises() {
     let Some(server) = Server::start() else { return };
     let with = |host: &str, query: &str| format!("{}?{query}", server.url().replace("127.0.0.1", host));

@@ -8,10 +8,12 @@ mod connections;
 mod files;
 mod lease;
 mod relay;
+mod unknown;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use rusqlite::OptionalExtension;
 use stowline_model::audit::AuditEntry;
 use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
 use stowline_model::observation::{Stop, StopCode};
@@ -63,15 +65,19 @@ impl Place {
         }
     }
 
-    fn count(&self, table: &str) -> i64 {
-        let query = format!("SELECT count(*) FROM {table}");
+    /// Runs a statement beside the store, and returns the one text that it selects, if any.
+    fn sql(&self, statement: &str) -> String {
         match self {
             Self::Directory(directory) => {
                 let database = rusqlite::Connection::open(directory.path().join("stowline.db")).unwrap();
-                database.query_row(&query, [], |row| row.get(0)).unwrap()
+                database.query_row(statement, [], |row| row.get(0)).optional().unwrap().unwrap_or_default()
             }
-            Self::Postgres(server) => server.sql(&query).parse().unwrap(),
+            Self::Postgres(server) => server.sql(statement),
         }
+    }
+
+    fn count(&self, table: &str) -> i64 {
+        self.sql(&format!("SELECT CAST(count(*) AS TEXT) FROM {table}")).parse().unwrap()
     }
 }
 

@@ -1,0 +1,45 @@
+//! A store that a later release has written to loses nothing under this one.
+
+use stowline_model::record::{Changes, Family, Record, RecordKey};
+
+use crate::backup::{copy, restore};
+use crate::{Place, counters, launch, set_counter, task};
+
+pub(crate) fn a_record_of_an_unknown_kind_survives_commits_a_backup_and_a_restore(place: &Place) {
+    const BODY: &str = r#"{"gadget": {"size":  1.50}}"#;
+    let mut store = place.open("first");
+    place.sql(&format!("INSERT INTO records VALUES ('gadget/a', '{BODY}')"));
+    store.commit(&set_counter(1)).unwrap();
+    assert_eq!(store.load().unwrap().records, [counters(1)]);
+    let file = copy(&store);
+    drop(store);
+    restore(place, &file, true).unwrap();
+    assert_eq!(place.sql("SELECT body FROM records WHERE key = 'gadget/a'"), BODY);
+}
+
+pub(crate) fn a_row_with_an_unknown_member_is_refused_by_name_and_left_as_it_is(place: &Place) {
+    let mut store = place.open("first");
+    let family = Record::Family(Family { name: "web".into(), last_revision: 1 });
+    let records = vec![(RecordKey::Family("web".into()), Some(family))];
+    let (launches, tasks) = (vec![launch(1, "by")], vec![task(2, 1, None)]);
+    store.commit(&Changes { records, launches, tasks, ..Changes::default() }).unwrap();
+    for (table, known, words) in [
+        ("records", "last_revision", "family/web has the member later,"),
+        ("launches", "containers", "launch/1 has the member spec.later,"),
+        ("tasks", "launch", "task/2 has the member later,"),
+    ] {
+        let (before, after) = (format!(r#""{known}":"#), format!(r#""later":[1],"{known}":"#));
+        place.sql(&format!("UPDATE {table} SET body = replace(body, '{before}', '{after}')"));
+        let mut errors = vec![store.load().unwrap_err()];
+        // A restore rewrites records and tasks, but no launch.
+        if table != "launches" {
+            errors.push(restore(&Place::sqlite().unwrap(), &copy(&store), false).unwrap_err());
+        }
+        for error in errors.iter().map(ToString::to_string) {
+            assert!(error.contains(words) && error.contains("run the newer release"), "{error}");
+        }
+        assert!(place.sql(&format!("SELECT body FROM {table}")).contains(&after));
+        place.sql(&format!("UPDATE {table} SET body = replace(body, '{after}', '{before}')"));
+        store.load().unwrap();
+    }
+}
