@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
-use stowline_testkit::engine::{Sweep, containers, inspect};
+use stowline_testkit::engine::{CleanupGuard, containers, inspect};
 use stowline_testkit::{docker_available, wait_for, wait_for_some};
 
 use crate::harness::{Cluster, Home, assert_one_line, example, merged, pluck, text, toolbox};
@@ -383,7 +383,7 @@ fn the_local_driver_makes_one_host_for_a_token_and_touches_no_other_groups() {
         return;
     }
     let (home, store) = (Home::new(), stowline_testkit::unique("store"));
-    let _sweep = Sweep::label("stowline.host.store", &store);
+    let _sweep = CleanupGuard::label("stowline.host.store", &store);
     let run = |verb, more| {
         let node = json!({
             "os": "linux", "osFamily": "LINUX", "architecture": "x86_64", "cpu": 1, "memory": 1, "gpus": 0,

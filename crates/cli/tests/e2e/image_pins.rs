@@ -19,7 +19,7 @@ impl LocalImage {
     /// Copies files of this machine into the busybox image, and runs a script there.
     pub(crate) fn build(files: &[PathBuf], script: &str) -> Self {
         let name = unique("stowline-test");
-        let _builder = engine::Sweep::label("builds", &name);
+        let _builder = engine::CleanupGuard::label("builds", &name);
         let binds = Vec::from_iter(files.iter().map(|file| format!("{0}:/host{0}:ro", file.display())));
         let builder = json!({
             "Image": busybox(),

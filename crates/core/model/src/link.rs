@@ -20,7 +20,7 @@ use crate::time::Timestamp;
 
 pub const PROTOCOL_VERSION: u32 = 1;
 pub const LINK_PATH: &str = "/agent/link";
-/// Followed by `/` and the ticket of a [`ServerMessage::OpenLogs`].
+/// The agent appends `/` and the ticket of a [`ServerMessage::OpenLogs`] to this path.
 pub const STREAM_PATH: &str = "/agent/stream";
 
 /// The largest message that an agent may send.
@@ -29,7 +29,7 @@ pub const MAX_AGENT_MESSAGE_BYTES: usize = 1 << 20;
 pub const USUAL_AGENT_MESSAGE_BYTES: usize = 2048;
 /// The largest message that an agent accepts.
 pub const MAX_SERVER_MESSAGE_BYTES: usize = 64 << 20;
-/// With the longest names, this many still fit in a message.
+/// The most stranded tasks in one message, which then fits its limit even with the longest names.
 pub const MAX_STRANDED: usize = 1000;
 /// A side that has heard nothing for this many heartbeats drops the connection.
 pub const MISSED_HEARTBEATS: u32 = 3;
@@ -42,15 +42,15 @@ pub enum AgentMessage {
     Reports {
         reports: Vec<TaskReport>,
     },
-    /// All of this node's stranded tasks, up to [`MAX_STRANDED`], after each complete set and whenever
-    /// they change. The server places no stateful task on the node of an agent with a session until it has
-    /// had such a list, even an empty one.
+    /// The agent lists all of its stranded tasks, up to [`MAX_STRANDED`], after each complete set and
+    /// whenever they change. The server places no stateful task on the node of an agent with a session until
+    /// it has had such a list, even an empty one.
     Stranded {
         tasks: Vec<StrandedTask>,
     },
-    /// Replaces the health that `Hello` or the last such message gave.
+    /// The node's health replaces what `Hello` or the last such message gave.
     Health(NodeHealth),
-    /// Deregisters this node. The server closes the link once that is committed.
+    /// The agent asks for its node to be deregistered. The server closes the link once that is committed.
     Leave,
     #[serde(other)]
     Unknown,
@@ -60,7 +60,7 @@ pub enum AgentMessage {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StrandedTask {
     pub task: TaskId,
-    /// `FAMILY:REVISION`, as numbered before the restore. A simulated node does not keep it.
+    /// The task's `FAMILY:REVISION`, as numbered before the restore. A simulated node does not keep it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub definition: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -73,7 +73,7 @@ pub struct Hello {
     /// The node's credential: a secret of 32 to 128 characters that the agent made and saved before
     /// it first dialled. The same key is always the same node.
     pub key: String,
-    /// Looked at only when the key is new to the server.
+    /// The join token, which the server reads only when the key is new to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
     /// The cluster that the agent was configured for, if any. Another one is refused.
@@ -98,10 +98,10 @@ pub struct Hello {
 /// in time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StorePosition {
-    /// Differs each time that a server loads the store, since a store that went back counts the same commits
-    /// again.
+    /// The term differs each time that a server loads the store, since a store that went back counts the same
+    /// commits again.
     pub term: u64,
-    /// Rises with each commit that agents are told of.
+    /// The commit number rises with each commit that agents are told of.
     pub commit: u64,
 }
 
@@ -111,13 +111,14 @@ pub enum ServerMessage {
     Welcome(Welcome),
     Refused(Refusal),
     Desired(Desired),
-    /// Asks the agent to dial [`STREAM_PATH`] and send the task's output there as [`LogFrame`]s,
+    /// The server asks the agent to dial [`STREAM_PATH`] and send the task's output there as [`LogFrame`]s,
     /// from its beginning until every container has stopped, and then to close that connection.
     OpenLogs {
         ticket: String,
         task: TaskId,
     },
-    /// Asks the agent to dial [`STREAM_PATH`], where it is told what to run in one of the task's containers.
+    /// The server asks the agent to dial [`STREAM_PATH`], where it is told what to run in one of the task's
+    /// containers.
     OpenExec {
         ticket: String,
         task: TaskId,
@@ -137,7 +138,8 @@ pub struct Welcome {
     pub task_arn_prefix: String,
     /// The agent sends a WebSocket ping this often, and the server answers each.
     pub heartbeat_milliseconds: u64,
-    /// Rises with each change of leader, within one store incarnation. An agent refuses an older one.
+    /// The epoch rises with each change of leader, within one store incarnation. An agent refuses an older
+    /// one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub epoch: u64,
     /// The store lacks the position that the agent has seen. The agent accepts the epoch whatever it is, and
@@ -152,7 +154,8 @@ impl Welcome {
     }
 }
 
-/// Dialling again with the same `Hello` would be refused again, unless the code is `Unavailable` or `InUse`.
+/// The server's reason for turning an agent away. Dialling again with the same `Hello` would be refused
+/// again, unless the code is `Unavailable` or `InUse`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
     pub code: RefusalCode,
@@ -168,7 +171,8 @@ pub enum RefusalCode {
     Deregistered,
     /// The node joined another store. It keeps its tasks running until an operator decides.
     OtherStore,
-    /// Another connection presented the same key. May also arrive after `Welcome`, as may `Deregistered`.
+    /// Another connection presented the same key. This refusal may also arrive after `Welcome`, as may
+    /// `Deregistered`.
     Displaced,
     /// An agent of another session is connected with this key. If that is this node's own dead predecessor,
     /// the server drops its link within [`MISSED_HEARTBEATS`] of at most [`LONGEST_HEARTBEAT`].
@@ -184,7 +188,7 @@ pub enum RefusalCode {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Desired {
-    /// Rises within one connection. A message that is not newer than the last is dropped.
+    /// The generation rises within one connection. A message that is not newer than the last is dropped.
     pub generation: u64,
     /// `run` and `stop` are the whole set, so any other task counts as released.
     pub complete: bool,
@@ -201,8 +205,8 @@ pub struct Desired {
     /// task that was assigned under another store incarnation, which the agent leaves running.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub release: Vec<TaskId>,
-    /// Those of `run` that come from a store that went back in time. One that the agent does not have has ended since, so it is
-    /// reported stopped and never started.
+    /// The tasks of `run` that come from a store that went back in time. If the agent does not have one of
+    /// them, that task has ended since, so it is reported stopped and never started.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restored: Vec<TaskId>,
 }
@@ -215,7 +219,7 @@ pub struct RunOrder {
     pub tasks: Vec<TaskId>,
 }
 
-/// What a task's metadata says of how it came to be.
+/// The service and the launch type that a task's metadata shows.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
@@ -254,7 +258,7 @@ pub enum LogFrame {
 pub struct LogLine {
     pub at: Timestamp,
     pub stream: OutputStream,
-    /// Without its line ending. Invalid UTF-8 is replaced, and a line is split at 256 KiB.
+    /// The line's text, without its line ending. Invalid UTF-8 is replaced, and a line is split at 256 KiB.
     pub text: String,
 }
 

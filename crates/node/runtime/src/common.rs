@@ -15,12 +15,14 @@ use crate::{Context, Error, Exit, MAX_PROBE_OUTPUT_BYTES, Started, State};
 
 pub(crate) const REGION_VARIABLES: [&str; 2] = ["AWS_REGION", "AWS_DEFAULT_REGION"];
 
-/// The container, unless its task asks for something that no runtime gives.
+/// Returns the container, unless its task asks for something that no runtime gives.
 pub(crate) fn supported(context: &Context) -> Result<&ContainerSpec, Error> {
     let (task, container) = (&context.spec, context.container()?);
     let reason = if !task.unsupported.is_empty() {
         &task.unsupported.join(" ")
-    } else if let Some((name, _)) = context.injected.environment.iter().find(|(_, it)| it.contains('\0')) {
+    } else if let Some((name, _)) =
+        context.injected.environment.iter().find(|(_, value)| value.contains('\0'))
+    {
         // Left to the engine, the refusal would quote the value.
         &format!("the value of {name} has a NUL character, which no variable can hold")
     } else {
@@ -29,8 +31,8 @@ pub(crate) fn supported(context: &Context) -> Result<&ContainerSpec, Error> {
     Err(Error::Unsupported(reason.clone()))
 }
 
-/// `ecs-<family>-<revision>-<name>-<20 hex>`, for a container or a task's volume. The digits stand for the
-/// agent, the task and the whole name, so the rest can be cut freely.
+/// Returns `ecs-<family>-<revision>-<name>-<20 hex>`, the name of a container or of a task's volume. The
+/// digits stand for the agent, the task and the whole name, so the rest can be cut freely.
 pub(crate) fn scoped_name(agent_id: &str, context: &Context, name: &str) -> String {
     let plain = |text: &str, marks: &str| -> String {
         text.chars().filter(|&c| c.is_ascii_alphanumeric() || marks.contains(c)).take(100).collect()
@@ -40,7 +42,7 @@ pub(crate) fn scoped_name(agent_id: &str, context: &Context, name: &str) -> Stri
     format!("ecs-{family}-{}-{}-{}", context.spec.revision, plain(name, "-"), hex::encode(&digest[..10]))
 }
 
-/// The injected variables, over the container's own, over those that ECS adds.
+/// Returns the injected variables, over the container's own, over those that ECS adds.
 pub(crate) fn environment(
     context: &Context,
     container: &ContainerSpec,
@@ -70,7 +72,7 @@ pub(crate) async fn remove_directory(path: &Path) -> Result<(), Error> {
     }
 }
 
-/// The tasks that have a directory in `parent`.
+/// Returns the tasks that have a directory in `parent`.
 pub(crate) async fn task_directories(parent: &Path) -> Result<BTreeSet<TaskId>, Error> {
     let list = async {
         let (mut entries, mut tasks) = (tokio::fs::read_dir(parent).await?, BTreeSet::new());
@@ -82,7 +84,7 @@ pub(crate) async fn task_directories(parent: &Path) -> Result<BTreeSet<TaskId>, 
     list.await.map_err(|error| file_error("read", parent, &error))
 }
 
-/// What runs a `CMD-SHELL` line. As in Docker's own checks, an image's `SHELL` does not change it.
+/// Returns what runs a `CMD-SHELL` line. As in Docker's own checks, an image's `SHELL` does not change it.
 pub(crate) fn shell(os: OsType) -> Vec<String> {
     let words: &[&str] = match os {
         OsType::Linux => &["/bin/sh", "-c"],
@@ -91,7 +93,7 @@ pub(crate) fn shell(os: OsType) -> Vec<String> {
     words.iter().map(|&word| word.to_owned()).collect()
 }
 
-pub(crate) async fn within<T>(
+pub(crate) async fn with_timeout<T>(
     limit: Duration,
     call: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
@@ -111,7 +113,7 @@ impl Error {
 }
 
 impl State {
-    /// The latest start, if there has been one. An exit frees the ports.
+    /// Returns the latest start, if there has been one. An exit frees the ports.
     pub(crate) fn into_started(self) -> Option<Started> {
         match self {
             Self::Missing | Self::Created { .. } => None,

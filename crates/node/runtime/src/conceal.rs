@@ -12,11 +12,11 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use crate::Injected;
 
 /// This many bytes of a value are hidden wherever they stand. Fewer would be met in any sentence.
-const RUN: usize = 6;
+const MIN_HIDDEN_BYTES: usize = 6;
 /// Each layer that passes an error on may quote it again.
-const QUOTINGS: usize = 3;
-/// They hold the node's address, which errors about ports need to show.
-const NOT_SECRET: &str = "ECS_CONTAINER_METADATA_URI";
+const MAX_QUOTING_DEPTH: usize = 3;
+/// Variables with this prefix hold the node's address, which errors about ports need to show.
+const PUBLIC_VARIABLE_PREFIX: &str = "ECS_CONTAINER_METADATA_URI";
 
 struct Secret {
     name: String,
@@ -25,7 +25,7 @@ struct Secret {
     is_parsed: bool,
 }
 
-/// It has no `Debug`, so that it cannot reach a log.
+/// The secret values to hide. This type has no `Debug`, so that it cannot reach a log.
 #[derive(Default)]
 pub struct Concealer(Vec<Secret>);
 
@@ -36,8 +36,9 @@ impl Concealer {
     pub fn of(injected: &Injected) -> Self {
         let Injected { environment, log_options, login, gpus: _, image: _ } = injected;
         let mut this =
-            login.as_ref().map(|it| Self::of_login(&it.username, &it.password)).unwrap_or_default();
-        for (name, value) in environment.iter().filter(|(name, _)| !name.starts_with(NOT_SECRET)) {
+            login.as_ref().map(|login| Self::of_login(&login.username, &login.password)).unwrap_or_default();
+        for (name, value) in environment.iter().filter(|(name, _)| !name.starts_with(PUBLIC_VARIABLE_PREFIX))
+        {
             this.add(name, value, false);
         }
         log_options.iter().for_each(|(name, value)| this.add(name, value, true));
@@ -69,12 +70,14 @@ impl Concealer {
         let [runs, pieces] = self.index();
         let mut hidden: Vec<Option<&str>> = vec![None; text.len()];
         let mut view: View = text.bytes().zip(0..).map(|(byte, at)| (byte, at..at + 1)).collect();
-        for _ in 0..=QUOTINGS {
+        for _ in 0..=MAX_QUOTING_DEPTH {
             let bytes: Vec<u8> = view.iter().map(|(byte, _)| byte.to_ascii_lowercase()).collect();
-            for (start, length) in (0..bytes.len()).flat_map(|start| (1..=RUN).map(move |it| (start, it))) {
+            for (start, length) in
+                (0..bytes.len()).flat_map(|start| (1..=MIN_HIDDEN_BYTES).map(move |length| (start, length)))
+            {
                 let Some(part) = bytes.get(start..start + length) else { continue };
-                let (is_word, is_quoted) = setting(&bytes, start..start + length);
-                let whole = runs.get(part).filter(|_| length == RUN || is_word);
+                let (is_word, is_quoted) = word_and_quote_context(&bytes, start..start + length);
+                let whole = runs.get(part).filter(|_| length == MIN_HIDDEN_BYTES || is_word);
                 let is_piece =
                     is_quoted || (is_word && length > 2 && part.iter().all(u8::is_ascii_alphanumeric));
                 if let Some(name) = whole.or(pieces.get(part).filter(|_| is_piece)) {
@@ -86,14 +89,15 @@ impl Concealer {
         replace(text, &hidden)
     }
 
-    /// The names of the values: by each of their runs, or by all of a shorter value; and by their shorter pieces.
+    /// Returns the names of the values: by each of their runs, or by all of a shorter value; and by their
+    /// shorter pieces.
     fn index(&self) -> [HashMap<&[u8], &str>; 2] {
         let (mut runs, mut pieces) = (HashMap::new(), HashMap::new());
         for Secret { name, value, is_parsed } in &self.0 {
             for form in [value.as_bytes(), value.trim().as_bytes()] {
-                runs.extend(form.windows(form.len().clamp(1, RUN)).map(|run| (run, &**name)));
+                runs.extend(form.windows(form.len().clamp(1, MIN_HIDDEN_BYTES)).map(|run| (run, &**name)));
             }
-            for length in (1..RUN).filter(|_| *is_parsed) {
+            for length in (1..MIN_HIDDEN_BYTES).filter(|_| *is_parsed) {
                 pieces.extend(value.as_bytes().windows(length).map(|piece| (piece, &**name)));
             }
         }
@@ -101,8 +105,8 @@ impl Concealer {
     }
 }
 
-/// Whether a part is no piece of a longer word, and whether it stands in quotes.
-fn setting(bytes: &[u8], part: Range<usize>) -> (bool, bool) {
+/// Returns whether a part is no piece of a longer word, and whether it stands in quotes.
+fn word_and_quote_context(bytes: &[u8], part: Range<usize>) -> (bool, bool) {
     let (before, after) = (bytes[..part.start].last(), bytes.get(part.end));
     let joins = |outer: Option<&u8>, inner: u8| {
         outer.is_some_and(u8::is_ascii_alphanumeric) && inner.is_ascii_alphanumeric()
@@ -112,7 +116,7 @@ fn setting(bytes: &[u8], part: Range<usize>) -> (bool, bool) {
     (is_word, before == after && before.is_some_and(|quote| b"\"'`".contains(quote)))
 }
 
-/// The bytes that the escape at the start of `text` stands for, and its length.
+/// Returns the bytes that the escape at the start of `text` stands for, and its length.
 fn escape(text: &[u8]) -> Option<(Vec<u8>, usize)> {
     let number = |digits: Range<usize>, radix| {
         u32::from_str_radix(str::from_utf8(text.get(digits)?).ok()?, radix).ok()
@@ -167,7 +171,7 @@ fn replace(text: &str, hidden: &[Option<&str>]) -> String {
             gap.push(character);
             continue;
         };
-        if last.is_none() || (!gap.is_empty() && (last != Some(name) || gap.len() >= 2 * RUN)) {
+        if last.is_none() || (!gap.is_empty() && (last != Some(name) || gap.len() >= 2 * MIN_HIDDEN_BYTES)) {
             shown += &format!("{gap}<{name}>");
         }
         gap.clear();

@@ -11,8 +11,8 @@ use crate::{efs, images};
 
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// Marks what belongs to this agent on a shared engine, so it must be unique and outlive restarts.
-    /// It appears in labels: do not use a secret.
+    /// The id marks what belongs to this agent on a shared engine, so it must be unique and outlive restarts.
+    /// It appears in labels, so it must not be a secret.
     pub agent_id: String,
     /// The runtimes keep their files in `runtime` under this.
     pub data_dir: PathBuf,
@@ -51,12 +51,12 @@ impl Config {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Limits {
-    /// For a whole pull, with all its attempts.
+    /// The time limit of a whole pull, with all its attempts.
     pub pull_timeout: Duration,
     /// An attempt that makes no progress for this long has failed.
     pub pull_inactivity_timeout: Duration,
     pub pull_attempts: u32,
-    /// After the first failed attempt. Later pauses double, up to 5 s.
+    /// The pause after the first failed attempt. Later pauses double, up to 5 s.
     pub pull_retry_pause: Duration,
     pub create_timeout: Duration,
     pub start_timeout: Duration,
@@ -64,12 +64,12 @@ pub struct Limits {
     pub output_bytes: u64,
     /// How much of each container's output may wait for a consumer.
     pub backlog_bytes: u64,
-    /// Where the host ports of mappings that name none are taken from.
+    /// The range from which a mapping that names no host port gets one.
     pub dynamic_ports: PortRange,
 }
 
 impl Limits {
-    /// The defaults of the ECS agent.
+    /// Returns the defaults of the ECS agent.
     pub fn for_os(os: OsType) -> Self {
         let minutes = |count: u64| Duration::from_secs(count * 60);
         let (pull_inactivity_timeout, start_timeout, dynamic_ports) = match os {
@@ -90,18 +90,18 @@ impl Limits {
     }
 }
 
-/// `ECS_IMAGE_PULL_BEHAVIOR`. Built-in images are never pulled.
+/// The value of `ECS_IMAGE_PULL_BEHAVIOR`. Built-in images are never pulled.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum PullBehavior {
-    /// Pulls every time, and falls back to the cache.
+    /// The runtime pulls every time, and falls back to the cache.
     #[default]
     Default,
-    /// Pulls every time, and never falls back.
+    /// The runtime pulls every time, and never falls back.
     Always,
-    /// As `Always`, unless this agent has pulled the image before and it is still there. The runtime
-    /// remembers that under the data directory.
+    /// The runtime acts as for `Always`, unless this agent has pulled the image before and it is still there.
+    /// The runtime remembers that under the data directory.
     Once,
-    /// Pulls only what is absent.
+    /// The runtime pulls only what is absent.
     PreferCached,
 }
 

@@ -1,7 +1,7 @@
 //! EFS volumes. The operator mounts each file system on the node, and tells the agent where.
 
 #[cfg(target_os = "linux")]
-pub(crate) mod pin;
+pub(crate) mod bind_mounts;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -11,13 +11,13 @@ use stowline_model::spec::{ContainerSpec, TaskSpec, VolumeSource};
 
 use crate::Error;
 
-/// By `FILE_SYSTEM` or `FILE_SYSTEM/ACCESS_POINT`. An access point never falls back to its file system,
-/// which would show the task more than it may see.
+/// The node's EFS paths, by `FILE_SYSTEM` or `FILE_SYSTEM/ACCESS_POINT`. An access point never falls back to
+/// its file system, which would show the task more than it may see.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Paths(pub BTreeMap<String, PathBuf>);
 
 /// One volume's directory, as a mapped path and the names below it.
-struct Place<'a> {
+struct VolumePath<'a> {
     volume: &'a str,
     base: &'a Path,
     below: Vec<&'a OsStr>,
@@ -37,14 +37,22 @@ pub fn parse_mapping(text: &str) -> Result<(String, PathBuf), &'static str> {
 }
 
 impl Paths {
-    /// Why one of the container's volumes cannot be had, as far as is known without looking at the disk.
+    /// Returns why one of the container's volumes cannot be had, as far as is known without looking at the
+    /// disk.
     pub fn check(&self, task: &TaskSpec, container: &ContainerSpec) -> Result<(), String> {
         self.places(task, container).map(drop)
     }
 
-    fn places<'a>(&'a self, task: &'a TaskSpec, container: &ContainerSpec) -> Result<Vec<Place<'a>>, String> {
+    fn places<'a>(
+        &'a self,
+        task: &'a TaskSpec,
+        container: &ContainerSpec,
+    ) -> Result<Vec<VolumePath<'a>>, String> {
         let mut places = Vec::new();
-        for volume in task.volumes.iter().filter(|it| container.mounts.iter().any(|at| at.volume == it.name))
+        for volume in task
+            .volumes
+            .iter()
+            .filter(|volume| container.mounts.iter().any(|mount| mount.volume == volume.name))
         {
             let VolumeSource::Efs { file_system, access_point, root_directory } = &volume.source else {
                 continue;
@@ -55,7 +63,8 @@ impl Paths {
                 format!("EFS volume {volume} has no path on this node; start its agent with --efs {key}=PATH")
             })?;
             let below: Vec<_> = root_directory.split('/').filter(|name| !["", "."].contains(name)).collect();
-            let descends = |name| Path::new(name).components().all(|it| matches!(it, Component::Normal(_)));
+            let descends =
+                |name| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
             if !below.iter().all(descends) {
                 return Err(format!("rootDirectory {root_directory} of EFS volume {volume} may not hold .."));
             }
@@ -64,13 +73,13 @@ impl Paths {
             let (base, inner) =
                 within.min_by_key(|(outer, _)| outer.components().count()).unwrap_or((base, Path::new("")));
             let below = inner.iter().chain(below.into_iter().map(OsStr::new)).collect();
-            places.push(Place { volume, base, below });
+            places.push(VolumePath { volume, base, below });
         }
         Ok(places)
     }
 
-    /// The directory of each EFS volume that the container mounts. It is never made, since data meant for
-    /// a file system that is not mounted would land on the node's disk. Links below the mapped path are
+    /// Returns the directory of each EFS volume that the container mounts. It is never made, since data meant
+    /// for a file system that is not mounted would land on the node's disk. Links below the mapped path are
     /// refused, since any task with the volume can make one that leads out of it.
     pub(crate) async fn find(
         &self,
@@ -78,18 +87,20 @@ impl Paths {
         container: &ContainerSpec,
     ) -> Result<BTreeMap<String, String>, Error> {
         let mut found = BTreeMap::new();
-        for Place { volume, base, below } in self.places(task, container).map_err(Error::Unsupported)? {
+        for VolumePath { volume, base, below } in self.places(task, container).map_err(Error::Unsupported)? {
             let mut path = base.to_owned();
             let (mut entry, mut below) = (tokio::fs::metadata(&path).await, below.into_iter());
             loop {
                 let problem = match (entry, below.next()) {
-                    (Ok(it), None) if it.is_dir() => break,
-                    (Ok(it), Some(name)) if it.is_dir() => {
+                    (Ok(found), None) if found.is_dir() => break,
+                    (Ok(found), Some(name)) if found.is_dir() => {
                         path.push(name);
                         entry = tokio::fs::symlink_metadata(&path).await;
                         continue;
                     }
-                    (Ok(it), _) if it.is_symlink() => "rootDirectory may not pass through a link".to_owned(),
+                    (Ok(found), _) if found.is_symlink() => {
+                        "rootDirectory may not pass through a link".to_owned()
+                    }
                     (Ok(_), _) => "it is not a directory".to_owned(),
                     (Err(error), _) => error.to_string(),
                 };

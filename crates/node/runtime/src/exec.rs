@@ -20,11 +20,11 @@ pub struct Exec {
     pub control: Box<dyn Control>,
 }
 
-/// Dropping it before the exit kills the command's process group.
+/// A handle on a running command. Dropping it before the exit kills the command's process group.
 #[async_trait]
 pub trait Control: Send + Sync {
     async fn resize(&self, size: TerminalSize);
 
-    /// Call it when the output has ended. A signal gives 128 and its number, as in a shell.
+    /// Call this when the output has ended. A signal gives 128 and its number, as in a shell.
     async fn exit_code(&mut self) -> Result<i32, Error>;
 }

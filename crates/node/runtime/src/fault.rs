@@ -12,11 +12,11 @@ pub(crate) const REFUSED_LOGIN: &[&str] =
 
 const BROKEN_DISK: &[&str] =
     &["no space left on device", "not enough space on the disk", "disk quota exceeded", "input/output error"];
-/// These come from the node's side of a pull, whatever other words go with them.
+/// These phrases come from the node's side of a pull, whatever other words go with them.
 const LOCAL_PULL_TROUBLE: &[&str] =
     &["permission denied", "failed to register layer", "dial tcp", "proxyconnect"];
 
-/// What the definition or the image asks for cannot work on any node.
+/// These phrases say that the definition or the image asks for something that cannot work on any node.
 const BAD_TASK: &[&str] = &[
     "exec: \"",
     "executable file",
@@ -55,8 +55,8 @@ pub(crate) fn mentions(message: &str, phrases: &[&str]) -> bool {
 }
 
 impl Error {
-    /// Whose fault it is that an image is not there, if that is certain. A registry that is slow or cannot
-    /// be reached may be so for this node or for all.
+    /// Returns whose fault it is that an image is not there, if that is certain. A registry that is slow or
+    /// cannot be reached may be so for this node or for all.
     pub fn pull_fault(&self) -> Option<Fault> {
         match self {
             Self::Unreachable(_) => Some(Fault::Node),
@@ -71,7 +71,7 @@ impl Error {
         }
     }
 
-    /// Whose fault it is that a container was not created or started, if that is certain.
+    /// Returns whose fault it is that a container was not created or started, if that is certain.
     pub fn start_fault(&self) -> Option<Fault> {
         let words = match self {
             Self::Unreachable(_) | Self::TimedOut(_) => return Some(Fault::Node),

@@ -41,7 +41,7 @@ use stowline_model::time::Timestamp;
 
 pub use crate::conceal::Concealer;
 pub use crate::config::{Config, Limits, PullBehavior, UnknownPullBehavior};
-pub use crate::docker::examine::{Examination, Shortfall, examine, has_containers};
+pub use crate::docker::examine::{CgroupProblem, EngineReport, examine, has_containers};
 pub use crate::engine::Engine;
 use crate::exec::Exec;
 pub use crate::runtimes::Runtimes;
@@ -84,13 +84,13 @@ pub struct Capabilities {
 /// A task with a running container, as a runtime finds it without the journal.
 #[derive(Debug, Clone, Default)]
 pub struct RunningTask {
-    /// Just enough of a specification to find the running containers again.
+    /// The specification holds just enough to find the running containers again.
     pub spec: TaskSpec,
     /// The runtime of each container in `spec`.
     pub runtimes: Vec<RuntimeKind>,
 }
 
-/// Names one container of one task.
+/// A context names one container of one task.
 #[derive(Debug, Clone)]
 pub struct Context {
     pub task: TaskId,
@@ -98,7 +98,7 @@ pub struct Context {
     pub cluster: String,
     pub region: String,
     pub spec: Arc<TaskSpec>,
-    /// Into `spec.containers`.
+    /// The container's index in `spec.containers`.
     pub index: usize,
     pub injected: Injected,
 }
@@ -106,14 +106,15 @@ pub struct Context {
 /// What a container is given beside its specification. It may be secret, so it is never written down.
 #[derive(Clone, Default)]
 pub struct Injected {
-    /// Wins over the specification's, when the container is created.
+    /// These variables win over the specification's when the container is created.
     pub environment: BTreeMap<String, String>,
     pub log_options: BTreeMap<String, String>,
-    /// For the pull. It wins over the node's own logins.
+    /// The login for the pull, which wins over the node's own logins.
     pub login: Option<images::Login>,
-    /// Device ids, as many as the container asks for.
+    /// The device ids, as many as the container asks for.
     pub gpus: Vec<String>,
-    /// What [`Runtime::ensure_image`] gave. Without it the container is created from the image's name.
+    /// The image that [`Runtime::ensure_image`] returned. Without it the container is created from the
+    /// image's name.
     pub image: Image,
 }
 
@@ -131,9 +132,9 @@ impl Context {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Image {
-    /// The engine's id. The built-in images have none.
+    /// The engine's id for the image. The built-in images have none.
     pub id: Option<String>,
-    /// The registry's `sha256:...`. An image that came from no registry has none.
+    /// The registry's digest, `sha256:...`. An image that came from no registry has none.
     pub digest: Option<String>,
 }
 
@@ -141,26 +142,28 @@ pub struct Image {
 pub struct Started {
     /// When the latest run began.
     pub at: Timestamp,
-    /// IPv4 and then any IPv6, each in the order of the port mappings. Dynamic ports may change with each run.
+    /// The bindings on IPv4 and then any on IPv6, each in the order of the port mappings. Dynamic ports may
+    /// change with each run.
     pub bindings: Vec<Binding>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Exit {
-    /// 128 plus the signal, if one ended it. `None` means that it vanished: someone removed the
-    /// container, or it was a host process and ended with an earlier agent.
+    /// The exit code, which is 128 plus the signal if one ended the container. `None` means that the
+    /// container vanished: someone removed it, or it was a host process and ended with an earlier agent.
     pub code: Option<i32>,
     pub at: Timestamp,
-    /// It failed after the kernel had killed one of its processes for memory. Not set for the exit code 0,
-    /// or when [`Runtime::kill`] ended it.
+    /// The container failed after the kernel had killed one of its processes for memory. This is not set for
+    /// the exit code 0, or when [`Runtime::kill`] ended the container.
     pub out_of_memory: bool,
 }
 
-/// What is there, for adoption after an agent restart. `id` is what [`Runtime::create`] returned.
+/// The state in which a container is found, for adoption after an agent restart. `id` is what
+/// [`Runtime::create`] returned.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum State {
     Missing,
-    /// It has never started.
+    /// The container has never started.
     Created {
         id: String,
     },
@@ -175,7 +178,7 @@ pub enum State {
     },
 }
 
-/// What a container may be told of itself and its siblings, so it holds no variables or log options.
+/// What a container may be told of itself and its siblings. It holds no variables or log options.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Details {
     pub state: State,
@@ -184,7 +187,7 @@ pub struct Details {
     pub created_at: Option<Timestamp>,
     pub labels: BTreeMap<String, String>,
     pub volumes: Vec<Mounted>,
-    /// On the bridge, if it has one of its own.
+    /// The container's address on the bridge, if it has one of its own.
     pub address: Option<Ipv4Addr>,
 }
 
@@ -197,7 +200,7 @@ impl From<State> for Details {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mounted {
-    /// Of a Docker volume.
+    /// The name of the volume, if it is one of the engine's.
     pub name: Option<String>,
     pub source: String,
     pub destination: String,
@@ -205,7 +208,8 @@ pub struct Mounted {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Probe {
-    /// `None` when it timed out. A command that cannot be run gives 126 or 127, as in a shell.
+    /// The exit code is `None` if the probe timed out. A command that cannot be run gives 126 or 127, as in a
+    /// shell.
     pub exit_code: Option<i32>,
     /// The beginning of what it wrote to both streams.
     pub output: String,
@@ -213,7 +217,7 @@ pub struct Probe {
 
 #[async_trait]
 pub trait Runtime: Send + Sync {
-    /// Journal this before `create`, and find the runtime again with [`Runtimes::of_kind`].
+    /// The agent journals the kind before `create`, and finds the runtime again with [`Runtimes::of_kind`].
     fn kind(&self) -> RuntimeKind;
 
     fn capabilities(&self) -> Capabilities;
@@ -225,32 +229,34 @@ pub trait Runtime: Send + Sync {
     /// Callers that want the same image share one pull, which ends when the last of them gives up.
     async fn ensure_image(&self, context: &Context, behavior: PullBehavior) -> Result<Image, Error>;
 
-    /// How far the download is that `ensure_image` waits for, if there is one.
+    /// Returns how far the download is that `ensure_image` waits for, if there is one.
     fn pull_progress(&self, _context: &Context) -> Option<PullProgress> {
         None
     }
 
-    /// Creates the container and its volumes, or finds them, and gives its runtime id. Containers that
-    /// it takes volumes from or links to must have been created.
+    /// Creates the container and its volumes, or finds them, and returns its runtime id. Containers that it
+    /// takes volumes from or links to must have been created.
     async fn create(&self, context: &Context) -> Result<String, Error>;
 
-    /// Whether `create` must be repeated before a start, because what was injected into it was held only
-    /// in the memory of an earlier agent.
+    /// Returns whether `create` must be repeated before a start, because what was injected into it was held
+    /// only in the memory of an earlier agent.
     fn has_forgotten(&self, _context: &Context) -> bool {
         false
     }
 
-    /// Starts it for the first time. One that has ever started is left as it is, even if it has exited.
+    /// Starts the container for the first time. A container that has ever started is left as it is, even if
+    /// it has exited.
     async fn start(&self, context: &Context) -> Result<Started, Error>;
 
-    /// Starts it again after an exit. One that is running is left as it is.
+    /// Starts the container again after an exit. A container that is running is left as it is.
     async fn restart(&self, context: &Context) -> Result<Started, Error>;
 
-    /// Waits until it is not running, however long that takes and however long the engine is away.
-    /// Call it after `start`: for a container that has never started it is an error.
+    /// Waits until the container is not running, however long that takes and however long the engine is away.
+    /// Call this after `start`: for a container that has never started it is an error.
     async fn wait(&self, context: &Context) -> Result<Exit, Error>;
 
-    /// Waits until the kernel has killed one of its processes for memory, and tells when that was.
+    /// Waits until the kernel has killed one of the container's processes for memory, and returns when that
+    /// was.
     async fn wait_for_oom_kill(&self, _context: &Context) -> Timestamp {
         std::future::pending().await
     }
@@ -261,25 +267,25 @@ pub trait Runtime: Send + Sync {
         self.inspect(context).await.map(Details::from)
     }
 
-    /// Docker's statistics, if this runtime keeps any. With `twice` they hold an earlier sample too,
-    /// which takes a second longer.
+    /// Returns statistics in Docker's form, if this runtime keeps any. With `twice` they hold an earlier
+    /// sample too, which takes a second longer.
     async fn statistics(&self, _context: &Context, _twice: bool) -> Result<Option<serde_json::Value>, Error> {
         Ok(None)
     }
 
-    /// The address at which the container reaches this machine, unless it has no network.
+    /// Returns the address at which the container reaches this machine, unless it has no network.
     async fn node_address(&self, _context: &Context) -> Result<Option<Ipv4Addr>, Error> {
         Ok(Some(Ipv4Addr::LOCALHOST))
     }
 
-    /// Asks it to stop, with the image's stop signal, and returns at once. This and `kill` succeed when
-    /// it is not running or is missing.
+    /// Asks the container to stop, with the image's stop signal, and returns at once. This and `kill` succeed
+    /// when it is not running or is missing.
     async fn signal(&self, context: &Context) -> Result<(), Error>;
 
     async fn kill(&self, context: &Context) -> Result<(), Error>;
 
-    /// Makes sure that it does not run, and that no start which was asked for earlier can take effect.
-    /// Its output can still be read.
+    /// Makes sure that the container does not run, and that no start which was asked for earlier can take
+    /// effect. Its output can still be read.
     async fn discard(&self, context: &Context) -> Result<(), Error>;
 
     /// Runs one health check. An error means that it could not be tried, which says nothing of health.
@@ -298,19 +304,20 @@ pub trait Runtime: Send + Sync {
         terminal: Option<&Terminal>,
     ) -> Result<Exec, Error>;
 
-    /// Run it beside `wait`. A start sets the capture of output going, and this does so again if it has been lost.
+    /// Run this beside `wait`. A start sets the capture of output going, and this does so again if it has
+    /// been lost.
     async fn keep_capturing(&self, _context: &Context) -> Infallible {
         std::future::pending().await
     }
 
-    /// Call it once the container has stopped for good, or will never start. When it returns, the container's
-    /// [`output::Spool`] has all that it wrote, and its readers come to an end.
+    /// Call this once the container has stopped for good, or will never start. When it returns, the
+    /// container's [`output::Spool`] has all that it wrote, and its readers come to an end.
     async fn end_output(&self, context: &Context, has_started: bool) -> Result<(), Error>;
 
     /// Kills and removes the task's containers, with its own volumes and files.
     async fn remove_task(&self, task: TaskId) -> Result<(), Error>;
 
-    /// Every task of which this agent has anything here.
+    /// Returns every task of which this agent has anything here.
     async fn tasks(&self) -> Result<BTreeSet<TaskId>, Error>;
 
     /// Returns the tasks with a running container that an earlier agent may have started, each with just

@@ -16,7 +16,7 @@ use crate::engine::ContainerEngine;
 use crate::firelens::RouterFiles;
 use crate::images::Cleanup;
 use crate::output::Spools;
-use crate::ports::Blocks;
+use crate::ports::DynamicPorts;
 use crate::process::Processes;
 use crate::{Config, Engine, Error, RunningTask, Runtime};
 
@@ -28,7 +28,7 @@ pub struct Runtimes {
     os: OsType,
     spools: Spools,
     router_files: RouterFiles,
-    pub(crate) blocks: Arc<Blocks>,
+    pub(crate) dynamic_ports: Arc<DynamicPorts>,
     pub(crate) image_cleanup: Cleanup,
     /// The runtime of ordinary images.
     pub(crate) engine: Arc<dyn ContainerEngine>,
@@ -45,7 +45,7 @@ impl Runtimes {
             executable.map_err(|error| Error::Refused(format!("cannot find this program: {error}")))?;
         let directory = std::path::absolute(config.data_dir.join("runtime"))
             .map_err(|error| file_error("use", &config.data_dir, &error))?;
-        let blocks = Arc::new(Blocks::new(config.limits.dynamic_ports));
+        let dynamic_ports = Arc::new(DynamicPorts::new(config.limits.dynamic_ports));
         let spools = Spools(directory.join("output"));
         // Running routers have these files mounted, so the path does not depend on the engine that is chosen.
         let router_files = RouterFiles(directory.join("docker").join("firelens"));
@@ -53,7 +53,7 @@ impl Runtimes {
             &config,
             directory.join("docker"),
             executable.clone(),
-            blocks.clone(),
+            dynamic_ports.clone(),
             spools.clone(),
             router_files.clone(),
         )?);
@@ -61,11 +61,12 @@ impl Runtimes {
             &config,
             directory.join("processes"),
             executable,
-            blocks.clone(),
+            dynamic_ports.clone(),
             spools.clone(),
         )?);
         let image_cleanup = config.images.cleanup.clone();
-        let runtimes = Self { os: config.os, spools, router_files, blocks, image_cleanup, engine, host };
+        let runtimes =
+            Self { os: config.os, spools, router_files, dynamic_ports, image_cleanup, engine, host };
         let _ = runtimes.find_engine().await;
         Ok(runtimes)
     }
@@ -74,7 +75,7 @@ impl Runtimes {
         &self.spools
     }
 
-    /// What the latest look found, or one line on why there is no engine and what to do about it.
+    /// Returns what the latest look found, or one line on why there is no engine and what to do about it.
     pub fn engine(&self) -> Result<Engine, String> {
         self.engine.last_seen()
     }
@@ -90,7 +91,7 @@ impl Runtimes {
         self.engine.ping().await
     }
 
-    /// Gives the engine's id, which lasts as long as its installation. With it comes the directory of the
+    /// Returns the engine's id, which lasts as long as its installation. With it comes the directory of the
     /// engine's images and containers, if that is on this machine.
     pub async fn engine_id_and_root(&self) -> Result<(Option<String>, Option<PathBuf>), Error> {
         self.engine.id_and_root().await

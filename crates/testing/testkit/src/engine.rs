@@ -5,7 +5,7 @@ use std::io;
 
 use serde_json::{Value, json};
 
-/// `DOCKER_HOST`, or the usual socket.
+/// Returns `DOCKER_HOST`, or the usual socket.
 pub fn address() -> String {
     let set = std::env::var("DOCKER_HOST").ok().filter(|address| !address.is_empty());
     set.unwrap_or_else(|| "unix:///var/run/docker.sock".to_owned())
@@ -37,12 +37,12 @@ pub(crate) fn ping() -> Result<(), String> {
     }
 }
 
-/// Any call. Gives the status, and the body or null.
+/// Makes any call. Returns the status, and the body or null.
 pub fn request(method: &str, path: &str, body: Option<&Value>) -> (u16, Value) {
     try_request(method, path, body).unwrap_or_else(|error| panic!("{method} {path}: {error}"))
 }
 
-/// For clean-up, where a second panic would abort the whole test program.
+/// Makes a call during clean-up, where a second panic would abort the whole test program.
 pub(crate) fn try_request(method: &str, path: &str, body: Option<&Value>) -> io::Result<(u16, Value)> {
     let body = body.map(Value::to_string).unwrap_or_default();
     let (status, answer) = send(method, path, "application/json", body.as_bytes())?;
@@ -57,12 +57,12 @@ fn find(path: &str) -> Option<Value> {
     }
 }
 
-/// What `docker inspect` shows of a container, if it exists.
+/// Returns what `docker inspect` shows of a container, if it exists.
 pub fn inspect(container: &str) -> Option<Value> {
     find(&format!("/containers/{container}/json"))
 }
 
-/// What `docker logs --timestamps` shows. Each line begins with the bytes of its frame.
+/// Returns what `docker logs --timestamps` shows. Each line begins with the bytes of its frame.
 pub fn logs_with_times(container: &str) -> String {
     let path = format!("/containers/{container}/logs?stdout=1&stderr=1&timestamps=1");
     send("GET", &path, "text/plain", &[]).unwrap_or_else(|error| panic!("GET {path}: {error}")).1
@@ -76,12 +76,12 @@ pub fn inspect_volume(name: &str) -> Option<Value> {
     find(&format!("/volumes/{name}"))
 }
 
-/// The ids of containers, stopped ones too, that bear a label, given as `name=value`.
+/// Returns the ids of containers, stopped ones too, that bear a label, given as `name=value`.
 pub fn containers(label: &str) -> Vec<String> {
     list_containers("label", label).expect("the engine lists containers")
 }
 
-/// The names of volumes that bear a label, given as `name=value`.
+/// Returns the names of volumes that bear a label, given as `name=value`.
 pub fn volumes(label: &str) -> Vec<String> {
     list_volumes(label).expect("the engine lists volumes")
 }
@@ -121,11 +121,11 @@ pub(crate) fn try_remove(container: &str) -> io::Result<(u16, Value)> {
     try_request("DELETE", &format!("/containers/{container}?force=1&v=1"), None)
 }
 
-/// When dropped, even by a failing test, removes the containers and volumes that bear a label.
+/// A guard that removes the containers and volumes with a label when it is dropped, even by a failing test.
 #[derive(Debug)]
-pub struct Sweep(String);
+pub struct CleanupGuard(String);
 
-impl Sweep {
+impl CleanupGuard {
     /// The value must be the test's own: see [`crate::unique`].
     pub fn label(name: &str, value: &str) -> Self {
         assert!(!value.is_empty(), "a label without a value could match what others made");
@@ -141,7 +141,7 @@ impl Sweep {
     }
 }
 
-impl Drop for Sweep {
+impl Drop for CleanupGuard {
     fn drop(&mut self) {
         for id in list_containers("label", &self.0).unwrap_or_default() {
             let _ = try_remove(&id);

@@ -70,7 +70,7 @@ fn load(layer: &[u8]) -> io::Result<String> {
     engine::inspect_image(&name).map(|_| name).ok_or_else(|| io::Error::other(answer))
 }
 
-/// The tools, and `/salt` with the given bytes.
+/// Returns the tools, and `/salt` with the given bytes.
 pub(crate) fn layer(salt: &[u8]) -> Vec<u8> {
     let busybox = BUSYBOX.as_ref().expect("call busybox_image() first, and skip the test if it gives None");
     let mut archive = Archive::default();

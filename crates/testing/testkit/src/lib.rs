@@ -22,7 +22,7 @@ pub use crate::registry::Registry;
 #[cfg(unix)]
 pub use crate::relay::EngineRelay;
 
-/// Long enough for a loaded machine. Only a failing test waits this long.
+/// The deadline is long enough for a loaded machine. Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(90);
 
 /// Returns whether an engine answers at `DOCKER_HOST`, and calls [`skip`] if none does. The engine must have a
@@ -56,7 +56,7 @@ pub fn wait_for(description: &str, mut condition: impl FnMut() -> bool) {
     wait_for_some(description, || condition().then_some(()));
 }
 
-/// As [`wait_for`], until there is a value.
+/// Polls as [`wait_for`] does, until there is a value.
 #[track_caller]
 pub fn wait_for_some<T>(description: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let (deadline, mut pause) = (Instant::now() + DEADLINE, Duration::from_millis(2));
@@ -70,13 +70,13 @@ pub fn wait_for_some<T>(description: &str, mut look: impl FnMut() -> Option<T>) 
     }
 }
 
-/// `prefix` and random hex digits, to keep parallel tests apart.
+/// Returns `prefix` and random hex digits, to keep parallel tests apart.
 pub fn unique(prefix: &str) -> String {
     format!("{prefix}-{:016x}", fastrand::u64(..))
 }
 
-/// A TCP port that is free now. It lies below the ranges that systems hand out by themselves, so it stays
-/// free until the test uses it.
+/// Returns a TCP port that is free now. It lies below the ranges that systems hand out by themselves, so it
+/// stays free until the test uses it.
 pub fn free_port() -> u16 {
     wait_for_some("a free port", || {
         let port = fastrand::u16(10_000..32_000);
@@ -84,7 +84,7 @@ pub fn free_port() -> u16 {
     })
 }
 
-/// The body of `GET /` on a loopback port, if the answer is a 200.
+/// Returns the body of `GET /` on a loopback port, if the answer is a 200.
 pub fn http_get(port: u16) -> Option<String> {
     let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok()?;
     socket.set_read_timeout(Some(DEADLINE)).ok()?;
@@ -92,7 +92,7 @@ pub fn http_get(port: u16) -> Option<String> {
     (status == 200).then_some(body)
 }
 
-/// HTTP/1.0, whose answers are never chunked and end with the connection.
+/// Makes one exchange in HTTP/1.0, whose answers are never chunked and end with the connection.
 fn exchange(
     mut socket: impl Read + Write,
     method: &str,

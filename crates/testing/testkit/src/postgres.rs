@@ -13,8 +13,8 @@ use crate::{free_port, skip, unique, wait_for};
 pub const USER: &str = "stowline";
 pub const PASSWORD: &str = "test-password";
 
-/// Runs the server until its own standard input closes, which it does however the test ends. A line of
-/// input stops the server and keeps its files.
+/// This script runs the server until its own standard input closes, which it does however the test ends. A
+/// line of input stops the server and keeps its files.
 const KEEPER: &str = r#"
     "$1" -D "$2" -k "$2" -p "$3" >> "$2/log" 2>&1 & server=$!
     read -r keep; kill -CONT $server; kill -QUIT $server; wait $server
@@ -63,7 +63,7 @@ fn new_directory() -> PathBuf {
     env::temp_dir().join(unique("stowline-postgres"))
 }
 
-/// PostgreSQL refuses to run as root.
+/// Returns a command that runs as `postgres` if the test runs as root, which PostgreSQL refuses.
 fn command(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new("setpriv");
     if *UID == "0" {
@@ -80,7 +80,7 @@ fn run(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
 }
 
-/// Stops and is deleted when dropped, or when the test's process dies.
+/// A server that stops and is deleted when it is dropped, or when the test's process dies.
 pub struct Postgres {
     directory: PathBuf,
     port: u16,
@@ -88,7 +88,8 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// A server with one empty database. If PostgreSQL is not installed this says so, or panics when `CI=true`.
+    /// Starts a server with one empty database. If PostgreSQL is not installed this says so, or panics when
+    /// `CI=true`.
     pub fn start() -> Option<Self> {
         if PROGRAMS.is_none() {
             skip("Debian's postgresql package is not installed");
@@ -107,7 +108,7 @@ impl Postgres {
         self.port
     }
 
-    /// Where its Unix socket is.
+    /// Returns where its Unix socket is.
     pub fn directory(&self) -> &Path {
         &self.directory
     }
@@ -116,13 +117,13 @@ impl Postgres {
         url(&[self.port])
     }
 
-    /// Gives the URL of another empty database.
+    /// Returns the URL of another empty database.
     pub fn create_database(&self, name: &str) -> String {
         self.sql_in("postgres", &format!("CREATE DATABASE {name} OWNER {USER}"));
         format!("postgres://{USER}:{PASSWORD}@127.0.0.1:{}/{name}", self.port)
     }
 
-    /// A client program such as `psql` or `pg_dump`, as the superuser.
+    /// Returns a client program such as `psql` or `pg_dump`, as the superuser.
     pub fn client(&self, name: &str) -> Command {
         let mut client = Command::new(program(name));
         client.env_clear().arg("-h").arg(&self.directory).args([
@@ -134,7 +135,7 @@ impl Postgres {
         client
     }
 
-    /// Runs statements as the superuser, and gives a line for each row with `|` between values.
+    /// Runs statements as the superuser, and returns a line for each row with `|` between values.
     #[track_caller]
     pub fn sql(&self, statements: &str) -> String {
         self.sql_in(USER, statements)
@@ -209,7 +210,7 @@ impl Postgres {
     }
 }
 
-/// The URL of the database on each of these loopback ports.
+/// Returns the URL of the database on each of these loopback ports.
 pub fn url(ports: &[u16]) -> String {
     let hosts: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
     format!("postgres://{USER}:{PASSWORD}@{}/{USER}", hosts.join(","))

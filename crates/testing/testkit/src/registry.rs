@@ -17,10 +17,9 @@ const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 const TLS_HANDSHAKE: u8 = 0x16;
 
-/// Start one only after [`crate::busybox_image`] has given an image. When dropped, it removes its images
-/// from the engine, with any container made from them.
-///
-/// An engine runs three downloads at a time in all, so a test that holds one must not wait for another.
+/// A registry that removes its images from the engine when it is dropped, with any container made from them.
+/// Start one only after [`crate::busybox_image`] has returned an image. An engine runs three downloads at a
+/// time in all, so a test that holds one must not wait for another.
 pub struct Registry {
     address: SocketAddr,
     state: Arc<Mutex<State>>,
@@ -28,13 +27,13 @@ pub struct Registry {
 
 #[derive(Default)]
 struct State {
-    /// By the path after `/v2/`.
+    /// The documents, by their path after `/v2/`.
     documents: HashMap<String, Arc<Document>>,
     /// Every name and id under which the engine may have one of our images.
     published: Vec<String>,
     /// The `Authorization` header without which nothing is given.
     required: Option<String>,
-    /// Every such header that has come.
+    /// Every `Authorization` header that has come.
     logins: Vec<String>,
     repeats_logins: bool,
     held: bool,
@@ -80,12 +79,12 @@ impl Registry {
         Self { address, state }
     }
 
-    /// The full name of `name` or `name:tag` here, whether it has been published or not.
+    /// Returns the full name of `name` or `name:tag` here, whether it has been published or not.
     pub fn reference(&self, name: &str) -> String {
         format!("{}/{name}", self.address)
     }
 
-    /// Publishes a new image as `name` or `name:tag`, in place of any before it, and gives its full name.
+    /// Publishes a new image as `name` or `name:tag`, in place of any before it, and returns its full name.
     /// It has the busybox tools and a random file, `/salt`. They share one layer, which no engine can have
     /// yet and no other test's download can stand in for.
     pub fn publish(&self, name: &str) -> String {
@@ -115,7 +114,7 @@ impl Registry {
         self.reference(name)
     }
 
-    /// The manifest digest of what `name` or `name:tag` stands for now.
+    /// Returns the manifest digest of what `name` or `name:tag` stands for now.
     pub fn digest(&self, name: &str) -> String {
         self.state.lock().documents.get(&manifest_path(name)).expect("it is published").digest.clone()
     }
@@ -130,17 +129,17 @@ impl Registry {
         self.state.lock().fault = (status, pulls);
     }
 
-    /// From now on it wants this `Authorization` header, and asks for basic authentication without it.
+    /// Makes the registry require this `Authorization` header, and ask for basic authentication without it.
     pub fn require(&self, authorization: &str) {
         self.state.lock().required = Some(authorization.to_owned());
     }
 
-    /// The `Authorization` headers that it has been sent.
+    /// Returns the `Authorization` headers that the registry has been sent.
     pub fn logins(&self) -> Vec<String> {
         self.state.lock().logins.clone()
     }
 
-    /// Its refusals quote the last login that came.
+    /// Makes the registry's refusals quote the last login that came.
     pub fn repeat_logins(&self) {
         self.state.lock().repeats_logins = true;
     }
@@ -159,22 +158,22 @@ impl Registry {
         crate::wait_for("a layer download to begin", || self.downloads() > 0);
     }
 
-    /// How many layer downloads have begun.
+    /// Returns how many layer downloads have begun.
     pub fn downloads(&self) -> usize {
         self.state.lock().downloads
     }
 
-    /// How many downloads the engine has hung up on.
+    /// Returns how many downloads the engine has hung up on.
     pub fn abandoned(&self) -> usize {
         self.state.lock().abandoned
     }
 
-    /// How many pulls the engine has begun, counted by the version check that opens each.
+    /// Returns how many pulls the engine has begun, counted by the version check that opens each.
     pub fn pulls(&self) -> usize {
         self.state.lock().pulls
     }
 
-    /// How many HTTP requests there have been in all.
+    /// Returns how many HTTP requests there have been in all.
     pub fn requests(&self) -> usize {
         self.state.lock().requests
     }
@@ -208,7 +207,7 @@ fn manifest_path(name: &str) -> String {
     format!("{repository}/manifests/{tag}")
 }
 
-/// One request for each connection.
+/// Serves the one request of a connection.
 fn serve(mut socket: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     socket.set_read_timeout(Some(DEADLINE))?;
     let mut reader = BufReader::new(socket.take(64 << 10));

@@ -13,7 +13,7 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::{engine, unique};
 
-/// Give [`EngineRelay::address`] to an agent as its `DOCKER_HOST`.
+/// A socket that relays to the engine. Give [`EngineRelay::address`] to an agent as its `DOCKER_HOST`.
 pub struct EngineRelay(Arc<Relay>);
 
 struct Relay {
@@ -30,7 +30,7 @@ struct State {
     stalls_removals: bool,
     stalled_removals: usize,
     before_start: Option<Box<dyn FnOnce() + Send>>,
-    /// Rises with each kill, which ends the listener and the connections from before it.
+    /// The count rises with each kill, which ends the listener and the connections from before it.
     kills: u32,
     connections: Vec<std::sync::Weak<UnixStream>>,
 }
@@ -51,7 +51,7 @@ impl EngineRelay {
     /// Closes every connection and removes the socket, as an engine does when it is stopped.
     pub fn kill(&self) {
         let mut state = self.0.state.lock();
-        for connection in state.connections.drain(..).filter_map(|it| it.upgrade()) {
+        for connection in state.connections.drain(..).filter_map(|weak| weak.upgrade()) {
             let _ = connection.shutdown(Shutdown::Both);
         }
         *state = State { kills: state.kills + 1, ..State::default() };
@@ -129,7 +129,7 @@ impl Relay {
             }
             let is_start = || {
                 buffer[..length]
-                    .split(|&it| it == b' ' || it == b'?')
+                    .split(|&byte| byte == b' ' || byte == b'?')
                     .nth(1)
                     .is_some_and(|path| path.ends_with(b"/start"))
             };

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
-use stowline_testkit::engine::{self, Sweep};
+use stowline_testkit::engine::{self, CleanupGuard};
 use stowline_testkit::{Registry, busybox_image, free_port, http_get, unique, wait_for};
 
 use crate::harness::{Api, Cluster, Home, assert_one_line, merged, shell, text};
@@ -22,7 +22,7 @@ const WRITER: &str = "trap 'sleep 1; exit' TERM; sleep 600 & wait";
 /// A volume, and the engine's record of the containers that have used it.
 struct Data {
     name: String,
-    sweep: Sweep,
+    sweep: CleanupGuard,
     /// When each run of a container began and ended.
     runs: BTreeMap<SystemTime, Option<SystemTime>>,
 }
@@ -30,7 +30,7 @@ struct Data {
 impl Data {
     fn new() -> Self {
         let name = unique("data");
-        Self { sweep: Sweep::label(LABEL, &name), name, runs: BTreeMap::new() }
+        Self { sweep: CleanupGuard::label(LABEL, &name), name, runs: BTreeMap::new() }
     }
 
     fn volume(&self) -> Value {

@@ -24,7 +24,7 @@ use crate::{Config, Context};
 /// The cgroups of one agent's tasks. Each is recorded in its task's directory, for a later agent to remove.
 pub(crate) struct TaskCgroups {
     is_enabled: bool,
-    /// Keeps apart the cgroups of several agents on one machine.
+    /// The suffix keeps apart the cgroups of several agents on one machine.
     agent_suffix: String,
     directory: PathBuf,
     warning: Once,
@@ -99,10 +99,10 @@ impl TaskCgroups {
         serde_json::from_slice(&fs::read(self.record_path(task)).await.ok()?).ok()
     }
 
-    /// Whether the kernel is known to have killed no process of a running container for memory. Version 1
-    /// tells every container of a task when the task's memory runs out.
+    /// Returns whether the kernel is known to have killed no process of a running container for memory.
+    /// Version 1 tells every container of a task when the task's memory runs out.
     pub(crate) async fn has_no_oom_kill(&self, task: TaskId, container_id: &str) -> bool {
-        let Some(path) = self.cgroup(task).await.and_then(|it| it.oom_control(container_id)) else {
+        let Some(path) = self.cgroup(task).await.and_then(|cgroup| cgroup.oom_control(container_id)) else {
             return false;
         };
         fs::read_to_string(path).await.is_ok_and(|text| text.lines().any(|line| line == "oom_kill 0"))
@@ -157,7 +157,7 @@ async fn systemctl(words: &[String]) -> io::Result<()> {
     let mut command = tokio::process::Command::new("systemctl");
     command.arg("--no-ask-password").args(words).stdin(Stdio::null()).kill_on_drop(true);
     let output = command.output().await?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    let first_line = complaint.lines().next().unwrap_or("it failed");
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let first_line = stderr.lines().next().unwrap_or("it failed");
     if output.status.success() { Ok(()) } else { Err(io::Error::other(first_line)) }
 }

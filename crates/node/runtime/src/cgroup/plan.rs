@@ -1,11 +1,11 @@
-//! The steps that make and remove a task's cgroup, for each way of managing them. No I/O.
+//! The steps that make and remove a task's cgroup, for each way of managing them. This module does no I/O.
 
 use serde::{Deserialize, Serialize};
 use stowline_model::resources::CpuUnits;
 use stowline_model::spec::TaskSpec;
 
 const ROOT: &str = "/sys/fs/cgroup";
-/// Holds every task's cgroup, so that together they weigh as much as Docker's own group.
+/// This cgroup holds every task's cgroup, so that together they weigh as much as Docker's own group.
 const GROUP: &str = "stowline";
 /// The kernel's default, which Docker uses too.
 const PERIOD_MICROSECONDS: i64 = 100_000;
@@ -18,11 +18,11 @@ pub(crate) enum Driver {
     Systemd,
 }
 
-/// It is stored, so that a later agent can remove it without asking the engine.
+/// A task's cgroup, as it is stored so that a later agent can remove it without asking the engine.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Cgroup {
     pub(super) driver: Driver,
-    /// Without a hyphen, which would nest a slice.
+    /// The name has no hyphen, which would nest a slice.
     pub(super) name: String,
 }
 
@@ -36,7 +36,7 @@ pub(super) struct Caps {
 pub(super) enum Step {
     Make(String),
     Write(String, String),
-    /// Removes this directory from the root, and from each hierarchy that is mounted in the root.
+    /// This step removes this directory from the root, and from each hierarchy that is mounted in the root.
     Remove {
         root: &'static str,
         path: String,
@@ -44,7 +44,8 @@ pub(super) enum Step {
     Systemctl(Vec<String>),
 }
 
-/// The task's cap in billionths of a processor. Docker takes from a hundredth of one up to all that it has.
+/// Returns the task's cap in billionths of a processor. Docker takes from a hundredth of one up to all that
+/// it has.
 pub(crate) fn cpu_cap(task: &TaskSpec, processors: u32) -> Option<i64> {
     const PROCESSOR: i64 = 1_000_000_000;
     let units = i64::from(task.cpu.filter(|&cpu| cpu > CpuUnits(0))?.0);
@@ -56,7 +57,7 @@ pub(crate) fn cpu_shares(cpu: CpuUnits) -> i64 {
 }
 
 impl Cgroup {
-    /// Docker's `CgroupParent`.
+    /// Returns the parent of the containers' cgroups, which Docker calls `CgroupParent`.
     pub(super) fn parent(&self) -> String {
         match self.driver {
             Driver::V1 | Driver::V2 => format!("/{GROUP}/{}", self.name),
@@ -64,13 +65,13 @@ impl Cgroup {
         }
     }
 
-    /// The file of version 1 that counts a container's kills for memory.
+    /// Returns the file of version 1 that counts a container's kills for memory.
     pub(super) fn oom_control(&self, container_id: &str) -> Option<String> {
         (self.driver == Driver::V1)
             .then(|| format!("{ROOT}/memory{}/{container_id}/memory.oom_control", self.parent()))
     }
 
-    /// Safe to repeat while containers run in it.
+    /// Returns the steps that make the cgroup, which are safe to repeat while containers run in it.
     pub(super) fn creation(&self, caps: &Caps) -> Vec<Step> {
         // Rounded as Docker rounds a container's, which version 1 refuses if it is above the parent's.
         let quota = caps.nano_cpus.map(|nanos| nanos * PERIOD_MICROSECONDS / 1_000_000_000);
@@ -137,7 +138,7 @@ mod tests {
     const BOTH: Caps = Caps { nano_cpus: Some(125_976_562), shares: 129, memory_bytes: Some(1 << 26) };
     const MEMORY: Caps = Caps { nano_cpus: None, shares: 2, memory_bytes: Some(1 << 26) };
 
-    /// The parent, and then the steps that make and remove it.
+    /// Returns the parent, and then the steps that make and remove it.
     fn plan(driver: Driver, caps: &Caps) -> Vec<String> {
         let cgroup = Cgroup { driver, name: "t_a".to_owned() };
         let lines = cgroup.creation(caps).into_iter().chain(cgroup.removal()).map(|step| match step {

@@ -28,7 +28,7 @@ fn task_of(labels: &HashMap<String, String>, agent_id: &str) -> Option<TaskId> {
     (labels.get(AGENT_LABEL)? == agent_id).then(|| labels.get(TASK_LABEL)?.parse().ok())?
 }
 
-/// Gives containers, and then volumes.
+/// Returns containers, and then volumes.
 pub(super) async fn list(
     client: &Client,
     agent_id: &str,
@@ -97,7 +97,7 @@ pub(super) async fn remove_task(client: &Client, agent_id: &str, task: TaskId) -
     Ok(())
 }
 
-/// Also removes the anonymous volumes that its image declares.
+/// Removes a container, with the anonymous volumes that its image declares.
 pub(super) async fn remove_container(api: &bollard::Docker, id: &str) -> Result<(), bollard::errors::Error> {
     loop {
         let options = RemoveContainerOptions { force: true, v: true, link: false };

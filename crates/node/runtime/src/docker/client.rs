@@ -18,7 +18,7 @@ use crate::{Engine, Error, sys};
 /// Requests use this level unless the engine has dropped it.
 const OLDEST_API: (u32, u32) = (1, 41);
 const FIND_TIMEOUT: Duration = Duration::from_secs(5);
-/// For calls that the engine answers from memory, or nearly.
+/// The time limit of calls that the engine answers from memory, or nearly.
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Each call has a limit of its own, so bollard's is put out of the way.
 const NO_TIMEOUT_SECONDS: u64 = 365 * 24 * 3600;
@@ -28,7 +28,7 @@ const LOCAL_SCHEME: &str = if cfg!(windows) { "npipe" } else { "unix" };
 
 pub(crate) struct Client {
     address: String,
-    /// The node's.
+    /// The node's operating system.
     os: OsType,
     found: Mutex<Result<Connection, String>>,
     /// The engine has refused the API level, as it may after an upgrade or a change of its settings.
@@ -41,7 +41,7 @@ pub(crate) struct Connection {
     pub(super) api: bollard::Docker,
     /// Whether a container port may be given a range of host ports, from which the engine takes a free one.
     pub(super) takes_port_choices: bool,
-    /// `/v1.41`, say.
+    /// The start of each request's path, such as `/v1.41`.
     prefix: String,
 }
 
@@ -181,12 +181,12 @@ impl Client {
         }
     }
 
-    /// A GET whose body is left undecoded.
+    /// Sends a GET, and leaves the body of the reply undecoded.
     pub(super) async fn get(&self, path: &str) -> Result<Incoming, Error> {
         Ok(self.request(http::Request::builder(), path).await?.into_body())
     }
 
-    /// A POST after which the connection carries a stream.
+    /// Sends a POST, after which the connection carries a stream.
     pub(super) async fn upgrade(&self, path: &str) -> Result<Upgraded, Error> {
         let request = http::Request::builder().method(http::Method::POST);
         let request =

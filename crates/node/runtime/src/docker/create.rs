@@ -7,7 +7,7 @@ use stowline_model::spec::{ContainerSpec, ImageKind, VolumeSource};
 
 use super::client::{optional, status};
 use super::images::Images;
-use super::{Docker, SHORTEST_PAUSE, mapping, open_files};
+use super::{Docker, MIN_RETRY_DELAY, mapping, open_files};
 use crate::common::{file_error, supported};
 use crate::{Context, Error, Prepared, Sandbox, State};
 
@@ -30,10 +30,10 @@ impl Docker {
         let processors =
             if mapping::needs_processors(task, os) { self.machine().await?.processors } else { 1 };
         let (owner, ports) = ((context.task, &*container.name), mapping::published(task, container));
-        let blocks = self.blocks.pick(owner, ports, connection.takes_port_choices).await?;
+        let blocks = self.dynamic_ports.pick(owner, ports, connection.takes_port_choices).await?;
         let is_ipv4_only = !ports.is_empty() && !self.ipv6_ports && os == OsType::Linux;
         let host_address = if is_ipv4_only { Some(self.default_host_address().await?) } else { None };
-        let facts = mapping::Facts {
+        let facts = mapping::RequestInputs {
             agent_id: &self.agent_id,
             os,
             processors,
@@ -73,7 +73,11 @@ impl Docker {
 
     pub(super) async fn create_member(&self, context: &Context) -> Result<String, Error> {
         let container = supported(context)?;
-        mapping::refuse_foreign(&context.spec, container, self.client.connection().await?.engine.os)?;
+        mapping::refuse_unsupported_by_os(
+            &context.spec,
+            container,
+            self.client.connection().await?.engine.os,
+        )?;
         self.require_shared_volumes(context, container).await?;
         let Prepared { cgroup_parent } = self.prepare(context).await?;
         let mut body = self.request(context, cgroup_parent.as_deref()).await?;
@@ -94,20 +98,22 @@ impl Docker {
 
     /// An agent that crashed after a create pulls again, and the tag may have moved in between.
     async fn is_unstarted_other_build(&self, context: &Context) -> Result<bool, Error> {
-        let (Some(wanted), Some(reply)) = (&context.injected.image.id, self.look(context).await?) else {
+        let (Some(wanted), Some(reply)) =
+            (&context.injected.image.id, self.inspect_container(context).await?)
+        else {
             return Ok(false);
         };
         Ok(reply.image.as_ref().is_some_and(|image| image != wanted)
             && matches!(self.state(context, &reply).await?, State::Created { .. }))
     }
 
-    /// Gives the id, and whether this call made the container.
+    /// Returns the id, and whether this call made the container.
     pub(super) async fn create_or_find(
         &self,
         context: &Context,
         mut body: ContainerCreateBody,
     ) -> Result<(String, bool), Error> {
-        let used = self.used_mark();
+        let used = self.used_marker();
         if !used.exists() {
             tokio::fs::write(&used, "").await.map_err(|error| file_error("write", &used, &error))?;
         }
@@ -120,7 +126,7 @@ impl Docker {
             };
             // Not every engine answers a repeat with a conflict: the image may have gone since, say.
             if status(&error).is_some()
-                && let Some(id) = self.look(context).await?.and_then(|reply| reply.id)
+                && let Some(id) = self.inspect_container(context).await?.and_then(|reply| reply.id)
             {
                 return Ok((id, false));
             }
@@ -134,7 +140,7 @@ impl Docker {
                 return Err(self.client.error(error));
             }
             // An earlier request has taken the name, and the engine is still working on it.
-            tokio::time::sleep(SHORTEST_PAUSE).await;
+            tokio::time::sleep(MIN_RETRY_DELAY).await;
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::{Context, Error, State};
 const DISCARDED_SUFFIX: &str = ".discarded";
 
 impl Docker {
-    pub(super) async fn end_for_good(&self, context: &Context) -> Result<(), Error> {
+    pub(super) async fn stop_permanently(&self, context: &Context) -> Result<(), Error> {
         let name = self.name(context)?;
         let kept = format!("{name}{DISCARDED_SUFFIX}");
         if matches!(crate::Runtime::inspect(self, context).await, Ok(State::Created { .. })) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 
 use super::Docker;
-use super::examine::lasting_id;
+use super::examine::stable_id;
 use crate::engine::ContainerEngine;
 use crate::{Engine, Error};
 
@@ -30,7 +30,7 @@ impl ContainerEngine for Docker {
     async fn id_and_root(&self) -> Result<(Option<String>, Option<PathBuf>), Error> {
         let info = self.client.call(self.client.connection().await?.api.info()).await?;
         let is_here = self.client.is_local() && info.name.as_deref() != Some("docker-desktop");
-        Ok((lasting_id(&info), info.docker_root_dir.filter(|_| is_here).map(PathBuf::from)))
+        Ok((stable_id(&info), info.docker_root_dir.filter(|_| is_here).map(PathBuf::from)))
     }
 
     async fn warm_up(&self) {

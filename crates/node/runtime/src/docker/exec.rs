@@ -13,7 +13,7 @@ use stowline_model::spec::{HealthCommand, ImageKind};
 use stowline_model::stream::{Terminal, TerminalSize};
 
 use super::client::Client;
-use super::{Docker, LONGEST_PAUSE, toolbox_image};
+use super::{Docker, MAX_RETRY_DELAY, toolbox_image};
 use crate::exec::{Control, Exec};
 use crate::{Context, Error, sys, toolbox};
 
@@ -66,7 +66,7 @@ impl Docker {
 struct Running {
     client: Arc<Client>,
     id: String,
-    /// Its pid and its container's id, until it has exited.
+    /// The command's pid and its container's id, until the command has exited.
     process: Option<(i64, String)>,
 }
 
@@ -80,7 +80,7 @@ impl Running {
                 return Ok(exec);
             }
             tokio::time::sleep(pause).await;
-            pause = (pause + pause / 4).min(LONGEST_PAUSE);
+            pause = (pause + pause / 4).min(MAX_RETRY_DELAY);
         }
     }
 }

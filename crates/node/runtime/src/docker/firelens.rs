@@ -56,6 +56,6 @@ impl Docker {
 
 fn set_variable(body: &mut ContainerCreateBody, name: &str, value: &str) {
     let (variables, prefix) = (body.env.get_or_insert_default(), format!("{name}="));
-    variables.retain(|it| !it.starts_with(&prefix));
+    variables.retain(|variable| !variable.starts_with(&prefix));
     variables.push(prefix + value);
 }

@@ -14,13 +14,13 @@ use crate::{Context, Error};
 pub(super) struct Machine {
     pub(super) processors: u32,
     pub(super) log_driver: String,
-    /// How its cgroups are managed, if it has any.
+    /// How the engine's cgroups are managed, if it has any.
     pub(super) driver: Option<Driver>,
-    /// Whether it runs on the agent's kernel, so that a socket file can join the two.
+    /// Whether the engine runs on the agent's kernel, so that a socket file can join the two.
     pub(super) is_here: bool,
-    /// Why its bridge and its host network are not on the agent's machine, if so.
+    /// Why the engine's bridge and host network are not on the agent's machine, if they are not.
     other_network: Option<&'static str>,
-    /// Why its cgroups are not those that the agent sees, if so.
+    /// Why the engine's cgroups are not those that the agent sees, if they are not.
     pub(super) other_cgroups: Option<&'static str>,
 }
 
@@ -30,8 +30,8 @@ impl Machine {
         Self::read(info, os, client.is_local(), kernel)
     }
 
-    /// `is_local` says that it is reached by a socket file or a pipe, and `kernel` looks up one of this
-    /// machine's `kernel.*` settings.
+    /// `is_local` says that the engine is reached by a socket file or a pipe, and `kernel` looks up one of
+    /// this machine's `kernel.*` settings.
     fn read(info: &SystemInfo, os: OsType, is_local: bool, kernel: impl Fn(&str) -> Option<String>) -> Self {
         let is_ours =
             |name, theirs: &Option<String>| kernel(name).as_deref().map(str::trim) == theirs.as_deref();
@@ -77,11 +77,13 @@ impl Docker {
         self.machine.get_or_try_init(ask).await
     }
 
-    /// The IPv4 address on which the engine publishes ports, which its operator may have narrowed with `--ip`.
+    /// Returns the IPv4 address on which the engine publishes ports, which its operator may have narrowed
+    /// with `--ip`.
     pub(super) async fn default_host_address(&self) -> Result<String, Error> {
         let api = self.client.connection().await?.api;
         let bridge = super::optional(self.client.call(api.inspect_network("bridge", None)).await)?;
-        let set = bridge.and_then(|it| it.options?.remove("com.docker.network.bridge.host_binding_ipv4"));
+        let set =
+            bridge.and_then(|network| network.options?.remove("com.docker.network.bridge.host_binding_ipv4"));
         Ok(set.unwrap_or_else(|| Ipv4Addr::UNSPECIFIED.to_string()))
     }
 

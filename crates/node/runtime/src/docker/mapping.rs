@@ -1,4 +1,4 @@
-//! A container of a task as Docker's create request. No I/O, and only fields of API 1.41.
+//! Maps a container to Docker's create request. This module does no I/O, and uses only fields of API 1.41.
 
 pub(super) mod pause;
 mod windows;
@@ -24,11 +24,11 @@ pub(super) const AGENT_LABEL: &str = "stowline.agent";
 pub(super) const TASK_LABEL: &str = "stowline.task";
 
 /// What the request depends on besides the task.
-pub(super) struct Facts<'a> {
+pub(super) struct RequestInputs<'a> {
     pub(super) agent_id: &'a str,
-    /// The engine's.
+    /// The engine's operating system.
     pub(super) os: OsType,
-    /// The engine's. Read only where [`needs_processors`] says so.
+    /// The engine's number of processors, which is read only where [`needs_processors`] says so.
     pub(super) processors: u32,
     /// What the engine calls the image.
     pub(super) image: &'a str,
@@ -36,9 +36,9 @@ pub(super) struct Facts<'a> {
     /// The host ports of each mapping among [`published`] that names none, in order. A single container
     /// port gets any one of its block.
     pub(super) blocks: &'a [PortRange],
-    /// Where ports are bound. `None` leaves that to the engine, which then binds IPv6 too.
+    /// The address on which ports are bound. `None` leaves that to the engine, which then binds IPv6 too.
     pub(super) host_address: Option<&'a str>,
-    pub(super) log_defaults: output::Defaults,
+    pub(super) log_defaults: output::LogDefaults,
     pub(super) cgroup_parent: Option<&'a str>,
     /// The directory of each EFS volume.
     pub(super) efs: &'a BTreeMap<String, String>,
@@ -48,23 +48,27 @@ pub(super) fn needs_processors(task: &TaskSpec, os: OsType) -> bool {
     os == OsType::Windows || task.cpu.is_some()
 }
 
-/// The mappings that the engine is asked to bind.
+/// Returns the mappings that the engine is asked to bind.
 pub(super) fn published<'a>(task: &TaskSpec, container: &'a ContainerSpec) -> &'a [PortMapping] {
     let bridged = task.network_mode == NetworkMode::Bridge && !container.docker.disable_networking;
     if bridged { &container.ports } else { &[] }
 }
 
 /// Fails if an engine for this system cannot give what the container asks for.
-pub(super) fn refuse_foreign(task: &TaskSpec, container: &ContainerSpec, os: OsType) -> Result<(), Error> {
+pub(super) fn refuse_unsupported_by_os(
+    task: &TaskSpec,
+    container: &ContainerSpec,
+    os: OsType,
+) -> Result<(), Error> {
     match os {
         OsType::Linux => Ok(()),
         OsType::Windows => windows::refuse_linux_fields(task, container),
     }
 }
 
-pub(super) fn request(context: &Context, facts: &Facts) -> Result<ContainerCreateBody, Error> {
+pub(super) fn request(context: &Context, facts: &RequestInputs) -> Result<ContainerCreateBody, Error> {
     let (task, container) = (&*context.spec, supported(context)?);
-    refuse_foreign(task, container, facts.os)?;
+    refuse_unsupported_by_os(task, container, facts.os)?;
     let options = &container.docker;
     let mut host = engine_options(context, container, facts);
     limit_cpu(&mut host, task, container, facts);
@@ -86,7 +90,7 @@ pub(super) fn request(context: &Context, facts: &Facts) -> Result<ContainerCreat
         }
         ImageKind::Host => return Err(Error::Unsupported("a host process is not run by Docker".to_owned())),
     };
-    let mut labels = owned(&options.labels, facts.agent_id, context);
+    let mut labels = with_owner_labels(&options.labels, facts.agent_id, context);
     let ecs = [
         ("task-arn", context.task_arn.clone()),
         ("container-name", container.name.clone()),
@@ -115,7 +119,7 @@ pub(super) fn request(context: &Context, facts: &Facts) -> Result<ContainerCreat
     })
 }
 
-fn engine_options(context: &Context, container: &ContainerSpec, facts: &Facts) -> HostConfig {
+fn engine_options(context: &Context, container: &ContainerSpec, facts: &RequestInputs) -> HostConfig {
     let (task, options) = (&context.spec, &container.docker);
     let sibling = |name: &str| scoped_name(facts.agent_id, context, name);
     let shared = format!("container:{}", sibling(pause::NAME));
@@ -187,7 +191,7 @@ fn security_options(written: &[String], os: OsType) -> Result<Vec<String>, Error
     written.iter().map(|option| windows::security_option(option, os)).collect()
 }
 
-/// What `docker run --gpus device=...` sends.
+/// Returns what `docker run --gpus device=...` sends.
 fn gpus(container: &ContainerSpec, ids: &[String]) -> Result<Option<Vec<DeviceRequest>>, Error> {
     if ids.len() != container.gpus as usize {
         let (asked, given) = (container.gpus, ids.len());
@@ -198,12 +202,12 @@ fn gpus(container: &ContainerSpec, ids: &[String]) -> Result<Option<Vec<DeviceRe
         .map(|ids| vec![DeviceRequest { device_ids: Some(ids), capabilities, ..Default::default() }]))
 }
 
-fn limit_cpu(host: &mut HostConfig, task: &TaskSpec, container: &ContainerSpec, facts: &Facts) {
+fn limit_cpu(host: &mut HostConfig, task: &TaskSpec, container: &ContainerSpec, facts: &RequestInputs) {
     match facts.os {
         OsType::Linux => {
             let has_cgroup = facts.cgroup_parent.is_some();
             host.cpu_shares =
-                Some(if has_cgroup { cpu_shares(container.cpu) } else { part_of_task(task, container) });
+                Some(if has_cgroup { cpu_shares(container.cpu) } else { share_of_task_cpu(task, container) });
             host.nano_cpus = cpu_cap(task, facts.processors);
         }
         OsType::Windows => {
@@ -215,11 +219,12 @@ fn limit_cpu(host: &mut HostConfig, task: &TaskSpec, container: &ContainerSpec, 
     }
 }
 
-/// The shares of a container that competes with those of other tasks, so that a task's add up to its `cpu`.
-fn part_of_task(task: &TaskSpec, container: &ContainerSpec) -> i64 {
+/// Returns the shares of a container that competes with those of other tasks, so that a task's add up to its
+/// `cpu`.
+fn share_of_task_cpu(task: &TaskSpec, container: &ContainerSpec) -> i64 {
     let own = cpu_shares(container.cpu);
     let Some(whole) = task.cpu.filter(|&cpu| cpu > CpuUnits(0)) else { return own };
-    let all: i64 = task.containers.iter().map(|it| cpu_shares(it.cpu)).sum();
+    let all: i64 = task.containers.iter().map(|sibling| cpu_shares(sibling.cpu)).sum();
     (cpu_shares(whole) * own / all.max(own)).max(2)
 }
 
@@ -257,7 +262,7 @@ fn mount(
     host: &mut HostConfig,
     context: &Context,
     container: &ContainerSpec,
-    &Facts { agent_id, os, efs, .. }: &Facts,
+    &RequestInputs { agent_id, os, efs, .. }: &RequestInputs,
 ) -> Result<(), Error> {
     for point in &container.mounts {
         let target = path(os, &point.path);
@@ -282,7 +287,7 @@ fn mount(
                 continue;
             }
             VolumeSource::Task(driver) => {
-                let labels = owned(&driver.labels, agent_id, context);
+                let labels = with_owner_labels(&driver.labels, agent_id, context);
                 (scoped_name(agent_id, context, &volume.name), Some(volume_options(driver, labels)))
             }
             VolumeSource::Shared { driver, autoprovision } => {
@@ -315,7 +320,7 @@ fn volume_options(driver: &VolumeDriver, labels: HashMap<String, String>) -> Mou
     MountVolumeOptions { labels: table(labels), driver_config, ..Default::default() }
 }
 
-fn port_bindings(mappings: &[PortMapping], facts: &Facts) -> Option<PortMap> {
+fn port_bindings(mappings: &[PortMapping], facts: &RequestInputs) -> Option<PortMap> {
     let (mut all, mut blocks) = (PortMap::new(), facts.blocks.iter().copied());
     for mapping in mappings {
         let Some(block) = mapping.host.map(PortRange::single).or_else(|| blocks.next()) else { continue };
@@ -330,8 +335,8 @@ fn port_bindings(mappings: &[PortMapping], facts: &Facts) -> Option<PortMap> {
     (!all.is_empty()).then_some(all)
 }
 
-/// The user's labels under those by which the agent finds what is its own.
-pub(super) fn owned(
+/// Returns the user's labels under those by which the agent finds what is its own.
+pub(super) fn with_owner_labels(
     labels: &BTreeMap<String, String>,
     agent_id: &str,
     context: &Context,
@@ -345,7 +350,8 @@ fn access(read_only: bool) -> &'static str {
     if read_only { ":ro" } else { "" }
 }
 
-/// These three leave out what is unset, so that the image's and the engine's defaults apply.
+/// Like `list` and `table`, this leaves out what is unset, so that the image's and the engine's defaults
+/// apply.
 fn flag(set: bool) -> Option<bool> {
     set.then_some(true)
 }

@@ -50,22 +50,22 @@ use self::client::{Client, optional};
 use self::images::Images;
 use self::machine::Machine;
 use self::mapping::pause;
-use self::output::keeper::Keeper;
+use self::output::keeper::OutputKeeper;
 pub(crate) use self::output::keeper::main as keep_output;
 use self::toolbox_image::ToolboxImage;
 use crate::cgroup::TaskCgroups;
-use crate::common::{file_error, remove_directory, scoped_name, shell, task_directories, within};
+use crate::common::{file_error, remove_directory, scoped_name, shell, task_directories, with_timeout};
 use crate::exec::Exec;
 use crate::firelens::RouterFiles;
 use crate::output::Spools;
-use crate::ports::Blocks;
+use crate::ports::DynamicPorts;
 use crate::{
     Capabilities, Config, Context, Details, Error, Exit, Image, Limits, Prepared, Probe, PullBehavior,
     Runtime, Sandbox, Started, State, efs, toolbox,
 };
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(50);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 /// A connection to a remote engine can die in silence, so a wait is renewed this often.
 const WAIT_RENEWAL: Duration = Duration::from_secs(300);
 /// The exit code after SIGKILL.
@@ -79,20 +79,20 @@ pub(crate) struct Docker {
     client: Arc<Client>,
     images: Images,
     toolbox: ToolboxImage,
-    blocks: Arc<Blocks>,
+    dynamic_ports: Arc<DynamicPorts>,
     ipv6_ports: bool,
     spools: Spools,
     router_files: RouterFiles,
-    keeper: Keeper,
-    log_defaults: tokio::sync::Mutex<Option<(output::Defaults, Instant)>>,
-    oom_kills: oom::Kills,
+    keeper: OutputKeeper,
+    log_defaults: tokio::sync::Mutex<Option<(output::LogDefaults, Instant)>>,
+    oom_kills: oom::OomKills,
     efs: efs::Paths,
     machine: OnceCell<Machine>,
-    /// The default network's, as last seen.
+    /// The default network's gateway, as it was last seen.
     gateway: Mutex<Option<Ipv4Addr>>,
     cgroups: TaskCgroups,
     prepared: Mutex<HashMap<TaskId, Arc<tokio::sync::Mutex<Option<Prepared>>>>>,
-    /// Containers that this process has created and not yet tried to start, so `start` need not look.
+    /// The containers that this process has created and not yet tried to start, so `start` need not look.
     unstarted: Mutex<HashSet<(TaskId, usize)>>,
 }
 
@@ -101,7 +101,7 @@ impl Docker {
         config: &Config,
         directory: PathBuf,
         executable: PathBuf,
-        blocks: Arc<Blocks>,
+        dynamic_ports: Arc<DynamicPorts>,
         spools: Spools,
         router_files: RouterFiles,
     ) -> Result<Self, Error> {
@@ -114,15 +114,15 @@ impl Docker {
             images: Images::for_agent(client.clone(), config, pulled),
             spools,
             router_files,
-            keeper: Keeper::new(config, executable.clone()),
+            keeper: OutputKeeper::new(config, executable.clone()),
             log_defaults: Default::default(),
             toolbox: ToolboxImage::new(executable, directory.clone()),
             cgroups: TaskCgroups::new(config, directory.clone()),
             directory,
             client,
-            blocks,
+            dynamic_ports,
             ipv6_ports: config.ipv6_ports,
-            oom_kills: oom::Kills::default(),
+            oom_kills: oom::OomKills::default(),
             efs: config.efs.clone(),
             machine: OnceCell::new(),
             gateway: Mutex::default(),
@@ -131,24 +131,24 @@ impl Docker {
         })
     }
 
-    fn used_mark(&self) -> PathBuf {
+    fn used_marker(&self) -> PathBuf {
         self.directory.join("used")
     }
 
     /// Holds the start time of the run that `kill` ended.
-    fn kill_mark(&self, context: &Context) -> PathBuf {
+    fn kill_marker(&self, context: &Context) -> PathBuf {
         self.directory.join(context.task.to_string()).join(format!("{}.killed", context.index))
     }
 
     async fn killed_run(&self, context: &Context) -> Option<Timestamp> {
-        tokio::fs::read_to_string(self.kill_mark(context)).await.ok()?.parse().ok().map(Timestamp)
+        tokio::fs::read_to_string(self.kill_marker(context)).await.ok()?.parse().ok().map(Timestamp)
     }
 
     fn name(&self, context: &Context) -> Result<String, Error> {
         Ok(scoped_name(&self.agent_id, context, &context.container()?.name))
     }
 
-    async fn look(&self, context: &Context) -> Result<Option<ContainerInspectResponse>, Error> {
+    async fn inspect_container(&self, context: &Context) -> Result<Option<ContainerInspectResponse>, Error> {
         let api = self.client.connection().await?.api;
         optional(self.client.call(api.inspect_container(&self.name(context)?, None)).await)
     }
@@ -169,7 +169,7 @@ impl Docker {
         if let State::Running { started, .. } = &mut state
             && pause::joins_network(task, container)
             && !container.ports.is_empty()
-            && let Some(pause) = self.look(&pause::context(context)).await?
+            && let Some(pause) = self.inspect_container(&pause::context(context)).await?
         {
             started.bindings = state::bindings_of_member(&pause, &container.ports);
         }
@@ -205,7 +205,7 @@ impl Docker {
     }
 
     async fn await_exit(&self, context: &Context) -> Result<Exit, Error> {
-        let (name, mut pause) = (self.name(context)?, SHORTEST_PAUSE);
+        let (name, mut pause) = (self.name(context)?, MIN_RETRY_DELAY);
         loop {
             // However the request ends, only a look tells what has become of the container.
             if let Ok(connection) = self.client.connection().await {
@@ -220,11 +220,11 @@ impl Docker {
                 Err(error) => tracing::debug!("still waiting for {name}: {error}"),
             }
             tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            pause = (pause * 2).min(MAX_RETRY_DELAY);
         }
     }
 
-    /// Tells whether it was still running.
+    /// Returns whether it was still running.
     async fn send(&self, context: &Context, signal: String) -> Result<bool, Error> {
         let (api, name) = (self.client.connection().await?.api, self.name(context)?);
         match self.client.call(api.kill_container(&name, Some(KillContainerOptions { signal }))).await {
@@ -258,7 +258,7 @@ impl Runtime for Docker {
         match container.image_kind() {
             ImageKind::Ordinary => self.images.provide(context, behavior).await,
             ImageKind::Toolbox => {
-                within(self.limits.create_timeout, self.toolbox.ensure(&self.client)).await?;
+                with_timeout(self.limits.create_timeout, self.toolbox.ensure(&self.client)).await?;
                 Ok(Image::default())
             }
             ImageKind::Host => Ok(Image::default()),
@@ -270,7 +270,7 @@ impl Runtime for Docker {
     }
 
     async fn create(&self, context: &Context) -> Result<String, Error> {
-        within(self.limits.create_timeout, self.create_member(context)).await
+        with_timeout(self.limits.create_timeout, self.create_member(context)).await
     }
 
     async fn start(&self, context: &Context) -> Result<Started, Error> {
@@ -278,12 +278,12 @@ impl Runtime for Docker {
         if !unstarted && let Some(started) = self.inspect(context).await?.into_started() {
             return Ok(started);
         }
-        within(self.limits.start_timeout, self.start_member(context, false)).await
+        with_timeout(self.limits.start_timeout, self.start_member(context, false)).await
     }
 
     async fn restart(&self, context: &Context) -> Result<Started, Error> {
         self.unstarted.lock().remove(&(context.task, context.index));
-        within(self.limits.start_timeout, self.start_member(context, true)).await
+        with_timeout(self.limits.start_timeout, self.start_member(context, true)).await
     }
 
     async fn wait(&self, context: &Context) -> Result<Exit, Error> {
@@ -298,17 +298,17 @@ impl Runtime for Docker {
     }
 
     async fn inspect(&self, context: &Context) -> Result<State, Error> {
-        let Some(reply) = self.look(context).await? else { return Ok(State::Missing) };
+        let Some(reply) = self.inspect_container(context).await? else { return Ok(State::Missing) };
         self.state(context, &reply).await
     }
 
     async fn details(&self, context: &Context) -> Result<Details, Error> {
-        let Some(reply) = self.look(context).await? else { return Ok(State::Missing.into()) };
+        let Some(reply) = self.inspect_container(context).await? else { return Ok(State::Missing.into()) };
         let state = self.state(context, &reply).await?;
         Ok(state::details(reply, state))
     }
 
-    /// Left undecoded, so that members which this program does not know are kept.
+    /// The reply is left undecoded, so that members which this program does not know are kept.
     async fn statistics(&self, context: &Context, twice: bool) -> Result<Option<serde_json::Value>, Error> {
         let path = format!("/containers/{}/stats?stream=false&one-shot={}", self.name(context)?, !twice);
         let body = http_body_util::Limited::new(self.client.get(&path).await?, MAX_STATISTICS_BYTES);
@@ -321,7 +321,7 @@ impl Runtime for Docker {
     }
 
     async fn signal(&self, context: &Context) -> Result<(), Error> {
-        let Some(reply) = self.look(context).await? else { return Ok(()) };
+        let Some(reply) = self.inspect_container(context).await? else { return Ok(()) };
         let signal = reply.config.and_then(|config| config.stop_signal).filter(|signal| !signal.is_empty());
         self.send(context, signal.unwrap_or_else(|| "SIGTERM".to_owned())).await.map(drop)
     }
@@ -329,20 +329,20 @@ impl Runtime for Docker {
     async fn kill(&self, context: &Context) -> Result<(), Error> {
         let State::Running { started, .. } = self.inspect(context).await? else { return Ok(()) };
         // The mark only sharpens the out-of-memory verdict, so a full disk must not hold up the kill.
-        let mark = self.kill_mark(context);
+        let marker = self.kill_marker(context);
         let first = self.killed_run(context).await != Some(started.at);
         if first {
             let _ = tokio::fs::create_dir_all(self.directory.join(context.task.to_string())).await;
-            let _ = tokio::fs::write(&mark, started.at.0.to_string()).await;
+            let _ = tokio::fs::write(&marker, started.at.0.to_string()).await;
         }
         if !self.send(context, "SIGKILL".to_owned()).await? && first {
-            let _ = tokio::fs::remove_file(&mark).await;
+            let _ = tokio::fs::remove_file(&marker).await;
         }
         Ok(())
     }
 
     async fn discard(&self, context: &Context) -> Result<(), Error> {
-        self.end_for_good(context).await
+        self.stop_permanently(context).await
     }
 
     async fn probe(
@@ -384,7 +384,7 @@ impl Runtime for Docker {
     async fn remove_task(&self, task: TaskId) -> Result<(), Error> {
         self.unstarted.lock().retain(|(owner, _)| *owner != task);
         self.prepared.lock().remove(&task);
-        self.blocks.free(task);
+        self.dynamic_ports.free(task);
         cleanup::remove_task(&self.client, &self.agent_id, task).await?;
         // An empty cgroup costs little, and an agent that has lost the right to remove it must go on.
         if let Err(problem) = self.cgroups.remove(task).await {
@@ -405,6 +405,6 @@ impl Runtime for Docker {
     }
 
     fn may_hold_anything(&self) -> bool {
-        self.client.engine().is_ok() || self.used_mark().exists()
+        self.client.engine().is_ok() || self.used_marker().exists()
     }
 }

@@ -28,11 +28,11 @@ const REMEMBERED_KILLS: usize = 256;
 const VICTIM_DELAY: Duration = Duration::from_secs(1);
 /// The engine notes a start up to this long after the first process has begun.
 const START_DELAY_MILLISECONDS: i64 = 2000;
-const RECONNECT_PAUSE: Duration = Duration::from_secs(2);
+const RECONNECT_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(super) struct Kills {
-    /// Containers' names, each with the time of its first kill.
+pub(super) struct OomKills {
+    /// The names of containers, each with the time of its first kill.
     latest: watch::Sender<VecDeque<(String, Timestamp)>>,
     reader: Mutex<()>,
 }
@@ -87,7 +87,7 @@ impl Docker {
                     .for_each_concurrent(REMEMBERED_KILLS, async |event| _ = self.note_oom_event(event).await)
                     .await;
             }
-            sleep(RECONNECT_PAUSE).await;
+            sleep(RECONNECT_DELAY).await;
         }
     }
 
@@ -102,12 +102,12 @@ impl Docker {
             }
         }
         self.oom_kills.latest.send_if_modified(|latest| {
-            let is_news = latest.iter().all(|(known, _)| *known != name);
-            if is_news {
+            let is_new = latest.iter().all(|(known, _)| *known != name);
+            if is_new {
                 latest.push_front((name, at));
                 latest.truncate(REMEMBERED_KILLS);
             }
-            is_news
+            is_new
         });
         Some(())
     }

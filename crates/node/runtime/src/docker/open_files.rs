@@ -15,7 +15,7 @@ const NAME: &str = "nofile";
 pub(super) fn add(body: &mut ContainerCreateBody, limit: Option<u32>) {
     let Some(limit) = limit.map(i64::from) else { return };
     let limits = body.host_config.get_or_insert_default().ulimits.get_or_insert_default();
-    if !limits.iter().any(|it| it.name.as_deref() == Some(NAME)) {
+    if !limits.iter().any(|known| known.name.as_deref() == Some(NAME)) {
         limits.push(ResourcesUlimits { name: Some(NAME.to_owned()), soft: Some(limit), hard: Some(limit) });
     }
 }
@@ -28,7 +28,10 @@ pub(super) fn is_refusal(error: &Error) -> bool {
 impl Docker {
     pub(super) async fn allowed_open_files(&self, member: &Context) -> Result<Option<u32>, Error> {
         let Some(wanted) = member.spec.open_files else { return Ok(None) };
-        let limits = self.look(&pause::context(member)).await?.and_then(|reply| reply.host_config?.ulimits);
+        let limits = self
+            .inspect_container(&pause::context(member))
+            .await?
+            .and_then(|reply| reply.host_config?.ulimits);
         // Podman describes the limit as RLIMIT_NOFILE.
         let is_wanted = |limit: &ResourcesUlimits| {
             limit.soft == Some(wanted.into())

@@ -18,7 +18,7 @@ use crate::{Context, Error, Exit, Prepared, Runtime, Sandbox, State};
 
 impl Docker {
     /// Exists once the task's pause container has started, so that one which is removed is not replaced.
-    fn pause_mark(&self, task: TaskId) -> PathBuf {
+    fn pause_marker(&self, task: TaskId) -> PathBuf {
         self.directory.join(task.to_string()).join("paused")
     }
 
@@ -33,10 +33,10 @@ impl Docker {
     }
 
     async fn ensure_pause(&self, pause: &Context, mut limit: Option<u32>) -> Result<(), Error> {
-        let mark = self.pause_mark(pause.task);
+        let marker = self.pause_marker(pause.task);
         loop {
             match self.inspect(pause).await? {
-                State::Missing if mark.exists() => return Err(Error::Refused("it was removed".to_owned())),
+                State::Missing if marker.exists() => return Err(Error::Refused("it was removed".to_owned())),
                 State::Missing => {
                     self.toolbox.ensure(&self.client).await?;
                     let mut body = self.request(pause, None).await?;
@@ -55,16 +55,16 @@ impl Docker {
             }
         }
         let note = async {
-            tokio::fs::create_dir_all(mark.parent().unwrap_or(&mark)).await?;
-            tokio::fs::write(&mark, "").await
+            tokio::fs::create_dir_all(marker.parent().unwrap_or(&marker)).await?;
+            tokio::fs::write(&marker, "").await
         };
-        note.await.map_err(|error| file_error("write", &mark, &error))
+        note.await.map_err(|error| file_error("write", &marker, &error))
     }
 }
 
 #[async_trait]
 impl Sandbox for Docker {
-    /// This also comes before each start. The containers of one task go through it one at a time.
+    /// Each start calls this too. The containers of one task go through it one at a time.
     async fn prepare(&self, member: &Context) -> Result<Prepared, Error> {
         let slot = self.prepared.lock().entry(member.task).or_default().clone();
         let mut prepared = slot.lock().await;
@@ -86,7 +86,7 @@ impl Sandbox for Docker {
         if member.spec.network_mode != NetworkMode::Awsvpc {
             return Ok(None);
         }
-        Ok(self.look(&pause::context(member)).await?.as_ref().and_then(state::network))
+        Ok(self.inspect_container(&pause::context(member)).await?.as_ref().and_then(state::network))
     }
 
     async fn wait_for_pause(&self, member: &Context) -> Result<Exit, Error> {

@@ -1,4 +1,4 @@
-//! Reading what Docker says of a container. No I/O.
+//! Reading what Docker says of a container. This module does no I/O.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -43,13 +43,13 @@ pub(super) fn read(
     State::Exited { id, started_at, exit }
 }
 
-/// The host ports that the pause container holds for one of its members.
+/// Returns the host ports that the pause container holds for one of its members.
 pub(super) fn bindings_of_member(pause: &ContainerInspectResponse, mappings: &[PortMapping]) -> Vec<Binding> {
     let ports = pause.network_settings.as_ref().and_then(|settings| settings.ports.as_ref());
     ports.map(|ports| bindings(&super::mapping::pause::dynamic(mappings), ports)).unwrap_or_default()
 }
 
-/// Its interface on the engine's default network, while it runs.
+/// Returns a running container's interface on the engine's default network.
 pub(super) fn network(reply: &ContainerInspectResponse) -> Option<TaskNetwork> {
     reply.network_settings.as_ref()?.networks.as_ref()?.values().find_map(|endpoint| {
         Some(TaskNetwork {

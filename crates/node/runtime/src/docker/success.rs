@@ -20,16 +20,17 @@ use crate::{Context, Exit};
 const REPLAY_SECONDS: i64 = 60;
 
 impl Docker {
-    /// Never resolves for another ending, or if the event is missed, so it only ever races a look.
+    /// Waits for the container's `die` event with the exit code 0. The future never resolves for another
+    /// ending, or if the event is missed, so it must race an inspection.
     pub(super) async fn early_success(&self, context: &Context) -> Exit {
-        match self.hear_success(context).await {
+        match self.wait_for_die_event(context).await {
             Some(at) => Exit { code: Some(0), at, out_of_memory: false },
             None => pending().await,
         }
     }
 
-    async fn hear_success(&self, context: &Context) -> Option<Timestamp> {
-        if !is_worth_hearing(&context.spec, context.index) {
+    async fn wait_for_die_event(&self, context: &Context) -> Option<Timestamp> {
+        if !can_use_die_event(&context.spec, context.index) {
             return None;
         }
         let (api, name) = (self.client.connection().await.ok()?.api, self.name(context).ok()?);
@@ -47,13 +48,16 @@ impl Docker {
 }
 
 /// With restarts the event might be an earlier run's, and ports are not free until the network is gone.
-fn is_worth_hearing(task: &TaskSpec, index: usize) -> bool {
+fn can_use_die_event(task: &TaskSpec, index: usize) -> bool {
     let awaits_end = |condition| matches!(condition, Condition::Success | Condition::Complete);
-    task.containers.get(index).is_some_and(|it| it.restart_policy.is_none() && it.ports.is_empty())
+    task.containers
+        .get(index)
+        .is_some_and(|container| container.restart_policy.is_none() && container.ports.is_empty())
         && task.edges().iter().any(|edge| edge.dependency == index && awaits_end(edge.condition))
 }
 
-/// Any other code takes a look, to tell whether memory ran out.
+/// Returns the time of an exit with the code 0. Any other code needs an inspection, to tell whether memory
+/// ran out.
 fn success_time(event: EventMessage, name: &str) -> Option<Timestamp> {
     let attributes = event.actor?.attributes?;
     // The engine's filter also lets through names that merely begin with this one.

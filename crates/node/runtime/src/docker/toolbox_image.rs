@@ -20,7 +20,7 @@ use crate::{Error, toolbox};
 pub(super) const EXECUTABLE: &str = "/stowline/stowline";
 const LIBRARIES: &str = "/stowline/lib";
 const REPOSITORY: &str = "stowline-toolbox";
-/// Holds an empty file, named by its tag, for each toolbox image that this agent has used.
+/// This directory holds an empty file, named by its tag, for each toolbox image that this agent has used.
 const USED: &str = "toolboxes";
 
 pub(super) struct ToolboxImage {
@@ -58,11 +58,11 @@ impl ToolboxImage {
         let api = client.connection().await?.api;
         let content = self.content().await?.clone();
         let _only_builder = self.building.lock().await;
-        let mark = self.mark(&content.name);
-        if !mark.exists() {
+        let marker = self.marker(&content.name);
+        if !marker.exists() {
             // Without its mark, the image only stays on the engine.
             let _ = tokio::fs::create_dir_all(self.scratch.join(USED)).await;
-            let _ = tokio::fs::write(mark, "").await;
+            let _ = tokio::fs::write(marker, "").await;
         }
         if optional(client.call(api.inspect_image(&content.name)).await)?.is_some() {
             return Ok(());
@@ -75,20 +75,20 @@ impl ToolboxImage {
         load.try_for_each(|_| async { Ok(()) }).await.map_err(|error| client.error(error))
     }
 
-    fn mark(&self, name: &str) -> PathBuf {
+    fn marker(&self, name: &str) -> PathBuf {
         self.scratch.join(USED).join(name.rsplit(':').next().unwrap_or_default())
     }
 
-    /// The images that other builds of this agent have used, and this build's, if any was ever used.
+    /// Returns the images that other builds of this agent have used, and this build's, if any was ever used.
     pub(super) async fn history(&self) -> Result<(Vec<String>, Option<&str>), Error> {
         let Ok(marks) = std::fs::read_dir(self.scratch.join(USED)) else { return Ok((Vec::new(), None)) };
-        let names = marks.flatten().map(|mark| format!("{REPOSITORY}:{}", mark.file_name().display()));
+        let names = marks.flatten().map(|marker| format!("{REPOSITORY}:{}", marker.file_name().display()));
         let (names, current): (Vec<_>, _) = (names.collect(), self.name().await?);
         Ok((names.into_iter().filter(|name| name != current).collect(), Some(current)))
     }
 
     pub(super) async fn forget(&self, name: &str) {
-        let _ = tokio::fs::remove_file(self.mark(name)).await;
+        let _ = tokio::fs::remove_file(self.marker(name)).await;
     }
 
     async fn blocking<T: Send + 'static>(
@@ -139,7 +139,7 @@ impl Content {
         Ok(Self { files, config, name })
     }
 
-    /// What `docker save` would write, in a file that has no name.
+    /// Returns what `docker save` would write, in a file that has no name.
     fn archive(&self, scratch: &Path) -> io::Result<File> {
         let manifest = json!([{"Config": "config.json", "RepoTags": [self.name], "Layers": ["layer.tar"]}]);
         let mut archive = tar::Builder::new(tempfile::tempfile_in(scratch)?);
@@ -179,7 +179,7 @@ fn write_layer(files: &[(PathBuf, PathBuf)], out: impl Write) -> io::Result<()> 
     layer.into_inner()?.flush()
 }
 
-/// Without owners or times, which would make equal content hash differently.
+/// Returns a header without owners or times, which would make equal content hash differently.
 fn header(size: u64) -> tar::Header {
     let mut header = tar::Header::new_gnu();
     header.set_size(size);

@@ -53,8 +53,10 @@ pub(super) async fn ask(
             return Ok(None);
         }
         // Helpers print their errors on either stream. What looks like an answer could hold a password.
-        let words =
-            [&out, &err].into_iter().filter(|text| !text.contains('{')).flat_map(|it| it.split_whitespace());
+        let words = [&out, &err]
+            .into_iter()
+            .filter(|text| !text.contains('{'))
+            .flat_map(|text| text.split_whitespace());
         return Err(format!("failed ({status}): {:.200}", words.collect::<Vec<_>>().join(" ")));
     }
     let Answer { username, secret } =

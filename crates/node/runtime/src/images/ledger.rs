@@ -21,7 +21,7 @@ const CLAIM_EXTENSION: &str = "image";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Entry {
-    /// What it was pulled as. A tag may since have moved to another image.
+    /// The names under which the image was pulled. A tag may since have moved to another image.
     pub(crate) names: BTreeSet<String>,
     pub(crate) pulled_at: Timestamp,
     pub(crate) used_at: Timestamp,
@@ -29,10 +29,10 @@ pub(crate) struct Entry {
 
 pub(crate) struct Ledger {
     directory: PathBuf,
-    /// By image id.
+    /// The entries, by image id.
     entries: Mutex<BTreeMap<String, Entry>>,
     saving: tokio::sync::Mutex<()>,
-    /// Shared by claims and held alone by a removal, so that a claim is either seen or comes after.
+    /// Claims share this lock and a removal holds it alone, so that a claim is either seen or comes after.
     gate: RwLock<()>,
 }
 
@@ -57,13 +57,14 @@ impl Ledger {
 
     pub(crate) async fn enter(&self, id: String, name: &str) {
         let fresh = Entry { names: BTreeSet::new(), pulled_at: now(), used_at: now() };
-        let is_news = self.entries.lock().entry(id).or_insert(fresh).names.insert(name.to_owned());
-        if is_news {
+        let is_new = self.entries.lock().entry(id).or_insert(fresh).names.insert(name.to_owned());
+        if is_new {
             self.save().await;
         }
     }
 
-    /// This and [`Self::forget`] last only from the next save.
+    /// Notes that the images are in use. As with [`Self::forget`], the change is durable only from the next
+    /// save.
     pub(crate) fn note_use<'a>(&self, ids: impl IntoIterator<Item = &'a str>) {
         let mut entries = self.entries.lock();
         for id in ids {
@@ -107,7 +108,7 @@ impl Ledger {
         }
     }
 
-    /// The names that tasks have claimed. There are no more until the guard is dropped.
+    /// Returns the names that tasks have claimed. There are no more until the guard is dropped.
     pub(crate) async fn claims(&self) -> Result<(BTreeSet<String>, RwLockWriteGuard<'_, ()>), Error> {
         let (guard, mut names) = (self.gate.write().await, BTreeSet::new());
         for task in task_directories(&self.directory).await? {

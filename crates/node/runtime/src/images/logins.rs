@@ -32,16 +32,16 @@ pub(crate) struct Credentials {
     pub(crate) registrytoken: Option<String>,
 }
 
-pub(crate) struct Chosen {
+pub(crate) struct ChosenLogin {
     pub(crate) credentials: Option<Credentials>,
     /// The registry, as `docker login` files it.
     pub(crate) registry: String,
     /// Where the login came from, or where one could be put.
-    account: String,
+    origin: String,
     problems: Vec<String>,
 }
 
-impl Chosen {
+impl ChosenLogin {
     /// A registry may repeat what it was sent. Only here is it known which login that was.
     pub(crate) fn conceal(&self, words: &str) -> String {
         let Some(login) = &self.credentials else { return words.to_owned() };
@@ -54,9 +54,9 @@ impl Chosen {
     }
 }
 
-impl fmt::Display for Chosen {
+impl fmt::Display for ChosenLogin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.account)?;
+        f.write_str(&self.origin)?;
         self.problems.iter().try_for_each(|problem| write!(f, "; {problem}"))
     }
 }
@@ -70,7 +70,7 @@ struct ConfigFile {
 }
 
 impl StoredLogin {
-    /// `None` for an empty entry, which `docker login` leaves when a helper holds the login.
+    /// Returns `None` for an empty entry, which `docker login` leaves when a helper holds the login.
     pub(crate) fn credentials(&self) -> Result<Option<Credentials>, &'static str> {
         let given = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
         let (username, password) = if self.auth.is_empty() {
@@ -90,8 +90,8 @@ impl StoredLogin {
     }
 }
 
-/// The entries for an image's registry, best first. A key may have a scheme and a path, and of several
-/// for one host, the longest path that the repository lies under comes first.
+/// Returns the entries for an image's registry, best first. A key may have a scheme and a path, and of
+/// several for one host, the longest path that the repository lies under comes first.
 fn for_image<'a, T>(entries: &'a BTreeMap<String, T>, image: &str) -> Vec<(&'a String, &'a T)> {
     let (host, name) = locate(repository(image));
     let rank = |key: &str| {
@@ -107,7 +107,7 @@ fn for_image<'a, T>(entries: &'a BTreeMap<String, T>, image: &str) -> Vec<(&'a S
     found.into_iter().map(|(_, entry)| entry).collect()
 }
 
-pub(crate) async fn choose(settings: &Settings, image: &str, own: Option<Login>) -> Chosen {
+pub(crate) async fn choose(settings: &Settings, image: &str, own: Option<Login>) -> ChosenLogin {
     let (host, mut problems) = (locate(image).0, Vec::new());
     let address = if host == HUB { HUB_KEY } else { &host };
     let found = match own {
@@ -124,14 +124,14 @@ pub(crate) async fn choose(settings: &Settings, image: &str, own: Option<Login>)
     for problem in &problems {
         tracing::warn!("while looking for a login for {host}: {problem}");
     }
-    let account = match &found {
+    let origin = match &found {
         Some((_, source)) => format!("the login for {host} came from {source}"),
         None => format!(
             "no login for {host} was found; give one with repositoryCredentials, ECS_ENGINE_AUTH_DATA, or \
              `docker login` as the agent's user"
         ),
     };
-    Chosen { credentials: found.map(|(login, _)| login), registry: address.to_owned(), account, problems }
+    ChosenLogin { credentials: found.map(|(login, _)| login), registry: address.to_owned(), origin, problems }
 }
 
 fn stored(
@@ -152,7 +152,7 @@ async fn from_docker(
     address: &str,
     problems: &mut Vec<String>,
 ) -> Option<(Credentials, String)> {
-    let named = || std::env::var_os("DOCKER_CONFIG").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let named = || std::env::var_os("DOCKER_CONFIG").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     let folder = settings.docker_config.clone().or_else(named);
     let path = folder.or_else(|| Some(std::env::home_dir()?.join(".docker")))?.join("config.json");
     let file = path.display().to_string();
@@ -171,7 +171,7 @@ async fn from_docker(
     stored(&config.auths?, image, &file, problems)
 }
 
-/// Read at each pull, so that a new `docker login` needs no restart.
+/// Reads Docker's config file. Each pull does so, so that a new `docker login` needs no restart.
 async fn read(path: &Path) -> Result<ConfigFile, String> {
     let mut bytes = Vec::new();
     match async {

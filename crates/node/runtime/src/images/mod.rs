@@ -14,11 +14,11 @@ use crate::{Error, Runtimes};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
-    /// From `ECS_ENGINE_AUTH_DATA`.
+    /// The logins of `ECS_ENGINE_AUTH_DATA`.
     pub logins: Logins,
     /// The folder of Docker's `config.json`. `None` is `DOCKER_CONFIG`, or else `.docker` in the home.
     pub docker_config: Option<PathBuf>,
-    /// For one run of a credential helper.
+    /// The time limit of one run of a credential helper.
     pub helper_timeout: Duration,
     pub cleanup: Cleanup,
 }
@@ -27,10 +27,10 @@ pub struct Settings {
 pub struct Cleanup {
     pub disabled: bool,
     pub interval: Duration,
-    /// Since the pull.
+    /// How long after its pull an image may be removed.
     pub minimum_age: Duration,
     pub per_cycle: usize,
-    /// Names of images that always stay.
+    /// The names of images that always stay.
     pub excluded: Vec<String>,
 }
 
@@ -43,7 +43,7 @@ pub struct Logins(pub(crate) std::collections::BTreeMap<String, StoredLogin>);
 pub(crate) struct StoredLogin {
     pub(crate) username: String,
     pub(crate) password: String,
-    /// `username:password` in Base64.
+    /// The login as `username:password` in Base64.
     pub(crate) auth: String,
     pub(crate) identitytoken: String,
     pub(crate) registrytoken: String,
@@ -65,7 +65,7 @@ impl Logins {
 }
 
 impl Default for Settings {
-    /// The clean-up's are those of the ECS agent.
+    /// The clean-up has the defaults of the ECS agent.
     fn default() -> Self {
         Self {
             logins: Logins::default(),
@@ -100,7 +100,9 @@ impl Settings {
                 (word.parse().ok().map(|disabled| cleanup.disabled = disabled), "true or false")
             }
             "ECS_IMAGE_CLEANUP_INTERVAL" => (
-                duration.filter(|it| it.as_secs() > 0).map(|interval| cleanup.interval = interval),
+                duration
+                    .filter(|interval| interval.as_secs() > 0)
+                    .map(|interval| cleanup.interval = interval),
                 "a duration of at least 1s, such as 30m",
             ),
             "ECS_IMAGE_MINIMUM_CLEANUP_AGE" => {
@@ -121,7 +123,7 @@ impl Settings {
 }
 
 impl Runtimes {
-    /// Runs for as long as the agent does.
+    /// Removes unused images at each interval, for as long as the agent runs.
     pub async fn keep_images_tidy(self) {
         let cleanup = &self.image_cleanup;
         if cleanup.disabled {
@@ -137,7 +139,7 @@ impl Runtimes {
         }
     }
 
-    /// One cycle of the clean-up. Gives a name of each image that it removed, in order.
+    /// Runs one cycle of the clean-up. Returns a name of each image that it removed, in order.
     pub async fn tidy_images(&self) -> Result<Vec<String>, Error> {
         self.engine.tidy_images().await
     }

@@ -7,8 +7,8 @@ use crate::Error;
 pub(crate) const HUB: &str = "docker.io";
 const HUB_ALIASES: [&str; 3] = ["index.docker.io", "registry-1.docker.io", "registry.hub.docker.com"];
 
-/// The name with a tag or digest, since Docker would pull every tag of a bare one. It becomes part of a
-/// request's path, so it may hold nothing that changes the path's meaning.
+/// Returns the name with a tag or digest, since Docker would pull every tag of a bare one. It becomes part of
+/// a request's path, so it may hold nothing that changes the path's meaning.
 pub(crate) fn reference(image: &str) -> Result<String, Error> {
     let plain = |c: char| c.is_ascii_alphanumeric() || "._-:@[]".contains(c);
     if image.split('/').any(|part| part.is_empty() || part.starts_with('.') || !part.chars().all(plain)) {
@@ -17,7 +17,7 @@ pub(crate) fn reference(image: &str) -> Result<String, Error> {
     Ok(if repository(image) == image { format!("{image}:latest") } else { image.to_owned() })
 }
 
-/// What is pulled for a container: its pinned digest if it has one, else its image as written.
+/// Returns what is pulled for a container: its pinned digest if it has one, else its image as written.
 pub(crate) fn wanted(container: &ContainerSpec) -> Result<String, Error> {
     match &container.pin {
         Some(ImagePin::Digest(digest)) => by_digest(&container.image, digest),
@@ -34,7 +34,7 @@ pub(crate) fn repository(image: &str) -> &str {
     name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(name, _)| name)
 }
 
-/// One spelling for each registry.
+/// Returns the one spelling that stands for a registry.
 pub(crate) fn canonical_host(host: &str) -> String {
     match host.strip_suffix(":443").unwrap_or(host).to_ascii_lowercase() {
         host if HUB_ALIASES.contains(&&*host) => HUB.to_owned(),
@@ -42,7 +42,7 @@ pub(crate) fn canonical_host(host: &str) -> String {
     }
 }
 
-/// The registry of an image, by Docker's rule, and the rest of its name.
+/// Returns the registry of an image, by Docker's rule, and the rest of its name.
 pub(crate) fn locate(image: &str) -> (String, &str) {
     let is_host =
         |first: &str| first == "localhost" || first.contains(|c: char| ".:".contains(c) || c.is_uppercase());

@@ -17,28 +17,28 @@ const FULL_BYTES: usize = 64 << 10;
 pub(super) const MAX_BYTES: usize = HEAD_BYTES + FULL_BYTES + MAX_LINE_BYTES + 1;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Head {
+pub(super) struct BlockHeader {
     pub(super) start: Position,
     pub(super) at: Timestamp,
     pub(super) stream: OutputStream,
     pub(super) count: u32,
 }
 
-impl Head {
+impl BlockHeader {
     pub(super) fn end(self) -> Position {
         Position { line: self.start.line + u64::from(self.count), ..self.start }
     }
 }
 
 /// A block that is being filled.
-pub(super) struct Draft {
-    pub(super) head: Head,
+pub(super) struct BlockBuilder {
+    pub(super) head: BlockHeader,
     text: Vec<u8>,
 }
 
-impl Draft {
+impl BlockBuilder {
     pub(super) fn new(start: Position, at: Timestamp, stream: OutputStream) -> Self {
-        Self { head: Head { start, at, stream, count: 0 }, text: Vec::new() }
+        Self { head: BlockHeader { start, at, stream, count: 0 }, text: Vec::new() }
     }
 
     pub(super) fn takes(&self, at: Timestamp, stream: OutputStream) -> bool {
@@ -52,7 +52,7 @@ impl Draft {
     }
 
     pub(super) fn encode(self) -> Vec<u8> {
-        let Head { start, at, stream, count } = self.head;
+        let BlockHeader { start, at, stream, count } = self.head;
         let mut bytes = Vec::with_capacity(HEAD_BYTES + self.text.len());
         bytes.extend(MAGIC);
         bytes.extend(start.epoch.to_le_bytes());
@@ -71,12 +71,12 @@ impl Draft {
 
 pub(super) enum Parsed<'a> {
     Whole {
-        head: Head,
+        head: BlockHeader,
         text: &'a [u8],
         bytes: usize,
     },
     Unfinished,
-    /// This many bytes are no block.
+    /// This many bytes are not part of any block.
     Damaged(usize),
 }
 
@@ -90,7 +90,7 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed<'_> {
     if crc32fast::hash(checked) != checksum.get_u32_le() {
         return damaged();
     }
-    let head = Head {
+    let head = BlockHeader {
         start: Position { epoch: fields.get_u32_le(), line: fields.get_u64_le() },
         at: Timestamp(fields.get_i64_le()),
         stream: if fields.get_u8() == 0 { OutputStream::Stdout } else { OutputStream::Stderr },

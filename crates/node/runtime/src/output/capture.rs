@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use stowline_model::link::OutputStream::{self, Stderr, Stdout};
 use stowline_model::time::Timestamp;
 
+use super::backpressure::Backpressure;
 use super::lines::Splitter;
 use super::multiline::Joiner;
-use super::pace::Pace;
 use super::spool::overwrite;
 use super::writer::{Interruption, Writer};
 use super::{Policy, Position, Spool};
 
 /// How long to wait before asking [`Capture::is_full`] again.
-pub(crate) const FULL_PAUSE: Duration = Duration::from_millis(10);
+pub(crate) const FULL_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_SEGMENT_BYTES: u64 = 1 << 20;
 
 /// The one writer of a spool. A runtime calls `push` and `flush` as bytes come, and reads no more while it `is_full`.
@@ -23,7 +23,7 @@ pub(crate) struct Capture {
     writer: Writer,
     splitters: [Splitter; 2],
     joiner: Option<Joiner>,
-    pace: Pace,
+    backpressure: Backpressure,
     /// The newest segment at the last review.
     reviewed: Option<Position>,
     /// A blocking container's lines wait in memory, as the disk has refused them.
@@ -44,19 +44,32 @@ impl Capture {
         let segment_bytes = (policy.kept_bytes.min(policy.backlog_bytes) / 16).min(MAX_SEGMENT_BYTES);
         let writer = Writer::open(spool, is_late, segment_bytes)?;
         // These take their room now, so that consumers can record their progress on a full disk.
-        for file in policy.consumers.iter().map(|&it| spool.consumer_file(it)).filter(|file| !file.exists()) {
+        for file in policy
+            .consumers
+            .iter()
+            .map(|&consumer| spool.consumer_file(consumer))
+            .filter(|file| !file.exists())
+        {
             let _ = overwrite(&file, &Position::default().name());
         }
         let joiner = policy.event_start.as_deref().and_then(Joiner::new);
         let splitters = Default::default();
-        Ok(Self { writer, splitters, joiner, pace: Pace::new(policy), reviewed: None, is_stuck: false })
+        Ok(Self {
+            writer,
+            splitters,
+            joiner,
+            backpressure: Backpressure::new(policy),
+            reviewed: None,
+            is_stuck: false,
+        })
     }
 
     pub(crate) fn interruption(&self) -> Option<Interruption> {
         self.writer.interruption
     }
 
-    /// Whether somebody has deleted the spool. The next line makes it again, unless another capture has by then.
+    /// Returns whether somebody has deleted the spool. The next line makes it again, unless another capture
+    /// has by then.
     pub(crate) fn is_orphaned(&self) -> bool {
         self.writer.is_orphaned()
     }
@@ -64,7 +77,7 @@ impl Capture {
     pub(crate) fn push(&mut self, at: Timestamp, stream: OutputStream, bytes: &[u8]) {
         let Self { writer, splitters, joiner, .. } = self;
         splitters[usize::from(stream == Stderr)].push(bytes, |line| add(writer, joiner, at, stream, line));
-        self.pace.count(bytes.len());
+        self.backpressure.count(bytes.len());
     }
 
     /// Ends the lines that have no ending, since what comes next does not follow on from them.
@@ -96,14 +109,14 @@ impl Capture {
             self.end_event();
         }
         let is_written = self.writer.flush().is_ok()
-            || (self.pace.make_room(&mut self.writer) && self.writer.flush().is_ok());
-        self.is_stuck = !is_written && self.pace.policy.is_blocking;
+            || (self.backpressure.make_room(&mut self.writer) && self.writer.flush().is_ok());
+        self.is_stuck = !is_written && self.backpressure.policy.is_blocking;
         if !is_written && !self.is_stuck {
             self.writer.drop_unwritten();
         }
         let newest = self.writer.segments.back().map(|segment| segment.start);
         if std::mem::replace(&mut self.reviewed, newest) != newest {
-            self.pace.review(&mut self.writer);
+            self.backpressure.review(&mut self.writer);
         }
     }
 
@@ -112,15 +125,15 @@ impl Capture {
         if self.is_stuck {
             self.flush();
         }
-        (self.is_stuck && !self.pace.has_credit()) || self.pace.must_wait(&mut self.writer)
+        (self.is_stuck && !self.backpressure.has_credit()) || self.backpressure.must_wait(&mut self.writer)
     }
 
     /// Takes what a container has left on its way however full the spool is, so that its exit is not held up.
-    pub(crate) fn admit_the_rest(&mut self) {
-        self.pace.admit_the_rest();
+    pub(crate) fn accept_remaining_output(&mut self) {
+        self.backpressure.accept_remaining_output();
     }
 
-    /// Without `is_whole`, the container may have written more than was pushed.
+    /// Closes the spool. Unless `is_whole` is set, the container may have written more than was pushed.
     pub(crate) fn close(mut self, at: Timestamp, is_whole: bool) {
         self.end_lines(at);
         self.flush();

@@ -2,7 +2,7 @@
 
 use super::MAX_LINE_BYTES;
 
-/// The longest character of UTF-8.
+/// The length of the longest character in UTF-8.
 const CHARACTER_BYTES: usize = 4;
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl Splitter {
         }
     }
 
-    /// Gives the last line, which has no ending.
+    /// Returns the last line, which has no ending.
     pub(super) fn finish(&mut self, mut give: impl FnMut(&str)) {
         if !self.unfinished.is_empty() {
             give_pieces(&String::from_utf8_lossy(&std::mem::take(&mut self.unfinished)), &mut give);

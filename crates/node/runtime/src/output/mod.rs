@@ -5,11 +5,11 @@
 //! records how far it has come, which holds lines in the spool and can slow the container. Numbers never repeat, so
 //! a jump in them counts exactly what was dropped.
 
+mod backpressure;
 mod block;
 mod capture;
 mod lines;
 mod multiline;
-mod pace;
 mod reader;
 mod spool;
 #[cfg(test)]
@@ -21,7 +21,7 @@ use stowline_model::link::LogLine;
 use stowline_model::log_options;
 use stowline_model::stream::stored_log;
 
-pub(crate) use self::capture::{Capture, FULL_PAUSE};
+pub(crate) use self::capture::{Capture, FULL_POLL_INTERVAL};
 pub use self::reader::Reader;
 pub use self::spool::{Fate, Origin, Spool, Spools};
 use crate::{Context, Limits};
@@ -34,14 +34,14 @@ const MAX_BACKLOG_BYTES: u64 = 1 << 30;
 /// A place in one container's output, valid across its restarts and the agent's. The default is the beginning.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
-    /// It rises wherever output may have been lost uncounted. It is taken from the clock, so that it also rises
-    /// when the whole spool is lost and lines are numbered from 0 again.
+    /// The epoch rises wherever output may have been lost uncounted. It is taken from the clock, so that it
+    /// also rises when the whole spool is lost and lines are numbered from 0 again.
     pub epoch: u32,
     /// How many lines come before this place.
     pub line: u64,
 }
 
-/// Consecutive lines. If `start` is not where the last ones ended, output was lost in between.
+/// A run of consecutive lines. If `start` is not where the last ones ended, output was lost in between.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Lines {
     pub start: Position,
@@ -55,7 +55,7 @@ impl Lines {
         Position { line: self.start.line + self.lines.len() as u64, ..self.start }
     }
 
-    /// What to give [`Spool::acknowledge`] once these lines have been delivered.
+    /// Returns what to give [`Spool::acknowledge`] once these lines have been delivered.
     pub fn receipt(&self) -> Position {
         if self.is_last { Position::DELIVERED } else { self.end() }
     }
@@ -79,7 +79,7 @@ pub(crate) struct Policy {
     backlog_bytes: u64,
     /// How much is kept that no consumer waits for.
     kept_bytes: u64,
-    /// Matches the first line of an event that spans several.
+    /// This pattern matches the first line of an event that spans several.
     event_start: Option<String>,
 }
 
@@ -93,7 +93,7 @@ impl Policy {
         let log = log.filter(|_| !is_routed);
         let option = |name| log?.options.get(name).map(String::as_str).filter(|value| !value.is_empty());
         Self {
-            consumers: consumers.into_iter().filter_map(|(it, has)| has.then_some(it)).collect(),
+            consumers: consumers.into_iter().filter_map(|(consumer, has)| has.then_some(consumer)).collect(),
             is_blocking: option("mode") == Some("blocking"),
             backlog_bytes: limits.backlog_bytes.max(buffer.min(MAX_BACKLOG_BYTES)),
             kept_bytes: limits.output_bytes,
@@ -105,10 +105,10 @@ impl Policy {
 }
 
 impl Position {
-    /// Beyond the end of any spool.
+    /// This position is beyond the end of any spool.
     const DELIVERED: Self = Self { epoch: u32::MAX, line: u64::MAX };
 
-    /// Its text, which sorts as it does and always has the same length.
+    /// Returns the position as text, which sorts as positions do and always has the same length.
     fn name(self) -> String {
         format!("{:010}-{:020}", self.epoch, self.line)
     }

@@ -9,11 +9,11 @@ use stowline_model::time::Timestamp;
 use super::MAX_LINE_BYTES;
 
 /// An event that nothing has followed for this long is taken to be whole.
-const QUIET: Duration = Duration::from_secs(2);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// An event that keeps growing ends after this long, so that its first line can be read in time.
-const LONGEST_HOLD: Duration = Duration::from_secs(3);
+const MAX_EVENT_AGE: Duration = Duration::from_secs(3);
 
-/// A regular expression that finds a time of this `strftime` format.
+/// Returns a regular expression that finds a time of this `strftime` format.
 pub(super) fn expression(format: &str) -> String {
     let (mut expression, mut characters) = (String::new(), format.chars());
     while let Some(character) = characters.next() {
@@ -44,16 +44,16 @@ pub(super) fn expression(format: &str) -> String {
 }
 
 pub(super) struct Event {
-    /// It bears the time of its first line.
+    /// The joined text, with the time of the event's first line.
     pub(super) line: LogLine,
-    /// The time of its last line.
+    /// The time of the event's last line.
     pub(super) until: Timestamp,
     began: Instant,
     heard: Instant,
 }
 
 pub(super) struct Joiner {
-    /// Matches the first line of an event.
+    /// This pattern matches the first line of an event.
     start: Regex,
     held: Option<Event>,
 }
@@ -64,7 +64,7 @@ impl Joiner {
         Some(Self { start: RegexBuilder::new(start).size_limit(1 << 20).build().ok()?, held: None })
     }
 
-    /// Gives an event that is now whole.
+    /// Returns an event that is now whole.
     pub(super) fn push(&mut self, at: Timestamp, stream: OutputStream, text: &str) -> Option<Event> {
         let now = Instant::now();
         match &mut self.held {
@@ -82,9 +82,9 @@ impl Joiner {
         }
     }
 
-    /// When to stop waiting for more of the event that is held.
+    /// Returns when to stop waiting for more of the event that is held.
     pub(super) fn due(&self) -> Option<Instant> {
-        self.held.as_ref().map(|event| (event.heard + QUIET).min(event.began + LONGEST_HOLD))
+        self.held.as_ref().map(|event| (event.heard + IDLE_TIMEOUT).min(event.began + MAX_EVENT_AGE))
     }
 
     pub(super) fn take(&mut self) -> Option<Event> {

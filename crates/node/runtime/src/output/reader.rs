@@ -23,8 +23,8 @@ pub struct Reader {
     has_ended: bool,
 }
 
-/// Lines that are being gathered, and the room that is left for more.
-struct Gathering {
+/// The lines that have been read so far, and the room that is left for more.
+struct ReadBuffer {
     found: Lines,
     room: usize,
 }
@@ -50,7 +50,7 @@ impl Reader {
         Ok(None)
     }
 
-    /// [`Reader::poll`] on a thread that may block.
+    /// Calls [`Reader::poll`] on a thread that may block.
     pub async fn next_now(&mut self, max_bytes: usize) -> Result<Option<Lines>, Error> {
         let mut reader = self.clone();
         let polled = tokio::task::spawn_blocking(move || (reader.poll(max_bytes), reader));
@@ -59,7 +59,7 @@ impl Reader {
         outcome
     }
 
-    /// Gives what is new, if anything is, and blocks. Only a single line can go past `max_bytes`.
+    /// Returns what is new, if anything is, and blocks. Only a single line can go past `max_bytes`.
     pub fn poll(&mut self, max_bytes: usize) -> Result<Option<Lines>, Error> {
         if self.has_ended {
             return Ok(None);
@@ -67,14 +67,14 @@ impl Reader {
         // This comes first, so that finding nothing more proves that there is nothing more.
         let (had_ended, from) = (self.spool.has_ended(), self.position);
         let found = Lines { start: from, ..Lines::default() };
-        let (mut gathering, mut moved) = (Gathering { found, room: max_bytes }, self.clone());
-        let is_at_end = match moved.gather(&mut gathering) {
+        let (mut buffer, mut moved) = (ReadBuffer { found, room: max_bytes }, self.clone());
+        let is_at_end = match moved.gather(&mut buffer) {
             // The container has yet to start.
             Err(error) if error.kind() == ErrorKind::NotFound => true,
             outcome => outcome.map_err(|error| file_error("read", self.spool.path(), &error))?,
         };
         *self = moved;
-        let mut found = gathering.found;
+        let mut found = buffer.found;
         if had_ended && is_at_end {
             let end = match self.spool.closed_at() {
                 // A power cut or damage has taken the record of the end, and perhaps the last lines with it.
@@ -91,14 +91,14 @@ impl Reader {
         Ok((self.position != from || found.is_last).then_some(found))
     }
 
-    /// Tells whether it came to the end of what is written.
-    fn gather(&mut self, gathering: &mut Gathering) -> io::Result<bool> {
+    /// Returns whether it came to the end of what is written.
+    fn gather(&mut self, buffer: &mut ReadBuffer) -> io::Result<bool> {
         let segments = self.spool.segments()?;
         let holder = segments.iter().copied().rfind(|start| *start <= self.position);
         let first = holder.max(self.segment.map(|(start, _)| start));
         for (index, &start) in segments.iter().enumerate().filter(|(_, start)| Some(**start) >= first) {
             let offset = self.segment.filter(|(read, _)| *read == start).map_or(0, |(_, offset)| offset);
-            match self.read_segment(start, offset, segments.get(index + 1), gathering) {
+            match self.read_segment(start, offset, segments.get(index + 1), buffer) {
                 Ok(true) => {}
                 // The writer has just removed it.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -113,7 +113,7 @@ impl Reader {
         start: Position,
         mut offset: u64,
         next: Option<&Position>,
-        gathering: &mut Gathering,
+        buffer: &mut ReadBuffer,
     ) -> io::Result<bool> {
         let path = self.spool.segment_file(start);
         let (mut file, mut bytes) = (File::open(&path)?, Vec::new());
@@ -125,15 +125,14 @@ impl Reader {
             match block::parse(&bytes[used..]) {
                 Parsed::Whole { head, text, bytes } => {
                     is_damaged |= offset == 0 && used == 0 && head.start > start;
-                    has_room = self.take(head, text, gathering);
+                    has_room = self.take(head, text, buffer);
                     used += if has_room { bytes } else { 0 };
                 }
                 Parsed::Damaged(bytes) => (used, is_damaged) = (used + bytes, true),
                 Parsed::Unfinished if offset + (bytes.len() as u64) >= length => break,
                 Parsed::Unfinished => {
                     (offset, used) = (offset + used as u64, 0);
-                    let wanted =
-                        (length - offset).min(gathering.room.saturating_add(block::MAX_BYTES) as u64);
+                    let wanted = (length - offset).min(buffer.room.saturating_add(block::MAX_BYTES) as u64);
                     bytes = Vec::with_capacity(wanted as usize);
                     file.seek(SeekFrom::Start(offset))?;
                     if file.by_ref().take(wanted).read_to_end(&mut bytes)? < wanted as usize {
@@ -153,8 +152,13 @@ impl Reader {
         Ok(has_room)
     }
 
-    /// Tells whether the whole block was taken.
-    fn take(&mut self, head: block::Head, text: &[u8], Gathering { found, room }: &mut Gathering) -> bool {
+    /// Returns whether the whole block was taken.
+    fn take(
+        &mut self,
+        head: block::BlockHeader,
+        text: &[u8],
+        ReadBuffer { found, room }: &mut ReadBuffer,
+    ) -> bool {
         if head.end() <= self.position {
             return true;
         }
@@ -179,7 +183,7 @@ impl Reader {
 }
 
 impl Lines {
-    /// What these lines counted for against a reader's `max_bytes`.
+    /// Returns what these lines counted for against a reader's `max_bytes`.
     pub fn bytes(&self) -> usize {
         self.lines.iter().map(|line| line.text.len() + LINE_BYTES).sum()
     }

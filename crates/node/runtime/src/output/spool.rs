@@ -26,7 +26,7 @@ use tokio::time::sleep;
 
 use super::writer::Writer;
 use super::{Consumer, Position, Reader};
-use crate::common::{file_error, remove_directory, within};
+use crate::common::{file_error, remove_directory, with_timeout};
 use crate::{Context, Error};
 
 const SEGMENT_SUFFIX: &str = ".lines";
@@ -35,10 +35,10 @@ const WRITER: &str = "writer";
 const STOP: &str = "stop";
 const ENDED: &str = "ended";
 const RELEASED: &str = "released";
-const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(2);
+const MAX_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// How long a removal waits for a writer, whose container has been removed already.
-const LAST_WRITE: Duration = Duration::from_secs(5);
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// All the spools of one agent.
 #[derive(Debug, Clone)]
@@ -57,10 +57,10 @@ pub struct Origin {
 /// What has become of the container whose lines are imported.
 #[derive(Debug, Clone, Copy)]
 pub enum Fate {
-    /// It may have written more, which the engine has stamped after this time.
+    /// The container may have written more, which the engine has stamped after this time.
     ReadUntil(Timestamp),
     Ended,
-    /// Its task has been removed.
+    /// The container's task has been removed.
     Released,
 }
 
@@ -74,17 +74,17 @@ pub(super) fn overwrite(path: &Path, text: &str) -> io::Result<()> {
     File::options().write(true).create(true).truncate(false).open(path)?.write_all(text.as_bytes())
 }
 
-/// Another process may be the one that changes the files, so they are looked at, ever less often.
+/// A growing delay between polls of a spool's files, which another process may be changing.
 pub(super) struct Backoff(Duration);
 
 impl Backoff {
     pub(super) fn new() -> Self {
-        Self(SHORTEST_PAUSE)
+        Self(MIN_RETRY_DELAY)
     }
 
     pub(super) async fn pause(&mut self) {
         sleep(self.0).await;
-        self.0 = (self.0 * 3 / 2).min(LONGEST_PAUSE);
+        self.0 = (self.0 * 3 / 2).min(MAX_RETRY_DELAY);
     }
 }
 
@@ -98,10 +98,10 @@ impl Spools {
         self.named(context.task, context.container().map_or("", |container| &container.name))
     }
 
-    /// Those of which the server still lacks something. It blocks.
+    /// Returns the spools of which the server still lacks something. This call blocks.
     pub fn undelivered(&self) -> Vec<(Spool, Origin)> {
         let all = subdirectories(&self.0).into_iter().flat_map(|task| subdirectories(&task)).map(Spool);
-        let addressed = all.filter(|spool| !spool.remove_if_spent()).filter_map(|spool| {
+        let addressed = all.filter(|spool| !spool.remove_if_finished()).filter_map(|spool| {
             let bytes =
                 fs::read(spool.file(ORIGIN)).ok().filter(|_| !spool.is_delivered(Consumer::Server))?;
             let origin = serde_json::from_slice(&bytes).inspect_err(|_| spool.set_aside(&spool.file(ORIGIN)));
@@ -114,13 +114,13 @@ impl Spools {
     pub(crate) async fn release(&self, task: TaskId) -> Result<(), Error> {
         for spool in subdirectories(&self.0.join(task.to_string())).into_iter().map(Spool) {
             if !spool.has_ended() {
-                let _ = within(LAST_WRITE, spool.stop_writer()).await;
+                let _ = with_timeout(LAST_WRITE_TIMEOUT, spool.stop_writer()).await;
                 let _ = spool.end();
             }
             if spool.file(ORIGIN).exists() && !spool.is_delivered(Consumer::Server) {
                 spool.mark(RELEASED)?;
                 // The last acknowledgement may have come in between.
-                spool.remove_if_spent();
+                spool.remove_if_finished();
             } else {
                 spool.remove().map_err(|error| file_error("remove", &spool.0, &error))?;
             }
@@ -148,7 +148,7 @@ impl Spool {
     pub fn acknowledge(&self, consumer: Consumer, receipt: Position) {
         let _ = overwrite(&self.consumer_file(consumer), &receipt.name());
         if receipt == Position::DELIVERED {
-            self.remove_if_spent();
+            self.remove_if_finished();
         }
     }
 
@@ -164,7 +164,8 @@ impl Spool {
         }
     }
 
-    /// From here on the spool outlives its task, until the server has all of it.
+    /// Records whose output the spool holds. From then on the spool outlives its task, until the server has
+    /// all of it.
     pub fn address(&self, origin: &Origin) -> Result<(), Error> {
         let (path, draft) = (self.file(ORIGIN), self.file("origin.draft"));
         let write = || {
@@ -194,7 +195,7 @@ impl Spool {
         self.file(ENDED).exists()
     }
 
-    /// Call it when no writer is left. If the last one did not stop in order, the loss is marked.
+    /// Call this when no writer is left. If the last one did not stop in order, the loss is marked.
     pub(crate) fn end(&self) -> Result<(), Error> {
         let close = || {
             self.create()?;
@@ -204,18 +205,19 @@ impl Spool {
         self.mark(ENDED)
     }
 
-    /// Call it for a container that has run. If its spool is gone, the next writer must not number from 0 unnoticed.
+    /// Call this for a container that has run. If its spool is gone, the next writer must not number from 0
+    /// unnoticed.
     pub(crate) fn expect_output(&self) -> Result<(), Error> {
         if self.was_ever_written() { Ok(()) } else { self.mark_interrupted() }
     }
 
-    /// Notes that output was missed. Call it when no writer is left.
+    /// Notes that output was missed. Call this when no writer is left.
     pub(crate) fn mark_interrupted(&self) -> Result<(), Error> {
         self.create().map_err(|error| file_error("create", &self.0, &error))?;
         self.mark(WRITER)
     }
 
-    /// Returns once no writer is left. Call it only while the container does not run.
+    /// Returns once no writer is left. Call this only while the container does not run.
     pub(crate) async fn stop_writer(&self) -> Result<(), Error> {
         let (mut backoff, mut is_asked) = (Backoff::new(), false);
         while self.has_writer() {
@@ -245,7 +247,7 @@ impl Spool {
         self.writer_file().exists() || self.segments().is_ok_and(|segments| !segments.is_empty())
     }
 
-    /// Whether the last writer did not stop in order. Call it when no writer is left.
+    /// Returns whether the last writer did not stop in order. Call this when no writer is left.
     pub(crate) fn is_interrupted(&self) -> bool {
         self.was_ever_written() && self.closed_at().is_none()
     }
@@ -259,7 +261,7 @@ impl Spool {
         Position::parse(&text).unwrap_or_default()
     }
 
-    /// Each segment's start, in order.
+    /// Returns each segment's start, in order.
     pub(super) fn segments(&self) -> io::Result<Vec<Position>> {
         let mut starts = Vec::new();
         for entry in fs::read_dir(&self.0)? {
@@ -323,13 +325,13 @@ impl Spool {
         fs::write(self.file(name), "").map_err(|error| file_error("write", &self.file(name), &error))
     }
 
-    fn remove_if_spent(&self) -> bool {
+    fn remove_if_finished(&self) -> bool {
         self.file(RELEASED).exists() && self.is_delivered(Consumer::Server) && self.remove().is_ok()
     }
 
     fn remove(&self) -> io::Result<()> {
         fs::remove_dir_all(&self.0)
-            .or_else(|it| if it.kind() == ErrorKind::NotFound { Ok(()) } else { Err(it) })?;
+            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
         // This fails until the task's last spool has gone.
         let _ = self.0.parent().map(fs::remove_dir);
         Ok(())

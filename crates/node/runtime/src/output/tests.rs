@@ -25,7 +25,7 @@ fn open(spool: &Spool, consumers: &[Consumer], is_blocking: bool) -> Capture {
     Capture::open(spool, policy, false).unwrap()
 }
 
-/// Each line is its own number.
+/// Writes lines that each hold their own number.
 fn write(capture: &mut Capture, numbers: std::ops::Range<u64>) {
     for first in numbers.clone().step_by(50) {
         let text: String = (first..numbers.end.min(first + 50)).map(|number| format!("{number}\n")).collect();
@@ -34,7 +34,7 @@ fn write(capture: &mut Capture, numbers: std::ops::Range<u64>) {
     }
 }
 
-/// Checks every line against its number, and gives how many were read and how many skipped.
+/// Checks every line against its number, and returns how many were read and how many skipped.
 fn drain(reader: &mut Reader, max_bytes: usize) -> (u64, u64) {
     let (mut read, mut skipped) = (0, 0);
     loop {

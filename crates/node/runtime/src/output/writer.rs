@@ -8,7 +8,7 @@ use stowline_model::link::OutputStream;
 use stowline_model::stream::Batch;
 use stowline_model::time::Timestamp;
 
-use super::block::{self, Draft, Head, Parsed};
+use super::block::{self, BlockBuilder, BlockHeader, Parsed};
 use super::multiline::Event;
 use super::{Consumer, Position, Spool};
 use crate::common::now;
@@ -29,27 +29,28 @@ pub(super) struct Writer {
     pub(super) spool: Spool,
     lock: File,
     segment_bytes: u64,
-    /// Oldest first.
+    /// The segments, oldest first.
     pub(super) segments: VecDeque<Segment>,
     /// The last segment is of this epoch and ends with a whole block.
     can_append: bool,
     next: Position,
     latest: Timestamp,
-    draft: Option<Draft>,
-    /// Whole blocks, each with its start.
+    draft: Option<BlockBuilder>,
+    /// The whole blocks that wait to be written, each with its start.
     unwritten: VecDeque<(Position, Vec<u8>)>,
-    /// Set if output may have been missed before this writer began.
+    /// The interruption is set if output may have been missed before this writer began.
     pub(super) interruption: Option<Interruption>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Interruption {
-    /// Nothing that an engine stamped after this time is in the spool. It is unknown if the spool is lost or damaged.
+    /// Nothing that an engine stamped after this time is in the spool. The time is unknown if the spool is
+    /// lost or damaged.
     pub(crate) since: Option<Timestamp>,
 }
 
-/// The last whole block of a segment, and whether the segment ends with it.
-fn last_block(spool: &Spool, start: Position) -> (Option<Head>, bool) {
+/// Returns the last whole block of a segment, and whether the segment ends with it.
+fn last_block(spool: &Spool, start: Position) -> (Option<BlockHeader>, bool) {
     let (bytes, mut last) = (fs::read(spool.segment_file(start)).unwrap_or_default(), (None, false));
     let mut rest = bytes.as_slice();
     loop {
@@ -97,20 +98,21 @@ impl Writer {
         // This empty block tells readers of a new epoch, and a later writer how far this one came. Lines that are
         // recovered keep their times, so after an interruption it does not move the time on.
         let at = if writer.interruption.is_some() { writer.latest } else { now() };
-        writer.draft = Some(Draft::new(writer.next, at, OutputStream::Stdout));
+        writer.draft = Some(BlockBuilder::new(writer.next, at, OutputStream::Stdout));
         let _ = writer.flush();
         Ok(writer)
     }
 
     fn begin_epoch(&mut self) {
         let start = self.segments.back().map(|segment| segment.start);
-        let (head, is_sound) = start.map_or((None, false), |start| last_block(&self.spool, start));
-        let acknowledged = [Consumer::Server, Consumer::Router].map(|it| self.spool.acknowledged(it));
-        let known = acknowledged.into_iter().filter(|it| *it != Position::DELIVERED).chain(start);
-        let end = head.map(Head::end);
+        let (head, is_intact) = start.map_or((None, false), |start| last_block(&self.spool, start));
+        let acknowledged =
+            [Consumer::Server, Consumer::Router].map(|consumer| self.spool.acknowledged(consumer));
+        let known = acknowledged.into_iter().filter(|position| *position != Position::DELIVERED).chain(start);
+        let end = head.map(BlockHeader::end);
         self.next = known.chain(end).fold(self.next, Position::max);
         self.latest = head.map(|head| head.at).unwrap_or_default();
-        let is_known = is_sound && end == Some(self.next) && self.latest > Timestamp::default();
+        let is_known = is_intact && end == Some(self.next) && self.latest > Timestamp::default();
         let since = is_known.then_some(Timestamp(self.latest.0 + STAMP_DELAY_MILLISECONDS));
         (self.next, self.can_append) = (self.next.in_new_epoch(), false);
         self.interruption = Some(Interruption { since });
@@ -132,7 +134,7 @@ impl Writer {
         let Some(read_until) = read_until else { return writer.close(true) };
         // The next writer finds an interruption, and recovers what follows this time.
         let at = Timestamp((read_until.0 + 1 - STAMP_DELAY_MILLISECONDS).max(1));
-        writer.draft = Some(Draft::new(writer.next, at, OutputStream::Stdout));
+        writer.draft = Some(BlockBuilder::new(writer.next, at, OutputStream::Stdout));
         writer.flush()
     }
 
@@ -153,7 +155,7 @@ impl Writer {
         if !self.draft.as_ref().is_some_and(|draft| draft.takes(self.latest, stream)) {
             self.finish_block();
         }
-        self.draft.get_or_insert_with(|| Draft::new(self.next, self.latest, stream)).push(line);
+        self.draft.get_or_insert_with(|| BlockBuilder::new(self.next, self.latest, stream)).push(line);
         self.next.line += 1;
     }
 
@@ -162,7 +164,7 @@ impl Writer {
         self.push(line.at, line.stream, &line.text);
         if *until > self.latest {
             self.finish_block();
-            (self.latest, self.draft) = (*until, Some(Draft::new(self.next, *until, line.stream)));
+            (self.latest, self.draft) = (*until, Some(BlockBuilder::new(self.next, *until, line.stream)));
         }
     }
 
@@ -205,7 +207,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Their numbers are used up, so they count as dropped.
+    /// Discards the unwritten lines. Their numbers are used up, so they count as dropped.
     pub(super) fn drop_unwritten(&mut self) {
         self.unwritten.clear();
     }
@@ -218,7 +220,8 @@ impl Writer {
         true
     }
 
-    /// Without `is_whole`, the next writer takes it that output was missed.
+    /// Records where the writer stopped. Unless `is_whole` is set, the next writer assumes that output was
+    /// missed.
     pub(super) fn close(mut self, is_whole: bool) -> io::Result<()> {
         let _ = self.flush();
         if is_whole { self.note(&self.next.name()) } else { Ok(()) }

@@ -23,13 +23,13 @@ use crate::{Error, toolbox};
 const ASK: u8 = b'a';
 const KILL: u8 = b'k';
 /// A process beyond the keeper's reach may hold the output open, and must not hold up the exit.
-const LINGER: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Launch {
     pub(super) program: PathBuf,
     pub(super) arguments: Vec<String>,
-    /// Ends a Windows command line, with no quoting.
+    /// This text ends a Windows command line, with no quoting.
     pub(super) verbatim: Option<String>,
     /// The whole environment.
     pub(super) environment: BTreeMap<String, String>,
@@ -43,7 +43,7 @@ pub(super) struct NotStarted {
     pub(super) message: String,
 }
 
-/// The keeper's side.
+/// Runs the keeper's process.
 pub(crate) fn main() -> io::Result<u8> {
     let mut socket = sys::socket_to_parent()?;
     let mut orders = io::BufReader::new(socket.try_clone()?);
@@ -84,8 +84,8 @@ fn spawn(launch: &Launch) -> Result<Tree, NotStarted> {
     })
 }
 
-/// The agent's side. Dropping it kills the tree.
-pub(super) struct Keeper {
+/// The agent's handle on a keeper. Dropping it kills the tree.
+pub(super) struct ProcessKeeper {
     child: Child,
     socket: tokio::io::BufReader<sys::Socket>,
     stdout: Option<sys::Pipe>,
@@ -99,7 +99,7 @@ pub(super) enum Event {
     Ended(Option<i32>),
 }
 
-impl Keeper {
+impl ProcessKeeper {
     /// The outer error is a failure of the keeper, and the inner one of the program.
     pub(super) async fn launch(
         executable: &Path,
@@ -140,7 +140,7 @@ impl Keeper {
         self.child.try_wait().is_ok_and(|status| status.is_some())
     }
 
-    /// Safe to cancel.
+    /// Waits for the next event. The future is safe to cancel.
     pub(super) async fn next(&mut self) -> Event {
         loop {
             let deadline = self.ended.map(|(_, deadline)| deadline);
@@ -148,7 +148,7 @@ impl Keeper {
                 Some(bytes) = read(&mut self.stdout, deadline) => return Event::Output(Stdout, bytes),
                 Some(bytes) = read(&mut self.stderr, deadline) => return Event::Output(Stderr, bytes),
                 status = self.child.wait(), if self.ended.is_none() => {
-                    self.ended = Some((status.ok().and_then(sys::exit_code), Instant::now() + LINGER));
+                    self.ended = Some((status.ok().and_then(sys::exit_code), Instant::now() + EXIT_TIMEOUT));
                 }
                 else => return Event::Ended(self.ended.and_then(|(code, _)| code)),
             }
@@ -156,7 +156,7 @@ impl Keeper {
     }
 }
 
-/// Gives `None` at the end of the pipe, or at the deadline.
+/// Returns `None` at the end of the pipe, or at the deadline.
 async fn read(pipe: &mut Option<impl AsyncRead + Unpin>, deadline: Option<Instant>) -> Option<Vec<u8>> {
     let reader = pipe.as_mut()?;
     // One read takes all that a pipe of the usual size holds.

@@ -1,4 +1,4 @@
-//! What to run on the host for a container or its health check. No I/O.
+//! What to run on the host for a container or its health check. This module does no I/O.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,11 +13,11 @@ use crate::{Context, Error, toolbox};
 
 pub(super) struct Plan<'a> {
     pub(super) container: &'a ContainerSpec,
-    /// Those that the task gives it.
+    /// The variables that the task gives the container.
     pub(super) variables: BTreeMap<String, String>,
     os: OsType,
     machine: &'a BTreeMap<String, String>,
-    /// Set for the toolbox.
+    /// The program to run, which is set only for the toolbox.
     executable: Option<&'a Path>,
     /// The default working directory and home.
     pub(super) scratch: PathBuf,
@@ -107,7 +107,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// The variables that every host process starts from. `agents` looks up one of the agent's own.
+/// Returns the variables that every host process starts from. `agents` looks up one of the agent's own.
 pub(super) fn machine_variables(
     os: OsType,
     agents: impl Fn(&str) -> Option<String>,
@@ -119,7 +119,7 @@ pub(super) fn machine_variables(
     }
 }
 
-/// Ignoring any of these would lose data or isolation.
+/// Refuses the fields that a host process cannot honour, since ignoring one would lose data or isolation.
 fn refuse_isolation(context: &Context, container: &ContainerSpec) -> Result<(), Error> {
     let asked = [
         ("mountPoints", !container.mounts.is_empty()),
@@ -132,7 +132,7 @@ fn refuse_isolation(context: &Context, container: &ContainerSpec) -> Result<(), 
     refuse(asked)
 }
 
-/// Only an engine can give these, even to the toolbox.
+/// Refuses the fields that only an engine can honour, even for the toolbox.
 fn refuse_sharing(task: &TaskSpec, container: &ContainerSpec) -> Result<(), Error> {
     refuse([
         ("networkMode awsvpc", task.network_mode == NetworkMode::Awsvpc),

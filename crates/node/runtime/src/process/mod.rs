@@ -23,16 +23,16 @@ use stowline_model::spec::{HealthCommand, NetworkMode};
 use stowline_model::stream::Terminal;
 use tokio::sync::OwnedMutexGuard;
 
-use self::keeper::{Event, Keeper};
+use self::keeper::{Event, ProcessKeeper};
 use self::launch::Plan;
 use self::publish::Published;
 use self::run::{Record, Run, exit_of};
 use crate::common::{
-    ProbeOutput, environment, file_error, remove_directory, scoped_name, task_directories, within,
+    ProbeOutput, environment, file_error, remove_directory, scoped_name, task_directories, with_timeout,
 };
 use crate::exec::Exec;
 use crate::output::{Capture, Policy, Spools};
-use crate::ports::Blocks;
+use crate::ports::DynamicPorts;
 use crate::sys::Ending;
 use crate::{
     Capabilities, Config, Context, Error, Exit, Image, Probe, PullBehavior, Runtime, Sandbox, Started, State,
@@ -49,7 +49,7 @@ struct Shared {
     directory: PathBuf,
     executable: PathBuf,
     machine_variables: BTreeMap<String, String>,
-    blocks: Arc<Blocks>,
+    dynamic_ports: Arc<DynamicPorts>,
     spools: Spools,
     slots: parking_lot::Mutex<BTreeMap<(TaskId, usize), Slot>>,
     /// Each container as it was created, with what was injected, which no file may hold.
@@ -61,7 +61,7 @@ impl Processes {
         config: &Config,
         directory: PathBuf,
         executable: PathBuf,
-        blocks: Arc<Blocks>,
+        dynamic_ports: Arc<DynamicPorts>,
         spools: Spools,
     ) -> Result<Self, Error> {
         std::fs::create_dir_all(&directory).map_err(|error| file_error("create", &directory, &error))?;
@@ -72,7 +72,7 @@ impl Processes {
             directory,
             executable,
             machine_variables,
-            blocks,
+            dynamic_ports,
             spools,
             slots,
             created: parking_lot::Mutex::default(),
@@ -101,7 +101,7 @@ impl Processes {
         Ok(scoped_name(&self.0.config.agent_id, context, &context.container()?.name))
     }
 
-    /// `None` if the container is missing.
+    /// Locks the container's slot, or returns `None` if the container is missing.
     async fn lock(&self, context: &Context) -> Option<OwnedMutexGuard<Option<Run>>> {
         if !self.directory(context).is_dir() {
             return None;
@@ -115,7 +115,7 @@ impl Processes {
         slot.lock().await.clone()
     }
 
-    /// Needs the lock, or a start in progress would look like one by an earlier agent.
+    /// The caller must hold the slot's lock, or a start in progress would look like one by an earlier agent.
     async fn state(&self, context: &Context, run: Option<&Run>) -> Result<State, Error> {
         let (id, directory) = (self.id(context)?, self.directory(context));
         if let Some(Run { started, exit, .. }) = run {
@@ -164,8 +164,12 @@ impl Processes {
         let (owner, mappings) = ((context.task, &*plan.container.name), &plan.container.ports);
         // Any other process binds its container port itself.
         let forwarded = if private.is_some() && mode == NetworkMode::Bridge { &mappings[..] } else { &[] };
-        let published =
-            Published::open(mode, mappings, private, self.0.blocks.pick(owner, forwarded, false).await?)?;
+        let published = Published::open(
+            mode,
+            mappings,
+            private,
+            self.0.dynamic_ports.pick(owner, forwarded, false).await?,
+        )?;
         let (spool, earlier) = (self.0.spools.of(context), Record::load(&directory).await?);
         if earlier.is_some() {
             spool.expect_output()?;
@@ -175,7 +179,12 @@ impl Processes {
 
         let record = Record::begun();
         record.save(&directory).await?;
-        let failure = match within(limits.start_timeout, Keeper::launch(&self.0.executable, &launch)).await {
+        let failure = match with_timeout(
+            limits.start_timeout,
+            ProcessKeeper::launch(&self.0.executable, &launch),
+        )
+        .await
+        {
             Ok(Ok(keeper)) => return Ok(Run::watch(directory, record, keeper, capture, published)),
             Ok(Err(not_started)) => Error::Refused(not_started.message),
             Err(error) => error,
@@ -288,7 +297,8 @@ impl Runtime for Processes {
         }
         let launch = self.plan(context)?.probe(command)?;
         let limit = self.0.config.limits.start_timeout;
-        let mut keeper = match within(limit, Keeper::launch(&self.0.executable, &launch)).await? {
+        let mut keeper = match with_timeout(limit, ProcessKeeper::launch(&self.0.executable, &launch)).await?
+        {
             Ok(keeper) => keeper,
             Err(failure) => {
                 return Ok(Probe { exit_code: Some(failure.code.into()), output: failure.message });
@@ -325,7 +335,7 @@ impl Runtime for Processes {
     }
 
     async fn remove_task(&self, task: TaskId) -> Result<(), Error> {
-        self.0.blocks.free(task);
+        self.0.dynamic_ports.free(task);
         let all = (task, 0)..=(task, usize::MAX);
         self.0.created.lock().retain(|(owner, _), _| *owner != task);
         let slots: Vec<_> = self.0.slots.lock().extract_if(all, |_, _| true).collect();

@@ -12,19 +12,20 @@ use stowline_model::spec::{NetworkMode, PortMapping};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::ports::{Held, on_all_addresses};
+use crate::ports::{BoundPort, on_all_addresses};
 use crate::{Error, toolbox};
 
-/// For each host port. Further connections wait in the listener's queue.
+/// The most connections that one host port forwards at once. Further connections wait in the listener's
+/// queue.
 const MAX_CONNECTIONS: usize = 256;
 
-/// Dropping this frees the host ports.
+/// The host ports of one process, which are freed when this is dropped.
 #[derive(Default)]
 pub(super) struct Published {
     pub(super) bindings: Vec<Binding>,
     forwarders: JoinSet<()>,
     /// The toolbox serves no UDP, so these are only kept from others.
-    idle: Vec<Held>,
+    idle: Vec<BoundPort>,
 }
 
 impl Published {
@@ -74,13 +75,13 @@ impl Published {
     }
 
     fn hold(&mut self, protocol: Protocol, host: u16, port: u16, private: Option<PathBuf>) -> io::Result<()> {
-        let held = Held::bind(protocol, host)?;
+        let held = BoundPort::bind(protocol, host)?;
         match held {
-            Held::Tcp(listener) => {
+            BoundPort::Tcp(listener) => {
                 listener.set_nonblocking(true)?;
                 self.forwarders.spawn(relay(TcpListener::from_std(listener)?, port, private));
             }
-            Held::Udp(_) => self.idle.push(held),
+            BoundPort::Udp(_) => self.idle.push(held),
         }
         Ok(())
     }

@@ -7,14 +7,15 @@ use serde::{Deserialize, Serialize};
 use stowline_model::time::Timestamp;
 use tokio::sync::{mpsc, watch};
 
-use super::keeper::{Event, Keeper};
+use super::keeper::{Event, ProcessKeeper};
 use super::publish::Published;
 use crate::common::{file_error, now};
-use crate::output::{Capture, FULL_PAUSE};
+use crate::output::{Capture, FULL_POLL_INTERVAL};
 use crate::sys::Ending;
 use crate::{Error, Exit, Started};
 
-/// Written before the process is, so that a crash can never lead to a second first start.
+/// The record of a run is written before the process starts, so that a crash can never lead to a second first
+/// start.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Record {
     pub(super) started_at: Timestamp,
@@ -60,7 +61,7 @@ impl Record {
     }
 }
 
-/// Dropping the last clone kills the process, just as the agent's death does.
+/// A handle on one run. Dropping the last clone kills the process, just as the agent's death does.
 #[derive(Clone)]
 pub(super) struct Run {
     pub(super) started: Started,
@@ -72,7 +73,7 @@ impl Run {
     pub(super) fn watch(
         directory: PathBuf,
         record: Record,
-        mut keeper: Keeper,
+        mut keeper: ProcessKeeper,
         mut capture: Capture,
         mut published: Published,
     ) -> Self {
@@ -83,7 +84,7 @@ impl Run {
             let code = loop {
                 let is_full = capture.is_full();
                 if is_full && keeper.has_ended() {
-                    capture.admit_the_rest();
+                    capture.accept_remaining_output();
                     continue;
                 }
                 tokio::select! {
@@ -91,7 +92,7 @@ impl Run {
                         Some(ending) => keeper.end(ending).await,
                         None => return,
                     },
-                    () = tokio::time::sleep(FULL_PAUSE), if is_full => {}
+                    () = tokio::time::sleep(FULL_POLL_INTERVAL), if is_full => {}
                     () = capture.due() => capture.flush(),
                     event = keeper.next(), if !is_full => match event {
                         Event::Output(stream, bytes) => {

@@ -24,7 +24,7 @@ impl Sandbox for Processes {
     }
 
     async fn release(&self, member: &Context) -> Result<(), Error> {
-        self.0.blocks.free(member.task);
+        self.0.dynamic_ports.free(member.task);
         Ok(())
     }
 }

@@ -1,8 +1,8 @@
-//! The environment and command line of a host process on Windows. No I/O.
+//! The environment and command line of a host process on Windows. This module does no I/O.
 
 use std::collections::BTreeMap;
 
-/// These describe the machine, hold no secret, and are taken for granted by Windows programs.
+/// These variables describe the machine, hold no secret, and are taken for granted by Windows programs.
 const MACHINE_VARIABLES: [&str; 18] = [
     "ALLUSERSPROFILE",
     "CommonProgramFiles",
@@ -24,7 +24,7 @@ const MACHINE_VARIABLES: [&str; 18] = [
     "windir",
 ];
 
-/// What every host process gets of the agent's variables, which `agents` looks up.
+/// Returns what every host process gets of the agent's variables, which `agents` looks up.
 pub(super) fn machine_variables(agents: impl Fn(&str) -> Option<String>) -> BTreeMap<String, String> {
     let root = agents("SystemRoot").unwrap_or_else(|| r"C:\Windows".to_owned());
     let essential = [
@@ -43,8 +43,8 @@ pub(super) fn override_variables(all: &mut BTreeMap<String, String>, own: BTreeM
     all.extend(own);
 }
 
-/// Takes the line off `cmd ... /C LINE`, and gives it as cmd must see it. The usual quoting puts a backslash
-/// before each quote, which cmd would keep.
+/// Takes the line off `cmd ... /C LINE`, and returns it as cmd must see it. The usual quoting puts a
+/// backslash before each quote, which cmd would keep.
 pub(super) fn take_shell_line(program: &str, arguments: &mut Vec<String>) -> Option<String> {
     let name = program.rsplit(['\\', '/']).next()?.to_ascii_lowercase();
     let switch = arguments.iter().position(|word| word.eq_ignore_ascii_case("/C"))?;

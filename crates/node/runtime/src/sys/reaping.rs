@@ -13,22 +13,22 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 /// How long a process is given to reap its children.
-const PATIENCE: Duration = Duration::from_secs(3);
-const POLL_PAUSE: Duration = Duration::from_millis(1);
+const REAP_TIMEOUT: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Trace {
-    /// It is not traced, or has ended.
+    /// The process is not traced, or has ended.
     Off,
-    /// It stops at the beginning or the end of its next system call.
+    /// The process will stop at the beginning or the end of its next system call.
     Running,
     /// A signal other than SIGCHLD is not passed on.
     Stopped { has_child_signal: bool },
 }
 
-/// Blocks the thread, which becomes the tracer.
+/// Kills a process after its descendants. The calling thread blocks, and becomes the tracer.
 pub(super) fn kill_leaves_first(pid: Pid) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + REAP_TIMEOUT;
     let is_traced = ptrace(libc::PTRACE_SEIZE as _, pid, 0) && ptrace(libc::PTRACE_INTERRUPT as _, pid, 0);
     let mut trace = if is_traced { Trace::Running } else { Trace::Off };
     while Instant::now() < deadline {
@@ -44,13 +44,13 @@ pub(super) fn kill_leaves_first(pid: Pid) {
             ptrace(libc::PTRACE_SYSCALL as _, pid, if has_child_signal { libc::SIGCHLD } else { 0 });
             trace = Trace::Running;
         }
-        sleep(POLL_PAUSE);
+        sleep(POLL_INTERVAL);
     }
     let _ = kill(pid, Signal::SIGKILL);
     // Its parent hears of its end only after its tracer has.
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + REAP_TIMEOUT;
     while trace != Trace::Off && poll(pid) != Trace::Off && Instant::now() < deadline {
-        sleep(POLL_PAUSE);
+        sleep(POLL_INTERVAL);
     }
 }
 
@@ -62,11 +62,11 @@ fn poll(pid: Pid) -> Trace {
     }
 }
 
-/// Those of all its threads, zombies too.
+/// Returns the children of all of the process's threads, zombies included.
 fn children(pid: Pid) -> Vec<Pid> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists: String =
-        threads.filter_map(|it| std::fs::read_to_string(it.path().join("children")).ok()).collect();
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
     lists.split_whitespace().filter_map(|child| child.parse().ok()).map(Pid::from_raw).collect()
 }
 

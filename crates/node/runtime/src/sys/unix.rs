@@ -23,13 +23,13 @@ pub(crate) type Socket = tokio::net::UnixStream;
 pub(crate) type Pipe = tokio::net::unix::pipe::Receiver;
 
 /// A process that has changed its user may be out of reach, and must not hold up the exit.
-const LINGER: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) async fn connect_to_engine(path: &str) -> io::Result<Socket> {
     Socket::connect(path).await
 }
 
-/// A connected pair. The second end is to be a child's standard input.
+/// Returns a connected pair of sockets. The second end is to be a child's standard input.
 pub(crate) async fn socket_to_child() -> io::Result<(Socket, Stdio)> {
     let (ours, theirs) = BlockingSocket::pair()?;
     ours.set_nonblocking(true)?;
@@ -45,7 +45,7 @@ pub(crate) fn socket_to_parent() -> io::Result<BlockingSocket> {
     Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
 }
 
-/// Makes the process exit with 0 on SIGTERM or SIGINT, and reap any child. Call it before other threads
+/// Makes the process exit with 0 on SIGTERM or SIGINT, and reap any child. Call this before other threads
 /// start. The kernel delivers blocked signals even to pid 1, which it shields from unhandled ones.
 pub(crate) fn exit_on_stop_signal() -> io::Result<()> {
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGCHLD]);
@@ -60,7 +60,7 @@ pub(crate) fn exit_on_stop_signal() -> io::Result<()> {
     Ok(())
 }
 
-/// Also keeps a terminal's Ctrl-C from reaching the child.
+/// Gives the child a process group of its own, which also keeps a terminal's Ctrl-C from reaching it.
 pub(crate) fn own_group(command: &mut Command) {
     command.process_group(0);
 }
@@ -69,7 +69,7 @@ pub(crate) fn is_deleted(file: &std::fs::File) -> bool {
     file.metadata().is_ok_and(|file| file.nlink() == 0)
 }
 
-/// A keeper holds two files for each container.
+/// Raises the limit on open files, since a keeper holds two for each container.
 pub(crate) fn allow_many_files() {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -90,7 +90,8 @@ pub(crate) fn leave_service() {
     }
 }
 
-/// The messages that the kernel still holds, with their times. Empty where this process may not read them.
+/// Returns the messages that the kernel still holds, with their times. Empty where this process may not read
+/// them.
 pub(crate) fn kernel_log() -> Vec<(Timestamp, String)> {
     let read = || {
         let uptime: f64 = std::fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
@@ -115,14 +116,14 @@ pub(crate) fn add_verbatim(command: &mut Command, text: &str) {
     command.arg(text);
 }
 
-/// Processes that cannot slip away: on Linux their orphans become this process's children, and the root
-/// dies with the thread that spawned it.
+/// A tree of processes that cannot slip away: on Linux their orphans become this process's children, and the
+/// root dies with the thread that spawned it.
 pub(crate) struct Tree {
     root: u32,
 }
 
 impl Tree {
-    /// From here on, stop signals do not end this process. Call it before other threads start.
+    /// From here on, stop signals do not end this process. Call this before other threads start.
     pub(crate) fn spawn(command: &mut Command) -> io::Result<Self> {
         own_group(command);
         #[cfg(target_os = "linux")]
@@ -145,14 +146,14 @@ impl Tree {
         end_tree(self.root, ending);
     }
 
-    /// Waits for the first process, kills the rest, and gives the code to exit with.
+    /// Waits for the first process, kills the rest, and returns the code to exit with.
     pub(crate) fn wait(&self) -> io::Result<u8> {
         let status = reap_until(self.root)?;
         // Elsewhere an orphan is no child of this process, so the loop below would miss it.
         if !cfg!(target_os = "linux") {
             self.end(Ending::Kill);
         }
-        let deadline = Instant::now() + LINGER;
+        let deadline = Instant::now() + EXIT_TIMEOUT;
         while reap_ended() && Instant::now() < deadline {
             self.end(Ending::Kill);
             std::thread::sleep(Duration::from_millis(2));
@@ -187,7 +188,7 @@ struct Process {
     group: i32,
 }
 
-/// Empty where there is no `/proc`.
+/// Returns the machine's processes, or none where there is no `/proc`.
 fn processes() -> Vec<Process> {
     let read = |entry: std::fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
@@ -219,7 +220,7 @@ fn reap_until(pid: u32) -> io::Result<ExitStatus> {
     }
 }
 
-/// Reaps the children that have ended, and tells whether any is left.
+/// Reaps the children that have ended, and returns whether any is left.
 fn reap_ended() -> bool {
     loop {
         match wait_any(libc::WNOHANG) {
@@ -234,20 +235,20 @@ pub(crate) fn exit_code(status: ExitStatus) -> Option<i32> {
     status.code().or(status.signal().map(|signal| 128 + signal))
 }
 
-/// The process, if this machine shows it to be in the given container. A remote engine's pids, or those
-/// of another namespace, mean nothing here.
+/// Returns the process, if this machine shows it to be in the given container. A remote engine's pids, or
+/// those of another namespace, mean nothing here.
 fn in_container(pid: i64, container_id: &str) -> Option<Pid> {
     let pid = i32::try_from(pid).ok().filter(|&pid| pid >= 2)?;
     let groups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
     (!container_id.is_empty() && groups.contains(container_id)).then_some(Pid::from_raw(pid))
 }
 
-/// Kills the group that `pid` leads, and tells whether that could be done from here.
+/// Kills the group that `pid` leads, and returns whether that could be done from here.
 pub(crate) fn kill_group_in_container(pid: i64, container_id: &str) -> bool {
     in_container(pid, container_id).is_some_and(|pid| killpg(pid, Signal::SIGKILL).is_ok())
 }
 
-/// As [`kill_group_in_container`], but it leaves no zombie, and may block for some seconds.
+/// Acts as [`kill_group_in_container`] does, but leaves no zombie, and may block for some seconds.
 pub(crate) fn kill_tree_in_container(pid: i64, container_id: &str) -> bool {
     let Some(pid) = in_container(pid, container_id).filter(|&pid| kill(pid, None).is_ok()) else {
         return false;
@@ -259,7 +260,7 @@ pub(crate) fn kill_tree_in_container(pid: i64, container_id: &str) -> bool {
     true
 }
 
-/// The loader and libraries of this process, under the names by which they were looked up.
+/// Returns the loader and libraries of this process, under the names by which they were looked up.
 /// `/proc/self/maps` will not do, since it resolves links.
 pub(crate) fn loaded_libraries() -> Vec<PathBuf> {
     #[allow(unused_mut, reason = "only Linux fills it")]

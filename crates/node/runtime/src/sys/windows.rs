@@ -29,12 +29,12 @@ use super::Ending;
 pub(crate) type Socket = NamedPipeServer;
 pub(crate) type Pipe = NamedPipeServer;
 
-/// What a kill gives on Linux, so that one number means it everywhere.
+/// The exit code that a kill gives on Linux, so that one number means a kill everywhere.
 const KILLED: i32 = 137;
 /// A Ctrl-C is lost on a program that has not yet joined its console, and a second one makes many quit
 /// without cleaning up. So a new program is given this long to join, and then this long to get ready.
-const JOINING: Duration = Duration::from_secs(5);
-const GETTING_READY: Duration = Duration::from_millis(500);
+const CONSOLE_ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
+const STARTUP_DELAY: Duration = Duration::from_millis(500);
 
 fn check(result: BOOL) -> io::Result<()> {
     if result == FALSE { Err(io::Error::last_os_error()) } else { Ok(()) }
@@ -54,7 +54,7 @@ pub(crate) async fn connect_to_engine(path: &str) -> io::Result<NamedPipeClient>
     }
 }
 
-/// A connected pair. The second end is to be a child's standard input.
+/// Returns a connected pair of pipes. The second end is to be a child's standard input.
 pub(crate) async fn socket_to_child() -> io::Result<(Socket, Stdio)> {
     let name = format!(r"\\.\pipe\stowline-{}-{:032x}", std::process::id(), fastrand::u128(..));
     // With one instance, a stranger who made it or reached it first makes one of these calls fail.
@@ -92,7 +92,7 @@ pub(crate) fn exit_on_stop_signal() -> io::Result<()> {
     on_console_event(exit)
 }
 
-/// Gives the child a hidden console. A terminal's Ctrl-C then misses it, and its own reaches nobody else.
+/// Returns the child a hidden console. A terminal's Ctrl-C then misses it, and its own reaches nobody else.
 pub(crate) fn own_group(command: &mut Command) {
     command.creation_flags(CREATE_NO_WINDOW);
 }
@@ -162,12 +162,12 @@ impl Tree {
 
     /// Ctrl-Break could be aimed at a group, but Java and Python do not take it as a request to stop.
     fn interrupt(born: Instant) {
-        if born.elapsed() < JOINING {
+        if born.elapsed() < CONSOLE_ATTACH_TIMEOUT {
             // SAFETY: it writes at most the one id that there is room for, and gives the whole count.
-            while unsafe { GetConsoleProcessList(&mut 0, 1) } < 2 && born.elapsed() < JOINING {
+            while unsafe { GetConsoleProcessList(&mut 0, 1) } < 2 && born.elapsed() < CONSOLE_ATTACH_TIMEOUT {
                 std::thread::sleep(Duration::from_millis(20));
             }
-            std::thread::sleep(GETTING_READY);
+            std::thread::sleep(STARTUP_DELAY);
         }
         // SAFETY: it takes only numbers. Group 0 is every process on this console.
         unsafe { GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0) };
@@ -190,7 +190,7 @@ pub(crate) fn kill_group_in_container(_pid: i64, _container_id: &str) -> bool {
 
 pub(crate) use self::kill_group_in_container as kill_tree_in_container;
 
-/// The program needs only the system's own.
+/// The program needs only the system's own libraries.
 pub(crate) fn loaded_libraries() -> Vec<PathBuf> {
     Vec::new()
 }

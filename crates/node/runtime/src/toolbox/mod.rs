@@ -30,22 +30,23 @@ enum Command {
     Probe(u16),
 }
 
-/// Runs `stowline toolbox ARGS...`, given the words after `toolbox`. Call it before any thread starts.
+/// Runs `stowline toolbox ARGS...`, given the words after `toolbox`. Call this before any thread starts.
 pub fn main(args: Vec<OsString>) -> ExitCode {
     let words: Vec<_> = args.iter().map(|word| word.to_string_lossy()).collect();
     let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     let outcome = match words[..] {
         [KEEP] => keeper::main(),
         [KEEP_OUTPUT] => crate::docker::keep_output(),
-        [LIBRARIES] => {
-            sys::loaded_libraries().iter().try_for_each(|path| say(&path.to_string_lossy())).map(|()| 0)
-        }
+        [LIBRARIES] => sys::loaded_libraries()
+            .iter()
+            .try_for_each(|path| print_line(&path.to_string_lossy()))
+            .map(|()| 0),
         _ => match parse(words.strip_prefix(&["--"]).unwrap_or(&words)) {
             Ok(command) => run(command),
-            Err(problem) => return complain(&format!("{problem}; {USAGE}"), 2),
+            Err(problem) => return print_error(&format!("{problem}; {USAGE}"), 2),
         },
     };
-    outcome.map_or_else(|error| complain(&error.to_string(), 1), ExitCode::from)
+    outcome.map_or_else(|error| print_error(&error.to_string(), 1), ExitCode::from)
 }
 
 fn parse(words: &[&str]) -> Result<Command, String> {
@@ -78,7 +79,7 @@ fn run(command: Command) -> io::Result<u8> {
         Command::Pause => loop {
             std::thread::park();
         },
-        Command::Echo(text) => say(&text)?,
+        Command::Echo(text) => print_line(&text)?,
         Command::Sleep(duration, code) => {
             std::thread::sleep(duration);
             return Ok(code);
@@ -90,16 +91,17 @@ fn run(command: Command) -> io::Result<u8> {
 }
 
 /// `println!` would panic on a closed pipe.
-fn say(line: &str) -> io::Result<()> {
+fn print_line(line: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{line}")
 }
 
-fn complain(problem: &str, code: u8) -> ExitCode {
+fn print_error(problem: &str, code: u8) -> ExitCode {
     let _ = io::stderr().write_all(format!("toolbox: {problem}\n").as_bytes());
     ExitCode::from(code)
 }
 
-/// One of the runtime's own commands, which is given nothing of the agent's environment or of its signals.
+/// Returns one of the runtime's own commands, which is given nothing of the agent's environment or of its
+/// signals.
 pub(crate) fn own_command(executable: &Path, name: &str) -> std::process::Command {
     let mut command = std::process::Command::new(executable);
     command.args(["toolbox", name]).env_clear();
@@ -109,7 +111,8 @@ pub(crate) fn own_command(executable: &Path, name: &str) -> std::process::Comman
     command
 }
 
-/// What follows the executable to run these words. The `--` keeps them from the runtime's own commands.
+/// Returns what follows the executable to run these words. The `--` keeps them from the runtime's own
+/// commands.
 fn arguments<'a>(words: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     ["toolbox", "--"].into_iter().chain(words).map(str::to_owned).collect()
 }

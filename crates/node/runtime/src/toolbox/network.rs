@@ -8,11 +8,11 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// Names the directory of those files.
+/// This variable names the directory of the files that record private ports.
 pub(crate) const PRIVATE_PORTS_VARIABLE: &str = "STOWLINE_PRIVATE_PORTS";
 
 const WORKERS: usize = 16;
-const PATIENCE: Duration = Duration::from_secs(2);
+const SOCKET_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
 const HEAD: &str =
     "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 3\r\nConnection: close\r\n\r\n";
@@ -21,7 +21,7 @@ fn private_ports() -> Option<PathBuf> {
     std::env::var_os(PRIVATE_PORTS_VARIABLE).map(PathBuf::from)
 }
 
-/// The loopback port that stands for a private one, once something listens there.
+/// Returns the loopback port that stands for a private one, once something listens there.
 pub(crate) fn real_port(directory: &Path, port: u16) -> Option<u16> {
     std::fs::read_to_string(directory.join(port.to_string())).ok()?.strip_suffix('\n')?.parse().ok()
 }
@@ -36,7 +36,7 @@ fn listen(port: u16) -> io::Result<TcpListener> {
 pub(super) fn serve(port: u16) -> io::Result<()> {
     let listener =
         listen(port).map_err(|error| io::Error::other(format!("cannot listen on port {port}: {error}")))?;
-    super::say(&format!("listening on port {port}"))?;
+    super::print_line(&format!("listening on port {port}"))?;
     let work = || {
         for connection in listener.incoming().flatten() {
             let _ = answer(&connection);
@@ -53,7 +53,7 @@ pub(super) fn serve(port: u16) -> io::Result<()> {
 }
 
 fn answer(mut connection: &TcpStream) -> io::Result<()> {
-    connection.set_read_timeout(Some(PATIENCE))?;
+    connection.set_read_timeout(Some(SOCKET_TIMEOUT))?;
     let mut request = BufReader::new(connection.take(MAX_REQUEST_BYTES));
     let mut line = Vec::new();
     request.read_until(b'\n', &mut line)?;
@@ -72,7 +72,7 @@ fn answer(mut connection: &TcpStream) -> io::Result<()> {
 pub(super) fn probe(port: u16) -> io::Result<()> {
     let real = private_ports().map_or(Some(port), |directory| real_port(&directory, port));
     real.ok_or_else(|| io::ErrorKind::ConnectionRefused.into())
-        .and_then(|real| TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, real).into(), PATIENCE))
+        .and_then(|real| TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, real).into(), SOCKET_TIMEOUT))
         .map(drop)
         .map_err(|error| io::Error::other(format!("cannot connect to port {port}: {error}")))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use stowline_model::spec::TOOLBOX_IMAGE;
-use stowline_testkit::engine::{self, Sweep};
+use stowline_testkit::engine::{self, CleanupGuard};
 use stowline_testkit::{Registry, busybox, free_port, http_get, unique, wait_for};
 
 use crate::node::{Node, container, port, script, single, task, texts};
@@ -68,7 +68,7 @@ fn a_kill_for_memory_straight_after_the_start_is_never_missed() {
 #[test]
 fn volumes_are_shared_and_only_the_tasks_own_are_removed() {
     let name = unique("shared");
-    let shared = Sweep::label("stowline.test", &name);
+    let shared = CleanupGuard::label("stowline.test", &name);
     let Some(node) = Node::docker() else { return };
     let host = node.directory.path().join("host");
     let mount = |volume: &str, path: &str| json!({"volume": volume, "path": path, "read_only": false});
@@ -101,7 +101,7 @@ fn volumes_are_shared_and_only_the_tasks_own_are_removed() {
     node.run(&writer);
     assert_eq!(node.run(&reader), ["own", "shared", "shared", "read-only"]);
 
-    let own = node.sweep.as_ref().unwrap();
+    let own = node.cleanup.as_ref().unwrap();
     assert_eq!(own.volumes().len(), 2);
     node.block(node.runtimes.remove_task(writer.task)).unwrap();
     assert_eq!((own.volumes().len(), own.containers().len()), (1, 1));

@@ -77,7 +77,7 @@ fn a_restart_neither_loses_nor_repeats_output(node: &Node, image: &str) {
     node.wait(&app);
     node.restart(&app);
     let (out, err): (Vec<_>, _) =
-        node.output(&app).into_iter().partition(|it| it.stream == OutputStream::Stdout);
+        node.output(&app).into_iter().partition(|line| line.stream == OutputStream::Stdout);
     assert!(texts(&out) == [&expected[..]; 2].concat(), "{} lines", out.len());
     assert_eq!(texts(&err), ["warning"; 2]);
 }
@@ -113,14 +113,14 @@ fn probes_report_and_are_killed_when_late(node: &Node, image: &str) {
     });
     // Only root may kill in a container, and only on its own machine.
     let local = node.config.docker_host.as_ref().is_some_and(|host| host.starts_with("unix://"));
-    if node.sweep.is_none() || (local && nix::unistd::geteuid().is_root() && engine_shares_our_pids(node)) {
+    if node.cleanup.is_none() || (local && nix::unistd::geteuid().is_root() && engine_shares_our_pids(node)) {
         let alive = format!("grep -q '^State:.[^Z]' /proc/{}/status", child.unwrap());
         wait_for("the probe's child to be killed", || node.check(&app, &alive).exit_code != Some(0));
     }
 }
 
 fn engine_shares_our_pids(node: &Node) -> bool {
-    let id = &node.sweep.as_ref().unwrap().containers()[0];
+    let id = &node.cleanup.as_ref().unwrap().containers()[0];
     let pid = stowline_testkit::engine::inspect(id).unwrap()["State"]["Pid"].clone();
     std::fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|groups| groups.contains(id))
 }

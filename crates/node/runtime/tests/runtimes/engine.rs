@@ -125,7 +125,7 @@ fn an_engine_may_come_late_and_go_away() {
     assert_eq!(texts(&node.output(&app)), ["hello"]);
 }
 
-/// A node behind a relay, with the requests that it makes.
+/// Returns a node behind a relay, with the requests that it makes.
 fn relayed(is_held: fn(&str) -> bool) -> Option<(Node, Requests)> {
     let (port, requests) = (free_port(), Requests::default());
     let node = Node::docker_with(|config| config.docker_host = Some(format!("tcp://127.0.0.1:{port}")))?;

@@ -11,23 +11,23 @@ use stowline_model::spec::{HealthCommand, TaskSpec};
 use stowline_runtime::{
     Config, Context, Error, Exit, Image, Probe, PullBehavior, Runtime, Runtimes, Started, State,
 };
-use stowline_testkit::engine::{self, Sweep};
+use stowline_testkit::engine::{self, CleanupGuard};
 use stowline_testkit::{DEADLINE, busybox_image, unique};
 use tempfile::TempDir;
 
 pub(crate) const TOOLBOX: &str = env!("CARGO_BIN_EXE_stowline-test-toolbox");
 
-/// Fields drop in order: processes end before the sweep, and both before the directory goes.
+/// Fields drop in order: processes end before the clean-up, and both before the directory goes.
 pub(crate) struct Node {
     pub(crate) runtimes: Runtimes,
     pub(crate) tokio: tokio::runtime::Runtime,
     pub(crate) config: Config,
-    pub(crate) sweep: Option<Sweep>,
+    pub(crate) cleanup: Option<CleanupGuard>,
     pub(crate) directory: TempDir,
 }
 
 impl Node {
-    /// `None` skips the test.
+    /// Returns `None` if the test is to be skipped.
     pub(crate) fn docker() -> Option<Self> {
         Self::docker_with(|_| {})
     }
@@ -38,7 +38,7 @@ impl Node {
             config.docker_host = Some(engine::address());
             change(config);
         });
-        node.sweep = Some(Sweep::label("stowline.agent", &node.config.agent_id));
+        node.cleanup = Some(CleanupGuard::label("stowline.agent", &node.config.agent_id));
         Some(node)
     }
 
@@ -57,7 +57,7 @@ impl Node {
         let tokio =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let runtimes = tokio.block_on(Runtimes::new(config.clone())).unwrap();
-        Self { runtimes, tokio, config, sweep: None, directory }
+        Self { runtimes, tokio, config, cleanup: None, directory }
     }
 
     /// Forgets all that is in memory, as an agent does when it restarts.
@@ -121,7 +121,7 @@ impl Node {
         self.probe(context, &HealthCommand::Shell(line.to_owned()), DEADLINE)
     }
 
-    /// All that the container has written, once its run is over.
+    /// Returns all that the container has written, once its run is over.
     pub(crate) fn output(&self, context: &Context) -> Vec<LogLine> {
         self.wait(context);
         self.block(self.runtime(context).end_output(context, true)).unwrap();
@@ -143,7 +143,7 @@ impl Node {
         self.first_lines(context, 1).remove(0).text
     }
 
-    /// Runs a container that succeeds, and gives what it printed.
+    /// Runs a container that succeeds, and returns what it printed.
     pub(crate) fn run(&self, context: &Context) -> Vec<String> {
         self.launch(context);
         let printed = texts(&self.output(context));
@@ -153,9 +153,9 @@ impl Node {
 }
 
 impl Drop for Node {
-    /// The sweep would leave each task's cgroup behind.
+    /// The clean-up guard alone would leave each task's cgroup behind.
     fn drop(&mut self) {
-        if self.sweep.is_some() {
+        if self.cleanup.is_some() {
             let config = Config { docker_host: Some(engine::address()), ..self.config.clone() };
             let _ = self.tokio.block_on(async { Runtimes::new(config).await?.purge().await });
         }
@@ -166,7 +166,7 @@ pub(crate) fn texts(lines: &[LogLine]) -> Vec<String> {
     lines.iter().map(|line| line.text.clone()).collect()
 }
 
-/// A new task, from a specification in its stored form.
+/// Returns a new task, from a specification in its stored form.
 pub(crate) fn task<const N: usize>(spec: Value) -> [Context; N] {
     let spec = TaskSpec { family: "test".to_owned(), revision: 1, ..serde_json::from_value(spec).unwrap() };
     let (task, spec) = (TaskId::new(1, fastrand::u64(..)), Arc::new(spec));
@@ -181,7 +181,8 @@ pub(crate) fn task<const N: usize>(spec: Value) -> [Context; N] {
     })
 }
 
-/// A task of one container, with `extra` members. It has no network unless it needs one, which is quicker.
+/// Returns a task of one container, with `extra` members. It has no network unless it needs one, which is
+/// quicker.
 pub(crate) fn single(image: &str, command: &[&str], extra: Value) -> Context {
     let networked = image.starts_with("stowline://") || extra.get("ports").is_some();
     let mode = if networked { "bridge" } else { "none" };

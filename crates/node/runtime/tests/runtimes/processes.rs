@@ -12,7 +12,7 @@ use stowline_testkit::{free_port, http_get, wait_for};
 
 use crate::node::{Node, TOOLBOX, port, script, single, texts};
 
-/// Prints the pids of a shell, its child, and an orphan that has left the process group.
+/// This script prints the pids of a shell, its child, and an orphan that has left the process group.
 const TREE: &str = "sleep 1000 & echo $$ $! $(setsid sh -c 'echo $$; exec sleep 1000 >/dev/null' &)";
 
 fn wait_until_gone(pids: &str) {

@@ -111,7 +111,7 @@ fn a_stalled_pull_meets_either_limit() {
     assert!(error.to_string().ends_with("made no progress for 300ms"), "{error}");
 }
 
-/// In standard Base64 this has both `+` and `/`, wherever it begins.
+/// In standard Base64 this password has both `+` and `/`, wherever it begins.
 const PASSWORD: &str = "a:b???~~~é";
 
 fn encoded(password: &str) -> String {
@@ -185,7 +185,7 @@ fn a_pull_is_shared_only_by_those_with_the_same_login() {
     assert!(wrong.is_err() && anonymous.is_err() && first.is_ok() && second.is_ok(), "{first:?} {second:?}");
 }
 
-fn tidy(node: &Node) -> Vec<String> {
+fn remove_unused(node: &Node) -> Vec<String> {
     node.block(node.runtimes.tidy_images()).unwrap()
 }
 
@@ -207,17 +207,17 @@ fn unused_images_go_when_old_enough_and_least_recently_used_first() {
     let superseded = engine::inspect_image(&moved).unwrap()["Id"].as_str().unwrap().to_owned();
     use_once(&node, &registry.publish("moved:1"));
     use_once(&node, &first);
-    assert_eq!(tidy(&node), [""; 0]);
+    assert_eq!(remove_unused(&node), [""; 0]);
 
     let images = &mut node.config.images;
     images.apply_variable("ECS_IMAGE_MINIMUM_CLEANUP_AGE", "0s").unwrap().unwrap();
     images.apply_variable("ECS_NUM_IMAGES_DELETE_PER_CYCLE", "2").unwrap().unwrap();
     node.restart_agent();
-    assert_eq!(tidy(&node), [&*second, &*moved]);
+    assert_eq!(remove_unused(&node), [&*second, &*moved]);
     let present =
         || [&first, &second, &moved, &superseded].map(|image| engine::inspect_image(image).is_some());
     assert_eq!(present(), [true, false, true, false]);
-    assert_eq!(tidy(&node), [&*moved, &*first]);
+    assert_eq!(remove_unused(&node), [&*moved, &*first]);
     assert_eq!(present(), [false; 4]);
 }
 
@@ -241,14 +241,14 @@ fn an_image_stays_if_it_is_someone_elses_or_anything_needs_it() {
     node.config.images.cleanup.minimum_age = Duration::ZERO;
     node.config.images.apply_variable("ECS_EXCLUDE_UNTRACKED_IMAGE", &format!("other, {excluded}"));
     node.restart_agent();
-    assert_eq!(tidy(&node), [""; 0]);
+    assert_eq!(remove_unused(&node), [""; 0]);
     user.block(user.runtimes.remove_task(stopped.task)).unwrap();
     node.block(node.runtimes.remove_task(waiting.task)).unwrap();
-    let mut removed = tidy(&node);
+    let mut removed = remove_unused(&node);
     removed.sort();
     assert_eq!(removed, [&**awaited, &**run]);
     assert_eq!(
-        images.each_ref().map(|it| engine::inspect_image(it).is_some()),
+        images.each_ref().map(|image| engine::inspect_image(image).is_some()),
         [true, true, true, false, false, true]
     );
 }
@@ -264,11 +264,11 @@ fn the_toolbox_of_an_earlier_build_goes_and_the_current_one_stays() {
     let current = node.config.executable.replace(earlier);
     node.restart_agent();
     node.pull(&single("stowline://toolbox", &["pause"], json!({})), Default).unwrap();
-    assert_eq!(tidy(&node), [""; 0]);
+    assert_eq!(remove_unused(&node), [""; 0]);
 
     node.config.executable = current;
     node.restart_agent();
-    let [removed] = &tidy(&node)[..] else { panic!("one image was outdated") };
+    let [removed] = &remove_unused(&node)[..] else { panic!("one image was outdated") };
     assert!(
         removed.starts_with("stowline-toolbox:") && engine::inspect_image(removed).is_none(),
         "{removed}"

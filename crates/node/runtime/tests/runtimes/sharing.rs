@@ -37,7 +37,7 @@ fn containers_that_are_created_at_once_get_one_network_which_outlasts_their_rest
     node.pull(web, Default::default()).unwrap();
     node.block(try_join_all(all.iter().map(|app| runtime.create(app)))).unwrap();
     let bindings = node.start(web).unwrap().bindings;
-    assert_eq!(bindings.iter().map(|it| it.host.count()).collect::<Vec<_>>(), [1, 2]);
+    assert_eq!(bindings.iter().map(|binding| binding.host.count()).collect::<Vec<_>>(), [1, 2]);
     wait_for("the server", || http_get(bindings[0].host.first).is_some());
 
     node.restart_agent();
@@ -47,7 +47,7 @@ fn containers_that_are_created_at_once_get_one_network_which_outlasts_their_rest
     node.wait(web);
     assert_eq!(node.restart(web).bindings, bindings);
     wait_for("the server again", || http_get(bindings[0].host.first).is_some());
-    assert_eq!(node.sweep.as_ref().unwrap().containers().len(), 4);
+    assert_eq!(node.cleanup.as_ref().unwrap().containers().len(), 4);
 
     node.kill(web);
     node.wait(web);
@@ -56,7 +56,7 @@ fn containers_that_are_created_at_once_get_one_network_which_outlasts_their_rest
     let error = node.block(node.runtime(web).restart(web)).unwrap_err();
     assert_eq!(error.to_string(), "the task's pause container cannot run: it has stopped");
     node.block(node.runtimes.remove_task(web.task)).unwrap();
-    assert_eq!(node.sweep.as_ref().unwrap().containers(), [""; 0]);
+    assert_eq!(node.cleanup.as_ref().unwrap().containers(), [""; 0]);
 }
 
 #[test]
@@ -99,13 +99,13 @@ fn a_host_process_shares_nothing() {
     }
 }
 
-/// The directories of a cgroup, in whichever hierarchies it is.
+/// Returns the directories of a cgroup, in whichever hierarchies it is.
 fn directories(parent: &str) -> Vec<PathBuf> {
     let root = Path::new("/sys/fs/cgroup");
     let hierarchies = std::fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path());
     let below = [parent.trim_start_matches('/').to_owned(), format!("stowline.slice/{parent}")];
     let places =
-        hierarchies.chain([root.to_owned()]).flat_map(|path| below.each_ref().map(|it| path.join(it)));
+        hierarchies.chain([root.to_owned()]).flat_map(|path| below.each_ref().map(|name| path.join(name)));
     places.filter(|path| path.is_dir()).collect()
 }
 
@@ -128,14 +128,15 @@ fn the_tasks_cpu_and_memory_cap_the_sum_of_its_containers() {
     let capped = task(spec.clone());
     let Some(parent) = host_config(&node, &capped[0])["CgroupParent"]
         .as_str()
-        .filter(|it| !it.is_empty())
+        .filter(|parent| !parent.is_empty())
         .map(str::to_owned)
     else {
         return stowline_testkit::skip("this user cannot make cgroups for this engine");
     };
     assert!(holders(&node, &capped) < 2);
-    let read =
-        |file: &str| directories(&parent).iter().find_map(|it| std::fs::read_to_string(it.join(file)).ok());
+    let read = |file: &str| {
+        directories(&parent).iter().find_map(|directory| std::fs::read_to_string(directory.join(file)).ok())
+    };
     assert!(read("cpu.cfs_quota_us").or(read("cpu.max")).unwrap().starts_with("50000"));
 
     node.restart_agent();

@@ -17,7 +17,7 @@ impl Layers {
             "Downloading" => {
                 let detail = progress_detail.unwrap_or_default();
                 let [done, total] =
-                    [detail.current, detail.total].map(|it| it.unwrap_or(0).max(0).cast_unsigned());
+                    [detail.current, detail.total].map(|bytes| bytes.unwrap_or(0).max(0).cast_unsigned());
                 self.0.insert(id, Some((done, total.max(done))));
             }
             "Download complete" | "Extracting" | "Pull complete" | "Already exists" => {
@@ -29,7 +29,7 @@ impl Layers {
         }
     }
 
-    /// `None` until something is being downloaded.
+    /// Returns `None` until something is being downloaded.
     pub(super) fn progress(&self) -> Option<PullProgress> {
         let begun = || self.0.values().flatten();
         let progress = PullProgress {
@@ -60,10 +60,12 @@ mod tests {
             ("b", "Download complete", 0, 0, Some((105, 150, 0))),
             ("b", "Extracting", 1, 100, Some((105, 150, 0))),
         ] {
-            let news =
+            let event =
                 json!({"id": id, "status": status, "progressDetail": {"current": current, "total": total}});
-            layers.note(from_value(news).unwrap());
-            let found = layers.progress().map(|it| (it.done_bytes, it.total_bytes, it.queued_layers));
+            layers.note(from_value(event).unwrap());
+            let found = layers
+                .progress()
+                .map(|progress| (progress.done_bytes, progress.total_bytes, progress.queued_layers));
             assert_eq!(found, expected, "{id} {status}");
         }
     }

@@ -1,8 +1,8 @@
 //! Making images available: pull behaviours, and one pull for all who wait on an image.
 
+mod cleanup;
 mod layers;
 mod pull;
-mod tidy;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ use stowline_model::spec::ImagePin;
 
 use self::layers::Layers;
 use super::client::{Client, optional};
-use crate::common::{REGION_VARIABLES, within};
+use crate::common::{REGION_VARIABLES, with_timeout};
 use crate::images::ledger::Ledger;
 use crate::images::names::{by_digest, digest, reference, wanted};
 use crate::images::{Login, Settings, logins};
@@ -30,7 +30,7 @@ const MAX_REMEMBERED_IMAGES: usize = 1024;
 
 type Pull = BoxFuture<'static, Result<(), Error>>;
 
-struct Underway {
+struct PullInProgress {
     pull: WeakShared<Pull>,
     layers: Arc<Mutex<Layers>>,
 }
@@ -46,16 +46,16 @@ fn names_region(image: &ImageInspect) -> bool {
 }
 
 pub(super) struct Images {
-    source: Arc<Source>,
-    /// Holds a file for each name that this agent has pulled, with the id that it last got.
+    puller: Arc<Puller>,
+    /// This directory holds a file for each name that this agent has pulled, with the id that it last got.
     pulled: PathBuf,
-    pulls: Mutex<HashMap<[u8; 32], Underway>>,
-    /// By image id, which spares `create` another.
+    pulls: Mutex<HashMap<[u8; 32], PullInProgress>>,
+    /// Whether each image names a region, by image id, which saves `create` a call.
     sets_region: Mutex<HashMap<String, bool>>,
 }
 
 /// What a pull needs, which may outlive the call that began it.
-struct Source {
+struct Puller {
     client: Arc<Client>,
     limits: Limits,
     settings: Settings,
@@ -66,16 +66,16 @@ impl Images {
     /// `pulled` lies in the directory that also holds one for each task.
     pub(super) fn for_agent(client: Arc<Client>, config: &Config, pulled: PathBuf) -> Self {
         let ledger = Ledger::open(pulled.parent().unwrap_or(&pulled).to_owned());
-        let source =
-            Source { client, limits: config.limits.clone(), settings: config.images.clone(), ledger };
-        Self { source: Arc::new(source), pulled, pulls: Mutex::default(), sets_region: Mutex::default() }
+        let puller =
+            Puller { client, limits: config.limits.clone(), settings: config.images.clone(), ledger };
+        Self { puller: Arc::new(puller), pulled, pulls: Mutex::default(), sets_region: Mutex::default() }
     }
 
     /// Resolves the container's image to one build, and keeps that build for as long as the task is here.
     pub(super) async fn provide(&self, context: &Context, behavior: PullBehavior) -> Result<Image, Error> {
         let image = self.resolve(context, behavior).await?;
         if let Some(id) = &image.id {
-            self.source.ledger.claim(context, id).await;
+            self.puller.ledger.claim(context, id).await;
         }
         Ok(image)
     }
@@ -85,7 +85,7 @@ impl Images {
         let (image, wanted) = (&container.image, wanted(container)?);
         if let Some(ImagePin::Id(id)) = &container.pin {
             let id = reference(id)?;
-            self.source.ledger.claim(context, &id).await;
+            self.puller.ledger.claim(context, &id).await;
             if let Some(pinned) = self.inspect(&id, &wanted).await? {
                 return Ok(pinned);
             }
@@ -93,21 +93,21 @@ impl Images {
         let cache_first = match behavior {
             _ if matches!(container.pin, Some(ImagePin::Digest(_))) => true,
             PullBehavior::Default | PullBehavior::Always => false,
-            PullBehavior::Once => self.receipt(&wanted).exists(),
+            PullBehavior::Once => self.pull_record_path(&wanted).exists(),
             PullBehavior::PreferCached => true,
         };
         let join = || self.shared_pull(&wanted, context.injected.login.clone());
         // Joined before any wait, so that a pull under way does not end for want of a waiter meanwhile.
         let joined = (!cache_first).then(join);
-        self.source.ledger.claim(context, &wanted).await;
+        self.puller.ledger.claim(context, &wanted).await;
         if cache_first && let Some(cached) = self.inspect(&wanted, &wanted).await? {
             return Ok(cached);
         }
         let Err(error) = joined.unwrap_or_else(join).await else {
             let removed = || Error::Refused(format!("{image} was removed just after it was pulled"));
-            let pulled = self.source.look(&wanted).await?.ok_or_else(removed)?;
+            let pulled = self.puller.inspect_image(&wanted).await?.ok_or_else(removed)?;
             let id = pulled.id.as_deref().unwrap_or_default();
-            if let Err(error) = tokio::fs::write(self.receipt(&wanted), id).await {
+            if let Err(error) = tokio::fs::write(self.pull_record_path(&wanted), id).await {
                 tracing::warn!("the pull of {image} is not recorded in {}: {error}", self.pulled.display());
             }
             return Ok(self.note(pulled, &wanted, true));
@@ -122,7 +122,7 @@ impl Images {
         }
     }
 
-    fn receipt(&self, reference: &str) -> PathBuf {
+    fn pull_record_path(&self, reference: &str) -> PathBuf {
         self.pulled.join(hex::encode(Sha256::digest(reference)))
     }
 
@@ -131,7 +131,7 @@ impl Images {
         self.pulls.lock().get(&key)?.layers.lock().progress()
     }
 
-    /// What a create request calls the container's image. A digest is as exact as an id, and lets
+    /// Returns what a create request calls the container's image. A digest is as exact as an id, and lets
     /// `docker ps` and log collectors show the repository.
     pub(super) fn name_for_create(context: &Context) -> Result<String, Error> {
         let container = context.container()?;
@@ -142,25 +142,25 @@ impl Images {
         }
     }
 
-    /// Whether the own environment of the container's image names a region.
+    /// Returns whether the own environment of the container's image names a region.
     pub(super) async fn sets_region(&self, context: &Context) -> Result<bool, Error> {
         let id = context.injected.image.id.as_ref();
         if let Some(known) = id.and_then(|id| self.sets_region.lock().get(id).copied()) {
             return Ok(known);
         }
         let name = reference(id.unwrap_or(&context.container()?.image))?;
-        Ok(self.source.look(&name).await?.as_ref().is_some_and(names_region))
+        Ok(self.puller.inspect_image(&name).await?.as_ref().is_some_and(names_region))
     }
 
     /// Looks at an image that is about to be used for the reference `wanted`.
     async fn inspect(&self, name: &str, wanted: &str) -> Result<Option<Image>, Error> {
-        let Some(reply) = self.source.look(name).await? else { return Ok(None) };
-        let was_pulled = tokio::fs::read_to_string(self.receipt(wanted)).await.ok() == reply.id;
+        let Some(reply) = self.puller.inspect_image(name).await? else { return Ok(None) };
+        let was_pulled = tokio::fs::read_to_string(self.pull_record_path(wanted)).await.ok() == reply.id;
         Ok(Some(self.note(reply, wanted, was_pulled)))
     }
 
     fn note(&self, reply: ImageInspect, wanted: &str, was_pulled: bool) -> Image {
-        self.source.ledger.note_use(reply.id.as_deref());
+        self.puller.ledger.note_use(reply.id.as_deref());
         let mut known = self.sets_region.lock();
         if known.len() >= MAX_REMEMBERED_IMAGES {
             known.clear();
@@ -181,29 +181,30 @@ impl Images {
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         let key = pull_key(reference, login.as_ref());
         let mut pulls = self.pulls.lock();
-        let unfinished = |it: &Underway| it.pull.upgrade().filter(|pull| pull.peek().is_none());
+        let unfinished = |entry: &PullInProgress| entry.pull.upgrade().filter(|pull| pull.peek().is_none());
         pulls.retain(|_, pull| unfinished(pull).is_some());
         pulls.get(&key).and_then(unfinished).unwrap_or_else(|| {
-            let (source, name) = (self.source.clone(), reference.to_owned());
+            let (puller, name) = (self.puller.clone(), reference.to_owned());
             let layers = Arc::<Mutex<Layers>>::default();
             let noted = Arc::clone(&layers);
-            let pull =
-                async move { within(source.limits.pull_timeout, source.fetch(&name, login, &noted)).await };
+            let pull = async move {
+                with_timeout(puller.limits.pull_timeout, puller.fetch(&name, login, &noted)).await
+            };
             let pull = pull.boxed().shared();
-            pulls.extend(pull.downgrade().map(|pull| (key, Underway { pull, layers })));
+            pulls.extend(pull.downgrade().map(|pull| (key, PullInProgress { pull, layers })));
             pull
         })
     }
 }
 
-impl Source {
-    async fn look(&self, reference: &str) -> Result<Option<ImageInspect>, Error> {
+impl Puller {
+    async fn inspect_image(&self, reference: &str) -> Result<Option<ImageInspect>, Error> {
         let api = self.client.connection().await?.api;
         optional(self.client.call(api.inspect_image(reference)).await)
     }
 
     async fn id(&self, reference: &str) -> Result<Option<String>, Error> {
-        Ok(self.look(reference).await?.and_then(|reply| reply.id))
+        Ok(self.inspect_image(reference).await?.and_then(|reply| reply.id))
     }
 
     /// Pulls, and enters the image in the ledger unless it, or its name, was here through someone else.

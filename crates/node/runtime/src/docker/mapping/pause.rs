@@ -12,28 +12,30 @@ use stowline_model::spec::{
 
 use crate::{Context, Injected};
 
-/// ECS's name for it, which no task definition can use.
+/// ECS's name for the pause container, which no task definition can use.
 pub(super) const NAME: &str = "~internal~ecs~pause";
 
-/// Whether the container uses the pause container's network.
+/// Returns whether the container uses the pause container's network.
 pub(in crate::docker) fn joins_network(task: &TaskSpec, container: &ContainerSpec) -> bool {
     task.network_mode == NetworkMode::Awsvpc && !container.docker.disable_networking
 }
 
-/// Whether a sysctl belongs to a namespace that the task shares.
+/// Returns whether a sysctl belongs to a namespace that the task shares.
 pub(super) fn takes_sysctl(task: &TaskSpec, name: &str) -> bool {
-    let is_ipc =
-        ["kernel.msg", "kernel.sem", "kernel.shm", "fs.mqueue."].iter().any(|it| name.starts_with(it));
+    let is_ipc = ["kernel.msg", "kernel.sem", "kernel.shm", "fs.mqueue."]
+        .iter()
+        .any(|prefix| name.starts_with(prefix));
     (task.network_mode == NetworkMode::Awsvpc && name.starts_with("net."))
         || (task.ipc_mode == Namespace::Task && is_ipc)
 }
 
-/// A member's ports as they are published: the node picks every host port.
+/// Returns a member's ports as they are published: the node picks every host port.
 pub(in crate::docker) fn dynamic(ports: &[PortMapping]) -> Vec<PortMapping> {
     ports.iter().map(|&port| PortMapping { host: None, ..port }).collect()
 }
 
-/// Where containers disagree on a setting, the last in the definition wins.
+/// Returns the context of the task's pause container. Where containers disagree on a setting, the last in the
+/// definition wins.
 pub(in crate::docker) fn context(member: &Context) -> Context {
     let task = &*member.spec;
     let mut ports = Vec::new();

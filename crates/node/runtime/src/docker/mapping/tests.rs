@@ -21,8 +21,8 @@ fn context(mut task: Value, mut container: Value) -> Context {
     }
 }
 
-fn facts(os: OsType) -> Facts<'static> {
-    Facts {
+fn facts(os: OsType) -> RequestInputs<'static> {
+    RequestInputs {
         agent_id: "agent",
         os,
         processors: 4,

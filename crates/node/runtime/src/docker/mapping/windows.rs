@@ -35,7 +35,7 @@ pub(super) fn refuse_linux_fields(task: &TaskSpec, container: &ContainerSpec) ->
 /// run without its domain account if a source that the engine cannot read were left out.
 pub(super) fn security_option(written: &str, os: OsType) -> Result<String, Error> {
     let is_engines =
-        |source: &str| ["file://", "registry://", "raw://"].iter().any(|it| source.starts_with(it));
+        |source: &str| ["file://", "registry://", "raw://"].iter().any(|scheme| source.starts_with(scheme));
     match written.split_once([':', '=']) {
         Some(("credentialspec", source)) if os == OsType::Windows && is_engines(source) => {
             Ok(format!("credentialspec={source}"))

@@ -18,12 +18,12 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::codec::{Decoder, FramedRead};
 use tokio_util::io::StreamReader;
 
-use super::keeper::Order;
+use super::keeper::CaptureRequest;
 use crate::Error;
 use crate::common::{file_error, now};
 use crate::docker::client::{Client, optional};
 use crate::docker::state;
-use crate::output::{Capture, FULL_PAUSE};
+use crate::output::{Capture, FULL_POLL_INTERVAL};
 
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(30);
 const FRAME_HEAD_BYTES: usize = 8;
@@ -31,18 +31,18 @@ const MAX_FRAME_BYTES: usize = 1 << 20;
 /// What has already arrived is written together, up to this much.
 const FLUSH_BYTES: usize = 128 << 10;
 /// How often a capture looks for a request to stop.
-const STOP_PAUSE: Duration = Duration::from_millis(500);
+const STOP_POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A stream that was opened for a start which never came does not end, so it is given up after this much silence.
-const UNUSED_SILENCE: Duration = Duration::from_millis(300);
-/// One that has carried output does end, unless the engine hangs.
-const LAST_SILENCE: Duration = Duration::from_secs(30);
+const UNUSED_STREAM_TIMEOUT: Duration = Duration::from_millis(300);
+/// A stream that has carried output ends by itself unless the engine hangs, so it is given this long.
+const USED_STREAM_TIMEOUT: Duration = Duration::from_secs(30);
 /// A full spool looks for the container's exit this often.
-const EXIT_PAUSE: Duration = Duration::from_millis(250);
+const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The engine may have dropped the end of the output if it went unread this long after the exit.
 const GRACE_MILLISECONDS: i64 = 1800;
-/// It has dropped nothing if it held less than this.
+/// The engine has dropped nothing if it held less than this.
 const ENGINE_BUFFER_BYTES: usize = 900_000;
-/// How much is recovered of a container that no spool remembers.
+/// The number of lines that are recovered for a container that no spool remembers.
 const RECOVERED_LINES: u32 = 100_000;
 
 /// The engine's framing. A terminal has one stream, and none.
@@ -76,14 +76,14 @@ impl Decoder for Frames {
 
 pub(super) struct Attachment {
     client: Arc<Client>,
-    order: Order,
+    order: CaptureRequest,
     frames: FramedRead<TokioIo<Upgraded>, Frames>,
     capture: Capture,
     /// The container was found not to be running, so the stream may never end by itself.
     is_over: bool,
     has_carried_output: bool,
-    /// When the stream was last turned to.
-    attended: Instant,
+    /// When the stream was last read.
+    last_read_at: Instant,
     /// The latest time at which it had long gone unread, and how much it has carried since.
     stall: Option<(Timestamp, usize)>,
 }
@@ -96,8 +96,8 @@ fn unstamp(message: &[u8]) -> Option<(Timestamp, &[u8])> {
 }
 
 impl Attachment {
-    /// Gives `None` if the spool has a capture already.
-    pub(super) async fn open(client: Arc<Client>, order: Order) -> Result<Option<Self>, Error> {
+    /// Returns `None` if the spool has a capture already.
+    pub(super) async fn open(client: Arc<Client>, order: CaptureRequest) -> Result<Option<Self>, Error> {
         let (path, began) =
             (format!("/containers/{}/attach?stream=1&stdout=1&stderr=1", order.container), now());
         let stream = timeout(ATTACH_TIMEOUT, client.upgrade(&path)).await;
@@ -106,16 +106,16 @@ impl Attachment {
         let mut opened = Capture::open(&order.spool, order.policy.clone(), order.is_late);
         if opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             // The agent takes the lock for an instant to see whether it is free.
-            sleep(FULL_PAUSE * 10).await;
+            sleep(FULL_POLL_INTERVAL * 10).await;
             opened = Capture::open(&order.spool, order.policy.clone(), order.is_late);
         }
         let capture = match opened {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             opened => opened.map_err(|error| file_error("keep output in", order.spool.path(), &error))?,
         };
-        let (is_over, has_carried_output, attended, stall) = (false, false, Instant::now(), None);
+        let (is_over, has_carried_output, last_read_at, stall) = (false, false, Instant::now(), None);
         let mut attachment =
-            Self { client, order, frames, capture, is_over, has_carried_output, attended, stall };
+            Self { client, order, frames, capture, is_over, has_carried_output, last_read_at, stall };
         if let Some(interruption) = attachment.capture.interruption() {
             // The loss is marked whatever comes of this.
             let _ = timeout(ATTACH_TIMEOUT, attachment.recover(interruption.since, began)).await;
@@ -135,7 +135,7 @@ impl Attachment {
             None => return Ok(()),
         };
         // Without frames, a time could not be told from what the container wrote.
-        let Order { container, has_terminal, .. } = &self.order;
+        let CaptureRequest { container, has_terminal, .. } = &self.order;
         let query =
             format!("stdout=1&stderr=1&timestamps={}&{start}&until={}", !has_terminal, seconds(until));
         let body = self.client.get(&format!("/containers/{container}/logs?{query}")).await?;
@@ -151,13 +151,13 @@ impl Attachment {
         Ok(())
     }
 
-    /// When the container exited, or `None` while it runs. One that is gone has exited now.
+    /// Returns when the container exited, or `None` while it runs. One that is gone has exited now.
     fn exit(&self) -> impl Future<Output = Result<Option<Timestamp>, Error>> + use<> {
         let (client, name) = (Arc::clone(&self.client), self.order.container.clone());
         async move {
             let api = client.connection().await?.api;
-            let state =
-                optional(client.call(api.inspect_container(&name, None)).await)?.and_then(|it| it.state);
+            let state = optional(client.call(api.inspect_container(&name, None)).await)?
+                .and_then(|reply| reply.state);
             let state = state.unwrap_or_default();
             Ok((state.running != Some(true))
                 .then(|| state::time(state.finished_at.as_deref()).unwrap_or_else(now)))
@@ -180,11 +180,11 @@ impl Attachment {
     }
 
     async fn feed(&mut self) -> io::Result<()> {
-        let mut looks = interval(STOP_PAUSE);
+        let mut looks = interval(STOP_POLL_INTERVAL);
         looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.wait_for_room().await;
-            let silence = if self.has_carried_output { LAST_SILENCE } else { UNUSED_SILENCE };
+            let silence = if self.has_carried_output { USED_STREAM_TIMEOUT } else { UNUSED_STREAM_TIMEOUT };
             let mut frame = tokio::select! {
                 biased;
                 _ = looks.tick(), if !self.is_over => {
@@ -198,7 +198,7 @@ impl Attachment {
                 }
             };
             let (at, mut bytes) = (now(), 0);
-            if std::mem::replace(&mut self.attended, Instant::now()).elapsed() > STOP_PAUSE * 3 {
+            if std::mem::replace(&mut self.last_read_at, Instant::now()).elapsed() > STOP_POLL_INTERVAL * 3 {
                 self.stall = Some((at, 0));
             }
             while let Some(next) = frame {
@@ -221,13 +221,13 @@ impl Attachment {
     async fn wait_for_room(&mut self) {
         let mut looked = Instant::now();
         while self.capture.is_full() && !self.capture.is_orphaned() {
-            sleep(FULL_PAUSE).await;
+            sleep(FULL_POLL_INTERVAL).await;
             if self.is_over {
-                self.capture.admit_the_rest();
-            } else if self.order.policy.is_blocking && looked.elapsed() >= EXIT_PAUSE {
+                self.capture.accept_remaining_output();
+            } else if self.order.policy.is_blocking && looked.elapsed() >= EXIT_POLL_INTERVAL {
                 // Docker does not answer about a container that has exited until its output has been taken.
-                if !timeout(EXIT_PAUSE * 2, self.exit()).await.is_ok_and(|exit| exit == Ok(None)) {
-                    self.capture.admit_the_rest();
+                if !timeout(EXIT_POLL_INTERVAL * 2, self.exit()).await.is_ok_and(|exit| exit == Ok(None)) {
+                    self.capture.accept_remaining_output();
                 }
                 (self.is_over, looked) = (self.order.spool.is_asked_to_stop(), Instant::now());
             }

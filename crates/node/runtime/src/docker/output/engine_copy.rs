@@ -10,21 +10,21 @@ use stowline_model::stream::stored_log;
 
 use crate::docker::Docker;
 use crate::docker::cleanup::remove_container;
-use crate::docker::mapping::{owned, table};
+use crate::docker::mapping::{table, with_owner_labels};
 use crate::{Context, Error};
 
 const JSON_FILE: &str = "json-file";
-/// With what the spool keeps, that makes 50 MiB for each container.
+/// The engine's files and the spool together hold at most 50 MiB for each container.
 const CAP: [(&str, &str); 2] = [("max-size", "10m"), ("max-file", "3")];
 /// The copy of stored output must not slow the container. The engine spends microseconds on each line in its buffer.
 const COPY: [(&str, &str); 4] =
     [("mode", "non-blocking"), ("max-buffer-size", "256k"), ("max-size", "10m"), ("max-file", "2")];
 /// An engine may be restarted with other settings.
-const DEFAULTS_LAST: Duration = Duration::from_secs(3600);
+const DEFAULTS_CACHE_TIME: Duration = Duration::from_secs(3600);
 
 /// What the engine gives a container that asks for nothing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(in crate::docker) enum Defaults {
+pub(in crate::docker) enum LogDefaults {
     #[default]
     OtherDriver,
     UncappedFiles,
@@ -39,7 +39,7 @@ fn needs_defaults(container: &ContainerSpec) -> bool {
 pub(in crate::docker) fn log_config(
     context: &Context,
     container: &ContainerSpec,
-    defaults: Defaults,
+    defaults: LogDefaults,
 ) -> Option<HostConfigLogConfig> {
     let pairs =
         |list: &[(&str, &str)]| list.iter().map(|&(name, value)| (name.into(), value.into())).collect();
@@ -50,10 +50,10 @@ pub(in crate::docker) fn log_config(
             &log.driver,
             log.options.clone().into_iter().chain(context.injected.log_options.clone()).collect(),
         ),
-        None if defaults == Defaults::UncappedFiles => (JSON_FILE, BTreeMap::new()),
+        None if defaults == LogDefaults::UncappedFiles => (JSON_FILE, BTreeMap::new()),
         None => return None,
     };
-    if driver == JSON_FILE && !options.contains_key("max-size") && defaults != Defaults::CappedFiles {
+    if driver == JSON_FILE && !options.contains_key("max-size") && defaults != LogDefaults::CappedFiles {
         options = pairs(&CAP).into_iter().chain(options).collect();
     }
     if options.get("mode").is_some_and(|mode| mode == "non-blocking") {
@@ -68,12 +68,12 @@ impl Docker {
         &self,
         context: &Context,
         image: &str,
-    ) -> Result<Defaults, Error> {
+    ) -> Result<LogDefaults, Error> {
         if !needs_defaults(context.container()?) || self.machine().await?.log_driver != JSON_FILE {
-            return Ok(Defaults::OtherDriver);
+            return Ok(LogDefaults::OtherDriver);
         }
         let mut known = self.log_defaults.lock().await;
-        if let Some((defaults, _)) = known.filter(|(_, found)| found.elapsed() < DEFAULTS_LAST) {
+        if let Some((defaults, _)) = known.filter(|(_, found)| found.elapsed() < DEFAULTS_CACHE_TIME) {
             return Ok(defaults);
         }
         let api = self.client.connection().await?.api;
@@ -81,7 +81,7 @@ impl Docker {
         let body = ContainerCreateBody {
             image: Some(image.to_owned()),
             cmd: Some(vec!["never-started".to_owned()]),
-            labels: Some(owned(&BTreeMap::new(), &self.agent_id, context)),
+            labels: Some(with_owner_labels(&BTreeMap::new(), &self.agent_id, context)),
             host_config: Some(HostConfig { network_mode: Some("none".to_owned()), ..Default::default() }),
             ..Default::default()
         };
@@ -89,15 +89,15 @@ impl Docker {
             Ok(created) => created.id,
             Err(error @ Error::Unreachable(_)) => return Err(error),
             // The real create reports whatever is wrong. If that works, a cap is the safer guess.
-            Err(_) => return Ok(Defaults::UncappedFiles),
+            Err(_) => return Ok(LogDefaults::UncappedFiles),
         };
         let reply = self.client.call(api.inspect_container(&id, None)).await;
         tokio::spawn(async move { remove_container(&api, &id).await });
         let log = reply?.host_config.and_then(|host| host.log_config).unwrap_or_default();
         let defaults = match log.config.is_some_and(|options| options.contains_key("max-size")) {
-            _ if log.typ.as_deref() != Some(JSON_FILE) => Defaults::OtherDriver,
-            true => Defaults::CappedFiles,
-            false => Defaults::UncappedFiles,
+            _ if log.typ.as_deref() != Some(JSON_FILE) => LogDefaults::OtherDriver,
+            true => LogDefaults::CappedFiles,
+            false => LogDefaults::UncappedFiles,
         };
         *known = Some((defaults, Instant::now()));
         Ok(defaults)
@@ -109,7 +109,7 @@ mod tests {
     use serde_json::{Value, json};
     use stowline_model::id::TaskId;
 
-    use super::Defaults::{CappedFiles, OtherDriver, UncappedFiles};
+    use super::LogDefaults::{CappedFiles, OtherDriver, UncappedFiles};
     use super::*;
 
     #[test]

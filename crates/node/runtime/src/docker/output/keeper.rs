@@ -23,7 +23,7 @@ use crate::output::{Policy, Spool};
 use crate::{Config, Error, sys, toolbox};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(in crate::docker) struct Order {
+pub(in crate::docker) struct CaptureRequest {
     pub(super) container: String,
     pub(super) has_terminal: bool,
     pub(super) spool: Spool,
@@ -42,9 +42,9 @@ struct Setup {
 }
 
 type Answer = Result<(), Error>;
-type Request = (Order, oneshot::Sender<Answer>);
+type Request = (CaptureRequest, oneshot::Sender<Answer>);
 
-/// The keeper's side.
+/// Runs the output keeper's process.
 pub(crate) fn main() -> io::Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
@@ -68,7 +68,7 @@ pub(crate) fn main() -> io::Result<u8> {
     })
 }
 
-async fn carry_out(client: Arc<Client>, id: u64, order: Order) {
+async fn carry_out(client: Arc<Client>, id: u64, order: CaptureRequest) {
     let opened = Attachment::open(client, order).await;
     let answer: Answer = opened.as_ref().map(drop).map_err(Clone::clone);
     if let Ok(line) = serde_json::to_string(&(id, answer)) {
@@ -80,14 +80,14 @@ async fn carry_out(client: Arc<Client>, id: u64, order: Order) {
     }
 }
 
-/// The agent's side. The process is started by the first order.
-pub(in crate::docker) struct Keeper {
+/// The agent's handle on the output keeper. The process is started by the first order.
+pub(in crate::docker) struct OutputKeeper {
     executable: PathBuf,
     setup: Setup,
     requests: Mutex<Option<mpsc::UnboundedSender<Request>>>,
 }
 
-impl Keeper {
+impl OutputKeeper {
     pub(in crate::docker) fn new(config: &Config, executable: PathBuf) -> Self {
         let is_in_service = std::env::var_os("INVOCATION_ID").is_some();
         let setup = Setup { docker_host: config.docker_host.clone(), os: config.os, is_in_service };
@@ -95,7 +95,7 @@ impl Keeper {
     }
 
     /// Returns once the container's output is being captured.
-    pub(super) async fn order(&self, order: Order) -> Answer {
+    pub(super) async fn order(&self, order: CaptureRequest) -> Answer {
         let failed = |cause: &dyn std::fmt::Display| {
             Error::Refused(format!("cannot run {} to keep output: {cause}", self.executable.display()))
         };

@@ -10,19 +10,19 @@ pub(crate) mod keeper;
 use std::convert::Infallible;
 use std::time::Duration;
 
-pub(super) use self::engine_copy::{Defaults, log_config};
-use self::keeper::Order;
+pub(super) use self::engine_copy::{LogDefaults, log_config};
+use self::keeper::CaptureRequest;
 use super::Docker;
 use crate::output::Policy;
 use crate::{Context, Error, Runtime, State};
 
-const WATCH_PAUSE: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Docker {
     /// `is_late` says that the container has been started already.
     async fn capture(&self, context: &Context, is_late: bool) -> Result<(), Error> {
         self.keeper
-            .order(Order {
+            .order(CaptureRequest {
                 container: self.name(context)?,
                 has_terminal: context.container()?.docker.terminal,
                 spool: self.spools.of(context),
@@ -64,7 +64,7 @@ impl Docker {
             {
                 tracing::warn!("cannot capture the output of task {} yet: {error}", context.task);
             }
-            tokio::time::sleep(WATCH_PAUSE).await;
+            tokio::time::sleep(WATCH_INTERVAL).await;
         }
     }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use bollard::models::ImageInspect;
 use bollard::query_parameters::{ListContainersOptions, RemoveImageOptions};
 
-use super::Source;
+use super::Puller;
 use crate::Error;
 use crate::common::now;
 use crate::docker::Docker;
@@ -17,26 +17,27 @@ use crate::images::names::{locate, reference, repository};
 
 impl Docker {
     pub(in crate::docker) async fn remove_unused_images(&self) -> Result<Vec<String>, Error> {
-        let source = &self.images.source;
+        let puller = &self.images.puller;
         let (outdated, current) = self.toolbox.history().await?;
         for name in outdated {
-            if let Some(id) = source.id(&name).await? {
-                source.ledger.enter(id, &name).await;
+            if let Some(id) = puller.id(&name).await? {
+                puller.ledger.enter(id, &name).await;
             }
             self.toolbox.forget(&name).await;
         }
-        if source.ledger.entries().is_empty() {
+        if puller.ledger.entries().is_empty() {
             return Ok(Vec::new());
         }
-        let removed = source.sweep(current).await;
-        source.ledger.save().await;
+        let removed = puller.remove_unused(current).await;
+        puller.ledger.save().await;
         removed
     }
 }
 
-impl Source {
-    /// `toolbox` is in the ledger if this program has been upgraded and then put back.
-    async fn sweep(&self, toolbox: Option<&str>) -> Result<Vec<String>, Error> {
+impl Puller {
+    /// Removes the images that nothing needs. `toolbox` is in the ledger if this program has been upgraded
+    /// and then put back.
+    async fn remove_unused(&self, toolbox: Option<&str>) -> Result<Vec<String>, Error> {
         let (cleanup, mut removed) = (&self.settings.cleanup, Vec::new());
         let excluded = cleanup.excluded.iter().filter_map(|name| reference(name).ok());
         let excluded: BTreeSet<_> = excluded.chain(toolbox.map(str::to_owned)).collect();
@@ -67,7 +68,8 @@ impl Source {
         Ok(removed)
     }
 
-    /// The ids of the images with these names, and of those of any container, stopped or not ours too.
+    /// Returns the ids of the images with these names, and of those of any container, stopped or not ours
+    /// too.
     async fn needed(&self, names: BTreeSet<String>) -> Result<BTreeSet<String>, Error> {
         let api = self.client.connection().await?.api;
         let options = ListContainersOptions { all: true, ..Default::default() };
@@ -84,13 +86,13 @@ impl Source {
         Ok(ids)
     }
 
-    /// Looks again, since the sweep has taken time. Tells whether it removed the image.
+    /// Checks the image again, since the cycle has taken time. Returns whether it removed the image.
     async fn remove(&self, id: &str, entry: &Entry) -> Result<bool, Error> {
         let (claims, _no_new_claims) = self.ledger.claims().await?;
         if self.needed(claims).await?.contains(id) {
             return Ok(false);
         }
-        let Some(names) = self.look(id).await?.and_then(|image| own_names(image, entry)) else {
+        let Some(names) = self.inspect_image(id).await?.and_then(|image| own_names(image, entry)) else {
             self.ledger.forget(id);
             return Ok(false);
         };
@@ -105,13 +107,13 @@ impl Source {
     }
 }
 
-/// All its names, unless someone else has given it one, which makes it theirs.
+/// Returns all of the image's names, unless someone else has given it one, which makes it theirs.
 fn own_names(image: ImageInspect, entry: &Entry) -> Option<Vec<String>> {
     let (tags, digests) = (image.repo_tags.unwrap_or_default(), image.repo_digests.unwrap_or_default());
     let pulled = |name: &str, part: fn(&str) -> &str| {
-        entry.names.iter().any(|it| locate(part(it)) == locate(part(name)))
+        entry.names.iter().any(|known| locate(part(known)) == locate(part(name)))
     };
-    let ours =
-        tags.iter().all(|tag| pulled(tag, |whole| whole)) && digests.iter().all(|it| pulled(it, repository));
+    let ours = tags.iter().all(|tag| pulled(tag, |whole| whole))
+        && digests.iter().all(|digest| pulled(digest, repository));
     ours.then(|| [tags, digests].concat())
 }

@@ -16,27 +16,28 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::Mode;
 use stowline_model::spec::{ContainerSpec, TaskSpec};
 
-use super::{Paths, Place};
+use super::{Paths, VolumePath};
 
-/// Not in the data directory, since deleting that after a crash would delete the volumes' files too.
+/// The mounts are not in the data directory, since deleting that after a crash would delete the volumes'
+/// files too.
 const DIRECTORY: &str = "/run/stowline-efs";
 const NONE: Option<&str> = None;
 
 /// One container's mounts, which end when this is dropped.
-pub(crate) struct Pins(PathBuf);
+pub(crate) struct BindMounts(PathBuf);
 
-impl Pins {
-    /// `name` is the container's on the engine.
+impl BindMounts {
+    /// `name` is the container's name on the engine.
     pub(crate) fn of(name: &str) -> Self {
         Self(Path::new(DIRECTORY).join(name))
     }
 
-    /// Whether one of the container's directories lies where a task can replace it.
+    /// Returns whether one of the container's directories lies where a task can replace it.
     pub(crate) fn are_needed(paths: &Paths, task: &TaskSpec, container: &ContainerSpec) -> bool {
         paths.places(task, container).is_ok_and(|places| places.iter().any(|place| !place.below.is_empty()))
     }
 
-    /// Blocks. Gives the path for the engine, by volume.
+    /// Mounts the directories, and returns each volume's path for the engine. This call blocks.
     pub(crate) fn mount(
         &self,
         paths: &Paths,
@@ -50,7 +51,7 @@ impl Pins {
         // An engine that cannot see these mounts then finds no path, where it would take an empty directory.
         mount(Some("tmpfs"), &self.0, Some("tmpfs"), MsFlags::empty(), Some("mode=700"))?;
         let (flags, mut sources) = (OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, BTreeMap::new());
-        for Place { volume, base, below } in paths.places(task, container).map_err(io::Error::other)? {
+        for VolumePath { volume, base, below } in paths.places(task, container).map_err(io::Error::other)? {
             let directory =
                 below.into_iter().try_fold(open(base, flags, Mode::empty())?, |parent, name| {
                     openat(parent, name, flags | OFlag::O_NOFOLLOW, Mode::empty())
@@ -73,7 +74,7 @@ impl Pins {
     }
 }
 
-impl Drop for Pins {
+impl Drop for BindMounts {
     fn drop(&mut self) {
         self.release();
     }
