@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
+use stowline_model::observation::RuntimeKind;
 use stowline_model::spec::{HOST_IMAGE, TOOLBOX_IMAGE};
 use stowline_runtime::{Context, Error, State};
 use stowline_testkit::{busybox, engine, http_get, wait_for};
@@ -83,6 +84,7 @@ fn pid_and_ipc_modes_share_what_they_name() {
 #[test]
 fn a_host_process_shares_nothing() {
     let node = Node::without_docker();
+    let processes = node.runtimes.of_kind(RuntimeKind::Process).unwrap();
     for (member, value, field) in [
         ("network_mode", "awsvpc", "networkMode"),
         ("pid_mode", "task", "pidMode"),
@@ -92,7 +94,7 @@ fn a_host_process_shares_nothing() {
             let [app] =
                 task(json!({member: value, "containers": [container("app", image, &["true"], json!({}))]}));
             assert_eq!(
-                node.create(&app),
+                node.block(processes.create(&app)),
                 Err(Error::Unsupported(format!("a host process cannot honour {field} {value}")))
             );
         }
