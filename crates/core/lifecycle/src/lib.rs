@@ -1,7 +1,13 @@
-//! A node's decisions. The [`roster`] says which tasks it has, and a [`Lifecycle`] takes one of them
-//! through ordering, health, restart and stop. Nothing here does I/O or reads a clock.
+//! A node's decisions. Nothing here does I/O or reads a clock, so the agent and the simulator run the same code.
 //!
-//! The driver of a [`Lifecycle`] repeats four steps:
+//! - [`link`] decides what the node tells the server, and when it dials.
+//! - [`roster`] turns the server's desired set into orders for single tasks.
+//! - [`supervisor`] decides what is journalled, done and reported for one task, and in which order.
+//! - A [`Lifecycle`] takes that task's containers through ordering, health checks, restarts and the stop.
+//!
+//! A `Timestamp` is a reading of the wall clock. An `uptime` is a reading of any monotonic clock.
+//!
+//! The supervisor repeats four steps with its [`Lifecycle`]:
 //!
 //! 1. Call [`Lifecycle::handle`] with an [`Event`] and the time.
 //! 2. Store [`Lifecycle::state`] if it changed. It must be durable before an action that
@@ -14,10 +20,14 @@
 
 mod container;
 mod event;
+pub mod journal;
+pub mod link;
 mod ordering;
 mod probes;
 mod reason;
+pub mod retry;
 pub mod roster;
+pub mod supervisor;
 mod task;
 
 pub use event::{Action, Event, Exit, Failure, Found, Image, Operation, Outcome, Started, Verdict};

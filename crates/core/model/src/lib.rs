@@ -5,6 +5,7 @@
 
 pub mod attribute;
 pub mod audit;
+pub mod backoff;
 pub mod capacity;
 pub mod firelens;
 pub mod id;

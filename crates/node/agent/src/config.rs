@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use stowline_lifecycle::Settings;
+use stowline_lifecycle::supervisor::Options;
 use stowline_model::attribute::Attributes;
 use stowline_model::resources::{CpuUnits, HostPort, Mebibytes, Protocol};
 use stowline_runtime::{Limits, PullBehavior, efs, images};
@@ -123,6 +124,14 @@ impl Config {
     pub(crate) fn reserved_ports(&self) -> impl Iterator<Item = HostPort> {
         facts::ports(Protocol::Tcp, &self.reserved_tcp_ports)
             .chain(facts::ports(Protocol::Udp, &self.reserved_udp_ports))
+    }
+
+    pub(crate) fn supervisor_options(&self) -> Options {
+        Options {
+            lifecycle: self.lifecycle(),
+            cleanup_wait: self.cleanup_wait,
+            retry_window: self.limits.create_timeout,
+        }
     }
 
     pub(crate) fn lifecycle(&self) -> Settings {

@@ -1,8 +1,7 @@
 //! The node agent: host facts, journal, link and task supervision.
 //!
-//! Decisions about a task are made by `stowline-lifecycle`, and about the server's orders by
-//! [`roster`]; `stowline-runtime` acts. The rest of this crate connects them, and sees to it that
-//! nothing is started or reported before the journal has it.
+//! `stowline-lifecycle` decides what is journalled, done and reported, and `stowline-runtime` acts on
+//! containers. This crate does the I/O between them.
 
 mod config;
 mod damage;
@@ -17,7 +16,6 @@ mod identity;
 mod journal;
 mod link;
 mod metadata;
-pub mod roster;
 pub mod simulate;
 pub mod status;
 mod supervisor;
@@ -83,7 +81,7 @@ impl Agent {
             cluster: config.cluster.clone(),
             store: None,
             seen: None,
-            session: Some(link::session()),
+            session: Some(link::session_number()),
             health: Default::default(),
             facts,
         };

@@ -11,8 +11,8 @@ use stowline_model::platform::{LINUX_FAMILY, OsType};
 use stowline_model::resources::{Capacity, CpuUnits, Mebibytes, PortRange, Protocol};
 use stowline_model::rules::{Rules, Strategy};
 use stowline_model::spec::{
-    Condition, ContainerSpec, Dependency, HealthCheck, HealthCommand, Mount, PortMapping, RestartPolicy,
-    TRAEFIK_LABEL, TaskSpec, Volume, VolumeDriver, VolumeSource,
+    Condition, ContainerSpec, Dependency, HealthCheck, HealthCommand, Mount, Namespace, NetworkMode,
+    PortMapping, RestartPolicy, TRAEFIK_LABEL, TaskSpec, Volume, VolumeDriver, VolumeSource,
 };
 use stowline_model::stateful::Storage;
 
@@ -138,6 +138,7 @@ fn container(scene: &mut Scene, index: usize, is_job: bool, essential: bool) -> 
         stop_timeout_seconds: scene.one_in(2).then(|| scene.rng.u32(2..=20)),
         health_check,
         restart_policy,
+        secrets: scene.one_in(8).then(|| ("KEY".to_owned(), "key".to_owned())).into_iter().collect(),
         ..ContainerSpec::default()
     };
     (spec, program)
@@ -224,7 +225,14 @@ impl Blueprint {
         let cpu = containers.iter().map(|it| it.cpu.0).sum();
         let memory = containers.iter().filter_map(|it| it.memory).map(|it| it.0).sum();
         let family = format!("f{}", scene.blueprints.len());
-        let spec = Arc::new(TaskSpec { family, revision: 1, containers, volumes, ..TaskSpec::default() });
+        let mut spec = TaskSpec { family, revision: 1, containers, volumes, ..TaskSpec::default() };
+        // Both of these need a pause container. An `awsvpc` task cannot name a host port.
+        match (scene.one_in(4), port) {
+            (true, None) => spec.network_mode = NetworkMode::Awsvpc,
+            (true, Some(_)) => spec.pid_mode = Namespace::Task,
+            (false, _) => {}
+        }
+        let spec = Arc::new(spec);
         let is_bad = scene.one_in(5);
         let blueprint = Rc::new(Self {
             spec,

@@ -2,6 +2,7 @@
 //!
 //! It has the original's key and none of its containers, so once admitted it reports every task as stopped.
 
+use stowline_lifecycle::link::DuplicateDetector;
 use stowline_model::link::{AgentMessage, Hello, RefusalCode, ServerMessage};
 use stowline_model::observation::{TaskObservation, TaskReport, TaskStatus};
 
@@ -11,25 +12,22 @@ use crate::scene::{Event, Name, SECOND, Scene};
 use crate::server::Server;
 use crate::tally::{Fault, Path};
 
-/// How long an agent dials before it takes itself for a copy, after `link/introduction.rs` of `stowline-agent`.
-const PATIENCE: u64 = 40 * SECOND;
-
 pub(crate) struct Copy {
     original: usize,
     hello: Hello,
-    gives_up_at: u64,
+    detector: DuplicateDetector,
 }
 
 pub(crate) fn start(scene: &mut Scene, original: &Node) {
     let Some(hello) = original.hello() else { return };
     let (original, session) = (original.host.index, Some(scene.rng.u64(..)));
     scene.struck(Fault::CopiedAgent, Name::Node(original));
-    let copy = Copy { original, hello: Hello { session, ..hello }, gives_up_at: scene.now + PATIENCE };
+    let copy = Copy { original, hello: Hello { session, ..hello }, detector: DuplicateDetector::default() };
     scene.after(0, Event::Copy(Box::new(copy)));
 }
 
 pub(crate) fn dial(scene: &mut Scene, server: &mut Server, copy: Copy) {
-    let (connection, _) = scene.network.dial(copy.original, true);
+    let connection = scene.network.dial(copy.original, true);
     if server.accept(scene, connection) {
         scene.send_up(connection, Frame::Message(AgentMessage::Hello(Box::new(copy.hello.clone()))));
         scene.copies.insert(connection, copy);
@@ -40,7 +38,9 @@ pub(crate) fn receive(scene: &mut Scene, connection: ConnectionId, frame: Frame<
     match frame {
         Frame::Message(ServerMessage::Refused(refusal)) if refusal.code == RefusalCode::InUse => {
             scene.saw(Path::CopyRefused);
-            if let Some(copy) = scene.copies.remove(&connection).filter(|it| scene.now < it.gives_up_at) {
+            if let Some(mut copy) = scene.copies.remove(&connection)
+                && !copy.detector.is_duplicate(refusal.code, scene.uptime())
+            {
                 scene.within(2 * SECOND..=5 * SECOND, Event::Copy(Box::new(copy)));
             }
         }

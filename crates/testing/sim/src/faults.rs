@@ -21,8 +21,9 @@ const fn rate(fault: Fault) -> Rate {
     match fault {
         LostMessage | HungCall | CrashBeforeJournal | CrashAfterJournal => Rate::Odds(15),
         FailedCommit | DoubtfulCommit | CrashAfterCommit => Rate::Odds(15),
-        RefusedCall | BrokenCall | CrashDuringStart => Rate::Odds(50),
-        LateMessage | RepeatedMessage | SlowCommit | SlowJournal => Rate::Odds(100),
+        PanicInTick => Rate::Odds(5),
+        PanicInRequest | RefusedCall | BrokenCall | CrashDuringStart => Rate::Odds(50),
+        LateMessage | RepeatedMessage | SlowCommit | SlowJournal | SlowOutput => Rate::Odds(100),
         BadRelease => Rate::Odds(1000),
         FailedDriver | UnansweredDriver | HungDriver | NeverJoins => Rate::Odds(300),
         LaggingList => Rate::Odds(1000),
@@ -33,7 +34,7 @@ const fn rate(fault: Fault) -> Rate {
             Rate::Times(2)
         }
         ServerCrash | LeaderChange | NodeClockForward | NodeClockBack | WedgedContainer => Rate::Times(3),
-        Partition | OneWayPartition | ContainerRemoval | Illness => Rate::Times(5),
+        Partition | OneWayPartition | ContainerRemoval | Illness | PauseContainerDeath => Rate::Times(5),
         StoreRewind | DeadEngine | HungEngine | BrokenNode | SilentlyBrokenNode => Rate::Times(2),
         ServerPause | CopiedAgent => Rate::Times(3),
         AgentCrash | ContainerDeath => Rate::Times(10),
@@ -102,6 +103,7 @@ impl World {
                 | Fault::CopiedAgent
                 | Fault::WedgedContainer
                 | Fault::ContainerDeath
+                | Fault::PauseContainerDeath
                 | Fault::Illness
         );
         let is_busy = |node: &Node| node.host.engine.containers.values().any(|it| it.is_running());

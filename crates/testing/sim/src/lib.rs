@@ -1,7 +1,9 @@
 //! A seeded simulator of a whole cluster under faults.
 //!
-//! The decisions are the product's own: `Control`, `Roster` and `Lifecycle`, which exchange the link's
-//! real messages. What does I/O around them is a model, and each module names the code that it follows.
+//! The decisions, and the order in which they are stored and acted on, are the product's own code: the server's
+//! `CommitLoop` and `Control`, and the agent's `Session` and `TaskSupervisor`. This crate models the world around
+//! them, and checks what happens in it.
+//!
 //! One thread takes events from one queue and all chance comes from the seed, so a seed replays exactly.
 
 mod blueprint;
@@ -30,6 +32,10 @@ use self::world::World;
 pub enum Sabotage {
     /// The server answers a client without waiting for the commit.
     ReplyBeforeCommit,
+    /// An agent acts and reports without waiting for its journal.
+    ActBeforeJournal,
+    /// An agent does not stop a task whose pause container has ended.
+    IgnorePauseContainer,
     /// An agent that starts does not read what its tasks had done.
     ForgetHasStarted,
     /// The server takes a task that has begun to stop for one that has stopped.

@@ -53,11 +53,15 @@ impl Network {
         *blocked = until.max(*blocked);
     }
 
-    /// A new connection, and the time before which its handshake cannot finish.
-    pub(crate) fn dial(&mut self, node: usize, is_copy: bool) -> (ConnectionId, u64) {
+    pub(crate) fn dial(&mut self, node: usize, is_copy: bool) -> ConnectionId {
         self.connections.push(Connection { node, is_cut: false, is_copy, busy_until: [0; 2] });
+        ConnectionId(self.connections.len() - 1)
+    }
+
+    /// Returns the time before which no handshake between the node and the server can finish.
+    pub(crate) fn passable_at(&self, node: usize) -> u64 {
         let [up, down] = self.blocked_until[node];
-        (ConnectionId(self.connections.len() - 1), up.max(down))
+        up.max(down)
     }
 
     pub(crate) fn node(&self, connection: ConnectionId) -> usize {

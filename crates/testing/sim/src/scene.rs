@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::fmt::{self, Write};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::time::Duration;
 
 use stowline_model::id::TaskId;
 use stowline_model::link::{AgentMessage, ServerMessage};
@@ -24,6 +25,10 @@ use crate::{Sabotage, copy, node, server};
 pub(crate) const SECOND: u64 = 1000;
 pub(crate) const MINUTE: u64 = 60 * SECOND;
 const FIRST_DATE: i64 = 1_800_000_000_000;
+
+pub(crate) const fn milliseconds(duration: Duration) -> u64 {
+    duration.as_millis() as u64
+}
 
 pub(crate) enum Event {
     ToServer(ConnectionId, Frame<AgentMessage>),
@@ -49,6 +54,8 @@ pub(crate) struct Scene {
     /// For each fault, how many times in a thousand it strikes where it can.
     pub(crate) odds: [u32; Fault::ALL.len()],
     pub(crate) sabotage: Option<Sabotage>,
+    /// The panic that is unwinding the server's step is an injected fault.
+    pub(crate) expects_panic: bool,
     pub(crate) network: Network,
     pub(crate) store: Store,
     pub(crate) cloud: Cloud,
@@ -88,6 +95,7 @@ impl Scene {
             rng: fastrand::Rng::with_seed(seed),
             odds: [0; Fault::ALL.len()],
             sabotage,
+            expects_panic: false,
             network: Network::default(),
             store: Store::default(),
             cloud: Cloud::default(),
@@ -140,6 +148,11 @@ impl Scene {
         self.tally.events += 1;
         self.vacant.push(place);
         self.events[place].take()
+    }
+
+    /// Reads a monotonic clock, which no fault moves.
+    pub(crate) const fn uptime(&self) -> Duration {
+        Duration::from_millis(self.now)
     }
 
     pub(crate) fn date(&self, clock: Clock) -> Timestamp {

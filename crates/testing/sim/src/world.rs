@@ -2,11 +2,12 @@
 //! teardown after which nothing may be left.
 
 use stowline_control::{Control, DEFAULT_CLUSTER};
+use stowline_lifecycle::supervisor::SWEEP_INTERVAL;
 
 use crate::blueprint::Shape;
 use crate::judge::{self, Check};
-use crate::node::{CLEANUP_WAIT, Node, SWEEP_PAUSE};
-use crate::scene::{Event, MINUTE, SECOND, Scene, trace};
+use crate::node::{CLEANUP_WAIT, Node};
+use crate::scene::{Event, MINUTE, SECOND, Scene, milliseconds, trace};
 use crate::server::{self, Server};
 use crate::{cloud, copy, faults, workload};
 
@@ -15,7 +16,7 @@ const LOOK_INTERVAL: u64 = 10 * SECOND;
 const STILLNESS: u64 = 30 * SECOND;
 /// A hung create (4 minutes), the longest back-off (5) and a rolling deployment may follow one another.
 const REST_LIMIT: u64 = 20 * MINUTE;
-const TEARDOWN_LIMIT: u64 = 5 * MINUTE + CLEANUP_WAIT + SWEEP_PAUSE;
+const TEARDOWN_LIMIT: u64 = 5 * MINUTE + CLEANUP_WAIT + milliseconds(SWEEP_INTERVAL);
 /// Far more than any run needs, so only a loop that takes no time reaches it.
 const MAX_EVENTS: u64 = 1_000_000;
 

@@ -53,6 +53,17 @@ fn a_reply_before_its_commit_is_caught_as_a_lost_write() {
 }
 
 #[test]
+fn acting_before_the_journal_is_caught_as_a_step_back_and_as_a_false_report() {
+    assert_caught(Sabotage::ActBeforeJournal, Check::Forward);
+    assert_caught(Sabotage::ActBeforeJournal, Check::Truth);
+}
+
+#[test]
+fn an_ignored_end_of_a_pause_container_is_caught_as_a_task_that_runs_without_it() {
+    assert_caught(Sabotage::IgnorePauseContainer, Check::Convergence);
+}
+
+#[test]
 fn forgetting_what_has_started_is_caught_as_a_second_start_and_as_a_step_back() {
     assert_caught(Sabotage::ForgetHasStarted, Check::StartsOnce);
     assert_caught(Sabotage::ForgetHasStarted, Check::Forward);

@@ -5,7 +5,6 @@
 //! [`Roster::record`] once a report is durable; then carry out what [`Roster::poll_runs`] gives, and
 //! send what [`Roster::poll_stranded`] and [`Roster::poll_reports`] give.
 
-mod membership;
 mod recovered;
 mod retention;
 #[cfg(test)]
@@ -21,7 +20,6 @@ use stowline_model::resources::{Capacity, Demand};
 use stowline_model::spec::TaskSpec;
 use stowline_model::time::Timestamp;
 
-pub use self::membership::{Membership, NewestLeader};
 pub use self::recovered::{RECOVERED, stand_in};
 use self::retention::Group;
 
@@ -141,7 +139,7 @@ impl Roster {
     }
 
     /// Says what an adopted task holds until it has stopped.
-    pub fn weigh(&mut self, task: TaskId, demand: Demand) {
+    pub fn set_demand(&mut self, task: TaskId, demand: Demand) {
         self.tasks.entry(task).and_modify(|entry| entry.demand = demand);
     }
 
@@ -160,8 +158,13 @@ impl Roster {
         }
     }
 
+    /// Says whether a message is no newer than the last one on this connection.
+    pub(crate) fn has_handled(&self, desired: &Desired) -> bool {
+        self.generation.is_some_and(|last| desired.generation <= last)
+    }
+
     pub fn handle(&mut self, desired: Desired, now: Timestamp) -> Vec<Order> {
-        if self.generation.is_some_and(|last| desired.generation <= last) {
+        if self.has_handled(&desired) {
             return Vec::new();
         }
         self.generation = Some(desired.generation);

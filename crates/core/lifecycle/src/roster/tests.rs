@@ -5,6 +5,7 @@ use stowline_model::resources::{CpuUnits, Mebibytes, PortRange, Protocol};
 use stowline_model::spec::{ContainerSpec, Mount, PortMapping};
 
 use super::*;
+use crate::link::{Membership, NewestLeader};
 use crate::{Lifecycle, Operation, Settings};
 
 const A: TaskId = TaskId::new(1, 1);
@@ -186,7 +187,7 @@ fn returning(new: &Arc<TaskSpec>) -> (Roster, Vec<Order>) {
     let capacity = Capacity { cpu: CpuUnits(100), memory: Mebibytes(100), gpus, ..Capacity::default() };
     let mut roster = Roster::with_capacity(capacity);
     roster.adopt(A, "first", false);
-    roster.weigh(A, sized(60, 60, 1, 80).demand());
+    roster.set_demand(A, sized(60, 60, 1, 80).demand());
     roster.connect("first");
     let mut desired = whole(&[B]);
     desired.run[0].spec = Arc::clone(new);

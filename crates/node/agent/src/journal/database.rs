@@ -155,7 +155,7 @@ fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
         Change::Joined(membership) | Change::Seen(membership) => {
             execute("UPDATE node SET store = ?1", params![text(membership)?])
         }
-        Change::Attribute(task, origin) => execute(
+        Change::SetOrigin(task, origin) => execute(
             "UPDATE task SET assignment = json_set(assignment, '$.origin', json(?2)) WHERE id = ?1",
             params![task.to_string(), text(origin)?],
         ),

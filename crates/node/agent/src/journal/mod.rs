@@ -7,20 +7,15 @@ mod database;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use stowline_lifecycle::State;
-use stowline_model::id::TaskId;
-use stowline_model::link::Origin;
-use stowline_model::observation::{RuntimeKind, TaskNetwork};
-use stowline_model::spec::TaskSpec;
+pub(crate) use stowline_lifecycle::journal::{Assignment, Change, Progress, TaskRecord};
+use stowline_lifecycle::link::Membership;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::database::Database;
-use crate::roster::Membership;
 use crate::{Error, host};
 
 const MAX_BATCH: usize = 1024;
@@ -39,54 +34,6 @@ impl Identity {
     pub(crate) fn random() -> Result<Self, Error> {
         Ok(Self { agent_id: host::random_hex::<8>()?, key: host::random_hex::<32>()?, membership: None })
     }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct TaskRecord {
-    pub(crate) assignment: Arc<Assignment>,
-    pub(crate) progress: Progress,
-}
-
-/// What is settled when a task arrives. It is enough to carry on while the server is away.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Assignment {
-    pub(crate) task: TaskId,
-    pub(crate) task_arn: String,
-    pub(crate) cluster: String,
-    pub(crate) region: String,
-    pub(crate) spec: Arc<TaskSpec>,
-    #[serde(default)]
-    pub(crate) origin: Origin,
-    /// One for each container.
-    pub(crate) runtimes: Vec<RuntimeKind>,
-    /// Each container's device ids. Empty if the task has none.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) gpus: Vec<Vec<String>>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Progress {
-    /// Of the store that last listed the task.
-    pub(crate) incarnation: String,
-    pub(crate) released: bool,
-    /// Of the latest report.
-    pub(crate) sequence: u64,
-    pub(crate) state: State,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) network: Option<TaskNetwork>,
-}
-
-#[derive(Debug)]
-pub(crate) enum Change {
-    Joined(Membership),
-    /// As `Joined`, but written only with the next change of another kind, so that it costs no fsync.
-    Seen(Membership),
-    /// Gives a recovered task the origin that the server has named.
-    Attribute(TaskId, Origin),
-    Add(TaskRecord),
-    Advance(TaskId, Progress),
-    Remove(TaskId),
 }
 
 type Submission = (Change, oneshot::Sender<Result<(), Error>>);
@@ -134,7 +81,7 @@ fn write(
     // After one failure nothing more is written, since later changes rest on the lost ones.
     let mut result = Ok(());
     while submissions.blocking_recv_many(&mut batch, MAX_BATCH) > 0 {
-        if batch.iter().all(|(change, _)| matches!(change, Change::Seen(_))) {
+        if batch.iter().all(|(change, _)| change.may_wait()) {
             batch.drain(..batch.len() - 1);
             continue;
         }

@@ -1,6 +1,9 @@
 use std::fs;
+use std::sync::Arc;
 
-use stowline_model::id::StoreIdentity;
+use stowline_model::id::{StoreIdentity, TaskId};
+use stowline_model::link::Origin;
+use stowline_model::observation::RuntimeKind;
 
 use super::*;
 

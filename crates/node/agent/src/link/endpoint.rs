@@ -37,12 +37,12 @@ pub(crate) struct Endpoint {
 
 /// Dials the routes that only a node which has joined may use.
 #[derive(Clone)]
-pub(crate) struct Caller {
+pub(crate) struct NodeDialer {
     pub(crate) endpoint: Endpoint,
     pub(crate) key: String,
 }
 
-impl Caller {
+impl NodeDialer {
     /// The caller bounds the time.
     pub(crate) async fn dial(&self, path: &str) -> Result<Socket, Error> {
         open(self.endpoint.server(), path, Some(&self.key)).await

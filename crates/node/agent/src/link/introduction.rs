@@ -1,55 +1,28 @@
 //! How a node presents itself, and a first greeting for one that may not act until it is welcomed.
 
-use std::time::Duration;
-
-use stowline_model::link::{Hello, LONGEST_HEARTBEAT, MISSED_HEARTBEATS, RefusalCode, Welcome};
+use stowline_lifecycle::link::{DuplicateDetector, Membership, REDIAL_BACKOFF};
+use stowline_model::backoff::with_jitter;
+use stowline_model::link::{Hello, Welcome};
 use stowline_model::node::NodeFacts;
 use tokio::time::{Instant, sleep};
 
-use super::{End, Endpoint, LONGEST_PAUSE, Socket, greet, jittered, pause};
+use super::{End, Endpoint, Socket, greet};
 use crate::Error;
 use crate::journal::Identity;
 use crate::status::{Publisher, State};
-
-/// The server drops a dead predecessor's link well within this.
-const PREDECESSOR_LIFE: Duration = LONGEST_HEARTBEAT.saturating_mul(MISSED_HEARTBEATS + 1);
-
-/// Tells a living agent that has this node's key from this node's own dead predecessor.
-#[derive(Default)]
-pub(crate) struct Rival {
-    /// The first and the latest of an unbroken run of refusals.
-    refused: Option<(Instant, Instant)>,
-}
-
-impl Rival {
-    /// Takes in why a greeting failed.
-    pub(crate) fn is_alive(&mut self, cause: &Error) -> bool {
-        if !matches!(cause, Error::Refused(refusal) if refusal.code == RefusalCode::InUse) {
-            return false;
-        }
-        // A server that was paused gives every link its time again.
-        let now = Instant::now();
-        let run = self.refused.filter(|&(_, latest)| now - latest < 2 * LONGEST_PAUSE);
-        let first = run.map_or(now, |(first, _)| first);
-        self.refused = Some((first, now));
-        now - first >= PREDECESSOR_LIFE
-    }
-}
 
 pub(crate) struct Greeted {
     pub(crate) connection: Box<(Socket, Welcome)>,
     pub(crate) facts: NodeFacts,
 }
 
-/// It fits a JSON number in any program.
-pub(crate) fn session() -> u64 {
+/// Returns a random number that fits a JSON number in any program.
+pub(crate) fn session_number() -> u64 {
     getrandom::u64().unwrap_or_else(|_| fastrand::u64(..)) >> 11
 }
 
 pub(crate) fn hello_as(identity: &Identity, rest: Hello) -> Hello {
-    let membership = identity.membership.as_ref();
-    let (store, seen) = (membership.map(|it| it.store.id.clone()), membership.and_then(|it| it.seen));
-    Hello { key: identity.key.clone(), store, seen, ..rest }
+    Membership::introduce(identity.membership.as_ref(), Hello { key: identity.key.clone(), ..rest })
 }
 
 /// Dials until the node is welcomed, or refused for a cause that does not pass.
@@ -58,7 +31,8 @@ pub(crate) async fn introduce(
     hello: Hello,
     publisher: &mut Publisher,
 ) -> Result<Greeted, Error> {
-    let (mut failures, mut rival, mut warned_of) = (0, Rival::default(), None);
+    let (mut failures, mut warned_of) = (0, None);
+    let (mut duplicates, began) = (DuplicateDetector::default(), Instant::now());
     loop {
         let cause = match greet(endpoint, hello.clone()).await {
             Ok(connection) => return Ok(Greeted { connection: Box::new(connection), facts: hello.facts }),
@@ -67,7 +41,8 @@ pub(crate) async fn introduce(
             Err(End::Broken(problem)) => endpoint.unreachable(problem),
             Err(End::Redial | End::Left) => continue,
         };
-        if cause.needs_operator() || rival.is_alive(&cause) {
+        let is_duplicate = matches!(&cause, Error::Refused(refusal) if duplicates.is_duplicate(refusal.code, began.elapsed()));
+        if is_duplicate || cause.needs_operator() {
             return Err(cause);
         }
         if warned_of.as_ref() != Some(&cause) {
@@ -77,7 +52,7 @@ pub(crate) async fn introduce(
             publisher.set(State::Waiting { reason: cause.to_string() });
             warned_of = Some(cause);
         }
-        sleep(jittered(pause(failures))).await;
+        sleep(with_jitter(REDIAL_BACKOFF.pause(failures), fastrand::f64())).await;
         failures = failures.saturating_add(1);
     }
 }

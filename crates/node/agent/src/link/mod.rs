@@ -4,48 +4,36 @@ mod endpoint;
 mod introduction;
 
 use std::pin::pin;
-use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
-use stowline_lifecycle::roster::NewestLeader;
+use stowline_lifecycle::journal::Change;
+use stowline_lifecycle::link::{Dialer, Disconnect, GREETING_TIMEOUT, Heartbeat, Session};
+use stowline_lifecycle::roster::Order;
 use stowline_model::id::TaskId;
 use stowline_model::link::{
-    AgentMessage, Hello, MISSED_HEARTBEATS, Refusal, RefusalCode, ServerMessage, StorePosition, StrandedTask,
-    Welcome,
+    AgentMessage, Hello, MISSED_HEARTBEATS, Refusal, RefusalCode, ServerMessage, Welcome,
 };
-use stowline_model::node::NodeHealth;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-pub(crate) use self::endpoint::{Caller, Endpoint, Socket, kept_ca};
-pub(crate) use self::introduction::{Greeted, Rival, hello_as, introduce, session};
-use crate::roster::{Order, Roster};
+pub(crate) use self::endpoint::{Endpoint, NodeDialer, Socket, kept_ca};
+pub(crate) use self::introduction::{Greeted, hello_as, introduce, session_number};
 use crate::{Error, host};
-
-const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// Only an operator can cure a node that has met another store, or a certificate that it cannot trust.
-const OPERATOR_PAUSE: Duration = Duration::from_secs(60);
 
 pub(crate) trait Node: Send {
     /// `None` ends the link without dialling.
     fn hello(&mut self) -> Option<Hello>;
-    /// Connects the roster too.
+    /// The node must pass the welcome on to its session.
     fn welcomed(&mut self, welcome: Welcome) -> impl Future<Output = Result<(), Error>> + Send;
     /// Hears of each failed or lost connection, counted from the last one that lasted. An error
     /// ends the link.
     fn disconnected(&mut self, cause: Error, failures: u32) -> Result<(), Error>;
-    fn roster(&mut self) -> &mut Roster;
-    /// Comes before the orders that were given at this position.
-    fn saw(&mut self, position: StorePosition);
-    /// The node's health, if it is not what the server was last told.
-    fn poll_health(&mut self) -> Option<NodeHealth> {
-        None
-    }
+    fn session(&mut self) -> &mut Session;
+    /// Submits a change to the journal, if the node has one, and does not wait for it.
+    fn journal(&mut self, change: Change);
     fn carry_out(&mut self, order: Order);
-    fn describe(&self, stranded: TaskId) -> StrandedTask;
+    fn poll_message(&mut self) -> Option<AgentMessage>;
     fn open_logs(&mut self, ticket: String, task: TaskId);
     fn open_exec(&mut self, ticket: String, task: TaskId);
     /// Waits until something has changed on the node. It must be safe to cancel.
@@ -91,8 +79,7 @@ pub(crate) async fn maintain(
     dials: &Semaphore,
     mut greeted: Option<Box<(Socket, Welcome)>>,
 ) -> Result<(), Error> {
-    let (mut failures, mut newest) = (0, NewestLeader::default());
-    let mut displaced_at = None::<Instant>;
+    let (mut dialer, began) = (Dialer::default(), Instant::now());
     loop {
         let greeting = match greeted.take() {
             Some(greeted) => Ok(*greeted),
@@ -104,61 +91,41 @@ pub(crate) async fn maintain(
             }
         };
         let end = match greeting {
-            Ok((_, welcome)) if !newest.admits(&welcome) => End::Broken(format!(
-                "it leads in epoch {}, and this node has heard from epoch {}",
-                welcome.epoch, newest.epoch
-            )),
-            Ok((socket, welcome)) => {
-                let since = Instant::now();
-                let Err(end) = converse(node, socket, welcome).await;
-                // A server that welcomes and then drops at once must not be dialled at full speed.
-                if since.elapsed() >= LONGEST_PAUSE {
-                    failures = 0;
+            Ok((socket, welcome)) => match dialer.accept(&welcome, began.elapsed()) {
+                Ok(()) => {
+                    let Err(end) = converse(node, socket, welcome).await;
+                    end
                 }
-                end
-            }
+                Err(newest) => End::Broken(format!(
+                    "it leads in epoch {}, and this node has heard from epoch {newest}",
+                    welcome.epoch
+                )),
+            },
             Err(end) => end,
         };
-        let (cause, longest) = match end {
+        let (disconnect, cause) = match end {
             End::Left => return Ok(()),
-            End::Redial => continue,
             End::Failed(error) => return Err(error),
-            End::Undialled(error) if error.needs_operator() => (error, OPERATOR_PAUSE),
-            End::Undialled(error) => (error, pause(failures)),
-            End::Broken(problem) => (endpoint.unreachable(problem), pause(failures)),
-            End::Refused(refusal) => match refusal.code {
-                RefusalCode::Unavailable | RefusalCode::InUse => (Error::Refused(refusal), pause(failures)),
-                RefusalCode::OtherStore => (Error::Refused(refusal), OPERATOR_PAUSE),
-                // Its own late greeting can displace a node once. A twin does so again, and then the older gives way.
-                RefusalCode::Displaced
-                    if displaced_at
-                        .replace(Instant::now())
-                        .is_none_or(|at| at.elapsed() > OPERATOR_PAUSE) =>
-                {
-                    (Error::Refused(refusal), pause(failures))
-                }
-                RefusalCode::Deregistered if node.wish() == Wish::Leave => return Ok(()),
-                RefusalCode::Deregistered
-                | RefusalCode::Token
-                | RefusalCode::Displaced
-                | RefusalCode::Invalid => {
-                    return Err(Error::Refused(refusal));
-                }
-            },
+            End::Redial => {
+                dialer.disconnected(Disconnect::Voluntary, began.elapsed(), 0.0);
+                continue;
+            }
+            End::Undialled(error) if error.needs_operator() => (Disconnect::NeedsOperator, error),
+            End::Undialled(error) => (Disconnect::Broken, error),
+            End::Broken(problem) => (Disconnect::Broken, endpoint.unreachable(problem)),
+            End::Refused(refusal)
+                if refusal.code == RefusalCode::Deregistered && node.wish() == Wish::Leave =>
+            {
+                return Ok(());
+            }
+            End::Refused(refusal) => (Disconnect::Refused(refusal.code), Error::Refused(refusal)),
         };
-        failures = failures.saturating_add(1);
-        node.disconnected(cause, failures)?;
-        meanwhile(node, sleep(jittered(longest))).await?;
+        let Some(pause) = dialer.disconnected(disconnect, began.elapsed(), fastrand::f64()) else {
+            return Err(cause);
+        };
+        node.disconnected(cause, dialer.failures())?;
+        meanwhile(node, sleep(pause)).await?;
     }
-}
-
-/// Before jitter, which takes off up to half.
-fn pause(failures: u32) -> Duration {
-    FIRST_PAUSE.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_PAUSE)
-}
-
-fn jittered(longest: Duration) -> Duration {
-    longest.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
 /// Lets the node take in its changes while there is no connection.
@@ -194,19 +161,19 @@ async fn converse(
     socket: Socket,
     welcome: Welcome,
 ) -> Result<std::convert::Infallible, End> {
-    let heartbeat = welcome.heartbeat().clamp(Duration::from_millis(10), Duration::from_secs(3600));
+    let (interval, mut heartbeat) = (Heartbeat::interval(&welcome), Heartbeat::default());
     node.welcomed(welcome).await?;
     let (mut sink, mut stream) = socket.split();
-    let mut beats = interval_at(Instant::now() + heartbeat, heartbeat);
+    let mut beats = interval_at(Instant::now() + interval, interval);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut unanswered, mut ping_due, mut writing, mut leaving) = (0, false, false, false);
+    let (mut ping_due, mut writing, mut leaving) = (false, false, false);
     loop {
         if !writing {
             let next = match node.wish() {
                 Wish::Redial => return Err(End::Redial),
                 Wish::Leave if !std::mem::replace(&mut leaving, true) => Some(encode(&AgentMessage::Leave)?),
                 _ if std::mem::take(&mut ping_due) => Some(Message::Ping(Default::default())),
-                _ => news(node).as_ref().map(encode).transpose()?,
+                _ => node.poll_message().as_ref().map(encode).transpose()?,
             };
             if let Some(message) = next {
                 sink.feed(message).await?;
@@ -217,7 +184,7 @@ async fn converse(
             // Reading comes first, so that a refusal is not hidden by the failed write after it.
             biased;
             frame = stream.next() => {
-                unanswered = 0;
+                heartbeat.heard();
                 if leaving && matches!(frame, Some(Ok(Message::Close(_)))) {
                     return Err(End::Left);
                 }
@@ -228,10 +195,9 @@ async fn converse(
                 writing = false;
             }
             _ = beats.tick() => {
-                if unanswered >= MISSED_HEARTBEATS {
+                if !heartbeat.beat() {
                     return Err(End::Broken(format!("it missed {MISSED_HEARTBEATS} heartbeats")));
                 }
-                unanswered += 1;
                 ping_due = true;
             }
             change = node.changed() => change?,
@@ -239,26 +205,12 @@ async fn converse(
     }
 }
 
-fn news(node: &mut impl Node) -> Option<AgentMessage> {
-    if let Some(health) = node.poll_health() {
-        return Some(AgentMessage::Health(health));
-    }
-    if let Some(tasks) = node.roster().poll_stranded() {
-        return Some(AgentMessage::Stranded {
-            tasks: tasks.into_iter().map(|it| node.describe(it)).collect(),
-        });
-    }
-    let reports = node.roster().poll_reports();
-    (!reports.is_empty()).then_some(AgentMessage::Reports { reports })
-}
-
 fn receive(node: &mut impl Node, message: ServerMessage) {
     match message {
         ServerMessage::Desired(desired) => {
-            desired.position.into_iter().for_each(|position| node.saw(position));
-            for order in node.roster().handle(desired, host::now()) {
-                node.carry_out(order);
-            }
+            let (change, orders) = node.session().desired(desired, host::now());
+            change.into_iter().for_each(|change| node.journal(change));
+            orders.into_iter().for_each(|order| node.carry_out(order));
         }
         ServerMessage::OpenLogs { ticket, task } => node.open_logs(ticket, task),
         ServerMessage::OpenExec { ticket, task } => node.open_exec(ticket, task),
@@ -280,16 +232,5 @@ fn decode(frame: Option<Result<Message, tungstenite::Error>>) -> Result<ServerMe
             Err(error) => Err(End::Broken(format!("it sent a malformed message ({error})"))),
         },
         Some(_) => Ok(ServerMessage::Unknown),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pauses_double_up_to_a_cap() {
-        let pauses = [0, 1, 2, 6, 7, u32::MAX].map(|failures| pause(failures).as_millis());
-        assert_eq!(pauses, [50, 100, 200, 3200, 5000, 5000]);
     }
 }

@@ -4,8 +4,11 @@ use std::collections::VecDeque;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use stowline_lifecycle::journal::Change;
+use stowline_lifecycle::link::Session;
+use stowline_lifecycle::roster::{Order, Roster};
 use stowline_model::id::TaskId;
-use stowline_model::link::{Hello, PROTOCOL_VERSION, RefusalCode, StorePosition, StrandedTask, Welcome};
+use stowline_model::link::{AgentMessage, Hello, PROTOCOL_VERSION, RefusalCode, Welcome};
 use stowline_model::node::NodeFacts;
 use stowline_model::observation::{
     ContainerObservation, ContainerStatus, Health, RuntimeKind, Stop, StopCode, TaskNetwork, TaskObservation,
@@ -17,7 +20,6 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Fleet;
 use crate::link::{self, Node, Wish};
-use crate::roster::{Membership, Order, Roster};
 use crate::{Error, host};
 
 /// How often a node tries to join, or to leave, before it gives up. In between it never does.
@@ -29,28 +31,25 @@ pub(super) struct Simulated {
     key: String,
     /// It may be registered even if no `Welcome` came.
     has_dialled: bool,
-    session: u64,
-    membership: Option<Membership>,
+    session_number: u64,
+    session: Session,
     /// Set once it has seen that the fleet is leaving.
     leaving: bool,
-    roster: Roster,
     /// When tasks exit by themselves, soonest first.
     exits: VecDeque<(Instant, TaskId)>,
 }
 
 impl Simulated {
     pub(super) fn new(fleet: Arc<Fleet>, facts: NodeFacts) -> Result<Self, Error> {
-        let (key, roster, exits) = (host::random_hex::<32>()?, Roster::default(), VecDeque::new());
         Ok(Self {
             fleet,
             facts,
-            key,
+            key: host::random_hex::<32>()?,
             has_dialled: false,
-            session: link::session(),
-            membership: None,
+            session_number: link::session_number(),
+            session: Session::new(Roster::default(), None),
             leaving: false,
-            roster,
-            exits,
+            exits: VecDeque::new(),
         })
     }
 
@@ -70,7 +69,7 @@ impl Simulated {
             }
             fatal
         });
-        deregistered || self.membership.is_none()
+        deregistered || self.session.membership().is_none()
     }
 }
 
@@ -80,23 +79,23 @@ impl Node for Simulated {
             return None;
         }
         self.has_dialled = true;
-        Some(Hello {
+        Some(self.session.hello(Hello {
             protocol: PROTOCOL_VERSION,
             key: self.key.clone(),
             token: Some(self.fleet.token.clone()),
             cluster: None,
-            store: self.membership.as_ref().map(|it| it.store.id.clone()),
-            seen: self.membership.as_ref().and_then(|it| it.seen),
-            session: Some(self.session),
+            store: None,
+            seen: None,
+            session: Some(self.session_number),
             health: Default::default(),
             facts: self.facts.clone(),
-        })
+        }))
     }
 
     async fn welcomed(&mut self, welcome: Welcome) -> Result<(), Error> {
-        let membership = Membership::after(self.membership.as_ref(), &welcome);
-        self.roster.connect(&membership.incarnation());
-        if self.membership.replace(membership).is_none() {
+        let is_new = self.session.membership().is_none();
+        self.session.welcomed(&welcome);
+        if is_new {
             self.fleet.census.send_if_modified(|census| {
                 census.joined += 1;
                 census.joined == self.fleet.size
@@ -106,17 +105,15 @@ impl Node for Simulated {
     }
 
     fn disconnected(&mut self, cause: Error, failures: u32) -> Result<(), Error> {
-        let spent = failures >= ATTEMPTS && (self.leaving || self.membership.is_none());
+        let spent = failures >= ATTEMPTS && (self.leaving || self.session.membership().is_none());
         if cause.needs_operator() || spent { Err(cause) } else { Ok(()) }
     }
 
-    fn roster(&mut self) -> &mut Roster {
-        &mut self.roster
+    fn session(&mut self) -> &mut Session {
+        &mut self.session
     }
 
-    fn saw(&mut self, position: StorePosition) {
-        self.membership.iter_mut().for_each(|membership| membership.seen = Some(position));
-    }
+    fn journal(&mut self, _change: Change) {}
 
     fn carry_out(&mut self, order: Order) {
         let report = match order {
@@ -125,18 +122,19 @@ impl Node for Simulated {
                 self.exits.extend(exit.map(|at| (at, task)));
                 Some(TaskReport { task, sequence: 1, observation: running(task, &spec, host::now()) })
             }
-            Order::Stop(task, stop) => self.roster.report(task).and_then(|it| stopped(it, stop, host::now())),
-            Order::Release(task) => return self.roster.forget(task),
+            Order::Stop(task, stop) => {
+                self.session.roster.report(task).and_then(|it| stopped(it, stop, host::now()))
+            }
+            Order::Release(task) => return self.session.roster.forget(task),
             Order::Reclaim(_) | Order::Strand(_) => None,
         };
-        if let Some(order) = report.and_then(|report| self.roster.record(report)) {
+        if let Some(order) = report.and_then(|report| self.session.roster.record(report)) {
             self.carry_out(order);
         }
     }
 
-    fn describe(&self, task: TaskId) -> StrandedTask {
-        let service = self.roster.origin(task).and_then(|origin| origin.service.clone());
-        StrandedTask { task, definition: None, service }
+    fn poll_message(&mut self) -> Option<AgentMessage> {
+        self.session.poll_message(|_| None)
     }
 
     /// There is no output, so the stream closes at once.

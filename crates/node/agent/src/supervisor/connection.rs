@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use stowline_lifecycle::Event;
+use stowline_lifecycle::link::{Instruction, Session};
+use stowline_lifecycle::roster::Order;
+use stowline_lifecycle::supervisor::Input;
 use stowline_model::id::TaskId;
-use stowline_model::link::{Hello, StorePosition, StrandedTask, Welcome};
-use stowline_model::node::NodeHealth;
+use stowline_model::link::{AgentMessage, Hello, Welcome};
 
-use super::task::Command;
 use super::{News, Supervisor, exec, logs};
-use crate::journal::Change;
-use crate::link::{self, Node, Wish};
-use crate::roster::{Membership, Order, Roster};
+use crate::journal::{Change, Identity};
+use crate::link::{Node, Wish};
 use crate::status::State;
 use crate::{Error, blocking, identity};
 
@@ -21,19 +20,18 @@ const QUIET_FAILURES: u32 = 3;
 impl Node for Supervisor {
     fn hello(&mut self) -> Option<Hello> {
         self.facts_are_sent = true;
-        self.health_is_sent = true;
-        Some(link::hello_as(&self.identity, self.hello.clone()))
+        Some(self.session.hello(Hello { key: self.identity.key.clone(), ..self.hello.clone() }))
     }
 
     async fn welcomed(&mut self, welcome: Welcome) -> Result<(), Error> {
         // First, since a node that has joined is started without its token.
         let (endpoint, data_dir) = (self.endpoint.clone(), self.shared.config.data_dir.clone());
         blocking(move || endpoint.keep_ca(&data_dir)).await?;
-        let membership = Membership::after(self.identity.membership.as_ref(), &welcome);
-        self.roster.connect(&membership.incarnation());
-        if self.identity.membership.replace(membership.clone()).as_ref() != Some(&membership) {
-            self.shared.journal.commit(Change::Joined(membership)).await?;
-            let (data_dir, identity) = (self.shared.config.data_dir.clone(), self.identity.clone());
+        if let Some(change) = self.session.welcomed(&welcome) {
+            self.shared.journal.commit(change).await?;
+            let data_dir = self.shared.config.data_dir.clone();
+            let identity =
+                Identity { membership: self.session.membership().cloned(), ..self.identity.clone() };
             blocking(move || identity::keep_spare(&data_dir, &identity)).await?;
         }
         if welcome.rewound {
@@ -59,11 +57,14 @@ impl Node for Supervisor {
 
     fn disconnected(&mut self, cause: Error, failures: u32) -> Result<(), Error> {
         // A node that has been welcomed is the original, and goes on trying.
-        if self.welcome.is_none() && self.rival.is_alive(&cause) {
+        if self.welcome.is_none()
+            && let Error::Refused(refusal) = &cause
+            && self.duplicates.is_duplicate(refusal.code, self.started_at.elapsed())
+        {
             return Err(identity::mark_as_duplicate(&self.shared.config.data_dir));
         }
         let (is_stuck, reason) = (cause.needs_operator(), cause.to_string());
-        if is_stuck && self.identity.membership.is_none() {
+        if is_stuck && self.session.membership().is_none() {
             return Err(cause);
         }
         self.publisher.set(if is_stuck { State::Failed { reason } } else { State::Waiting { reason } });
@@ -78,46 +79,32 @@ impl Node for Supervisor {
         Ok(())
     }
 
-    fn roster(&mut self) -> &mut Roster {
-        &mut self.roster
+    fn session(&mut self) -> &mut Session {
+        &mut self.session
     }
 
-    fn saw(&mut self, position: StorePosition) {
-        if let Some(membership) = &mut self.identity.membership {
-            let is_same_term = membership.seen.replace(position).is_some_and(|it| it.term == position.term);
-            let change = if is_same_term { Change::Seen } else { Change::Joined };
-            // The journal keeps its order, so this is durable by the time that any of the orders is.
-            drop(self.shared.journal.commit(change(membership.clone())));
-        }
-    }
-
-    fn poll_health(&mut self) -> Option<NodeHealth> {
-        (!std::mem::replace(&mut self.health_is_sent, true)).then(|| self.hello.health.clone())
+    fn journal(&mut self, change: Change) {
+        drop(self.shared.journal.commit(change));
     }
 
     fn carry_out(&mut self, order: Order) {
-        match order {
-            Order::Run(task, spec) => {
-                let origin = self.roster.origin(task).cloned().unwrap_or_default();
-                if let Err(error) = self.accept(task, spec, origin) {
+        match self.session.instruction(order) {
+            Instruction::Supervise { task, spec, origin, progress } => {
+                if let Err(error) = self.accept(task, spec, origin, progress) {
                     let _ = self.shared.news.send(News::Failure(error));
                 }
             }
-            Order::Stop(task, stop) => self.command(task, Command::Handle(Event::Stop(stop))),
-            Order::Release(task) => {
-                self.command(task, Command::Release);
-                self.drop_surplus();
-            }
-            Order::Reclaim(task) => {
-                if let Some(membership) = &self.identity.membership {
-                    self.command(task, Command::Reclaim { incarnation: membership.incarnation() });
+            Instruction::Tell(task, input) => {
+                let is_release = input == Input::Release;
+                if let Some(handle) = self.handles.get(&task) {
+                    let _ = handle.inputs.send(input);
+                }
+                if is_release {
+                    self.drop_surplus();
                 }
             }
-            Order::Strand(task) => {
-                // The server holds a stateful service back by this name, also after the agent restarts.
-                if let Some(origin) = self.roster.origin(task) {
-                    drop(self.shared.journal.commit(Change::Attribute(task, origin.clone())));
-                }
+            Instruction::Strand(task, change) => {
+                change.into_iter().for_each(|change| self.journal(change));
                 tracing::warn!(
                     "the server's store or this node's journal does not know task {task}, which is left running; \
                      see `stowline tasks stranded`"
@@ -126,17 +113,8 @@ impl Node for Supervisor {
         }
     }
 
-    fn describe(&self, task: TaskId) -> StrandedTask {
-        let assignment = self.handles.get(&task).map(|handle| &handle.assignment);
-        StrandedTask {
-            task,
-            definition: assignment.map(|it| format!("{}:{}", it.spec.family, it.spec.revision)),
-            service: self
-                .roster
-                .origin(task)
-                .or(assignment.map(|it| &it.origin))
-                .and_then(|it| it.service.clone()),
-        }
+    fn poll_message(&mut self) -> Option<AgentMessage> {
+        self.session.poll_message(|task| self.handles.get(&task).map(|handle| &*handle.assignment))
     }
 
     fn open_logs(&mut self, ticket: String, task: TaskId) {
@@ -164,7 +142,7 @@ impl Node for Supervisor {
                 self.handles.remove(&task);
                 self.surplus.remove(&task);
                 self.shared.metadata.remove(task);
-                self.roster.forget(task);
+                self.session.roster.forget(task);
             }
             Some(chore) = self.chores.join_next() => chore.map_err(|error| Error::Internal(error.to_string()))?,
         }

@@ -1,50 +1,49 @@
 //! A real node: turns the server's orders into running tasks, and their progress into reports.
 
+mod calls;
+mod cleanup;
 mod connection;
 mod exec;
 mod firelens;
 mod health;
+mod limiter;
 mod logs;
-mod operations;
 mod secrets;
-mod sharing;
 mod shipper;
 mod task;
-mod turns;
-mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use stowline_lifecycle::Lifecycle;
+use stowline_lifecycle::link::{DuplicateDetector, Session};
+use stowline_lifecycle::roster::{Order, Roster};
 use stowline_model::id::TaskId;
 use stowline_model::link::{Hello, Origin, Welcome};
+use stowline_model::node::NodeHealth;
 use stowline_model::observation::{Binding, TaskReport, TaskStatus};
 use stowline_model::spec::{ContainerSpec, ImageKind, TaskSpec};
 use stowline_runtime::{Engine, Runtimes};
 use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::cleanup::recover_all;
 use self::health::{Finding, Start};
-use self::secrets::Secrets;
+use self::limiter::CallLimiter;
 use self::shipper::Shipper;
-use self::task::{Command, Handle, Task};
-use self::turns::Turns;
-pub(crate) use self::upkeep::recover_all;
+use self::task::{Handle, Task};
 use crate::guard::Guard;
 use crate::identity::KnownEngine;
 use crate::journal::{Assignment, Identity, Journal, Progress, TaskRecord};
-use crate::link::{self, Caller, Endpoint, Greeted, Node, Rival};
+use crate::link::{self, Endpoint, Greeted, Node, NodeDialer};
 use crate::metadata::Metadata;
-use crate::roster::{Order, Roster};
 use crate::status::{Publisher, State};
 use crate::{Config, Error, facts, gpus, host};
 
 /// A probe takes some 64 ms of CPU, but one that hangs holds its place until its timeout.
 const PROBES_PER_PROCESSOR: usize = 4;
-const HANDOVER_PAUSE: Duration = Duration::from_millis(200);
 
 /// What the agent's owner can see.
 #[derive(Debug, Default)]
@@ -79,12 +78,12 @@ struct Shared {
     journal: Journal,
     runtimes: Runtimes,
     metadata: Arc<Metadata>,
-    secrets: Secrets,
+    dialer: NodeDialer,
     shipper: Shipper,
     probes: Semaphore,
     /// Apart, so that the first starts need not wait for the last creates.
-    creates: Turns,
-    starts: Turns,
+    creates: CallLimiter,
+    starts: CallLimiter,
     /// The tasks whose containers are not strays.
     owned: Mutex<BTreeSet<TaskId>>,
     /// Cancelled at the first welcome, or at once for a node that has yet to join.
@@ -101,21 +100,9 @@ struct Shared {
 }
 
 impl Shared {
-    /// Returns once none of these tasks can have a running container on this node.
-    async fn wait_until_stopped(&self, tasks: &[TaskId]) {
-        if tasks.is_empty() {
-            return;
-        }
-        let _ =
-            self.unstopped.subscribe().wait_for(|it| !tasks.iter().any(|task| it.contains_key(task))).await;
-        if self.may_lack_engine && self.runtimes.engine().is_err() {
-            return;
-        }
-        // A task counts as stopped even if a container could not be killed, so the engine has the last word.
-        let has_none = |running: BTreeMap<_, _>| !tasks.iter().any(|task| running.contains_key(task));
-        while !operations::promptly(self.runtimes.running_tasks()).await.is_ok_and(has_none) {
-            tokio::time::sleep(HANDOVER_PAUSE).await;
-        }
+    async fn wait_until_reported_stopped(&self, tasks: &[TaskId]) {
+        let mut unstopped = self.unstopped.subscribe();
+        let _ = unstopped.wait_for(|unstopped| !tasks.iter().any(|task| unstopped.contains_key(task))).await;
     }
 }
 
@@ -142,17 +129,18 @@ pub(crate) struct Supervisor {
     publisher: Publisher,
     shared: Arc<Shared>,
     endpoint: Endpoint,
+    /// The session holds the identity's membership.
     identity: Identity,
-    /// Holds the node's facts and health as they are now.
+    session: Session,
+    /// The hello holds the node's facts as they are now.
     hello: Hello,
     facts_are_sent: bool,
-    health_is_sent: bool,
-    rival: Rival,
+    duplicates: DuplicateDetector,
+    started_at: Instant,
     welcome: Option<Welcome>,
     /// The latest complaint about the link, which is not repeated.
     warned_of: Option<Error>,
     status: watch::Sender<Status>,
-    roster: Roster,
     news: mpsc::UnboundedReceiver<News>,
     handles: BTreeMap<TaskId, Handle>,
     /// Each cuts a stopped task's clean-up wait short.
@@ -167,21 +155,21 @@ impl Supervisor {
     /// Sets the journal's tasks going again.
     pub(crate) fn new(parts: Parts, records: Vec<TaskRecord>) -> Result<Self, Error> {
         let (sender, news) = mpsc::unbounded_channel();
-        let caller = Caller { endpoint: parts.endpoint.clone(), key: parts.identity.key.clone() };
+        let dialer = NodeDialer { endpoint: parts.endpoint.clone(), key: parts.identity.key.clone() };
         let processors = parts.processors.clamp(2, 64) as usize;
         let uses_docker = records.iter().any(|it| needs_engine(it, &parts));
         let may_lack_engine = !uses_docker && parts.runtimes.engine().is_err();
         let shared = Arc::new(Shared {
             metadata: Metadata::new(&parts.config, !records.is_empty())?,
-            secrets: Secrets::new(caller.clone()),
-            shipper: Shipper::new(&parts.config, parts.runtimes.spools(), caller),
+            dialer: dialer.clone(),
+            shipper: Shipper::new(&parts.config, parts.runtimes.spools(), dialer),
             config: parts.config,
             guard: parts.guard,
             journal: parts.journal,
             runtimes: parts.runtimes,
             probes: Semaphore::new(processors * PROBES_PER_PROCESSOR),
-            creates: Turns::new(processors),
-            starts: Turns::new(processors),
+            creates: CallLimiter::new(processors),
+            starts: CallLimiter::new(processors),
             owned: Mutex::new(records.iter().map(|record| record.assignment.task).collect()),
             is_sole_agent: CancellationToken::new(),
             is_unconfirmed: parts.is_unconfirmed,
@@ -200,12 +188,15 @@ impl Supervisor {
             publisher: parts.publisher,
             shared: Arc::clone(&shared),
             endpoint: parts.endpoint,
-            identity: parts.identity,
-            roster: Roster::with_capacity(parts.hello.facts.capacity.clone()),
+            session: Session::new(
+                Roster::with_capacity(parts.hello.facts.capacity.clone()),
+                parts.identity.membership,
+            ),
+            identity: Identity { membership: None, ..parts.identity },
             hello: parts.hello,
             facts_are_sent: false,
-            health_is_sent: false,
-            rival: Rival::default(),
+            duplicates: DuplicateDetector::default(),
+            started_at: Instant::now(),
             welcome: None,
             warned_of: None,
             status: parts.status,
@@ -217,9 +208,7 @@ impl Supervisor {
             log_streams: Arc::new(Semaphore::new(logs::MAX_STREAMS)),
         };
         for record in records {
-            let Progress { incarnation, released, .. } = &record.progress;
-            supervisor.roster.adopt(record.assignment.task, incarnation, *released);
-            supervisor.roster.weigh(record.assignment.task, record.assignment.spec.demand());
+            supervisor.session.adopt(&record);
             supervisor.spawn(record, true)?;
         }
         let start = match shared.runtimes.engine() {
@@ -230,9 +219,10 @@ impl Supervisor {
             Err(problem) if uses_docker => {
                 // The node keeps its capabilities, so that its tasks still belong on it.
                 parts.known_engine.inspect(|engine| supervisor.advertise(&engine.version));
-                supervisor.hello.health.engine = Some(format!(
+                let engine = Some(format!(
                     "{problem}; if the engine is gone for good, join again with an empty --data-dir"
                 ));
+                supervisor.session.set_health(NodeHealth { engine, ..NodeHealth::default() });
                 Start::Away
             }
             Err(_) => Start::Without,
@@ -244,7 +234,7 @@ impl Supervisor {
         supervisor.chores.spawn(shared.runtimes.clone().keep_images_tidy());
         supervisor.chores.spawn(Arc::clone(&shared.metadata).serve());
         supervisor.chores.spawn(shipper::run(Arc::clone(&shared)));
-        supervisor.chores.spawn(upkeep::sweep_strays(shared));
+        supervisor.chores.spawn(cleanup::sweep_strays(shared));
         Ok(supervisor)
     }
 
@@ -274,7 +264,7 @@ impl Supervisor {
     }
 
     fn note(&mut self, finding: Finding) {
-        let (before, health) = (self.hello.health.clone(), &mut self.hello.health);
+        let mut health = self.session.health().clone();
         let announce = |part: &str, problem: &Option<String>| match problem {
             Some(problem) => tracing::warn!("this node is impaired: {problem}"),
             None => tracing::info!("this node's {part} is in order again"),
@@ -290,18 +280,22 @@ impl Supervisor {
             }
             Finding::Unreachable(tasks) => health.unreachable = tasks,
         }
-        self.health_is_sent &= *health == before;
+        self.session.set_health(health);
     }
 
     fn drop_surplus(&mut self) {
-        let surplus = self.roster.poll_surplus();
+        let surplus = self.session.roster.poll_surplus();
         surplus.iter().filter_map(|task| self.surplus.get(task)).for_each(CancellationToken::cancel);
     }
 
-    fn accept(&mut self, task: TaskId, mut spec: Arc<TaskSpec>, origin: Origin) -> Result<(), Error> {
-        let (Some(welcome), Some(membership)) = (&self.welcome, &self.identity.membership) else {
-            return Ok(());
-        };
+    fn accept(
+        &mut self,
+        task: TaskId,
+        mut spec: Arc<TaskSpec>,
+        origin: Origin,
+        progress: Progress,
+    ) -> Result<(), Error> {
+        let Some(welcome) = &self.welcome else { return Ok(()) };
         // Placement sees to this too, but these settings guard the host, so they hold here as well.
         let mut refusals: Vec<String> =
             spec.containers.iter().filter_map(|it| self.refusal(&spec, it)).collect();
@@ -325,7 +319,6 @@ impl Supervisor {
             origin,
             gpus,
         });
-        let progress = Progress { incarnation: membership.incarnation(), ..Progress::default() };
         self.spawn(TaskRecord { assignment, progress }, false)
     }
 
@@ -347,20 +340,14 @@ impl Supervisor {
     fn spawn(&mut self, record: TaskRecord, in_journal: bool) -> Result<(), Error> {
         let task = record.assignment.task;
         self.shared.unstopped.send_modify(|tasks| drop(tasks.insert(task, Vec::new())));
-        self.roster.classify(task, &record.assignment.spec.family, &record.assignment.origin);
+        self.session.roster.classify(task, &record.assignment.spec.family, &record.assignment.origin);
         let (handle, life) = Task::prepare(Arc::clone(&self.shared), record, in_journal)?;
         self.chores.spawn(shipper::follow(Arc::clone(&self.shared), handle.clone()));
         self.chores.spawn(firelens::follow(Arc::clone(&self.shared), handle.clone()));
         self.handles.insert(task, handle);
         let surplus = self.surplus.entry(task).or_default().clone();
-        self.tasks.spawn(upkeep::supervise(Arc::clone(&self.shared), task, life, surplus));
+        self.tasks.spawn(cleanup::supervise(Arc::clone(&self.shared), task, life, surplus));
         Ok(())
-    }
-
-    fn command(&self, task: TaskId, command: Command) {
-        if let Some(handle) = self.handles.get(&task) {
-            let _ = handle.commands.send(command);
-        }
     }
 
     fn take_in(&mut self, news: News) -> Result<(), Error> {
@@ -373,14 +360,13 @@ impl Supervisor {
                     TaskStatus::Running => drop(tasks.insert(task, ports.collect())),
                     TaskStatus::Pending | TaskStatus::Stopping => drop(tasks.insert(task, Vec::new())),
                 });
-                self.roster.record(report).into_iter().for_each(|it| self.carry_out(it));
-                self.roster.poll_runs().into_iter().for_each(|it| self.carry_out(it));
+                self.session.record(report).into_iter().for_each(|order| self.carry_out(order));
             }
             News::Engine(engine) => self.advertise(&engine.version),
             News::Health(finding) => self.note(finding),
             News::Recovered(record) => {
                 let task = record.assignment.task;
-                if self.roster.recover(task) {
+                if self.session.roster.recover(task) {
                     self.spawn(record, false)?;
                     self.carry_out(Order::Strand(task));
                 }

@@ -1,88 +1,56 @@
-//! Drives one task's lifecycle, from its arrival until its containers are removed.
-//!
-//! Commits run beside the work. Only reports, and the actions that need it, wait for theirs, so one
-//! fsync stands between a task's arrival and the start of its first container.
+//! Carries out the effects of one task's supervisor, from the task's arrival until its containers are removed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesOrdered;
-use stowline_lifecycle::{Action, Event, Lifecycle, Operation, Outcome};
+use futures_util::{FutureExt, StreamExt};
+use stowline_lifecycle::supervisor::{Barrier, Effect, Input, Job, TaskSupervisor, Timer};
+use stowline_lifecycle::{Event, Operation};
 use stowline_model::id::TaskId;
-use stowline_model::observation::{Stop, StopCode, TaskNetwork, TaskObservation, TaskReport, TaskStatus};
+use stowline_model::observation::{TaskObservation, TaskStatus};
 use stowline_model::resources::PortRange;
-use stowline_model::time::Timestamp;
 use stowline_runtime::{Context, Image, Injected, Runtimes};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use super::operations::{Job, Target};
-use super::{News, Shared, sharing, shipper};
+use super::calls::{JobRunner, Target};
+use super::secrets::Concealers;
+use super::{News, Shared, shipper};
 use crate::gpus::HeldGpu;
-use crate::journal::{Assignment, Change, Progress, TaskRecord};
+use crate::journal::{Assignment, TaskRecord};
 use crate::{Error, host};
 
-/// The longest sleep, so that a change of the wall clock is noticed.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const CREATE_GRACE: Duration = Duration::from_secs(10);
-/// How long a host process has to exit when the agent shuts down.
+/// A host process has this long to exit when the agent shuts down.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
-pub(super) enum Command {
-    Handle(Event),
-    /// An `awsvpc` task has its interface.
-    Attach(TaskNetwork),
-    /// The pause container has ended, for this reason.
-    Abandon(String),
-    Release,
-    Reclaim {
-        incarnation: String,
-    },
-}
-
-/// The supervisor's side of a task.
+/// What the rest of the agent holds of a task.
 #[derive(Clone)]
 pub(super) struct Handle {
     pub(super) assignment: Arc<Assignment>,
-    pub(super) commands: mpsc::UnboundedSender<Command>,
+    pub(super) inputs: mpsc::UnboundedSender<Input>,
     pub(super) observation: watch::Receiver<TaskObservation>,
     pub(super) targets: Arc<[Target]>,
     pub(super) runtimes: Runtimes,
-    /// Its own until it has stopped.
+    /// The task holds these until it has stopped.
     pub(super) gpus: Vec<HeldGpu>,
-}
-
-/// What waits for one commit.
-#[derive(Default)]
-struct Held {
-    actions: Vec<Action>,
-    report: Option<TaskReport>,
-    /// The report of the task's end, once the server has its output or has had the time to take it.
-    last_report: Option<TaskReport>,
 }
 
 pub(super) struct Task {
     shared: Arc<Shared>,
     handle: Handle,
-    inbox: mpsc::UnboundedReceiver<Command>,
+    supervisor: TaskSupervisor,
+    inbox: mpsc::UnboundedReceiver<Input>,
     published: watch::Sender<TaskObservation>,
-    lifecycle: Lifecycle,
-    given: super::secrets::Given,
-    /// As last submitted to the journal, and the observation that goes with its sequence number.
-    progress: Progress,
-    observation: Option<TaskObservation>,
-    in_journal: bool,
-    watches_pause: bool,
-    /// The freeing of its pause container and cgroup has begun.
-    is_freed: bool,
-    commits: FuturesOrdered<BoxFuture<'static, Result<Held, Error>>>,
+    concealers: Concealers,
+    barriers: FuturesOrdered<BoxFuture<'static, Result<(), Error>>>,
     jobs: JoinSet<()>,
     pulls: BTreeMap<usize, AbortHandle>,
-    /// Apart from the other jobs, because they are given time to finish.
+    /// Creates are kept apart from the other jobs, because they are given time to finish.
     creates: JoinSet<()>,
 }
 
@@ -91,51 +59,43 @@ impl Task {
     pub(super) fn prepare(
         shared: Arc<Shared>,
         record: TaskRecord,
-        in_journal: bool,
+        is_in_journal: bool,
     ) -> Result<(Handle, impl Future<Output = Result<TaskId, Error>> + use<>), Error> {
-        let TaskRecord { assignment, progress } = record;
-        let (commands, inbox) = mpsc::unbounded_channel();
-        let (published, observation) = watch::channel(TaskObservation::default());
-        let (spec, settings) = (Arc::clone(&assignment.spec), shared.config.lifecycle());
-        let (lifecycle, actions) = Lifecycle::restore(spec, settings, progress.state.clone(), host::now());
-        let gpus = assignment.gpus.iter().flatten().filter(|_| lifecycle.status() != TaskStatus::Stopped);
+        let assignment = Arc::clone(&record.assignment);
+        let targets = targets(&shared, &assignment)?;
+        let sandbox_member = targets.iter().position(|target| target.runtime.capabilities().isolates);
+        let options = shared.config.supervisor_options();
+        let supervisor = TaskSupervisor::new(record, is_in_journal, sandbox_member, options, host::now());
+        let has_stopped = supervisor.lifecycle().status() == TaskStatus::Stopped;
+        let gpus = assignment.gpus.iter().flatten().filter(|_| !has_stopped);
         let gpus = gpus.map(|id| HeldGpu { id: id.clone(), task: assignment.task }).collect();
-        if lifecycle.status() != TaskStatus::Stopped {
-            reserve_ports(&shared, &assignment, &lifecycle.observation());
+        if !has_stopped {
+            reserve_ports(&shared, &assignment, &supervisor.lifecycle().observation());
         }
-        let handle = Handle {
-            assignment: Arc::clone(&assignment),
-            commands,
-            observation,
-            targets: targets(&shared, &assignment)?,
-            runtimes: shared.runtimes.clone(),
-            gpus,
-        };
-        let containers = handle.targets.iter().map(|it| (Arc::clone(&it.runtime), it.context.clone()));
-        shared.metadata.add(Arc::clone(&assignment), containers, handle.observation.clone());
+        let (inputs, inbox) = mpsc::unbounded_channel();
+        let (published, observation) = watch::channel(TaskObservation::default());
+        let containers = targets.iter().map(|target| (Arc::clone(&target.runtime), target.context.clone()));
+        shared.metadata.add(Arc::clone(&assignment), containers, observation.clone());
+        let handle =
+            Handle { assignment, inputs, observation, targets, runtimes: shared.runtimes.clone(), gpus };
         let task = Self {
             shared,
             handle: handle.clone(),
+            supervisor,
             inbox,
             published,
-            lifecycle,
-            given: Default::default(),
-            progress,
-            observation: None,
-            in_journal,
-            watches_pause: false,
-            is_freed: false,
-            commits: FuturesOrdered::new(),
+            concealers: Concealers::default(),
+            barriers: FuturesOrdered::new(),
             jobs: JoinSet::new(),
             pulls: BTreeMap::new(),
             creates: JoinSet::new(),
         };
-        Ok((handle, task.run(actions)))
+        Ok((handle, task.run()))
     }
 
-    async fn run(mut self, actions: Vec<Action>) -> Result<TaskId, Error> {
+    async fn run(mut self) -> Result<TaskId, Error> {
         let stopping = self.shared.stopping.clone();
-        match stopping.run_until_cancelled(self.live(actions)).await {
+        match stopping.run_until_cancelled(self.run_until_removed()).await {
             Some(result) => result?,
             None => {
                 self.end_host_processes().await;
@@ -145,173 +105,70 @@ impl Task {
         Ok(self.handle.assignment.task)
     }
 
-    async fn live(&mut self, actions: Vec<Action>) -> Result<(), Error> {
+    async fn run_until_removed(&mut self) -> Result<(), Error> {
         self.shared.owned.lock().await.insert(self.handle.assignment.task);
-        self.step(actions, false);
-        self.await_handover();
         loop {
-            self.tend_what_is_shared();
-            let (now, removal) = (host::now(), self.removal_time());
-            if removal.is_some_and(|time| time <= now) {
-                return self.remove().await;
+            while let Some(effect) = self.supervisor.poll_effect() {
+                self.carry_out(effect);
             }
-            let wake = self.lifecycle.deadline().or(removal).map(|time| time.since(now).min(LONGEST_SLEEP));
+            let tick = match self.supervisor.next_timer(host::now()) {
+                Some(Timer::RemoveNow) => break,
+                Some(Timer::TickAfter(pause)) => Some(pause),
+                None => None,
+            };
             tokio::select! {
                 // News that is already here goes before a deadline that has passed meanwhile.
                 biased;
-                Some(held) = self.commits.next() => self.let_go(held?),
-                Some(command) = self.inbox.recv() => self.obey(command),
+                Some(passed) = self.barriers.next() => passed.map(|()| self.supervisor.barrier_passed())?,
+                Some(input) = self.inbox.recv() => self.supervisor.handle(input, host::now()),
                 Some(job) = self.jobs.join_next() => unless_panicked(job)?,
                 Some(job) = self.creates.join_next() => unless_panicked(job)?,
-                () = sleep(wake.unwrap_or_default()), if wake.is_some() => self.obey(Command::Handle(Event::Tick)),
+                () = sleep(tick.unwrap_or_default()), if tick.is_some() => {
+                    self.supervisor.handle(Input::Lifecycle(Event::Tick), host::now());
+                }
             }
+        }
+        self.end_jobs().await;
+        super::cleanup::remove_task(&self.shared, self.handle.assignment.task).await
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        match effect {
+            Effect::Run(job) => self.spawn(job),
+            Effect::CancelPull(container) => {
+                self.pulls.remove(&container).iter().for_each(AbortHandle::abort)
+            }
+            Effect::Await(Barrier::Journal(change)) => {
+                self.barriers.push_back(self.shared.journal.commit(change).boxed());
+            }
+            Effect::Await(Barrier::LastOutput) => {
+                self.barriers.push_back(shipper::last_lines_stored(&self.handle).map(Ok).boxed());
+            }
+            Effect::Publish(observation) => {
+                if observation.status == TaskStatus::Stopped {
+                    self.shared.runtimes.free_ports(self.handle.assignment.task);
+                }
+                self.published.send_replace(observation);
+            }
+            Effect::Report(report) => drop(self.shared.news.send(News::Report(report))),
         }
     }
 
-    fn await_handover(&mut self) {
-        if self.lifecycle.awaits_handover() && self.lifecycle.status() == TaskStatus::Pending {
-            let (shared, handle) = (Arc::clone(&self.shared), self.handle.clone());
-            self.jobs.spawn(async move {
-                shared.wait_until_stopped(&handle.assignment.spec.replaces).await;
-                let _ = handle.commands.send(Command::Handle(Event::Handover));
-            });
-        }
-    }
-
-    /// Watches the pause container from the first create. Frees it once the task's end is durable and
-    /// no create that could start it is under way. A later agent does both again.
-    fn tend_what_is_shared(&mut self) {
-        let Some(seen) = self.observation.as_ref().filter(|_| !self.is_freed) else { return };
-        let Some(member) = self.handle.targets.iter().find(|it| it.runtime.capabilities().isolates) else {
-            return;
-        };
-        if self.published.borrow().status == TaskStatus::Stopped && self.creates.is_empty() {
-            self.is_freed = true;
-            self.jobs.spawn(sharing::free(member.clone()));
-        } else if seen.status < TaskStatus::Stopping
-            && !self.watches_pause
-            && self.handle.assignment.spec.shares_namespaces()
-            && seen.containers.iter().any(|it| it.runtime_id.is_some())
-        {
-            self.watches_pause = true;
-            self.jobs.spawn(sharing::watch_pause(member.clone(), self.handle.commands.clone()));
-        }
-    }
-
-    fn obey(&mut self, command: Command) {
-        let (event, standing_changed) = match command {
-            Command::Handle(event) => (event, false),
-            Command::Attach(network) => (Event::Tick, self.progress.network.replace(network).is_none()),
-            Command::Abandon(reason) => {
-                let code = match self.lifecycle.status() {
-                    TaskStatus::Pending => StopCode::TaskFailedToStart,
-                    TaskStatus::Running | TaskStatus::Stopping | TaskStatus::Stopped => {
-                        StopCode::EssentialContainerExited
-                    }
-                };
-                (Event::Stop(Stop { code, reason }), false)
-            }
-            Command::Release => {
-                self.progress.released = true;
-                let reason = "The server no longer has this task on this node".to_owned();
-                (Event::Stop(Stop { code: StopCode::TerminationNotice, reason }), true)
-            }
-            Command::Reclaim { incarnation } => {
-                self.progress.released = false;
-                self.progress.incarnation = incarnation;
-                (Event::Tick, true)
-            }
-        };
-        let actions = self.lifecycle.handle(event, host::now());
-        self.step(actions, standing_changed);
-    }
-
-    fn step(&mut self, actions: Vec<Action>, standing_changed: bool) {
-        let mut held = Held::default();
-        for action in actions {
-            // A container keeps the GPUs that it was created with, so no later agent may choose others.
-            let takes_gpus = action.operation == Operation::Create && !self.handle.assignment.gpus.is_empty();
-            if action.operation.needs_commit() || takes_gpus {
-                held.actions.push(action)
-            } else {
-                self.launch(action)
-            }
-        }
-        let changed =
-            standing_changed || self.observation.is_none() || self.progress.state != *self.lifecycle.state();
-        if !changed {
-            // They still queue behind the commits that are under way.
-            if !held.actions.is_empty() {
-                self.commits.push_back(Box::pin(async { Ok(held) }));
-            }
-            return;
-        }
-        self.progress.state.clone_from(self.lifecycle.state());
-        let (task, observation) = (self.handle.assignment.task, self.observe());
-        if self.observation.as_ref() != Some(&observation) {
-            self.progress.sequence += 1;
-            self.observation = Some(observation.clone());
-            held.report = Some(TaskReport { task, sequence: self.progress.sequence, observation });
-        }
-        let progress = self.progress.clone();
-        let commit = self.shared.journal.commit(if std::mem::replace(&mut self.in_journal, true) {
-            Change::Advance(task, progress)
-        } else {
-            Change::Add(TaskRecord { assignment: Arc::clone(&self.handle.assignment), progress })
-        });
-        self.commits.push_back(Box::pin(async { commit.await.map(|()| held) }));
-    }
-
-    fn observe(&self) -> TaskObservation {
-        let mut observation = self.lifecycle.observation();
-        observation.network = self.progress.network.clone().map(Box::new);
-        // Until the handover its GPUs may still be those of a task that it replaces.
-        let allotted = self.handle.assignment.gpus.iter().filter(|_| !self.lifecycle.awaits_handover());
-        for (container, gpus) in observation.containers.iter_mut().zip(allotted) {
-            container.gpus.clone_from(gpus);
-        }
-        observation
-    }
-
-    fn let_go(&mut self, held: Held) {
-        for action in held.actions {
-            self.launch(action);
-        }
-        if let Some(report) = held.report {
-            self.published.send_replace(report.observation.clone());
-            if report.observation.status != TaskStatus::Stopped {
-                return drop(self.shared.news.send(News::Report(report)));
-            }
-            self.shared.runtimes.free_ports(report.task);
-            let stored = shipper::last_lines_stored(&self.handle);
-            self.commits.push_back(Box::pin(async {
-                stored.await;
-                Ok(Held { last_report: Some(report), ..Held::default() })
-            }));
-        }
-        if let Some(report) = held.last_report {
-            let _ = self.shared.news.send(News::Report(report));
-        }
-    }
-
-    fn launch(&mut self, action: Action) {
-        if action.operation == Operation::CancelPull {
-            return self.pulls.remove(&action.container).iter().for_each(AbortHandle::abort);
-        }
-        let Some(mut target) = self.handle.targets.get(action.container).cloned() else { return };
-        let image = self.lifecycle.image(action.container);
+    fn spawn(&mut self, job: Job) {
+        let (container, operation) = (job.container(), job.action().map(|action| action.operation));
+        let Some(mut target) = self.handle.targets.get(container).cloned() else { return };
+        let image = job.image().clone();
         target.context.injected.image = Image { id: image.id, digest: image.digest };
-        let job = Job {
-            action,
+        let runner = JobRunner {
             target,
-            given: self.given.clone(),
+            concealers: self.concealers.clone(),
             shared: Arc::clone(&self.shared),
-            task: self.handle.commands.clone(),
+            inputs: self.handle.inputs.clone(),
         };
-        let jobs = if action.operation == Operation::Create { &mut self.creates } else { &mut self.jobs };
-        let running = jobs.spawn(job.run());
-        if action.operation == Operation::Pull {
-            self.pulls.insert(action.container, running);
+        let jobs = if operation == Some(Operation::Create) { &mut self.creates } else { &mut self.jobs };
+        let running = jobs.spawn(runner.run(job));
+        if operation == Some(Operation::Pull) {
+            self.pulls.insert(container, running);
         }
     }
 
@@ -322,44 +179,31 @@ impl Task {
         self.creates.shutdown().await;
     }
 
-    fn removal_time(&self) -> Option<Timestamp> {
-        let stopped_at = self.observation.as_ref()?.stopped_at?;
-        (self.progress.released && self.commits.is_empty())
-            .then(|| stopped_at + self.shared.config.cleanup_wait)
-    }
-
-    /// The journal's record goes last, so a crash on the way leads to another try.
-    async fn remove(&mut self) -> Result<(), Error> {
-        self.end_jobs().await;
-        super::upkeep::remove_task(&self.shared, self.handle.assignment.task).await
-    }
-
-    /// They are written off before they are signalled, so that an interrupted job which exits with
-    /// code 0 cannot pass for a success. What follows from that is left to the next agent.
     async fn end_host_processes(&mut self) {
         self.jobs.shutdown().await;
-        while let Ok(command) = self.inbox.try_recv() {
-            if let Command::Handle(event) = command {
-                self.lifecycle.handle(event, host::now());
+        let mut events = Vec::new();
+        while let Ok(input) = self.inbox.try_recv() {
+            if let Input::Lifecycle(event) = input {
+                events.push(event);
             }
         }
         let targets = Arc::clone(&self.handle.targets);
-        let processes = targets.iter().filter(|it| !it.runtime.capabilities().outlives_agent);
-        for container in processes.clone().map(|it| it.context.index) {
-            let reason = "ContainerVanishedError: The host process ended with its agent".to_owned();
-            let (run, outcome) = (self.lifecycle.run(container), Outcome::Lost(reason.into()));
-            self.lifecycle.handle(Event::Container { container, run, outcome }, host::now());
+        let processes: Vec<_> =
+            targets.iter().filter(|target| !target.runtime.capabilities().outlives_agent).collect();
+        let containers = processes.iter().map(|target| target.context.index);
+        for change in self.supervisor.shut_down(events, containers, host::now()) {
+            self.barriers.push_back(self.shared.journal.commit(change).boxed());
         }
-        self.step(Vec::new(), false);
-        while self.commits.next().await.is_some() {}
-        join_all(processes.map(|Target { runtime, context }| async move {
-            let _ = runtime.signal(context).await;
-            if timeout(SHUTDOWN_GRACE, runtime.wait(context)).await.is_err() {
-                let _ = runtime.kill(context).await;
-                let _ = timeout(SHUTDOWN_GRACE, runtime.wait(context)).await;
-            }
-        }))
-        .await;
+        while self.barriers.next().await.is_some() {}
+        join_all(processes.into_iter().map(end_process)).await;
+    }
+}
+
+async fn end_process(Target { runtime, context }: &Target) {
+    let _ = runtime.signal(context).await;
+    if timeout(SHUTDOWN_GRACE, runtime.wait(context)).await.is_err() {
+        let _ = runtime.kill(context).await;
+        let _ = timeout(SHUTDOWN_GRACE, runtime.wait(context)).await;
     }
 }
 

@@ -55,7 +55,7 @@ fn objection(task: &Task, is_placed: bool, index: usize) -> Option<(Check, Strin
 }
 
 /// A task whose placing was lost with the store's commits may be placed again after it has been cleaned up.
-pub(crate) fn taken_on(scene: &mut Scene, node: usize, id: TaskId, order: &TaskSpec) {
+pub(crate) fn accepted_by_node(scene: &mut Scene, node: usize, id: TaskId, order: &TaskSpec) {
     let Some(task) = scene.judge.tasks.get_mut(&(node, id)) else { return };
     if task.was_forgotten {
         task.containers
@@ -127,6 +127,18 @@ pub(crate) fn failed_check(scene: &mut Scene, node: usize, id: TaskId) {
 pub(crate) fn stranded(scene: &mut Scene, node: usize, id: TaskId) {
     scene.saw(Path::Stranded);
     scene.judge.tasks.entry((node, id)).and_modify(|it| (it.is_forgotten, it.was_forgotten) = (true, true));
+}
+
+/// The end of its pause container is a cause for the stop of a task.
+pub(crate) fn pause_died(scene: &mut Scene, node: usize, id: TaskId) {
+    scene.judge.tasks.entry((node, id)).and_modify(|task| task.has_cause = true);
+}
+
+pub(crate) fn pause_released(scene: &mut Scene, node: usize, id: TaskId) {
+    scene.saw(Path::SandboxReleased);
+    if scene.judge.tasks.get(&(node, id)).is_some_and(|task| task.containers.iter().any(Container::counts)) {
+        scene.fail(Check::Ordering, format!("{} lost its pause container while it runs", Name::Task(id)));
+    }
 }
 
 pub(crate) fn killing(scene: &mut Scene, node: usize, task: TaskId, index: usize) {

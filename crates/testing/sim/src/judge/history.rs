@@ -55,7 +55,7 @@ pub(crate) fn rewound(scene: &mut Scene, acknowledged: &Acknowledged) {
 }
 
 /// Judges what the core has just decided by itself, while the state that it decided in is still there.
-pub(crate) fn taken(scene: &mut Scene, control: &Control, changes: &Changes) {
+pub(crate) fn batch_taken(scene: &mut Scene, control: &Control, changes: &Changes) {
     data::review_services(scene, control);
     for (_, record) in &changes.records {
         let Some(Record::Service(service)) = record else { continue };

@@ -25,11 +25,11 @@ use stowline_model::service::{Owner, ServiceKey};
 pub(crate) use self::breaker::{broken, failed_by_node};
 pub(crate) use self::causes::check_cause;
 pub(crate) use self::containers::{
-    ended, failed_check, given_up, killing, passed, port_clash, reported, signalled, started, stranded,
-    taken_on,
+    accepted_by_node, ended, failed_check, given_up, killing, passed, pause_died, pause_released, port_clash,
+    reported, signalled, started, stranded,
 };
 pub(crate) use self::data::{released, review_services};
-pub(crate) use self::history::{commit, rewound, taken};
+pub(crate) use self::history::{batch_taken, commit, rewound};
 use self::ledger::Ledger;
 pub(crate) use self::ledger::{
     Acknowledged, Claim, Ticket, acknowledged, acknowledged_so_far, audit_ledger, audit_memory, decided,

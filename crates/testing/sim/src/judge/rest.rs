@@ -132,6 +132,10 @@ impl Cluster<'_> {
             return Some(format!("{name} is {}, with the stop {:?}", task.last_status(), task.stop));
         }
         let engine = &self.nodes[node].host.engine;
+        let has_pause = engine.pause_containers.get(&task.id).is_some_and(|pause| pause.is_running());
+        if truth.blueprint.spec.shares_namespaces() && !has_pause {
+            return Some(format!("{name} runs without its pause container"));
+        }
         let mut health = Health::Unknown;
         for (index, spec) in truth.blueprint.spec.containers.iter().enumerate() {
             let container = engine.containers.get(&(task.id, index)).filter(|it| it.is_running());
@@ -331,6 +335,9 @@ pub(crate) fn leak(scene: &Scene, nodes: &[Node], control: &Control) -> Option<S
         }
         if let Some(&(task, index)) = host.engine.containers.keys().next() {
             return Some(format!("{name} holds the container {}", Name::Container(task, index)));
+        }
+        if let Some(&task) = host.engine.pause_containers.keys().next() {
+            return Some(format!("{name} holds the pause container of {}", Name::Task(task)));
         }
     }
     if let Some(mismatch) = machines::mismatch(scene) {

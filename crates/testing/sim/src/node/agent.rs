@@ -1,134 +1,115 @@
-//! The agent around the real `Roster` and `Lifecycle`, after `supervisor/{mod,task}.rs` and `journal/`
-//! of `stowline-agent`.
-//!
-//! A step is submitted to the journal, and its report and the actions that need a commit wait for that.
-//! One transaction is written at a time, and takes all that was submitted meanwhile.
+//! An agent's process. It carries out the effects of the product's `TaskSupervisor` on the modelled machine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_lifecycle::roster::{Membership, Order, Roster};
-use stowline_lifecycle::{self as lifecycle, Action, Lifecycle, Operation, Settings, State};
+use stowline_lifecycle::journal::{Assignment, Change, TaskRecord};
+use stowline_lifecycle::link::{Instruction, Session};
+use stowline_lifecycle::roster::{Order, Roster};
+use stowline_lifecycle::supervisor::{
+    Barrier, Effect, Input, Options, SWEEP_INTERVAL, SWEEP_RETRY_PAUSE, TaskSupervisor, Timer,
+};
+use stowline_lifecycle::{self as lifecycle, Operation, Settings, State};
 use stowline_model::id::TaskId;
-use stowline_model::link::Origin;
-use stowline_model::observation::{Stop, StopCode, TaskObservation, TaskReport, TaskStatus};
+use stowline_model::observation::{RuntimeKind, TaskStatus};
 use stowline_model::spec::TaskSpec;
 
-use super::engine::Reply;
-use super::jobs::{JobId, Jobs};
+use super::calls::{CallId, CallResult, Jobs};
+use super::engine::CREATE_TIMEOUT;
+use super::journal::JournalWriter;
 use super::link::Link;
 use super::{Exit, Host};
 use crate::network::ConnectionId;
-use crate::scene::{MINUTE, Name, SECOND, Scene, trace};
+use crate::scene::{MINUTE, Name, SECOND, Scene, milliseconds, trace};
 use crate::tally::{Fault, Path};
 use crate::{Sabotage, judge};
 
 pub(crate) const CLEANUP_WAIT: u64 = MINUTE;
 const DEPENDENCY_DEADLINE: Duration = Duration::from_secs(180);
-const LONGEST_SLEEP: u64 = MINUTE;
-const HANDOVER_PAUSE: u64 = SECOND;
 
 pub(crate) enum Event {
     Dial,
     GreetingTimeout(ConnectionId),
     Beat(ConnectionId),
-    Written,
-    Wake(TaskId),
-    Reply(JobId, Reply),
+    JournalWritten,
+    OutputStored(TaskId, BarrierId),
+    Tick(TaskId),
+    /// The pause before a call is over.
+    Call(CallId),
+    Reply(CallId, CallResult),
     Sweep,
-    Examine,
-    Handover(TaskId),
+    PingEngine,
 }
 
-#[derive(Clone)]
-pub(crate) struct Record {
-    spec: Arc<TaskSpec>,
-    pub(super) origin: Origin,
-    incarnation: String,
-    released: bool,
-    sequence: u64,
-    state: State,
-}
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct BarrierId(u64);
 
-/// A change to the journal, and what waits for it.
-enum Submission {
-    Step(Box<Step>),
-    Remove(TaskId),
-    Joined(Membership),
-}
-
-struct Step {
-    task: TaskId,
-    record: Option<Record>,
-    actions: Vec<Action>,
-    report: Option<TaskReport>,
+/// Who waits for a change to the journal.
+pub(super) enum Writer {
+    Nobody,
+    Barrier(TaskId, BarrierId),
+    Removal(TaskId),
 }
 
 pub(super) struct Task {
-    pub(super) spec: Arc<TaskSpec>,
-    pub(super) lifecycle: Lifecycle,
-    /// As last submitted, and the observation that goes with its sequence number.
-    pub(super) record: Record,
-    observation: Option<TaskObservation>,
-    commits: usize,
-    wake_at: Option<u64>,
+    pub(super) supervisor: TaskSupervisor,
+    /// Each barrier that the supervisor awaits is listed with whether it has passed.
+    barriers: VecDeque<(BarrierId, bool)>,
+    tick_at: Option<u64>,
     is_being_removed: bool,
 }
 
 pub(super) struct Agent {
-    pub(super) roster: Roster,
+    pub(super) session: Session,
     pub(super) link: Link,
     pub(super) jobs: Jobs,
+    pub(super) journal: JournalWriter,
     pub(super) tasks: BTreeMap<TaskId, Task>,
     pub(super) exit: Option<Exit>,
-    /// As last submitted to the journal.
-    pub(super) membership: Option<Membership>,
-    settings: Settings,
-    submitted: Vec<Submission>,
-    writing: Vec<Submission>,
+    options: Options,
+    last_barrier: u64,
 }
 
 impl Agent {
     pub(super) fn start(scene: &mut Scene, host: &mut Host) -> Self {
-        let settings = Settings {
+        let lifecycle = Settings {
             dependency_deadline: DEPENDENCY_DEADLINE,
             pull_upfront: scene.one_in(3),
             pull_failure_stops_task: scene.one_in(3),
             ..Settings::default()
         };
+        let [cleanup_wait, retry_window] = [CLEANUP_WAIT, CREATE_TIMEOUT].map(Duration::from_millis);
         let mut agent = Self {
-            roster: Roster::with_capacity(host.facts.capacity.clone()),
+            session: Session::new(
+                Roster::with_capacity(host.facts.capacity.clone()),
+                host.membership.clone(),
+            ),
             link: Link::new(scene),
-            membership: host.membership.clone(),
             jobs: Jobs::default(),
+            journal: JournalWriter::default(),
             tasks: BTreeMap::new(),
             exit: None,
-            settings,
-            submitted: Vec::new(),
-            writing: Vec::new(),
+            options: Options { lifecycle, cleanup_wait, retry_window },
+            last_barrier: 0,
         };
-        for (&task, record) in &host.journal {
-            let mut record = record.clone();
+        for mut record in host.journal.values().cloned() {
             if scene.sabotage == Some(Sabotage::ForgetHasStarted) {
-                record.state = State::default();
+                record.progress.state = State::default();
             }
-            agent.roster.adopt(task, &record.incarnation, record.released);
-            agent.roster.weigh(task, record.spec.demand());
-            agent.spawn(scene, host, task, record);
+            agent.session.adopt(&record);
+            agent.supervise(scene, host, record, true);
         }
-        agent.examine(scene, host);
+        agent.ping_engine(scene, host);
         host.after(scene, 0, Event::Dial);
         host.after(scene, 0, Event::Sweep);
         agent
     }
 
-    /// A transaction that is under way may or may not have reached the disk. Returns the open connection.
-    pub(super) fn end(mut self, scene: &mut Scene, host: &mut Host) -> Option<ConnectionId> {
-        if scene.rng.bool() {
-            self.writing.iter_mut().for_each(|it| store(host, it));
-        }
+    /// Ends the process, and returns its open connection.
+    pub(super) fn end(self, scene: &mut Scene, host: &mut Host) -> Option<ConnectionId> {
+        self.journal.interrupt(scene, host);
         self.link.connection()
     }
 
@@ -137,275 +118,198 @@ impl Agent {
             Event::Dial => self.dial(scene, host),
             Event::GreetingTimeout(connection) => self.greeting_timeout(scene, host, connection),
             Event::Beat(connection) => self.beat(scene, host, connection),
-            Event::Written => self.written(scene, host),
-            Event::Wake(task) => {
-                if self
-                    .tasks
-                    .get_mut(&task)
-                    .and_then(|it| it.wake_at.take_if(|at| *at == scene.now))
-                    .is_some()
-                {
-                    self.obey(scene, host, task, lifecycle::Event::Tick, false);
+            Event::JournalWritten => self.journal_written(scene, host),
+            Event::OutputStored(task, barrier) => self.pass_barrier(scene, host, task, barrier),
+            Event::Tick(id) => {
+                if self.tasks.get(&id).is_some_and(|task| task.tick_at == Some(scene.now)) {
+                    self.tasks.entry(id).and_modify(|task| task.tick_at = None);
+                    self.tell(scene, host, id, Input::Lifecycle(lifecycle::Event::Tick));
                 }
             }
-            Event::Reply(job, reply) => self.proceed(scene, host, job, reply),
-            Event::Sweep => self.sweep(scene, host),
-            Event::Examine => self.examine(scene, host),
-            Event::Handover(task) => self.await_handover(scene, host, task),
+            Event::Call(call) => self.make_call(scene, host, call),
+            Event::Reply(call, result) => self.handle_reply(scene, host, call, result),
+            Event::Sweep => {
+                let swept = host.engine.sweep(scene, |task| self.tasks.contains_key(&task));
+                let pause = if swept { SWEEP_INTERVAL } else { SWEEP_RETRY_PAUSE };
+                host.after(scene, milliseconds(pause), Event::Sweep);
+            }
+            Event::PingEngine => self.ping_engine(scene, host),
         }
     }
 
     pub(super) fn carry_out(&mut self, scene: &mut Scene, host: &Host, order: Order) {
         match order {
-            Order::Run(task, mut spec) => {
-                if scene.sabotage == Some(Sabotage::DropDependencies) {
-                    Arc::make_mut(&mut spec).containers.iter_mut().for_each(|it| it.depends_on.clear());
-                }
-                if !host.hands_over || scene.sabotage == Some(Sabotage::SkipHandover) {
-                    Arc::make_mut(&mut spec).replaces.clear();
-                }
-                if scene.sabotage == Some(Sabotage::DropPins) {
-                    Arc::make_mut(&mut spec).containers.iter_mut().for_each(|it| it.pin = None);
-                }
-                trace!(scene, "{} takes on {}", host.name(), Name::Task(task));
-                judge::taken_on(scene, host.index, task, &spec);
-                let (origin, incarnation) =
-                    (self.roster.origin(task).cloned().unwrap_or_default(), self.incarnation());
-                let record = Record {
-                    spec,
-                    origin,
-                    incarnation,
-                    released: false,
-                    sequence: 0,
-                    state: State::default(),
-                };
-                self.spawn(scene, host, task, record);
+            Order::Stop(..) if scene.sabotage == Some(Sabotage::IgnoreStops) => return,
+            Order::Reclaim(task) | Order::Strand(task) if !scene.judge.has_rewound => {
+                let (node, task) = (host.name(), Name::Task(task));
+                scene.fail(
+                    judge::Check::Forward,
+                    format!("{node} was told again of {task} after its release"),
+                );
             }
-            Order::Stop(..) if scene.sabotage == Some(Sabotage::IgnoreStops) => {}
-            Order::Stop(task, stop) => self.obey(scene, host, task, lifecycle::Event::Stop(stop), false),
+            Order::Reclaim(_) => scene.saw(Path::Reclaimed),
             Order::Release(id) => {
-                let Some(task) = self.tasks.get_mut(&id) else { return };
-                task.record.released = true;
-                if task.lifecycle.status() < TaskStatus::Stopping {
+                let status = self.tasks.get(&id).map(|task| task.supervisor.lifecycle().status());
+                if status.is_some_and(|status| status < TaskStatus::Stopping) {
                     trace!(scene, "{} stops the leftover {}", host.name(), Name::Task(id));
                     scene.saw(Path::Leftover);
                 }
-                let stop = Stop { code: StopCode::TerminationNotice, reason: "released".to_owned() };
-                self.obey(scene, host, id, lifecycle::Event::Stop(stop), true);
             }
-            Order::Reclaim(task) | Order::Strand(task) if !scene.judge.has_rewound => {
-                let story =
-                    format!("{} was told again of {} after its release", host.name(), Name::Task(task));
-                scene.fail(judge::Check::Forward, story);
+            Order::Run(..) | Order::Stop(..) | Order::Strand(_) => {}
+        }
+        match self.session.instruction(order) {
+            Instruction::Supervise { task, mut spec, origin, progress } => {
+                tamper_with_spec(scene, host, &mut spec);
+                trace!(scene, "{} takes on {}", host.name(), Name::Task(task));
+                judge::accepted_by_node(scene, host.index, task, &spec);
+                let (task_arn, cluster, region, gpus) = Default::default();
+                let runtimes = vec![RuntimeKind::Docker; spec.containers.len()];
+                let assignment = Assignment { task, task_arn, cluster, region, spec, origin, runtimes, gpus };
+                self.supervise(scene, host, TaskRecord { assignment: Arc::new(assignment), progress }, false);
             }
-            Order::Reclaim(id) => {
-                scene.saw(Path::Reclaimed);
-                let incarnation = self.incarnation();
-                let Some(task) = self.tasks.get_mut(&id) else { return };
-                (task.record.released, task.record.incarnation) = (false, incarnation);
-                self.obey(scene, host, id, lifecycle::Event::Tick, true);
-            }
-            Order::Strand(task) => {
+            Instruction::Tell(task, input) => self.tell(scene, host, task, input),
+            Instruction::Strand(task, change) => {
                 trace!(scene, "{} strands {}", host.name(), Name::Task(task));
                 judge::stranded(scene, host.index, task);
+                change
+                    .into_iter()
+                    .for_each(|change| self.journal.submit(scene, host, change, Writer::Nobody));
             }
         }
     }
 
-    fn incarnation(&self) -> String {
-        self.membership.as_ref().map(Membership::incarnation).unwrap_or_default()
+    fn supervise(&mut self, scene: &mut Scene, host: &Host, record: TaskRecord, is_in_journal: bool) {
+        let Assignment { task: id, ref spec, ref origin, .. } = *record.assignment;
+        self.session.roster.classify(id, &spec.family, origin);
+        let supervisor =
+            TaskSupervisor::new(record, is_in_journal, Some(0), self.options, scene.date(host.clock));
+        self.tasks.insert(
+            id,
+            Task { supervisor, barriers: VecDeque::new(), tick_at: None, is_being_removed: false },
+        );
+        self.drive(scene, host, id);
     }
 
-    /// The journal keeps its order, so this is durable by the time that any later order is.
-    pub(super) fn remember(&mut self, scene: &mut Scene, host: &Host, membership: Membership) {
-        if self.membership.replace(membership.clone()).as_ref() != Some(&membership) {
-            self.submit(scene, host, Submission::Joined(membership));
+    fn supervised(&mut self, id: TaskId) -> Option<&mut Task> {
+        self.tasks.get_mut(&id).filter(|task| !task.is_being_removed)
+    }
+
+    pub(super) fn tell(&mut self, scene: &mut Scene, host: &Host, id: TaskId, input: Input) {
+        if let Some(task) = self.supervised(id) {
+            task.supervisor.handle(input, scene.date(host.clock));
+            self.drive(scene, host, id);
         }
     }
 
-    /// Lets the task start once those that it replaces have stopped, by the journal and by the engine.
-    fn await_handover(&mut self, scene: &mut Scene, host: &Host, id: TaskId) {
-        let waits =
-            |it: &&Task| it.lifecycle.awaits_handover() && it.lifecycle.status() == TaskStatus::Pending;
-        let Some(task) = self.tasks.get(&id).filter(waits) else { return };
-        let has_stopped = |old: &TaskId| {
-            let has_ended =
-                self.roster.report(*old).is_some_and(|it| it.observation.status == TaskStatus::Stopped);
-            (has_ended || !self.tasks.contains_key(old)) && !host.engine.runs(*old)
-        };
-        if host.engine.away_for(scene.now) == 0 && task.spec.replaces.iter().all(has_stopped) {
-            scene.saw(Path::HandedOver);
-            self.obey(scene, host, id, lifecycle::Event::Handover, false);
-        } else {
-            host.after(scene, HANDOVER_PAUSE, Event::Handover(id));
-        }
-    }
-
-    /// Removes the stopped tasks that are too many to keep for the whole clean-up wait.
-    pub(super) fn drop_surplus(&mut self, scene: &mut Scene, host: &Host) {
-        for id in self.roster.poll_surplus() {
-            if self.tasks.get_mut(&id).is_some_and(|task| !mem::replace(&mut task.is_being_removed, true)) {
-                self.remove(scene, host, id);
+    /// Carries out a supervisor's effects, and then sets its timer.
+    fn drive(&mut self, scene: &mut Scene, host: &Host, id: TaskId) {
+        while let Some(effect) = self.supervised(id).and_then(|task| task.supervisor.poll_effect()) {
+            match effect {
+                Effect::Run(job) => self.run_job(scene, host, id, job),
+                Effect::CancelPull(container) => self.jobs.cancel_pull(id, container),
+                Effect::Await(barrier) => self.await_barrier(scene, host, id, barrier),
+                Effect::Publish(_) => {}
+                Effect::Report(report) => {
+                    for order in self.session.record(report) {
+                        scene.saw(Path::WaitedForLeftover);
+                        self.carry_out(scene, host, order);
+                    }
+                    self.wake_replacements(scene, host);
+                    self.remove_surplus(scene, host);
+                }
             }
         }
-    }
-
-    fn spawn(&mut self, scene: &mut Scene, host: &Host, id: TaskId, record: Record) {
-        let (spec, now) = (Arc::clone(&record.spec), scene.date(host.clock));
-        self.roster.classify(id, &spec.family, &record.origin);
-        let (lifecycle, actions) =
-            Lifecycle::restore(Arc::clone(&spec), self.settings, record.state.clone(), now);
-        let task = Task {
-            spec,
-            lifecycle,
-            record,
-            observation: None,
-            commits: 0,
-            wake_at: None,
-            is_being_removed: false,
+        let Some(task) = self.supervised(id) else { return };
+        let tick_at = match task.supervisor.next_timer(scene.date(host.clock)) {
+            Some(Timer::RemoveNow) if scene.sabotage == Some(Sabotage::KeepStoppedTasks) => None,
+            Some(Timer::RemoveNow) => return self.remove(scene, host, id),
+            Some(Timer::TickAfter(pause)) => Some(scene.now + milliseconds(pause)),
+            None => None,
         };
-        self.tasks.insert(id, task);
-        self.step(scene, host, id, actions, false);
-        host.after(scene, 0, Event::Handover(id));
-    }
-
-    pub(super) fn obey(
-        &mut self,
-        scene: &mut Scene,
-        host: &Host,
-        id: TaskId,
-        event: lifecycle::Event,
-        standing_changed: bool,
-    ) {
-        if let Some(task) = self.tasks.get_mut(&id).filter(|task| !task.is_being_removed) {
-            let actions = task.lifecycle.handle(event, scene.date(host.clock));
-            self.step(scene, host, id, actions, standing_changed);
+        if let Some(at) = tick_at.filter(|_| tick_at != task.tick_at) {
+            host.after(scene, at - scene.now, Event::Tick(id));
         }
+        task.tick_at = tick_at;
     }
 
-    fn step(
-        &mut self,
-        scene: &mut Scene,
-        host: &Host,
-        id: TaskId,
-        actions: Vec<Action>,
-        standing_changed: bool,
-    ) {
+    fn await_barrier(&mut self, scene: &mut Scene, host: &Host, id: TaskId, barrier: Barrier) {
+        self.last_barrier += 1;
+        let number = BarrierId(self.last_barrier);
         let Some(task) = self.tasks.get_mut(&id) else { return };
-        let (held, mut free): (Vec<_>, Vec<_>) =
-            actions.into_iter().partition(|it| it.operation.needs_commit());
-        for action in &held {
+        let Barrier::Journal(change) = barrier else {
+            task.barriers.push_back((number, false));
+            let is_slow = scene.strikes(Fault::SlowOutput, host.name());
+            let delay = if is_slow { scene.span(50, 5 * SECOND) } else { 0 };
+            return host.after(scene, delay, Event::OutputStored(id, number));
+        };
+        // The journal may keep these decisions even if the agent does not live to act on them.
+        for action in task.supervisor.held_actions() {
             match action.operation {
                 Operation::Discard => judge::given_up(scene, host.index, id, action.container),
                 Operation::Kill => judge::killing(scene, host.index, id, action.container),
                 _ => {}
             }
         }
-        let mut submission = Step { task: id, record: None, actions: held, report: None };
-        if standing_changed || task.observation.is_none() || task.record.state != *task.lifecycle.state() {
-            task.record.state.clone_from(task.lifecycle.state());
-            let observation = task.lifecycle.observation();
-            if task.observation.as_ref() != Some(&observation) {
-                task.record.sequence += 1;
-                task.observation = Some(observation.clone());
-                submission.report =
-                    Some(TaskReport { task: id, sequence: task.record.sequence, observation });
-            }
-            submission.record = Some(task.record.clone());
-        }
-        // With nothing to store, actions still queue behind the commits that are under way.
-        if submission.record.is_none() && (task.commits == 0 || submission.actions.is_empty()) {
-            free.append(&mut submission.actions);
+        if scene.sabotage == Some(Sabotage::ActBeforeJournal) && task.barriers.is_empty() {
+            task.supervisor.barrier_passed();
         } else {
-            task.commits += 1;
-            self.submit(scene, host, Submission::Step(Box::new(submission)));
+            task.barriers.push_back((number, false));
         }
-        free.into_iter().for_each(|action| self.launch(scene, host, id, action));
-        self.plan(scene, host, id);
+        self.journal.submit(scene, host, change, Writer::Barrier(id, number));
     }
 
-    /// Sleeps until the task's next deadline, or removes it if its time has come.
-    fn plan(&mut self, scene: &mut Scene, host: &Host, id: TaskId) {
-        let Some(task) = self.tasks.get_mut(&id).filter(|task| !task.is_being_removed) else { return };
-        let now = scene.date(host.clock);
-        let stopped_at = task.observation.as_ref().and_then(|it| it.stopped_at);
-        let removal = stopped_at
-            .filter(|_| task.record.released && task.commits == 0)
-            .filter(|_| scene.sabotage != Some(Sabotage::KeepStoppedTasks))
-            .map(|at| at + Duration::from_millis(CLEANUP_WAIT));
-        if removal.is_some_and(|at| at <= now) {
-            task.is_being_removed = true;
-            return self.remove(scene, host, id);
+    fn pass_barrier(&mut self, scene: &mut Scene, host: &Host, id: TaskId, number: BarrierId) {
+        let Some(task) = self.supervised(id) else { return };
+        task.barriers.iter_mut().for_each(|(barrier, has_passed)| *has_passed |= *barrier == number);
+        while task.barriers.pop_front_if(|(_, has_passed)| *has_passed).is_some() {
+            task.supervisor.barrier_passed();
         }
-        let sleep = task.lifecycle.deadline().or(removal).map(|at| at.since(now).as_millis() as u64);
-        let wake_at = sleep.map(|sleep| scene.now + sleep.min(LONGEST_SLEEP));
-        if let Some(at) = wake_at.filter(|_| wake_at != task.wake_at) {
-            host.after(scene, at - scene.now, Event::Wake(id));
-        }
-        task.wake_at = wake_at;
+        self.drive(scene, host, id);
     }
 
-    /// Its containers are gone, and the journal's record goes last.
-    pub(super) fn removed(&mut self, scene: &mut Scene, host: &Host, task: TaskId) {
-        self.submit(scene, host, Submission::Remove(task));
-    }
-
-    fn submit(&mut self, scene: &mut Scene, host: &Host, submission: Submission) {
-        self.submitted.push(submission);
-        self.write(scene, host);
-    }
-
-    fn write(&mut self, scene: &mut Scene, host: &Host) {
-        if self.writing.is_empty() && !self.submitted.is_empty() {
-            self.writing = mem::take(&mut self.submitted);
-            let slow = scene.strikes(Fault::SlowJournal, host.name());
-            let delay = if slow { scene.span(50, 5 * SECOND) } else { scene.rng.u64(1..=10) };
-            host.after(scene, delay, Event::Written);
-        }
-    }
-
-    fn written(&mut self, scene: &mut Scene, host: &mut Host) {
-        let mut written = mem::take(&mut self.writing);
-        if scene.strikes(Fault::CrashBeforeJournal, host.name()) {
+    fn journal_written(&mut self, scene: &mut Scene, host: &mut Host) {
+        let Some(writers) = self.journal.finish(scene, host) else {
             self.exit = Some(Exit::Crashed);
             return;
-        }
-        written.iter_mut().for_each(|submission| store(host, submission));
-        if scene.strikes(Fault::CrashAfterJournal, host.name()) {
-            self.exit = Some(Exit::Crashed);
-            return;
-        }
-        written.into_iter().for_each(|submission| self.let_go(scene, host, submission));
-        self.write(scene, host);
-    }
-
-    fn let_go(&mut self, scene: &mut Scene, host: &Host, submission: Submission) {
-        let Step { task: id, actions, report, .. } = match submission {
-            Submission::Step(step) => *step,
-            Submission::Remove(id) => {
-                self.tasks.remove(&id);
-                return self.roster.forget(id);
-            }
-            Submission::Joined(_) => return,
         };
-        self.tasks.entry(id).and_modify(|task| task.commits -= 1);
-        actions.into_iter().for_each(|action| self.launch(scene, host, id, action));
-        if let Some(report) = report {
-            let release = self.roster.record(report);
-            for order in release.into_iter().chain(self.roster.poll_runs()) {
-                scene.saw(Path::WaitedForLeftover);
-                self.carry_out(scene, host, order);
+        for writer in writers {
+            match writer {
+                Writer::Nobody => {}
+                Writer::Barrier(task, barrier) => self.pass_barrier(scene, host, task, barrier),
+                Writer::Removal(task) => {
+                    self.tasks.remove(&task);
+                    self.session.roster.forget(task);
+                }
             }
-            self.drop_surplus(scene, host);
         }
-        self.plan(scene, host, id);
+    }
+
+    /// Removes the stopped tasks that are too many to keep for the whole clean-up wait.
+    pub(super) fn remove_surplus(&mut self, scene: &mut Scene, host: &Host) {
+        self.session.roster.poll_surplus().into_iter().for_each(|task| self.remove(scene, host, task));
+    }
+
+    fn remove(&mut self, scene: &mut Scene, host: &Host, id: TaskId) {
+        if self.tasks.get_mut(&id).is_some_and(|task| !mem::replace(&mut task.is_being_removed, true)) {
+            trace!(scene, "{} removes {}", host.name(), Name::Task(id));
+            self.run_removal(scene, host, id);
+        }
+    }
+
+    /// The task's containers are gone.
+    pub(super) fn removed(&mut self, scene: &mut Scene, host: &Host, task: TaskId) {
+        self.journal.submit(scene, host, Change::Remove(task), Writer::Removal(task));
     }
 }
 
-fn store(host: &mut Host, submission: &mut Submission) {
-    match submission {
-        Submission::Step(step) => host.journal.extend(step.record.take().map(|it| (step.task, it))),
-        Submission::Remove(task) => drop(host.journal.remove(task)),
-        Submission::Joined(membership) => host.membership = Some(membership.clone()),
+fn tamper_with_spec(scene: &Scene, host: &Host, spec: &mut Arc<TaskSpec>) {
+    if scene.sabotage == Some(Sabotage::DropDependencies) {
+        Arc::make_mut(spec).containers.iter_mut().for_each(|container| container.depends_on.clear());
+    }
+    if !host.hands_over || scene.sabotage == Some(Sabotage::SkipHandover) {
+        Arc::make_mut(spec).replaces.clear();
+    }
+    if scene.sabotage == Some(Sabotage::DropPins) {
+        Arc::make_mut(spec).containers.iter_mut().for_each(|container| container.pin = None);
     }
 }

@@ -6,63 +6,32 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use stowline_lifecycle::{Exit, Found, Started};
+use stowline_lifecycle::retry::{CallError, ErrorKind};
+use stowline_lifecycle::supervisor::{CALL_TIMEOUT, Call, Reply};
+use stowline_lifecycle::{Exit, Found, Image, Started, Verdict};
 use stowline_model::id::TaskId;
-use stowline_model::observation;
+use stowline_model::observation::{self, RuntimeKind};
 
-use super::jobs::JobId;
-use super::{Life, agent};
+use super::Life;
+use super::calls::{CallResult, Caller, call_error};
+use super::sandbox::PauseContainer;
 use crate::blueprint::{Blueprint, Program};
 use crate::judge;
-use crate::scene::{self, Clock, MINUTE, Name, SECOND, Scene, trace};
+use crate::scene::{self, Clock, MINUTE, Name, SECOND, Scene, milliseconds, trace};
 use crate::tally::{Fault, Path};
 
 pub(super) const CREATE_TIMEOUT: u64 = 4 * MINUTE;
 const START_TIMEOUT: u64 = 3 * MINUTE;
-const CALL_TIMEOUT: u64 = 30 * SECOND;
 /// How long a call can still take effect once its caller has stopped waiting.
 const AFTERMATH: u64 = MINUTE;
 pub(super) const KILLED: i32 = 137;
 
 type Key = (TaskId, usize);
-type Caller = (Life, JobId);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Call {
-    Pull,
-    Create,
-    Start,
-    Restart,
-    Inspect,
-    Wait,
-    Probe(u64),
-    Signal,
-    Kill,
-    /// Removes one container.
-    Discard,
-    Remove,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Reply {
-    Done,
-    /// With the digest of the image.
-    Pulled(String),
-    /// The node can start nothing, and may know that.
-    Broken(Option<observation::Fault>),
-    Found(Found),
-    /// The health check ran, and failed.
-    Ill,
-    Refused,
-    Unreachable,
-    TimedOut,
-}
 
 pub(crate) struct Request {
     pub(super) call: Call,
     pub(super) container: Key,
-    /// For a create.
-    pub(super) blueprint: Option<Rc<Blueprint>>,
+    pub(super) blueprint: Rc<Blueprint>,
     /// The image, for a pull or a create that does not go by the tag.
     pub(super) digest: Option<String>,
     pub(super) caller: Caller,
@@ -100,6 +69,7 @@ impl Container {
 pub(crate) struct Engine {
     pub(super) node: usize,
     pub(crate) containers: BTreeMap<Key, Container>,
+    pub(crate) pause_containers: BTreeMap<TaskId, PauseContainer>,
     /// Whether an agent is up.
     pub(super) is_watched: bool,
     /// When it last went down, and when it is back.
@@ -114,15 +84,18 @@ fn digest(build: u32) -> String {
     format!("sha256:{build}")
 }
 
-impl Call {
-    /// How long its caller waits, and what it then concludes.
-    const fn time_limit(self) -> (u64, Reply) {
-        match self {
-            Self::Pull | Self::Create => (CREATE_TIMEOUT, Reply::TimedOut),
-            Self::Start | Self::Restart => (START_TIMEOUT, Reply::TimedOut),
-            _ => (CALL_TIMEOUT, Reply::Unreachable),
-        }
+/// Returns how long a caller waits, and what it then concludes. A wait for an exit has no limit.
+fn time_limit(call: Call) -> Option<(u64, ErrorKind)> {
+    match call {
+        Call::Wait | Call::WaitForPause => None,
+        Call::Pull | Call::Create => Some((CREATE_TIMEOUT, ErrorKind::TimedOut)),
+        Call::Start | Call::Restart => Some((START_TIMEOUT, ErrorKind::TimedOut)),
+        _ => Some((milliseconds(call.timeout().unwrap_or(CALL_TIMEOUT)), ErrorKind::Unreachable)),
     }
+}
+
+fn created() -> Reply {
+    Reply::Created { runtime: RuntimeKind::Docker, id: "id".to_owned() }
 }
 
 impl Engine {
@@ -130,6 +103,7 @@ impl Engine {
         Self {
             node,
             containers: BTreeMap::new(),
+            pause_containers: BTreeMap::new(),
             is_watched: false,
             outage: (0, 0),
             hung_until: 0,
@@ -142,15 +116,6 @@ impl Engine {
         self.outage.1.max(self.hung_until).saturating_sub(now)
     }
 
-    pub(super) fn runs(&self, task: TaskId) -> bool {
-        self.containers.range((task, 0)..(task, usize::MAX)).any(|(_, container)| container.is_running())
-    }
-
-    pub(super) fn reply(&self, scene: &mut Scene, at: u64, (life, job): Caller, reply: Reply) {
-        let event = super::Event::Agent(life, agent::Event::Reply(job, reply));
-        scene.at(at, scene::Event::Node(self.node, event));
-    }
-
     fn plan(&self, scene: &mut Scene, at: u64, event: Event) {
         scene.at(at, scene::Event::Node(self.node, super::Event::Engine(event)));
     }
@@ -161,14 +126,13 @@ impl Engine {
         let slow = matches!(call, Call::Pull | Call::Create | Call::Start | Call::Restart);
         let arrives_at = sent_at + if slow { scene.span(20, 2 * SECOND) } else { scene.rng.u64(1..=20) };
         if scene.strikes(Fault::RefusedCall, who) {
-            self.reply(scene, arrives_at, caller, Reply::Refused);
+            caller.reply(scene, arrives_at, call_error(ErrorKind::Refused));
         } else if scene.strikes(Fault::BrokenCall, who) {
             let broken_at = scene.rng.u64(sent_at..=arrives_at + 100);
-            self.reply(scene, broken_at, caller, Reply::Unreachable);
+            caller.reply(scene, broken_at, call_error(ErrorKind::Unreachable));
             self.plan(scene, arrives_at, Event::Arrive { request, is_answered: false });
-        } else if call != Call::Wait && scene.strikes(Fault::HungCall, who) {
-            let (limit, reply) = call.time_limit();
-            self.reply(scene, sent_at + limit, caller, reply);
+        } else if let Some((limit, kind)) = time_limit(call).filter(|_| scene.strikes(Fault::HungCall, who)) {
+            caller.reply(scene, sent_at + limit, call_error(kind));
             if scene.rng.bool() {
                 let at = sent_at + scene.rng.u64(SECOND..=limit + AFTERMATH);
                 self.plan(scene, at, Event::Arrive { request, is_answered: false });
@@ -187,11 +151,11 @@ impl Engine {
                 }
             }
             Event::Arrive { request, is_answered } if scene.now < self.hung_until => {
-                let (limit, reply) = request.call.time_limit();
-                let overdue_by = self.hung_until.saturating_sub(request.sent_at + limit);
-                let times_out = overdue_by > 0 && request.call != Call::Wait;
-                if times_out && is_answered {
-                    self.reply(scene, request.sent_at + limit, request.caller, reply);
+                let limit = time_limit(request.call).map(|(limit, kind)| (request.sent_at + limit, kind));
+                let overdue_by = limit.map_or(0, |(at, _)| self.hung_until.saturating_sub(at));
+                let times_out = overdue_by > 0;
+                if let Some((at, kind)) = limit.filter(|_| times_out && is_answered) {
+                    request.caller.reply(scene, at, call_error(kind));
                 }
                 if !times_out || overdue_by <= AFTERMATH {
                     self.plan(
@@ -202,88 +166,111 @@ impl Engine {
                 }
             }
             Event::Arrive { request, is_answered } => {
-                let (caller, orphaned) = (request.caller, request.caller.0 != life);
+                let (caller, orphaned) = (request.caller, request.caller.life != life);
                 let too_late = orphaned && scene.now > request.sent_at + AFTERMATH;
                 // The engine is down, or has been since the call was made.
                 let reply = if too_late || (request.sent_at < self.outage.1 && self.outage.0 <= scene.now) {
-                    Some(Reply::Unreachable)
-                } else if request.call == Call::Wait && !is_answered {
+                    Some(call_error(ErrorKind::Unreachable))
+                } else if time_limit(request.call).is_none() && !is_answered {
                     None
                 } else {
                     self.carry_out(scene, request, orphaned || !is_answered)
                 };
                 if let Some(reply) = reply.filter(|_| is_answered) {
                     let at = scene.now + scene.rng.u64(1..=20);
-                    self.reply(scene, at, caller, reply);
+                    caller.reply(scene, at, reply);
                 }
             }
         }
     }
 
-    fn carry_out(&mut self, scene: &mut Scene, request: Request, is_late: bool) -> Option<Reply> {
-        let Request { call, container: key, blueprint, digest: pin, caller, sent_at } = request;
-        let tagged = digest(scene.build);
-        if call == Call::Pull {
-            let digest = pin.unwrap_or_else(|| tagged.clone());
-            if digest != tagged {
-                scene.saw(Path::Pinned);
-            }
-
-            return Some(Reply::Pulled(digest));
-        }
+    /// Returns `None` for a wait that has yet to end.
+    fn carry_out(&mut self, scene: &mut Scene, request: Request, is_late: bool) -> Option<CallResult> {
+        let (key @ (task, _), spec) = (request.container, &request.blueprint.spec);
         let is_wedged = |container: &Container| scene.now < container.wedged_until;
-        let Some(container) = self.containers.get_mut(&key).filter(|_| call != Call::Remove) else {
-            return Some(match (call, blueprint) {
-                (Call::Create, _) if scene.now < self.broken.0 => {
-                    judge::failed_by_node(scene, self.node, key.0, self.broken.1.is_some());
-                    Reply::Broken(self.broken.1)
+        let tagged = digest(scene.build);
+        Some(Ok(match request.call {
+            Call::Pull => {
+                let digest = request.digest.unwrap_or_else(|| tagged.clone());
+                if digest != tagged {
+                    scene.saw(Path::Pinned);
                 }
-                (Call::Create, Some(blueprint)) => self.create(key, &blueprint, pin.unwrap_or(tagged)),
-                (Call::Remove, _) if self.containers.iter().any(|(it, c)| it.0 == key.0 && is_wedged(c)) => {
-                    Reply::Refused
-                }
-                (Call::Remove, _) => {
-                    self.remove_tasks(scene, |task| task == key.0);
-                    Reply::Done
-                }
-                (Call::Pull | Call::Signal | Call::Kill | Call::Discard, _) => Reply::Done,
-                (Call::Inspect | Call::Wait, _) => Reply::Found(Found::Missing),
-                (Call::Create | Call::Start | Call::Restart | Call::Probe(_), _) => Reply::Refused,
-            });
-        };
-        let running = container.is_running();
-        Some(match call {
-            _ if is_wedged(container) => Reply::Refused,
-            Call::Create if matches!(container.found, Found::NeverStarted) => {
-                // The runtime makes a container again that has never started and is of another build.
-                container.digest = pin.unwrap_or(tagged);
+                Reply::Pulled(Image { id: None, digest: Some(digest) })
+            }
+            Call::ReadNetwork => Self::read_network(spec),
+            Call::WaitForPause => return self.wait_for_pause(task, request.caller),
+            Call::ReleaseSandbox => {
+                self.release_sandbox(scene, task);
                 Reply::Done
             }
-            Call::Pull | Call::Create | Call::Remove => Reply::Done,
-            Call::Discard => {
+            Call::ListRunning => {
+                let running = self.containers.iter().filter(|(_, container)| container.is_running());
+                Reply::Running(running.map(|(&(task, _), _)| task).collect())
+            }
+            Call::Remove
+                if self.containers.range((task, 0)..(task, usize::MAX)).any(|(_, any)| is_wedged(any)) =>
+            {
+                return Some(call_error(ErrorKind::Refused));
+            }
+            Call::Remove => {
+                self.remove_tasks(scene, |any| any == task);
+                Reply::Done
+            }
+            _ if self.containers.get(&key).is_some_and(is_wedged) => {
+                return Some(call_error(ErrorKind::Refused));
+            }
+            Call::Create if scene.now < self.broken.0 && !self.containers.contains_key(&key) => {
+                judge::failed_by_node(scene, self.node, task, self.broken.1.is_some());
+                return Some(Err(CallError {
+                    fault: self.broken.1,
+                    ..CallError::new(ErrorKind::Refused, "Broken")
+                }));
+            }
+            Call::Create if !self.prepare_sandbox(task, spec) => return Some(call_error(ErrorKind::Refused)),
+            Call::Create => {
+                self.create(key, &request.blueprint, request.digest.unwrap_or(tagged));
+                created()
+            }
+            _ => return self.call_container(scene, request, is_late),
+        }))
+    }
+
+    fn call_container(&mut self, scene: &mut Scene, request: Request, is_late: bool) -> Option<CallResult> {
+        let Request { call, container: key, blueprint, caller, sent_at, .. } = request;
+        let Some(container) = self.containers.get_mut(&key) else {
+            let succeeds = matches!(call, Call::Signal | Call::Kill | Call::Discard);
+            return Some(if succeeds { Ok(Reply::Done) } else { call_error(ErrorKind::Missing) });
+        };
+        let (is_running, started) = (container.is_running(), Reply::Started(Started::default()));
+        Some(Ok(match (call, &container.found) {
+            (Call::Discard, _) => {
                 self.remove(scene, |task, index| (task, index) == key);
                 Reply::Done
             }
-            Call::Start if container.found != Found::NeverStarted => Reply::Done,
+            (Call::Start, Found::Running(_) | Found::Exited(_)) => started,
             // The engine takes the starts of one container in turn, so none is overtaken by a later one.
-            Call::Restart if running || container.started_at > sent_at => Reply::Done,
-            Call::Start | Call::Restart => self.start(scene, key, is_late),
-            Call::Wait if running => {
+            (Call::Restart, _) if is_running || container.started_at > sent_at => started,
+            (Call::Start | Call::Restart, _) => {
+                if !(self.prepare_sandbox(key.0, &blueprint.spec) && self.start(scene, key, is_late)) {
+                    return Some(call_error(ErrorKind::Refused));
+                }
+                started
+            }
+            (Call::Wait, Found::Running(_)) => {
                 container.waiters.push(caller);
                 return None;
             }
-            Call::Inspect | Call::Wait => Reply::Found(container.found.clone()),
-            Call::Probe(_) if !running => Reply::Refused,
-            Call::Probe(_) => {
+            (Call::Wait, &Found::Exited(exit)) => Reply::Exited(exit),
+            (Call::Inspect, found) => Reply::Found(found.clone()),
+            (Call::Probe, Found::Running(_)) => {
                 if container.is_ill || scene.now < container.started_at + container.program.healthy_after {
                     judge::failed_check(scene, self.node, key.0);
-                    return Some(Reply::Ill);
+                    return Some(Ok(Reply::Probed(Verdict::Failed { output: "ill".to_owned() })));
                 }
                 judge::passed(scene, self.node, key.0, key.1);
-                Reply::Done
+                Reply::Probed(Verdict::Passed)
             }
-            Call::Signal | Call::Kill if !running => Reply::Done,
-            Call::Signal | Call::Kill => {
+            (Call::Signal | Call::Kill, Found::Running(_)) => {
                 let (stops_in, code) =
                     if call == Call::Kill { (Some(10), KILLED) } else { (container.program.stops_in, 143) };
                 let exit = Event::Exit(key, container.started_at, code);
@@ -293,10 +280,16 @@ impl Engine {
                 }
                 Reply::Done
             }
-        })
+            (Call::Signal | Call::Kill, _) => Reply::Done,
+            _ => return Some(call_error(ErrorKind::Refused)),
+        }))
     }
 
-    fn create(&mut self, key: Key, blueprint: &Blueprint, digest: String) -> Reply {
+    fn create(&mut self, key: Key, blueprint: &Blueprint, digest: String) {
+        // The runtime makes a container again only if it has never started, since it may be of another build.
+        if self.containers.get(&key).is_some_and(|container| container.found != Found::NeverStarted) {
+            return;
+        }
         let container = Container {
             digest,
             program: blueprint.programs[key.1],
@@ -309,17 +302,17 @@ impl Engine {
             waiters: Vec::new(),
         };
         self.containers.insert(key, container);
-        Reply::Done
     }
 
-    fn start(&mut self, scene: &mut Scene, key: Key, is_late: bool) -> Reply {
+    /// Returns whether the container has started.
+    fn start(&mut self, scene: &mut Scene, key: Key, is_late: bool) -> bool {
         let port = self.containers[&key].port;
         let holds = |other: &Container| port.is_some() && other.port == port && other.is_running();
         if let Some((&holder, _)) = self.containers.iter().find(|(_, other)| holds(other)) {
             judge::port_clash(scene, self.node, key, holder);
-            return Reply::Refused;
+            return false;
         }
-        let Some(container) = self.containers.get_mut(&key) else { return Reply::Refused };
+        let Some(container) = self.containers.get_mut(&key) else { return false };
         let name = Name::Container(key.0, key.1);
         trace!(scene, "{} {name} RUNS {}", Name::Node(self.node), container.digest);
         if is_late {
@@ -337,7 +330,7 @@ impl Engine {
         if let Some((runs_for, code)) = end {
             self.plan(scene, scene.now + runs_for, Event::Exit(key, scene.now, code));
         }
-        Reply::Done
+        true
     }
 
     pub(super) fn end(&mut self, scene: &mut Scene, clock: Clock, key: Key, code: i32) {
@@ -347,16 +340,16 @@ impl Engine {
         if !self.is_watched {
             scene.saw(Path::DiedUnwatched);
         }
-        container.found =
-            Found::Exited(Exit { code: Some(code), out_of_memory: false, at: Some(scene.date(clock)) });
-        let (found, waiters) = (container.found.clone(), std::mem::take(&mut container.waiters));
-        self.tell(scene, waiters, &found);
+        let exit = Exit { code: Some(code), out_of_memory: false, at: Some(scene.date(clock)) };
+        container.found = Found::Exited(exit);
+        let waiters = std::mem::take(&mut container.waiters);
+        self.notify(scene, waiters, &Ok(Reply::Exited(exit)));
     }
 
-    fn tell(&self, scene: &mut Scene, waiters: Vec<Caller>, found: &Found) {
+    pub(super) fn notify(&self, scene: &mut Scene, waiters: Vec<Caller>, result: &CallResult) {
         for caller in waiters {
             let at = scene.now + self.away_for(scene.now) + scene.rng.u64(1..=100);
-            self.reply(scene, at, caller, Reply::Found(found.clone()));
+            caller.reply(scene, at, result.clone());
         }
     }
 
@@ -366,6 +359,7 @@ impl Engine {
             judge::check_cause(scene, self.node, key.0, key.1);
         }
         self.remove(scene, |task, _| which(task));
+        self.pause_containers.retain(|&task, _| !which(task));
     }
 
     pub(super) fn remove(&mut self, scene: &mut Scene, which: impl Fn(TaskId, usize) -> bool) {
@@ -381,7 +375,7 @@ impl Engine {
                 );
                 judge::ended(scene, self.node, task, index, None);
             }
-            self.tell(scene, container.waiters, &Found::Missing);
+            self.notify(scene, container.waiters, &call_error(ErrorKind::Missing));
         }
     }
 

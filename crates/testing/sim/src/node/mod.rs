@@ -1,23 +1,25 @@
 //! One machine: its clock, its journal's disk, its container engine and, while it is up, its agent.
 
 mod agent;
+mod calls;
 mod engine;
-mod harm;
-mod jobs;
+mod engine_faults;
+mod journal;
 mod link;
+mod sandbox;
 
 use std::collections::BTreeMap;
 
-use stowline_lifecycle::roster::Membership;
+use stowline_lifecycle::journal::TaskRecord;
+use stowline_lifecycle::link::Membership;
 use stowline_model::id::TaskId;
 use stowline_model::link::{Hello, ServerMessage};
 use stowline_model::node::NodeFacts;
 
+use self::agent::Agent;
 pub(crate) use self::agent::CLEANUP_WAIT;
-use self::agent::{Agent, Record};
+pub(crate) use self::calls::{Caller, call_error};
 use self::engine::Engine;
-
-pub(crate) use self::jobs::SWEEP_PAUSE;
 use crate::blueprint::Shape;
 use crate::network::{ConnectionId, Frame};
 use crate::scene::{self, Clock, MINUTE, Name, SECOND, Scene, trace};
@@ -40,7 +42,7 @@ pub(crate) struct Life(u32);
 pub(crate) struct Host {
     pub(crate) index: usize,
     pub(crate) clock: Clock,
-    pub(crate) journal: BTreeMap<TaskId, Record>,
+    pub(crate) journal: BTreeMap<TaskId, TaskRecord>,
     pub(crate) engine: Engine,
     life: Life,
     facts: NodeFacts,
@@ -134,7 +136,7 @@ impl Node {
         let Some(agent) = &mut self.agent else { return };
         step(agent, scene, &mut self.host);
         match agent.exit.take() {
-            None => agent.send_news(scene),
+            None => agent.send_messages(scene),
             Some(exit) => {
                 self.is_gone = matches!(exit, Exit::Dismissed);
                 self.crash(scene);
@@ -186,7 +188,7 @@ impl Node {
     pub(crate) fn harm(&mut self, scene: &mut Scene, fault: Fault) {
         self.host.engine.harm(scene, self.host.clock, fault);
         if let Some(delay) = self.host.engine.time_to_notice(scene.now) {
-            self.host.after(scene, delay, agent::Event::Examine);
+            self.host.after(scene, delay, agent::Event::PingEngine);
         }
     }
 }

@@ -1,9 +1,9 @@
-//! The server's end of each link, after `link/mod.rs` of `stowline-server`.
+//! The server's sockets and their timers. The product's `Control` reads and writes the messages.
 
-use stowline_control::{Admission, Greeting, LinkId};
+use stowline_control::{Effect, Greeting, HELLO_TIMEOUT, Limits, LinkId};
 use stowline_model::id::InstanceId;
 use stowline_model::link::{
-    AgentMessage, Hello, MISSED_HEARTBEATS, PROTOCOL_VERSION, Refusal, RefusalCode, ServerMessage, Welcome,
+    AgentMessage, Hello, MISSED_HEARTBEATS, Refusal, RefusalCode, ServerMessage, Welcome,
 };
 use stowline_model::observation::{TaskReport, TaskStatus};
 use stowline_model::time::Timestamp;
@@ -12,20 +12,16 @@ use super::{Event, Server, WHO, Waiter};
 use crate::Sabotage;
 use crate::judge::{self, Claim};
 use crate::network::{ConnectionId, Frame};
-use crate::scene::{self, Name, SECOND, Scene, trace};
+use crate::scene::{self, Name, Scene, milliseconds, trace};
 use crate::tally::Path;
-
-pub(crate) const HEARTBEAT: u64 = 10 * SECOND;
-const SILENCE: u64 = HEARTBEAT * MISSED_HEARTBEATS as u64;
-const HELLO_TIMEOUT: u64 = 10 * SECOND;
 
 pub(super) struct Session {
     stage: Stage,
     heard: u64,
-    /// Messages from the hub, which wait until the agent has been welcomed.
-    pub(super) inbox: Vec<ServerMessage>,
-    /// The hub or the agent has closed it while it was being admitted.
-    pub(super) is_closed: bool,
+    /// These messages wait until the agent has been welcomed.
+    inbox: Vec<ServerMessage>,
+    /// The core or the agent has closed the link while it was being admitted.
+    is_closed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,13 +38,13 @@ fn link(connection: ConnectionId) -> LinkId {
 impl Server {
     /// Returns whether anything listens.
     pub(crate) fn accept(&mut self, scene: &mut Scene, connection: ConnectionId) -> bool {
-        if self.is_up {
+        if self.is_up() {
             let session =
                 Session { stage: Stage::Greeting, heard: scene.now, inbox: Vec::new(), is_closed: false };
             self.sessions.insert(connection, session);
-            scene.after(HELLO_TIMEOUT, scene::Event::Server(Event::Silence(connection)));
+            scene.after(milliseconds(HELLO_TIMEOUT), scene::Event::Server(Event::Silence(connection)));
         }
-        self.is_up
+        self.is_up()
     }
 
     pub(crate) fn receive(
@@ -68,69 +64,46 @@ impl Server {
             (Stage::Relaying(instance), frame) => {
                 session.heard = scene.now;
                 judge::heard(scene, connection);
-                match frame {
-                    Frame::Message(AgentMessage::Reports { mut reports }) => {
-                        if scene.sabotage == Some(Sabotage::FreeResourcesEarly) {
-                            reports.iter_mut().for_each(take_stopping_for_stopped);
-                        }
-                        self.decide(scene, |_, control, now| {
-                            control.report(link(connection), instance, reports, now);
-                        });
+                let Frame::Message(mut message) = frame else {
+                    return scene.send_down(connection, Frame::Beat);
+                };
+                match &mut message {
+                    AgentMessage::Reports { reports }
+                        if scene.sabotage == Some(Sabotage::FreeResourcesEarly) =>
+                    {
+                        reports.iter_mut().for_each(take_stopping_for_stopped);
                     }
-                    Frame::Message(AgentMessage::Stranded { tasks }) => {
-                        self.decide(scene, |_, control, _| {
-                            control.report_stranded(link(connection), instance, tasks)
-                        });
-                    }
-                    Frame::Message(AgentMessage::Health(health)) => {
-                        judge::heard_health(scene, connection, &health);
-                        self.decide(scene, |_, control, now| {
-                            control.report_health(link(connection), instance, health, now)
-                        });
-                    }
-                    Frame::Beat => scene.send_down(connection, Frame::Beat),
-                    Frame::Message(_) | Frame::Close => {}
+                    AgentMessage::Health(health) => judge::heard_health(scene, connection, health),
+                    _ => {}
                 }
+                self.decide(scene, |_, control, now| {
+                    control.handle_message(link(connection), instance, message, now)
+                });
             }
         }
     }
 
-    fn admit(&mut self, scene: &mut Scene, connection: ConnectionId, hello: Hello) {
-        let Hello { key, token, cluster, store, seen, session, health, facts, .. } = hello;
+    fn admit(&mut self, scene: &mut Scene, connection: ConnectionId, mut hello: Hello) {
         // With the original away, a copy looks just like the original after a restart, so none dials then.
         if scene.network.is_copy(connection) && !scene.judge.is_linked(scene.network.node(connection)) {
             return self.end(scene, connection);
         }
-        let session = session.filter(|_| scene.sabotage != Some(Sabotage::IgnoreSessions));
-        let (said, token_digest) = (health.clone(), token.clone());
-        let greeting =
-            Greeting { key_digest: key, token_digest, cluster, store, seen, session, health, facts };
-        let epoch = scene.store.epoch;
-        let verdict = self.decide(scene, |_, control, now| -> Result<Welcome, Refusal> {
-            let store = control.identity().clone();
-            let Admission { instance, rewound } = control.connect(link(connection), greeting, now)?;
-            Ok(Welcome {
-                protocol: PROTOCOL_VERSION,
-                store,
-                instance: instance.id,
-                cluster: instance.cluster.clone(),
-                region: String::new(),
-                task_arn_prefix: String::new(),
-                heartbeat_milliseconds: HEARTBEAT,
-                epoch,
-                rewound,
-            })
+        hello.session.take_if(|_| scene.sabotage == Some(Sabotage::IgnoreSessions));
+        let (health, token, epoch) = (hello.health.clone(), hello.token.clone(), scene.store.epoch);
+        let decided = self.decide(scene, |_, control, now| {
+            let greeting = Greeting::new(hello, str::to_owned)?;
+            control.welcome(link(connection), greeting, epoch, Limits::default().heartbeat(), now)
         });
-        let Some(verdict) = verdict else { return self.refuse(scene, connection, unavailable()) };
+        let Some((verdict, batch)) = decided else { return self.refuse(scene, connection, unavailable()) };
         match &verdict {
-            Ok(_) => judge::admitted(scene, connection, &said),
+            Ok(_) => judge::admitted(scene, connection, &health),
             Err(refusal) if refusal.code == RefusalCode::OtherStore => {
                 judge::turned_away(scene, connection, token)
             }
             Err(_) => {}
         }
         let ticket = judge::decided(scene, verdict.iter().map(|it| Claim::Joined(it.instance)).collect());
-        self.wait(scene, Waiter::Agent(connection, verdict, ticket));
+        self.wait(scene, batch, Waiter::Agent(connection, verdict, ticket));
     }
 
     pub(super) fn refuse(&mut self, scene: &mut Scene, connection: ConnectionId, refusal: Refusal) {
@@ -151,7 +124,20 @@ impl Server {
         self.relay(scene, connection);
     }
 
-    pub(super) fn relay(&mut self, scene: &mut Scene, connection: ConnectionId) {
+    pub(super) fn dispatch(&mut self, scene: &mut Scene, effect: Effect) {
+        let (LinkId(id), message, closes) = effect.into_message();
+        if matches!(message, Some(ServerMessage::Refused(Refusal { code: RefusalCode::Displaced, .. }))) {
+            scene.saw(Path::Displaced);
+        }
+        let connection = ConnectionId(id as usize);
+        if let Some(session) = self.sessions.get_mut(&connection).filter(|session| !session.is_closed) {
+            session.inbox.extend(message);
+            session.is_closed = closes;
+            self.relay(scene, connection);
+        }
+    }
+
+    fn relay(&mut self, scene: &mut Scene, connection: ConnectionId) {
         let relaying = self.sessions.get_mut(&connection).filter(|it| matches!(it.stage, Stage::Relaying(_)));
         let Some(session) = relaying else { return };
         session.inbox.drain(..).for_each(|message| scene.send_down(connection, Frame::Message(message)));
@@ -163,12 +149,11 @@ impl Server {
     pub(super) fn check_silence(&mut self, scene: &mut Scene, connection: ConnectionId) {
         let Some(session) = self.sessions.get(&connection) else { return };
         let again = scene::Event::Server(Event::Silence(connection));
+        let silent_at = session.heard + milliseconds(Limits::default().heartbeat() * MISSED_HEARTBEATS);
         match session.stage {
             Stage::Greeting => self.end(scene, connection),
-            Stage::Admitting => scene.after(HELLO_TIMEOUT, again),
-            Stage::Relaying(_) if scene.now < session.heard + SILENCE => {
-                scene.at(session.heard + SILENCE, again)
-            }
+            Stage::Admitting => scene.after(milliseconds(HELLO_TIMEOUT), again),
+            Stage::Relaying(_) if scene.now < silent_at => scene.at(silent_at, again),
             Stage::Relaying(_) => {
                 scene.saw(Path::SilentLink);
                 self.end(scene, connection);

@@ -1,69 +1,95 @@
-//! The server around the real `Control`, after `engine.rs`, `link.rs`, `hub.rs` and `groups/` of `stowline-server`.
-//!
-//! A decision waits for the batch that holds the state it saw. One batch commits at a time while the
-//! next fills, and its replies and effects follow. A failed commit drops the core, which is loaded again.
+//! A server's process. It drives the product's `CommitLoop` against the modelled store, links and drivers.
 
+mod drivers;
 mod links;
 mod outages;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::mem;
+use std::panic::resume_unwind;
+use std::rc::Rc;
+use std::time::Duration;
 
-use stowline_control::{Batch, Control, DriverJob, Effect, Limits, LinkId};
-use stowline_model::link::{Refusal, RefusalCode, ServerMessage, Welcome};
+use stowline_control::commit_loop::{Commit, CommitLoop, Completion, Now, Turn, Unavailable};
+use stowline_control::{Control, DriverJob, Limits};
+use stowline_lifecycle::retry::ErrorKind;
+use stowline_lifecycle::supervisor::Reply;
+use stowline_model::id::TaskId;
+use stowline_model::link::{Refusal, Welcome};
 use stowline_model::time::Timestamp;
 
-pub(crate) use self::links::HEARTBEAT;
 use self::links::{Session, unavailable};
 use self::outages::{Backup, Pause};
 use crate::Sabotage;
 use crate::cloud::{self, Answer};
 use crate::judge::{self, Check, Claim, Ticket};
 use crate::network::ConnectionId;
-use crate::scene::{self, Clock, SECOND, Scene, trace};
+use crate::node::{Caller, call_error};
+use crate::scene::{self, Clock, SECOND, Scene, milliseconds, trace};
 use crate::tally::{Fault, Path};
 
 const WHO: &str = "server";
 
 pub(crate) enum Event {
     Start,
-    /// These belong to one term, and mean nothing in a later one.
+    /// These three are the writer's, and name its process.
     Load(u64),
     Wake(u64),
     Committed(u64),
     Silence(ConnectionId),
-    /// From a driver, for the server process that ran it.
+    FetchSecrets(Caller, TaskId),
+    /// A driver answers the server process that ran it.
     Answer(u64, Box<Answer>),
     Resume,
     Rewind,
 }
 
-/// Someone who is answered once a batch is durable.
+/// The outcome of one batch, once it is known.
+#[derive(Clone, Default)]
+struct BatchOutcome(Rc<OnceCell<bool>>);
+
+impl Completion for BatchOutcome {
+    type Waiter = Self;
+
+    fn waiter(&self) -> Self {
+        self.clone()
+    }
+
+    fn complete(&self, outcome: Result<(), Unavailable>) {
+        self.0.set(outcome.is_ok()).expect("a batch has one outcome");
+    }
+}
+
+/// What is done once a batch is durable.
 enum Waiter {
     Client(Ticket),
     Jobs(Vec<DriverJob>),
-    /// With the join token that has been stored for it.
+    /// A launch comes with the join token that has been stored for it.
     Launch(Box<DriverJob>, String),
     Agent(ConnectionId, Result<Welcome, Refusal>, Ticket),
+    Secrets(Caller, bool),
 }
 
-struct Flight {
-    batch: Batch,
-    waiters: Vec<Waiter>,
+#[derive(Default)]
+enum Writer {
+    #[default]
+    Loading,
+    Sleeping {
+        until: u64,
+    },
+    Committing(Box<Commit<BatchOutcome>>),
 }
 
 #[derive(Default)]
 pub(crate) struct Server {
     pub(crate) clock: Clock,
-    /// `None` while the server is down or loading.
-    pub(crate) control: Option<Control>,
-    is_up: bool,
-    /// Rises with each process, and `term` with each core that a process loads too.
+    /// This is `None` while the server is down.
+    commits: Option<CommitLoop<BatchOutcome>>,
+    /// This number rises each time that the server goes down.
     process: u64,
-    term: u64,
-    open: Vec<Waiter>,
-    flight: Option<Flight>,
-    wake_at: Option<u64>,
+    writer: Writer,
+    waiters: Vec<(BatchOutcome, Waiter)>,
     sessions: BTreeMap<ConnectionId, Session>,
     pause: Option<Pause>,
     backup: Option<Backup>,
@@ -71,30 +97,31 @@ pub(crate) struct Server {
     stepped_at: Timestamp,
 }
 
-/// Comes before every step of the core, and returns the date.
-fn note_awake(scene: &mut Scene, control: &mut Control, clock: Clock) -> Timestamp {
-    let now = scene.date(clock);
-    if scene.sabotage != Some(Sabotage::IgnorePauses) && control.note_awake(now).is_some() {
-        scene.saw(Path::PauseNoticed);
+/// Panics at the fault's odds, without printing anything.
+fn maybe_panic(scene: &mut Scene, fault: Fault) {
+    if scene.strikes(fault, WHO) {
+        scene.expects_panic = true;
+        resume_unwind(Box::new(fault));
     }
-    now
 }
 
 impl Server {
     pub(crate) fn handle(&mut self, scene: &mut Scene, event: Event) {
         match event {
             Event::Start => {
-                self.is_up = true;
                 scene.store.epoch += 1;
                 judge::listens(scene, true);
                 self.load(scene);
             }
-            Event::Load(term) if term == self.term => self.load(scene),
-            Event::Wake(term) if term == self.term && self.wake_at.is_some_and(|at| at <= scene.now) => {
-                self.write(scene)
+            Event::Load(process) if process == self.process => self.load(scene),
+            Event::Wake(process) if process == self.process => {
+                if matches!(self.writer, Writer::Sleeping { until } if until <= scene.now) {
+                    self.take_turn(scene);
+                }
             }
-            Event::Committed(term) if term == self.term => self.committed(scene),
+            Event::Committed(process) if process == self.process => self.finish_commit(scene),
             Event::Silence(connection) => self.check_silence(scene, connection),
+            Event::FetchSecrets(caller, task) => self.fetch_secrets(scene, caller, task),
             Event::Answer(process, answer) if process == self.process => self.hear_driver(scene, *answer),
             Event::Resume => self.resume(scene),
             Event::Rewind => self.rewind(scene),
@@ -102,202 +129,236 @@ impl Server {
         }
     }
 
-    pub(crate) fn is_up(&self) -> bool {
-        self.is_up
+    pub(crate) const fn is_up(&self) -> bool {
+        self.commits.is_some()
     }
 
-    /// The core, if all that it holds has been committed.
+    fn control(&self) -> Option<&Control> {
+        self.commits.as_ref()?.peek().ok()
+    }
+
+    /// Returns the core, if all that it holds has been committed.
     pub(crate) fn at_rest(&self) -> Option<&Control> {
-        self.control
-            .as_ref()
-            .filter(|control| self.flight.is_none() && self.pause.is_none() && !control.has_changes())
+        let is_idle = matches!(self.writer, Writer::Sleeping { .. }) && self.pause.is_none();
+        self.control().filter(|control| is_idle && !control.has_changes())
     }
 
     fn load(&mut self, scene: &mut Scene) {
         trace!(scene, "{WHO} loads the store");
-        if self.term > 0 {
+        if scene.now > 0 {
             scene.saw(Path::Reload);
         }
         judge::audit_ledger(scene);
-        match Control::load(scene.store.load(), Limits::default(), scene.rng.u64(..), scene.date(self.clock))
-        {
-            Ok(control) => judge::review_services(scene, self.control.insert(control)),
-            Err(orphan) => scene.fail(Check::Durability, format!("the store cannot be loaded: {orphan}")),
+        self.stepped_at = scene.date(self.clock);
+        let control =
+            match Control::load(scene.store.load(), Limits::default(), scene.rng.u64(..), self.stepped_at) {
+                Ok(control) => control,
+                Err(orphan) => {
+                    return scene.fail(Check::Durability, format!("the store cannot be loaded: {orphan}"));
+                }
+            };
+        judge::review_services(scene, &control);
+        match &mut self.commits {
+            Some(commits) => commits.loaded(control),
+            None => self.commits = Some(CommitLoop::new(control)),
         }
-        self.wake(scene, 0);
+        self.sleep(scene, 0);
     }
 
-    /// A client's request. `decide` returns what its reply promises. Without a core, nothing is decided.
+    /// Decides on a client's request. `decide` returns what the reply promises.
     pub(crate) fn request(
         &mut self,
         scene: &mut Scene,
         decide: impl FnOnce(&mut Scene, &mut Control, Timestamp) -> Vec<Claim>,
     ) {
-        if let Some(claims) = self.decide(scene, decide) {
+        let decided = self.decide(scene, |scene, control, now| {
+            let claims = decide(scene, control, now);
             let ticket = judge::decided(scene, claims);
-            self.wait(scene, Waiter::Client(ticket));
+            maybe_panic(scene, Fault::PanicInRequest);
+            ticket
+        });
+        if let Some((ticket, batch)) = decided {
+            self.wait(scene, batch, Waiter::Client(ticket));
         }
     }
 
-    fn decide<T>(
+    /// Runs one step of the commit loop, and reports what it has noticed.
+    fn step<T>(
         &mut self,
         scene: &mut Scene,
-        decide: impl FnOnce(&mut Scene, &mut Control, Timestamp) -> T,
+        step: impl FnOnce(&mut Scene, &mut CommitLoop<BatchOutcome>, Now) -> T,
     ) -> Option<T> {
-        let control = self.control.as_mut()?;
-        self.stepped_at = note_awake(scene, control, self.clock);
-        let deadline = control.next_deadline();
-        let result = decide(scene, control, scene.date(self.clock));
-        if control.has_batch() || control.next_deadline() != deadline {
-            let delay = scene.rng.u64(0..=2);
-            self.wake(scene, delay);
+        let commits = self.commits.as_mut()?;
+        let (now, had_core) =
+            (Now { date: scene.date(self.clock), uptime: scene.uptime() }, commits.peek().is_ok());
+        while scene.sabotage == Some(Sabotage::IgnorePauses) && self.stepped_at < now.date {
+            self.stepped_at = now.date.min(self.stepped_at + Duration::from_secs(10));
+            drop(commits.decide(Now { date: self.stepped_at, ..now }, |_, _| ()));
+        }
+        self.stepped_at = now.date;
+        let result = step(scene, commits, now);
+        if commits.take_noticed_pause().is_some() {
+            scene.saw(Path::PauseNoticed);
+        }
+        let expects_panic = mem::take(&mut scene.expects_panic);
+        if had_core && commits.peek().is_err() && !expects_panic {
+            scene.fail(Check::Panic, "a step of the server panicked".to_owned());
         }
         Some(result)
     }
 
-    fn wait(&mut self, scene: &mut Scene, waiter: Waiter) {
-        if matches!(
+    /// Returns the result, and the batch that it must wait for. Nothing is decided without a core.
+    fn decide<T>(
+        &mut self,
+        scene: &mut Scene,
+        decide: impl FnOnce(&mut Scene, &mut Control, Timestamp) -> T,
+    ) -> Option<(T, BatchOutcome)> {
+        let decided = self
+            .step(scene, |scene, commits, now| {
+                commits.decide(now, |control, date| decide(scene, control, date))
+            })?
+            .ok();
+        if decided.as_ref().is_none_or(|decision| decision.wakes_writer) {
+            let delay = scene.rng.u64(0..=2);
+            if matches!(self.writer, Writer::Sleeping { until } if scene.now + delay < until) {
+                self.sleep(scene, delay);
+            }
+        }
+        decided.map(|decision| (decision.result, decision.waiter))
+    }
+
+    fn wait(&mut self, scene: &mut Scene, batch: BatchOutcome, waiter: Waiter) {
+        let is_sabotaged = matches!(
             (scene.sabotage, &waiter),
             (Some(Sabotage::ReplyBeforeCommit), Waiter::Client(_))
                 | (Some(Sabotage::LaunchBeforeCommit), Waiter::Jobs(_) | Waiter::Launch(..))
-        ) {
-            self.answer(scene, waiter, true);
-        } else if self.control.as_ref().is_some_and(Control::has_changes) {
-            self.open.push(waiter);
-        } else if let Some(flight) = &mut self.flight {
-            flight.waiters.push(waiter);
-        } else {
-            self.answer(scene, waiter, true);
+        );
+        match batch.0.get().copied().or(is_sabotaged.then_some(true)) {
+            Some(is_durable) => self.answer(scene, waiter, is_durable),
+            None => self.waiters.push((batch, waiter)),
         }
     }
 
-    fn answer(&mut self, scene: &mut Scene, waiter: Waiter, durable: bool) {
+    /// Answers all whose batch has an outcome.
+    fn answer_waiters(&mut self, scene: &mut Scene) {
+        mem::take(&mut self.waiters).into_iter().for_each(|(batch, waiter)| self.wait(scene, batch, waiter));
+    }
+
+    fn answer(&mut self, scene: &mut Scene, waiter: Waiter, is_durable: bool) {
         match waiter {
-            Waiter::Client(ticket) if durable => judge::acknowledged(scene, ticket),
+            Waiter::Client(ticket) if is_durable => judge::acknowledged(scene, ticket),
             Waiter::Client(_) => scene.saw(Path::Unanswered),
-            Waiter::Jobs(jobs) if durable => jobs.into_iter().for_each(|job| self.run_job(scene, job)),
-            Waiter::Jobs(_) => {}
-            Waiter::Launch(job, token) if durable => cloud::call(scene, self.process, *job, token),
-            // The failure is told to a core that has been dropped.
-            Waiter::Launch(..) => {}
-            Waiter::Agent(connection, Ok(welcome), ticket) if durable => {
+            Waiter::Jobs(jobs) if is_durable => {
+                jobs.into_iter().for_each(|job| self.run_driver_job(scene, job))
+            }
+            Waiter::Launch(job, token) if is_durable => cloud::call(scene, self.process, *job, token),
+            // The core that is loaded next gives these out again.
+            Waiter::Jobs(_) | Waiter::Launch(..) => {}
+            Waiter::Agent(connection, Ok(welcome), ticket) if is_durable => {
                 judge::acknowledged(scene, ticket);
                 self.welcome(scene, connection, welcome);
             }
-            Waiter::Agent(connection, Err(refusal), _) if durable => self.refuse(scene, connection, refusal),
+            Waiter::Agent(connection, Err(refusal), _) if is_durable => {
+                self.refuse(scene, connection, refusal)
+            }
             Waiter::Agent(connection, ..) => self.refuse(scene, connection, unavailable()),
+            Waiter::Secrets(caller, is_wanted) => {
+                let result = match (is_durable, is_wanted) {
+                    (true, true) => Ok(Reply::Done),
+                    (true, false) => call_error(ErrorKind::Refused),
+                    (false, _) => call_error(ErrorKind::Unreachable),
+                };
+                let at = scene.now + scene.rng.u64(1..=20);
+                caller.reply(scene, at, result);
+            }
         }
     }
 
-    fn wake(&mut self, scene: &mut Scene, delay: u64) {
-        let at = scene.now + delay;
-        if self.flight.is_none() && self.wake_at.is_none_or(|planned| at < planned) {
-            self.wake_at = Some(at);
-            scene.at(at, scene::Event::Server(Event::Wake(self.term)));
+    /// A node is given the secrets only of a task that it is to run.
+    fn fetch_secrets(&mut self, scene: &mut Scene, caller: Caller, task: TaskId) {
+        let decided = self.decide(scene, |_, control, _| {
+            let wanted = control.task(task).filter(|live| live.task.stop.is_none());
+            let instance = wanted.and_then(|live| control.any_instance(live.task.instance));
+            instance.is_some_and(|instance| judge::node_of(&instance.record) == caller.node)
+        });
+        match decided {
+            Some((is_wanted, batch)) => self.wait(scene, batch, Waiter::Secrets(caller, is_wanted)),
+            None => self.answer(scene, Waiter::Secrets(caller, false), false),
         }
     }
 
-    /// One turn of the writer.
-    fn write(&mut self, scene: &mut Scene) {
-        self.wake_at = None;
-        let now = scene.date(self.clock);
-        let Some(control) = &mut self.control else { return };
-        self.stepped_at = note_awake(scene, control, self.clock);
-        control.tick(now);
-        if !control.has_batch() {
-            let longest = control.awake_interval();
-            let pause = control.next_deadline().map_or(longest, |at| at.since(now).min(longest));
-            return self.wake(scene, pause.as_millis() as u64);
+    fn sleep(&mut self, scene: &mut Scene, span: u64) {
+        self.writer = Writer::Sleeping { until: scene.now + span };
+        scene.after(span, scene::Event::Server(Event::Wake(self.process)));
+    }
+
+    fn take_turn(&mut self, scene: &mut Scene) {
+        let turn = self.step(scene, |scene, commits, now| {
+            commits.next_turn(now, |control, date| {
+                control.tick(date);
+                maybe_panic(scene, Fault::PanicInTick);
+            })
+        });
+        match turn {
+            Some(Turn::Commit(commit)) => self.begin_commit(scene, commit),
+            Some(Turn::Sleep(span)) => self.sleep(scene, milliseconds(span)),
+            Some(Turn::Reload(pause)) => {
+                self.writer = Writer::Loading;
+                self.answer_waiters(scene);
+                for connection in Vec::from_iter(self.sessions.keys().copied()) {
+                    self.end(scene, connection);
+                }
+                let delay = milliseconds(pause) + scene.rng.u64(1..=2 * SECOND);
+                scene.after(delay, scene::Event::Server(Event::Load(self.process)));
+            }
+            Some(Turn::Stop) | None => {}
         }
-        let batch = control.take_batch();
-        judge::taken(scene, control, &batch.changes);
-        let delay = if batch.changes.is_empty() {
+    }
+
+    fn begin_commit(&mut self, scene: &mut Scene, commit: Commit<BatchOutcome>) {
+        self.control().inspect(|control| judge::batch_taken(scene, control, commit.changes()));
+        let delay = if commit.changes().is_empty() {
             0
         } else if scene.strikes(Fault::SlowCommit, WHO) {
             scene.span(100, 8 * SECOND)
         } else {
             scene.rng.u64(1..=20)
         };
-        self.flight = Some(Flight { batch, waiters: mem::take(&mut self.open) });
-        scene.after(delay, scene::Event::Server(Event::Committed(self.term)));
+        self.writer = Writer::Committing(Box::new(commit));
+        scene.after(delay, scene::Event::Server(Event::Committed(self.process)));
     }
 
-    fn committed(&mut self, scene: &mut Scene) {
-        let Some(Flight { batch, waiters }) = self.flight.take() else { return };
-        if !batch.changes.is_empty() {
-            if scene.strikes(Fault::FailedCommit, WHO) {
-                return self.reload(scene, waiters);
+    fn take_commit(&mut self) -> Option<Commit<BatchOutcome>> {
+        match mem::take(&mut self.writer) {
+            Writer::Committing(commit) => Some(*commit),
+            Writer::Loading | Writer::Sleeping { .. } => None,
+        }
+    }
+
+    fn finish_commit(&mut self, scene: &mut Scene) {
+        let Some(commit) = self.take_commit() else { return };
+        if !commit.changes().is_empty() {
+            let has_failed = scene.strikes(Fault::FailedCommit, WHO);
+            if !has_failed {
+                judge::commit(scene, commit.changes().clone());
             }
-            judge::commit(scene, batch.changes);
-            if scene.strikes(Fault::DoubtfulCommit, WHO) {
-                return self.reload(scene, waiters);
+            if let Some(commits) = &mut self.commits
+                && (has_failed || scene.strikes(Fault::DoubtfulCommit, WHO))
+            {
+                commits.commit_failed(commit, Unavailable("the commit failed".to_owned()), scene.uptime());
+                return self.take_turn(scene);
             }
             if scene.strikes(Fault::CrashAfterCommit, WHO) {
-                self.open.extend(waiters);
                 return self.crash(scene);
             }
         }
-        self.publish(scene, waiters, batch.effects);
-        let jobs = self.decide(scene, |_, control, now| control.take_driver_jobs(now));
-        if let Some(jobs) = jobs.filter(|jobs| !jobs.is_empty()) {
-            self.wait(scene, Waiter::Jobs(jobs));
-        }
-        self.wake(scene, 0);
+        self.publish(scene, commit);
+        self.take_driver_jobs(scene);
+        self.sleep(scene, 0);
     }
 
-    fn run_job(&mut self, scene: &mut Scene, job: DriverJob) {
-        let DriverJob::Launch { machine, .. } = &job else {
-            return cloud::call(scene, self.process, job, String::new());
-        };
-        let token = format!("{:016x}", scene.rng.u64(..));
-        match self.decide(scene, |_, control, _| control.add_launch_token(machine, token.clone())) {
-            Some(Ok(())) => self.wait(scene, Waiter::Launch(Box::new(job), token)),
-            Some(Err(error)) => {
-                self.hear_driver(scene, Answer::Launched(machine.clone(), Err(error.to_string())))
-            }
-            None => {}
-        }
-    }
-
-    fn hear_driver(&mut self, scene: &mut Scene, answer: Answer) {
-        self.decide(scene, |_, control, now| match answer {
-            Answer::Launched(machine, outcome) => control.machine_launched(&machine, outcome, now),
-            Answer::Terminated(machine, outcome) => control.machine_terminated(&machine, outcome, now),
-            Answer::Listed(listing, outcome) => control.machines_listed(&listing, outcome, now),
-        });
-    }
-
-    fn publish(&mut self, scene: &mut Scene, waiters: Vec<Waiter>, effects: Vec<Effect>) {
-        for effect in effects {
-            let (LinkId(id), message, closes) = match effect {
-                Effect::Send(link, desired) => (link, Some(ServerMessage::Desired(desired)), false),
-                Effect::Close(link, refusal) => (link, refusal.map(ServerMessage::Refused), true),
-            };
-            if matches!(message, Some(ServerMessage::Refused(Refusal { code: RefusalCode::Displaced, .. }))) {
-                scene.saw(Path::Displaced);
-            }
-            let connection = ConnectionId(id as usize);
-            if let Some(session) = self.sessions.get_mut(&connection).filter(|session| !session.is_closed) {
-                session.inbox.extend(message);
-                session.is_closed = closes;
-                self.relay(scene, connection);
-            }
-        }
-        waiters.into_iter().for_each(|waiter| self.answer(scene, waiter, true));
-    }
-
-    fn reload(&mut self, scene: &mut Scene, mut waiters: Vec<Waiter>) {
-        waiters.append(&mut self.open);
-        self.forget_core();
-        waiters.into_iter().for_each(|waiter| self.answer(scene, waiter, false));
-        for connection in Vec::from_iter(self.sessions.keys().copied()) {
-            self.end(scene, connection);
-        }
-        scene.within(1..=2 * SECOND, scene::Event::Server(Event::Load(self.term)));
-    }
-
-    fn forget_core(&mut self) {
-        (self.control, self.wake_at) = (None, None);
-        self.term += 1;
+    fn publish(&mut self, scene: &mut Scene, commit: Commit<BatchOutcome>) {
+        commit.succeeded().into_iter().for_each(|effect| self.dispatch(scene, effect));
+        self.answer_waiters(scene);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::{Event, Flight, Server, WHO, Waiter};
+use super::{Event, Server, WHO, Waiter};
 use crate::judge::{self, Acknowledged};
 use crate::network::Frame;
 use crate::scene::{self, MINUTE, SECOND, Scene, trace};
@@ -70,7 +70,7 @@ impl Server {
     pub(crate) fn rewind(&mut self, scene: &mut Scene) {
         let Some(Backup { store, acknowledged }) = self.backup.take() else { return };
         scene.struck(Fault::StoreRewind, "store");
-        if self.is_up {
+        if self.is_up() {
             self.crash(scene);
         }
         scene.store = store;
@@ -80,11 +80,8 @@ impl Server {
 
     /// A commit that is under way may or may not have reached the disk.
     pub(crate) fn crash(&mut self, scene: &mut Scene) {
-        if let Some(Flight { batch, waiters }) = self.flight.take() {
-            self.open.extend(waiters);
-            if scene.rng.bool() {
-                judge::commit(scene, batch.changes);
-            }
+        if let Some(commit) = self.take_commit().filter(|_| scene.rng.bool()) {
+            judge::commit(scene, commit.changes().clone());
         }
         // A process that is killed has its connections reset, and a machine that loses power has not.
         let resets = !scene.one_in(4);
@@ -95,13 +92,9 @@ impl Server {
     /// The leader stalls, and a server with a clock of its own takes over. What the old one was committing
     /// is fenced off, or else it gets through and is answered.
     pub(crate) fn depose(&mut self, scene: &mut Scene) {
-        if let Some(Flight { batch, waiters }) = self.flight.take() {
-            if scene.rng.bool() {
-                judge::commit(scene, batch.changes);
-                self.publish(scene, waiters, batch.effects);
-            } else {
-                self.open.extend(waiters);
-            }
+        if let Some(commit) = self.take_commit().filter(|_| scene.rng.bool()) {
+            judge::commit(scene, commit.changes().clone());
+            self.publish(scene, commit);
         }
         self.clock.0 += scene.rng.i64(-5000..=5000);
         let (resets, downtime) = (scene.rng.bool(), scene.rng.u64(SECOND..=5 * SECOND));
@@ -109,11 +102,10 @@ impl Server {
     }
 
     fn leave(&mut self, scene: &mut Scene, resets: bool, downtime: u64) {
-        self.is_up = false;
+        (self.commits, self.writer) = Default::default();
         judge::listens(scene, false);
         scene.put_first(self.pause.take().map(|pause| pause.backlog).unwrap_or_default());
         self.process += 1;
-        self.forget_core();
         for connection in mem::take(&mut self.sessions).into_keys() {
             if resets {
                 scene.send_down(connection, Frame::Close);
@@ -121,7 +113,7 @@ impl Server {
             scene.network.cut(connection);
             judge::unlinked(scene, connection);
         }
-        for _ in self.open.drain(..).filter(|waiter| matches!(waiter, Waiter::Client(_))) {
+        for _ in self.waiters.drain(..).filter(|(_, waiter)| matches!(waiter, Waiter::Client(_))) {
             scene.saw(Path::Unanswered);
         }
         scene.after(downtime, scene::Event::Server(Event::Start));

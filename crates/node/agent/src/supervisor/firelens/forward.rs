@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rmp::decode::{read_map_len, read_str_from_slice};
 use rmp::encode::{write_array_len, write_bin, write_ext_meta, write_map_len, write_str, write_uint};
+use stowline_model::backoff::Backoff;
 use stowline_model::firelens::Kind;
 use stowline_model::link::{LogLine, OutputStream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,10 +16,9 @@ use super::socket::{Socket, connect};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: usize = 256;
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
 /// A router may take this long to start before it is worth a warning.
-const PATIENCE: Duration = Duration::from_secs(20);
+const WARN_AFTER: Duration = Duration::from_secs(20);
 /// The protocol's extension type for a time with nanoseconds.
 const EVENT_TIME: i8 = 0;
 
@@ -44,16 +44,15 @@ impl Client {
     pub(super) async fn deliver(&mut self, source: &Source, lines: &[LogLine]) {
         let chunk = format!("{:032x}", fastrand::u128(..));
         let Ok(message) = encode(source, lines, &chunk) else { return };
-        let (since, mut pause, mut has_warned) = (Instant::now(), SHORTEST_PAUSE, false);
-        loop {
+        let (since, mut has_warned) = (Instant::now(), false);
+        for failures in 0..=u32::MAX {
             let outcome = timeout(ANSWER_TIMEOUT, self.send(&message, &chunk)).await;
             let Err(error) = outcome.unwrap_or_else(|elapsed| Err(elapsed.into())) else { return };
-            if since.elapsed() >= PATIENCE && !std::mem::replace(&mut has_warned, true) {
+            if since.elapsed() >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) {
                 let (tag, path) = (&source.tag, self.path.display());
                 tracing::warn!("the log router does not take {tag} at {path}: {error} (the lines wait)");
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            sleep(BACKOFF.pause(failures)).await;
         }
     }
 

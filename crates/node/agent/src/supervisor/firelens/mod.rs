@@ -10,16 +10,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use stowline_lifecycle::retry::Retries;
 use stowline_model::link::{LogLine, OutputStream};
 use stowline_model::observation::{ContainerStatus, TaskObservation};
 use stowline_runtime::Context;
 use stowline_runtime::output::{Consumer, Lines, Position};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::forward::{Client, Source};
 use super::Shared;
-use super::operations::{Target, patiently, promptly};
+use super::calls::{Target, failed, with_timeout};
 use super::task::Handle;
 use crate::host;
 
@@ -42,7 +43,7 @@ pub(super) async fn follow(shared: Arc<Shared>, task: Handle) {
 
 /// Comes before a container's stop signal. A router first gets the last lines of the containers that have
 /// stopped, for as long as its own stop may take.
-pub(super) async fn before_signal(shared: &Shared, context: &Context) {
+pub(super) async fn flush_router(shared: &Shared, context: &Context) {
     let spec = &context.spec;
     let Some(router) = spec.containers.get(context.index).filter(|it| it.firelens.is_some()) else { return };
     let outlasted = spec.outlasted_by_router();
@@ -107,8 +108,17 @@ async fn describe(
     let id = |task: &TaskObservation| task.containers.get(context.index)?.runtime_id.clone();
     let id = id(&*task.wait_for(|task| id(task).is_some()).await.ok()?)?;
     let own = &context.spec.containers.get(context.index)?.name;
-    let details = patiently(|| promptly(runtime.details(context))).await;
-    let name = details.ok().and_then(|it| it.name).unwrap_or_else(|| own.clone());
+    let (mut retries, began) = (Retries::while_unreachable(), Instant::now());
+    let name = loop {
+        match with_timeout(runtime.details(context)).await {
+            Ok(details) => break details.name,
+            Err(error) => match retries.pause_after(failed(error).kind, began.elapsed()) {
+                Some(pause) => sleep(pause).await,
+                None => break None,
+            },
+        }
+    };
+    let name = name.unwrap_or_else(|| own.clone());
     Some(Source { tag: format!("{own}-firelens-{}", context.task), id, name: format!("/{name}") })
 }
 

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use self::disk::Disk;
-use super::operations::promptly;
+use super::calls::with_timeout;
 use super::{News, Shared};
 use crate::blocking;
 use crate::identity::{KnownEngine, Location};
@@ -88,7 +88,7 @@ async fn describe_engine(shared: &Shared, root: &watch::Sender<Option<PathBuf>>)
         if let Ok(engine) = shared.runtimes.engine() {
             let (docker_host, version) = (shared.config.docker_host.clone(), engine.version.clone());
             let _ = shared.news.send(News::Engine(engine));
-            if let Ok((id, directory)) = promptly(shared.runtimes.engine_id_and_root()).await {
+            if let Ok((id, directory)) = with_timeout(shared.runtimes.engine_id_and_root()).await {
                 root.send_replace(directory);
                 let (data_dir, known) =
                     (shared.config.data_dir.clone(), KnownEngine { docker_host, id, version });

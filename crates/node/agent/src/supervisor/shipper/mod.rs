@@ -13,6 +13,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use futures_util::{SinkExt, StreamExt};
 use parking_lot::Mutex;
+use stowline_model::backoff::{Backoff, with_jitter};
 use stowline_model::id::TaskId;
 use stowline_model::observation::{ContainerObservation, ContainerStatus, TaskObservation};
 use stowline_model::stream::{Receipt, SHIPPING_PATH, stored_log};
@@ -24,9 +25,9 @@ use tokio_util::sync::CancellationToken;
 
 use self::sources::{Shipment, Sources};
 use super::Shared;
-use super::operations::Target;
+use super::calls::Target;
 use super::task::Handle;
-use crate::link::{Caller, Socket};
+use crate::link::{NodeDialer, Socket};
 use crate::{Config, blocking};
 
 /// How long a line waits for others to share its shipment.
@@ -37,11 +38,12 @@ const LAST_LINES: Duration = Duration::from_secs(5);
 const LAST_CAPTURE: Duration = Duration::from_secs(120);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const IDLE_HANG_UP: Duration = Duration::from_secs(30);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+/// A shipment is worth a warning once it has failed this many times.
+const WARN_AFTER_FAILURES: u32 = 5;
 
 pub(super) struct Shipper {
-    caller: Caller,
+    dialer: NodeDialer,
     spools: Spools,
     /// Spools that the shipping has yet to take up.
     arrivals: Mutex<Vec<(Spool, Origin)>>,
@@ -53,10 +55,10 @@ pub(super) struct Shipper {
 
 impl Shipper {
     /// Call it before any task is taken up.
-    pub(super) fn new(config: &Config, spools: &Spools, caller: Caller) -> Self {
+    pub(super) fn new(config: &Config, spools: &Spools, dialer: NodeDialer) -> Self {
         old_spool::migrate(&config.data_dir, spools);
         let arrivals = Mutex::new(spools.undelivered());
-        Self { caller, spools: spools.clone(), arrivals, news: Notify::new(), captures: Mutex::default() }
+        Self { dialer, spools: spools.clone(), arrivals, news: Notify::new(), captures: Mutex::default() }
     }
 
     /// Returns once all of a stopped task's output is in the spool, however long that takes.
@@ -78,7 +80,7 @@ impl Shipper {
         let exchange = async {
             let mut open = match socket.take() {
                 Some(open) => open,
-                None => self.caller.dial(SHIPPING_PATH).await.map_err(|error| error.to_string())?,
+                None => self.dialer.dial(SHIPPING_PATH).await.map_err(|error| error.to_string())?,
             };
             open.send(Message::Text(shipment.text.clone())).await.map_err(|error| error.to_string())?;
             while let Some(Ok(message)) = open.next().await {
@@ -95,13 +97,14 @@ impl Shipper {
     }
 
     async fn deliver(&self, socket: &mut Option<Socket>, shipment: &Shipment) {
-        let mut pause = SHORTEST_PAUSE;
+        let mut failures = 0_u32;
         while let Err(problem) = self.send(socket, shipment).await {
-            if pause < LONGEST_PAUSE && pause * 2 >= LONGEST_PAUSE {
+            let pause = with_jitter(BACKOFF.pause(failures), fastrand::f64());
+            failures = failures.saturating_add(1);
+            if failures == WARN_AFTER_FAILURES {
                 tracing::warn!("cannot send logs: {problem} (they wait on this node)");
             }
-            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            sleep(pause).await;
         }
         shipment.acknowledge();
     }
@@ -135,7 +138,7 @@ impl Shipper {
             if !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!("cannot take the last output of task {} yet: {error}", context.task);
             }
-            sleep(LONGEST_PAUSE).await;
+            sleep(BACKOFF.longest).await;
         }
         self.news.notify_one();
         // The first try may have met a full disk, or the spool may have been made again since.

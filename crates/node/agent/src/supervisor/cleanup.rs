@@ -2,24 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use stowline_lifecycle::roster::{RECOVERED, stand_in};
+use stowline_lifecycle::supervisor::{Job, Reply, SWEEP_INTERVAL, SWEEP_RETRY_PAUSE};
 use stowline_model::id::TaskId;
 use stowline_model::link::Origin;
 use stowline_model::observation::RuntimeKind;
 use stowline_runtime::{RunningTask, Runtimes};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::operations::promptly;
+use super::calls::{failed, with_timeout};
 use super::{News, Shared};
 use crate::Error;
 use crate::journal::{Assignment, Change, Progress, TaskRecord};
 
-const SWEEP_PAUSE: Duration = Duration::from_secs(600);
-const RETRY_PAUSE: Duration = Duration::from_secs(10);
 const CONCURRENT_REMOVALS: usize = 4;
 
 fn recovered(
@@ -38,8 +36,8 @@ fn recovered(
 
 /// Gives a stand-in for every task that has left a trace, so that one which has ended is not run again.
 pub(crate) async fn recover_all(runtimes: &Runtimes) -> Result<Vec<TaskRecord>, Error> {
-    let tasks = promptly(runtimes.tasks()).await?;
-    let mut running = promptly(runtimes.running_tasks()).await?;
+    let tasks = with_timeout(runtimes.tasks()).await?;
+    let mut running = with_timeout(runtimes.running_tasks()).await?;
     tasks.into_iter().map(|task| recovered(task, running.remove(&task).unwrap_or_default())).collect()
 }
 
@@ -47,19 +45,19 @@ pub(crate) async fn recover_all(runtimes: &Runtimes) -> Result<Vec<TaskRecord>, 
 pub(super) async fn sweep_strays(shared: Arc<Shared>) {
     loop {
         let result = sweep(&shared).await.inspect_err(|error| tracing::debug!("cannot sweep: {error}"));
-        sleep(if result.is_ok() { SWEEP_PAUSE } else { RETRY_PAUSE }).await;
+        sleep(if result.is_ok() { SWEEP_INTERVAL } else { SWEEP_RETRY_PAUSE }).await;
     }
 }
 
 async fn sweep(shared: &Shared) -> Result<(), Error> {
-    let mut strays = promptly(shared.runtimes.tasks()).await?;
+    let mut strays = with_timeout(shared.runtimes.tasks()).await?;
     let owned = shared.owned.lock().await.clone();
     strays.retain(|task| !owned.contains(task));
     if strays.is_empty() {
         return Ok(());
     }
     // Nothing starts before its commit, so a stray that runs shows that the journal has lost a task.
-    for (task, found) in promptly(shared.runtimes.running_tasks()).await? {
+    for (task, found) in with_timeout(shared.runtimes.running_tasks()).await? {
         if !found.spec.containers.is_empty() && strays.remove(&task) {
             let _ = shared.news.send(News::Recovered(recovered(task, found)?));
         }
@@ -79,7 +77,7 @@ async fn remove_stray(shared: &Shared, task: TaskId) -> Result<(), Error> {
         shared.strays_in_removal.send_if_modified(|tasks| tasks.insert(task));
     }
     tracing::info!("removing the containers of task {task}, which the journal does not know");
-    let result = promptly(shared.runtimes.remove_task(task)).await;
+    let result = with_timeout(shared.runtimes.remove_task(task)).await;
     shared.strays_in_removal.send_if_modified(|tasks| tasks.remove(&task));
     Ok(result?)
 }
@@ -112,12 +110,16 @@ pub(super) async fn supervise(
 /// The journal's record goes last, so a crash on the way leads to another try.
 pub(super) async fn remove_task(shared: &Shared, task: TaskId) -> Result<(), Error> {
     shared.shipper.finish(task).await;
-    let mut warned = false;
-    while let Err(error) = promptly(shared.runtimes.remove_task(task)).await {
-        if !std::mem::replace(&mut warned, true) {
+    let (mut job, began, mut has_warned) = (Job::removal(), Instant::now(), false);
+    while let Some((pause, _)) = job.next_call() {
+        sleep(pause).await;
+        let result = with_timeout(shared.runtimes.remove_task(task)).await;
+        if let Err(error) = &result
+            && !std::mem::replace(&mut has_warned, true)
+        {
             tracing::warn!("cannot remove the containers of task {task} yet: {error}");
         }
-        sleep(RETRY_PAUSE).await;
+        job.handle(result.map(|()| Reply::Done).map_err(failed), began.elapsed());
     }
     shared.journal.commit(Change::Remove(task)).await?;
     shared.owned.lock().await.remove(&task);

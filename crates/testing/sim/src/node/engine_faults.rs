@@ -1,8 +1,10 @@
 //! What faults do to an engine and its containers.
 
+use stowline_lifecycle::retry::ErrorKind;
 use stowline_model::observation;
 
-use super::engine::{Engine, KILLED, Reply};
+use super::calls::call_error;
+use super::engine::{Engine, KILLED};
 use crate::judge;
 use crate::scene::{Clock, MINUTE, Name, SECOND, Scene};
 use crate::tally::Fault;
@@ -23,6 +25,9 @@ impl Engine {
             for key in Vec::from_iter(self.containers.keys().copied()) {
                 self.end(scene, clock, key, 255);
             }
+            for task in Vec::from_iter(self.pause_containers.keys().copied()) {
+                self.kill_pause(scene, task, 255);
+            }
         }
     }
 
@@ -31,6 +36,7 @@ impl Engine {
             Fault::EngineRestart | Fault::LiveRestore => scene.span(200, 30 * SECOND),
             Fault::DeadEngine | Fault::HungEngine => scene.span(20 * SECOND, 4 * MINUTE),
             Fault::BrokenNode | Fault::SilentlyBrokenNode => scene.span(MINUTE, 5 * MINUTE),
+            Fault::PauseContainerDeath => return self.harm_pause_container(scene),
             _ => return self.harm_container(scene, clock, fault),
         };
         scene.struck(fault, format_args!("{}, for {span} ms,", Name::Node(self.node)));
@@ -49,6 +55,17 @@ impl Engine {
         }
     }
 
+    fn harm_pause_container(&mut self, scene: &mut Scene) {
+        let running = self.pause_containers.iter().filter(|(_, pause)| pause.is_running());
+        if let Some(task) = scene.pick_any(running.map(|(&task, _)| task).collect()) {
+            scene.struck(
+                Fault::PauseContainerDeath,
+                format_args!("{} {}", Name::Node(self.node), Name::Task(task)),
+            );
+            self.kill_pause(scene, task, KILLED);
+        }
+    }
+
     fn harm_container(&mut self, scene: &mut Scene, clock: Clock, fault: Fault) {
         let victims =
             self.containers.iter().filter(|(_, it)| it.is_running() || fault == Fault::ContainerRemoval);
@@ -60,7 +77,7 @@ impl Engine {
             Fault::WedgedContainer => {
                 container.wedged_until = scene.now + scene.span(10 * SECOND, 6 * MINUTE);
                 for caller in std::mem::take(&mut container.waiters) {
-                    self.reply(scene, scene.now, caller, Reply::Refused);
+                    caller.reply(scene, scene.now, call_error(ErrorKind::Refused));
                 }
             }
             Fault::ContainerRemoval => self.remove(scene, |task, index| (task, index) == key),

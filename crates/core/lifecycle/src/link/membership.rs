@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use stowline_model::id::StoreIdentity;
-use stowline_model::link::{StorePosition, Welcome};
+use stowline_model::link::{Hello, StorePosition, Welcome};
 
 /// It is stored, so a field may be added but never renamed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,13 +18,19 @@ pub struct Membership {
 }
 
 impl Membership {
+    /// Puts the store's id and position into a hello, if the node has joined a store.
+    pub fn introduce(membership: Option<&Self>, rest: Hello) -> Hello {
+        let store = membership.map(|membership| membership.store.id.clone());
+        Hello { store, seen: membership.and_then(|membership| membership.seen), ..rest }
+    }
+
     /// The membership that a welcome leads to. Store it before acting on any order that follows.
     pub fn after(earlier: Option<&Self>, welcome: &Welcome) -> Self {
         let (rewinds, seen) = earlier.map_or((0, None), |it| (it.rewinds, it.seen));
         Self { store: welcome.store.clone(), rewinds: rewinds.wrapping_add(welcome.rewound.into()), seen }
     }
 
-    /// What to give [`super::Roster::connect`], and to store with each task. A store that went back in time
+    /// What to give [`crate::roster::Roster::connect`], and to store with each task. A store that went back in time
     /// keeps its own incarnation, so the node counts a new one, and the roster then acts as after a restore.
     pub fn incarnation(&self) -> String {
         match self.rewinds {
@@ -39,16 +45,16 @@ const REFUSALS_OF_AN_EARLIER_EPOCH: u32 = 12;
 
 /// The latest leader that a node has heard from.
 #[derive(Debug, Default)]
-pub struct NewestLeader {
+pub(crate) struct NewestLeader {
     incarnation: String,
-    pub epoch: u64,
+    pub(crate) epoch: u64,
     refusals: u32,
 }
 
 impl NewestLeader {
     /// An earlier leader's orders are stale. Epochs begin again when a store is restored or goes back in time.
     /// A store may have lost epochs and no orders, so a leader that keeps welcoming the node is believed in the end.
-    pub fn admits(&mut self, welcome: &Welcome) -> bool {
+    pub(crate) fn admits(&mut self, welcome: &Welcome) -> bool {
         let is_current = welcome.rewound
             || self.incarnation != welcome.store.incarnation
             || welcome.epoch >= self.epoch

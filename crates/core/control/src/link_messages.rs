@@ -1,0 +1,89 @@
+//! Translates between the link's messages and the core, for the server and the simulator alike.
+
+use std::time::Duration;
+
+use stowline_model::id::InstanceId;
+use stowline_model::link::{
+    AgentMessage, Hello, LONGEST_HEARTBEAT, MISSED_HEARTBEATS, PROTOCOL_VERSION, Refusal, RefusalCode,
+    ServerMessage, Welcome,
+};
+use stowline_model::time::Timestamp;
+
+use crate::{Admission, Control, Effect, Greeting, Limits, LinkId};
+
+/// The server waits this long for a new connection's hello.
+pub const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Limits {
+    /// Returns the interval of agents' pings. Silence is noticed by half of `lost_after`, which leaves the
+    /// other half for dialling again.
+    pub fn heartbeat(&self) -> Duration {
+        (self.lost_after / (2 * MISSED_HEARTBEATS)).min(LONGEST_HEARTBEAT)
+    }
+}
+
+impl Greeting {
+    /// Checks the form of a hello. `digest` is applied to its key and to its token.
+    pub fn new(hello: Hello, digest: impl Fn(&str) -> String) -> Result<Self, Refusal> {
+        let Hello { protocol, key, token, cluster, store, seen, session, health, facts } = hello;
+        let invalid = |message| Err(Refusal { code: RefusalCode::Invalid, message });
+        if !(1..=PROTOCOL_VERSION).contains(&protocol) {
+            return invalid(format!(
+                "the agent speaks link protocol {protocol} and the server at most {PROTOCOL_VERSION}; upgrade the \
+                 server first"
+            ));
+        }
+        if !(32..=128).contains(&key.len()) {
+            return invalid("a node key has 32 to 128 characters".to_owned());
+        }
+        let (key_digest, token_digest) = (digest(&key), token.as_deref().map(&digest));
+        Ok(Self { key_digest, token_digest, cluster, store, seen, session, health, facts })
+    }
+}
+
+impl Effect {
+    /// Returns the link, the message to send on it, and whether the link is closed after that.
+    pub fn into_message(self) -> (LinkId, Option<ServerMessage>, bool) {
+        match self {
+            Self::Send(link, desired) => (link, Some(ServerMessage::Desired(desired)), false),
+            Self::Close(link, refusal) => (link, refusal.map(ServerMessage::Refused), true),
+        }
+    }
+}
+
+impl Control {
+    /// Admits an agent as [`Control::connect`] does. The caller fills in the welcome's region and ARN prefix.
+    pub fn welcome(
+        &mut self,
+        link: LinkId,
+        greeting: Greeting,
+        epoch: u64,
+        heartbeat: Duration,
+        now: Timestamp,
+    ) -> Result<Welcome, Refusal> {
+        let store = self.identity.clone();
+        let Admission { instance, rewound } = self.connect(link, greeting, now)?;
+        Ok(Welcome {
+            protocol: PROTOCOL_VERSION,
+            store,
+            instance: instance.id,
+            cluster: instance.cluster.clone(),
+            region: String::new(),
+            task_arn_prefix: String::new(),
+            heartbeat_milliseconds: heartbeat.as_millis() as u64,
+            epoch,
+            rewound,
+        })
+    }
+
+    /// Takes in a message from an agent that has been welcomed.
+    pub fn handle_message(&mut self, link: LinkId, node: InstanceId, message: AgentMessage, now: Timestamp) {
+        match message {
+            AgentMessage::Reports { reports } => self.report(link, node, reports, now),
+            AgentMessage::Stranded { tasks } => self.report_stranded(link, node, tasks),
+            AgentMessage::Health(health) => self.report_health(link, node, health, now),
+            AgentMessage::Leave => self.leave(link, node, now),
+            AgentMessage::Hello(_) | AgentMessage::Unknown => {}
+        }
+    }
+}
