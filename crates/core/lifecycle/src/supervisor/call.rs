@@ -128,10 +128,8 @@ impl Call {
             Self::Pull | Self::PrepareCreate | Self::Create | Self::ReadNetwork => {
                 Retries::new(For(window), Never, usual)
             }
-            Self::Inspect | Self::Wait => Retries::new(Forever, For(window), usual),
-            Self::Signal | Self::Kill | Self::WaitForPause | Self::ReleaseSandbox => {
-                Retries::while_unreachable()
-            }
+            Self::Inspect | Self::Wait | Self::WaitForPause => Retries::new(Forever, For(window), usual),
+            Self::Signal | Self::Kill | Self::ReleaseSandbox => Retries::while_unreachable(),
             Self::Discard => Retries::new(Forever, Forever, Backoff::constant(DISCARD_PAUSE)),
             Self::ListRunning => Retries::new(Forever, Forever, Backoff::constant(HANDOVER_PAUSE)),
             Self::Remove => Retries::new(Forever, Forever, Backoff::constant(REMOVAL_PAUSE)),

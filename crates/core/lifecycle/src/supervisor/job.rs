@@ -66,6 +66,10 @@ impl Job {
         }
     }
 
+    pub(super) fn with_retry_window(self, retry_window: Duration) -> Self {
+        Self { retry_window, ..self }
+    }
+
     /// Removes a task's containers. Journal the removal only after that, so that a crash leads to another try.
     pub fn removal() -> Self {
         Self::new(Work::Removal, &[Call::Remove])
@@ -148,7 +152,7 @@ impl Job {
             (Call::Inspect, Err(error)) if error.kind == ErrorKind::Missing => {
                 Ok(Reply::Found(Found::Missing))
             }
-            (Call::Wait, Err(error)) if error.kind == ErrorKind::Missing => {
+            (Call::Wait | Call::WaitForPause, Err(error)) if error.kind == ErrorKind::Missing => {
                 Ok(Reply::Exited(Exit::default()))
             }
             (_, result) => result,

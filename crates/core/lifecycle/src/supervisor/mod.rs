@@ -337,6 +337,7 @@ impl TaskSupervisor {
         {
             self.watches_pause = true;
             Job::new(Work::WatchPause(member), &[Call::WaitForPause])
+                .with_retry_window(self.options.retry_window)
         } else {
             return;
         };

@@ -184,3 +184,17 @@ fn a_container_whose_secrets_were_lost_is_created_again_before_its_start() {
     let fetch = Call::FetchSecrets(Purpose::Create);
     assert_eq!(calls, [fetch, Call::PrepareCreate, Call::Create, Call::ReadNetwork, Call::Start]);
 }
+
+#[test]
+fn one_refused_wait_for_the_pause_container_does_not_stop_the_task() {
+    let mut task = supervise(TaskSpec { pid_mode: Namespace::Task, ..spec() });
+    answer(&mut task, Outcome::Pulled(Image::default()));
+    task.handle(Input::Lifecycle(Event::Container { container: 0, run: 0, outcome: created() }), NOW);
+    let Some(Effect::Run(mut watch)) = task.effects.pop_back() else { panic!("nothing watches it") };
+    let refused = || Err(CallError::new(ErrorKind::Refused, "no"));
+    assert_eq!(watch.handle(refused(), Duration::ZERO), None);
+    assert_eq!(watch.handle(refused(), WINDOW / 2), None);
+    assert!(
+        matches!(watch.handle(refused(), WINDOW), Some(Input::PauseEnded(reason)) if reason.contains("is lost"))
+    );
+}
