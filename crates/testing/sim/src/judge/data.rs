@@ -20,9 +20,17 @@ pub(super) struct Stateful {
     homes: BTreeSet<usize>,
     /// The nodes on which it had tasks when it became stateful. It may stay on any of them.
     inherited: BTreeSet<usize>,
+    /// The service must keep only so many of the inherited nodes, which is its count then, and at least 1.
+    inherited_to_keep: usize,
 }
 
 impl Stateful {
+    /// Counts the nodes that the service is bound to.
+    fn bound_nodes(&self) -> usize {
+        let inherited = self.homes.intersection(&self.inherited).count();
+        self.homes.len() - inherited + inherited.min(self.inherited_to_keep)
+    }
+
     pub(super) fn is_bound_to(&self, node: usize) -> bool {
         self.homes.len() == 1 && self.homes.contains(&node)
     }
@@ -61,6 +69,7 @@ pub(crate) fn review_services(scene: &mut Scene, control: &Control) {
                 storage,
                 most: 1,
                 inherited,
+                inherited_to_keep: service.settings.desired.max(1) as usize,
                 homes: homes.filter(|_| storage == Storage::Node).collect(),
             }
         });
@@ -110,7 +119,7 @@ pub(super) fn check_start(scene: &mut Scene, node: usize, id: TaskId) {
         scene.fail(Check::OneWriter, format!("{name} starts on {node} while {other} writes on {there}"));
     } else if !homes.contains(&node)
         && !stateful.inherited.contains(&node)
-        && homes.len() >= stateful.most
+        && stateful.bound_nodes() >= stateful.most
         && !task.is_released
         && !task.is_written_off
     {

@@ -48,6 +48,11 @@ impl Judge {
         self.listening.short_leaps += if span < shortest_gap() { span } else { 0 };
     }
 
+    /// Returns the sum of the forward jumps of the server's clock.
+    pub(crate) const fn clock_jumps(&self) -> u64 {
+        self.listening.leaps
+    }
+
     /// True time, and every forward jump of the server's clock.
     pub(super) fn elapsed(&self, now: u64) -> u64 {
         now + self.listening.leaps

@@ -78,6 +78,7 @@ pub(crate) fn request(scene: &mut Scene, control: &mut Control, now: Timestamp) 
         121 => client.stop_stranded(),
         _ => client.change_group(),
     };
+    judge::review_services(client.scene, client.control);
     client.claims(outcome)
 }
 
