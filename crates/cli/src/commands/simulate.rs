@@ -40,8 +40,7 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
     let count = nodes.len();
     let mut interrupts = Interrupts::catch()?;
     let simulation =
-        Simulation::start_with(&args.server, &args.token, args.ca_file.as_deref(), nodes, args.task_time)
-            .await?;
+        Simulation::start(&args.server, &args.token, args.ca_file.as_deref(), nodes, args.task_time).await?;
     terminal::print(format_args!(
         "{count} simulated {} ready",
         if count == 1 { "node is" } else { "nodes are" }

@@ -7,51 +7,52 @@ use stowline_model::observation::{ContainerObservation, ContainerStatus, Fault, 
 use stowline_model::spec::ContainerSpec;
 use stowline_model::time::Timestamp;
 
-use crate::event::{Exit, Failure, Found, Image, Operation, Outcome, Started, Verdict};
+use crate::event::{ContainerFailure, Exit, Found, Image, Operation, Outcome, ProbeResult, Started};
 use crate::probes::{Schedule, wants_early_probes};
 use crate::reason;
 
 /// After this many kills the container is reported as stuck, and its dependencies stop without it.
 const KILL_ATTEMPTS: u32 = 5;
-/// How long a kill is given to take effect before the next.
+/// A kill is given this long to take effect before the next.
 const KILL_PAUSE: Duration = Duration::from_secs(5);
 const STUCK_KILL_PAUSE: Duration = Duration::from_secs(15);
 const KILLED_EXIT_CODE: i32 = 137;
 
-/// What is stored of a container.
+/// The part of a container's state that is stored.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Record {
+pub(crate) struct ContainerRecord {
     pub(crate) phase: Phase,
-    /// Its id and timeline are set once and never cleared. They are the facts that conditions
-    /// rest on, so a condition that has held stays met.
+    /// The container's id and timeline are set once and never cleared. They are the facts that conditions rest on, so
+    /// a condition that has held stays met.
     pub(crate) seen: ContainerObservation,
-    /// The dependency that made it fail.
+    /// The dependency that made this container fail.
     pub(crate) blocked_by: Option<usize>,
-    /// Whose fault its own failure was.
+    /// The party at fault for the container's own failure.
     pub(crate) fault: Option<Fault>,
     /// The engine's id for the image that was resolved, from which it is created.
     image_id: Option<String>,
     run_started_at: Option<Timestamp>,
     failed_probes: u32,
-    /// When the next kill is due, from the delivery of the stop signal.
+    /// The time of the next kill, which counts from the delivery of the stop signal.
     kill_at: Option<Timestamp>,
     kills: u32,
-    /// Its phase is `Stopped` without the runtime's word for that. Its status follows once it is discarded.
+    /// The phase is `Stopped`, but the runtime has not confirmed that. The status follows once the container is
+    /// discarded.
     given_up: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Phase {
-    /// For its conditions, its image or both.
+    /// The container waits for its conditions, its image or both.
     #[default]
     Waiting,
     Creating,
-    /// Durable before the runtime is asked, so a crash here leads to an inspection.
+    /// This phase is durable before the runtime is asked, so a crash here leads to an inspection.
     Starting,
     Running,
-    /// It exited with `code`, at or before `since`, and is being started again.
+    /// The container exited with `code`, at or before `since`, and is being started again.
     Restarting {
         code: i32,
         since: Timestamp,
@@ -59,9 +60,9 @@ pub(crate) enum Phase {
     Stopped,
 }
 
-/// What is lost in a crash: the operations in flight and the probe schedule.
+/// The part of a container's state that a crash loses: the operations in flight and the probe schedule.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Live {
+pub(crate) struct Transient {
     pulling: bool,
     inspecting: bool,
     /// A signal or a kill has not been answered yet.
@@ -71,17 +72,18 @@ pub(crate) struct Live {
     start_in_doubt: bool,
     probes: Option<Schedule>,
     last_probe: u64,
-    /// It was adopted and has not been probed since.
+    /// The container was adopted and has not been probed since.
     health_is_stale: bool,
 }
 
-impl Live {
-    /// Whether it may have become healthy or exited unseen, so that no wait for it can time out yet.
+impl Transient {
+    /// Returns whether the container may have become healthy or exited unseen, so that no wait for it can time out
+    /// yet.
     pub(crate) fn is_uncertain(&self) -> bool {
         self.inspecting || self.health_is_stale
     }
 
-    pub(crate) fn deadline(&self, record: &Record, awaited: bool) -> Option<Timestamp> {
+    pub(crate) fn deadline(&self, record: &ContainerRecord, awaited: bool) -> Option<Timestamp> {
         if record.phase != Phase::Running || self.inspecting || self.stopping {
             return None;
         }
@@ -89,12 +91,13 @@ impl Live {
     }
 }
 
-impl Record {
+impl ContainerRecord {
     pub(crate) fn has_started(&self) -> bool {
         self.seen.timeline.started_at.is_some()
     }
 
-    /// Whether the task does without it from now on. It may still run until [`Self::is_known_stopped`].
+    /// Returns whether the task does without the container from now on. It may still run until
+    /// [`Self::is_known_stopped`].
     pub(crate) fn is_stopped(&self) -> bool {
         self.phase == Phase::Stopped
     }
@@ -103,7 +106,8 @@ impl Record {
         self.seen.status == ContainerStatus::Stopped
     }
 
-    /// Whether it has outlasted every kill that it is given before the rest of its task goes on stopping.
+    /// Returns whether the container has outlasted every kill that it is given before the rest of its task goes on
+    /// stopping.
     pub(crate) fn is_stuck(&self) -> bool {
         self.kills > KILL_ATTEMPTS
     }
@@ -112,24 +116,24 @@ impl Record {
         Image { id: self.image_id.clone(), digest: self.seen.image_digest.clone() }
     }
 
-    /// The number of the run that is under way or being started.
+    /// Returns the number of the run that is under way or being started.
     pub(crate) fn run(&self) -> u32 {
         self.seen.restarts.saturating_add(matches!(self.phase, Phase::Restarting { .. }).into())
     }
 }
 
-/// A container for the length of one step.
+/// A view of one container that lasts for one step.
 pub(crate) struct Container<'a> {
     pub(crate) spec: &'a ContainerSpec,
-    pub(crate) record: &'a mut Record,
-    pub(crate) live: &'a mut Live,
+    pub(crate) record: &'a mut ContainerRecord,
+    pub(crate) transient: &'a mut Transient,
     pub(crate) now: Timestamp,
     pub(crate) task_is_stopping: bool,
     pub(crate) default_stop_timeout: Duration,
 }
 
 impl Container<'_> {
-    /// The first step after a crash.
+    /// Takes the first step after a crash.
     pub(crate) fn resume(&mut self) -> Option<Operation> {
         match self.record.phase {
             Phase::Waiting => None,
@@ -151,8 +155,8 @@ impl Container<'_> {
                 Operation::Create
             });
         }
-        ((unblocked || pull_upfront) && !self.live.pulling).then(|| {
-            self.live.pulling = true;
+        ((unblocked || pull_upfront) && !self.transient.pulling).then(|| {
+            self.transient.pulling = true;
             timeline.pull_started_at.get_or_insert(self.now);
             Operation::Pull
         })
@@ -160,27 +164,27 @@ impl Container<'_> {
 
     /// Ends a container whose start has not been asked for.
     pub(crate) fn cancel(&mut self, code: Option<i32>, reason: Option<String>) -> Option<Operation> {
-        let pulling = self.live.pulling;
+        let pulling = self.transient.pulling;
         self.end(code, reason);
         pulling.then_some(Operation::CancelPull)
     }
 
     pub(crate) fn probe_if_due(&mut self, awaited: bool) -> Option<Operation> {
-        let schedule = self.live.probes.as_mut()?;
+        let schedule = self.transient.probes.as_mut()?;
         (schedule.due_at(awaited)? <= self.now).then(|| {
-            self.live.last_probe += 1;
-            schedule.begin(self.live.last_probe, self.now);
-            Operation::Probe { number: self.live.last_probe }
+            self.transient.last_probe += 1;
+            schedule.begin(self.transient.last_probe, self.now);
+            Operation::Probe { number: self.transient.last_probe }
         })
     }
 
     pub(crate) fn stop_probing(&mut self) {
-        self.live.probes = None;
+        self.transient.probes = None;
     }
 
     /// Signals a running container, then kills it, again and again until it has ended.
-    pub(crate) fn wind_down(&mut self) -> Option<Operation> {
-        if self.live.inspecting || self.live.stopping {
+    pub(crate) fn signal_or_kill(&mut self) -> Option<Operation> {
+        if self.transient.inspecting || self.transient.stopping {
             return None;
         }
         let operation = match self.record.kill_at {
@@ -188,7 +192,8 @@ impl Container<'_> {
             Some(due) if due > self.now => return None,
             Some(_) if self.record.kills < KILL_ATTEMPTS => Operation::Kill,
             Some(_) => {
-                let problem = self.live.kill_problem.take().unwrap_or_else(|| "it did not exit".to_owned());
+                let problem =
+                    self.transient.kill_problem.take().unwrap_or_else(|| "it did not exit".to_owned());
                 let reason = format!("CannotStopContainerError: {KILL_ATTEMPTS} kills failed: {problem}");
                 self.record.seen.reason = Some(reason::clip(reason));
                 Operation::Kill
@@ -196,14 +201,14 @@ impl Container<'_> {
         };
         self.record.kills = self.record.kills.saturating_add((operation == Operation::Kill).into());
         self.record.seen.timeline.signalled_at.get_or_insert(self.now);
-        self.live.stopping = true;
+        self.transient.stopping = true;
         Some(operation)
     }
 
     /// Keeps the short timers from growing when the clock is set back.
     pub(crate) fn rewind(&mut self, by: Duration) {
         self.record.kill_at = self.record.kill_at.map(|due| due.before(by));
-        if let Some(schedule) = &mut self.live.probes {
+        if let Some(schedule) = &mut self.transient.probes {
             schedule.rewind(by);
         }
     }
@@ -213,14 +218,16 @@ impl Container<'_> {
         let phase = self.record.phase;
         let starting = matches!(phase, Phase::Starting | Phase::Restarting { .. });
         match outcome {
-            Outcome::Pulling { progress } if self.live.pulling => self.record.seen.reason = Some(progress),
-            Outcome::Pulled(Image { id, digest }) if self.live.pulling => {
+            Outcome::Pulling { progress } if self.transient.pulling => {
+                self.record.seen.reason = Some(progress)
+            }
+            Outcome::Pulled(Image { id, digest }) if self.transient.pulling => {
                 self.finish_pull();
                 self.record.seen.image_id = id.clone().filter(|_| digest.is_none());
                 self.record.seen.image_digest = digest;
                 self.record.image_id = id;
             }
-            Outcome::PullFailed(failure) if self.live.pulling => {
+            Outcome::PullFailed(failure) if self.transient.pulling => {
                 self.finish_pull();
                 self.fail(failure);
             }
@@ -238,11 +245,11 @@ impl Container<'_> {
             {
                 self.record.seen.bindings = started.bindings;
             }
-            Outcome::StartFailed(Failure { reason, fault }) if starting => {
+            Outcome::StartFailed(ContainerFailure { reason, fault }) if starting => {
                 self.record.fault = fault;
-                return self.forgo_start(Some(reason));
+                return self.abandon_start(Some(reason));
             }
-            Outcome::Lost(Failure { reason, fault }) if starting || phase == Phase::Running => {
+            Outcome::Lost(ContainerFailure { reason, fault }) if starting || phase == Phase::Running => {
                 self.record.fault = fault;
                 return self.give_up(None, Some(reason));
             }
@@ -250,20 +257,20 @@ impl Container<'_> {
                 self.record.given_up = false;
                 self.note_stopped();
             }
-            Outcome::InDoubt if starting && !self.live.inspecting => return self.inspect(),
-            Outcome::Inspected(found) if self.live.inspecting => return self.adopt(found),
+            Outcome::InDoubt if starting && !self.transient.inspecting => return self.inspect(),
+            Outcome::Inspected(found) if self.transient.inspecting => return self.adopt(found),
             Outcome::Exited(exit) if starting || phase == Phase::Running => return self.exited(exit),
             Outcome::OutOfMemory { at } if phase == Phase::Running => self.note_out_of_memory(at),
             Outcome::Probed { number, verdict } => self.probed(number, verdict),
-            Outcome::Signalled if self.live.stopping && self.record.kill_at.is_none() => {
-                self.live.stopping = false;
+            Outcome::Signalled if self.transient.stopping && self.record.kill_at.is_none() => {
+                self.transient.stopping = false;
                 let own = self.spec.stop_timeout_seconds.filter(|&seconds| seconds > 0);
                 let grace = own.map_or(self.default_stop_timeout, |own| Duration::from_secs(own.into()));
                 self.record.kill_at = Some(self.now + grace);
             }
-            Outcome::Killed { problem } if self.live.stopping && self.record.kills > 0 => {
-                self.live.stopping = false;
-                self.live.kill_problem = problem;
+            Outcome::Killed { problem } if self.transient.stopping && self.record.kills > 0 => {
+                self.transient.stopping = false;
+                self.transient.kill_problem = problem;
                 let pause = if self.record.is_stuck() { STUCK_KILL_PAUSE } else { KILL_PAUSE };
                 self.record.kill_at = Some(self.now + pause);
             }
@@ -273,17 +280,17 @@ impl Container<'_> {
     }
 
     fn finish_pull(&mut self) {
-        self.live.pulling = false;
+        self.transient.pulling = false;
         self.record.seen.reason = None;
         self.record.seen.timeline.pull_stopped_at = Some(self.now);
     }
 
     fn inspect(&mut self) -> Option<Operation> {
-        self.live.inspecting = true;
+        self.transient.inspecting = true;
         Some(Operation::Inspect)
     }
 
-    /// The exit code that stands if a restart does not happen.
+    /// Returns the exit code that stands if a restart does not happen.
     fn earlier_code(&self) -> Option<i32> {
         match self.record.phase {
             Phase::Restarting { code, .. } => Some(code),
@@ -292,12 +299,12 @@ impl Container<'_> {
     }
 
     fn adopt(&mut self, found: Found) -> Option<Operation> {
-        self.live.inspecting = false;
+        self.transient.inspecting = false;
         match (self.record.phase, found) {
             (Phase::Running, Found::Running(_)) => {
                 self.schedule_probes();
-                self.live.health_is_stale =
-                    self.live.probes.is_some() && self.record.seen.timeline.healthy_at.is_none();
+                self.transient.health_is_stale =
+                    self.transient.probes.is_some() && self.record.seen.timeline.healthy_at.is_none();
             }
             (_, Found::Running(started)) => self.begin_run(started),
             (Phase::Starting, Found::NeverStarted) => return self.start_unless_stopping(),
@@ -314,13 +321,13 @@ impl Container<'_> {
     }
 
     fn start_unless_stopping(&mut self) -> Option<Operation> {
-        self.live.start_in_doubt = true;
-        if self.task_is_stopping { self.forgo_start(None) } else { Some(Operation::Start) }
+        self.transient.start_in_doubt = true;
+        if self.task_is_stopping { self.abandon_start(None) } else { Some(Operation::Start) }
     }
 
     /// Ends a container that was being started, and has it discarded if it may start all the same.
-    fn forgo_start(&mut self, reason: Option<String>) -> Option<Operation> {
-        if self.live.start_in_doubt {
+    fn abandon_start(&mut self, reason: Option<String>) -> Option<Operation> {
+        if self.transient.start_in_doubt {
             return self.give_up(self.earlier_code(), reason);
         }
         self.end(self.earlier_code(), reason);
@@ -335,13 +342,13 @@ impl Container<'_> {
         record.seen.status = ContainerStatus::Running;
         record.seen.bindings = started.bindings;
         record.seen.timeline.started_at.get_or_insert(self.now);
-        self.live.inspecting = false;
+        self.transient.inspecting = false;
         self.schedule_probes();
     }
 
     fn schedule_probes(&mut self) {
         let probes_early = wants_early_probes(self.spec) && self.record.seen.health != Health::Healthy;
-        self.live.probes =
+        self.transient.probes =
             self.spec.health_check.as_ref().map(|check| Schedule::new(check, probes_early, self.now));
     }
 
@@ -359,7 +366,7 @@ impl Container<'_> {
             self.record.phase = Phase::Restarting { code, since: self.now.max(exit.at.unwrap_or(self.now)) };
             self.record.seen.health = Health::Unknown;
             self.record.failed_probes = 0;
-            *self.live = Live::default();
+            *self.transient = Transient::default();
             return Some(Operation::Start);
         }
         let reason = exit.code.map_or(Some(reason::VANISHED), |_| memory_reason);
@@ -368,7 +375,8 @@ impl Container<'_> {
         None
     }
 
-    /// The flag may be left from a child's death, so it explains no success and no end that we brought about.
+    /// The runtime's flag may be left from a child's death, so it explains neither a success nor a stop that the
+    /// agent caused.
     fn memory_reason(&self, exit: Exit) -> Option<&'static str> {
         let was_signalled = self.record.seen.timeline.signalled_at.is_some();
         match exit.code.filter(|_| exit.out_of_memory)? {
@@ -394,19 +402,21 @@ impl Container<'_> {
             })
     }
 
-    fn probed(&mut self, number: u64, verdict: Verdict) {
-        let (Some(schedule), Some(check)) = (&mut self.live.probes, &self.spec.health_check) else { return };
-        let Some(probe) = schedule.finish(number, verdict == Verdict::Passed, self.now) else { return };
-        self.live.health_is_stale = false;
+    fn probed(&mut self, number: u64, verdict: ProbeResult) {
+        let (Some(schedule), Some(check)) = (&mut self.transient.probes, &self.spec.health_check) else {
+            return;
+        };
+        let Some(probe) = schedule.finish(number, verdict == ProbeResult::Passed, self.now) else { return };
+        self.transient.health_is_stale = false;
         let record = &mut *self.record;
         match verdict {
-            Verdict::Passed => {
+            ProbeResult::Passed => {
                 record.failed_probes = 0;
                 record.seen.health = Health::Healthy;
                 record.seen.health_output = None;
                 record.seen.timeline.healthy_at.get_or_insert(self.now);
             }
-            Verdict::Failed { output } => {
+            ProbeResult::Failed { output } => {
                 // Early probes are frequent, and each new output would cost a commit and a report.
                 if probe.counted || record.seen.health_output.is_none() {
                     record.seen.health_output = Some(reason::clip(output));
@@ -421,11 +431,11 @@ impl Container<'_> {
                     }
                 }
             }
-            Verdict::Unknown => {}
+            ProbeResult::Unknown => {}
         }
     }
 
-    fn fail(&mut self, Failure { reason, fault }: Failure) {
+    fn fail(&mut self, ContainerFailure { reason, fault }: ContainerFailure) {
         self.record.fault = fault;
         self.end(None, Some(reason));
     }
@@ -440,7 +450,7 @@ impl Container<'_> {
         self.record.phase = Phase::Stopped;
         self.record.seen.exit_code = code;
         self.record.seen.reason = reason.map(reason::clip);
-        *self.live = Live::default();
+        *self.transient = Transient::default();
         if !self.record.given_up {
             self.note_stopped();
         }

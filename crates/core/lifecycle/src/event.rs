@@ -19,7 +19,7 @@ pub enum Event {
 pub struct Action {
     /// A position in the task's specification.
     pub container: usize,
-    /// How often the container has been restarted. It tells a late answer from a current one.
+    /// The number of times that the container has been restarted, which tells a late answer from a current one.
     pub run: u32,
     pub operation: Operation,
 }
@@ -30,35 +30,35 @@ impl Action {
     }
 }
 
-/// The driver bounds the time of each. While the runtime cannot be reached it waits and tries
-/// again, except where another answer is named.
+/// The driver bounds the time of each operation. While the runtime cannot be reached it waits and tries again, except
+/// where another answer is named.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
-    /// Answered by `Pulled`, also when a cached image stands in, or by `PullFailed`.
+    /// The answer is `Pulled`, also when a cached image stands in, or `PullFailed`.
     Pull,
-    /// The pull is no longer wanted. Not answered.
+    /// The pull is no longer wanted. There is no answer.
     CancelPull,
-    /// Answered by `Created` or `CreateFailed`. It is repeated after a crash, and must then find
-    /// or replace the container that it made before.
+    /// The answer is `Created` or `CreateFailed`. A create is repeated after a crash, and must then find or replace
+    /// the container that it made before.
     Create,
-    /// Answered by `Started` and in time `Exited`, or by `StartFailed`, `InDoubt` or `Lost`.
-    /// With a `run` above zero it is a restart.
+    /// The answer is `Started` and in time `Exited`, or else `StartFailed`, `InDoubt` or `Lost`. A `run` above zero
+    /// means a restart.
     Start,
-    /// Answered by `Inspected` or `Lost`. If that finds it running, `Exited` follows in time.
+    /// The answer is `Inspected` or `Lost`. If the container is running, `Exited` follows in time.
     Inspect,
-    /// Run the health check once. Answered by `Probed` with the same number.
+    /// The health check runs once. The answer is `Probed` with the same number.
     Probe { number: u64 },
-    /// Ask the container to stop. Answered by `Signalled`, whether or not the runtime obeyed.
+    /// The container is asked to stop. The answer is `Signalled`, whether or not the runtime obeyed.
     Signal,
-    /// Answered by `Killed`.
+    /// The answer is `Killed`.
     Kill,
-    /// Nobody knows whether it runs. Answered by `Discarded` once it does not and no earlier start can
+    /// Nobody knows whether the container runs. The answer is `Discarded` once it does not and no earlier start can
     /// take effect, however long that takes.
     Discard,
 }
 
 impl Operation {
-    /// Whether a crash must not leave this done but unrecorded.
+    /// Returns whether the journal must record the operation before it is carried out.
     pub const fn needs_commit(self) -> bool {
         match self {
             Self::Start | Self::Signal | Self::Kill | Self::Discard => true,
@@ -69,33 +69,33 @@ impl Operation {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
-    /// How far the pull is, in plain words. It answers nothing.
+    /// A pull has made progress, which is given in plain words. The pull has yet to be answered.
     Pulling {
         progress: String,
     },
     Pulled(Image),
-    PullFailed(Failure),
+    PullFailed(ContainerFailure),
     Created {
         runtime: RuntimeKind,
         id: String,
     },
-    CreateFailed(Failure),
+    CreateFailed(ContainerFailure),
     Started(Started),
-    /// It did not start and will not.
-    StartFailed(Failure),
-    /// How it ends will not be known, as when the runtime answers but does not say in time whether it runs.
-    Lost(Failure),
+    /// The container did not start and will not.
+    StartFailed(ContainerFailure),
+    /// The container's end will not be known, as when the runtime answers but does not say in time whether it runs.
+    Lost(ContainerFailure),
     /// The runtime went away during the start, which may or may not have happened.
     InDoubt,
     Inspected(Found),
-    /// The kernel has killed one of its processes for memory. It answers nothing.
+    /// The kernel has killed one of the container's processes for memory. This answers no action.
     OutOfMemory {
         at: Timestamp,
     },
     Exited(Exit),
     Probed {
         number: u64,
-        verdict: Verdict,
+        verdict: ProbeResult,
     },
     Signalled,
     /// `problem` is what the runtime said, if it refused.
@@ -108,21 +108,21 @@ pub enum Outcome {
 /// The build that a container's image name or pin led to. The built-in images have neither member.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Image {
-    /// The engine's id.
+    /// The engine's id for the image.
     pub id: Option<String>,
     /// The registry's digest, in the repository that was named.
     pub digest: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Failure {
-    /// In ECS's form, `Name: detail`.
+pub struct ContainerFailure {
+    /// The reason has ECS's form, `Name: detail`.
     pub reason: String,
-    /// `None` unless it is certain.
+    /// The fault is given only when it is certain.
     pub fault: Option<Fault>,
 }
 
-impl From<String> for Failure {
+impl From<String> for ContainerFailure {
     fn from(reason: String) -> Self {
         Self { reason, fault: None }
     }
@@ -135,11 +135,11 @@ pub struct Started {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Exit {
-    /// `None` when the container vanished.
+    /// There is no code when the container has vanished.
     pub code: Option<i32>,
     /// The runtime's flag, which it also sets when only a child process was killed.
     pub out_of_memory: bool,
-    /// When it happened, if the runtime knows.
+    /// The time of the exit, if the runtime knows it.
     pub at: Option<Timestamp>,
 }
 
@@ -152,7 +152,7 @@ pub enum Found {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Verdict {
+pub enum ProbeResult {
     Passed,
     Failed {
         output: String,

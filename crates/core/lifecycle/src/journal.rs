@@ -25,7 +25,6 @@ pub struct Assignment {
     pub cluster: String,
     pub region: String,
     pub spec: Arc<TaskSpec>,
-    #[serde(default)]
     pub origin: Origin,
     /// This has one entry for each container.
     pub runtimes: Vec<RuntimeKind>,

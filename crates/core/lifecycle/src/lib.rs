@@ -30,5 +30,7 @@ pub mod roster;
 pub mod supervisor;
 mod task;
 
-pub use event::{Action, Event, Exit, Failure, Found, Image, Operation, Outcome, Started, Verdict};
+pub use event::{
+    Action, ContainerFailure, Event, Exit, Found, Image, Operation, Outcome, ProbeResult, Started,
+};
 pub use task::{Lifecycle, Settings, State};

@@ -6,19 +6,19 @@ use stowline_model::observation::Health;
 use stowline_model::spec::{Condition, ContainerSpec, Edge, TaskSpec};
 use stowline_model::time::Timestamp;
 
-use crate::container::Record;
+use crate::container::ContainerRecord;
 use crate::reason;
 
 /// An edge together with what it takes to judge it.
 pub(crate) struct Wait<'a> {
     pub(crate) condition: Condition,
     pub(crate) spec: &'a ContainerSpec,
-    pub(crate) record: &'a Record,
+    pub(crate) record: &'a ContainerRecord,
     pub(crate) dependency_deadline: Duration,
 }
 
 impl Wait<'_> {
-    /// Once true, true for ever.
+    /// Returns whether the condition holds. Once it does, it does for ever.
     pub(crate) fn is_met(&self) -> bool {
         let record = self.record;
         let completed = record.has_started() && record.is_known_stopped();
@@ -36,7 +36,7 @@ impl Wait<'_> {
         if self.record.has_started() { self.record.is_known_stopped() } else { self.record.is_stopped() }
     }
 
-    /// When an unmet edge times out. Until the dependency starts, its own limits bound the wait.
+    /// Returns when an unmet edge times out. Until the dependency starts, its own limits bound the wait.
     pub(crate) fn deadline(&self) -> Option<Timestamp> {
         Some(self.record.seen.timeline.started_at? + self.limit().0)
     }
@@ -48,7 +48,7 @@ impl Wait<'_> {
         }
     }
 
-    /// The waiter's reason, if this unmet edge can never be met.
+    /// Returns the waiter's reason, if this unmet edge can never be met.
     pub(crate) fn failure(&self, timed_out: bool) -> Option<String> {
         let ending = if !self.has_ended() {
             let (limit, source) = timed_out.then(|| self.limit())?;
@@ -63,14 +63,14 @@ impl Wait<'_> {
         Some(format!("CannotStartContainerError: dependency graph: {} {ending}", self.describe()))
     }
 
-    /// A sentence to append with what the dependency's health check last said, if it failed with words.
+    /// Returns a sentence to append with what the dependency's health check last said, if it failed with words.
     pub(crate) fn failed_check(&self) -> Option<String> {
         let output =
             self.record.seen.health_output.as_deref().map(str::trim).filter(|text| !text.is_empty())?;
         Some(format!(". The health check of {} said: {output}", self.spec.name))
     }
 
-    /// Such as `db:HEALTHY (db is RUNNING, health UNKNOWN)`.
+    /// Describes the edge, as in `db:HEALTHY (db is RUNNING, health UNKNOWN)`.
     pub(crate) fn describe(&self) -> String {
         let (name, seen) = (&self.spec.name, &self.record.seen);
         let state = match (self.record.has_started(), self.has_ended(), seen.exit_code) {
@@ -91,9 +91,9 @@ impl Wait<'_> {
     }
 }
 
-/// Why the graph can never be worked through. Registration refuses these too, but an agent that
-/// met one would otherwise wait for ever.
-pub(crate) fn flaw(spec: &TaskSpec, edges: &[Edge]) -> Option<String> {
+/// Returns why the graph can never be worked through. Registration refuses such graphs too, but an agent that met one
+/// would otherwise wait for ever.
+pub(crate) fn graph_error(spec: &TaskSpec, edges: &[Edge]) -> Option<String> {
     if !spec.containers.iter().any(|container| container.essential) {
         return Some("no container is essential".to_owned());
     }

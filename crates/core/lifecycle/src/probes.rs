@@ -11,8 +11,8 @@ use stowline_model::time::Timestamp;
 
 const EARLY_PROBES_LABEL: &str = "stowline.early-probes";
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// From the beginning of one probe to that of the next while a sibling waits, for [`EAGER_PERIOD`] after the
-/// start. A slow probe is still followed by [`FIRST_PAUSE`].
+/// While a sibling waits, probes begin this far apart for [`EAGER_PERIOD`] after the start. A slow probe is still
+/// followed by [`FIRST_PAUSE`].
 const EAGER_SPACING: Duration = Duration::from_millis(750);
 const EAGER_PERIOD: Duration = Duration::from_secs(60);
 
@@ -21,7 +21,8 @@ pub(crate) struct Schedule {
     interval: Duration,
     began_at: Timestamp,
     counted_at: Timestamp,
-    /// When the last probe ended and the pause after it. `None` without early probes, or once one has passed.
+    /// The end of the last probe, and the pause after it. This is `None` without early probes, or once one has
+    /// passed.
     early: Option<(Timestamp, Duration)>,
     last_probe_took: Duration,
     in_flight: Option<InFlight>,
@@ -70,7 +71,7 @@ impl Schedule {
         self.in_flight = Some(InFlight { number, at: now, counted: now >= self.counted_at });
     }
 
-    /// `None` for an answer to any probe but the one in flight.
+    /// Returns `None` for an answer to any probe but the one in flight.
     pub(crate) fn finish(&mut self, number: u64, passed: bool, now: Timestamp) -> Option<InFlight> {
         let probe = self.in_flight.take_if(|probe| probe.number == number)?;
         if probe.counted {

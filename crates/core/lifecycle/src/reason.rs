@@ -28,7 +28,7 @@ pub(crate) fn awaiting_handover(replaced: &[TaskId]) -> String {
     clip(format!("Waiting for {tasks} to stop, so that the data has one writer"))
 }
 
-/// In the largest unit that divides it, as settings are written.
+/// Writes a duration in the largest unit that divides it, as settings are written.
 pub(crate) fn duration(duration: Duration) -> String {
     let milliseconds = duration.as_millis();
     [(3_600_000, "h"), (60_000, "m"), (1000, "s")]

@@ -10,22 +10,22 @@ use stowline_model::observation::{
 use stowline_model::spec::{Condition, Edge, TaskSpec};
 use stowline_model::time::Timestamp;
 
-use crate::container::{Container, Live, Phase, Record};
+use crate::container::{Container, ContainerRecord, Phase, Transient};
 use crate::event::{Action, Event, Image, Operation, Outcome};
 use crate::ordering::{self, Wait};
 use crate::reason;
 
-/// What ECS gives a container that its dependencies kept from starting.
+/// ECS gives this code to a container that its dependencies kept from starting.
 const BLOCKED_EXIT_CODE: i32 = 143;
 
 /// The node's settings. They are not stored, so a change reaches adopted tasks too.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Settings {
-    /// Bounds the wait for a dependency that has no `startTimeout`.
+    /// The longest wait for a dependency that has no `startTimeout`.
     pub dependency_deadline: Duration,
-    /// For containers that have no `stopTimeout`.
+    /// The stop timeout of containers that have no `stopTimeout`.
     pub stop_timeout: Duration,
-    /// Pull every image at once, without waiting for conditions.
+    /// Every image is pulled at once, without waiting for conditions.
     pub pull_upfront: bool,
     /// A failed pull stops the task even if the container is not essential.
     pub pull_failure_stops_task: bool,
@@ -47,15 +47,15 @@ impl Default for Settings {
 #[serde(default)]
 pub struct State {
     stop: Option<Stop>,
-    /// Whose fault it was, if the task failed to start.
+    /// The party at fault, if the task failed to start.
     fault: Option<Fault>,
-    /// These two are only set for a task that replaces others.
+    /// This field and the next are set only for a task that replaces others.
     images_ready: bool,
     handed_over: bool,
     started_at: Option<Timestamp>,
     stopping_at: Option<Timestamp>,
     stopped_at: Option<Timestamp>,
-    containers: Vec<Record>,
+    containers: Vec<ContainerRecord>,
 }
 
 /// See the [crate documentation](crate) for the calling order.
@@ -65,7 +65,7 @@ pub struct Lifecycle {
     edges: Vec<Edge>,
     settings: Settings,
     state: State,
-    live: Vec<Live>,
+    transient: Vec<Transient>,
     now: Timestamp,
     actions: Vec<Action>,
 }
@@ -83,9 +83,9 @@ impl Lifecycle {
         now: Timestamp,
     ) -> (Self, Vec<Action>) {
         let count = spec.containers.len();
-        state.containers.resize_with(count, Record::default);
-        let (edges, live) = (spec.edges(), vec![Live::default(); count]);
-        let mut task = Self { spec, edges, settings, state, live, now, actions: Vec::new() };
+        state.containers.resize_with(count, ContainerRecord::default);
+        let (edges, transient) = (spec.edges(), vec![Transient::default(); count]);
+        let mut task = Self { spec, edges, settings, state, transient, now, actions: Vec::new() };
         if let Some(detail) = task.refusal() {
             task.fail_to_start(&detail, Some(Fault::Task));
         }
@@ -100,7 +100,7 @@ impl Lifecycle {
         let set_back = self.now.since(now);
         self.now = now;
         if !set_back.is_zero() {
-            (0..self.live.len()).for_each(|index| self.container(index).rewind(set_back));
+            (0..self.transient.len()).for_each(|index| self.container(index).rewind(set_back));
         }
         match event {
             Event::Tick => {}
@@ -111,26 +111,30 @@ impl Lifecycle {
         self.advance()
     }
 
-    /// When [`Event::Tick`] is next due. `None` means that only an answer or a stop can change anything.
+    /// Returns when [`Event::Tick`] is next due. `None` means that only an answer or a stop can change anything.
     pub fn deadline(&self) -> Option<Timestamp> {
         let waits = self.edges.iter().filter(|edge| self.blocks(edge)).filter_map(|edge| self.expiry(edge));
-        let own = self.live.iter().zip(&self.state.containers).enumerate();
+        let own = self.transient.iter().zip(&self.state.containers).enumerate();
         waits
-            .chain(own.filter_map(|(index, (live, record))| live.deadline(record, self.awaited(index))))
+            .chain(
+                own.filter_map(|(index, (transient, record))| {
+                    transient.deadline(record, self.awaited(index))
+                }),
+            )
             .min()
     }
 
-    /// The container's current `run`, for news that answers no action.
+    /// Returns the container's current `run`, for news that answers no action.
     pub fn run(&self, container: usize) -> u32 {
-        self.state.containers.get(container).map_or(0, Record::run)
+        self.state.containers.get(container).map_or(0, ContainerRecord::run)
     }
 
-    /// The image from which a container must be created, once it has been pulled.
+    /// Returns the image from which a container must be created, once it has been pulled.
     pub fn image(&self, container: usize) -> Image {
-        self.state.containers.get(container).map(Record::image).unwrap_or_default()
+        self.state.containers.get(container).map(ContainerRecord::image).unwrap_or_default()
     }
 
-    /// Whether the task only pulls its images until [`Event::Handover`], which the driver then owes it.
+    /// Returns whether the task only pulls its images until [`Event::Handover`], which the driver then owes it.
     pub fn awaits_handover(&self) -> bool {
         !self.spec.replaces.is_empty() && !self.state.handed_over
     }
@@ -148,7 +152,7 @@ impl Lifecycle {
         }
     }
 
-    /// A function of the stored state alone, so it changes only when that does.
+    /// Returns the observation. It depends on the stored state alone, so it changes only when that does.
     pub fn observation(&self) -> TaskObservation {
         TaskObservation {
             status: self.status(),
@@ -157,7 +161,7 @@ impl Lifecycle {
             started_at: self.state.started_at,
             stopping_at: self.state.stopping_at,
             stopped_at: self.state.stopped_at,
-            containers: (0..self.live.len()).map(|index| self.observe(index)).collect(),
+            containers: (0..self.transient.len()).map(|index| self.observe(index)).collect(),
             fault: self.state.fault,
             images_ready: self.state.images_ready,
             ..TaskObservation::default()
@@ -199,8 +203,8 @@ impl Lifecycle {
         if !self.spec.unsupported.is_empty() {
             return Some(self.spec.unsupported.join(" "));
         }
-        ordering::flaw(&self.spec, &self.edges)
-            .map(|flaw| format!("Task dependencies cannot be resolved: {flaw}"))
+        ordering::graph_error(&self.spec, &self.edges)
+            .map(|graph_error| format!("Task dependencies cannot be resolved: {graph_error}"))
     }
 
     fn handle_outcome(&mut self, index: usize, run: u32, outcome: Outcome) {
@@ -225,11 +229,11 @@ impl Lifecycle {
             self.note_running();
             self.begin_stop(StopCode::EssentialContainerExited, reason::ESSENTIAL_EXITED.to_owned());
         } else {
-            self.fail_to_start(&self.blame(index), self.fault(index));
+            self.fail_to_start(&self.failure_reason(index), self.fault(index));
         }
     }
 
-    /// The container, the dependency that made it fail, and so on to the root.
+    /// Yields the container, the dependency that made it fail, and so on to the root.
     fn failed_chain(&self, index: usize) -> impl Iterator<Item = usize> {
         let records = &self.state.containers;
         std::iter::successors(Some(index), |&link| records.get(link)?.blocked_by).take(records.len())
@@ -249,8 +253,8 @@ impl Lifecycle {
         self.begin_stop(StopCode::TaskFailedToStart, reason::failed_to_start(detail));
     }
 
-    /// The container's own reason, then that of the container at the root of the failed chain.
-    fn blame(&self, index: usize) -> String {
+    /// Returns the container's own reason, then that of the container at the root of the failed chain.
+    fn failure_reason(&self, index: usize) -> String {
         let records = &self.state.containers;
         let explain = |index: usize| {
             let seen = &records.get(index)?.seen;
@@ -285,7 +289,7 @@ impl Lifecycle {
         // After a failure to start, those that it blocks still get their own reasons. After any
         // other stop they are merely cancelled.
         if self.state.stop.as_ref().is_none_or(|stop| stop.code == StopCode::TaskFailedToStart) {
-            self.fail_hopeless_waiters();
+            self.fail_unsatisfiable_waiters();
         }
         if self.state.stop.is_some() {
             self.shut_down()
@@ -295,15 +299,15 @@ impl Lifecycle {
         std::mem::take(&mut self.actions)
     }
 
-    fn fail_hopeless_waiters(&mut self) {
-        while let Some((edge, reason)) = self.hopeless_edge() {
+    fn fail_unsatisfiable_waiters(&mut self) {
+        while let Some((edge, reason)) = self.unsatisfiable_edge() {
             self.state.containers[edge.waiter].blocked_by = Some(edge.dependency);
             self.step(edge.waiter, |container| container.cancel(Some(BLOCKED_EXIT_CODE), Some(reason)));
             self.note_end(edge.waiter, false);
         }
     }
 
-    fn hopeless_edge(&self) -> Option<(Edge, String)> {
+    fn unsatisfiable_edge(&self) -> Option<(Edge, String)> {
         self.edges.iter().filter(|edge| self.blocks(edge)).find_map(|edge| {
             let timed_out = self.expiry(edge).is_some_and(|expiry| expiry <= self.now);
             Some((*edge, self.wait(edge).failure(timed_out)?))
@@ -313,7 +317,7 @@ impl Lifecycle {
     fn bring_up(&mut self) {
         let replaces = !self.spec.replaces.is_empty();
         let pull_upfront = self.settings.pull_upfront || replaces || self.spec.resolves_images;
-        for index in 0..self.live.len() {
+        for index in 0..self.transient.len() {
             if self.state.containers[index].phase == Phase::Waiting {
                 let unblocked = !self.awaits_handover() && self.blockers(index).next().is_none();
                 self.step(index, |container| container.prepare(unblocked, pull_upfront));
@@ -322,22 +326,28 @@ impl Lifecycle {
                 self.step(index, |container| container.probe_if_due(awaited));
             }
         }
-        let needs_no_pull = |it: &Record| it.seen.timeline.pull_stopped_at.is_some() || it.is_stopped();
+        let needs_no_pull =
+            |record: &ContainerRecord| record.seen.timeline.pull_stopped_at.is_some() || record.is_stopped();
         self.state.images_ready = replaces && self.state.containers.iter().all(needs_no_pull);
         self.note_running();
     }
 
     fn shut_down(&mut self) {
-        let stopped =
-            |state: &State| state.containers.iter().filter(|it| it.is_stopped() || it.is_stuck()).count();
+        let stopped = |state: &State| {
+            state.containers.iter().filter(|record| record.is_stopped() || record.is_stuck()).count()
+        };
         // A container that ends within a pass can free one that the pass has gone by.
         loop {
             let before = stopped(&self.state);
-            for index in 0..self.live.len() {
+            for index in 0..self.transient.len() {
                 self.container(index).stop_probing();
                 match self.state.containers[index].phase {
-                    Phase::Waiting | Phase::Creating => self.step(index, |it| it.cancel(None, None)),
-                    Phase::Running if !self.is_needed(index) => self.step(index, |it| it.wind_down()),
+                    Phase::Waiting | Phase::Creating => {
+                        self.step(index, |container| container.cancel(None, None))
+                    }
+                    Phase::Running if !self.is_needed(index) => {
+                        self.step(index, |container| container.signal_or_kill())
+                    }
                     Phase::Starting | Phase::Running | Phase::Restarting { .. } | Phase::Stopped => {}
                 }
             }
@@ -345,12 +355,12 @@ impl Lifecycle {
                 break;
             }
         }
-        if self.state.containers.iter().all(Record::is_known_stopped) {
+        if self.state.containers.iter().all(ContainerRecord::is_known_stopped) {
             self.state.stopped_at.get_or_insert(self.now);
         }
     }
 
-    /// Whether a direct dependant, or a container that logs to it, has yet to stop, and can be expected to.
+    /// Returns whether a direct dependant, or a container that logs to it, has yet to stop, and can be expected to.
     fn is_needed(&self, index: usize) -> bool {
         let dependants = self.edges.iter().filter(|edge| edge.dependency == index).map(|edge| edge.waiter);
         let senders =
@@ -358,7 +368,7 @@ impl Lifecycle {
         dependants
             .chain(senders)
             .map(|waiter| &self.state.containers[waiter])
-            .any(|it| !it.is_stopped() && !it.is_stuck())
+            .any(|record| !record.is_stopped() && !record.is_stuck())
     }
 
     fn awaited(&self, index: usize) -> bool {
@@ -375,7 +385,7 @@ impl Lifecycle {
     }
 
     fn expiry(&self, edge: &Edge) -> Option<Timestamp> {
-        self.wait(edge).deadline().filter(|_| !self.live[edge.dependency].is_uncertain())
+        self.wait(edge).deadline().filter(|_| !self.transient[edge.dependency].is_uncertain())
     }
 
     fn wait(&self, edge: &Edge) -> Wait<'_> {
@@ -391,7 +401,7 @@ impl Lifecycle {
         Container {
             spec: &self.spec.containers[index],
             record: &mut self.state.containers[index],
-            live: &mut self.live[index],
+            transient: &mut self.transient[index],
             now: self.now,
             task_is_stopping: self.state.stop.is_some(),
             default_stop_timeout: self.settings.stop_timeout,

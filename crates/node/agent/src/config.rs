@@ -17,50 +17,50 @@ use crate::{facts, host};
 
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// `https://host:port`, or `http://` on a loopback address.
+    /// The server's URL is `https://host:port`, or `http://` on a loopback address.
     pub server: String,
-    /// For a server in the same process: dialled in place of the URL's host, and known by `ca_file`
-    /// or a public CA, never by an earlier one.
+    /// A server in the same process is dialled here in place of the URL's host. It is known by `ca_file` or a public
+    /// CA, never by an earlier one.
     pub server_address: Option<SocketAddr>,
     /// The CA that the server's certificate must come from.
     pub ca_file: Option<PathBuf>,
     pub guard: GuardMode,
-    /// What the guard keeps containers from.
+    /// The guard keeps containers from these addresses.
     pub blocked_addresses: Vec<IpAddr>,
-    /// Needed for the first join only.
+    /// The token is needed for the first join only.
     pub token: Option<String>,
     pub data_dir: PathBuf,
     /// The server refuses the node if its token or its earlier join names another cluster.
     pub cluster: Option<String>,
     pub attributes: Attributes,
     pub capacity_provider: Option<String>,
-    /// Applied at the first join only.
+    /// The tags are applied at the first join only.
     pub tags: BTreeMap<String, String>,
     pub advertise_address: Option<String>,
     pub host_name: Option<String>,
     pub allow_host_processes: bool,
     pub disable_privileged: bool,
     pub docker_host: Option<String>,
-    /// Bounds the wait for a dependency that has no `startTimeout`.
+    /// The longest wait for a dependency that has no `startTimeout`.
     pub dependency_deadline: Duration,
-    /// Advertised in place of what the host has, as `memory` is.
+    /// `cpu` and `memory` are advertised in place of what the host has.
     pub cpu: Option<CpuUnits>,
     pub memory: Option<Mebibytes>,
-    /// Taken off the memory that is advertised.
+    /// This much is taken off the memory that is advertised.
     pub reserved_memory: Mebibytes,
     pub reserved_tcp_ports: BTreeSet<u16>,
     pub reserved_udp_ports: BTreeSet<u16>,
-    /// Advertised beside those that every node has.
+    /// These drivers are advertised beside those that every node has.
     pub logging_drivers: BTreeSet<String>,
     pub pull_behavior: PullBehavior,
     pub pull_upfront: bool,
-    /// For containers that have no `stopTimeout`.
+    /// The stop timeout of containers that have no `stopTimeout`.
     pub stop_timeout: Duration,
-    /// How long a stopped task's containers and output are kept.
+    /// A stopped task's containers and output are kept for this long.
     pub cleanup_wait: Duration,
     pub limits: Limits,
     pub images: images::Settings,
-    /// Whether a task's CPU and memory cap the sum of its containers.
+    /// If this is set, a task's CPU and memory cap the sum of its containers.
     pub task_cgroups: bool,
     /// Ports are published on IPv6 too. They always are on a node that advertises an IPv6 address.
     pub ipv6_ports: bool,
@@ -68,7 +68,7 @@ pub struct Config {
     /// The ids of the GPUs to offer. With none, `find_gpus` has the driver list them.
     pub gpus: Vec<String>,
     pub find_gpus: bool,
-    /// Of the task metadata endpoint. `None` leaves the choice to the agent.
+    /// The port of the task metadata endpoint. `None` leaves the choice to the agent.
     pub metadata_port: Option<u16>,
     pub metadata_rate: Rate,
     /// The program that serves as the toolbox. `None` is the current executable.
@@ -154,7 +154,7 @@ impl Config {
         config.images = self.images.clone();
         config.task_cgroups = self.task_cgroups;
         config.ipv6_ports =
-            self.ipv6_ports || self.advertise_address.as_ref().is_some_and(|it| it.contains(':'));
+            self.ipv6_ports || self.advertise_address.as_ref().is_some_and(|address| address.contains(':'));
         config.efs = self.efs.clone();
         config
     }

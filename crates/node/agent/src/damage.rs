@@ -9,7 +9,7 @@ use crate::identity::{self, Location};
 use crate::journal::Database;
 use crate::{Error, files, link, metadata, status};
 
-/// The runtime keeps it.
+/// The runtime writes this file.
 const IMAGE_LEDGER: &str = "runtime/docker/images.json";
 
 /// Reads the files that an agent keeps about its node. It changes none, and works beside a running agent.
@@ -22,7 +22,7 @@ pub fn damaged_files(data_dir: &Path) -> Vec<Damage> {
         Database::examine(data_dir).err(),
         identity::spare(data_dir).err(),
         Location::recorded(data_dir).err(),
-        link::kept_ca(data_dir).err(),
+        link::stored_ca(data_dir).err(),
     ];
     let errors = state.into_iter().chain(caches).flatten();
     let mut found = Vec::from_iter(

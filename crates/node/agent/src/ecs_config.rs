@@ -9,7 +9,7 @@ pub const SYSTEM_ECS_CONFIG: &str = "/etc/ecs/ecs.config";
 
 const FORM: &str = "a line must be NAME=value, a comment that begins with #, or empty";
 
-/// A value without its quotes and its comment. JSON keeps its own quotes, and nothing is expanded.
+/// Returns a value without its quotes and its comment. JSON keeps its own quotes, and nothing is expanded.
 fn value(text: &str) -> Result<String, &'static str> {
     let ends_line = |rest: &str| matches!(rest.trim_start().chars().next(), None | Some('#'));
     let text = text.trim();

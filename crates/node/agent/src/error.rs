@@ -7,7 +7,7 @@ use stowline_trust::{DialError, InvalidUrl};
 
 use crate::identity::LOCATION_FILE;
 
-/// Each displays as one line that says what to do.
+/// Each error displays as one line that says what to do.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -74,7 +74,8 @@ impl From<DialError> for Error {
 }
 
 impl Error {
-    /// A link that ended so is redialled slowly at most, since only an operator can cure it.
+    /// Returns whether only an operator can cure the error. A link that ended with such an error is redialled slowly
+    /// at most.
     pub(crate) fn needs_operator(&self) -> bool {
         match self {
             Self::Refused(refusal) => !matches!(refusal.code, RefusalCode::Unavailable | RefusalCode::InUse),

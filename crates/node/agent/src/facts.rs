@@ -10,14 +10,16 @@ use crate::{Config, Error};
 
 /// The agent handles these itself, so they need nothing of the engine.
 const OWN_LOGGING_DRIVERS: [&str; 4] = ["json-file", "none", "awslogs", "awsfirelens"];
-/// Facts of the machine, which the user cannot set.
+/// These attributes are facts of the machine, which the user cannot set.
 const MEASURED: [&str; 4] =
     [attribute::OS_TYPE, attribute::OS_FAMILY, attribute::OS_TYPE_DETAILED, attribute::CPU_ARCHITECTURE];
 
-/// The facts of a node that has no engine.
+/// Returns the facts of a node that has no engine.
 pub(crate) fn of_host(host: &Host, config: &Config) -> Result<NodeFacts, Error> {
     check_attributes(&config.attributes).map_err(Error::Setting)?;
-    if let Some(address) = config.advertise_address.as_ref().filter(|it| !stowline_trust::is_host(it)) {
+    if let Some(address) =
+        config.advertise_address.as_ref().filter(|address| !stowline_trust::is_host(address))
+    {
         return Err(Error::Setting(format!(
             "--advertise-address {address:?} must be a host name or an IP address"
         )));
@@ -88,7 +90,7 @@ pub(crate) fn common_capabilities() -> Attributes {
     .collect()
 }
 
-/// Attributes that have no value.
+/// Makes attributes that have no value.
 pub(crate) fn flags(
     names: impl IntoIterator<Item = impl Into<String>>,
 ) -> impl Iterator<Item = (String, Option<String>)> {
@@ -102,7 +104,7 @@ pub(crate) fn ports<'a>(
     numbers.into_iter().map(move |&number| HostPort { protocol, number })
 }
 
-/// The rules for the form and number of attributes.
+/// Checks the form and number of attributes.
 pub(crate) fn check_form(attributes: &Attributes) -> Result<(), String> {
     for (name, value) in attributes {
         attribute::validate(name, value.as_deref()).map_err(|error| error.to_string())?;
@@ -115,7 +117,7 @@ pub(crate) fn check_form(attributes: &Attributes) -> Result<(), String> {
     }
 }
 
-/// The rules for what a user may set on a real node.
+/// Checks that a user may set these attributes on a real node.
 pub(crate) fn check_attributes(attributes: &Attributes) -> Result<(), String> {
     check_form(attributes)?;
     let settable = |name: &str| {
@@ -130,7 +132,7 @@ pub(crate) fn check_attributes(attributes: &Attributes) -> Result<(), String> {
     }
 }
 
-/// How many ports of its range the node can pick, whichever the protocol.
+/// Returns how many ports of its range the node can pick, whichever the protocol.
 fn dynamic_ports(config: &Config) -> u32 {
     let range = config.limits.dynamic_ports;
     let reserved = [&config.reserved_tcp_ports, &config.reserved_udp_ports]

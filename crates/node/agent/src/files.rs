@@ -43,18 +43,18 @@ pub(crate) fn replace_durably(path: &Path, text: &str) -> Result<(), Error> {
     write(path, text, true).map_err(|error| storage(path, &error))
 }
 
-/// `None` for a missing file. The error for a damaged one ends with `remedy`.
+/// Returns `None` for a missing file. The error for a damaged one ends with `remedy`.
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, remedy: &'static str) -> Result<Option<T>, Error> {
     Ok(stowline_files::read_json(path, remedy).map_err(|error| storage(path, &error))??)
 }
 
-/// `None` for a missing file, or a damaged one, which is set aside.
+/// Returns `None` for a missing file, or a damaged one, which is set aside.
 pub(crate) fn read_cache<T: DeserializeOwned>(path: &Path, loss: &str) -> Result<Option<T>, Error> {
     stowline_files::read_cache(path, loss).map_err(|error| storage(path, &error))
 }
 
-/// Durable on return. A file that already holds the value is left alone, which works on a full disk too.
-pub(crate) fn keep_json(path: &Path, value: &impl serde::Serialize) -> Result<(), Error> {
+/// Writes the value durably. A file that already holds the value is left alone, which works on a full disk too.
+pub(crate) fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<(), Error> {
     let text = serde_json::to_string(value).map_err(|error| Error::Internal(error.to_string()))?;
     if std::fs::read(path).is_ok_and(|kept| kept == text.as_bytes()) {
         return Ok(());

@@ -43,8 +43,8 @@ pub(crate) struct HeldGpu {
     pub(crate) task: TaskId,
 }
 
-/// The ids for each container, or nothing if the task asks for none. A task may be given those of the
-/// tasks that it replaces, since it creates nothing until they have stopped.
+/// Returns the ids for each container, or nothing if the task asks for none. A task may be given those of the tasks
+/// that it replaces, since it creates nothing until they have stopped.
 pub(crate) fn allot<'a>(
     spec: &TaskSpec,
     all: &[String],
@@ -54,7 +54,8 @@ pub(crate) fn allot<'a>(
     if wanted == 0 {
         return Ok(Vec::new());
     }
-    let held: BTreeSet<_> = held.filter(|it| !spec.replaces.contains(&it.task)).map(|it| &it.id).collect();
+    let held: BTreeSet<_> =
+        held.filter(|gpu| !spec.replaces.contains(&gpu.task)).map(|gpu| &gpu.id).collect();
     let mut free: Vec<_> = all.iter().filter(|id| !held.contains(id)).cloned().collect();
     if free.len() < wanted {
         return Err(format!("It needs {wanted} of this node's GPUs, of which {} are free.", free.len()));

@@ -25,9 +25,9 @@ pub(crate) const METADATA_ADDRESSES: [IpAddr; 2] = [
     IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
 ];
 
-/// Exists while the table may, so that an agent that never had the guard never runs `nft`.
+/// This file exists while the table may, so that an agent that never had the guard never runs `nft`.
 const RULES_FILE: &str = "guard.nft";
-/// Marks a node that joined when the guard was a default. The tasks of an older one may rely on the
+/// This file marks a node that joined when the guard was a default. The tasks of an older one may rely on the
 /// machine's role, so an upgrade must not cut them off.
 const DEFAULT_FILE: &str = "guard.default";
 /// A service's PATH, or a user's, may lack the sbin directories.
@@ -35,14 +35,14 @@ const PROGRAMS: [&str; 3] = ["nft", "/usr/sbin/nft", "/sbin/nft"];
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const NFT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Whether an agent keeps its containers from instance metadata.
+/// The mode says whether an agent keeps its containers from instance metadata.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum GuardMode {
     /// The firewall is left alone.
     Off,
-    /// On where it can be, unless the node joined under a release that had no such default.
+    /// The guard is on where it can be, unless the node joined under a release that had no such default.
     Default,
-    /// Nothing starts without it.
+    /// Nothing starts without the guard.
     Required,
 }
 
@@ -50,7 +50,7 @@ pub(crate) struct Guard {
     table: String,
     rules: String,
     is_required: bool,
-    /// How `nft` listed the table when it was installed.
+    /// The table as `nft` listed it when it was installed.
     listing: Mutex<Option<String>>,
 }
 
@@ -63,7 +63,7 @@ fn removal(table: &str) -> String {
     format!("add table {table}\ndelete table {table}\n")
 }
 
-/// One transaction, so there is no moment without the rules.
+/// The rules are one transaction, so there is no moment without them.
 fn rules(table: &str, addresses: &[IpAddr]) -> String {
     let mut text = removal(table);
     let _ = writeln!(text, "add table {table}");
@@ -89,13 +89,13 @@ async fn nft(commands: &str) -> Result<String, String> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             other => other.map_err(|error| format!("nft cannot be run ({error})"))?,
         };
-        let complaint = String::from_utf8_lossy(&output.stderr);
+        let stderr = String::from_utf8_lossy(&output.stderr);
         return if output.status.success() {
             Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-        } else if complaint.contains("not permitted") || complaint.contains("must be root") {
+        } else if stderr.contains("not permitted") || stderr.contains("must be root") {
             Err("changing the firewall takes root or CAP_NET_ADMIN; run the agent with either".to_owned())
         } else {
-            Err(format!("nft failed ({})", complaint.lines().next().unwrap_or("with no message")))
+            Err(format!("nft failed ({})", stderr.lines().next().unwrap_or("with no message")))
         };
     }
     Err("nft is not installed; install the package nftables".to_owned())
@@ -167,7 +167,7 @@ impl Guard {
         if std::fs::read_to_string(&file).ok().as_ref() != Some(&guard.rules) {
             files::replace_durably(&file, &guard.rules)?;
         }
-        if let Err(problem) = guard.put_back().await {
+        if let Err(problem) = guard.restore_rules().await {
             if is_first {
                 let _ = std::fs::remove_file(&file);
             }
@@ -187,15 +187,15 @@ impl Guard {
         }
     }
 
-    /// For a container that is about to start. Only a guard that was asked for can hold it back.
+    /// Checks the rules for a container that is about to start. Only a guard that was asked for can hold it back.
     pub(crate) async fn ensure(&self) -> Result<(), Error> {
-        self.put_back()
+        self.restore_rules()
             .await
             .or_else(|problem| if self.is_required { Err(Error::Guard(problem)) } else { Ok(()) })
     }
 
     /// Puts the rules back if anything has removed or changed them.
-    async fn put_back(&self) -> Result<(), String> {
+    async fn restore_rules(&self) -> Result<(), String> {
         let mut listing = self.listing.lock().await;
         let list = format!("list table {}", self.table);
         if listing.is_some() {
@@ -209,11 +209,11 @@ impl Guard {
         Ok(())
     }
 
-    pub(crate) async fn keep(self: Arc<Self>) {
+    pub(crate) async fn maintain(self: Arc<Self>) {
         let mut last_failure = None;
         loop {
             sleep(CHECK_INTERVAL).await;
-            let failure = self.put_back().await.err();
+            let failure = self.restore_rules().await.err();
             match failure.clone().filter(|_| failure != last_failure) {
                 Some(problem) if self.is_required => {
                     tracing::error!("{} (no container starts until this is cured)", Error::Guard(problem));

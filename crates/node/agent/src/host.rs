@@ -29,13 +29,13 @@ pub(crate) struct Host {
     pub(crate) memory: Option<Mebibytes>,
 }
 
-/// What Windows says, as it says it.
+/// The answers that Windows gave, unchanged.
 #[cfg_attr(not(windows), allow(dead_code, reason = "only tests make one here"))]
 struct WindowsAnswers {
     build: u32,
     installation_type: Option<String>,
     name: Option<String>,
-    /// 0 if it would not say.
+    /// This is 0 if Windows would not say.
     processors: u32,
     memory_bytes: Option<u64>,
 }
@@ -108,7 +108,7 @@ pub(crate) fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
-/// Twice as many hex digits as `BYTES`, from the system's secure source.
+/// Returns twice as many hex digits as `BYTES`, from the system's secure source.
 pub(crate) fn random_hex<const BYTES: usize>() -> Result<String, Error> {
     let mut bytes = [0; BYTES];
     getrandom::fill(&mut bytes).map_err(|error| Error::Internal(format!("no random numbers ({error})")))?;

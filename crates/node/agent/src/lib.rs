@@ -36,14 +36,14 @@ pub use self::error::Error;
 use self::guard::Guard;
 pub use self::guard::GuardMode;
 use self::host::Host;
-use self::identity::Settled;
+use self::identity::Resolved;
 use self::journal::{Change, Database, Journal};
 pub use self::metadata::Rate;
 use self::status::Publisher;
-use self::supervisor::{Parts, Status, Supervisor};
+use self::supervisor::{Setup, Status, Supervisor};
 pub use self::variables::check_logging_driver;
 
-/// Dropping it begins the same shutdown as [`Agent::shutdown`], without waiting.
+/// Dropping the agent begins the same shutdown as [`Agent::shutdown`], without waiting.
 pub struct Agent {
     runtimes: Runtimes,
     status: watch::Receiver<Status>,
@@ -85,8 +85,8 @@ impl Agent {
             health: Default::default(),
             facts,
         };
-        let Settled { mut database, identity, journal_was_lost, is_unconfirmed, engine, endpoint, greeted } =
-            identity::settle(&config, database, hello.clone(), &mut publisher).await?;
+        let Resolved { mut database, identity, journal_was_lost, is_unconfirmed, engine, endpoint, greeted } =
+            identity::resolve(&config, database, hello.clone(), &mut publisher).await?;
         let guard = Guard::start(&config, &identity).await?;
         let runtimes = Runtimes::new(config.runtime(&identity.agent_id)).await?;
         let mut recovery = Vec::new();
@@ -106,7 +106,7 @@ impl Agent {
         let stopping = CancellationToken::new();
         let (journal, journal_closed) = Journal::start(database, stopping.clone())?;
         let (sender, status) = watch::channel(Status::default());
-        let parts = Parts {
+        let setup = Setup {
             config,
             endpoint,
             guard,
@@ -121,16 +121,16 @@ impl Agent {
             status: sender,
             stopping: stopping.clone(),
         };
-        let supervisor = tokio::spawn(Supervisor::new(parts, records)?.run(greeted));
+        let supervisor = tokio::spawn(Supervisor::new(setup, records)?.run(greeted));
         Ok(Self { runtimes, status, stopping: stopping.drop_guard(), supervisor, journal_closed })
     }
 
-    /// Why there is no engine and what to do. The agent runs without one, and picks it up when it appears.
+    /// Returns why there is no engine and what to do. The agent runs without one, and picks it up when it appears.
     pub fn docker_problem(&self) -> Option<String> {
         self.runtimes.engine().err()
     }
 
-    /// The first `Welcome`, or what keeps the agent from getting one until an operator acts.
+    /// Returns the first `Welcome`, or what keeps the agent from getting one until an operator acts.
     pub async fn joined(&self) -> Result<Welcome, Error> {
         let mut status = self.status.clone();
         let settled = status.wait_for(|status| status.admission.is_some() || status.failure.is_some()).await;
@@ -143,8 +143,11 @@ impl Agent {
     /// Resolves only if the agent cannot go on. Its containers are left as they are.
     pub async fn failed(&self) -> Error {
         let mut status = self.status.clone();
-        let failure =
-            status.wait_for(|status| status.failure.is_some()).await.ok().and_then(|it| it.failure.clone());
+        let failure = status
+            .wait_for(|status| status.failure.is_some())
+            .await
+            .ok()
+            .and_then(|status| status.failure.clone());
         failure.unwrap_or_else(|| Error::Internal("its supervisor has ended".to_owned()))
     }
 
@@ -185,10 +188,10 @@ pub async fn forget_membership(data_dir: &Path) -> Result<(), Error> {
     blocking(move || Database::open(&directory)?.forget_membership()).await
 }
 
-/// Whether the agent of this directory has been welcomed by a server, and so needs no token. A directory that
+/// Returns whether the agent of this directory has been welcomed by a server, and so needs no token. A directory that
 /// may be a copy does need one.
 pub fn has_joined(data_dir: &Path) -> bool {
-    Database::has_joined(data_dir) && !identity::is_in_doubt(data_dir)
+    Database::has_joined(data_dir) && !identity::may_be_copy(data_dir)
 }
 
 async fn blocking<T: Send + 'static>(

@@ -24,11 +24,11 @@ pub enum State {
         cluster: String,
         instance: InstanceId,
     },
-    /// It keeps trying, and may get through by itself.
+    /// The agent keeps trying, and may get through by itself.
     Waiting {
         reason: String,
     },
-    /// It needs an operator, whether or not it has exited.
+    /// The agent needs an operator, whether or not it has exited.
     Failed {
         reason: String,
     },
@@ -37,7 +37,7 @@ pub enum State {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Report {
     pub state: State,
-    /// Whether the agent that wrote it still runs.
+    /// The agent that wrote the status still runs.
     pub is_alive: bool,
     pub written_at: SystemTime,
 }
@@ -47,7 +47,7 @@ fn is_alive(data_dir: &Path) -> bool {
     lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-/// `None` if no agent has left word in this directory.
+/// Returns `None` if no agent has written a status in this directory.
 pub fn read(data_dir: &Path) -> Result<Option<Report>, Error> {
     let (is_alive, path) = (is_alive(data_dir), data_dir.join(STATUS_FILE));
     let read = || {
@@ -75,7 +75,7 @@ pub fn record_failure(data_dir: &Path, reason: impl ToString) {
     }
 }
 
-/// The word of a living agent, which holds the journal's lock.
+/// A `Publisher` writes the status of a living agent, which holds the journal's lock.
 pub(crate) struct Publisher {
     data_dir: PathBuf,
     state: State,

@@ -35,9 +35,9 @@ pub(crate) struct Shape {
     pub(crate) cpu: u32,
     pub(crate) memory: u32,
     pub(crate) zone: &'static str,
-    /// As its agent advertises it. The API can change what the server goes by.
+    /// The rack that the agent advertises. The API can change what the server goes by.
     pub(crate) rack: &'static str,
-    /// Its agent is new enough to hold a task back until those that it replaces have stopped.
+    /// The node's agent is new enough to hold a task back until those that it replaces have stopped.
     pub(crate) hands_over: bool,
 }
 
@@ -71,13 +71,13 @@ impl Shape {
     }
 }
 
-/// What a container does when nothing goes wrong.
+/// The behaviour of a container when nothing goes wrong.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Program {
-    /// How long it runs and with what code it exits, unless it runs until it is stopped.
+    /// The run time and the exit code of a container that ends by itself.
     pub(crate) job: Option<(u64, i32)>,
     pub(crate) healthy_after: u64,
-    /// How long it takes to obey the stop signal, if it does.
+    /// The time that the container takes to obey the stop signal, if it does.
     pub(crate) stops_in: Option<u64>,
 }
 
@@ -86,19 +86,19 @@ pub(crate) struct Blueprint {
     pub(crate) spec: Arc<TaskSpec>,
     pub(crate) rules: Rules,
     pub(crate) programs: Vec<Program>,
-    /// The waiter, the dependency and the condition.
+    /// Each edge has the waiter, the dependency and the condition.
     pub(crate) edges: Vec<(usize, usize, Condition)>,
     pub(crate) cpu: u32,
     pub(crate) memory: u32,
-    /// The host port that its last container publishes.
+    /// The host port that the last container publishes.
     pub(crate) port: Option<u16>,
     pub(crate) os: Option<OsType>,
     pub(crate) rack: Option<&'static str>,
-    /// Those of its capacity provider strategy.
+    /// The providers in the task's capacity provider strategy.
     pub(crate) providers: Vec<String>,
-    /// Until the faults end, its containers are likely to fail.
+    /// Until the faults end, the containers are likely to fail.
     pub(crate) is_bad: bool,
-    /// Where the volume is that its containers write to.
+    /// The place of the volume that the containers write to.
     pub(crate) storage: Option<Storage>,
 }
 
@@ -180,7 +180,7 @@ fn volume(scene: &mut Scene, storage: Storage) -> Volume {
 }
 
 impl Blueprint {
-    /// Makes one and adds it to the scene. A task of it ends by itself if it `finishes`.
+    /// Makes a blueprint and adds it to the scene. Its tasks end by themselves if it `finishes`.
     pub(crate) fn add(
         scene: &mut Scene,
         finishes: bool,
@@ -208,8 +208,11 @@ impl Blueprint {
 
         let volumes = Vec::from_iter(storage.map(|storage| volume(scene, storage)));
         for container in &mut containers {
-            let mount =
-                |it: &Volume| Mount { volume: it.name.clone(), path: "/data".to_owned(), read_only: false };
+            let mount = |volume: &Volume| Mount {
+                volume: volume.name.clone(),
+                path: "/data".to_owned(),
+                read_only: false,
+            };
             container.mounts.extend(volumes.iter().map(mount));
         }
 
@@ -222,8 +225,8 @@ impl Blueprint {
             Some(os) => rules.member_of.push(format!("attribute:{OS_TYPE} == {}", os.as_str())),
             None => {}
         }
-        let cpu = containers.iter().map(|it| it.cpu.0).sum();
-        let memory = containers.iter().filter_map(|it| it.memory).map(|it| it.0).sum();
+        let cpu = containers.iter().map(|container| container.cpu.0).sum();
+        let memory = containers.iter().filter_map(|container| container.memory).map(|memory| memory.0).sum();
         let family = format!("f{}", scene.blueprints.len());
         let mut spec = TaskSpec { family, revision: 1, containers, volumes, ..TaskSpec::default() };
         // Both of these need a pause container. An `awsvpc` task cannot name a host port.
@@ -252,7 +255,7 @@ impl Blueprint {
         blueprint
     }
 
-    /// Whether a new machine of this shape meets its constraints.
+    /// Returns whether a new machine of this shape meets the task's constraints.
     pub(crate) fn suits(&self, shape: Shape) -> bool {
         self.os.is_none_or(|os| os == shape.os) && self.rack.is_none_or(|rack| rack == shape.rack)
     }
@@ -266,7 +269,10 @@ impl Blueprint {
                 (container.health_check.is_some(), " checked"),
                 (container.restart_policy.is_some(), " restarts"),
             ];
-            traits.iter().filter(|it| it.0).fold(container.name.clone(), |text, it| text + it.1)
+            traits
+                .iter()
+                .filter(|feature| feature.0)
+                .fold(container.name.clone(), |text, feature| text + feature.1)
         });
         format!(
             "{} (cpu {cpu}, memory {memory}, port {port:?}, os {os:?}, rack {rack:?}, on {providers:?}, bad {is_bad}, data {storage:?}; {}; {edges:?})",

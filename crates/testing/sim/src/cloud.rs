@@ -11,12 +11,12 @@ use crate::tally::{Fault, Path};
 use crate::{judge, server};
 
 const DRIVER_TIMEOUT: u64 = 2 * MINUTE;
-/// How long a call can still take effect after its driver was killed.
-const AFTERMATH: u64 = 2 * MINUTE;
+/// A call can still take effect this long after its driver was killed.
+const LATE_EFFECT_WINDOW: u64 = 2 * MINUTE;
 /// Drivers promise that a list is at most a minute behind.
 const LONGEST_LAG: u64 = 55 * SECOND;
 
-/// What never changes about a node group.
+/// The settings of a node group that never change.
 #[derive(Debug)]
 pub(crate) struct Group {
     pub(crate) name: String,
@@ -30,10 +30,10 @@ pub(crate) struct Group {
 pub(crate) struct Vm {
     pub(crate) group: String,
     pub(crate) client_token: String,
-    /// `None` if its agent never starts.
+    /// There is no node if the machine's agent never starts.
     pub(crate) node: Option<usize>,
     pub(crate) exists: bool,
-    /// Someone else launched it, with the group's tags.
+    /// Someone else launched the machine, with the group's tags.
     pub(crate) is_foreign: bool,
     has_halted: bool,
     is_terminated: bool,
@@ -43,7 +43,7 @@ pub(crate) struct Vm {
 #[derive(Default)]
 pub(crate) struct Cloud {
     pub(crate) groups: Vec<Group>,
-    /// A provider id is `m` and a place in here.
+    /// A provider id is `m` and an index into this list.
     pub(crate) vms: Vec<Vm>,
     pub(crate) calls_under_way: usize,
     /// A client token that is used again after its machine was terminated makes a new one.
@@ -52,7 +52,7 @@ pub(crate) struct Cloud {
 
 pub(crate) struct Call {
     job: DriverJob,
-    /// For a launch, the one in its user data.
+    /// The join token in a launch's user data.
     join_token: String,
     /// The server process that waits for the answer, if any does.
     caller: Option<u64>,
@@ -73,7 +73,7 @@ impl Cloud {
         provider_id.strip_prefix('m')?.parse().ok().filter(|&index| index < self.vms.len())
     }
 
-    /// The machines that were launched for a group, and still exist.
+    /// Returns the machines that were launched for a group, and still exist.
     pub(crate) fn launched(&self) -> impl Iterator<Item = (usize, &Vm)> {
         self.vms.iter().enumerate().filter(|(_, vm)| vm.exists && !vm.is_foreign)
     }
@@ -91,7 +91,10 @@ pub(crate) fn call(scene: &mut Scene, caller: u64, job: DriverJob, join_token: S
     } else if scene.strikes(Fault::UnansweredDriver, who) {
         (Some(scene.span(50, 5 * SECOND)), Some(delay))
     } else if scene.strikes(Fault::HungDriver, who) {
-        (Some(DRIVER_TIMEOUT), scene.rng.bool().then(|| scene.rng.u64(SECOND..=DRIVER_TIMEOUT + AFTERMATH)))
+        (
+            Some(DRIVER_TIMEOUT),
+            scene.rng.bool().then(|| scene.rng.u64(SECOND..=DRIVER_TIMEOUT + LATE_EFFECT_WINDOW)),
+        )
     } else {
         (None, Some(delay))
     };
@@ -124,7 +127,9 @@ pub(crate) fn arrive(scene: &mut Scene, nodes: &mut Vec<Node>, Call { job, join_
             Answer::Launched(machine, Ok(format!("m{index}")))
         }
         DriverJob::Terminate { machine, provider_id } => {
-            if let Some(index) = scene.cloud.position(&provider_id).filter(|&it| scene.cloud.vms[it].exists) {
+            if let Some(index) =
+                scene.cloud.position(&provider_id).filter(|&index| scene.cloud.vms[index].exists)
+            {
                 trace!(scene, "cloud TERMINATES {provider_id}");
                 scene.saw(Path::Terminated);
                 scene.cloud.vms[index].is_terminated = true;
@@ -134,11 +139,11 @@ pub(crate) fn arrive(scene: &mut Scene, nodes: &mut Vec<Node>, Call { job, join_
         }
         DriverJob::List(listing) => {
             let vms = scene.cloud.vms.iter().enumerate();
-            let shown = vms.filter(|(_, it)| it.group == listing.group && it.listed.contains(&scene.now));
-            let listed = shown.map(|(index, it)| Listed {
+            let shown = vms.filter(|(_, vm)| vm.group == listing.group && vm.listed.contains(&scene.now));
+            let listed = shown.map(|(index, vm)| Listed {
                 provider_id: format!("m{index}"),
-                client_token: it.client_token.clone(),
-                stopped: it.has_halted.then(|| "its user data failed".to_owned()),
+                client_token: vm.client_token.clone(),
+                stopped: vm.has_halted.then(|| "its user data failed".to_owned()),
             });
             let listed = listed.collect();
             Answer::Listed(listing, Ok(listed))
@@ -156,7 +161,7 @@ fn lag(scene: &mut Scene) -> u64 {
 
 fn launch(scene: &mut Scene, nodes: &mut Vec<Node>, machine: &Machine, join_token: String) -> usize {
     let Cloud { vms, forgets_tokens, .. } = &scene.cloud;
-    let is_same = |it: &Vm| it.client_token == machine.client_token && !(it.is_terminated && *forgets_tokens);
+    let is_same = |vm: &Vm| vm.client_token == machine.client_token && !(vm.is_terminated && *forgets_tokens);
     if let Some(index) = vms.iter().position(is_same) {
         scene.saw(Path::LaunchRepeated);
         return index;
@@ -203,7 +208,7 @@ pub(crate) fn vanish(scene: &mut Scene, nodes: &mut [Node]) {
 }
 
 /// Someone launches a machine that the group's driver lists: by hand, or from another store.
-pub(crate) fn add_stranger(scene: &mut Scene) {
+pub(crate) fn add_foreign_machine(scene: &mut Scene) {
     let groups = scene.cloud.groups.iter().map(|group| group.name.clone()).collect();
     let Some(group) = scene.pick_any(groups) else { return };
     scene.struck(Fault::ForeignMachine, format_args!("m{} in {group}", scene.cloud.vms.len()));

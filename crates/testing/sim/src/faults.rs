@@ -10,9 +10,9 @@ use crate::world::World;
 use crate::{cloud, copy};
 
 enum Rate {
-    /// At most this many times in a thousand chances.
+    /// The fault strikes at most this many times in a thousand chances.
     Odds(u32),
-    /// At most this many times in a run.
+    /// The fault strikes at most this many times in a run.
     Times(u32),
 }
 
@@ -34,7 +34,9 @@ const fn rate(fault: Fault) -> Rate {
             Rate::Times(2)
         }
         ServerCrash | LeaderChange | NodeClockForward | NodeClockBack | WedgedContainer => Rate::Times(3),
-        Partition | OneWayPartition | ContainerRemoval | Illness | PauseContainerDeath => Rate::Times(5),
+        Partition | OneWayPartition | ContainerRemoval | FailingHealthCheck | PauseContainerDeath => {
+            Rate::Times(5)
+        }
         StoreRewind | DeadEngine | HungEngine | BrokenNode | SilentlyBrokenNode => Rate::Times(2),
         ServerPause | CopiedAgent => Rate::Times(3),
         AgentCrash | ContainerDeath => Rate::Times(10),
@@ -75,13 +77,13 @@ impl World {
             }
             Fault::ServerClockForward | Fault::ServerClockBack => {
                 let jump = jump(scene, fault, "server", &mut self.set_back);
-                scene.judge.note_leap(jump.max(0).cast_unsigned());
+                scene.judge.note_clock_jump(jump.max(0).cast_unsigned());
 
                 server.clock.0 += jump;
                 return;
             }
             Fault::MachineVanishes => return cloud::vanish(scene, nodes),
-            Fault::ForeignMachine => return cloud::add_stranger(scene),
+            Fault::ForeignMachine => return cloud::add_foreign_machine(scene),
             Fault::FleetPartition => {
                 let until = scene.now + scene.span(30 * SECOND, 4 * MINUTE);
                 scene.struck(fault, format_args!("until {} s,", until / SECOND));
@@ -104,9 +106,10 @@ impl World {
                 | Fault::WedgedContainer
                 | Fault::ContainerDeath
                 | Fault::PauseContainerDeath
-                | Fault::Illness
+                | Fault::FailingHealthCheck
         );
-        let is_busy = |node: &Node| node.host.engine.containers.values().any(|it| it.is_running());
+        let is_busy =
+            |node: &Node| node.host.engine.containers.values().any(|container| container.is_running());
         let victims = nodes.iter_mut().filter(|node| !node.is_gone && (is_busy(node) || !needs_work));
         let Some(node) = scene.pick_any(victims.collect()) else {
             return;
@@ -135,12 +138,12 @@ impl World {
                 }
             }
             Fault::CopiedAgent => copy::start(scene, node),
-            _ => node.harm(scene, fault),
+            _ => node.apply_fault(scene, fault),
         }
     }
 }
 
-/// How far a clock jumps. A forward jump can pass the hour after which the server forgets things.
+/// Returns how far a clock jumps. A forward jump can pass the hour after which the server forgets things.
 fn jump(scene: &mut Scene, fault: Fault, who: impl std::fmt::Display, set_back: &mut u64) -> i64 {
     let is_back = matches!(fault, Fault::ServerClockBack | Fault::NodeClockBack);
     let span = scene.span(SECOND, if is_back { 10 * MINUTE } else { 180 * MINUTE });

@@ -72,13 +72,13 @@ pub enum Sabotage {
 pub struct Run {
     pub seed: u64,
     pub sabotage: Option<Sabotage>,
-    /// Keeps a trace, which changes nothing else.
+    /// The run keeps a trace, which changes nothing else.
     pub traced: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Report {
-    /// Empty if the seed passed.
+    /// There are no violations if the seed passed.
     pub violations: Vec<Violation>,
     pub tally: Tally,
     pub trace: Option<String>,

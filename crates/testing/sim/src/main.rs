@@ -37,7 +37,8 @@ fn main() -> ExitCode {
 
 fn replay(seed: u64) -> (String, bool) {
     let report = Run { seed, traced: true, ..Run::default() }.play();
-    let verdict = report.violations.first().map_or("passed".to_owned(), |it| format!("failed: {it}"));
+    let verdict =
+        report.violations.first().map_or("passed".to_owned(), |violation| format!("failed: {violation}"));
     (format!("{}seed {seed} {verdict}\n", report.trace.unwrap_or_default()), report.violations.is_empty())
 }
 

@@ -28,18 +28,18 @@ pub(crate) enum Way {
 struct Connection {
     node: usize,
     is_cut: bool,
-    /// A copy of the node's agent dialled it.
+    /// A copy of the node's agent dialled the connection.
     is_copy: bool,
-    /// When the latest frame arrives, for each way.
+    /// The time at which the latest frame arrives, in each direction.
     busy_until: [u64; 2],
 }
 
 #[derive(Default)]
 pub(crate) struct Network {
     connections: Vec<Connection>,
-    /// For each node and way.
+    /// The time until which each node is cut off, in each direction.
     blocked_until: Vec<[u64; 2]>,
-    /// How many connections had been made when the store last went back in time.
+    /// The number of connections that had been made when the store last went back in time.
     before_rewind: usize,
 }
 
@@ -76,12 +76,12 @@ impl Network {
         self.before_rewind = self.connections.len();
     }
 
-    /// Whether what arrives on it may rest on commits that the store has lost since.
+    /// Returns whether what arrives on the connection may rest on commits that the store has lost since.
     pub(crate) fn predates_rewind(&self, connection: ConnectionId) -> bool {
         connection.0 < self.before_rewind
     }
 
-    /// Nothing more that is sent on it arrives, and neither side is told.
+    /// Nothing more that is sent on the connection arrives, and neither side is told.
     pub(crate) fn cut(&mut self, connection: ConnectionId) {
         self.connections[connection.0].is_cut = true;
     }

@@ -44,14 +44,14 @@ pub(crate) enum Event {
     Look,
 }
 
-/// How far a wall clock is from the true date.
+/// The offset of a wall clock from the true date.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Clock(pub(crate) i64);
 
 pub(crate) struct Scene {
     pub(crate) now: u64,
     pub(crate) rng: fastrand::Rng,
-    /// For each fault, how many times in a thousand it strikes where it can.
+    /// The number of times in a thousand that each fault strikes where it can.
     pub(crate) odds: [u32; Fault::ALL.len()],
     pub(crate) sabotage: Option<Sabotage>,
     /// The panic that is unwinding the server's step is an injected fault.
@@ -67,9 +67,9 @@ pub(crate) struct Scene {
     pub(crate) judge: Judge,
     pub(crate) tally: Tally,
     pub(crate) trace: Option<String>,
-    /// The first of each check.
+    /// The first violation of each check.
     pub(crate) violations: Vec<Violation>,
-    /// The time, a number that keeps events of one time in order, and a place in `events`.
+    /// Each entry has the time, a number that keeps events of one time in order, and an index into `events`.
     queue: BinaryHeap<Reverse<(u64, u64, usize)>>,
     events: Vec<Option<Event>>,
     vacant: Vec<usize>,
@@ -171,19 +171,19 @@ impl Scene {
         (!choices.is_empty()).then(|| choices.swap_remove(self.index(choices.len())))
     }
 
-    /// Drawn as 32 bits, so that a seed means the same on every platform.
+    /// The index is drawn as 32 bits, so that a seed means the same on every platform.
     pub(crate) fn index(&mut self, length: usize) -> usize {
         self.rng.u32(..length as u32) as usize
     }
 
-    /// A span that is as likely to be of one order of magnitude as of another.
+    /// Draws a span that is as likely to be of one order of magnitude as of another.
     pub(crate) fn span(&mut self, shortest: u64, longest: u64) -> u64 {
         let doublings = self.rng.u32(0..=(longest / shortest).ilog2());
         let least = shortest << doublings;
         self.rng.u64(least..=(least * 2).min(longest))
     }
 
-    /// Whether the fault strikes at this chance.
+    /// Returns whether the fault strikes at this chance.
     pub(crate) fn strikes(&mut self, fault: Fault, who: impl fmt::Display) -> bool {
         let odds = self.odds[fault as usize];
         let strikes = odds > 0 && self.rng.u32(..1000) < odds;
@@ -202,10 +202,10 @@ impl Scene {
         self.tally.path(path);
     }
 
-    pub(crate) fn fail(&mut self, check: Check, story: String) {
+    pub(crate) fn fail(&mut self, check: Check, description: String) {
         if self.violations.iter().all(|violation| violation.check != check) {
-            trace!(self, "VIOLATION of {check:?}: {story}");
-            self.violations.push(Violation { check, at_milliseconds: self.now, story });
+            trace!(self, "VIOLATION of {check:?}: {description}");
+            self.violations.push(Violation { check, at_milliseconds: self.now, description });
         }
     }
 

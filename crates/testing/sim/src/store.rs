@@ -10,11 +10,11 @@ use stowline_model::service::{History, Service, ServiceKey};
 
 #[derive(Clone, Default)]
 pub(crate) struct Store {
-    /// Rises with each server that takes the lead.
+    /// The epoch rises with each server that takes the lead.
     pub(crate) epoch: u64,
     pub(crate) records: BTreeMap<RecordKey, Record>,
     launches: BTreeMap<u64, Arc<Launch>>,
-    /// By sequence number, so that one which is handed out twice overwrites a task.
+    /// Rows are keyed by sequence number, so that a number which is handed out twice overwrites a task.
     rows: BTreeMap<u64, Task>,
     live: BTreeSet<u64>,
     /// The instances that have been deregistered, whose records are forgotten in time.
@@ -63,7 +63,7 @@ impl Store {
         }
     }
 
-    /// The row that a task of this id would replace.
+    /// Returns the row that a task of this id would replace.
     pub(crate) fn row(&self, id: TaskId) -> Option<&Task> {
         self.rows.get(&id.sequence())
     }
@@ -87,7 +87,7 @@ impl Store {
         }
     }
 
-    /// Those that are registered.
+    /// Returns the instances that are registered.
     pub(crate) fn instances(&self) -> impl Iterator<Item = &Instance> {
         self.records.values().filter_map(|record| match record {
             Record::Instance(instance) if instance.deregistered_at.is_none() => Some(&**instance),

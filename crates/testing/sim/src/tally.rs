@@ -65,7 +65,7 @@ counted! {
         ContainerDeath: "a container dies",
         PauseContainerDeath: "a pause container dies",
         ContainerRemoval: "someone removes a container",
-        Illness: "a container begins to fail its health check",
+        FailingHealthCheck: "a container begins to fail its health check",
         BadRelease: "a container exits at once, or never gets healthy",
         FailedDriver: "a driver fails",
         UnansweredDriver: "a driver does its work and reports failure",
@@ -180,7 +180,7 @@ impl Tally {
         counts.zip(other.faults.iter().chain(&other.paths)).for_each(|(sum, more)| *sum += more);
     }
 
-    /// Each fault and then each path, with how often it occurred.
+    /// Yields each fault and then each path, with how often it occurred.
     pub fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
         let faults = Fault::ALL.iter().map(|fault| fault.describe()).zip(self.faults);
         faults.chain(Path::ALL.iter().map(|path| path.describe()).zip(self.paths))

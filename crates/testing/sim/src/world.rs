@@ -13,17 +13,17 @@ use crate::{cloud, copy, faults, workload};
 
 const LOOK_INTERVAL: u64 = 10 * SECOND;
 /// A cluster is at rest once it has stayed right for this long.
-const STILLNESS: u64 = 30 * SECOND;
+const REST_PERIOD: u64 = 30 * SECOND;
 /// A hung create (4 minutes), the longest back-off (5) and a rolling deployment may follow one another.
 const REST_LIMIT: u64 = 20 * MINUTE;
 const TEARDOWN_LIMIT: u64 = 5 * MINUTE + CLEANUP_WAIT + milliseconds(SWEEP_INTERVAL);
-/// Far more than any run needs, so only a loop that takes no time reaches it.
+/// This is far more than any run needs, so only a loop that takes no time reaches it.
 const MAX_EVENTS: u64 = 1_000_000;
 
 #[derive(Clone, Copy)]
 enum Phase {
     Storm,
-    Calm { since: u64, last_unrest: u64 },
+    Calm { since: u64, last_unconverged: u64 },
     Teardown { since: u64 },
     Over,
 }
@@ -109,7 +109,7 @@ impl World {
                 server.rewind(scene);
                 trace!(scene, "THE FAULTS END");
                 scene.odds.fill(0);
-                self.phase = Phase::Calm { since: scene.now, last_unrest: scene.now };
+                self.phase = Phase::Calm { since: scene.now, last_unconverged: scene.now };
             }
             Event::Look => self.look(),
         }
@@ -123,14 +123,18 @@ impl World {
         let busy = || Some("the server is down or has changes to commit".to_owned());
         match self.phase {
             Phase::Storm | Phase::Over => {}
-            Phase::Calm { since, last_unrest } => {
+            Phase::Calm { since, last_unconverged } => {
                 // A stranded task that has yet to start a container shows in no other way.
-                let has_stranded = |it: &Control| {
-                    it.cluster(DEFAULT_CLUSTER).is_ok_and(|cluster| it.stranded_in(cluster).count() > 0)
+                let has_stranded = |control: &Control| {
+                    control
+                        .cluster(DEFAULT_CLUSTER)
+                        .is_ok_and(|cluster| control.stranded_in(cluster).count() > 0)
                 };
                 let stranded = control.is_some_and(has_stranded).then(|| "a task is stranded".to_owned());
                 match control
-                    .map_or_else(busy, |_| judge::unrest(scene, &self.nodes, scene.date(self.server.clock)))
+                    .map_or_else(busy, |_| {
+                        judge::unconverged(scene, &self.nodes, scene.date(self.server.clock))
+                    })
                     .or(stranded)
                 {
                     Some(problem) if now > since + REST_LIMIT + self.set_back => {
@@ -142,20 +146,20 @@ impl World {
                                 workload::repair(scene, &mut self.nodes, control, now)
                             });
                         }
-                        self.phase = Phase::Calm { since, last_unrest: now };
+                        self.phase = Phase::Calm { since, last_unconverged: now };
                     }
-                    None if now < last_unrest + STILLNESS => {}
+                    None if now < last_unconverged + REST_PERIOD => {}
                     None => {
                         trace!(scene, "THE CLUSTER IS AT REST");
                         scene.tally.slowest_rest_milliseconds =
-                            (last_unrest - since).saturating_sub(self.set_back);
+                            (last_unconverged - since).saturating_sub(self.set_back);
                         self.server.request(scene, workload::tear_down);
                         self.phase = Phase::Teardown { since: now };
                     }
                 }
             }
             Phase::Teardown { since } => {
-                match control.map_or_else(busy, |it| judge::leak(scene, &self.nodes, it)) {
+                match control.map_or_else(busy, |control| judge::leak(scene, &self.nodes, control)) {
                     Some(leak) if now > since + TEARDOWN_LIMIT + self.set_back => {
                         self.give_up(Check::Leaks, leak)
                     }
@@ -169,8 +173,8 @@ impl World {
         }
     }
 
-    fn give_up(&mut self, check: Check, story: String) {
-        self.scene.fail(check, story);
+    fn give_up(&mut self, check: Check, description: String) {
+        self.scene.fail(check, description);
         self.phase = Phase::Over;
     }
 }

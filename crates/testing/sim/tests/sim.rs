@@ -13,7 +13,8 @@ fn play(seed: u64, sabotage: Option<Sabotage>) -> Report {
 #[test]
 fn a_batch_of_seeds_passes_and_meets_every_fault_and_every_path() {
     let mut tally = Tally::default();
-    let missed = |tally: &Tally| Vec::from_iter(tally.counts().filter(|it| it.1 == 0).map(|it| it.0));
+    let missed =
+        |tally: &Tally| Vec::from_iter(tally.counts().filter(|count| count.1 == 0).map(|count| count.0));
     for seed in 0..MOST_SEEDS {
         if seed >= SEEDS && missed(&tally).is_empty() {
             break;
@@ -40,8 +41,9 @@ fn a_seed_replays_exactly_and_its_trace_changes_nothing() {
 
 /// Some seed that passes without the sabotage must fail this check with it.
 fn assert_caught(sabotage: Sabotage, check: Check) {
-    let objection = |seed| play(seed, Some(sabotage)).violations.into_iter().find(|it| it.check == check);
-    let caught = (0..MOST_SEEDS).find_map(|seed| Some((seed, objection(seed)?)));
+    let violation =
+        |seed| play(seed, Some(sabotage)).violations.into_iter().find(|violation| violation.check == check);
+    let caught = (0..MOST_SEEDS).find_map(|seed| Some((seed, violation(seed)?)));
     let (seed, violation) = caught.unwrap_or_else(|| panic!("{check:?} did not notice {sabotage:?}"));
     println!("seed {seed}: {violation}");
     assert_eq!(play(seed, None).violations, []);

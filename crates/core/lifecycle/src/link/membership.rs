@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 use stowline_model::id::StoreIdentity;
 use stowline_model::link::{Hello, StorePosition, Welcome};
 
-/// It is stored, so a field may be added but never renamed.
+/// A node's record of the store that it has joined. It is stored, so a field may be added but never renamed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
     #[serde(flatten)]
     pub store: StoreIdentity,
-    /// How often the node has been told that the store went back in time.
+    /// The number of times that the node has been told that the store went back in time.
     #[serde(default)]
     pub rewinds: u32,
     /// The position of the latest orders. It must be stored no later than they are.
@@ -24,14 +24,15 @@ impl Membership {
         Hello { store, seen: membership.and_then(|membership| membership.seen), ..rest }
     }
 
-    /// The membership that a welcome leads to. Store it before acting on any order that follows.
+    /// Returns the membership that a welcome leads to. Store it before acting on any order that follows.
     pub fn after(earlier: Option<&Self>, welcome: &Welcome) -> Self {
-        let (rewinds, seen) = earlier.map_or((0, None), |it| (it.rewinds, it.seen));
+        let (rewinds, seen) = earlier.map_or((0, None), |earlier| (earlier.rewinds, earlier.seen));
         Self { store: welcome.store.clone(), rewinds: rewinds.wrapping_add(welcome.rewound.into()), seen }
     }
 
-    /// What to give [`crate::roster::Roster::connect`], and to store with each task. A store that went back in time
-    /// keeps its own incarnation, so the node counts a new one, and the roster then acts as after a restore.
+    /// Returns the incarnation to give [`crate::roster::Roster::connect`], and to store with each task. A store that
+    /// went back in time keeps its own incarnation, so the node counts a new one, and the roster then acts as after a
+    /// restore.
     pub fn incarnation(&self) -> String {
         match self.rewinds {
             0 => self.store.incarnation.clone(),
@@ -40,7 +41,7 @@ impl Membership {
     }
 }
 
-/// These take about half a minute, by when a leader that was deposed has found that out.
+/// So many refusals take about half a minute, by when a leader that was deposed has found that out.
 const REFUSALS_OF_AN_EARLIER_EPOCH: u32 = 12;
 
 /// The latest leader that a node has heard from.

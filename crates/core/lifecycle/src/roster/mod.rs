@@ -21,24 +21,25 @@ use stowline_model::spec::TaskSpec;
 use stowline_model::time::Timestamp;
 
 pub use self::recovered::{RECOVERED, stand_in};
-use self::retention::Group;
+use self::retention::RetentionGroup;
 
-/// Leaves room for the message around the reports.
+/// A batch of this size leaves room for the message around the reports.
 const BATCH_BYTES: usize = USUAL_AGENT_MESSAGE_BYTES - 64;
-/// Such a report takes under 512 bytes.
+/// The report of a task that is written off takes under 512 bytes.
 const WRITTEN_OFF_BATCH: usize = BATCH_BYTES / 512;
 
-/// What the node must do. `Run` comes at most once for a task that the roster holds.
+/// Something that the node must do. `Run` comes at most once for a task that the roster holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Order {
-    /// [`Roster::origin`] says what launched it.
+    /// [`Roster::origin`] says what launched the task.
     Run(TaskId, Arc<TaskSpec>),
     Stop(TaskId, Stop),
-    /// The server is done with it. Stop it if it still runs, clean up, then [`Roster::forget`] it.
+    /// The server is done with the task. Stop it if it still runs, clean up, then [`Roster::forget`] it.
     Release(TaskId),
-    /// The server wants it under the current incarnation. Store that, and undo any release.
+    /// The server wants the task under the current incarnation. Store that, and undo any release.
     Reclaim(TaskId),
-    /// The store went back in time and does not know it, or the journal has lost it. It is left running for an operator to decide on.
+    /// The store went back in time and does not know the task, or the journal has lost it. The task is left running
+    /// for an operator to decide on.
     Strand(TaskId),
 }
 
@@ -52,46 +53,46 @@ pub struct Roster {
     stranded_changed: bool,
     /// The complete set may strand a task, and the server must hear of that before any report.
     holds_reports: bool,
-    /// The ends that the server is told of recovered tasks, although they may run on.
+    /// These reports tell the server that recovered tasks have ended, although they may run on.
     written_off: Vec<TaskReport>,
     may_have_surplus: bool,
-    /// Without one, no task waits for room.
+    /// Without a capacity, no task waits for room.
     capacity: Option<Capacity>,
-    /// New tasks that leftovers are in the way of. The node has not been told of them, so after a crash
-    /// they arrive and wait again.
+    /// Leftovers are in the way of these new tasks. The node has not been told of them, so after a crash they arrive
+    /// and wait again.
     queued: BTreeMap<TaskId, (Arc<TaskSpec>, Arc<Origin>)>,
 }
 
 #[derive(Debug)]
 struct Entry {
     incarnation: Arc<str>,
-    standing: Standing,
+    ownership: Ownership,
     report: Option<Box<TaskReport>>,
     demand: Demand,
     origin: Option<Arc<Origin>>,
-    group: Option<Box<Group>>,
-    /// It is a [`stand_in`], whose reports do not describe the server's task.
+    group: Option<Box<RetentionGroup>>,
+    /// The task is a [`stand_in`], whose reports do not describe the server's task.
     is_recovered: bool,
-    /// It was stranded until it was told to stop, so the server does not count it.
-    is_dismissed: bool,
+    /// The task was stranded until it was told to stop, so the server does not count it.
+    was_stranded: bool,
 }
 
 impl Entry {
-    fn new(incarnation: Arc<str>, standing: Standing) -> Self {
+    fn new(incarnation: Arc<str>, ownership: Ownership) -> Self {
         let is_recovered = &*incarnation == RECOVERED;
         let (report, demand, origin, group) = Default::default();
-        Self { incarnation, standing, report, demand, origin, group, is_recovered, is_dismissed: false }
+        Self { incarnation, ownership, report, demand, origin, group, is_recovered, was_stranded: false }
     }
 
     fn has_stopped(&self) -> bool {
         self.report.as_ref().map(|report| &report.observation).is_some_and(|seen| {
             seen.status == TaskStatus::Stopped
                 || (self.is_recovered
-                    && seen.containers.iter().all(|it| it.status == ContainerStatus::Stopped))
+                    && seen.containers.iter().all(|container| container.status == ContainerStatus::Stopped))
         })
     }
 
-    /// Of a stand-in, the server hears only that it has stopped.
+    /// The server hears of a stand-in only that it has stopped.
     fn outgoing_report(&self) -> Option<TaskReport> {
         let mut report = self.report.as_deref()?.clone();
         if self.is_recovered {
@@ -101,38 +102,38 @@ impl Entry {
     }
 
     fn is_leftover(&self) -> bool {
-        (self.standing == Standing::Released || self.is_dismissed) && !self.has_stopped()
+        (self.ownership == Ownership::Released || self.was_stranded) && !self.has_stopped()
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum Ownership {
     Wanted,
-    /// The node never had it, so there is only a report and nothing to clean up.
+    /// The node never had the task, so there is only a report and nothing to clean up.
     NeverRun,
-    /// Until it ends, or the server lists it.
+    /// A task is stranded until it ends, or the server lists it.
     Stranded,
     Released,
 }
 
 impl Roster {
-    /// A roster whose new tasks wait until the leftovers that hold what they need have stopped.
+    /// Makes a roster whose new tasks wait until the leftovers that hold what they need have stopped.
     pub fn with_capacity(capacity: Capacity) -> Self {
         Self { capacity: Some(capacity), ..Self::default() }
     }
 
     /// Takes in a task from the journal.
     pub fn adopt(&mut self, task: TaskId, incarnation: &str, released: bool) {
-        let standing = if released { Standing::Released } else { Standing::Wanted };
-        self.tasks.insert(task, Entry::new(incarnation.into(), standing));
+        let ownership = if released { Ownership::Released } else { Ownership::Wanted };
+        self.tasks.insert(task, Entry::new(incarnation.into(), ownership));
     }
 
     /// Takes in a [`stand_in`] that was found while the agent ran. Says whether the task was unknown.
     pub fn recover(&mut self, task: TaskId) -> bool {
-        let is_new = self.tasks.get(&task).is_none_or(|entry| entry.standing == Standing::NeverRun);
+        let is_new = self.tasks.get(&task).is_none_or(|entry| entry.ownership == Ownership::NeverRun);
         if is_new {
             self.queued.remove(&task);
-            self.tasks.insert(task, Entry::new(RECOVERED.into(), Standing::Stranded));
+            self.tasks.insert(task, Entry::new(RECOVERED.into(), Ownership::Stranded));
             self.stranded_changed = true;
         }
         is_new
@@ -149,9 +150,9 @@ impl Roster {
         self.queued.clear();
         self.written_off.clear();
         (self.stranded_changed, self.holds_reports) = (false, false);
-        for (&task, entry) in self.tasks.iter().filter(|(_, entry)| entry.standing != Standing::Released) {
-            self.stranded_changed |= entry.standing == Standing::Stranded;
-            self.holds_reports |= entry.standing == Standing::Wanted
+        for (&task, entry) in self.tasks.iter().filter(|(_, entry)| entry.ownership != Ownership::Released) {
+            self.stranded_changed |= entry.ownership == Ownership::Stranded;
+            self.holds_reports |= entry.ownership == Ownership::Wanted
                 && entry.incarnation != self.incarnation
                 && !entry.has_stopped();
             self.unsent.insert(task);
@@ -180,7 +181,9 @@ impl Roster {
         let mut orders = Vec::new();
         // Stops go first, so that a task that is both placed and stopped in one message never starts.
         for StopOrder { task, stop } in desired.stop {
-            self.tasks.entry(task).and_modify(|it| it.is_dismissed |= it.standing == Standing::Stranded);
+            self.tasks
+                .entry(task)
+                .and_modify(|entry| entry.was_stranded |= entry.ownership == Ownership::Stranded);
             if !self.tasks.contains_key(&task) {
                 self.decline(task, stop, now);
             } else if self.reclaim(task, &mut orders) {
@@ -211,7 +214,7 @@ impl Roster {
         orders
     }
 
-    /// The new tasks that nothing is in the way of any more.
+    /// Returns the new tasks that nothing is in the way of any more.
     pub fn poll_runs(&mut self) -> Vec<Order> {
         let waiting: BTreeSet<TaskId> = self.queued.keys().copied().collect();
         let crowded = !self.queued.is_empty() && self.leftovers().next().is_some();
@@ -219,24 +222,32 @@ impl Roster {
         for (task, (spec, origin)) in std::mem::take(&mut self.queued) {
             let demand = spec.demand();
             // The node must know a task before the one that replaces it, which then waits for it to stop.
-            let is_early =
-                spec.replaces.iter().any(|it| waiting.contains(it) && !self.tasks.contains_key(it));
-            if crowded && (is_early || !self.has_room_for(&demand) || self.has_rival(&spec, &origin)) {
+            let is_early = spec
+                .replaces
+                .iter()
+                .any(|replaced| waiting.contains(replaced) && !self.tasks.contains_key(replaced));
+            if crowded
+                && (is_early || !self.has_room_for(&demand) || self.has_leftover_writer(&spec, &origin))
+            {
                 self.queued.insert(task, (spec, origin));
             } else {
-                self.admit(task, Standing::Wanted, demand, Some(origin));
+                self.admit(task, Ownership::Wanted, demand, Some(origin));
                 orders.push(Order::Run(task, spec));
             }
         }
         orders
     }
 
-    /// Whether a leftover of the same service may still write to the task's volumes.
-    fn has_rival(&self, spec: &TaskSpec, origin: &Origin) -> bool {
-        let writes = spec.containers.iter().flat_map(|it| &it.mounts).any(|mount| !mount.read_only);
-        let group = origin.service.clone().filter(|_| writes).map(Group::Service);
+    /// Returns whether a leftover of the same service may still write to the task's volumes.
+    fn has_leftover_writer(&self, spec: &TaskSpec, origin: &Origin) -> bool {
+        let writes =
+            spec.containers.iter().flat_map(|container| &container.mounts).any(|mount| !mount.read_only);
+        let group = origin.service.clone().filter(|_| writes).map(RetentionGroup::Service);
         group.is_some()
-            && self.tasks.values().any(|it| it.is_leftover() && it.group.as_deref() == group.as_ref())
+            && self
+                .tasks
+                .values()
+                .any(|entry| entry.is_leftover() && entry.group.as_deref() == group.as_ref())
     }
 
     fn has_room_for(&self, new: &Demand) -> bool {
@@ -258,22 +269,24 @@ impl Roster {
         entry.report = Some(Box::new(report));
         let stopped = entry.has_stopped();
         self.may_have_surplus |= stopped;
-        match entry.standing {
-            Standing::Wanted | Standing::NeverRun => {
+        match entry.ownership {
+            Ownership::Wanted | Ownership::NeverRun => {
                 self.unsent.insert(task);
                 None
             }
-            Standing::Stranded if stopped => self.release(task),
-            Standing::Stranded | Standing::Released => None,
+            Ownership::Stranded if stopped => self.release(task),
+            Ownership::Stranded | Ownership::Released => None,
         }
     }
 
-    /// The tasks that the server is done with and that have not stopped. It no longer counts what they hold.
+    /// Returns the tasks that the server is done with and that have not stopped. The server no longer counts what
+    /// they hold.
     pub fn leftovers(&self) -> impl Iterator<Item = TaskId> {
         self.tasks.iter().filter(|(_, entry)| entry.is_leftover()).map(|(&task, _)| task)
     }
 
-    /// Known for a task that came as an [`Order::Run`], and for a recovered one that the server has listed.
+    /// The origin is known for a task that came as an [`Order::Run`], and for a recovered one that the server has
+    /// listed.
     pub fn origin(&self, task: TaskId) -> Option<&Origin> {
         self.tasks.get(&task)?.origin.as_deref()
     }
@@ -282,7 +295,7 @@ impl Roster {
         self.tasks.get(&task)?.report.as_deref()
     }
 
-    /// The latest report of each task that has changed, as many as make a message of the usual size.
+    /// Returns the latest report of each task that has changed, as many as make a message of the usual size.
     pub fn poll_reports(&mut self) -> Vec<TaskReport> {
         if self.holds_reports {
             return Vec::new();
@@ -304,9 +317,9 @@ impl Roster {
         reports
     }
 
-    /// The stranded tasks, oldest first, after each complete set and whenever they change.
+    /// Returns the stranded tasks, oldest first, after each complete set and whenever they change.
     pub fn poll_stranded(&mut self) -> Option<Vec<TaskId>> {
-        let stranded = self.tasks.iter().filter(|(_, entry)| entry.standing == Standing::Stranded);
+        let stranded = self.tasks.iter().filter(|(_, entry)| entry.ownership == Ownership::Stranded);
         (!self.holds_reports && std::mem::take(&mut self.stranded_changed))
             .then(|| stranded.map(|(&task, _)| task).take(MAX_STRANDED).collect())
     }
@@ -315,7 +328,7 @@ impl Roster {
     /// report stays, so that it is not run again.
     pub fn forget(&mut self, task: TaskId) {
         match self.tasks.get_mut(&task) {
-            Some(entry) if entry.standing != Standing::Released => entry.standing = Standing::NeverRun,
+            Some(entry) if entry.ownership != Ownership::Released => entry.ownership = Ownership::NeverRun,
             _ => drop(self.tasks.remove(&task)),
         }
     }
@@ -323,24 +336,24 @@ impl Roster {
     /// Reports a task that the node does not have as stopped.
     fn decline(&mut self, task: TaskId, stop: Stop, now: Timestamp) {
         self.queued.remove(&task);
-        self.admit(task, Standing::NeverRun, Demand::default(), None);
+        self.admit(task, Ownership::NeverRun, Demand::default(), None);
         self.record(never_run(task, stop, now));
     }
 
-    fn admit(&mut self, task: TaskId, standing: Standing, demand: Demand, origin: Option<Arc<Origin>>) {
+    fn admit(&mut self, task: TaskId, ownership: Ownership, demand: Demand, origin: Option<Arc<Origin>>) {
         self.tasks
-            .insert(task, Entry { demand, origin, ..Entry::new(Arc::clone(&self.incarnation), standing) });
+            .insert(task, Entry { demand, origin, ..Entry::new(Arc::clone(&self.incarnation), ownership) });
     }
 
     /// Notes that the server lists a known task, and says whether the node has anything of it.
     fn reclaim(&mut self, task: TaskId, orders: &mut Vec<Order>) -> bool {
-        let Some(entry) = self.tasks.get_mut(&task).filter(|entry| entry.standing != Standing::NeverRun)
+        let Some(entry) = self.tasks.get_mut(&task).filter(|entry| entry.ownership != Ownership::NeverRun)
         else {
             return false;
         };
-        if entry.standing != Standing::Wanted || entry.incarnation != self.incarnation {
-            self.stranded_changed |= entry.standing == Standing::Stranded;
-            entry.standing = Standing::Wanted;
+        if entry.ownership != Ownership::Wanted || entry.incarnation != self.incarnation {
+            self.stranded_changed |= entry.ownership == Ownership::Stranded;
+            entry.ownership = Ownership::Wanted;
             entry.incarnation = Arc::clone(&self.incarnation);
             self.unsent.insert(task);
             orders.push(Order::Reclaim(task));
@@ -351,22 +364,22 @@ impl Roster {
     fn release(&mut self, task: TaskId) -> Option<Order> {
         self.queued.remove(&task);
         let entry = self.tasks.get_mut(&task)?;
-        let (stopped, before) = (entry.has_stopped(), entry.standing);
+        let (stopped, before) = (entry.has_stopped(), entry.ownership);
         match before {
-            Standing::Released => None,
-            Standing::Wanted | Standing::Stranded if entry.incarnation != self.incarnation && !stopped => {
-                entry.standing = Standing::Stranded;
-                self.stranded_changed |= before == Standing::Wanted;
-                (before == Standing::Wanted).then_some(Order::Strand(task))
+            Ownership::Released => None,
+            Ownership::Wanted | Ownership::Stranded if entry.incarnation != self.incarnation && !stopped => {
+                entry.ownership = Ownership::Stranded;
+                self.stranded_changed |= before == Ownership::Wanted;
+                (before == Ownership::Wanted).then_some(Order::Strand(task))
             }
-            Standing::Wanted | Standing::Stranded => {
-                entry.standing = Standing::Released;
+            Ownership::Wanted | Ownership::Stranded => {
+                entry.ownership = Ownership::Released;
                 self.may_have_surplus = true;
-                self.stranded_changed |= before == Standing::Stranded;
+                self.stranded_changed |= before == Ownership::Stranded;
                 self.unsent.remove(&task);
                 Some(Order::Release(task))
             }
-            Standing::NeverRun => {
+            Ownership::NeverRun => {
                 self.tasks.remove(&task);
                 self.unsent.remove(&task);
                 None

@@ -19,7 +19,7 @@ fn report(task: TaskId, sequence: u64, status: TaskStatus) -> TaskReport {
     TaskReport { task, sequence, observation: TaskObservation { status, ..TaskObservation::default() } }
 }
 
-/// A change to the desired set.
+/// Makes a change to the desired set.
 fn delta(generation: u64, run: &[TaskId], stopped: &[TaskId], release: &[TaskId]) -> Desired {
     Desired {
         generation,
@@ -42,7 +42,7 @@ fn sent(roster: &mut Roster) -> Vec<(TaskId, u64)> {
     roster.poll_reports().iter().map(|report| (report.task, report.sequence)).collect()
 }
 
-/// Connected under the incarnation `first`, with A running and reported.
+/// Makes a roster that is connected under the incarnation `first`, with A running and reported.
 fn running() -> Roster {
     let mut roster = Roster::default();
     roster.connect("first");
@@ -149,7 +149,8 @@ fn a_task_from_a_backup_that_the_node_no_longer_has_is_reported_and_not_run_agai
     let mut roster = running();
     roster.connect("restored");
     assert_eq!(handle(&mut roster, Desired { restored: vec![A, B], ..whole(&[A, B]) }), [Order::Reclaim(A)]);
-    let statuses: Vec<_> = roster.poll_reports().iter().map(|it| (it.task, it.observation.status)).collect();
+    let statuses: Vec<_> =
+        roster.poll_reports().iter().map(|report| (report.task, report.observation.status)).collect();
     assert_eq!(statuses, [(A, TaskStatus::Running), (B, TaskStatus::Stopped)]);
 }
 
@@ -181,7 +182,7 @@ fn sized(cpu: u32, memory: u32, gpus: u32, port: u16) -> Arc<TaskSpec> {
     Arc::new(TaskSpec { containers: vec![container], ..TaskSpec::default() })
 }
 
-/// A node that has just started, and hears that A was given up and that B is to run.
+/// Makes a node that has just started, and hears that A was given up and that B is to run.
 fn returning(new: &Arc<TaskSpec>) -> (Roster, Vec<Order>) {
     let gpus = vec!["0".to_owned()];
     let capacity = Capacity { cpu: CpuUnits(100), memory: Mebibytes(100), gpus, ..Capacity::default() };
@@ -246,8 +247,9 @@ fn a_task_that_a_rewound_store_lacks_is_still_stranded_after_a_restart() {
     };
     let mut leader = NewestLeader::default();
     let welcomes = [welcome(false, 5), welcome(false, 4), welcome(true, 4), welcome(false, 4)];
-    assert_eq!(welcomes.each_ref().map(|it| leader.admits(it)), [true, false, true, true]);
-    let refusals = std::iter::repeat_with(|| leader.admits(&welcome(false, 3))).take(100).position(|it| it);
+    assert_eq!(welcomes.each_ref().map(|next| leader.admits(next)), [true, false, true, true]);
+    let refusals =
+        std::iter::repeat_with(|| leader.admits(&welcome(false, 3))).take(100).position(|admitted| admitted);
     assert_eq!(refusals, Some(12), "a store that lost epochs and no orders does not say that it was rewound");
 
     let mut membership: Membership = serde_json::from_str(r#"{"id":"store","incarnation":"first"}"#).unwrap();
@@ -265,7 +267,7 @@ fn a_recovered_task_that_the_server_wants_is_written_off_and_stranded_but_never_
     let spec = TaskSpec { containers: vec![ContainerSpec::default()], ..TaskSpec::default() };
     let (spec, state) = stand_in(spec).unwrap();
     let (lifecycle, actions) = Lifecycle::restore(Arc::new(spec), Settings::default(), state, Timestamp(1));
-    assert_eq!(Vec::from_iter(actions.iter().map(|it| it.operation)), [Operation::Inspect]);
+    assert_eq!(Vec::from_iter(actions.iter().map(|action| action.operation)), [Operation::Inspect]);
     let mut report = TaskReport { task: A, sequence: 1, observation: lifecycle.observation() };
 
     let mut roster = Roster::default();

@@ -12,7 +12,7 @@ use stowline_model::observation::{RuntimeKind, TaskNetwork};
 use stowline_model::secrets::Purpose;
 
 use crate::retry::{Limit, RETRY_PAUSE, Retries};
-use crate::{Exit, Found, Image, Started, Verdict};
+use crate::{Exit, Found, Image, ProbeResult, Started};
 
 /// The timeout of the calls that a sound engine answers at once.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -83,7 +83,7 @@ pub enum Reply {
     Started(Started),
     Found(Found),
     Exited(Exit),
-    Probed(Verdict),
+    Probed(ProbeResult),
     /// The node has no engine, so no container can have outlived its task.
     NoEngine,
     /// These tasks have a running container.

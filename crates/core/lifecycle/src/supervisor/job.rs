@@ -11,7 +11,7 @@ use stowline_model::spec::{ContainerSpec, TaskSpec};
 use super::Input;
 use super::call::{Call, HANDOVER_PAUSE, Reply, SECRETS_RETRY_WINDOW};
 use crate::retry::{CallError, ErrorKind, RETRY_PAUSE, Retries};
-use crate::{Action, Event, Exit, Failure, Found, Image, Operation, Outcome, Verdict};
+use crate::{Action, ContainerFailure, Event, Exit, Found, Image, Operation, Outcome, ProbeResult};
 
 /// The reason of a failed fetch of secrets begins with this name. The rest quotes no value.
 pub const SECRETS_ERROR: &str = "ResourceInitializationError";
@@ -217,9 +217,10 @@ impl Job {
         self.calls.clear();
         let failure = match (call, error.kind, action.operation) {
             (Call::FetchSecrets(_), ..) => secrets_failure(error),
-            (Call::Pull, ..) => {
-                Failure { reason: format!("CannotPullContainerError: {}", error.message), fault: error.fault }
-            }
+            (Call::Pull, ..) => ContainerFailure {
+                reason: format!("CannotPullContainerError: {}", error.message),
+                fault: error.fault,
+            },
             (Call::PrepareCreate | Call::Create | Call::ReadNetwork, ..) => {
                 failure("Create", "created", error)
             }
@@ -235,7 +236,7 @@ impl Job {
                 return Some(Outcome::Lost(failure("Inspect", "inspecting", error)));
             }
             (_, _, Operation::Probe { number }) => {
-                return Some(Outcome::Probed { number, verdict: Verdict::Unknown });
+                return Some(Outcome::Probed { number, verdict: ProbeResult::Unknown });
             }
             // The kill that follows deals with a refusal.
             (_, _, Operation::Signal) => return Some(Outcome::Signalled),
@@ -265,23 +266,26 @@ impl Job {
     }
 }
 
-fn failure(verb: &str, state: &str, CallError { kind, message, fault }: CallError) -> Failure {
+fn failure(verb: &str, state: &str, CallError { kind, message, fault }: CallError) -> ContainerFailure {
     let reason = match kind {
         ErrorKind::TimedOut => format!("DockerTimeoutError: Could not transition to {state}; {message}"),
         _ => format!("Cannot{verb}ContainerError: {message}"),
     };
-    Failure { reason, fault }
+    ContainerFailure { reason, fault }
 }
 
 /// A server that refuses a secret would refuse it to any node. A server that is away says nothing of the task.
-fn secrets_failure(CallError { kind, message, .. }: CallError) -> Failure {
+fn secrets_failure(CallError { kind, message, .. }: CallError) -> ContainerFailure {
     let (problem, fault) = match kind {
         ErrorKind::Unreachable => {
             (format!("the server was away for {} s: {message}", SECRETS_RETRY_WINDOW.as_secs()), None)
         }
         _ => (message, Some(Fault::Task)),
     };
-    Failure { reason: format!("{SECRETS_ERROR}: unable to pull secrets or registry auth: {problem}"), fault }
+    ContainerFailure {
+        reason: format!("{SECRETS_ERROR}: unable to pull secrets or registry auth: {problem}"),
+        fault,
+    }
 }
 
 fn pause_end_reason(result: Result<Reply, CallError>) -> String {

@@ -7,7 +7,7 @@ use stowline_model::spec::{ContainerSpec, Namespace, TaskSpec};
 
 use super::*;
 use crate::retry::{CallError, ErrorKind};
-use crate::{Exit, Failure, Image, Started};
+use crate::{ContainerFailure, Exit, Image, Started};
 
 const NOW: Timestamp = Timestamp(1000);
 const WINDOW: Duration = Duration::from_secs(10);
@@ -136,7 +136,7 @@ fn fail(mut job: Job, failing: Call, kind: ErrorKind) -> Option<(Outcome, u64)> 
 #[test]
 fn each_call_is_repeated_as_its_policy_says() {
     use ErrorKind::{Missing, Refused, TimedOut, Unreachable};
-    let failure = |reason: &str| Failure::from(reason.to_owned());
+    let failure = |reason: &str| ContainerFailure::from(reason.to_owned());
     let timed_out = failure("DockerTimeoutError: Could not transition to started; no");
     let not_inspected = Outcome::Lost(failure("CannotInspectContainerError: no"));
     let not_created = Outcome::CreateFailed(failure("CannotCreateContainerError: no"));
@@ -163,14 +163,17 @@ fn a_server_that_stays_away_fails_only_what_needs_a_secret() {
     assert_eq!(job(Operation::Create, &spec()).next_call(), Some((Duration::ZERO, Call::PrepareCreate)));
     let pull =
         |kind| fail(job(Operation::Pull, &spec_with_secret()), Call::FetchSecrets(Purpose::Check), kind);
-    let Some((Outcome::PullFailed(Failure { reason, fault: None }), 180..=185)) =
+    let Some((Outcome::PullFailed(ContainerFailure { reason, fault: None }), 180..=185)) =
         pull(ErrorKind::Unreachable)
     else {
         panic!("{:?}", pull(ErrorKind::Unreachable));
     };
     assert!(reason.starts_with("ResourceInitializationError") && reason.contains("was away"), "{reason}");
     let refused = pull(ErrorKind::Refused);
-    assert!(matches!(refused, Some((Outcome::PullFailed(Failure { fault: Some(Fault::Task), .. }), 0))));
+    assert!(matches!(
+        refused,
+        Some((Outcome::PullFailed(ContainerFailure { fault: Some(Fault::Task), .. }), 0))
+    ));
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn cause(seen: &ContainerObservation) -> &'static str {
     causes.into_iter().find(|(prefix, _)| reason.starts_with(prefix)).map_or("other", |(_, cause)| cause)
 }
 
-/// What happened, in the shape of the case's `expected`.
+/// Returns what happened, in the shape of the case's `expected`.
 fn play(case: &Value) -> Value {
     let Ok(script) = Script::parse(case) else {
         return json!({"startOrder": [], "finalStatus": "REJECTED", "stopCode": null});

@@ -44,9 +44,9 @@ fn starts_once(container: &ContainerSpec, truth: &Truth) -> Result<(), String> {
 fn keeps_order(world: &World, index: usize) -> Result<(), String> {
     let (container, waiter) = (&world.script.spec.containers[index], &world.truth[index]);
     let Some(&start) = waiter.starts.first() else { return Ok(()) };
-    let written = container.depends_on.iter().map(|it| (&it.container, it.condition));
-    let links = container.links.iter().map(|it| (&it.container, Condition::Start));
-    let volumes = container.volumes_from.iter().map(|it| (&it.container, Condition::Create));
+    let written = container.depends_on.iter().map(|edge| (&edge.container, edge.condition));
+    let links = container.links.iter().map(|link| (&link.container, Condition::Start));
+    let volumes = container.volumes_from.iter().map(|source| (&source.container, Condition::Create));
     for (name, condition) in written.chain(links).chain(volumes) {
         let dependency = world.truth_of(name);
         let end = dependency.exits.last().filter(|(at, _)| !dependency.is_running() && *at <= start);
@@ -118,7 +118,8 @@ fn has_settled(world: &World) -> Result<(), String> {
         }
     }
     if let Some(stop) = task.stop.as_ref().filter(|stop| stop.code == StopCode::TaskFailedToStart) {
-        let blames = |it: &ContainerSpec| stop.reason.contains(&format!("container {}: ", it.name));
+        let blames =
+            |container: &ContainerSpec| stop.reason.contains(&format!("container {}: ", container.name));
         ensure!(script.spec.containers.iter().any(blames), "{:?} names no container", stop.reason);
     }
     Ok(())

@@ -15,7 +15,7 @@ use crate::checker::check;
 use crate::script::{Behaviour, REPLACED, Script};
 use crate::world::World;
 
-/// Long after everything that a script can do.
+/// This time is long after everything that a script can do.
 const END: i64 = 900_000;
 
 fn container(rng: &mut Rng, earlier: &[ContainerSpec]) -> ContainerSpec {

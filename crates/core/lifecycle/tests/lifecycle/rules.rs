@@ -33,7 +33,7 @@ fn probe_times(world: &World, name: &str) -> Vec<i64> {
     truth.probes.iter().map(|(at, _)| at - truth.starts[0]).collect()
 }
 
-/// A task of one container whose start has been asked for.
+/// Makes a task of one container whose start has been asked for.
 fn starting() -> (Lifecycle, impl Fn(Outcome) -> Event) {
     let spec = world(json!({"containers": [{"name": "app"}]})).script.spec;
     let (mut task, actions) = Lifecycle::new(Arc::new(spec), Settings::default(), Timestamp(0));
@@ -48,7 +48,7 @@ fn user_stop() -> Event {
     Event::Stop(Stop { code: StopCode::UserInitiated, reason: "enough".to_owned() })
 }
 
-/// amazon-ecs-agent 2579.
+/// This case is from amazon-ecs-agent's issue 2579.
 #[test]
 fn a_failure_passes_down_a_chain_and_the_reason_names_its_root() {
     let chain = |essential: bool| {
@@ -71,7 +71,7 @@ fn a_failure_passes_down_a_chain_and_the_reason_names_its_root() {
     assert_eq!(chain(false).run_until(100_000).status, TaskStatus::Running);
 }
 
-/// amazon-ecs-agent 2350 and 2152.
+/// This case is from amazon-ecs-agent's issues 2350 and 2152.
 #[test]
 fn a_container_that_never_started_meets_no_condition() {
     for condition in ["START", "COMPLETE", "SUCCESS", "HEALTHY"] {
@@ -89,7 +89,7 @@ fn a_container_that_never_started_meets_no_condition() {
     }
 }
 
-/// containers-roadmap 2379.
+/// This case is from containers-roadmap's issue 2379.
 #[test]
 fn a_dependency_that_never_turns_healthy_is_named_and_then_times_out() {
     for (timeout, ends_at, limit) in
@@ -116,7 +116,7 @@ fn a_dependency_that_never_turns_healthy_is_named_and_then_times_out() {
     }
 }
 
-/// amazon-ecs-agent 2800.
+/// This case is from amazon-ecs-agent's issue 2800.
 #[test]
 fn a_failed_upfront_pull_stops_the_task_without_waiting() {
     let mut world = world(json!({"config": {"pullUpfront": true}, "containers": [
@@ -127,7 +127,7 @@ fn a_failed_upfront_pull_stops_the_task_without_waiting() {
     assert_eq!(world.truth_of("prep").stops, [3000]);
 }
 
-/// amazon-ecs-agent 474.
+/// This case is from amazon-ecs-agent's issue 474.
 #[test]
 fn every_kind_of_edge_orders_the_shutdown() {
     for (key, edge) in
@@ -144,7 +144,7 @@ fn every_kind_of_edge_orders_the_shutdown() {
     }
 }
 
-/// directus 20542.
+/// This case is from directus's issue 20542.
 #[test]
 fn a_check_that_passes_during_set_up_releases_no_waiter_unless_early_probes_are_asked_for() {
     let health = [(0, "HEALTHY"), (4, "UNHEALTHY"), (5, "HEALTHY")]
@@ -242,7 +242,7 @@ fn a_container_that_cannot_be_killed_keeps_its_task_stopping_but_not_its_depende
     let reason = world.seen("app").reason.as_deref();
     assert_eq!(reason, Some("CannotStopContainerError: 5 kills failed: permission denied"));
     assert_eq!(
-        ["app", "db"].map(|it| world.seen(it).status),
+        ["app", "db"].map(|name| world.seen(name).status),
         [ContainerStatus::Running, ContainerStatus::Stopped]
     );
     assert_eq!(world.run_until(200_000).status, TaskStatus::Stopped);
@@ -349,7 +349,7 @@ fn the_memory_flag_gives_a_reason_only_to_a_failed_exit() {
 #[test]
 fn a_start_that_was_never_answered_is_discarded_before_the_task_has_stopped() {
     let refused = || Outcome::StartFailed("CannotStartContainerError: no".to_owned().into());
-    let operations = |actions: Vec<Action>| actions.iter().map(|it| it.operation).collect::<Vec<_>>();
+    let operations = |actions: Vec<Action>| actions.iter().map(|action| action.operation).collect::<Vec<_>>();
     let restore = |task: &Lifecycle| {
         let spec = world(json!({"containers": [{"name": "app"}]})).script.spec;
         Lifecycle::restore(Arc::new(spec), Settings::default(), task.state().clone(), Timestamp(1))

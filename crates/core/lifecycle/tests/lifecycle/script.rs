@@ -16,17 +16,17 @@ pub(crate) struct Script {
     pub(crate) settings: Settings,
     pub(crate) behaviours: Vec<Behaviour>,
     pub(crate) stop_at: Option<i64>,
-    /// When the task that this one replaces has stopped.
+    /// The time at which the task that this one replaces has stopped.
     pub(crate) handover_at: Option<i64>,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Behaviour {
     pub(crate) pull_delay: i64,
-    /// `pull`, `create`, `start`, `restart`, `hang` (the start) or `kill`.
+    /// The call that fails: `pull`, `create`, `start`, `restart`, `hang` (the start) or `kill`.
     pub(crate) fail: Option<String>,
     pub(crate) runs: Vec<(i64, Option<i32>)>,
-    /// From when after each start its probes pass or fail.
+    /// The times after each start from which the container's probes pass or fail.
     pub(crate) health: Vec<(i64, bool)>,
     pub(crate) stop_delay: i64,
 }
@@ -106,8 +106,9 @@ fn definition(container: &Value) -> Value {
 }
 
 fn behaviour(container: &Value) -> Behaviour {
-    let run =
-        |run: &Value| (milliseconds(&run["runTime"]).unwrap(), run["exitCode"].as_i64().map(|it| it as i32));
+    let run = |run: &Value| {
+        (milliseconds(&run["runTime"]).unwrap(), run["exitCode"].as_i64().map(|code| code as i32))
+    };
     let health = |entry: &Value| (milliseconds(&entry["at"]).unwrap(), entry["status"] == "HEALTHY");
     Behaviour {
         pull_delay: milliseconds(&container["pullDelay"]).unwrap_or(1000),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use stowline_lifecycle::{
-    Action, Event, Exit, Failure, Found, Lifecycle, Operation, Outcome, Started, State, Verdict,
+    Action, ContainerFailure, Event, Exit, Found, Lifecycle, Operation, Outcome, ProbeResult, Started, State,
 };
 use stowline_model::observation::{
     ContainerObservation, Fault, RuntimeKind, Stop, StopCode, TaskObservation,
@@ -29,7 +29,7 @@ pub(crate) struct Truth {
     pub(crate) starts: Vec<i64>,
     pub(crate) exits: Vec<(i64, Option<i32>)>,
     pub(crate) probes: Vec<(i64, bool)>,
-    /// Signals and kills.
+    /// The number of signals and kills.
     pub(crate) stops: Vec<i64>,
     /// The driver's waits for the exit.
     watchers: Vec<Action>,
@@ -50,7 +50,7 @@ impl Truth {
 enum Step {
     Act(Action),
     Deliver(Event),
-    /// Ends the given run of a container, counted from 1, if that is still under way.
+    /// The given run of a container, counted from 1, ends if that is still under way.
     Exit {
         container: usize,
         run: usize,
@@ -208,7 +208,9 @@ impl World {
     }
 
     fn commit(&mut self) {
-        if let Some(lifecycle) = self.lifecycle.as_ref().filter(|it| *it.state() != self.journal) {
+        if let Some(lifecycle) =
+            self.lifecycle.as_ref().filter(|lifecycle| *lifecycle.state() != self.journal)
+        {
             self.journal = lifecycle.state().clone();
             self.reports.push(lifecycle.observation());
         }
@@ -227,8 +229,10 @@ impl World {
         let (container, now) = (action.container, self.now);
         let behaviour = self.script.behaviours[container].clone();
         let run = self.truth[container].starts.len();
-        let failure =
-            |name: &str| Failure { reason: format!("{name}: scripted failure"), fault: Some(Fault::Node) };
+        let failure = |name: &str| ContainerFailure {
+            reason: format!("{name}: scripted failure"),
+            fault: Some(Fault::Node),
+        };
         let outcome = match action.operation {
             Operation::CancelPull => return,
             Operation::Discard => {
@@ -303,15 +307,18 @@ impl World {
     fn probe(&mut self, action: Action, number: u64) {
         let truth = &mut self.truth[action.container];
         let (verdict, takes) = match truth.starts.last().filter(|_| truth.is_running()) {
-            None => (Verdict::Unknown, 0),
+            None => (ProbeResult::Unknown, 0),
             Some(start) => {
                 let (age, health) = (self.now - start, &self.script.behaviours[action.container].health);
                 let soon =
                     health.iter().find(|&&(at, passes)| passes && (age..=age + PROBE_REACH).contains(&at));
                 let passes = soon.or(health.iter().rfind(|(at, _)| *at <= age)).is_some_and(|entry| entry.1);
                 truth.probes.push((self.now, passes));
-                let verdict =
-                    if passes { Verdict::Passed } else { Verdict::Failed { output: "not ready".into() } };
+                let verdict = if passes {
+                    ProbeResult::Passed
+                } else {
+                    ProbeResult::Failed { output: "not ready".into() }
+                };
                 (verdict, soon.map_or(0, |(at, _)| at - age))
             }
         };

@@ -47,7 +47,7 @@ pub(super) fn machine_guid() -> Option<String> {
     key.and_then(|key| key.get_string("MachineGuid")).ok()
 }
 
-/// The bytes that this user may still write on the path's volume, and all of its bytes.
+/// Returns the bytes that this user may still write on the path's volume, and all of its bytes.
 #[allow(unsafe_code, reason = "the standard library cannot ask for free space")]
 pub(crate) fn free_and_total_bytes(path: &Path) -> Option<(u64, u64)> {
     let path: Vec<u16> = path.as_os_str().encode_wide().chain([0]).collect();

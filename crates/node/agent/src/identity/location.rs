@@ -26,7 +26,7 @@ pub(crate) struct Location {
     /// The operating system's id.
     system: Option<String>,
     pub(crate) engine: Option<KnownEngine>,
-    /// The server has said for long that another agent has the key.
+    /// The server has said for a long time that another agent has the key.
     pub(crate) is_duplicate: bool,
     /// The node joined before this was recorded, and the server has not welcomed it since.
     pub(super) is_unconfirmed: bool,
@@ -42,15 +42,15 @@ pub(crate) struct KnownEngine {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum Provenance {
     Original,
     /// The directory or the system is not the recorded one, and no original is in sight.
     Moved,
-    /// The text says how that is known.
+    /// The text says how the directory is known to be a copy.
     Copy(String),
 }
 
-/// `None` unless both values are known.
+/// Compares two values, and returns `None` unless both are known.
 fn differ<T: PartialEq>(one: &Option<T>, other: &Option<T>) -> Option<bool> {
     Some(one.as_ref()? != other.as_ref()?)
 }
@@ -64,13 +64,13 @@ impl Location {
     }
 
     pub(crate) fn record(&self, data_dir: &Path) -> Result<(), Error> {
-        files::keep_json(&data_dir.join(LOCATION_FILE), self)
+        files::write_json(&data_dir.join(LOCATION_FILE), self)
     }
 
     /// Changes the record of a running agent.
     pub(crate) fn amend(data_dir: &Path, change: impl FnOnce(&mut Self)) -> Result<(), Error> {
-        static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-        let _turn = TURN.lock();
+        static LOCK: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+        let _guard = LOCK.lock();
         let mut location = Self::recorded(data_dir)?.unwrap_or_else(|| Self::here(data_dir));
         change(&mut location);
         location.record(data_dir)
@@ -83,7 +83,7 @@ impl Location {
             path: path.to_string_lossy().into_owned(),
             #[cfg(unix)]
             inode: directory.as_ref().map(std::os::unix::fs::MetadataExt::ino),
-            created: directory.and_then(|it| it.created().ok()),
+            created: directory.and_then(|metadata| metadata.created().ok()),
             hardware: host::hardware_id(),
             system: host::system_id(),
             ..Self::default()
@@ -91,22 +91,22 @@ impl Location {
     }
 
     /// `holds_node` says whether another directory has this node's identity.
-    pub(super) fn judge(&self, here: &Self, holds_node: impl Fn(PathBuf) -> bool) -> Verdict {
+    pub(super) fn provenance_of(&self, here: &Self, holds_node: impl Fn(PathBuf) -> bool) -> Provenance {
         // Some systems make up their id at each boot, so only the firmware's proves another machine.
         let other_machine = differ(&self.hardware, &here.hardware);
         let other_system = other_machine.is_none() && differ(&self.system, &here.system) == Some(true);
         let other_directory = differ(&self.inode, &here.inode).unwrap_or(false)
             || differ(&self.created, &here.created).unwrap_or(false);
         if self.is_duplicate {
-            Verdict::Copy(KEY_IN_USE.to_owned())
+            Provenance::Copy(KEY_IN_USE.to_owned())
         } else if other_machine == Some(true) {
-            Verdict::Copy("it was last used on another machine".to_owned())
+            Provenance::Copy("it was last used on another machine".to_owned())
         } else if !other_directory && !other_system {
-            Verdict::Original
+            Provenance::Original
         } else if other_directory && self.path != here.path && holds_node(PathBuf::from(&self.path)) {
-            Verdict::Copy(format!("the original is {}", self.path))
+            Provenance::Copy(format!("the original is {}", self.path))
         } else {
-            Verdict::Moved
+            Provenance::Moved
         }
     }
 }
@@ -135,8 +135,8 @@ mod tests {
             (at("/a", 1, None, "made up at boot"), true, "Moved"),
             (at("/b", 2, None, "made up at boot"), true, "the original is /a"),
         ] {
-            let verdict = format!("{:?}", recorded.judge(&here, |_| original_exists));
-            assert!(verdict.contains(expected), "{here:?}: {verdict}");
+            let provenance = format!("{:?}", recorded.provenance_of(&here, |_| original_exists));
+            assert!(provenance.contains(expected), "{here:?}: {provenance}");
         }
     }
 }

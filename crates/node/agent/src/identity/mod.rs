@@ -10,7 +10,7 @@ use std::path::Path;
 
 use stowline_model::link::{Hello, RefusalCode};
 
-use self::location::{KEY_IN_USE, Verdict};
+use self::location::{KEY_IN_USE, Provenance};
 pub(crate) use self::location::{KnownEngine, LOCATION_FILE, Location};
 use crate::journal::{Database, Identity};
 use crate::link::{self, Endpoint, Greeted};
@@ -18,7 +18,7 @@ use crate::status::Publisher;
 use crate::{Config, Error, blocking, facts, files};
 
 const SPARE_FILE: &str = "node.json";
-/// What a copy holds of the original's tasks.
+/// A copy holds the original's tasks in these files.
 const TASK_FILES: [&str; 5] =
     ["runtime", "metadata.json", "log-spool.db", "log-spool.db-wal", "log-spool.db-shm"];
 
@@ -28,23 +28,23 @@ pub(crate) fn spare(data_dir: &Path) -> Result<Option<Identity>, Error> {
     files::read_json(&data_dir.join(SPARE_FILE), remedy)
 }
 
-pub(crate) fn keep_spare(data_dir: &Path, identity: &Identity) -> Result<(), Error> {
+pub(crate) fn write_spare(data_dir: &Path, identity: &Identity) -> Result<(), Error> {
     let mut identity = identity.clone();
     identity.membership.iter_mut().for_each(|membership| membership.seen = None);
-    files::keep_json(&data_dir.join(SPARE_FILE), &identity)
+    files::write_json(&data_dir.join(SPARE_FILE), &identity)
 }
 
-fn judge(data_dir: &Path) -> Result<Verdict, Error> {
+fn provenance_of(data_dir: &Path) -> Result<Provenance, Error> {
     let agent_id = |directory: &Path| Some(spare(directory).ok()??.agent_id);
-    Ok(Location::recorded(data_dir)?.map_or(Verdict::Original, |recorded| {
+    Ok(Location::recorded(data_dir)?.map_or(Provenance::Original, |recorded| {
         let holds_node = |other: &Path| agent_id(other).is_some_and(|id| Some(id) == agent_id(data_dir));
-        recorded.judge(&Location::here(data_dir), |other| holds_node(&other))
+        recorded.provenance_of(&Location::here(data_dir), |other| holds_node(&other))
     }))
 }
 
-/// Whether the directory may be a copy, which needs a token.
-pub(crate) fn is_in_doubt(data_dir: &Path) -> bool {
-    judge(data_dir).is_ok_and(|verdict| verdict != Verdict::Original)
+/// Returns whether the directory may be a copy, which needs a token.
+pub(crate) fn may_be_copy(data_dir: &Path) -> bool {
+    provenance_of(data_dir).is_ok_and(|provenance| provenance != Provenance::Original)
 }
 
 /// Records that this directory is a copy, so that no later start can take the node over.
@@ -61,7 +61,7 @@ pub(crate) fn confirm(data_dir: &Path) -> Result<(), Error> {
 }
 
 /// A data directory whose node is settled.
-pub(crate) struct Settled {
+pub(crate) struct Resolved {
     pub(crate) database: Database,
     pub(crate) identity: Identity,
     /// The node has joined, and its journal says nothing of that.
@@ -75,42 +75,43 @@ pub(crate) struct Settled {
 }
 
 /// `hello` holds all but the identity. A directory that was moved or copied waits here for the server.
-pub(crate) async fn settle(
+pub(crate) async fn resolve(
     config: &Config,
     database: Database,
     mut hello: Hello,
     publisher: &mut Publisher,
-) -> Result<Settled, Error> {
+) -> Result<Resolved, Error> {
     let data_dir = config.data_dir.clone();
-    let (mut node, mut verdict) = blocking(move || open(&data_dir, database)).await?;
+    let (mut node, mut provenance) = blocking(move || open(&data_dir, database)).await?;
     let endpoint = Endpoint::for_agent(config, node.identity.membership.is_some())?;
     let mut greeted = None;
-    if verdict != Verdict::Original {
+    if provenance != Provenance::Original {
         let engine = stowline_runtime::examine(config.docker_host.as_deref()).await;
         if let Ok(found) = &engine {
             facts::add_engine(&mut hello.facts, &found.engine.version, !config.disable_privileged);
         }
         let known = node.engine.as_ref().and_then(|engine| engine.id.as_ref());
-        if verdict == Verdict::Moved
+        if provenance == Provenance::Moved
             && let Some(known) = known
             && engine.map_err(engine_needed)?.id.as_ref() != Some(known)
         {
-            verdict = Verdict::Copy("it was last used in another place, with another engine".to_owned());
+            provenance =
+                Provenance::Copy("it was last used in another place, with another engine".to_owned());
         }
     }
-    if verdict == Verdict::Moved {
+    if provenance == Provenance::Moved {
         match link::introduce(&endpoint, link::hello_as(&node.identity, hello.clone()), publisher).await {
             Ok(welcomed) => greeted = Some(welcomed),
             Err(Error::Refused(refusal)) if refusal.code == RefusalCode::InUse => {
-                verdict = Verdict::Copy(KEY_IN_USE.to_owned());
+                provenance = Provenance::Copy(KEY_IN_USE.to_owned());
                 mark_as_duplicate(&config.data_dir);
             }
             // The link meets such a refusal again, and deals with it as for any node.
             Err(_) => {}
         }
     }
-    let is_copy = matches!(verdict, Verdict::Copy(_));
-    if let Verdict::Copy(cause) = verdict {
+    let is_copy = matches!(provenance, Provenance::Copy(_));
+    if let Provenance::Copy(cause) = provenance {
         if let Some(containers) = old_containers(config, &node.identity.agent_id, node.engine.is_some()).await
         {
             return Err(Error::CopyWithContainers { data_dir: config.data_dir.clone(), cause, containers });
@@ -134,13 +135,13 @@ pub(crate) async fn settle(
             node.start_afresh(&data_dir)?;
         }
         let Opened { database, identity, journal_was_lost, engine } = node;
-        keep_spare(&data_dir, &identity)?;
+        write_spare(&data_dir, &identity)?;
         let mut location = Location::here(&data_dir);
         let is_unconfirmed = identity.membership.is_some()
             && Location::recorded(&data_dir)?.is_none_or(|recorded| recorded.is_unconfirmed);
         (location.engine, location.is_unconfirmed) = (engine.clone(), is_unconfirmed);
         location.record(&data_dir)?;
-        Ok(Settled { database, identity, journal_was_lost, is_unconfirmed, engine, endpoint, greeted })
+        Ok(Resolved { database, identity, journal_was_lost, is_unconfirmed, engine, endpoint, greeted })
     })
     .await
 }
@@ -165,27 +166,30 @@ struct Opened {
     engine: Option<KnownEngine>,
 }
 
-fn open(data_dir: &Path, database: Database) -> Result<(Opened, Verdict), Error> {
+fn open(data_dir: &Path, database: Database) -> Result<(Opened, Provenance), Error> {
     let mut identity = database.identity()?;
     let spare: Option<Identity> =
         files::read_cache(&data_dir.join(SPARE_FILE), "it is written again from the journal")?;
     if spare.is_none() {
         // A copy of the directory is told from a moved one by this file.
-        keep_spare(data_dir, &identity)?;
+        write_spare(data_dir, &identity)?;
     }
     let spare = spare.filter(|spare| spare.key == identity.key).and_then(|spare| spare.membership);
     let journal_was_lost = identity.membership.is_none() && spare.is_some();
     identity.membership = identity.membership.or(spare);
     let engine = Location::recorded(data_dir)?.and_then(|location| location.engine);
-    let (mut node, mut verdict) = (Opened { database, identity, journal_was_lost, engine }, judge(data_dir)?);
+    let (mut node, mut provenance) =
+        (Opened { database, identity, journal_was_lost, engine }, provenance_of(data_dir)?);
     // A node that has not joined has nothing to lose, and must not share its key.
-    if verdict != Verdict::Original && node.identity.membership.is_none() && node.database.tasks()?.is_empty()
+    if provenance != Provenance::Original
+        && node.identity.membership.is_none()
+        && node.database.tasks()?.is_empty()
     {
         node.identity = Identity::random()?;
         node.start_afresh(data_dir)?;
-        verdict = Verdict::Original;
+        provenance = Provenance::Original;
     }
-    Ok((node, verdict))
+    Ok((node, provenance))
 }
 
 impl Opened {

@@ -70,7 +70,7 @@ impl Database {
         Ok(Self { connection, path, _lock: lock })
     }
 
-    /// Takes no lock, so it works beside a running agent.
+    /// This check takes no lock, so it works beside a running agent.
     pub(crate) fn has_joined(directory: &Path) -> bool {
         let query = "SELECT store IS NOT NULL FROM node";
         read_only(&directory.join(DATABASE_FILE))
@@ -88,7 +88,9 @@ impl Database {
             identity::spare(directory)?.ok_or_else(|| lost_identity(&path))?;
             return Err(Damage::new(&path, "it is empty", REMEDY).into());
         }
-        let check = |it: Connection| it.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
+        let check = |connection: Connection| {
+            connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))
+        };
         match read_only(&path).and_then(check).map_err(|error| failure(&path, &error))?.as_str() {
             "ok" => Ok(()),
             _ => Err(Damage::new(&path, "some of its pages are malformed", REMEDY).into()),
@@ -103,7 +105,7 @@ impl Database {
         self.connection.query_row(query, [], read).map_err(|error| failure(&self.path, &error))
     }
 
-    /// Makes the node a stranger to every server. Its tasks and its containers' label stay.
+    /// Makes the node unknown to every server. Its tasks and its containers' label stay.
     pub(crate) fn forget_membership(&self) -> Result<(), Error> {
         let forgotten =
             self.connection.execute("UPDATE node SET key = ?1, store = NULL", [host::random_hex::<32>()?]);
@@ -129,7 +131,7 @@ impl Database {
         all().map_err(|error| failure(&self.path, &error))
     }
 
-    /// All or nothing, and durable on return. On a full disk it tries again while `wait_for_room` says so.
+    /// Writes all of the changes durably, or none. On a full disk it tries again while `wait_for_room` says so.
     pub(crate) fn commit<'a>(
         &mut self,
         changes: impl Iterator<Item = &'a Change> + Clone,
@@ -176,7 +178,7 @@ fn first_identity(directory: &Path, journal: &Path, journal_exists: bool) -> Res
     match identity::spare(directory)? {
         Some(spare) => Ok(spare),
         None if journal_exists => Err(lost_identity(journal)),
-        None => Identity::random().and_then(|new| identity::keep_spare(directory, &new).map(|()| new)),
+        None => Identity::random().and_then(|new| identity::write_spare(directory, &new).map(|()| new)),
     }
 }
 
@@ -185,14 +187,14 @@ fn lost_identity(journal: &Path) -> Error {
     Damage::new(journal, "it is empty, and the node's identity is nowhere else", remedy).into()
 }
 
-/// Zero for an empty file.
+/// Returns zero for an empty file.
 fn stored_format(path: &Path) -> Result<u32, Error> {
     let length = path.metadata().map_err(|error| storage(path, &error))?.len();
     // SQLite fills a partial page with zeros. After a crash, the write-ahead log holds the rest of it.
     if length % PAGE_BYTES != 0 && (length < PAGE_BYTES || !has_log(path)) {
         return Err(Damage::new(path, "it is cut short", REMEDY).into());
     }
-    read_only(path).and_then(|it| format(&it)).map_err(|error| failure(path, &error))
+    read_only(path).and_then(|connection| format(&connection)).map_err(|error| failure(path, &error))
 }
 
 fn has_log(path: &Path) -> bool {
@@ -227,7 +229,9 @@ fn format(connection: &Connection) -> rusqlite::Result<u32> {
 }
 
 fn is_rollback(error: &rusqlite::Error) -> bool {
-    error.sqlite_error().is_some_and(|it| it.extended_code.get() == rusqlite::ffi::SQLITE_READONLY_ROLLBACK)
+    error
+        .sqlite_error()
+        .is_some_and(|failure| failure.extended_code.get() == rusqlite::ffi::SQLITE_READONLY_ROLLBACK)
 }
 
 fn lock(directory: &Path) -> Result<Lock, Error> {

@@ -23,7 +23,7 @@ const FULL_DISK_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
-    /// Labels this agent's containers. It is not secret.
+    /// The id labels this agent's containers. It is not secret.
     pub(crate) agent_id: String,
     /// The node's credential.
     pub(crate) key: String,
@@ -38,8 +38,8 @@ impl Identity {
 
 type Submission = (Change, oneshot::Sender<Result<(), Error>>);
 
-/// The way to the writer. The queue is bounded by the tasks' own progress: each step that matters
-/// waits for its commit.
+/// A handle to the journal's writer. The queue is bounded by the tasks' own progress: each step that matters waits
+/// for its commit.
 #[derive(Clone)]
 pub(crate) struct Journal {
     queue: mpsc::UnboundedSender<Submission>,

@@ -21,7 +21,7 @@ use crate::{Config, Error, files};
 /// The library's default of 128 KiB would come to 1.3 GB for 10,000 simulated nodes.
 const READ_BUFFER_BYTES: usize = 2048;
 /// The CA that vouched for the server at the last connection.
-const KEPT_CA_FILE: &str = "server-ca.pem";
+const STORED_CA_FILE: &str = "server-ca.pem";
 /// A server that is frozen or cut off never refuses, so after this long the next is dialled as well.
 const HEAD_START: Duration = Duration::from_millis(500);
 
@@ -31,11 +31,11 @@ pub(crate) type Socket = WebSocketStream<Stream>;
 #[derive(Clone)]
 pub(crate) struct Endpoint {
     servers: Arc<[Dialer]>,
-    /// The one that took the latest link, which the node's other connections go to as well.
+    /// The index of the server that took the latest link. The node's other connections go there as well.
     current: Arc<AtomicUsize>,
 }
 
-/// Dials the routes that only a node which has joined may use.
+/// A `NodeDialer` dials the routes that only a node which has joined may use.
 #[derive(Clone)]
 pub(crate) struct NodeDialer {
     pub(crate) endpoint: Endpoint,
@@ -49,7 +49,7 @@ impl NodeDialer {
     }
 }
 
-/// The address from which this node reaches its server. Loopback would mean nothing to other machines.
+/// Returns the address from which this node reaches its server. Loopback would mean nothing to other machines.
 pub(super) fn own_address(socket: &Socket) -> Option<String> {
     let tcp = match socket.get_ref() {
         Stream::Left(tcp) => tcp,
@@ -80,8 +80,8 @@ fn first_trust(url: &ServerUrl, token: Option<&str>, ca_file: Option<&Path>) -> 
     })
 }
 
-pub(crate) fn kept_ca(data_dir: &Path) -> Result<Vec<Certificate>, Error> {
-    let path = data_dir.join(KEPT_CA_FILE);
+pub(crate) fn stored_ca(data_dir: &Path) -> Result<Vec<Certificate>, Error> {
+    let path = data_dir.join(STORED_CA_FILE);
     if !path.exists() {
         return Ok(Vec::new());
     }
@@ -98,7 +98,7 @@ fn later_trust(url: &ServerUrl, config: &Config) -> Result<Trust, Error> {
         Some(file) => Trust::in_certificates(certificate::read(file)?),
         None if config.server_address.is_some() => Trust::default(),
         None => Trust {
-            certificates: kept_ca(&config.data_dir)?,
+            certificates: stored_ca(&config.data_dir)?,
             fingerprint: config.token.as_deref().and_then(token::fingerprint),
         },
     })
@@ -124,7 +124,7 @@ async fn open(server: &Dialer, path: &str, key: Option<&str>) -> Result<Socket, 
 }
 
 impl Endpoint {
-    /// `servers` is URLs with commas between.
+    /// `servers` holds URLs with commas between them.
     fn new(servers: &str, dialer: impl Fn(ServerUrl) -> Result<Dialer, Error>) -> Result<Self, Error> {
         let servers: Arc<[_]> =
             ServerUrl::list(servers)?.into_iter().map(dialer).collect::<Result<_, _>>()?;
@@ -154,9 +154,9 @@ impl Endpoint {
         &self.servers[self.current.load(Ordering::Relaxed)]
     }
 
-    /// Durable on return.
-    pub(crate) fn keep_ca(&self, data_dir: &Path) -> Result<(), Error> {
-        let (text, path) = (certificate::to_pem(&self.server().authorities()), data_dir.join(KEPT_CA_FILE));
+    /// Stores the server's CA durably.
+    pub(crate) fn store_ca(&self, data_dir: &Path) -> Result<(), Error> {
+        let (text, path) = (certificate::to_pem(&self.server().authorities()), data_dir.join(STORED_CA_FILE));
         if text.is_empty() || std::fs::read(&path).is_ok_and(|kept| kept == text.as_bytes()) {
             return Ok(());
         }
@@ -182,15 +182,15 @@ impl Endpoint {
             dials.extend(
                 untried.next().map(|at| async move { (at, open(&self.servers[at], LINK_PATH, None).await) }),
             );
-            let patience = if untried.peek().is_some() { HEAD_START } else { Duration::MAX };
-            match tokio::time::timeout(patience, dials.next()).await {
+            let wait = if untried.peek().is_some() { HEAD_START } else { Duration::MAX };
+            match tokio::time::timeout(wait, dials.next()).await {
                 Ok(Some((at, Ok(socket)))) => {
                     self.current.store(at, Ordering::Relaxed);
                     return Ok(socket);
                 }
                 // One server that cannot be trusted must not slow the search for the others.
                 Ok(Some((_, Err(error)))) => {
-                    failure = failure.filter(|it| !it.needs_operator()).or(Some(error))
+                    failure = failure.filter(|earlier| !earlier.needs_operator()).or(Some(error))
                 }
                 Ok(None) => return Err(failure.unwrap_or_else(|| self.unreachable("it did not answer"))),
                 Err(_) => {}

@@ -17,12 +17,12 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-pub(crate) use self::endpoint::{Endpoint, NodeDialer, Socket, kept_ca};
+pub(crate) use self::endpoint::{Endpoint, NodeDialer, Socket, stored_ca};
 pub(crate) use self::introduction::{Greeted, hello_as, introduce, session_number};
 use crate::{Error, host};
 
 pub(crate) trait Node: Send {
-    /// `None` ends the link without dialling.
+    /// Returning `None` ends the link without dialling.
     fn hello(&mut self) -> Option<Hello>;
     /// The node must pass the welcome on to its session.
     fn welcomed(&mut self, welcome: Welcome) -> impl Future<Output = Result<(), Error>> + Send;
@@ -38,18 +38,18 @@ pub(crate) trait Node: Send {
     fn open_exec(&mut self, ticket: String, task: TaskId);
     /// Waits until something has changed on the node. It must be safe to cancel.
     fn changed(&mut self) -> impl Future<Output = Result<(), Error>> + Send;
-    fn wish(&self) -> Wish;
+    fn intent(&self) -> LinkIntent;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Wish {
+pub(crate) enum LinkIntent {
     Stay,
-    /// Its facts have changed, and only a `Hello` carries them.
+    /// The node's facts have changed, and only a `Hello` carries them.
     Redial,
     Leave,
 }
 
-/// Why a connection is over.
+/// The reason why a connection is over.
 enum End {
     Undialled(Error),
     Broken(String),
@@ -87,13 +87,13 @@ pub(crate) async fn maintain(
                 let _permit = dials.acquire().await;
                 let Some(hello) = node.hello() else { return Ok(()) };
                 // Boxed, so that the handshake's large state is not part of every idle connection.
-                meanwhile(node, Box::pin(greet(endpoint, hello))).await?
+                while_disconnected(node, Box::pin(greet(endpoint, hello))).await?
             }
         };
         let end = match greeting {
             Ok((socket, welcome)) => match dialer.accept(&welcome, began.elapsed()) {
                 Ok(()) => {
-                    let Err(end) = converse(node, socket, welcome).await;
+                    let Err(end) = run_connection(node, socket, welcome).await;
                     end
                 }
                 Err(newest) => End::Broken(format!(
@@ -114,7 +114,7 @@ pub(crate) async fn maintain(
             End::Undialled(error) => (Disconnect::Broken, error),
             End::Broken(problem) => (Disconnect::Broken, endpoint.unreachable(problem)),
             End::Refused(refusal)
-                if refusal.code == RefusalCode::Deregistered && node.wish() == Wish::Leave =>
+                if refusal.code == RefusalCode::Deregistered && node.intent() == LinkIntent::Leave =>
             {
                 return Ok(());
             }
@@ -124,12 +124,12 @@ pub(crate) async fn maintain(
             return Err(cause);
         };
         node.disconnected(cause, dialer.failures())?;
-        meanwhile(node, sleep(pause)).await?;
+        while_disconnected(node, sleep(pause)).await?;
     }
 }
 
 /// Lets the node take in its changes while there is no connection.
-async fn meanwhile<T>(node: &mut impl Node, work: impl Future<Output = T>) -> Result<T, Error> {
+async fn while_disconnected<T>(node: &mut impl Node, work: impl Future<Output = T>) -> Result<T, Error> {
     let mut work = pin!(work);
     loop {
         tokio::select! {
@@ -156,7 +156,7 @@ async fn await_welcome(endpoint: &Endpoint, mut hello: Hello) -> Result<(Socket,
 }
 
 /// Reads while it writes, so that two sides with much to say cannot block each other.
-async fn converse(
+async fn run_connection(
     node: &mut impl Node,
     socket: Socket,
     welcome: Welcome,
@@ -169,9 +169,11 @@ async fn converse(
     let (mut ping_due, mut writing, mut leaving) = (false, false, false);
     loop {
         if !writing {
-            let next = match node.wish() {
-                Wish::Redial => return Err(End::Redial),
-                Wish::Leave if !std::mem::replace(&mut leaving, true) => Some(encode(&AgentMessage::Leave)?),
+            let next = match node.intent() {
+                LinkIntent::Redial => return Err(End::Redial),
+                LinkIntent::Leave if !std::mem::replace(&mut leaving, true) => {
+                    Some(encode(&AgentMessage::Leave)?)
+                }
                 _ if std::mem::take(&mut ping_due) => Some(Message::Ping(Default::default())),
                 _ => node.poll_message().as_ref().map(encode).transpose()?,
             };

@@ -14,10 +14,10 @@ use stowline_model::spec::{ContainerSpec, NetworkMode};
 use stowline_model::time::Timestamp;
 use stowline_runtime::{Details, State};
 
-use super::{Container, FRESH, Metadata, Task};
+use super::{CACHE_TIME, Container, Metadata, Task};
 use crate::journal::Assignment;
 
-/// After this, the answer is made from the journal alone.
+/// After this time, the answer is made from the journal alone.
 const DETAILS_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Container {
@@ -29,7 +29,8 @@ impl Container {
             let is_settled = |details: &Details| {
                 matches!(details.state, State::Running { .. }) || seen.status == ContainerStatus::Stopped
             };
-            if !latest.as_ref().is_some_and(|(at, details)| at.elapsed() < FRESH && is_settled(details)) {
+            if !latest.as_ref().is_some_and(|(at, details)| at.elapsed() < CACHE_TIME && is_settled(details))
+            {
                 *latest = Some((Instant::now(), self.runtime.details(&self.context).await.ok()?));
             }
             latest.clone().map(|(_, details)| details)
@@ -54,11 +55,11 @@ pub(super) async fn container(task: &Task, index: usize) -> Value {
         (ContainerStatus::Pending, _) => ("NONE", None, &seen.bindings),
     };
     let volumes = details.volumes.iter().map(|volume| {
-        present(
+        without_empty(
             json!({"DockerName": volume.name, "Source": volume.source, "Destination": volume.destination}),
         )
     });
-    present(json!({
+    without_empty(json!({
         "DockerId": seen.runtime_id.as_deref().unwrap_or_default(),
         "Name": spec.name,
         "DockerName": details.name.as_ref().or(seen.runtime_id.as_ref()).map_or("", String::as_str),
@@ -95,9 +96,9 @@ pub(super) async fn task(node: &Metadata, task: &Task) -> Value {
         Some((prefix, _)) => format!("{prefix}:cluster/{cluster}"),
         None => cluster.clone(),
     };
-    let has_started =
-        observation.started_at.is_some() || containers.iter().all(|it| it["StartedAt"].is_string());
-    present(json!({
+    let has_started = observation.started_at.is_some()
+        || containers.iter().all(|container| container["StartedAt"].is_string());
+    without_empty(json!({
         "Cluster": cluster,
         "TaskARN": task_arn,
         "Family": spec.family,
@@ -108,7 +109,7 @@ pub(super) async fn task(node: &Metadata, task: &Task) -> Value {
             _ if has_started => "RUNNING",
             _ => "NONE",
         },
-        "Limits": present(json!({"CPU": spec.cpu.map(|cpu| f64::from(cpu.0) / 1024.0), "Memory": spec.memory})),
+        "Limits": without_empty(json!({"CPU": spec.cpu.map(|cpu| f64::from(cpu.0) / 1024.0), "Memory": spec.memory})),
         "PullStartedAt": time(timelines().filter_map(|timeline| timeline.pull_started_at).min()),
         "PullStoppedAt": time(timelines().filter_map(|timeline| timeline.pull_stopped_at).max()),
         "ExecutionStoppedAt": time(essential.filter_map(|(_, timeline)| timeline.stopped_at).min()),
@@ -129,11 +130,11 @@ pub(super) async fn task_with_tags(node: &Metadata, of: &Task) -> Value {
         "ErrorMessage": "A node is not told a task's tags; call ListTagsForResource",
         "ResourceARN": of.assignment.task_arn,
     }]);
-    present(document)
+    without_empty(document)
 }
 
 /// Leaves out the members that are null or hold nothing.
-fn present(mut document: Value) -> Value {
+fn without_empty(mut document: Value) -> Value {
     if let Some(members) = document.as_object_mut() {
         members.retain(|_, value| !(value.is_null() || *value == json!([]) || *value == json!({})));
     }
@@ -161,7 +162,7 @@ fn health(seen: &ContainerObservation) -> Value {
         Health::Healthy => ("HEALTHY", seen.timeline.healthy_at),
         Health::Unhealthy => ("UNHEALTHY", None),
     };
-    present(json!({"status": status, "statusSince": time(since)}))
+    without_empty(json!({"status": status, "statusSince": time(since)}))
 }
 
 /// Programs find their own log stream here, so it is named in full.
@@ -177,7 +178,7 @@ fn log_options(assignment: &Assignment, spec: &ContainerSpec, seen: &ContainerOb
     Some(json!(options))
 }
 
-/// The same as the server gives in DescribeTasks.
+/// Returns the same ARN as the server gives in DescribeTasks.
 fn container_arn(assignment: &Assignment, spec: &ContainerSpec) -> String {
     let digits = hex::encode(Sha256::digest(format!("{}/{}", assignment.task, spec.name)));
     let uuid = [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..32]].join("-");
@@ -190,7 +191,7 @@ fn network(
     task: &TaskObservation,
     details: &Details,
 ) -> Option<Value> {
-    Some(present(match assignment.spec.network_mode {
+    Some(without_empty(match assignment.spec.network_mode {
         NetworkMode::None => return None,
         NetworkMode::Host => json!({"NetworkMode": "host", "IPv4Addresses": [""]}),
         NetworkMode::Bridge => json!({"NetworkMode": "bridge", "IPv4Addresses": [details.address?]}),
@@ -205,7 +206,7 @@ fn network(
                 "DomainNameServers": spec.docker.dns_servers,
                 "DomainNameSearchList": spec.docker.dns_search_domains,
                 "PrivateDNSName": network.dns_name(&assignment.region),
-                "SubnetGatewayIpv4Address": network.gateway.map(|it| format!("{it}/{}", network.prefix_length)),
+                "SubnetGatewayIpv4Address": network.gateway.map(|gateway| format!("{gateway}/{}", network.prefix_length)),
             })
         }
     }))

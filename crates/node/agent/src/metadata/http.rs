@@ -21,7 +21,7 @@ use super::{Metadata, documents, statistics};
 
 /// Further connections wait in the listener's queue.
 const MAX_CONNECTIONS: usize = 512;
-/// Further ones are closed, so that one container cannot shut out the rest.
+/// A peer's further connections are closed, so that one container cannot shut out the rest.
 const MAX_CONNECTIONS_PER_PEER: usize = 64;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -42,7 +42,7 @@ impl Metadata {
                     }
                     Some((stream, peer)) = arrivals.recv(), if peers.len() < MAX_CONNECTIONS => {
                         if peers.values().filter(|&&other| other == peer).count() < MAX_CONNECTIONS_PER_PEER {
-                            peers.insert(connections.spawn(Arc::clone(&self).converse(stream)).id(), peer);
+                            peers.insert(connections.spawn(Arc::clone(&self).serve_connection(stream)).id(), peer);
                         }
                     }
                     else => break,
@@ -52,7 +52,7 @@ impl Metadata {
         tokio::join!(self.listeners.accept(take), admit);
     }
 
-    async fn converse(self: Arc<Self>, stream: TcpStream) {
+    async fn serve_connection(self: Arc<Self>, stream: TcpStream) {
         let service = service_fn(|request: Request<Incoming>| {
             let this = Arc::clone(&self);
             async move {

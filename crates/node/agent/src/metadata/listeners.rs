@@ -15,19 +15,19 @@ use tokio::time::sleep;
 use crate::{Error, blocking, files, host};
 
 pub(crate) const FILE: &str = "metadata.json";
-/// Above the ports that Linux and Docker hand out, so that it stays free while the agent is down. It is
-/// picked at random, since an agent that started meanwhile would take a usual one.
+/// These ports are above those that Linux and Docker hand out, so the agent's stays free while it is down. The port
+/// is picked at random, since an agent that started meanwhile would take a usual one.
 const PORTS: RangeInclusive<u16> = 61_000..=65_535;
 const BIND_ATTEMPTS: usize = 20;
 const MAX_REMEMBERED: usize = 16;
 const REBIND_PAUSE: Duration = Duration::from_secs(1);
-/// After a failed accept, which most likely ran out of descriptors.
+/// This pause follows a failed accept, which most likely ran out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
     secret: String,
-    /// Those that were handed out, oldest first.
+    /// The addresses that were handed out, oldest first.
     addresses: Vec<SocketAddrV4>,
 }
 
@@ -79,7 +79,7 @@ impl Listeners {
         &self.secret
     }
 
-    /// An open socket on this address, which is on disk by the time that it is given.
+    /// Returns an open socket on this address, which is on disk by the time that it is given.
     pub(super) async fn on(&self, ip: Ipv4Addr) -> Result<SocketAddrV4, String> {
         let mut sockets = Arc::clone(&self.sockets).lock_owned().await;
         let suits = |address: &SocketAddrV4| {
@@ -89,8 +89,12 @@ impl Listeners {
             return Ok(socket.address);
         }
         let (address, listener) = self.bind_new(ip)?;
-        let mut addresses: Vec<_> =
-            sockets.iter().map(|it| it.address).filter(|&it| it != address).chain([address]).collect();
+        let mut addresses: Vec<_> = sockets
+            .iter()
+            .map(|socket| socket.address)
+            .filter(|&known| known != address)
+            .chain([address])
+            .collect();
         addresses.drain(..addresses.len().saturating_sub(MAX_REMEMBERED));
         let text = serde_json::to_string(&Saved { secret: self.secret.clone(), addresses });
         let (text, path, opened) =

@@ -29,8 +29,8 @@ pub use self::rate::Rate;
 use crate::journal::Assignment;
 use crate::{Config, Error};
 
-/// How long an answer of the runtime is reused, which bounds the load that a task can put on it.
-const FRESH: Duration = Duration::from_secs(1);
+/// An answer of the runtime is reused for this long, which bounds the load that a task can put on it.
+const CACHE_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Metadata {
     listeners: Listeners,
@@ -56,7 +56,7 @@ struct Container {
     statistics: Latest<serde_json::Value>,
 }
 
-/// Its lock is held while the runtime is asked.
+/// The latest answer of the runtime. The lock is held while the runtime is asked.
 type Latest<T> = tokio::sync::Mutex<Option<(Instant, T)>>;
 
 impl Metadata {
@@ -97,8 +97,10 @@ impl Metadata {
             containers: containers.map(container).collect(),
             requests,
         });
-        let entries =
-            task.containers.iter().map(|it| (self.id(&it.context), (Arc::clone(&task), it.context.index)));
+        let entries = task
+            .containers
+            .iter()
+            .map(|container| (self.id(&container.context), (Arc::clone(&task), container.context.index)));
         self.containers.lock().extend(entries);
     }
 
@@ -106,14 +108,14 @@ impl Metadata {
         self.containers.lock().retain(|_, (owner, _)| owner.assignment.task != task);
     }
 
-    /// The variables that lead a container here. Where it cannot be served it runs without them, since
-    /// most programs never ask. The only error is an engine that is away.
+    /// Returns the variables that lead a container here. Where it cannot be served it runs without them, since most
+    /// programs never ask. The only error is an engine that is away.
     pub(crate) async fn variables(
         &self,
         runtime: &dyn Runtime,
         context: &Context,
     ) -> Result<Vec<(String, String)>, stowline_runtime::Error> {
-        let image = context.spec.containers.get(context.index).map(|it| it.image_kind());
+        let image = context.spec.containers.get(context.index).map(|container| container.image_kind());
         if runtime.kind() == RuntimeKind::Process && image == Some(ImageKind::Toolbox) {
             return Ok(Vec::new());
         }

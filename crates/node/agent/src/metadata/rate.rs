@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-/// `ECS_TASK_METADATA_RPS_LIMIT`.
+/// The value of `ECS_TASK_METADATA_RPS_LIMIT`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Rate {
-    /// Requests a second.
+    /// The number of requests in a second.
     pub steady: u32,
     pub burst: u32,
 }

@@ -7,18 +7,18 @@ use serde_json::{Map, Value, json};
 use stowline_model::observation::ContainerStatus;
 use stowline_runtime::Error;
 
-use super::{Container, FRESH, Task};
+use super::{CACHE_TIME, Container, Task};
 
 /// An older sample would give rates that say little of the present.
-const OLDEST_BASIS: Duration = Duration::from_secs(120);
+const OLDEST_SAMPLE: Duration = Duration::from_secs(120);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A host process has none, and gets an empty object.
+/// A host process has no statistics, and gets an empty object.
 pub(super) async fn of_container(container: &Container) -> Result<Value, Error> {
     let sample = async {
         let mut latest = container.statistics.lock().await;
-        let earlier = latest.as_ref().filter(|(at, _)| at.elapsed() < OLDEST_BASIS);
-        if let Some((_, sample)) = earlier.filter(|(at, _)| at.elapsed() < FRESH) {
+        let earlier = latest.as_ref().filter(|(at, _)| at.elapsed() < OLDEST_SAMPLE);
+        if let Some((_, sample)) = earlier.filter(|(at, _)| at.elapsed() < CACHE_TIME) {
             return Ok(sample.clone());
         }
         let sample = container.runtime.statistics(&container.context, earlier.is_none()).await?;
@@ -32,7 +32,8 @@ pub(super) async fn of_container(container: &Container) -> Result<Value, Error> 
     tokio::time::timeout(TIMEOUT, sample).await.unwrap_or(Err(Error::TimedOut(TIMEOUT)))
 }
 
-/// By runtime id. A container that has stopped, or that the engine says nothing of, gets an empty object.
+/// Returns the statistics by runtime id. A container that has stopped, or that the engine says nothing of, gets an
+/// empty object.
 pub(super) async fn of_task(task: &Task) -> Value {
     let observation = task.observation.borrow().clone();
     let entries = task.containers.iter().zip(observation.containers).map(|(container, seen)| async move {
@@ -54,7 +55,13 @@ fn compare(sample: &mut Value, earlier: &Value, elapsed: Duration) {
     }
     (sample["preread"], sample["precpu_stats"]) = (earlier["read"].clone(), earlier["cpu_stats"].clone());
     let total = |sample: &Value, counter: &str| {
-        Some(sample["networks"].as_object()?.values().filter_map(|it| it[counter].as_f64()).sum::<f64>())
+        Some(
+            sample["networks"]
+                .as_object()?
+                .values()
+                .filter_map(|interface| interface[counter].as_f64())
+                .sum::<f64>(),
+        )
     };
     let rate =
         |counter| Some((total(sample, counter)? - total(earlier, counter)?).max(0.0) / elapsed.as_secs_f64());

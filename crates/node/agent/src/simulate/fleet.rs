@@ -24,10 +24,10 @@ pub fn parse_fleet(fleet: &Value) -> Result<Vec<NodeFacts>, Error> {
     })?;
     let mut nodes = Vec::new();
     for (index, entry) in entries.iter().enumerate() {
-        let blame = |problem| Error::Fleet(format!("fleet entry {}: {problem}", index + 1));
-        let (count, facts) = parse_entry(entry).map_err(blame)?;
+        let in_entry = |problem| Error::Fleet(format!("fleet entry {}: {problem}", index + 1));
+        let (count, facts) = parse_entry(entry).map_err(in_entry)?;
         if count > MAX_NODES - nodes.len() {
-            return Err(blame(format!("\"count\" takes the fleet past its limit of {MAX_NODES} nodes")));
+            return Err(in_entry(format!("\"count\" takes the fleet past its limit of {MAX_NODES} nodes")));
         }
         for number in nodes.len() + 1..=nodes.len() + count {
             nodes.push(NodeFacts { host_name: format!("sim-{number}"), ..facts.clone() });
@@ -148,7 +148,7 @@ mod tests {
         ]))
         .unwrap();
         let column =
-            |name: &str| nodes.iter().map(|it| it.attributes[name].clone().unwrap()).collect::<Vec<_>>();
+            |name: &str| nodes.iter().map(|node| node.attributes[name].clone().unwrap()).collect::<Vec<_>>();
         assert_eq!(column(attribute::OS_TYPE), ["linux", "linux", "windows", "windows"]);
         assert_eq!(
             column(attribute::OS_FAMILY)[1..],

@@ -18,18 +18,18 @@ use self::node::Simulated;
 use crate::Error;
 use crate::link::Endpoint;
 
-/// Enough for the server to commit joins in batches, and no more than a usual listen queue holds.
+/// So many dials are enough for the server to commit joins in batches, and no more than a usual listen queue holds.
 const CONCURRENT_DIALS: usize = 128;
-/// How long [`Simulation::leave`] waits while no node gets through.
+/// [`Simulation::leave`] waits this long while no node gets through.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Dropping it disconnects the nodes without deregistering them.
+/// Dropping a simulation disconnects the nodes without deregistering them.
 pub struct Simulation {
     fleet: Arc<Fleet>,
     nodes: JoinSet<bool>,
 }
 
-/// What the nodes share.
+/// The state that the nodes share.
 struct Fleet {
     endpoint: Endpoint,
     token: String,
@@ -37,11 +37,11 @@ struct Fleet {
     task_time: Option<Duration>,
     dials: Semaphore,
     leaving: CancellationToken,
-    census: watch::Sender<Census>,
+    status: watch::Sender<FleetStatus>,
 }
 
 #[derive(Default)]
-struct Census {
+struct FleetStatus {
     joined: usize,
     deregistered: usize,
     failure: Option<Error>,
@@ -49,17 +49,8 @@ struct Census {
 
 impl Simulation {
     /// Returns when every node has joined. If one cannot, those that did are deregistered.
+    /// With a `task_time`, every task exits with 0 when it has run for so long.
     pub async fn start(
-        server: &str,
-        token: &str,
-        ca_file: Option<&Path>,
-        nodes: Vec<NodeFacts>,
-    ) -> Result<Self, Error> {
-        Self::start_with(server, token, ca_file, nodes, None).await
-    }
-
-    /// As [`Simulation::start`]. With a `task_time`, every task exits with 0 when it has run for so long.
-    pub async fn start_with(
         server: &str,
         token: &str,
         ca_file: Option<&Path>,
@@ -73,14 +64,14 @@ impl Simulation {
             task_time,
             dials: Semaphore::new(CONCURRENT_DIALS),
             leaving: CancellationToken::new(),
-            census: watch::Sender::default(),
+            status: watch::Sender::default(),
         });
         #[cfg(unix)]
         allow_open_files(nodes.len())?;
         let nodes = nodes.into_iter().map(|facts| Simulated::new(Arc::clone(&fleet), facts));
         let nodes = nodes.collect::<Result<Vec<_>, _>>()?.into_iter().map(Simulated::run).collect();
         let simulation = Self { fleet, nodes };
-        match simulation.failure_unless(|census| census.joined == simulation.fleet.size).await {
+        match simulation.failure_unless(|status| status.joined == simulation.fleet.size).await {
             None => Ok(simulation),
             Some(error) => {
                 if let Err(left_behind) = simulation.leave().await {
@@ -109,9 +100,9 @@ impl Simulation {
         if remaining == 0 { Ok(()) } else { Err(Error::NotLeft(remaining)) }
     }
 
-    async fn failure_unless(&self, done: impl Fn(&Census) -> bool) -> Option<Error> {
-        let mut census = self.fleet.census.subscribe();
-        census.wait_for(|census| census.failure.is_some() || done(census)).await.ok()?.failure.clone()
+    async fn failure_unless(&self, done: impl Fn(&FleetStatus) -> bool) -> Option<Error> {
+        let mut status = self.fleet.status.subscribe();
+        status.wait_for(|status| status.failure.is_some() || done(status)).await.ok()?.failure.clone()
     }
 }
 

@@ -19,23 +19,23 @@ use stowline_model::time::Timestamp;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Fleet;
-use crate::link::{self, Node, Wish};
+use crate::link::{self, LinkIntent, Node};
 use crate::{Error, host};
 
-/// How often a node tries to join, or to leave, before it gives up. In between it never does.
+/// A node tries this often to join, or to leave, before it gives up. While it is a member it never gives up.
 const ATTEMPTS: u32 = 5;
 
 pub(super) struct Simulated {
     fleet: Arc<Fleet>,
     facts: NodeFacts,
     key: String,
-    /// It may be registered even if no `Welcome` came.
+    /// A node that has dialled may be registered even if no `Welcome` came.
     has_dialled: bool,
     session_number: u64,
     session: Session,
-    /// Set once it has seen that the fleet is leaving.
+    /// The node has seen that the fleet is leaving.
     leaving: bool,
-    /// When tasks exit by themselves, soonest first.
+    /// The times at which tasks exit by themselves, soonest first.
     exits: VecDeque<(Instant, TaskId)>,
 }
 
@@ -59,13 +59,14 @@ impl Simulated {
         let Err(error) = link::maintain(&mut self, &fleet.endpoint, &fleet.dials, None).await else {
             return true;
         };
-        let deregistered = matches!(&error, Error::Refused(it) if it.code == RefusalCode::Deregistered);
-        fleet.census.send_if_modified(|census| {
+        let deregistered =
+            matches!(&error, Error::Refused(refusal) if refusal.code == RefusalCode::Deregistered);
+        fleet.status.send_if_modified(|status| {
             // Deregistering some of the nodes is a fair thing to try out on a simulation.
-            census.deregistered += usize::from(deregistered);
-            let fatal = !deregistered || census.deregistered == fleet.size;
+            status.deregistered += usize::from(deregistered);
+            let fatal = !deregistered || status.deregistered == fleet.size;
             if fatal {
-                census.failure.get_or_insert(error);
+                status.failure.get_or_insert(error);
             }
             fatal
         });
@@ -96,9 +97,9 @@ impl Node for Simulated {
         let is_new = self.session.membership().is_none();
         self.session.welcomed(&welcome);
         if is_new {
-            self.fleet.census.send_if_modified(|census| {
-                census.joined += 1;
-                census.joined == self.fleet.size
+            self.fleet.status.send_if_modified(|status| {
+                status.joined += 1;
+                status.joined == self.fleet.size
             });
         }
         Ok(())
@@ -123,7 +124,7 @@ impl Node for Simulated {
                 Some(TaskReport { task, sequence: 1, observation: running(task, &spec, host::now()) })
             }
             Order::Stop(task, stop) => {
-                self.session.roster.report(task).and_then(|it| stopped(it, stop, host::now()))
+                self.session.roster.report(task).and_then(|report| stopped(report, stop, host::now()))
             }
             Order::Release(task) => return self.session.roster.forget(task),
             Order::Reclaim(_) | Order::Strand(_) => None,
@@ -171,8 +172,8 @@ impl Node for Simulated {
         Ok(())
     }
 
-    fn wish(&self) -> Wish {
-        if self.leaving { Wish::Leave } else { Wish::Stay }
+    fn intent(&self) -> LinkIntent {
+        if self.leaving { LinkIntent::Leave } else { LinkIntent::Stay }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stowline_lifecycle::retry::{CallError, ErrorKind};
 use stowline_lifecycle::supervisor::{CALL_TIMEOUT, Call, Input, Job, Reply};
-use stowline_lifecycle::{Action, Event, Exit, Found, Image, Outcome, Started, Verdict};
+use stowline_lifecycle::{Action, Event, Exit, Found, Image, Outcome, ProbeResult, Started};
 use stowline_model::observation::Fault;
 use stowline_runtime::{Context, Error, Runtime, State};
 use tokio::sync::mpsc;
@@ -178,26 +178,26 @@ impl JobRunner {
         std::future::pending().await
     }
 
-    async fn probe(&self) -> Verdict {
+    async fn probe(&self) -> ProbeResult {
         let Target { runtime, context } = &self.target;
         let container = context.spec.containers.get(context.index);
         let Some(check) = container.and_then(|container| container.health_check.as_ref()) else {
-            return Verdict::Unknown;
+            return ProbeResult::Unknown;
         };
         let _permit = self.shared.probes.acquire().await;
         let limit = Duration::from_secs(check.timeout_seconds.into());
         let Ok(Ok(probe)) =
             timeout(limit + CALL_TIMEOUT, runtime.probe(context, &check.command, limit)).await
         else {
-            return Verdict::Unknown;
+            return ProbeResult::Unknown;
         };
         let output = match (probe.exit_code, probe.output.trim()) {
-            (Some(0), _) => return Verdict::Passed,
+            (Some(0), _) => return ProbeResult::Passed,
             (Some(code), "") => format!("exit code {code}"),
             (Some(_), output) => output.to_owned(),
             (None, _) => format!("Health check exceeded timeout ({}s)", check.timeout_seconds),
         };
-        Verdict::Failed { output }
+        ProbeResult::Failed { output }
     }
 
     async fn limited<T>(&self, limiter: &CallLimiter, call: impl Future<Output = T>) -> T {

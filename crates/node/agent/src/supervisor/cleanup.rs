@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::calls::{failed, with_timeout};
-use super::{News, Shared};
+use super::{NodeEvent, Shared};
 use crate::Error;
 use crate::journal::{Assignment, Change, Progress, TaskRecord};
 
@@ -59,7 +59,7 @@ async fn sweep(shared: &Shared) -> Result<(), Error> {
     // Nothing starts before its commit, so a stray that runs shows that the journal has lost a task.
     for (task, found) in with_timeout(shared.runtimes.running_tasks()).await? {
         if !found.spec.containers.is_empty() && strays.remove(&task) {
-            let _ = shared.news.send(News::Recovered(recovered(task, found)?));
+            let _ = shared.events.send(NodeEvent::Recovered(recovered(task, found)?));
         }
     }
     // A copy that only the server can tell from the original would take the original's new tasks for strays.
@@ -82,17 +82,18 @@ async fn remove_stray(shared: &Shared, task: TaskId) -> Result<(), Error> {
     Ok(result?)
 }
 
-/// Runs a task's `life`, which begins once no stray of the same task is being removed. `surplus` cuts the
+/// Runs a task's `supervision`, which begins once no stray of the same task is being removed. `surplus` cuts the
 /// clean-up wait short.
 pub(super) async fn supervise(
     shared: Arc<Shared>,
     task: TaskId,
-    life: impl Future<Output = Result<TaskId, Error>>,
+    supervision: impl Future<Output = Result<TaskId, Error>>,
     surplus: CancellationToken,
 ) -> Result<TaskId, Error> {
     shared.owned.lock().await.insert(task);
     let mut removals = shared.strays_in_removal.subscribe();
-    let is_clear = async { removals.wait_for(|it: &BTreeSet<_>| !it.contains(&task)).await.is_ok() };
+    let is_clear =
+        async { removals.wait_for(|removing: &BTreeSet<_>| !removing.contains(&task)).await.is_ok() };
     shared.stopping.run_until_cancelled(is_clear).await;
     let output_is_safe = async {
         surplus.cancelled().await;
@@ -100,7 +101,7 @@ pub(super) async fn supervise(
     };
     tokio::select! {
         biased;
-        ended = life => return ended,
+        ended = supervision => return ended,
         () = output_is_safe => {}
     }
     shared.stopping.run_until_cancelled(remove_task(&shared, task)).await.transpose()?;

@@ -8,9 +8,9 @@ use stowline_lifecycle::supervisor::Input;
 use stowline_model::id::TaskId;
 use stowline_model::link::{AgentMessage, Hello, Welcome};
 
-use super::{News, Supervisor, exec, logs};
+use super::{NodeEvent, Supervisor, exec, logs};
 use crate::journal::{Change, Identity};
-use crate::link::{Node, Wish};
+use crate::link::{LinkIntent, Node};
 use crate::status::State;
 use crate::{Error, blocking, identity};
 
@@ -26,13 +26,13 @@ impl Node for Supervisor {
     async fn welcomed(&mut self, welcome: Welcome) -> Result<(), Error> {
         // First, since a node that has joined is started without its token.
         let (endpoint, data_dir) = (self.endpoint.clone(), self.shared.config.data_dir.clone());
-        blocking(move || endpoint.keep_ca(&data_dir)).await?;
+        blocking(move || endpoint.store_ca(&data_dir)).await?;
         if let Some(change) = self.session.welcomed(&welcome) {
             self.shared.journal.commit(change).await?;
             let data_dir = self.shared.config.data_dir.clone();
             let identity =
                 Identity { membership: self.session.membership().cloned(), ..self.identity.clone() };
-            blocking(move || identity::keep_spare(&data_dir, &identity)).await?;
+            blocking(move || identity::write_spare(&data_dir, &identity)).await?;
         }
         if welcome.rewound {
             tracing::warn!("the server's store went back in time, so tasks that it lacks are left running");
@@ -49,7 +49,7 @@ impl Node for Supervisor {
             }
             self.shared.is_sole_agent.cancel();
             self.status.send_modify(|status| status.admission = Some(Ok(welcome.clone())));
-            self.chores.spawn(self.shared.runtimes.clone().warm_up());
+            self.background.spawn(self.shared.runtimes.clone().warm_up());
         }
         self.welcome = Some(welcome);
         Ok(())
@@ -91,7 +91,7 @@ impl Node for Supervisor {
         match self.session.instruction(order) {
             Instruction::Supervise { task, spec, origin, progress } => {
                 if let Err(error) = self.accept(task, spec, origin, progress) {
-                    let _ = self.shared.news.send(News::Failure(error));
+                    let _ = self.shared.events.send(NodeEvent::Failure(error));
                 }
             }
             Instruction::Tell(task, input) => {
@@ -119,21 +119,21 @@ impl Node for Supervisor {
 
     fn open_logs(&mut self, ticket: String, task: TaskId) {
         let (handle, streams) = (self.handles.get(&task).cloned(), Arc::clone(&self.log_streams));
-        self.chores.spawn(logs::serve(self.endpoint.clone(), ticket, handle, streams));
+        self.background.spawn(logs::serve(self.endpoint.clone(), ticket, handle, streams));
     }
 
     fn open_exec(&mut self, ticket: String, task: TaskId) {
-        self.chores.spawn(exec::serve(self.endpoint.clone(), ticket, self.handles.get(&task).cloned()));
+        self.background.spawn(exec::serve(self.endpoint.clone(), ticket, self.handles.get(&task).cloned()));
     }
 
     async fn changed(&mut self) -> Result<(), Error> {
         tokio::select! {
             // A task's last report is taken in before its end.
             biased;
-            Some(news) = self.news.recv() => {
-                self.take_in(news)?;
-                while let Ok(news) = self.news.try_recv() {
-                    self.take_in(news)?;
+            Some(events) = self.events.recv() => {
+                self.handle_event(events)?;
+                while let Ok(events) = self.events.try_recv() {
+                    self.handle_event(events)?;
                 }
                 self.drop_surplus();
             }
@@ -144,12 +144,12 @@ impl Node for Supervisor {
                 self.shared.metadata.remove(task);
                 self.session.roster.forget(task);
             }
-            Some(chore) = self.chores.join_next() => chore.map_err(|error| Error::Internal(error.to_string()))?,
+            Some(ended) = self.background.join_next() => ended.map_err(|error| Error::Internal(error.to_string()))?,
         }
         Ok(())
     }
 
-    fn wish(&self) -> Wish {
-        if self.facts_are_sent { Wish::Stay } else { Wish::Redial }
+    fn intent(&self) -> LinkIntent {
+        if self.facts_are_sent { LinkIntent::Stay } else { LinkIntent::Redial }
     }
 }

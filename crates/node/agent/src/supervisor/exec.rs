@@ -19,10 +19,10 @@ use crate::link::{Endpoint, Socket, encode};
 
 const MAX_SESSIONS: usize = 32;
 static SESSIONS: Semaphore = Semaphore::const_new(MAX_SESSIONS);
-/// Bounds the dial, the start and the closing handshake.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// How long a command has to report its own end once its container has stopped.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// The dial, the start and the closing handshake each have this time.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// A command has this long to report its own end once its container has stopped.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 struct Sink(Mutex<SplitSink<Socket, Message>>);
 
@@ -42,7 +42,7 @@ pub(super) async fn serve(endpoint: Endpoint, ticket: String, task: Option<Handl
         let order: ExecOrder = serde_json::from_slice(&socket.next().await?.ok()?.into_data()).ok()?;
         Some((socket.split(), order))
     };
-    let Ok(Some(((sink, mut stream), order))) = timeout(PATIENCE, open).await else {
+    let Ok(Some(((sink, mut stream), order))) = timeout(TIMEOUT, open).await else {
         return tracing::debug!("the server did not say what command to run");
     };
     let sink = Sink(Mutex::new(sink));
@@ -51,14 +51,14 @@ pub(super) async fn serve(endpoint: Endpoint, ticket: String, task: Option<Handl
         Err(reason) => ExecEvent::Failed { reason },
     };
     // Hanging up before the peer has could reset the connection under unread output.
-    let farewell = async {
+    let close = async {
         if sink.tell(end).await.is_ok() {
             let _ = sink.send(Message::Close(None)).await;
-            sleep(PATIENCE).await;
+            sleep(TIMEOUT).await;
         }
     };
     tokio::select! {
-        () = farewell => {}
+        () = close => {}
         () = async { while let Some(Ok(_)) = stream.next().await {} } => {}
     }
 }
@@ -72,11 +72,13 @@ async fn run(
     let _place =
         SESSIONS.try_acquire().map_err(|_| format!("the node already runs {MAX_SESSIONS} commands"))?;
     let mut task = task.ok_or("the node does not have the task")?;
-    let named =
-        task.targets.iter().find(|it| it.context.spec.containers[it.context.index].name == order.container);
+    let named = task
+        .targets
+        .iter()
+        .find(|target| target.context.spec.containers[target.context.index].name == order.container);
     let target = named.cloned().ok_or("the task has no such container")?;
     let start = target.runtime.exec(&target.context, order.command, order.terminal.as_ref());
-    let started = timeout(PATIENCE, start).await.map_err(|_| "the command did not start in time")?;
+    let started = timeout(TIMEOUT, start).await.map_err(|_| "the command did not start in time")?;
     let Exec { mut input, mut output, mut control } = started.map_err(|error| error.to_string())?;
     tracing::info!(
         "running a user's command in container {} of task {}",
@@ -91,7 +93,7 @@ async fn run(
         while let Some(Ok(message)) = stream.next().await {
             match message {
                 Message::Binary(bytes)
-                    if chunks.as_ref().is_none_or(|it| it.try_send(bytes.clone()).is_err()) =>
+                    if chunks.as_ref().is_none_or(|sender| sender.try_send(bytes.clone()).is_err()) =>
                 {
                     break;
                 }
@@ -121,10 +123,12 @@ async fn run(
         let stopped = |status| status == ContainerStatus::Stopped;
         drop(
             task.observation
-                .wait_for(|seen| seen.containers.get(index).is_some_and(|it| stopped(it.status)))
+                .wait_for(|seen| {
+                    seen.containers.get(index).is_some_and(|container| stopped(container.status))
+                })
                 .await,
         );
-        sleep(LAST_WORDS).await;
+        sleep(EXIT_GRACE).await;
     });
     let (gone, stopped) = ("the client has gone", "the container has stopped");
     let forward = async {
@@ -144,7 +148,9 @@ async fn run(
         () = &mut feed => {}
         outcome = forward => outcome?,
     }
-    let hang_up = async { while stream.next().await.is_some_and(|it| it.is_ok_and(|it| !it.is_close())) {} };
+    let hang_up = async {
+        while stream.next().await.is_some_and(|frame| frame.is_ok_and(|message| !message.is_close())) {}
+    };
     tokio::select! {
         biased;
         code = control.exit_code() => code.map_err(|error| error.to_string()),

@@ -21,14 +21,14 @@ use crate::link::{Endpoint, Socket, encode};
 pub(super) const MAX_STREAMS: usize = 64;
 /// Escaping can make text six times as long, and a frame must stay below the message limit.
 const FRAME_TEXT_BYTES: usize = 128 << 10;
-/// Bounds the dial and the closing handshake. An idle stream is pinged this often, so that a peer
-/// that has gone without a word is found out.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// The dial and the closing handshake each have this time. An idle stream is pinged this often, so that a peer that
+/// has silently gone is noticed.
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A task that the node does not have gets a stream without frames.
 pub(super) async fn serve(endpoint: Endpoint, ticket: String, task: Option<Handle>, streams: Arc<Semaphore>) {
     let permit = streams.try_acquire();
-    let socket = match timeout(PATIENCE, endpoint.dial_stream(&ticket)).await {
+    let socket = match timeout(TIMEOUT, endpoint.dial_stream(&ticket)).await {
         Ok(Ok(socket)) => socket,
         Ok(Err(problem)) => return tracing::debug!("cannot open a log stream: {problem}"),
         Err(_) => return tracing::debug!("the server did not take a log stream"),
@@ -57,7 +57,7 @@ async fn deliver(socket: Socket, mut frames: mpsc::Receiver<Message>) {
     let (mut sink, mut stream) = socket.split();
     let write = async {
         loop {
-            let message = match timeout(PATIENCE, frames.recv()).await {
+            let message = match timeout(TIMEOUT, frames.recv()).await {
                 Ok(Some(frame)) => frame,
                 Ok(None) => break,
                 Err(_) => Message::Ping(Default::default()),
@@ -66,11 +66,12 @@ async fn deliver(socket: Socket, mut frames: mpsc::Receiver<Message>) {
         }
         sink.send(Message::Close(None)).await.ok()?;
         // Hanging up before the peer has answered could reset the connection under unread frames.
-        sleep(PATIENCE).await;
+        sleep(TIMEOUT).await;
         Some(())
     };
-    let read =
-        async { while stream.next().await.is_some_and(|frame| frame.is_ok_and(|it| !it.is_close())) {} };
+    let read = async {
+        while stream.next().await.is_some_and(|frame| frame.is_ok_and(|message| !message.is_close())) {}
+    };
     tokio::select! {
         _ = write => {}
         () = read => {}
@@ -122,7 +123,7 @@ impl Follower<'_> {
         }
         let frames = match &found.lines[..] {
             [] => Vec::new(),
-            [line] if encode(line).is_ok_and(|it| it.len() > 6 * FRAME_TEXT_BYTES) => halves(line),
+            [line] if encode(line).is_ok_and(|message| message.len() > 6 * FRAME_TEXT_BYTES) => halves(line),
             _ => vec![found.lines],
         };
         for lines in frames {

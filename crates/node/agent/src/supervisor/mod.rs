@@ -30,7 +30,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::cleanup::recover_all;
-use self::health::{Finding, Start};
+use self::health::{EngineAtStart, HealthChange};
 use self::limiter::CallLimiter;
 use self::shipper::Shipper;
 use self::task::{Handle, Task};
@@ -45,21 +45,21 @@ use crate::{Config, Error, facts, gpus, host};
 /// A probe takes some 64 ms of CPU, but one that hangs holds its place until its timeout.
 const PROBES_PER_PROCESSOR: usize = 4;
 
-/// What the agent's owner can see.
+/// The state that the agent's owner can see.
 #[derive(Debug, Default)]
 pub(crate) struct Status {
-    /// The first welcome. Until then, a refusal that the agent outlives.
+    /// The first welcome or, until that comes, a refusal that the agent outlives.
     pub(crate) admission: Option<Result<Welcome, Error>>,
     pub(crate) failure: Option<Error>,
 }
 
-/// What [`Supervisor::new`] is given.
-pub(crate) struct Parts {
+/// The arguments of [`Supervisor::new`].
+pub(crate) struct Setup {
     pub(crate) config: Config,
     pub(crate) endpoint: Endpoint,
     pub(crate) guard: Option<Arc<Guard>>,
     pub(crate) publisher: Publisher,
-    /// All but the identity and the engine.
+    /// The hello holds all but the identity and the engine.
     pub(crate) hello: Hello,
     pub(crate) known_engine: Option<KnownEngine>,
     pub(crate) is_unconfirmed: bool,
@@ -71,7 +71,7 @@ pub(crate) struct Parts {
     pub(crate) stopping: CancellationToken,
 }
 
-/// What every task uses.
+/// The state that every task uses.
 struct Shared {
     config: Config,
     guard: Option<Arc<Guard>>,
@@ -81,12 +81,12 @@ struct Shared {
     dialer: NodeDialer,
     shipper: Shipper,
     probes: Semaphore,
-    /// Apart, so that the first starts need not wait for the last creates.
+    /// Creates and starts are limited separately, so that the first starts need not wait for the last creates.
     creates: CallLimiter,
     starts: CallLimiter,
     /// The tasks whose containers are not strays.
     owned: Mutex<BTreeSet<TaskId>>,
-    /// Cancelled at the first welcome, or at once for a node that has yet to join.
+    /// This token is cancelled at the first welcome, or at once for a node that has yet to join.
     is_sole_agent: CancellationToken,
     /// The directory may be a copy that only the server can tell, so starts wait for `is_sole_agent`.
     is_unconfirmed: bool,
@@ -95,7 +95,7 @@ struct Shared {
     strays_in_removal: watch::Sender<BTreeSet<TaskId>>,
     /// The tasks whose end is not yet in the journal, each with its published ports while it runs.
     unstopped: watch::Sender<BTreeMap<TaskId, Vec<Binding>>>,
-    news: mpsc::UnboundedSender<News>,
+    events: mpsc::UnboundedSender<NodeEvent>,
     stopping: CancellationToken,
 }
 
@@ -107,25 +107,25 @@ impl Shared {
 }
 
 /// A stopped task does not count, since it cannot even be removed without the engine.
-fn needs_engine(TaskRecord { assignment, progress }: &TaskRecord, parts: &Parts) -> bool {
+fn needs_engine(TaskRecord { assignment, progress }: &TaskRecord, setup: &Setup) -> bool {
     let (spec, state) = (Arc::clone(&assignment.spec), progress.state.clone());
-    let mut runtimes = assignment.runtimes.iter().flat_map(|&kind| parts.runtimes.of_kind(kind));
+    let mut runtimes = assignment.runtimes.iter().flat_map(|&kind| setup.runtimes.of_kind(kind));
     runtimes.any(|runtime| runtime.capabilities().uses_engine)
-        && Lifecycle::restore(spec, parts.config.lifecycle(), state, host::now()).0.status()
+        && Lifecycle::restore(spec, setup.config.lifecycle(), state, host::now()).0.status()
             != TaskStatus::Stopped
 }
 
-enum News {
+enum NodeEvent {
     Report(TaskReport),
     Engine(Engine),
-    Health(Finding),
+    Health(HealthChange),
     /// The engine runs a task that the journal has lost.
     Recovered(TaskRecord),
     Failure(Error),
 }
 
 pub(crate) struct Supervisor {
-    /// Comes before the journal, so that its lock is the first to be released.
+    /// The publisher comes before the journal, so that its lock is the first to be released.
     publisher: Publisher,
     shared: Arc<Shared>,
     endpoint: Endpoint,
@@ -138,73 +138,73 @@ pub(crate) struct Supervisor {
     duplicates: DuplicateDetector,
     started_at: Instant,
     welcome: Option<Welcome>,
-    /// The latest complaint about the link, which is not repeated.
+    /// The latest error of the link that was logged. It is not logged twice in a row.
     warned_of: Option<Error>,
     status: watch::Sender<Status>,
-    news: mpsc::UnboundedReceiver<News>,
+    events: mpsc::UnboundedReceiver<NodeEvent>,
     handles: BTreeMap<TaskId, Handle>,
-    /// Each cuts a stopped task's clean-up wait short.
+    /// Each token cuts a stopped task's clean-up wait short.
     surplus: BTreeMap<TaskId, CancellationToken>,
     tasks: JoinSet<Result<TaskId, Error>>,
-    /// Log streams and upkeep, which can be dropped at any point.
-    chores: JoinSet<()>,
+    /// Log streams and periodic work run here, and can be dropped at any point.
+    background: JoinSet<()>,
     log_streams: Arc<Semaphore>,
 }
 
 impl Supervisor {
-    /// Sets the journal's tasks going again.
-    pub(crate) fn new(parts: Parts, records: Vec<TaskRecord>) -> Result<Self, Error> {
-        let (sender, news) = mpsc::unbounded_channel();
-        let dialer = NodeDialer { endpoint: parts.endpoint.clone(), key: parts.identity.key.clone() };
-        let processors = parts.processors.clamp(2, 64) as usize;
-        let uses_docker = records.iter().any(|it| needs_engine(it, &parts));
-        let may_lack_engine = !uses_docker && parts.runtimes.engine().is_err();
+    /// Resumes the journal's tasks.
+    pub(crate) fn new(setup: Setup, records: Vec<TaskRecord>) -> Result<Self, Error> {
+        let (sender, events) = mpsc::unbounded_channel();
+        let dialer = NodeDialer { endpoint: setup.endpoint.clone(), key: setup.identity.key.clone() };
+        let processors = setup.processors.clamp(2, 64) as usize;
+        let uses_docker = records.iter().any(|record| needs_engine(record, &setup));
+        let may_lack_engine = !uses_docker && setup.runtimes.engine().is_err();
         let shared = Arc::new(Shared {
-            metadata: Metadata::new(&parts.config, !records.is_empty())?,
+            metadata: Metadata::new(&setup.config, !records.is_empty())?,
             dialer: dialer.clone(),
-            shipper: Shipper::new(&parts.config, parts.runtimes.spools(), dialer),
-            config: parts.config,
-            guard: parts.guard,
-            journal: parts.journal,
-            runtimes: parts.runtimes,
+            shipper: Shipper::new(&setup.config, setup.runtimes.spools(), dialer),
+            config: setup.config,
+            guard: setup.guard,
+            journal: setup.journal,
+            runtimes: setup.runtimes,
             probes: Semaphore::new(processors * PROBES_PER_PROCESSOR),
             creates: CallLimiter::new(processors),
             starts: CallLimiter::new(processors),
             owned: Mutex::new(records.iter().map(|record| record.assignment.task).collect()),
             is_sole_agent: CancellationToken::new(),
-            is_unconfirmed: parts.is_unconfirmed,
+            is_unconfirmed: setup.is_unconfirmed,
             may_lack_engine,
             strays_in_removal: watch::Sender::default(),
             unstopped: watch::Sender::new(
-                records.iter().map(|it| (it.assignment.task, Vec::new())).collect(),
+                records.iter().map(|record| (record.assignment.task, Vec::new())).collect(),
             ),
-            news: sender,
-            stopping: parts.stopping,
+            events: sender,
+            stopping: setup.stopping,
         });
-        if parts.identity.membership.is_none() {
+        if setup.identity.membership.is_none() {
             shared.is_sole_agent.cancel();
         }
         let mut supervisor = Self {
-            publisher: parts.publisher,
+            publisher: setup.publisher,
             shared: Arc::clone(&shared),
-            endpoint: parts.endpoint,
+            endpoint: setup.endpoint,
             session: Session::new(
-                Roster::with_capacity(parts.hello.facts.capacity.clone()),
-                parts.identity.membership,
+                Roster::with_capacity(setup.hello.facts.capacity.clone()),
+                setup.identity.membership,
             ),
-            identity: Identity { membership: None, ..parts.identity },
-            hello: parts.hello,
+            identity: Identity { membership: None, ..setup.identity },
+            hello: setup.hello,
             facts_are_sent: false,
             duplicates: DuplicateDetector::default(),
             started_at: Instant::now(),
             welcome: None,
             warned_of: None,
-            status: parts.status,
-            news,
+            status: setup.status,
+            events,
             handles: BTreeMap::new(),
             surplus: BTreeMap::new(),
             tasks: JoinSet::new(),
-            chores: JoinSet::new(),
+            background: JoinSet::new(),
             log_streams: Arc::new(Semaphore::new(logs::MAX_STREAMS)),
         };
         for record in records {
@@ -214,34 +214,34 @@ impl Supervisor {
         let start = match shared.runtimes.engine() {
             Ok(engine) => {
                 supervisor.advertise(&engine.version);
-                Start::Answering
+                EngineAtStart::Answering
             }
             Err(problem) if uses_docker => {
                 // The node keeps its capabilities, so that its tasks still belong on it.
-                parts.known_engine.inspect(|engine| supervisor.advertise(&engine.version));
+                setup.known_engine.inspect(|engine| supervisor.advertise(&engine.version));
                 let engine = Some(format!(
                     "{problem}; if the engine is gone for good, join again with an empty --data-dir"
                 ));
                 supervisor.session.set_health(NodeHealth { engine, ..NodeHealth::default() });
-                Start::Away
+                EngineAtStart::Away
             }
-            Err(_) => Start::Without,
+            Err(_) => EngineAtStart::Absent,
         };
-        supervisor.chores.spawn(health::watch(Arc::clone(&shared), start));
+        supervisor.background.spawn(health::watch(Arc::clone(&shared), start));
         if let Some(guard) = shared.guard.clone() {
-            supervisor.chores.spawn(guard.keep());
+            supervisor.background.spawn(guard.maintain());
         }
-        supervisor.chores.spawn(shared.runtimes.clone().keep_images_tidy());
-        supervisor.chores.spawn(Arc::clone(&shared.metadata).serve());
-        supervisor.chores.spawn(shipper::run(Arc::clone(&shared)));
-        supervisor.chores.spawn(cleanup::sweep_strays(shared));
+        supervisor.background.spawn(shared.runtimes.clone().keep_images_tidy());
+        supervisor.background.spawn(Arc::clone(&shared.metadata).serve());
+        supervisor.background.spawn(shipper::run(Arc::clone(&shared)));
+        supervisor.background.spawn(cleanup::sweep_strays(shared));
         Ok(supervisor)
     }
 
-    /// Until the agent is shut down or cannot go on.
+    /// Runs until the agent is shut down or cannot go on.
     pub(crate) async fn run(mut self, greeted: Option<Greeted>) {
-        self.facts_are_sent = greeted.as_ref().is_some_and(|it| it.facts == self.hello.facts);
-        let greeted = greeted.map(|it| it.connection);
+        self.facts_are_sent = greeted.as_ref().is_some_and(|greeted| greeted.facts == self.hello.facts);
+        let greeted = greeted.map(|greeted| greeted.connection);
         let (endpoint, stopping) = (self.endpoint.clone(), self.shared.stopping.clone());
         let dials = Semaphore::new(1);
         if let Some(Err(error)) =
@@ -253,7 +253,7 @@ impl Supervisor {
             self.publisher.set(State::Waiting { reason: "the agent is stopping".to_owned() });
         }
         stopping.cancel();
-        self.chores.shutdown().await;
+        self.background.shutdown().await;
         while self.tasks.join_next().await.is_some() {}
     }
 
@@ -263,22 +263,22 @@ impl Supervisor {
         self.facts_are_sent &= self.hello.facts == before;
     }
 
-    fn note(&mut self, finding: Finding) {
+    fn update_health(&mut self, change: HealthChange) {
         let mut health = self.session.health().clone();
         let announce = |part: &str, problem: &Option<String>| match problem {
             Some(problem) => tracing::warn!("this node is impaired: {problem}"),
             None => tracing::info!("this node's {part} is in order again"),
         };
-        match finding {
-            Finding::Engine(problem) => {
+        match change {
+            HealthChange::Engine(problem) => {
                 announce("engine", &problem);
                 (health.engine, health.unreachable) = (problem, BTreeSet::new());
             }
-            Finding::Disk(problem) => {
+            HealthChange::Disk(problem) => {
                 announce("disk", &problem);
                 health.disk = problem;
             }
-            Finding::Unreachable(tasks) => health.unreachable = tasks,
+            HealthChange::Unreachable(tasks) => health.unreachable = tasks,
         }
         self.session.set_health(health);
     }
@@ -298,11 +298,12 @@ impl Supervisor {
         let Some(welcome) = &self.welcome else { return Ok(()) };
         // Placement sees to this too, but these settings guard the host, so they hold here as well.
         let mut refusals: Vec<String> =
-            spec.containers.iter().filter_map(|it| self.refusal(&spec, it)).collect();
+            spec.containers.iter().filter_map(|container| self.refusal(&spec, container)).collect();
         refusals.dedup();
         let running =
-            self.handles.values().filter(|it| it.observation.borrow().status != TaskStatus::Stopped);
-        let gpus = gpus::allot(&spec, &self.hello.facts.capacity.gpus, running.flat_map(|it| &it.gpus));
+            self.handles.values().filter(|handle| handle.observation.borrow().status != TaskStatus::Stopped);
+        let gpus =
+            gpus::allot(&spec, &self.hello.facts.capacity.gpus, running.flat_map(|handle| &handle.gpus));
         let gpus = gpus.map_err(|refusal| refusals.push(refusal)).unwrap_or_default();
         if !refusals.is_empty() {
             Arc::make_mut(&mut spec).unsupported.extend(refusals);
@@ -341,20 +342,20 @@ impl Supervisor {
         let task = record.assignment.task;
         self.shared.unstopped.send_modify(|tasks| drop(tasks.insert(task, Vec::new())));
         self.session.roster.classify(task, &record.assignment.spec.family, &record.assignment.origin);
-        let (handle, life) = Task::prepare(Arc::clone(&self.shared), record, in_journal)?;
-        self.chores.spawn(shipper::follow(Arc::clone(&self.shared), handle.clone()));
-        self.chores.spawn(firelens::follow(Arc::clone(&self.shared), handle.clone()));
+        let (handle, supervision) = Task::prepare(Arc::clone(&self.shared), record, in_journal)?;
+        self.background.spawn(shipper::follow(Arc::clone(&self.shared), handle.clone()));
+        self.background.spawn(firelens::follow(Arc::clone(&self.shared), handle.clone()));
         self.handles.insert(task, handle);
         let surplus = self.surplus.entry(task).or_default().clone();
-        self.tasks.spawn(cleanup::supervise(Arc::clone(&self.shared), task, life, surplus));
+        self.tasks.spawn(cleanup::supervise(Arc::clone(&self.shared), task, supervision, surplus));
         Ok(())
     }
 
-    fn take_in(&mut self, news: News) -> Result<(), Error> {
-        match news {
-            News::Report(report) => {
+    fn handle_event(&mut self, events: NodeEvent) -> Result<(), Error> {
+        match events {
+            NodeEvent::Report(report) => {
                 let (task, seen) = (report.task, &report.observation);
-                let ports = seen.containers.iter().flat_map(|it| it.bindings.iter().cloned());
+                let ports = seen.containers.iter().flat_map(|container| container.bindings.iter().cloned());
                 self.shared.unstopped.send_modify(|tasks| match seen.status {
                     TaskStatus::Stopped => drop(tasks.remove(&task)),
                     TaskStatus::Running => drop(tasks.insert(task, ports.collect())),
@@ -362,16 +363,16 @@ impl Supervisor {
                 });
                 self.session.record(report).into_iter().for_each(|order| self.carry_out(order));
             }
-            News::Engine(engine) => self.advertise(&engine.version),
-            News::Health(finding) => self.note(finding),
-            News::Recovered(record) => {
+            NodeEvent::Engine(engine) => self.advertise(&engine.version),
+            NodeEvent::Health(change) => self.update_health(change),
+            NodeEvent::Recovered(record) => {
                 let task = record.assignment.task;
                 if self.session.roster.recover(task) {
                     self.spawn(record, false)?;
                     self.carry_out(Order::Strand(task));
                 }
             }
-            News::Failure(error) => return Err(error),
+            NodeEvent::Failure(error) => return Err(error),
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::calls::{JobRunner, Target};
 use super::secrets::Concealers;
-use super::{News, Shared, shipper};
+use super::{NodeEvent, Shared, shipper};
 use crate::gpus::HeldGpu;
 use crate::journal::{Assignment, TaskRecord};
 use crate::{Error, host};
@@ -28,7 +28,7 @@ const CREATE_GRACE: Duration = Duration::from_secs(10);
 /// A host process has this long to exit when the agent shuts down.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
-/// What the rest of the agent holds of a task.
+/// The part of a task that the rest of the agent holds.
 #[derive(Clone)]
 pub(super) struct Handle {
     pub(super) assignment: Arc<Assignment>,
@@ -150,7 +150,7 @@ impl Task {
                 }
                 self.published.send_replace(observation);
             }
-            Effect::Report(report) => drop(self.shared.news.send(News::Report(report))),
+            Effect::Report(report) => drop(self.shared.events.send(NodeEvent::Report(report))),
         }
     }
 
@@ -211,7 +211,11 @@ async fn end_process(Target { runtime, context }: &Target) {
 fn reserve_ports(shared: &Shared, assignment: &Assignment, seen: &TaskObservation) {
     let named = shared.config.reserved_ports().chain(assignment.spec.demand().ports);
     let named = named.map(|port| (port.protocol, PortRange::single(port.number)));
-    let given = seen.containers.iter().flat_map(|it| &it.bindings).map(|it| (it.protocol, it.host));
+    let given = seen
+        .containers
+        .iter()
+        .flat_map(|container| &container.bindings)
+        .map(|binding| (binding.protocol, binding.host));
     shared.runtimes.reserve_ports(assignment.task, named.chain(given));
 }
 

@@ -48,18 +48,21 @@ async fn a_dead_or_hung_engine_is_reported_with_the_tasks_whose_ports_close() {
     link.reaches(SECOND, TaskStatus::Running).await;
 
     relay.kill();
-    let dead = health_when(&mut link, |it| it.engine.is_some()).await;
+    let dead = health_when(&mut link, |health| health.engine.is_some()).await;
     assert!(dead.engine.unwrap().contains("start Docker"));
     relay.resume();
-    health_when(&mut link, |it| it.engine.is_none()).await;
+    health_when(&mut link, |health| health.engine.is_none()).await;
 
     relay.freeze();
-    let hung = health_when(&mut link, |it| it.engine.is_some()).await;
+    let hung = health_when(&mut link, |health| health.engine.is_some()).await;
     assert!(hung.engine.unwrap().contains("has not answered"));
     engine::kill(&doomed.runtime_id.unwrap());
-    assert_eq!(health_when(&mut link, |it| !it.unreachable.is_empty()).await.unreachable, [FIRST].into());
+    assert_eq!(
+        health_when(&mut link, |health| !health.unreachable.is_empty()).await.unreachable,
+        [FIRST].into()
+    );
     relay.resume();
-    assert_eq!(health_when(&mut link, |it| it.engine.is_none()).await.unreachable, [].into());
+    assert_eq!(health_when(&mut link, |health| health.engine.is_none()).await.unreachable, [].into());
     agent.shutdown().await;
 }
 
@@ -83,7 +86,7 @@ async fn an_agent_that_starts_while_its_engine_is_away_says_so_and_keeps_its_tas
     );
     assert_eq!(link.reaches(FIRST, TaskStatus::Running).await, running);
     relay.resume();
-    health_when(&mut link, |it| it.engine.is_none()).await;
+    health_when(&mut link, |health| health.engine.is_none()).await;
     agent.shutdown().await;
 }
 

@@ -115,7 +115,7 @@ async fn a_node_leaves_a_leader_of_an_earlier_epoch_unless_the_store_was_restore
         // A node that stays pings, and one that leaves says nothing.
         let first = in_time(link.socket.next()).await;
         assert_eq!(
-            first.is_some_and(|it| it.is_ok_and(|it| it.is_ping())),
+            first.is_some_and(|frame| frame.is_ok_and(|message| message.is_ping())),
             is_obeyed,
             "{incarnation} {epoch}"
         );

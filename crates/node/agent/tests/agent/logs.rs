@@ -14,7 +14,7 @@ async fn open(server: &Server, link: &mut Link, task: TaskId) -> Socket {
     server.socket().await
 }
 
-/// Each container's lines, followed by `END` or its problem.
+/// Returns each container's lines, followed by `END` or its problem.
 async fn collect(mut socket: Socket) -> BTreeMap<String, Vec<String>> {
     let mut output = BTreeMap::<_, Vec<_>>::new();
     while let Some(frame) = read::<LogFrame>(&mut socket).await {

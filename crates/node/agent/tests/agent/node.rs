@@ -21,12 +21,12 @@ pub(crate) const SECOND: TaskId = TaskId::new(2, 22);
 pub(crate) struct Node {
     pub(crate) config: Config,
     pub(crate) directory: TempDir,
-    /// Where its containers really are, even if the agent is sent through a relay.
+    /// The engine that really has the node's containers, even if the agent is sent through a relay.
     engine: Option<String>,
 }
 
 impl Node {
-    /// Its toolbox containers are host processes.
+    /// Makes a node whose toolbox containers are host processes.
     pub(crate) fn without_docker(server: &Server) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let mut config = Config::new(server.url(), directory.path().join("agent"));

@@ -24,7 +24,7 @@ async fn a_start_dependency_that_exits_during_the_pull_still_counts_after_an_age
     let agent = node.start().await;
     let mut link = server.link().await;
     link.run(FIRST, &task([waiter, optional(toolbox("brief", "echo done"))])).await;
-    let pulling = link.until(FIRST, |it| it.containers[1].status == ContainerStatus::Stopped).await;
+    let pulling = link.until(FIRST, |task| task.containers[1].status == ContainerStatus::Stopped).await;
     assert_eq!(pulling.observation.containers[0].timeline.pull_stopped_at, None);
     agent.shutdown().await;
 
@@ -77,12 +77,12 @@ async fn a_successor_pulls_and_then_waits_for_the_task_that_it_replaces_across_a
     link.run(FIRST, &task([toolbox("old", "pause")])).await;
     link.reaches(FIRST, TaskStatus::Running).await;
     link.run(SECOND, &successor).await;
-    link.until(SECOND, |it| it.images_ready).await;
+    link.until(SECOND, |task| task.images_ready).await;
     agent.shutdown().await;
 
     let agent = node.start().await;
     let mut link = server.link().await;
-    let held = link.until(SECOND, |it| it.images_ready).await.observation;
+    let held = link.until(SECOND, |task| task.images_ready).await.observation;
     let builds = [0, 1].map(|index| (&held.containers[index].image_digest, &held.containers[index].image_id));
     assert_eq!(builds, [(&None, &None), (&Some(digest), &None)]);
     assert_eq!(node.docker().await.inspect(&context(SECOND, &successor, 0)).await, Ok(State::Missing));

@@ -22,7 +22,7 @@ pub(crate) async fn in_time<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(stowline_testkit::DEADLINE, work).await.expect("the wait never ended")
 }
 
-/// The next text message, or `None` once the peer has closed.
+/// Returns the next text message, or `None` once the peer has closed.
 pub(crate) async fn read<T: serde::de::DeserializeOwned>(socket: &mut Socket) -> Option<T> {
     in_time(async {
         loop {

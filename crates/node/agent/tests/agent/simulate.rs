@@ -13,8 +13,14 @@ use crate::node::{FIRST, task, toolbox};
 use crate::server::{Link, Server, in_time, read};
 
 async fn start(server: &Server, count: usize) -> Result<Simulation, Error> {
-    in_time(Simulation::start(&server.url(), "token", None, parse_fleet(&json!([{"count": count}])).unwrap()))
-        .await
+    in_time(Simulation::start(
+        &server.url(),
+        "token",
+        None,
+        parse_fleet(&json!([{"count": count}])).unwrap(),
+        None,
+    ))
+    .await
 }
 
 async fn links(server: &Server, count: usize) -> Vec<Link> {

@@ -33,7 +33,7 @@ async fn starts_in_order_and_stops_in_reverse(server: &Server, node: &Node, kind
     assert_eq!(link.reaches(FIRST, TaskStatus::Running).await.health, Health::Healthy);
     link.stop(FIRST).await;
     let seen = link.reaches(FIRST, TaskStatus::Stopped).await;
-    assert!(seen.containers.iter().all(|it| it.runtime == Some(kind)), "{seen:#?}");
+    assert!(seen.containers.iter().all(|container| container.runtime == Some(kind)), "{seen:#?}");
     let [app, side, init] = [0, 1, 2].map(|index| seen.containers[index].timeline);
     let steps = [
         init.stopped_at,
@@ -70,7 +70,9 @@ async fn a_restarted_agent_adopts_containers_and_resumes_ordering_without_a_serv
     let mut link = server.link().await;
     link.run(FIRST, &spec).await;
     let before = link
-        .until(FIRST, |it| it.containers[..2].iter().all(|it| it.status == ContainerStatus::Running))
+        .until(FIRST, |task| {
+            task.containers[..2].iter().all(|container| container.status == ContainerStatus::Running)
+        })
         .await;
     agent.shutdown().await;
 
@@ -85,7 +87,7 @@ async fn a_restarted_agent_adopts_containers_and_resumes_ordering_without_a_serv
     eventually(async || matches!(docker.inspect(&late).await, Ok(State::Running { .. }))).await;
     let mut link = server.link().await;
     link.run(FIRST, &spec).await;
-    let now = link.until(FIRST, |it| it.status == TaskStatus::Running).await;
+    let now = link.until(FIRST, |task| task.status == TaskStatus::Running).await;
     assert!(now.sequence > before.sequence);
     assert_eq!(now.observation.containers[0], before.observation.containers[0]);
     assert_eq!(now.observation.containers[1].exit_code, Some(137));
@@ -170,7 +172,7 @@ async fn containers_that_the_journal_does_not_know_are_removed() {
     agent.shutdown().await;
 }
 
-/// amazon-ecs-agent 1667.
+/// This case is from amazon-ecs-agent's issue 1667.
 #[tokio::test]
 async fn a_task_that_is_slow_to_stop_holds_up_no_other() {
     let server = Server::new().await;
@@ -183,7 +185,7 @@ async fn a_task_that_is_slow_to_stop_holds_up_no_other() {
         .await;
     eventually(async || ready.exists()).await;
     link.stop(FIRST).await;
-    link.until(FIRST, |it| it.containers[0].timeline.signalled_at.is_some()).await;
+    link.until(FIRST, |task| task.containers[0].timeline.signalled_at.is_some()).await;
     link.run(SECOND, &task([toolbox("app", "pause")])).await;
     link.reaches(SECOND, TaskStatus::Running).await;
     link.reaches(FIRST, TaskStatus::Stopping).await;
@@ -255,7 +257,7 @@ async fn an_engine_is_picked_up_when_it_appears_and_waited_for_when_it_goes() {
 
     passage.shutdown().await;
     link.stop(FIRST).await;
-    let waiting = link.until(FIRST, |it| it.containers[0].timeline.signalled_at.is_some()).await;
+    let waiting = link.until(FIRST, |task| task.containers[0].timeline.signalled_at.is_some()).await;
     assert_eq!(waiting.observation.containers[0].status, ContainerStatus::Running);
     let _passage = relay(&socket, engine, None);
     let seen = link.reaches(FIRST, TaskStatus::Stopped).await;

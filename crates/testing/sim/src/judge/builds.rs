@@ -12,7 +12,8 @@ use crate::scene::{Name, Scene};
 /// without one of its images.
 pub(super) fn note_passed_over(judge: &mut Judge, task: &record::Task) {
     let Some((node, truth)) = judge.task(task.id) else { return };
-    let heard = task.observation.containers.iter().filter(|it| it.image_digest.is_some()).count();
+    let heard =
+        task.observation.containers.iter().filter(|container| container.image_digest.is_some()).count();
     let is_starting = task.stop.is_none() && task.running_at.is_none() && judge.is_present(node);
     if heard < truth.containers.len() && !is_starting {
         judge.task_mut(task.id).into_iter().for_each(|truth| truth.is_passed_over = true);
@@ -24,14 +25,18 @@ pub(super) fn check_start(scene: &mut Scene, node: usize, id: TaskId, index: usi
     if task.owner.is_none() || task.blueprint.spec.containers[index].follows_tag {
         return;
     }
-    let peers = || scene.judge.tasks.iter().filter(|(_, it)| it.owner == task.owner);
-    let was_contested = peers().any(|(_, it)| it.is_passed_over && it.containers[index].is_unpinned);
+    let peers = || scene.judge.tasks.iter().filter(|(_, peer)| peer.owner == task.owner);
+    let was_contested = peers().any(|(_, peer)| peer.is_passed_over && peer.containers[index].is_unpinned);
     let binding_build = |task: &Task| {
-        let it = &task.containers[index];
-        it.digest.clone().filter(|_| !(it.may_differ || (was_contested && it.is_unpinned)))
+        let container = &task.containers[index];
+        container
+            .digest
+            .clone()
+            .filter(|_| !(container.may_differ || (was_contested && container.is_unpinned)))
     };
     let Some(build) = binding_build(task) else { return };
-    let odd = peers().find_map(|(key, it)| Some((key.1, binding_build(it).filter(|it| *it != build)?)));
+    let odd =
+        peers().find_map(|(key, peer)| Some((key.1, binding_build(peer).filter(|other| *other != build)?)));
     if let Some((other, its)) = odd {
         let (name, other) = (Name::Container(id, index), Name::Task(other));
         scene.fail(
@@ -41,8 +46,8 @@ pub(super) fn check_start(scene: &mut Scene, node: usize, id: TaskId, index: usi
     }
 }
 
-/// Whether the task has pulled a build other than the one that its deployment is pinned to.
-pub(super) fn is_odd(task: &Task, service: &Service) -> bool {
+/// Returns whether the task has pulled a build other than the one that its deployment is pinned to.
+pub(super) fn runs_other_build(task: &Task, service: &Service) -> bool {
     let Some(deployment) = task.owner.and_then(|owner| service.deployment(owner.deployment)) else {
         return false;
     };

@@ -31,23 +31,24 @@ fn has_held(condition: Condition, dependency: &Container) -> bool {
     }
 }
 
-/// Why the container must not begin a run now.
-fn objection(task: &Task, is_placed: bool, index: usize) -> Option<(Check, String)> {
+/// Returns why the container must not begin a run now.
+fn violation(task: &Task, is_placed: bool, index: usize) -> Option<(Check, String)> {
     let (container, policy) =
         (&task.containers[index], &task.blueprint.spec.containers[index].restart_policy);
     let may_restart = policy
         .as_ref()
         .zip(container.exit_code)
-        .is_some_and(|(it, code)| !it.ignored_exit_codes.contains(&code));
+        .is_some_and(|(policy, code)| !policy.ignored_exit_codes.contains(&code));
     let mut edges = task.blueprint.edges.iter().filter(|edge| edge.0 == index);
     if !is_placed {
         Some((Check::StartsOnce, "started on a node that it was not placed on".to_owned()))
     } else if container.runs > 0 && !may_restart {
         Some((Check::StartsOnce, format!("started again after it had ended with {:?}", container.exit_code)))
-    } else if let Some((_, dependency, condition)) = edges.find(|it| !has_held(it.2, &task.containers[it.1]))
+    } else if let Some((_, dependency, condition)) =
+        edges.find(|edge| !has_held(edge.2, &task.containers[edge.1]))
     {
         Some((Check::Ordering, format!("started before c{dependency} had reached {condition:?}")))
-    } else if container.said == ContainerStatus::Stopped && !container.is_given_up {
+    } else if container.reported == ContainerStatus::Stopped && !container.is_given_up {
         Some((Check::Truth, "started after it was reported stopped, and nothing watches it".to_owned()))
     } else {
         None
@@ -58,16 +59,15 @@ fn objection(task: &Task, is_placed: bool, index: usize) -> Option<(Check, Strin
 pub(crate) fn accepted_by_node(scene: &mut Scene, node: usize, id: TaskId, order: &TaskSpec) {
     let Some(task) = scene.judge.tasks.get_mut(&(node, id)) else { return };
     if task.was_forgotten {
-        task.containers
-            .iter_mut()
-            .filter(|it| !it.is_running)
-            .for_each(|it| *it = Container { may_differ: it.may_differ, ..Container::default() });
-        task.said = (0, TaskStatus::Pending);
+        task.containers.iter_mut().filter(|container| !container.is_running).for_each(|container| {
+            *container = Container { may_differ: container.may_differ, ..Container::default() }
+        });
+        task.reported = (0, TaskStatus::Pending);
     }
     task.containers
         .iter_mut()
         .zip(&order.containers)
-        .for_each(|(it, spec)| it.is_unpinned = spec.pin.is_none());
+        .for_each(|(container, spec)| container.is_unpinned = spec.pin.is_none());
 }
 
 pub(crate) fn started(scene: &mut Scene, node: usize, id: TaskId, index: usize, digest: &str) {
@@ -79,18 +79,18 @@ pub(crate) fn started(scene: &mut Scene, node: usize, id: TaskId, index: usize, 
         );
     };
     let is_placed = scene.judge.nodes[&id] == node || task.was_forgotten;
-    let (objection, container) = (objection(task, is_placed, index), task.containers[index].clone());
+    let (violation, container) = (violation(task, is_placed, index), task.containers[index].clone());
     if container.runs > 0 {
         scene.saw(Path::Restarted);
     } else if task.blueprint.edges.iter().any(|edge| edge.0 == index) {
         scene.saw(Path::ConditionMet);
     }
-    if let Some((check, objection)) = objection {
-        scene.fail(check, format!("{} {objection}", Name::Container(id, index)));
+    if let Some((check, violation)) = violation {
+        scene.fail(check, format!("{} {violation}", Name::Container(id, index)));
     }
-    change(scene, node, id, index, |it| {
-        (it.runs, it.is_running, it.exit_code, it.digest) =
-            (it.runs + 1, true, None, Some(digest.to_owned()));
+    change(scene, node, id, index, |container| {
+        (container.runs, container.is_running, container.exit_code, container.digest) =
+            (container.runs + 1, true, None, Some(digest.to_owned()));
     });
     builds::check_start(scene, node, id, index);
     let judge = &scene.judge;
@@ -112,11 +112,11 @@ pub(crate) fn port_clash(scene: &mut Scene, node: usize, starter: (TaskId, usize
 }
 
 pub(crate) fn ended(scene: &mut Scene, node: usize, task: TaskId, index: usize, code: Option<i32>) {
-    change(scene, node, task, index, |it| (it.is_running, it.exit_code) = (false, code));
+    change(scene, node, task, index, |container| (container.is_running, container.exit_code) = (false, code));
 }
 
 pub(crate) fn passed(scene: &mut Scene, node: usize, task: TaskId, index: usize) {
-    change(scene, node, task, index, |it| it.has_passed = true);
+    change(scene, node, task, index, |container| container.has_passed = true);
 }
 
 pub(crate) fn failed_check(scene: &mut Scene, node: usize, id: TaskId) {
@@ -126,7 +126,11 @@ pub(crate) fn failed_check(scene: &mut Scene, node: usize, id: TaskId) {
 /// A node that is told of a rewind cannot tell a task that was given up from one that the store has lost.
 pub(crate) fn stranded(scene: &mut Scene, node: usize, id: TaskId) {
     scene.saw(Path::Stranded);
-    scene.judge.tasks.entry((node, id)).and_modify(|it| (it.is_forgotten, it.was_forgotten) = (true, true));
+    scene
+        .judge
+        .tasks
+        .entry((node, id))
+        .and_modify(|task| (task.is_forgotten, task.was_forgotten) = (true, true));
 }
 
 /// The end of its pause container is a cause for the stop of a task.
@@ -142,12 +146,12 @@ pub(crate) fn pause_released(scene: &mut Scene, node: usize, id: TaskId) {
 }
 
 pub(crate) fn killing(scene: &mut Scene, node: usize, task: TaskId, index: usize) {
-    change(scene, node, task, index, |it| it.kills += 1);
+    change(scene, node, task, index, |container| container.kills += 1);
 }
 
 pub(crate) fn given_up(scene: &mut Scene, node: usize, task: TaskId, index: usize) {
     scene.saw(Path::GivenUp);
-    change(scene, node, task, index, |it| it.is_given_up = true);
+    change(scene, node, task, index, |container| container.is_given_up = true);
 }
 
 pub(crate) fn signalled(scene: &mut Scene, node: usize, id: TaskId, index: usize) {
@@ -168,42 +172,45 @@ pub(crate) fn signalled(scene: &mut Scene, node: usize, id: TaskId, index: usize
     }
 }
 
-fn falsehood(task: &Task, report: &TaskReport) -> Option<(Check, String)> {
+fn false_claim(task: &Task, report: &TaskReport) -> Option<(Check, String)> {
     let status = report.observation.status;
     // A task that a node never had has one report, whose number is not stored.
     let never_had = report.observation.containers.is_empty();
-    if status < task.said.1 || (report.sequence < task.said.0 && !never_had) {
-        return Some((Check::Forward, format!("as {:?} after {:?}", (report.sequence, status), task.said)));
+    if status < task.reported.1 || (report.sequence < task.reported.0 && !never_had) {
+        return Some((
+            Check::Forward,
+            format!("as {:?} after {:?}", (report.sequence, status), task.reported),
+        ));
     }
     if status == TaskStatus::Stopped && task.containers.iter().any(Container::counts) {
         return Some((Check::Truth, "as stopped while a container runs".to_owned()));
     }
     report.observation.containers.iter().zip(&task.containers).enumerate().find_map(
-        |(index, (said, truth))| {
-            let is_stopped = said.status == ContainerStatus::Stopped;
-            let has_code = is_stopped && said.exit_code.is_some() && truth.runs > 0 && !truth.is_given_up;
+        |(index, (reported, truth))| {
+            let is_stopped = reported.status == ContainerStatus::Stopped;
+            let has_code = is_stopped && reported.exit_code.is_some() && truth.runs > 0 && !truth.is_given_up;
             let faults = [
-                (said.status < truth.said, Check::Forward, "in an earlier status than before"),
+                (reported.status < truth.reported, Check::Forward, "in an earlier status than before"),
                 (
-                    said.timeline.started_at.is_some() && truth.runs == 0,
+                    reported.timeline.started_at.is_some() && truth.runs == 0,
                     Check::Truth,
                     "started, which it never was",
                 ),
                 (is_stopped && truth.counts(), Check::Truth, "stopped while it runs"),
                 (
-                    has_code && said.exit_code != truth.exit_code,
+                    has_code && reported.exit_code != truth.exit_code,
                     Check::Truth,
                     "ended with another code than it did",
                 ),
                 (
-                    said.health == Health::Healthy && !truth.has_passed,
+                    reported.health == Health::Healthy && !truth.has_passed,
                     Check::Truth,
                     "healthy, which it never was",
                 ),
             ];
             faults
                 .into_iter()
-                .find(|it| it.0)
+                .find(|fault| fault.0)
                 .map(|(_, check, fault)| (check, format!("with c{index} {fault}")))
         },
     )
@@ -211,7 +218,7 @@ fn falsehood(task: &Task, report: &TaskReport) -> Option<(Check, String)> {
 
 pub(crate) fn reported(scene: &mut Scene, node: usize, report: &TaskReport) {
     breaker::reported(&mut scene.judge, node, report.task, &report.observation);
-    if report.observation.containers.iter().any(|it| it.timeline.started_at.is_some()) {
+    if report.observation.containers.iter().any(|container| container.timeline.started_at.is_some()) {
         data::has_written(&mut scene.judge, node, report.task);
     }
     let key = (node, report.task);
@@ -221,17 +228,16 @@ pub(crate) fn reported(scene: &mut Scene, node: usize, report: &TaskReport) {
         "{node} reports {name} {:?} {:?} #{}", observation.status, observation.health, report.sequence
     );
     let Some(task) = scene.judge.tasks.get_mut(&key) else { return };
-    task.was_ill |= task.has_failed_check && observation.health == Health::Unhealthy;
-    let falsehood = falsehood(task, report);
-    task.said = (report.sequence, observation.status);
-    task.containers
-        .iter_mut()
-        .zip(&observation.containers)
-        .for_each(|(truth, said)| (truth.said, truth.pulled) = (said.status, said.image_digest.clone()));
+    task.was_unhealthy |= task.has_failed_check && observation.health == Health::Unhealthy;
+    let false_claim = false_claim(task, report);
+    task.reported = (report.sequence, observation.status);
+    task.containers.iter_mut().zip(&observation.containers).for_each(|(truth, reported)| {
+        (truth.reported, truth.pulled) = (reported.status, reported.image_digest.clone())
+    });
     if observation.containers.is_empty() {
         scene.saw(Path::NeverRun);
     }
-    if let Some((check, falsehood)) = falsehood {
-        scene.fail(check, format!("{node} reported {name} {falsehood}"));
+    if let Some((check, false_claim)) = false_claim {
+        scene.fail(check, format!("{node} reported {name} {false_claim}"));
     }
 }

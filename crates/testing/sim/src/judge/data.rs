@@ -11,14 +11,14 @@ use super::{Check, Judge, node_of};
 use crate::scene::{Name, Scene};
 use crate::tally::Path;
 
-/// What has happened since a service last became stateful.
+/// The history of a service since it last became stateful.
 pub(super) struct Stateful {
     storage: Storage,
-    /// The highest count that it has had, and at least 1. It may have one writer on each of so many nodes.
+    /// The highest count that the service has had, and at least 1. It may have one writer on each of so many nodes.
     most: usize,
-    /// The nodes on which it has written since it was last released.
+    /// The nodes on which the service has written since it was last released.
     homes: BTreeSet<usize>,
-    /// The nodes on which it had tasks when it became stateful. It may stay on any of them.
+    /// The nodes on which the service had tasks when it became stateful. It may stay on any of them.
     inherited: BTreeSet<usize>,
     /// The service must keep only so many of the inherited nodes, which is its count then, and at least 1.
     inherited_to_keep: usize,
@@ -57,13 +57,14 @@ pub(crate) fn review_services(scene: &mut Scene, control: &Control) {
             own.for_each(|task| task.is_guarded = false);
             // What it wrote before is known only from the store, and any of those nodes will do.
             let has_run = |id: &&TaskId| {
-                scene.judge.task(**id).is_some_and(|(_, it)| !it.is_released)
-                    && control.task(**id).is_some_and(|it| it.task.running_at.is_some())
+                scene.judge.task(**id).is_some_and(|(_, truth)| !truth.is_released)
+                    && control.task(**id).is_some_and(|live| live.task.running_at.is_some())
             };
             let used =
                 state.tasks.iter().filter(has_run).filter_map(|&id| Some(control.task(id)?.task.instance));
             let homes = used.chain(service.data.homes.iter().map(|home| home.instance));
-            let homes = homes.filter_map(|id| control.any_instance(id)).map(|it| node_of(&it.record));
+            let homes =
+                homes.filter_map(|id| control.any_instance(id)).map(|instance| node_of(&instance.record));
             let inherited = state.tasks.iter().filter_map(|id| scene.judge.nodes.get(id)).copied().collect();
             Stateful {
                 storage,
@@ -81,17 +82,21 @@ pub(crate) fn review_services(scene: &mut Scene, control: &Control) {
 
 pub(crate) fn released(scene: &mut Scene, key: ServiceKey) {
     scene.saw(Path::Released);
-    scene.judge.stateful.entry(key).and_modify(|it| (it.homes, it.inherited) = Default::default());
+    scene
+        .judge
+        .stateful
+        .entry(key)
+        .and_modify(|stateful| (stateful.homes, stateful.inherited) = Default::default());
     let own = scene.judge.tasks.values_mut().filter(|task| task.service() == Some(key));
     own.for_each(|task| task.is_released = true);
 }
 
-/// Its agent knows that a container of the task has run.
+/// The agent knows that a container of the task has run.
 pub(super) fn has_written(judge: &mut Judge, node: usize, id: TaskId) {
-    let binds = |it: &&super::Task| !(it.is_released || it.is_forgotten || it.is_written_off);
+    let binds = |task: &&super::Task| !(task.is_released || task.is_forgotten || task.is_written_off);
     let key = judge.tasks.get(&(node, id)).filter(binds).and_then(|task| task.service());
     if let Some(stateful) =
-        key.and_then(|key| judge.stateful.get_mut(&key)).filter(|it| it.storage == Storage::Node)
+        key.and_then(|key| judge.stateful.get_mut(&key)).filter(|stateful| stateful.storage == Storage::Node)
     {
         stateful.homes.insert(node);
     }
@@ -102,15 +107,15 @@ pub(super) fn check_start(scene: &mut Scene, node: usize, id: TaskId) {
     let Some(task) = judge.tasks.get(&(node, id)).filter(|task| task.is_guarded) else { return };
     let Some(stateful) = task.service().and_then(|key| judge.stateful.get(&key)) else { return };
     // A user who releases a service or deregisters a node has accepted what may still run there.
-    let is_accepted = |it: &super::Task| it.is_written_off || !it.is_guarded;
+    let is_accepted = |task: &super::Task| task.is_written_off || !task.is_guarded;
     let rival = judge.running.iter().find(|&&(there, other)| {
-        let it = &judge.tasks[&(there, other)];
+        let writer = &judge.tasks[&(there, other)];
         (there, other) != (node, id)
-            && it.service() == task.service()
+            && writer.service() == task.service()
             && if there == node {
-                task.blueprint.storage.is_some() || !(it.is_written_off || it.was_forgotten)
+                task.blueprint.storage.is_some() || !(writer.is_written_off || writer.was_forgotten)
             } else {
-                stateful.most == 1 && !is_accepted(it) && !is_accepted(task)
+                stateful.most == 1 && !is_accepted(writer) && !is_accepted(task)
             }
     });
     let homes = &stateful.homes;
@@ -123,10 +128,11 @@ pub(super) fn check_start(scene: &mut Scene, node: usize, id: TaskId) {
         && !task.is_released
         && !task.is_written_off
     {
-        let story = format!("{name} starts on {}, and its data is on the nodes {homes:?}", Name::Node(node));
-        scene.fail(Check::Home, story);
+        let description =
+            format!("{name} starts on {}, and its data is on the nodes {homes:?}", Name::Node(node));
+        scene.fail(Check::Home, description);
     } else if homes.contains(&node)
-        && !task.containers.iter().any(|it| it.runs > 0)
+        && !task.containers.iter().any(|container| container.runs > 0)
         && !judge.machines[node].shape.hands_over
     {
         scene.saw(Path::ReplacedWithoutHandover);

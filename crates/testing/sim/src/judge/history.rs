@@ -11,8 +11,8 @@ use super::{Acknowledged, Check, breaker, builds, causes, data, machines, node_o
 use crate::scene::{Name, Scene, trace};
 use crate::tally::Path;
 
-/// Words in events and in reasons for stops that show a path.
-const TELLING: [(&str, Path); 14] = [
+/// These phrases in events and in reasons for stops show that a path was taken.
+const PATH_PHRASES: [(&str, Path); 14] = [
     ("deployment completed", Path::Deployed),
     ("rolling back", Path::RolledBack),
     ("is not replacing its tasks", Path::Spared),
@@ -37,7 +37,8 @@ pub(crate) fn rewound(scene: &mut Scene, acknowledged: &Acknowledged) {
     judge.stateful.clear();
     for (&(node, id), truth) in &mut judge.tasks {
         let is_here = |task: &&Task| {
-            task.placed_on().is_some() && store.instance(task.instance).is_none_or(|it| node_of(it) == node)
+            task.placed_on().is_some()
+                && store.instance(task.instance).is_none_or(|instance| node_of(instance) == node)
         };
         let stored = store.task(id).filter(is_here);
         truth.is_forgotten = stored.is_none();
@@ -45,9 +46,10 @@ pub(crate) fn rewound(scene: &mut Scene, acknowledged: &Acknowledged) {
         truth.is_written_off &= stored.is_none_or(|task| task.ended_at.is_some());
         // The key of a service that the store has lost may be given to another.
         truth.owner.take_if(|owner| store.service(owner.service).is_none());
-        let deployment = truth.owner.and_then(|it| store.service(it.service)?.deployment(it.deployment));
+        let deployment =
+            truth.owner.and_then(|owner| store.service(owner.service)?.deployment(owner.deployment));
         for (spec, container) in truth.blueprint.spec.containers.iter().zip(&mut truth.containers) {
-            if deployment.is_none_or(|it| !it.pins.images.contains_key(&spec.name)) {
+            if deployment.is_none_or(|deployment| !deployment.pins.images.contains_key(&spec.name)) {
                 container.may_differ = true;
             }
         }
@@ -59,8 +61,8 @@ pub(crate) fn batch_taken(scene: &mut Scene, control: &Control, changes: &Change
     data::review_services(scene, control);
     for (_, record) in &changes.records {
         let Some(Record::Service(service)) = record else { continue };
-        let failed = service.deployments().filter(|it| it.state == DeploymentState::Failed);
-        scene.judge.renewed.extend(failed.map(|it| it.template.spec.family.clone()));
+        let failed = service.deployments().filter(|deployment| deployment.state == DeploymentState::Failed);
+        scene.judge.renewed.extend(failed.map(|deployment| deployment.template.spec.family.clone()));
     }
     for task in &changes.tasks {
         let launch = control.task(task.id).map(|live| &live.launch);
@@ -77,10 +79,10 @@ pub(crate) fn batch_taken(scene: &mut Scene, control: &Control, changes: &Change
             let service = launch
                 .group
                 .strip_prefix("service:")
-                .and_then(|it| control.service(&launch.cluster, it).ok());
-            let distinct = service.map(|it| &it.record).is_some_and(|it| {
-                it.settings.rules.distinct_instance
-                    || (it.settings.desired > 1 && scene.judge.stateful.contains_key(&it.key))
+                .and_then(|name| control.service(&launch.cluster, name).ok());
+            let distinct = service.map(|state| &state.record).is_some_and(|service| {
+                service.settings.rules.distinct_instance
+                    || (service.settings.desired > 1 && scene.judge.stateful.contains_key(&service.key))
             });
             placement::placed(scene, control, task, launch, waited.unwrap_or(distinct));
         }
@@ -88,8 +90,10 @@ pub(crate) fn batch_taken(scene: &mut Scene, control: &Control, changes: &Change
             check_end(scene, control, task);
         }
         let before = scene.store.task(task.id);
-        if task.stop.is_some() && (task.ended_at.is_some() || before.is_none_or(|it| it.stop.is_none())) {
-            causes::weigh(scene, control, task);
+        if task.stop.is_some()
+            && (task.ended_at.is_some() || before.is_none_or(|before| before.stop.is_none()))
+        {
+            causes::record_cause(scene, control, task);
         }
     }
     for task in changes.tasks.iter().chain(scene.store.live_tasks().map(|(task, _)| task)) {
@@ -104,12 +108,13 @@ pub(crate) fn batch_taken(scene: &mut Scene, control: &Control, changes: &Change
 fn check_end(scene: &mut Scene, control: &Control, task: &Task) {
     let judge = &scene.judge;
     let Some((node, truth)) = judge.task(task.id).filter(|_| task.placed_on().is_some()) else { return };
-    if truth.said.1 == TaskStatus::Stopped {
+    if truth.reported.1 == TaskStatus::Stopped {
         return;
     }
     let is_stateful = truth.service().is_some_and(|key| judge.stateful.contains_key(&key));
     let (is_lost, is_impaired) = (judge.is_lost(node, scene.now), judge.has_lost_engine(node, scene.now));
-    let is_retired = control.any_instance(task.instance).is_none_or(|it| it.record.deregistered_at.is_some());
+    let is_retired =
+        control.any_instance(task.instance).is_none_or(|instance| instance.record.deregistered_at.is_some());
     let is_accepted = truth.is_released || judge.machines[node].is_deregistered_by_hand;
     if is_stateful && truth.is_guarded && !is_accepted {
         scene.fail(
@@ -123,17 +128,17 @@ fn check_end(scene: &mut Scene, control: &Control, task: &Task) {
             scene.saw(if is_lost { Path::WrittenOff } else { Path::EngineLost });
         }
     } else {
-        let story =
+        let description =
             format!("{} was ended without its agent, which was not away for long", Name::Task(task.id));
-        scene.fail(Check::Truth, story);
+        scene.fail(Check::Truth, description);
     }
 }
 
-fn setback(before: &Task, after: &Task) -> Option<&'static str> {
+fn regression(before: &Task, after: &Task) -> Option<&'static str> {
     let faults = [
         (before.id != after.id, "was overwritten by another task"),
         (before.ended_at.is_some(), "changed after its end"),
-        (before.placed_on().is_some_and(|it| it != after.instance), "moved to another instance"),
+        (before.placed_on().is_some_and(|instance| instance != after.instance), "moved to another instance"),
         (after.observation.status < before.observation.status, "went back to an earlier status"),
         (before.stop.is_some() && before.stop != after.stop, "lost the cause of its stop"),
         (after.version <= before.version, "changed without a new version"),
@@ -146,9 +151,9 @@ pub(crate) fn commit(scene: &mut Scene, changes: Changes) {
     let mut given_more = BTreeSet::new();
     for task in &changes.tasks {
         let (name, before) = (Name::Task(task.id), scene.store.row(task.id));
-        let fault = before.and_then(|before| setback(before, task));
-        let has_news =
-            before.is_none_or(|it| (it.last_status(), &it.stop) != (task.last_status(), &task.stop));
+        let fault = before.and_then(|before| regression(before, task));
+        let has_news = before
+            .is_none_or(|before| (before.last_status(), &before.stop) != (task.last_status(), &task.stop));
         let new_stop = task.stop.as_ref().filter(|_| before.is_none_or(|before| before.stop.is_none()));
         given_more.extend(task.placed_on().filter(|_| before.and_then(Task::placed_on).is_none()));
         if has_news {
@@ -167,11 +172,11 @@ pub(crate) fn commit(scene: &mut Scene, changes: Changes) {
     scene.store.apply(changes);
     for id in given_more {
         if let Some(node) = scene.store.instance(id).map(node_of) {
-            placement::check_books(scene, id, node);
+            placement::check_node_capacity(scene, id, node);
         }
     }
 }
 
 pub(super) fn note(scene: &mut Scene, text: &str) {
-    TELLING.iter().filter(|(words, _)| text.contains(words)).for_each(|&(_, path)| scene.saw(path));
+    PATH_PHRASES.iter().filter(|(words, _)| text.contains(words)).for_each(|&(_, path)| scene.saw(path));
 }

@@ -19,7 +19,7 @@ use crate::store::Store;
 use crate::tally::Path;
 use crate::workload::TOKEN;
 
-/// What a reply promises.
+/// A promise that a reply makes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Claim {
     Launched(TaskId),
@@ -31,7 +31,7 @@ pub(crate) enum Claim {
     Draining(InstanceId, bool),
     Racked(InstanceId, Option<&'static str>),
     Deregistered(InstanceId),
-    /// A node group's maximum, or that it is deleted.
+    /// A node group has this maximum, or is deleted.
     Bounded(String, Option<u32>),
 }
 
@@ -40,11 +40,11 @@ pub(crate) struct Ticket(std::ops::Range<usize>);
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    /// In the order in which they were decided, each with whether it was acknowledged.
+    /// The claims are in the order in which they were decided, each with whether it was acknowledged.
     claims: Vec<(Claim, bool)>,
 }
 
-/// Which claims had been acknowledged at some time.
+/// This records which claims had been acknowledged at some time.
 pub(crate) struct Acknowledged(Vec<bool>);
 
 impl Ledger {
@@ -61,7 +61,7 @@ pub(crate) fn acknowledged_so_far(scene: &Scene) -> Acknowledged {
 }
 
 impl Claim {
-    /// Equal for claims of which the later replaces the earlier.
+    /// Returns a value that is equal for two claims if the later replaces the earlier.
     fn subject(&self) -> Self {
         match *self {
             Self::Scaled(service, _) | Self::Deleted(service) => Self::Deleted(service),
@@ -81,18 +81,19 @@ impl Claim {
             Self::Stopping(task) => store.task(task).is_some_and(|task| task.stop.is_some()),
             Self::Deployed(service, ref family) => store.deployed.contains(&(service, family.clone())),
             Self::Scaled(service, count) => {
-                store.service(service).is_some_and(|it| it.settings.desired == count)
+                store.service(service).is_some_and(|stored| stored.settings.desired == count)
             }
             Self::Deleted(service) => {
-                store.service(service).is_none_or(|it| it.status != ServiceStatus::Active)
+                store.service(service).is_none_or(|stored| stored.status != ServiceStatus::Active)
             }
             Self::Bounded(ref name, maximum) => {
-                store.group(name).filter(|it| it.deleted_at.is_none()).map(|it| it.spec.maximum) == maximum
+                store.group(name).filter(|group| group.deleted_at.is_none()).map(|group| group.spec.maximum)
+                    == maximum
             }
             Self::Joined(id) => of(id, &|_| true),
-            Self::Draining(id, draining) => of(id, &|it| it.draining == draining),
-            Self::Racked(id, rack) => of(id, &|it| it.value_of(RACK).map(String::as_str) == rack),
-            Self::Deregistered(id) => of(id, &|it| it.deregistered_at.is_some()),
+            Self::Draining(id, draining) => of(id, &|instance| instance.draining == draining),
+            Self::Racked(id, rack) => of(id, &|instance| instance.value_of(RACK).map(String::as_str) == rack),
+            Self::Deregistered(id) => of(id, &|instance| instance.deregistered_at.is_some()),
         }
     }
 }
@@ -116,7 +117,7 @@ pub(crate) fn acknowledged(scene: &mut Scene, ticket: Ticket) {
     scene.judge.ledger.claims[ticket.0].iter_mut().for_each(|(_, acknowledged)| *acknowledged = true);
 }
 
-/// For when the store is all that there is: at each load, and at the end.
+/// Checks the acknowledged claims when the store is all that there is: at each load, and at the end.
 pub(crate) fn audit_ledger(scene: &mut Scene) {
     let store = &scene.store;
     // Whether a claim that was decided later, and not acknowledged, holds. `None` once it is settled.
@@ -151,17 +152,19 @@ pub(crate) fn audit_memory(scene: &mut Scene, control: &Control) {
             cluster
                 .instances
                 .iter()
-                .filter(|&&id| control.any_instance(id).map(|it| &it.record) != store.instance(id))
+                .filter(|&&id| {
+                    control.any_instance(id).map(|instance| &instance.record) != store.instance(id)
+                })
                 .map(|id| format!("instance {}", id.sequence())),
         )
         .chain(
             control
                 .groups()
-                .filter(|it| {
-                    store.group(&it.spec.name) != Some(it)
+                .filter(|group| {
+                    store.group(&group.spec.name) != Some(group)
                         || !control
-                            .machines(&it.spec.name)
-                            .eq(store.machines().filter(|machine| machine.group == it.spec.name))
+                            .machines(&group.spec.name)
+                            .eq(store.machines().filter(|machine| machine.group == group.spec.name))
                 })
                 .map(|group| format!("group {}", group.spec.name)),
         );
@@ -178,7 +181,8 @@ pub(crate) fn ordered(scene: &mut Scene, connection: ConnectionId, desired: &Des
         return;
     }
     let (store, node) = (&scene.store, scene.network.node(connection));
-    let is_stranded = |id: &TaskId| scene.judge.tasks.get(&(node, *id)).is_some_and(|it| it.was_forgotten);
+    let is_stranded =
+        |id: &TaskId| scene.judge.tasks.get(&(node, *id)).is_some_and(|truth| truth.was_forgotten);
     let is_here = |id| {
         let instance = store.task(id).and_then(|task| store.instance(task.instance));
         instance.map_or(store.task(id).is_some(), |instance| node_of(instance) == node)
@@ -186,11 +190,12 @@ pub(crate) fn ordered(scene: &mut Scene, connection: ConnectionId, desired: &Des
     let runs =
         desired.run.iter().flat_map(|order| &order.tasks).filter(|&&id| !is_here(id)).map(|&id| ("run", id));
     let stops = desired.stop.iter().map(|order| order.task).filter(|id| !is_stranded(id));
-    let stops = stops.filter(|&id| store.task(id).is_none_or(|it| it.stop.is_none())).map(|id| ("stop", id));
+    let stops =
+        stops.filter(|&id| store.task(id).is_none_or(|task| task.stop.is_none())).map(|id| ("stop", id));
     let releases = desired
         .release
         .iter()
-        .filter(|id| !is_stranded(id) && store.task(**id).is_some_and(|it| it.ended_at.is_none()));
+        .filter(|id| !is_stranded(id) && store.task(**id).is_some_and(|task| task.ended_at.is_none()));
     let unfounded = runs.chain(stops).chain(releases.map(|&id| ("release", id))).next();
     if let Some((verb, task)) = unfounded {
         let (node, task) = (Name::Node(node), Name::Task(task));
@@ -201,7 +206,7 @@ pub(crate) fn ordered(scene: &mut Scene, connection: ConnectionId, desired: &Des
     }
 }
 
-/// Whether a join token was a launched machine's, which is no longer expected.
+/// Returns whether a join token was a launched machine's, which is no longer expected.
 pub(crate) fn is_spent(scene: &Scene, token: &String) -> bool {
     let mut expected = scene.store.machines().filter(|machine| machine.state.is_on_its_way());
     token != TOKEN && !expected.any(|machine| machine.token_digests.contains(token))

@@ -11,16 +11,18 @@ use crate::blueprint::Blueprint;
 use crate::scene::{MINUTE, Name, SECOND, Scene, trace};
 use crate::tally::Path;
 
-/// How long a node that has returned is given to stop its leftovers.
-const CLEARING_TIME: u64 = 2 * MINUTE;
+/// A node that has returned is given this long to stop its leftovers.
+const LEFTOVER_STOP_TIME: u64 = 2 * MINUTE;
 
 /// The store must hold an intent before a driver acts on it.
 pub(crate) fn driver_called(scene: &mut Scene, job: &DriverJob) {
     let stored = |job: &Machine| {
-        scene.store.machines().find(|it| it.key == job.key && it.client_token == job.client_token)
+        scene.store.machines().find(|stored| stored.key == job.key && stored.client_token == job.client_token)
     };
     let fault = match job {
-        DriverJob::Launch { machine, .. } if stored(machine).is_none_or(|it| it.token_digests.is_empty()) => {
+        DriverJob::Launch { machine, .. }
+            if stored(machine).is_none_or(|stored| stored.token_digests.is_empty()) =>
+        {
             format!("machine {} is launched before the store has it and its token", machine.key.0)
         }
         DriverJob::Terminate { provider_id, .. }
@@ -29,7 +31,7 @@ pub(crate) fn driver_called(scene: &mut Scene, job: &DriverJob) {
             format!("{provider_id} is terminated, though it was not launched for the group")
         }
         DriverJob::Terminate { machine, .. }
-            if stored(machine).is_some_and(|it| it.state != MachineState::Terminating) =>
+            if stored(machine).is_some_and(|stored| stored.state != MachineState::Terminating) =>
         {
             format!("{} is terminated before the store says so", machine.name())
         }
@@ -46,7 +48,7 @@ pub(super) fn check_provider(scene: &mut Scene, control: &Control, task: &Task, 
         let shape = scene.cloud.group(name).shape;
         shape.os == OsType::Linux
             && blueprint.suits(shape)
-            && control.group(name).is_ok_and(|it| it.deleted_at.is_none())
+            && control.group(name).is_ok_and(|group| group.deleted_at.is_none())
     };
     let fault = if !blueprint.providers.iter().any(|name| name == provider) {
         "is not in its strategy"
@@ -69,11 +71,11 @@ pub(super) fn taken(scene: &mut Scene, control: &Control, changes: &Changes) {
     for (key, record) in &changes.records {
         match record {
             Some(Record::Machine(machine)) => {
-                let before = scene.store.machines().find(|it| it.key == machine.key);
-                if before.is_some_and(|it| it.client_token != machine.client_token) {
+                let before = scene.store.machines().find(|stored| stored.key == machine.key);
+                if before.is_some_and(|before| before.client_token != machine.client_token) {
                     scene
                         .fail(Check::Machines, format!("machine {} has another client token", machine.key.0));
-                } else if before.is_none_or(|it| it.state != machine.state) {
+                } else if before.is_none_or(|before| before.state != machine.state) {
                     let is_new = before.is_none();
                     trace!(
                         scene,
@@ -87,11 +89,11 @@ pub(super) fn taken(scene: &mut Scene, control: &Control, changes: &Changes) {
                 }
             }
             Some(Record::NodeGroup(group)) => {
-                let said = match scene.store.records.get(key) {
+                let reported = match scene.store.records.get(key) {
                     Some(Record::NodeGroup(before)) => before.events.last().map_or(0, |event| event.sequence),
                     _ => 0,
                 };
-                for event in group.events.iter().filter(|event| event.sequence > said) {
+                for event in group.events.iter().filter(|event| event.sequence > reported) {
                     trace!(scene, "server (group {}) {}", group.spec.name, event.message);
                     super::history::note(scene, &event.message);
                 }
@@ -112,9 +114,9 @@ pub(super) fn taken(scene: &mut Scene, control: &Control, changes: &Changes) {
 fn check_launch(scene: &mut Scene, control: &Control, machine: &Machine) {
     let name = &machine.group;
     // A batch may also hold a change of the group's bounds.
-    let maxima =
-        [control.group(name).ok(), scene.store.group(name)].map(|it| it.map_or(0, |it| it.spec.maximum));
-    let count = control.machines(name).filter(|it| it.state != MachineState::Terminating).count();
+    let maxima = [control.group(name).ok(), scene.store.group(name)]
+        .map(|group| group.map_or(0, |group| group.spec.maximum));
+    let count = control.machines(name).filter(|machine| machine.state != MachineState::Terminating).count();
     if maxima.iter().all(|&maximum| count > maximum as usize) {
         scene.fail(Check::Machines, format!("{name} grows to {count} machines, above its maximum"));
     } else if !scene.judge.needed_groups.contains(name) {
@@ -127,9 +129,9 @@ fn check_launch(scene: &mut Scene, control: &Control, machine: &Machine) {
 
 /// A machine may go with a container still running only once a stated deadline has passed.
 fn check_end(scene: &mut Scene, control: &Control, machine: &Machine) {
-    let says_so = |it: &NodeGroup| {
+    let says_so = |group: &NodeGroup| {
         let name = machine.name();
-        it.events.iter().any(|event| event.message.contains(&format!("Machine {name} did not join")))
+        group.events.iter().any(|event| event.message.contains(&format!("Machine {name} did not join")))
     };
     let has_missed_deadline = control.group(&machine.group).is_ok_and(says_so);
     let vm = scene.cloud.launched().find(|(_, vm)| vm.client_token == machine.client_token);
@@ -137,12 +139,12 @@ fn check_end(scene: &mut Scene, control: &Control, machine: &Machine) {
     let (judge, truth) = (&scene.judge, &scene.judge.machines[node]);
     let now = judge.elapsed(scene.now);
     let is_deleted = control.group(&machine.group).is_ok_and(|group| group.deleted_at.is_some());
-    let patience =
+    let grace =
         if is_deleted { 0 } else { u64::from(scene.cloud.group(&machine.group).join_seconds) * SECOND };
     // A store that has lost a machine's joining gives it only its time to join.
-    let is_overdue = machine.instance.is_none() || now - truth.presence.heard_at >= lost_after() + patience;
+    let is_overdue = machine.instance.is_none() || now - truth.presence.heard_at >= lost_after() + grace;
     let is_lost = judge.is_lost(node, scene.now) && is_overdue;
-    let has_had_time = now - truth.presence.returned_at >= CLEARING_TIME;
+    let has_had_time = now - truth.presence.returned_at >= LEFTOVER_STOP_TIME;
     // A group that is made smaller cannot spare tasks that nobody has told it of.
     let is_scale_in = machine.instance.is_none() && !has_missed_deadline;
     let victim = judge
@@ -150,7 +152,7 @@ fn check_end(scene: &mut Scene, control: &Control, machine: &Machine) {
         .filter(|(id, task)| !(task.is_forgotten && (is_scale_in || judge.unwanted.contains(id))))
         .find(|(_, task)| is_lost || !(task.is_written_off && has_had_time))
         .map(|(id, _)| id);
-    if !truth.is_deregistered_by_hand && judge.stateful.values().any(|it| it.is_bound_to(node)) {
+    if !truth.is_deregistered_by_hand && judge.stateful.values().any(|stateful| stateful.is_bound_to(node)) {
         return scene.fail(
             Check::Home,
             format!("{} is to be terminated, and has a service's data", Name::Node(node)),
@@ -166,18 +168,19 @@ fn check_end(scene: &mut Scene, control: &Control, machine: &Machine) {
     }
 }
 
-/// The first difference between the machines that exist and those that the store has in service.
+/// Returns the first difference between the machines that exist and those that the store has in service.
 pub(super) fn mismatch(scene: &Scene) -> Option<String> {
     let cloud = &scene.cloud;
     if cloud.calls_under_way > 0 {
         return Some("a driver is at work".to_owned());
     }
-    let in_service = |it: &Machine| matches!(it.state, MachineState::Running | MachineState::Draining);
+    let in_service =
+        |machine: &Machine| matches!(machine.state, MachineState::Running | MachineState::Draining);
     let is_of = |machine: &Machine, index| {
         machine.provider_id.as_ref().and_then(|id| cloud.position(id)) == Some(index)
     };
     if let Some((index, _)) =
-        cloud.launched().find(|&(index, _)| !scene.store.machines().any(|it| is_of(it, index)))
+        cloud.launched().find(|&(index, _)| !scene.store.machines().any(|machine| is_of(machine, index)))
     {
         return Some(format!("m{index} exists, and the store has no record of it"));
     }

@@ -39,9 +39,9 @@ pub(crate) use self::machines::driver_called;
 pub(crate) use self::placement::placed;
 use self::presence::{Listening, Presence};
 pub(crate) use self::presence::{
-    admitted, heard, heard_health, listens, paused, resumed, turned_away, unlinked,
+    admitted, heard, heard_health, listens, paused, refused_as_unknown, resumed, unlinked,
 };
-pub(crate) use self::rest::{leak, unrest};
+pub(crate) use self::rest::{leak, unconverged};
 use crate::blueprint::{Blueprint, Shape};
 
 use crate::scene::{SECOND, Scene};
@@ -87,23 +87,23 @@ pub enum Check {
 pub struct Violation {
     pub check: Check,
     pub at_milliseconds: u64,
-    pub story: String,
+    pub description: String,
 }
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} at {} s: {}", self.check, self.at_milliseconds / SECOND, self.story)
+        write!(f, "{:?} at {} s: {}", self.check, self.at_milliseconds / SECOND, self.description)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Judge {
     machines: Vec<Machine>,
-    /// By node. A task is on two only if the store lost the commit that first placed it.
+    /// Tasks are keyed by node. A task is on two only if the store lost the commit that first placed it.
     tasks: BTreeMap<(usize, TaskId), Task>,
-    /// Where each task was last placed.
+    /// The node on which each task was last placed.
     nodes: BTreeMap<TaskId, usize>,
-    /// By node, the tasks of which a container runs.
+    /// The tasks of which a container runs, keyed by node.
     running: BTreeSet<(usize, TaskId)>,
     ledger: Ledger,
     /// The tasks that have been PROVISIONING, and whether each needs an instance apart from its group.
@@ -120,14 +120,14 @@ pub(crate) struct Judge {
     /// The services that are stateful now.
     stateful: BTreeMap<ServiceKey, data::Stateful>,
     /// The service of each task that has failed for lack of a node.
-    unhoused: Vec<ServiceKey>,
+    failed_for_no_node: Vec<ServiceKey>,
     pub(crate) has_rewound: bool,
 }
 
 struct Machine {
     shape: Shape,
     presence: Presence,
-    /// It has been broken, or has failed a start, so the server may avoid it.
+    /// The machine has been broken, or has failed a start, so the server may avoid it.
     is_suspect: bool,
     is_deregistered_by_hand: bool,
 }
@@ -136,24 +136,25 @@ struct Task {
     blueprint: Rc<Blueprint>,
     owner: Option<Owner>,
     containers: Vec<Container>,
-    /// The sequence number and status of its agent's latest report.
-    said: (u64, TaskStatus),
-    /// The server has ended it without its agent's word, and had the right to.
+    /// The sequence number and status of the agent's latest report.
+    reported: (u64, TaskStatus),
+    /// The server has ended the task without its agent's word, and had the right to.
     is_written_off: bool,
-    /// The store has gone back to before it was placed here, or it is stranded, so the server does not count it.
+    /// The store has gone back to before the task was placed here, or it is stranded, so the server does not count
+    /// it.
     is_forgotten: bool,
     was_forgotten: bool,
-    /// The server had a cause when it decided to stop it.
+    /// The server had a cause when it decided to stop the task.
     has_cause: bool,
     has_failed_check: bool,
-    /// Its agent has called it unhealthy, after a check that really failed.
-    was_ill: bool,
-    start: breaker::Start,
-    /// The server had to go on without hearing which builds it pulled.
+    /// The agent has called the task unhealthy, after a check that really failed.
+    was_unhealthy: bool,
+    start: breaker::StartResult,
+    /// The server had to go on without hearing which builds the task pulled.
     is_passed_over: bool,
-    /// Its service has been stateful ever since it was placed.
+    /// The task's service has been stateful ever since the task was placed.
     is_guarded: bool,
-    /// A client has released its service since it was placed.
+    /// A client has released the task's service since the task was placed.
     is_released: bool,
 }
 
@@ -163,14 +164,14 @@ impl Task {
             containers: vec![Container::default(); blueprint.programs.len()],
             blueprint,
             owner,
-            said: (0, TaskStatus::Pending),
+            reported: (0, TaskStatus::Pending),
             is_written_off: false,
             is_forgotten: false,
             was_forgotten: false,
             has_cause: false,
             has_failed_check: false,
-            was_ill: false,
-            start: breaker::Start::default(),
+            was_unhealthy: false,
+            start: breaker::StartResult::default(),
             is_passed_over: false,
             is_guarded: false,
             is_released: false,
@@ -186,31 +187,31 @@ impl Task {
 struct Container {
     runs: u32,
     is_running: bool,
-    /// Of its latest run.
+    /// The exit code of the latest run.
     exit_code: Option<i32>,
     has_passed: bool,
     kills: u32,
-    /// The image that it has run, and the one that its agent says it has pulled.
+    /// The image that the container has run, and the one that its agent says it has pulled.
     digest: Option<String>,
     pulled: Option<String>,
-    /// Its order named no build.
+    /// The container's order named no build.
     is_unpinned: bool,
-    /// The store has lost its pin, or a repeated create has found it with another build.
+    /// The store has lost the container's pin, or a repeated create has found it with another build.
     may_differ: bool,
-    /// Its agent could not stop it or learn its state, and has said so in place of an exit.
+    /// The agent could not stop the container or learn its state, and has said so in place of an exit.
     is_given_up: bool,
-    said: ContainerStatus,
+    reported: ContainerStatus,
 }
 
 impl Container {
-    /// It runs, and its agent answers for that.
+    /// Returns whether the container runs, and its agent answers for that.
     fn counts(&self) -> bool {
         self.is_running && !self.is_given_up
     }
 }
 
 impl Judge {
-    /// Returns its number.
+    /// Returns the machine's number.
     pub(crate) fn add_machine(&mut self, shape: Shape) -> usize {
         self.machines.push(Machine {
             shape,
@@ -221,7 +222,7 @@ impl Judge {
         self.machines.len() - 1
     }
 
-    /// The task on the node where it was last placed, and that node.
+    /// Returns the task on the node where it was last placed, and that node.
     fn task(&self, id: TaskId) -> Option<(usize, &Task)> {
         let node = *self.nodes.get(&id)?;
         Some((node, self.tasks.get(&(node, id))?))
@@ -231,7 +232,7 @@ impl Judge {
         self.tasks.get_mut(&(*self.nodes.get(&id)?, id))
     }
 
-    /// The tasks of which a container that counts is running on the node.
+    /// Returns the tasks of which a container that counts is running on the node.
     fn running_on(&self, node: usize) -> impl Iterator<Item = (TaskId, &Task)> {
         let ids = self.running.range((node, TaskId::new(0, 0))..(node + 1, TaskId::new(0, 0)));
         ids.map(|key| (key.1, &self.tasks[key]))

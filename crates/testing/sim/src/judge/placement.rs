@@ -15,8 +15,8 @@ use crate::scene::{Name, Scene, trace};
 use crate::tally::Path;
 
 impl Judge {
-    /// Whether the instance is of the kind that the task may use, given all that are registered and the shapes
-    /// of the node groups.
+    /// Returns whether the instance is of the kind that the task may use, given all that are registered and the
+    /// shapes of the node groups.
     pub(super) fn suits(
         &self,
         blueprint: &Blueprint,
@@ -25,13 +25,14 @@ impl Judge {
         shapes: &[Shape],
     ) -> bool {
         let os_of = |instance| self.machines[node_of(instance)].shape.os;
-        let in_rack =
-            |it: &Instance| blueprint.rack.is_none_or(|rack| it.value_of(RACK).is_some_and(|it| it == rack));
+        let in_rack = |instance: &Instance| {
+            blueprint.rack.is_none_or(|rack| instance.value_of(RACK).is_some_and(|value| value == rack))
+        };
         // Within a strategy, the system is chosen with the provider.
         let has_linux = || {
             blueprint.providers.is_empty()
-                && (fleet.iter().any(|it| os_of(it) == OsType::Linux && in_rack(it))
-                    || shapes.iter().any(|&it| it.os == OsType::Linux && blueprint.suits(it)))
+                && (fleet.iter().any(|other| os_of(other) == OsType::Linux && in_rack(other))
+                    || shapes.iter().any(|&shape| shape.os == OsType::Linux && blueprint.suits(shape)))
         };
         in_rack(instance)
             && match blueprint.os {
@@ -40,7 +41,7 @@ impl Judge {
             }
     }
 
-    /// What the node lacks to hold all of these at once.
+    /// Returns what the node lacks to hold all of these at once.
     pub(super) fn shortage<'a>(
         &self,
         node: usize,
@@ -62,7 +63,7 @@ pub(super) fn shortage<'a>(shape: Shape, tasks: impl Iterator<Item = &'a Bluepri
         .then(|| format!("cpu {cpu} of {} and memory {memory} of {}", shape.cpu, shape.memory))
 }
 
-/// The registered instances, and the shapes of the node groups that are not deleted.
+/// Returns the registered instances, and the shapes of the node groups that are not deleted.
 fn fleet<'a>(scene: &Scene, control: &'a Control) -> (Vec<&'a Instance>, Vec<Shape>) {
     let registered = control.cluster(DEFAULT_CLUSTER).into_iter().flat_map(|cluster| &cluster.instances);
     let active = control.groups().filter(|group| group.deleted_at.is_none());
@@ -110,13 +111,13 @@ pub(crate) fn placed(scene: &mut Scene, control: &Control, task: &Task, launch: 
     let (fleet, shapes) = fleet(scene, control);
     let is_stateful = launch.owner.is_some_and(|owner| scene.judge.stateful.contains_key(&owner.service));
     let service =
-        launch.group.strip_prefix("service:").and_then(|it| control.service(&launch.cluster, it).ok());
-    let is_daemon = service.is_some_and(|it| it.record.scheduling == Scheduling::Daemon);
+        launch.group.strip_prefix("service:").and_then(|name| control.service(&launch.cluster, name).ok());
+    let is_daemon = service.is_some_and(|state| state.record.scheduling == Scheduling::Daemon);
     let was_there = |id: TaskId| {
         id != task.id
             && scene.judge.nodes.get(&id) == Some(&node)
             && (!scene.judge.waiting.contains_key(&id)
-                || scene.store.task(id).is_some_and(|it| it.instance == task.instance))
+                || scene.store.task(id).is_some_and(|stored| stored.instance == task.instance))
     };
     let mut others = instance.tasks.iter().filter(|&&id| was_there(id)).filter_map(|&id| control.task(id));
     let has_sibling = others.any(|other| other.launch.group == launch.group);
@@ -124,11 +125,14 @@ pub(crate) fn placed(scene: &mut Scene, control: &Control, task: &Task, launch: 
     // A group may drain an instance later in the step that placed the task.
     let was_draining = instance.record.draining
         && (group.is_none()
-            || (scene.store.instance(task.instance).is_some_and(|it| it.draining)
+            || (scene.store.instance(task.instance).is_some_and(|stored| stored.draining)
                 && !scene.judge.undrained.contains(&task.instance)));
     let faults = [
         (!scene.judge.suits(&blueprint, &instance.record, &fleet, &shapes), "does not meet its constraints"),
-        (task.capacity_provider.as_deref().is_some_and(|it| Some(it) != group), "is not its provider's"),
+        (
+            task.capacity_provider.as_deref().is_some_and(|provider| Some(provider) != group),
+            "is not its provider's",
+        ),
         (instance.record.deregistered_at.is_some(), "is deregistered"),
         // A daemon stays on a draining instance for as long as other tasks may need it, and a stateful task for its data.
         (was_draining && !is_daemon && !is_stateful, "is draining"),
@@ -138,28 +142,28 @@ pub(crate) fn placed(scene: &mut Scene, control: &Control, task: &Task, launch: 
     if let Some((_, fault)) = faults.into_iter().find(|(holds, _)| *holds) {
         scene.fail(Check::Constraints, format!("{name} was placed on {}, which {fault}", Name::Node(node)));
     }
-    let is_alternative = |it: &&Instance| {
-        let (other, judge) = (node_of(it), &scene.judge);
+    let is_alternative = |candidate: &&Instance| {
+        let (other, judge) = (node_of(candidate), &scene.judge);
         let there = control
-            .any_instance(it.id)
+            .any_instance(candidate.id)
             .into_iter()
-            .flat_map(|it| &it.tasks)
+            .flat_map(|state| &state.tasks)
             .filter_map(|&id| control.task(id));
         let (groups, there): (Vec<_>, Vec<_>) =
-            there.map(|it| (&it.launch.group, scene.blueprint(&it.launch.spec))).unzip();
+            there.map(|live| (&live.launch.group, scene.blueprint(&live.launch.spec))).unzip();
         other != node
             && judge.is_present(other)
-            && !(it.draining
+            && !(candidate.draining
                 || judge.machines[other].is_suspect
                 || (distinct && groups.contains(&&launch.group)))
-            && judge.suits(&blueprint, it, &fleet, &shapes)
-            && judge.shortage(other, there.iter().chain([&blueprint]).map(|it| &**it)).is_none()
+            && judge.suits(&blueprint, candidate, &fleet, &shapes)
+            && judge.shortage(other, there.iter().chain([&blueprint]).map(|any| &**any)).is_none()
     };
     let is_free = !is_daemon && !is_stateful && blueprint.providers.is_empty();
     let has_choice = is_free && fleet.iter().any(is_alternative);
     // A task that waited for a node while a newer one was sent could not be the first to look the images up.
     let was_overtaken = scene.judge.waiting.contains_key(&task.id)
-        && scene.judge.tasks.iter().any(|((_, id), it)| it.owner == launch.owner && *id > task.id);
+        && scene.judge.tasks.iter().any(|((_, id), truth)| truth.owner == launch.owner && *id > task.id);
     scene.judge.nodes.insert(task.id, node);
     let truth =
         scene.judge.tasks.entry((node, task.id)).or_insert_with(|| super::Task::new(blueprint, launch.owner));
@@ -168,14 +172,16 @@ pub(crate) fn placed(scene: &mut Scene, control: &Control, task: &Task, launch: 
     truth.is_passed_over |= was_overtaken;
 }
 
-/// The node must hold what the store has on it, and whatever else really runs there with the server's leave.
-pub(super) fn check_books(scene: &mut Scene, instance: InstanceId, node: usize) {
+/// The node must hold what the store has on it, and whatever else really runs there with the server's consent.
+pub(super) fn check_node_capacity(scene: &mut Scene, instance: InstanceId, node: usize) {
     let judge = &scene.judge;
     let booked = || scene.store.live_tasks().filter(|(task, _)| task.instance == instance);
     // A task and the one that replaces it never run together.
     let is_replaced = |id: &TaskId| booked().any(|(_, launch)| launch.spec.replaces.contains(id));
-    let running =
-        judge.running_on(node).filter(|(_, it)| !it.is_written_off && !it.is_forgotten).map(|(id, _)| id);
+    let running = judge
+        .running_on(node)
+        .filter(|(_, truth)| !truth.is_written_off && !truth.is_forgotten)
+        .map(|(id, _)| id);
     let tasks: BTreeSet<TaskId> =
         booked().map(|(task, _)| task.id).chain(running).filter(|id| !is_replaced(id)).collect();
     if let Some(shortage) = judge.shortage(node, tasks.iter().map(|&id| &*judge.tasks[&(node, id)].blueprint))

@@ -20,54 +20,54 @@ fn shortest_gap() -> u64 {
 /// A clock that stands still while the server is down or paused.
 #[derive(Default)]
 pub(super) struct Listening {
-    deaf_since: Option<u64>,
-    deaf_for: u64,
+    stopped_since: Option<u64>,
+    stopped_for: u64,
     /// The sum of the forward jumps of the server's clock that it takes for time that has passed.
-    short_leaps: u64,
-    /// The sum of them all, by which a deadline that is a date comes sooner.
-    leaps: u64,
+    short_jumps: u64,
+    /// The sum of all forward jumps, by which a deadline that is a date comes sooner.
+    jumps: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Presence {
     /// The connection that the server last admitted, while it lasts.
     link: Option<ConnectionId>,
-    /// When the server last heard from it, by the listening clock.
+    /// The time at which the server last heard from the node, by the listening clock.
     listened_at: u64,
-    /// Since when the server has been told that its engine is away, by the same.
+    /// The time since which the server has been told that the node's engine is away, by the listening clock.
     impaired_at: Option<u64>,
-    /// When the server last heard from it, by [`Judge::elapsed`].
+    /// The time at which the server last heard from the node, by [`Judge::elapsed`].
     pub(super) heard_at: u64,
-    /// When it last came back from a silence long enough to lose its tasks, by the same.
+    /// The time at which the node last came back from a silence long enough to lose its tasks, by [`Judge::elapsed`].
     pub(super) returned_at: u64,
 }
 
 impl Judge {
-    pub(crate) fn note_leap(&mut self, span: u64) {
-        self.listening.leaps += span;
-        self.listening.short_leaps += if span < shortest_gap() { span } else { 0 };
+    pub(crate) fn note_clock_jump(&mut self, span: u64) {
+        self.listening.jumps += span;
+        self.listening.short_jumps += if span < shortest_gap() { span } else { 0 };
     }
 
     /// Returns the sum of the forward jumps of the server's clock.
     pub(crate) const fn clock_jumps(&self) -> u64 {
-        self.listening.leaps
+        self.listening.jumps
     }
 
-    /// True time, and every forward jump of the server's clock.
+    /// Returns true time plus every forward jump of the server's clock.
     pub(super) fn elapsed(&self, now: u64) -> u64 {
-        now + self.listening.leaps
+        now + self.listening.jumps
     }
 
     fn listened(&self, now: u64) -> u64 {
-        let Listening { deaf_since, deaf_for, short_leaps, .. } = self.listening;
-        deaf_since.unwrap_or(now) - deaf_for + short_leaps
+        let Listening { stopped_since, stopped_for, short_jumps, .. } = self.listening;
+        stopped_since.unwrap_or(now) - stopped_for + short_jumps
     }
 
     pub(crate) fn is_linked(&self, node: usize) -> bool {
         self.machines[node].presence.link.is_some()
     }
 
-    /// Whether the server has a link to it, on which it has not said that its engine is away.
+    /// Returns whether the server has a link to the node, on which the node has not said that its engine is away.
     pub(super) fn is_present(&self, node: usize) -> bool {
         self.is_linked(node) && self.machines[node].presence.impaired_at.is_none()
     }
@@ -84,15 +84,15 @@ impl Judge {
 pub(crate) fn listens(scene: &mut Scene, listens: bool) {
     let listening = &mut scene.judge.listening;
     if listens {
-        listening.deaf_for += listening.deaf_since.take().map_or(0, |since| scene.now - since);
+        listening.stopped_for += listening.stopped_since.take().map_or(0, |since| scene.now - since);
     } else {
-        listening.deaf_since.get_or_insert(scene.now);
+        listening.stopped_since.get_or_insert(scene.now);
     }
 }
 
 /// The server knows of a pause only by the `gap` on its clock, which a jump back may have closed.
 pub(crate) fn resumed(scene: &mut Scene, gap: u64) {
-    scene.judge.listening.deaf_since.take_if(|_| gap < shortest_gap());
+    scene.judge.listening.stopped_since.take_if(|_| gap < shortest_gap());
     listens(scene, true);
 }
 
@@ -112,35 +112,35 @@ pub(crate) fn admitted(scene: &mut Scene, connection: ConnectionId, health: &Nod
 }
 
 /// A node that the store does not know is not away, provided that its token shows who it is.
-pub(crate) fn turned_away(scene: &mut Scene, connection: ConnectionId, token: Option<String>) {
+pub(crate) fn refused_as_unknown(scene: &mut Scene, connection: ConnectionId, token: Option<String>) {
     if token.is_some_and(|token| !is_spent(scene, &token)) {
         let now = scene.judge.listened(scene.now);
         scene.judge.machines[scene.network.node(connection)].presence.listened_at = now;
     }
 }
 
-fn speaker(scene: &mut Scene, connection: ConnectionId) -> Option<&mut Presence> {
+fn linked_presence(scene: &mut Scene, connection: ConnectionId) -> Option<&mut Presence> {
     Some(&mut scene.judge.machines[scene.network.node(connection)].presence)
-        .filter(|it| it.link == Some(connection))
+        .filter(|presence| presence.link == Some(connection))
 }
 
 pub(crate) fn heard(scene: &mut Scene, connection: ConnectionId) {
     let now = (scene.judge.elapsed(scene.now), scene.judge.listened(scene.now));
-    if let Some(presence) = speaker(scene, connection) {
+    if let Some(presence) = linked_presence(scene, connection) {
         (presence.heard_at, presence.listened_at) = now;
     }
 }
 
 pub(crate) fn heard_health(scene: &mut Scene, connection: ConnectionId, health: &NodeHealth) {
     let now = scene.judge.listened(scene.now);
-    if let Some(presence) = speaker(scene, connection) {
+    if let Some(presence) = linked_presence(scene, connection) {
         presence.impaired_at = health.engine.as_ref().map(|_| presence.impaired_at.unwrap_or(now));
         health.engine.iter().for_each(|_| scene.saw(Path::Impaired));
     }
 }
 
 pub(crate) fn unlinked(scene: &mut Scene, connection: ConnectionId) {
-    if let Some(presence) = speaker(scene, connection) {
+    if let Some(presence) = linked_presence(scene, connection) {
         presence.link = None;
     }
 }

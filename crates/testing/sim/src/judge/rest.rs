@@ -17,18 +17,23 @@ struct Cluster<'a> {
     scene: &'a Scene,
     nodes: &'a [Node],
     fleet: Vec<&'a Instance>,
-    /// Of the node groups that are not deleted.
+    /// The shapes of the node groups that are not deleted.
     shapes: Vec<Shape>,
-    /// Those that have been placed.
+    /// The tasks that have been placed.
     tasks: Vec<(&'a Task, &'a Launch)>,
 }
 
-/// The first thing that is not yet as it should be.
-pub(crate) fn unrest(scene: &Scene, nodes: &[Node], now: Timestamp) -> Option<String> {
+/// Returns the first thing that is not yet as it should be.
+pub(crate) fn unconverged(scene: &Scene, nodes: &[Node], now: Timestamp) -> Option<String> {
     let (tasks, waiting): (_, Vec<_>) =
         scene.store.live_tasks().partition(|(task, _)| task.placed_on().is_some());
-    let shapes =
-        scene.cloud.groups.iter().filter(|it| bounds(scene, &it.name).1 > 0).map(|it| it.shape).collect();
+    let shapes = scene
+        .cloud
+        .groups
+        .iter()
+        .filter(|group| bounds(scene, &group.name).1 > 0)
+        .map(|group| group.shape)
+        .collect();
     let cluster = Cluster { scene, nodes, fleet: scene.store.instances().collect(), shapes, tasks };
     nodes
         .iter()
@@ -41,7 +46,7 @@ pub(crate) fn unrest(scene: &Scene, nodes: &[Node], now: Timestamp) -> Option<St
         .or_else(|| scene.store.services().find_map(|service| cluster.of_service(service)))
 }
 
-/// The fewest and the most machines that a group may have.
+/// Returns the fewest and the most machines that a group may have.
 fn bounds(scene: &Scene, group: &str) -> (usize, usize) {
     let active = scene.store.group(group).filter(|group| group.deleted_at.is_none());
     active.map_or((0, 0), |group| (group.spec.minimum as usize, group.spec.maximum as usize))
@@ -54,20 +59,25 @@ fn size(scene: &Scene, group: &str) -> usize {
 impl Cluster<'_> {
     fn of_group(&self, group: &Group) -> Option<String> {
         let (name, (minimum, maximum)) = (&group.name, bounds(self.scene, &group.name));
-        if self.scene.store.group(name).is_some_and(|it| it.held) {
+        if self.scene.store.group(name).is_some_and(|group| group.held) {
             return Some(format!("{name} waits for an operator"));
         }
         let machines = || self.scene.store.machines().filter(|machine| machine.group == *name);
         let is_empty = |id| self.tasks.iter().all(|(task, _)| Some(task.instance) != id);
-        let is_dead = |id| self.scene.store.instance(id).is_none_or(|it| self.nodes[node_of(it)].is_gone);
-        let has_data =
-            |id: Option<_>| id.is_some_and(|id| self.scene.store.services().any(|it| it.data.is_on(id)));
-        let overdue = machines().find(|it| {
-            it.instance.is_none_or(is_dead)
-                || (it.state == MachineState::Draining && is_empty(it.instance) && !has_data(it.instance))
+        let is_dead =
+            |id| self.scene.store.instance(id).is_none_or(|instance| self.nodes[node_of(instance)].is_gone);
+        let has_data = |id: Option<_>| {
+            id.is_some_and(|id| self.scene.store.services().any(|service| service.data.is_on(id)))
+        };
+        let overdue = machines().find(|machine| {
+            machine.instance.is_none_or(is_dead)
+                || (machine.state == MachineState::Draining
+                    && is_empty(machine.instance)
+                    && !has_data(machine.instance))
         });
-        let kept =
-            machines().filter(|it| it.state == MachineState::Running && !has_data(it.instance)).count();
+        let kept = machines()
+            .filter(|machine| machine.state == MachineState::Running && !has_data(machine.instance))
+            .count();
         if let Some(machine) = overdue {
             return Some(format!("machine {} is dead or has drained, and is not terminated", machine.key.0));
         }
@@ -78,33 +88,40 @@ impl Cluster<'_> {
     /// A task may go on waiting, until its deadline, only for a group that can do nothing for it.
     fn of_waiting(&self, task: &Task, launch: &Launch, now: Timestamp) -> Option<String> {
         let (name, provider) = (Name::Task(task.id), task.capacity_provider.as_deref()?);
-        let is_stateful = launch.owner.is_some_and(|it| self.scene.judge.stateful.contains_key(&it.service));
+        let is_stateful =
+            launch.owner.is_some_and(|owner| self.scene.judge.stateful.contains_key(&owner.service));
         let is_free = |instance: &Instance| {
             !(is_stateful || self.scene.judge.waiting[&task.id])
-                || self.tasks.iter().all(|it| it.0.instance != instance.id || it.1.group != launch.group)
+                || self
+                    .tasks
+                    .iter()
+                    .all(|placed| placed.0.instance != instance.id || placed.1.group != launch.group)
         };
         if now.since(task.created_at).as_secs() > self.scene.cloud.group(provider).wait_seconds.into() {
             return Some(format!("{name} is PROVISIONING past its deadline"));
         }
-        self.could_house(provider, &self.scene.blueprint(&launch.spec), is_free)
+        self.could_place(provider, &self.scene.blueprint(&launch.spec), is_free)
             .then(|| format!("{name} is PROVISIONING, though {provider} has room or can grow"))
     }
 
-    /// Whether one of the group's nodes has room, or a new one would have beside every daemon.
-    fn could_house(&self, group: &str, blueprint: &Blueprint, is_free: impl Fn(&Instance) -> bool) -> bool {
+    /// Returns whether one of the group's nodes has room, or a new one would have beside every daemon.
+    fn could_place(&self, group: &str, blueprint: &Blueprint, is_free: impl Fn(&Instance) -> bool) -> bool {
         let (scene, shape) = (self.scene, self.scene.cloud.group(group).shape);
-        let is_its = |id| scene.store.machines().any(|it| it.group == group && it.instance == Some(id));
-        let daemons = scene
-            .store
-            .services()
-            .filter(|it| it.scheduling == Scheduling::Daemon && it.status == ServiceStatus::Active);
-        let daemons: Vec<_> =
-            daemons.flat_map(Service::deployments).map(|it| scene.blueprint(&it.template.spec)).collect();
-        let fits = placement::shortage(shape, daemons.iter().map(|it| &**it).chain([blueprint])).is_none();
+        let is_its =
+            |id| scene.store.machines().any(|machine| machine.group == group && machine.instance == Some(id));
+        let daemons = scene.store.services().filter(|service| {
+            service.scheduling == Scheduling::Daemon && service.status == ServiceStatus::Active
+        });
+        let daemons: Vec<_> = daemons
+            .flat_map(Service::deployments)
+            .map(|deployment| scene.blueprint(&deployment.template.spec))
+            .collect();
+        let fits =
+            placement::shortage(shape, daemons.iter().map(|daemon| &**daemon).chain([blueprint])).is_none();
         (size(scene, group) < bounds(scene, group).1 && blueprint.suits(shape) && fits)
-            || self
-                .candidates(blueprint)
-                .any(|it| is_its(it.id) && is_free(it) && self.has_room(it, blueprint, |_| true))
+            || self.candidates(blueprint).any(|instance| {
+                is_its(instance.id) && is_free(instance) && self.has_room(instance, blueprint, |_| true)
+            })
     }
 
     fn of_node(&self, node: &Node) -> Option<String> {
@@ -138,18 +155,21 @@ impl Cluster<'_> {
         }
         let mut health = Health::Unknown;
         for (index, spec) in truth.blueprint.spec.containers.iter().enumerate() {
-            let container = engine.containers.get(&(task.id, index)).filter(|it| it.is_running());
-            let said = task.observation.containers.get(index).map(|it| it.status.as_str());
-            if said != Some(if container.is_some() { "RUNNING" } else { "STOPPED" }) {
+            let container =
+                engine.containers.get(&(task.id, index)).filter(|container| container.is_running());
+            let reported = task.observation.containers.get(index).map(|container| container.status.as_str());
+            if reported != Some(if container.is_some() { "RUNNING" } else { "STOPPED" }) {
                 return Some(format!(
-                    "{} is said to be {said:?}, and is not",
+                    "{} is said to be {reported:?}, and is not",
                     Name::Container(task.id, index)
                 ));
             }
             match container {
                 None if spec.essential => return Some(format!("{name} runs without the essential c{index}")),
-                Some(it) if spec.essential && spec.health_check.is_some() && health != Health::Unhealthy => {
-                    health = if it.is_ill { Health::Unhealthy } else { Health::Healthy };
+                Some(running)
+                    if spec.essential && spec.health_check.is_some() && health != Health::Unhealthy =>
+                {
+                    health = if running.is_unhealthy { Health::Unhealthy } else { Health::Healthy };
                 }
                 _ => {}
             }
@@ -173,24 +193,29 @@ impl Cluster<'_> {
     }
 
     fn members(&self, service: &Service) -> impl Iterator<Item = &(&Task, &Launch)> {
-        self.tasks.iter().filter(move |(_, launch)| launch.owner.is_some_and(|it| it.service == service.key))
+        self.tasks
+            .iter()
+            .filter(move |(_, launch)| launch.owner.is_some_and(|owner| owner.service == service.key))
     }
 
     fn is_current(&self, service: &Service, (task, launch): &(&Task, &Launch)) -> bool {
         launch.owner.is_some_and(|owner| owner.deployment == service.primary.id)
             && task.observation.health != Health::Unhealthy
-            && !builds::is_odd(self.truth(task).1, service)
+            && !builds::runs_other_build(self.truth(task).1, service)
             && self
                 .scene
                 .store
                 .instance(task.instance)
-                .is_some_and(|it| !it.draining || service.data.is_on(it.id))
+                .is_some_and(|instance| !instance.draining || service.data.is_on(instance.id))
     }
 
-    /// The instances in service that suit the blueprint.
+    /// Returns the instances in service that suit the blueprint.
     fn candidates(&self, blueprint: &Blueprint) -> impl Iterator<Item = &Instance> {
-        let in_service =
-            self.fleet.iter().copied().filter(|it| !it.draining && !self.nodes[node_of(it)].is_gone);
+        let in_service = self
+            .fleet
+            .iter()
+            .copied()
+            .filter(|instance| !instance.draining && !self.nodes[node_of(instance)].is_gone);
         in_service
             .filter(move |instance| self.scene.judge.suits(blueprint, instance, &self.fleet, &self.shapes))
     }
@@ -206,17 +231,22 @@ impl Cluster<'_> {
 
     /// A stateful service that is short keeps from `other` the room of its last task on a node that has its data.
     fn kept_room(&self, instance: &Instance, other: &Blueprint) -> Vec<&Blueprint> {
-        let keeps = |it: &&Service| {
-            it.data.is_on(instance.id)
-                && it.primary.template.spec.family != other.spec.family
-                && self.members(it).count() < it.settings.desired as usize
-                && self.members(it).all(|(task, _)| task.instance != instance.id)
+        let keeps = |service: &&Service| {
+            service.data.is_on(instance.id)
+                && service.primary.template.spec.family != other.spec.family
+                && self.members(service).count() < service.settings.desired as usize
+                && self.members(service).all(|(task, _)| task.instance != instance.id)
         };
         // A task and its successor may end in either order.
         let last_tasks = |service: &Service| {
-            let own = |it: &super::Task| !it.is_forgotten && it.service() == Some(service.key);
-            let tasks =
-                self.scene.judge.tasks.iter().rev().filter(|(key, it)| key.0 == node_of(instance) && own(it));
+            let own = |truth: &super::Task| !truth.is_forgotten && truth.service() == Some(service.key);
+            let tasks = self
+                .scene
+                .judge
+                .tasks
+                .iter()
+                .rev()
+                .filter(|(key, truth)| key.0 == node_of(instance) && own(truth));
             Vec::from_iter(tasks.take(2).map(|(_, task)| &*task.blueprint))
         };
         self.scene.store.services().filter(keeps).flat_map(last_tasks).collect()
@@ -246,7 +276,7 @@ impl Cluster<'_> {
         if !blueprint.providers.is_empty() {
             // A provider that is short of its share keeps the service short.
             let all_could =
-                blueprint.providers.iter().all(|group| self.could_house(group, &blueprint, is_free));
+                blueprint.providers.iter().all(|group| self.could_place(group, &blueprint, is_free));
             let waits = self
                 .scene
                 .store
@@ -255,8 +285,9 @@ impl Cluster<'_> {
             return (all_could && !waits)
                 .then(|| format!("{counts}, though its providers have room or can grow"));
         }
-        let room =
-            self.candidates(&blueprint).find(|it| is_free(it) && self.has_room(it, &blueprint, |_| true))?;
+        let room = self
+            .candidates(&blueprint)
+            .find(|instance| is_free(instance) && self.has_room(instance, &blueprint, |_| true))?;
         Some(format!("{counts}, though {} has room", Name::Node(node_of(room))))
     }
 
@@ -265,17 +296,18 @@ impl Cluster<'_> {
         let (desired, blueprint) =
             (service.settings.desired as usize, self.scene.blueprint(&service.primary.template.spec));
         let (current, total) = (
-            self.members(service).filter(|it| self.is_current(service, it)).count(),
+            self.members(service).filter(|member| self.is_current(service, member)).count(),
             self.members(service).count(),
         );
         let counts = format!("is stateful, has {current} current tasks of {total}, and wants {desired}");
         if current >= desired || total > desired {
             return (total != desired || !service.steady).then(|| format!("{counts}, but is not steady"));
         }
-        let member_on = |it: &Instance| self.members(service).find(|member| member.0.instance == it.id);
+        let member_on =
+            |instance: &Instance| self.members(service).find(|member| member.0.instance == instance.id);
         // A healthy task is replaced only while all the others are healthy.
-        let is_ill = |member: &(&Task, &Launch)| member.0.observation.health == Health::Unhealthy;
-        let may_go = |member| is_ill(member) || !self.members(service).any(is_ill);
+        let is_unhealthy = |member: &(&Task, &Launch)| member.0.observation.health == Health::Unhealthy;
+        let may_go = |member| is_unhealthy(member) || !self.members(service).any(is_unhealthy);
         let may_move = service.data.homes.len() < desired;
         // With more nodes than it needs, it keeps to the same ones.
         let uses_every_home = service.data.homes.len() <= desired;
@@ -286,20 +318,20 @@ impl Cluster<'_> {
                         .scene
                         .store
                         .machines()
-                        .any(|it| it.group == *group && it.instance == Some(instance.id))
+                        .any(|machine| machine.group == *group && machine.instance == Some(instance.id))
             };
             blueprint.providers.iter().all(is_in)
         };
-        let room = self.fleet.iter().find(|it| {
+        let room = self.fleet.iter().find(|candidate| {
             let is_other = |launch: &Launch| launch.group != service.group();
-            (service.data.is_on(it.id) || (may_move && !it.draining))
-                && member_on(it).map_or(total < desired && uses_every_home, |member| {
+            (service.data.is_on(candidate.id) || (may_move && !candidate.draining))
+                && member_on(candidate).map_or(total < desired && uses_every_home, |member| {
                     !self.is_current(service, member) && may_go(member)
                 })
-                && !self.nodes[node_of(it)].is_gone
-                && is_its_provider(it)
-                && self.scene.judge.suits(&blueprint, it, &self.fleet, &self.shapes)
-                && self.has_room(it, &blueprint, is_other)
+                && !self.nodes[node_of(candidate)].is_gone
+                && is_its_provider(candidate)
+                && self.scene.judge.suits(&blueprint, candidate, &self.fleet, &self.shapes)
+                && self.has_room(candidate, &blueprint, is_other)
         })?;
         Some(format!("{counts}, though {} has room", Name::Node(node_of(room))))
     }
@@ -307,24 +339,26 @@ impl Cluster<'_> {
     fn of_daemons(&self, service: &Service) -> Option<String> {
         let blueprint = self.scene.blueprint(&service.primary.template.spec);
         let is_other = |launch: &Launch| launch.owner.is_none_or(|owner| owner.service != service.key);
-        let lacks = |instance: &Instance| match self.members(service).find(|it| it.0.instance == instance.id)
-        {
-            Some(member) => !self.is_current(service, member) && service.settings.minimum_percent == 0,
-            None => true,
-        };
-        let room =
-            self.candidates(&blueprint).find(|it| lacks(it) && self.has_room(it, &blueprint, is_other))?;
+        let lacks =
+            |instance: &Instance| match self.members(service).find(|member| member.0.instance == instance.id)
+            {
+                Some(member) => !self.is_current(service, member) && service.settings.minimum_percent == 0,
+                None => true,
+            };
+        let room = self
+            .candidates(&blueprint)
+            .find(|instance| lacks(instance) && self.has_room(instance, &blueprint, is_other))?;
         Some(format!("has no current task on {}, which has room", Name::Node(node_of(room))))
     }
 }
 
-/// The first thing that is left, after every task was stopped and every service deleted.
+/// Returns the first thing that is left, after every task was stopped and every service deleted.
 pub(crate) fn leak(scene: &Scene, nodes: &[Node], control: &Control) -> Option<String> {
     if let Some((task, _)) = scene.store.live_tasks().next() {
         return Some(format!("{} has not ended", Name::Task(task.id)));
     }
     if let Some(service) =
-        scene.store.services().find(|it| !matches!(it.status, ServiceStatus::Inactive { .. }))
+        scene.store.services().find(|service| !matches!(service.status, ServiceStatus::Inactive { .. }))
     {
         return Some(format!("service {} is {:?}", service.name, service.status));
     }
@@ -344,7 +378,7 @@ pub(crate) fn leak(scene: &Scene, nodes: &[Node], control: &Control) -> Option<S
         return Some(mismatch);
     }
     if let Some(Group { name, .. }) =
-        scene.cloud.groups.iter().find(|it| size(scene, &it.name) != bounds(scene, &it.name).0)
+        scene.cloud.groups.iter().find(|group| size(scene, &group.name) != bounds(scene, &group.name).0)
     {
         return Some(format!("{name} has {} machines, which is not its minimum", size(scene, name)));
     }
@@ -352,9 +386,9 @@ pub(crate) fn leak(scene: &Scene, nodes: &[Node], control: &Control) -> Option<S
     scene.store.instances().find_map(|instance| {
         let (node, left) = (node_of(instance), fleet.remaining(instance.id));
         let shape = scene.judge.machines[node].shape;
-        let whole = left
-            .as_ref()
-            .is_some_and(|it| (it.cpu.0, it.memory.0, it.ports.len()) == (shape.cpu, shape.memory, 0));
+        let whole = left.as_ref().is_some_and(|left| {
+            (left.cpu.0, left.memory.0, left.ports.len()) == (shape.cpu, shape.memory, 0)
+        });
         (!whole).then(|| format!("{} still has reservations, which leave {left:?}", Name::Node(node)))
     })
 }

@@ -11,7 +11,7 @@ use stowline_model::spec::ImagePin;
 
 use super::agent::{Agent, Event};
 use super::engine::Request;
-use super::{Exit, Host, Life};
+use super::{Exit, Host, ProcessId};
 use crate::scene::{self, Name, Scene, milliseconds, trace};
 use crate::tally::{Fault, Path};
 use crate::{Sabotage, server};
@@ -26,13 +26,13 @@ pub(crate) struct CallId(u64);
 #[derive(Clone, Copy)]
 pub(crate) struct Caller {
     pub(crate) node: usize,
-    pub(super) life: Life,
+    pub(super) process: ProcessId,
     call: CallId,
 }
 
 impl Caller {
     pub(crate) fn reply(self, scene: &mut Scene, at: u64, result: CallResult) {
-        let event = super::Event::Agent(self.life, Event::Reply(self.call, result));
+        let event = super::Event::Agent(self.process, Event::Reply(self.call, result));
         scene.at(at, scene::Event::Node(self.node, event));
     }
 }
@@ -98,7 +98,7 @@ impl Agent {
         };
         let Some(((_, call), owner)) = job.next_call().zip(self.tasks.get(&task)) else { return };
         let (spec, index) = (&owner.supervisor.assignment().spec, job.container());
-        let caller = Caller { node: host.index, life: host.life, call: id };
+        let caller = Caller { node: host.index, process: host.process, call: id };
         match call {
             Call::PrepareCreate | Call::PrepareStart | Call::FlushLogRouter | Call::Nothing => {
                 caller.reply(scene, scene.now, Ok(Reply::Done));

@@ -8,11 +8,11 @@ use std::rc::Rc;
 
 use stowline_lifecycle::retry::{CallError, ErrorKind};
 use stowline_lifecycle::supervisor::{CALL_TIMEOUT, Call, Reply};
-use stowline_lifecycle::{Exit, Found, Image, Started, Verdict};
+use stowline_lifecycle::{Exit, Found, Image, ProbeResult, Started};
 use stowline_model::id::TaskId;
 use stowline_model::observation::{self, RuntimeKind};
 
-use super::Life;
+use super::ProcessId;
 use super::calls::{CallResult, Caller, call_error};
 use super::sandbox::PauseContainer;
 use crate::blueprint::{Blueprint, Program};
@@ -22,8 +22,8 @@ use crate::tally::{Fault, Path};
 
 pub(super) const CREATE_TIMEOUT: u64 = 4 * MINUTE;
 const START_TIMEOUT: u64 = 3 * MINUTE;
-/// How long a call can still take effect once its caller has stopped waiting.
-const AFTERMATH: u64 = MINUTE;
+/// A call can still take effect this long after its caller has stopped waiting.
+const LATE_EFFECT_WINDOW: u64 = MINUTE;
 pub(super) const KILLED: i32 = 137;
 
 type Key = (TaskId, usize);
@@ -52,10 +52,10 @@ pub(crate) struct Container {
     is_bad: bool,
     pub(crate) digest: String,
     port: Option<u16>,
-    /// `NeverStarted`, `Running` or `Exited`.
+    /// The state is never `Missing`.
     found: Found,
     started_at: u64,
-    pub(crate) is_ill: bool,
+    pub(crate) is_unhealthy: bool,
     pub(super) wedged_until: u64,
     pub(super) waiters: Vec<Caller>,
 }
@@ -70,13 +70,13 @@ pub(crate) struct Engine {
     pub(super) node: usize,
     pub(crate) containers: BTreeMap<Key, Container>,
     pub(crate) pause_containers: BTreeMap<TaskId, PauseContainer>,
-    /// Whether an agent is up.
+    /// An agent is running on the machine.
     pub(super) is_watched: bool,
-    /// When it last went down, and when it is back.
+    /// The times at which the engine last went down and at which it is back.
     pub(super) outage: (u64, u64),
-    /// Until then it takes calls, and answers none.
+    /// Until this time the engine takes calls, and answers none.
     pub(super) hung_until: u64,
-    /// Until when it fails every create, and what it says of the cause.
+    /// The time until which the engine fails every create, and what it says of the cause.
     pub(super) broken: (u64, Option<observation::Fault>),
 }
 
@@ -111,7 +111,7 @@ impl Engine {
         }
     }
 
-    /// How much longer it will not answer.
+    /// Returns for how much longer the engine will not answer.
     pub(crate) fn away_for(&self, now: u64) -> u64 {
         self.outage.1.max(self.hung_until).saturating_sub(now)
     }
@@ -134,7 +134,7 @@ impl Engine {
         } else if let Some((limit, kind)) = time_limit(call).filter(|_| scene.strikes(Fault::HungCall, who)) {
             caller.reply(scene, sent_at + limit, call_error(kind));
             if scene.rng.bool() {
-                let at = sent_at + scene.rng.u64(SECOND..=limit + AFTERMATH);
+                let at = sent_at + scene.rng.u64(SECOND..=limit + LATE_EFFECT_WINDOW);
                 self.plan(scene, at, Event::Arrive { request, is_answered: false });
             }
         } else {
@@ -142,8 +142,8 @@ impl Engine {
         }
     }
 
-    /// `life` is that of the latest agent.
-    pub(super) fn handle(&mut self, scene: &mut Scene, event: Event, clock: Clock, life: Life) {
+    /// `latest` is the agent's latest process.
+    pub(super) fn handle(&mut self, scene: &mut Scene, event: Event, clock: Clock, latest: ProcessId) {
         match event {
             Event::Exit(key, started_at, code) => {
                 if self.containers.get(&key).is_some_and(|container| container.started_at == started_at) {
@@ -157,7 +157,7 @@ impl Engine {
                 if let Some((at, kind)) = limit.filter(|_| times_out && is_answered) {
                     request.caller.reply(scene, at, call_error(kind));
                 }
-                if !times_out || overdue_by <= AFTERMATH {
+                if !times_out || overdue_by <= LATE_EFFECT_WINDOW {
                     self.plan(
                         scene,
                         self.hung_until,
@@ -166,8 +166,8 @@ impl Engine {
                 }
             }
             Event::Arrive { request, is_answered } => {
-                let (caller, orphaned) = (request.caller, request.caller.life != life);
-                let too_late = orphaned && scene.now > request.sent_at + AFTERMATH;
+                let (caller, orphaned) = (request.caller, request.caller.process != latest);
+                let too_late = orphaned && scene.now > request.sent_at + LATE_EFFECT_WINDOW;
                 // The engine is down, or has been since the call was made.
                 let reply = if too_late || (request.sent_at < self.outage.1 && self.outage.0 <= scene.now) {
                     Some(call_error(ErrorKind::Unreachable))
@@ -263,12 +263,14 @@ impl Engine {
             (Call::Wait, &Found::Exited(exit)) => Reply::Exited(exit),
             (Call::Inspect, found) => Reply::Found(found.clone()),
             (Call::Probe, Found::Running(_)) => {
-                if container.is_ill || scene.now < container.started_at + container.program.healthy_after {
+                if container.is_unhealthy
+                    || scene.now < container.started_at + container.program.healthy_after
+                {
                     judge::failed_check(scene, self.node, key.0);
-                    return Some(Ok(Reply::Probed(Verdict::Failed { output: "ill".to_owned() })));
+                    return Some(Ok(Reply::Probed(ProbeResult::Failed { output: "ill".to_owned() })));
                 }
                 judge::passed(scene, self.node, key.0, key.1);
-                Reply::Probed(Verdict::Passed)
+                Reply::Probed(ProbeResult::Passed)
             }
             (Call::Signal | Call::Kill, Found::Running(_)) => {
                 let (stops_in, code) =
@@ -297,7 +299,7 @@ impl Engine {
             port: blueprint.port.filter(|_| key.1 + 1 == blueprint.programs.len()),
             found: Found::NeverStarted,
             started_at: 0,
-            is_ill: false,
+            is_unhealthy: false,
             wedged_until: 0,
             waiters: Vec::new(),
         };
@@ -321,8 +323,8 @@ impl Engine {
         judge::started(scene, self.node, key.0, key.1, &container.digest);
         let fails = container.is_bad && scene.strikes(Fault::BadRelease, name);
         (container.found, container.started_at) = (Found::Running(Started::default()), scene.now);
-        container.is_ill = fails && scene.rng.bool();
-        let end = if fails && !container.is_ill {
+        container.is_unhealthy = fails && scene.rng.bool();
+        let end = if fails && !container.is_unhealthy {
             Some((scene.span(1, 12 * SECOND), 1))
         } else {
             container.program.job
@@ -334,7 +336,9 @@ impl Engine {
     }
 
     pub(super) fn end(&mut self, scene: &mut Scene, clock: Clock, key: Key, code: i32) {
-        let Some(container) = self.containers.get_mut(&key).filter(|it| it.is_running()) else { return };
+        let Some(container) = self.containers.get_mut(&key).filter(|container| container.is_running()) else {
+            return;
+        };
         trace!(scene, "{} {} EXITS with {code}", Name::Node(self.node), Name::Container(key.0, key.1));
         judge::ended(scene, self.node, key.0, key.1, Some(code));
         if !self.is_watched {
@@ -355,7 +359,9 @@ impl Engine {
 
     /// The agent cleans up, which stops whatever still runs.
     fn remove_tasks(&mut self, scene: &mut Scene, which: impl Fn(TaskId) -> bool) {
-        for (key, _) in self.containers.iter().filter(|(key, it)| which(key.0) && it.is_running()) {
+        for (key, _) in
+            self.containers.iter().filter(|(key, container)| which(key.0) && container.is_running())
+        {
             judge::check_cause(scene, self.node, key.0, key.1);
         }
         self.remove(scene, |task, _| which(task));

@@ -9,12 +9,13 @@ use crate::judge;
 use crate::scene::{Clock, MINUTE, Name, SECOND, Scene};
 use crate::tally::Fault;
 
-/// How long an agent bears with an engine that refuses connections, and with one that is silent.
+/// An agent waits this long before it reports an engine that refuses connections, and the next for one that is
+/// silent.
 const REFUSING_TIME: u64 = 4 * SECOND;
 const SILENT_TIME: u64 = 8 * SECOND;
 
 impl Engine {
-    /// How long an agent would take to find it away, if it is.
+    /// Returns how long an agent would take to notice that the engine is away, if it is.
     pub(super) fn time_to_notice(&self, now: u64) -> Option<u64> {
         (self.away_for(now) > 0).then_some(if now < self.outage.1 { REFUSING_TIME } else { SILENT_TIME })
     }
@@ -31,13 +32,13 @@ impl Engine {
         }
     }
 
-    pub(super) fn harm(&mut self, scene: &mut Scene, clock: Clock, fault: Fault) {
+    pub(super) fn apply_fault(&mut self, scene: &mut Scene, clock: Clock, fault: Fault) {
         let span = match fault {
             Fault::EngineRestart | Fault::LiveRestore => scene.span(200, 30 * SECOND),
             Fault::DeadEngine | Fault::HungEngine => scene.span(20 * SECOND, 4 * MINUTE),
             Fault::BrokenNode | Fault::SilentlyBrokenNode => scene.span(MINUTE, 5 * MINUTE),
-            Fault::PauseContainerDeath => return self.harm_pause_container(scene),
-            _ => return self.harm_container(scene, clock, fault),
+            Fault::PauseContainerDeath => return self.kill_any_pause_container(scene),
+            _ => return self.apply_container_fault(scene, clock, fault),
         };
         scene.struck(fault, format_args!("{}, for {span} ms,", Name::Node(self.node)));
         match fault {
@@ -55,7 +56,7 @@ impl Engine {
         }
     }
 
-    fn harm_pause_container(&mut self, scene: &mut Scene) {
+    fn kill_any_pause_container(&mut self, scene: &mut Scene) {
         let running = self.pause_containers.iter().filter(|(_, pause)| pause.is_running());
         if let Some(task) = scene.pick_any(running.map(|(&task, _)| task).collect()) {
             scene.struck(
@@ -66,14 +67,16 @@ impl Engine {
         }
     }
 
-    fn harm_container(&mut self, scene: &mut Scene, clock: Clock, fault: Fault) {
-        let victims =
-            self.containers.iter().filter(|(_, it)| it.is_running() || fault == Fault::ContainerRemoval);
+    fn apply_container_fault(&mut self, scene: &mut Scene, clock: Clock, fault: Fault) {
+        let victims = self
+            .containers
+            .iter()
+            .filter(|(_, container)| container.is_running() || fault == Fault::ContainerRemoval);
         let Some(key) = scene.pick_any(victims.map(|(&key, _)| key).collect()) else { return };
         scene.struck(fault, format_args!("{} {}", Name::Node(self.node), Name::Container(key.0, key.1)));
         let Some(container) = self.containers.get_mut(&key) else { return };
         match fault {
-            Fault::Illness => container.is_ill = true,
+            Fault::FailingHealthCheck => container.is_unhealthy = true,
             Fault::WedgedContainer => {
                 container.wedged_until = scene.now + scene.span(10 * SECOND, 6 * MINUTE);
                 for caller in std::mem::take(&mut container.waiters) {

@@ -26,44 +26,44 @@ use crate::scene::{self, Clock, MINUTE, Name, SECOND, Scene, trace};
 use crate::tally::Fault;
 
 pub(crate) enum Event {
-    /// Starts the agent, unless it has been started since this was planned.
-    Boot(Life),
+    /// The agent starts, unless it has been started since this was planned.
+    Boot(ProcessId),
     /// The connection has reached the server's address.
     Dialled(ConnectionId),
-    Agent(Life, agent::Event),
+    Agent(ProcessId, agent::Event),
     Engine(engine::Event),
 }
 
-/// One run of the agent. What was meant for an earlier one is dropped.
+/// The number of one process of the agent. What was meant for an earlier process is dropped.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Life(u32);
+pub(crate) struct ProcessId(u32);
 
-/// What outlives the agent.
+/// The part of a machine that outlives its agent.
 pub(crate) struct Host {
     pub(crate) index: usize,
     pub(crate) clock: Clock,
     pub(crate) journal: BTreeMap<TaskId, TaskRecord>,
     pub(crate) engine: Engine,
-    life: Life,
+    process: ProcessId,
     facts: NodeFacts,
     token: String,
     hands_over: bool,
     membership: Option<Membership>,
-    /// The server does not know it, and has asked for a new token.
+    /// The server does not know the node, and has asked for a new token.
     pub(crate) needs_token: bool,
 }
 
 pub(crate) struct Node {
     pub(crate) host: Host,
     agent: Option<Agent>,
-    /// It is dead or deregistered, and its agent will not start again.
+    /// The node is dead or deregistered, and its agent will not start again.
     pub(crate) is_gone: bool,
 }
 
-/// Why an agent's process ends.
+/// The reason why an agent's process ends.
 enum Exit {
     Crashed,
-    /// It was refused for good.
+    /// The agent was refused for good.
     Dismissed,
 }
 
@@ -73,23 +73,23 @@ impl Host {
     }
 
     fn after(&self, scene: &mut Scene, delay: u64, event: agent::Event) {
-        scene.after(delay, scene::Event::Node(self.index, Event::Agent(self.life, event)));
+        scene.after(delay, scene::Event::Node(self.index, Event::Agent(self.process, event)));
     }
 }
 
 impl Node {
-    /// Its agent starts after `delay`.
+    /// The node's agent starts after `delay`.
     pub(crate) fn new(scene: &mut Scene, shape: Shape, token: String, delay: u64) -> Self {
         let index = scene.judge.add_machine(shape);
         scene.network.add_node();
         trace!(scene, "{} is {shape:?}", Name::Node(index));
-        scene.after(delay, scene::Event::Node(index, Event::Boot(Life::default())));
+        scene.after(delay, scene::Event::Node(index, Event::Boot(ProcessId::default())));
         let host = Host {
             index,
             clock: Clock(scene.rng.i64(-2000..=2000)),
             journal: BTreeMap::new(),
             engine: Engine::new(index),
-            life: Life::default(),
+            process: ProcessId::default(),
             facts: shape.facts(Name::Node(index).to_string()),
             token,
             hands_over: shape.hands_over,
@@ -107,7 +107,7 @@ impl Node {
         accept: impl FnOnce(&mut Scene, ConnectionId) -> bool,
     ) {
         match event {
-            Event::Boot(life) if life == self.host.life && self.agent.is_none() && !self.is_gone => {
+            Event::Boot(process) if process == self.host.process && self.agent.is_none() && !self.is_gone => {
                 trace!(scene, "{} agent starts", self.host.name());
                 self.host.engine.is_watched = true;
                 self.agent = Some(Agent::start(scene, &mut self.host));
@@ -115,10 +115,10 @@ impl Node {
             Event::Dialled(connection) => {
                 self.with_agent(scene, |agent, scene, host| agent.dialled(scene, host, connection, accept));
             }
-            Event::Agent(life, event) if life == self.host.life => {
+            Event::Agent(process, event) if process == self.host.process => {
                 self.with_agent(scene, |agent, scene, host| agent.handle(scene, host, event));
             }
-            Event::Engine(event) => self.host.engine.handle(scene, event, self.host.clock, self.host.life),
+            Event::Engine(event) => self.host.engine.handle(scene, event, self.host.clock, self.host.process),
             Event::Boot(_) | Event::Agent(..) => {}
         }
     }
@@ -144,7 +144,7 @@ impl Node {
         }
     }
 
-    /// What its agent would say if it dialled now.
+    /// Returns what the node's agent would say if it dialled now.
     pub(crate) fn hello(&self) -> Option<Hello> {
         Some(self.agent.as_ref()?.hello(&self.host))
     }
@@ -177,16 +177,16 @@ impl Node {
 
     fn end_agent(&mut self, scene: &mut Scene) -> Option<ConnectionId> {
         let connection = self.agent.take()?.end(scene, &mut self.host);
-        self.host.life.0 += 1;
+        self.host.process.0 += 1;
         self.host.engine.is_watched = false;
         let downtime = scene.span(50, 3 * MINUTE);
-        scene.after(downtime, scene::Event::Node(self.host.index, Event::Boot(self.host.life)));
+        scene.after(downtime, scene::Event::Node(self.host.index, Event::Boot(self.host.process)));
         connection
     }
 
-    /// Does the harm to the engine or to one of its containers.
-    pub(crate) fn harm(&mut self, scene: &mut Scene, fault: Fault) {
-        self.host.engine.harm(scene, self.host.clock, fault);
+    /// Applies the fault to the engine or to one of its containers.
+    pub(crate) fn apply_fault(&mut self, scene: &mut Scene, fault: Fault) {
+        self.host.engine.apply_fault(scene, self.host.clock, fault);
         if let Some(delay) = self.host.engine.time_to_notice(scene.now) {
             self.host.after(scene, delay, agent::Event::PingEngine);
         }

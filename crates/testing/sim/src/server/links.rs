@@ -98,11 +98,12 @@ impl Server {
         match &verdict {
             Ok(_) => judge::admitted(scene, connection, &health),
             Err(refusal) if refusal.code == RefusalCode::OtherStore => {
-                judge::turned_away(scene, connection, token)
+                judge::refused_as_unknown(scene, connection, token)
             }
             Err(_) => {}
         }
-        let ticket = judge::decided(scene, verdict.iter().map(|it| Claim::Joined(it.instance)).collect());
+        let ticket =
+            judge::decided(scene, verdict.iter().map(|welcome| Claim::Joined(welcome.instance)).collect());
         self.wait(scene, batch, Waiter::Agent(connection, verdict, ticket));
     }
 
@@ -138,7 +139,8 @@ impl Server {
     }
 
     fn relay(&mut self, scene: &mut Scene, connection: ConnectionId) {
-        let relaying = self.sessions.get_mut(&connection).filter(|it| matches!(it.stage, Stage::Relaying(_)));
+        let relaying =
+            self.sessions.get_mut(&connection).filter(|session| matches!(session.stage, Stage::Relaying(_)));
         let Some(session) = relaying else { return };
         session.inbox.drain(..).for_each(|message| scene.send_down(connection, Frame::Message(message)));
         if session.is_closed {

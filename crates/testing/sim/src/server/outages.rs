@@ -9,10 +9,10 @@ use crate::scene::{self, MINUTE, SECOND, Scene, trace};
 use crate::store::Store;
 use crate::tally::{Fault, Path};
 
-/// The process does not run. Its sockets stay open, and the kernel goes on accepting connections.
+/// The server's process does not run. Its sockets stay open, and the kernel goes on accepting connections.
 pub(super) struct Pause {
     until: u64,
-    /// What it would have handled meanwhile.
+    /// The events that the server would have handled meanwhile.
     backlog: Vec<scene::Event>,
 }
 
@@ -46,9 +46,11 @@ impl Server {
         }
     }
 
-    /// Its timers may all fire before it reads its sockets, or all after.
+    /// The server's timers may all fire before it reads its sockets, or all after.
     pub(super) fn resume(&mut self, scene: &mut Scene) {
-        let Some(Pause { mut backlog, .. }) = self.pause.take_if(|it| it.until <= scene.now) else { return };
+        let Some(Pause { mut backlog, .. }) = self.pause.take_if(|pause| pause.until <= scene.now) else {
+            return;
+        };
         trace!(scene, "{WHO} resumes");
         judge::resumed(scene, scene.date(self.clock).0.abs_diff(self.stepped_at.0));
         let timers_last = scene.rng.bool();

@@ -12,7 +12,7 @@ use crate::judge::{self, Claim};
 use crate::scene::trace;
 
 impl Client<'_> {
-    /// A Linux group and perhaps a second one, which is mostly Windows.
+    /// Creates a Linux group and perhaps a second one, which is mostly Windows.
     pub(super) fn create_groups(&mut self) -> Result<(), Error> {
         self.scene.cloud.forgets_tokens = self.scene.rng.bool();
         for index in 0..self.scene.rng.u32(1..=2) {
@@ -105,7 +105,7 @@ impl Client<'_> {
         }))
     }
 
-    /// The providers for a new task's strategy: none, one or both.
+    /// Picks the providers for a new task's strategy: none, one or both.
     pub(super) fn any_providers(&mut self) -> Vec<String> {
         let mut names = self.group_names();
         names.retain(|_| !self.scene.one_in(3));

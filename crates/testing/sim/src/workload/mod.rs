@@ -27,7 +27,7 @@ use crate::tally::Path;
 
 pub(crate) const TOKEN: &str = "token";
 
-/// `None` when there is nothing to ask it of.
+/// A request has no outcome when there is nothing to apply it to.
 type Outcome = Option<Result<Vec<Claim>, Error>>;
 
 struct Client<'a> {
@@ -49,14 +49,14 @@ pub(crate) fn set_up(scene: &mut Scene, control: &mut Control, now: Timestamp) -
     Vec::new()
 }
 
-/// One request, chosen by the seed.
+/// Makes one request, which the seed chooses.
 pub(crate) fn request(scene: &mut Scene, control: &mut Control, now: Timestamp) -> Vec<Claim> {
     let mut client = Client { scene, control, now };
     if client.scene.sabotage == Some(Sabotage::ReleaseUnasked) {
         client
             .services()
             .iter()
-            .for_each(|it| drop(client.control.release_service(DEFAULT_CLUSTER, &it.name, now)));
+            .for_each(|service| drop(client.control.release_service(DEFAULT_CLUSTER, &service.name, now)));
     }
     let choices = if client.scene.cloud.groups.is_empty() { 122 } else { 134 };
     let outcome = match client.scene.rng.u32(..choices) {
@@ -121,11 +121,17 @@ impl Client<'_> {
     }
 
     fn any_instance(&mut self) -> Option<(InstanceId, Name)> {
-        let instances = self.scene.store.instances().map(|it| (it.id, Name::Node(node_of(it)))).collect();
+        let instances = self
+            .scene
+            .store
+            .instances()
+            .map(|instance| (instance.id, Name::Node(node_of(instance))))
+            .collect();
         self.scene.pick_any(instances)
     }
 
-    /// Whether a node group launched it. Such a group drains its instances by itself, and expects them to keep its shape.
+    /// Returns whether a node group launched the instance. Such a group drains its instances by itself, and expects
+    /// them to keep its shape.
     fn is_launched(&self, id: InstanceId) -> bool {
         self.control.machine_of(id).is_some()
     }
@@ -172,10 +178,10 @@ impl Client<'_> {
             if !launched.failures.is_empty() {
                 self.scene.saw(Path::Unplaced);
             }
-            for it in &launched.tasks {
-                judge::placed(self.scene, self.control, &it.task, &it.launch, distinct_instance);
+            for live in &launched.tasks {
+                judge::placed(self.scene, self.control, &live.task, &live.launch, distinct_instance);
             }
-            launched.tasks.iter().map(|it| Claim::Launched(it.task.id)).collect()
+            launched.tasks.iter().map(|live| Claim::Launched(live.task.id)).collect()
         }))
     }
 

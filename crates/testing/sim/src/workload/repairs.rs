@@ -30,22 +30,21 @@ pub(crate) fn repair(
         client.remove_unknown_machines(nodes);
         nodes
             .iter_mut()
-            .filter(|it| it.host.needs_token && !it.is_gone)
-            .for_each(|it| client.renew_token(it));
-        let held = Vec::from_iter(client.control.groups().filter(|it| it.held).cloned());
+            .filter(|node| node.host.needs_token && !node.is_gone)
+            .for_each(|node| client.renew_token(node));
+        let held = Vec::from_iter(client.control.groups().filter(|group| group.held).cloned());
         outcomes.extend(held.into_iter().map(|group| client.confirm(group)));
     }
     if client.scene.judge.clock_jumps() >= LATE_LAUNCH_MARGIN {
         client.remove_machines_of_forgotten_groups(nodes);
     }
     for service in client.services() {
-        let is_gone = |id: InstanceId| {
-            client
-                .scene
-                .store
-                .instance(id)
-                .is_none_or(|it| it.deregistered_at.is_some() || nodes[node_of(it)].is_gone)
-        };
+        let is_gone =
+            |id: InstanceId| {
+                client.scene.store.instance(id).is_none_or(|instance| {
+                    instance.deregistered_at.is_some() || nodes[node_of(instance)].is_gone
+                })
+            };
         let tasks = client.scene.store.live_tasks().filter(|(_, launch)| launch.group == service.group());
         let homes = service.data.homes.iter().map(|home| home.instance);
         if service.storage().is_some()
@@ -60,7 +59,7 @@ pub(crate) fn repair(
 impl Client<'_> {
     pub(super) fn stop_stranded(&mut self) -> Outcome {
         let stranded = self.control.stranded_in(self.control.cluster(DEFAULT_CLUSTER).ok()?);
-        let tasks: BTreeSet<_> = stranded.map(|(_, it)| it.task).collect();
+        let tasks: BTreeSet<_> = stranded.map(|(_, stranded)| stranded.task).collect();
         for &task in &tasks {
             trace!(self.scene, "client stops the stranded {}", Name::Task(task));
             self.scene.judge.unwanted.insert(task);

@@ -92,7 +92,7 @@ impl Client<'_> {
     }
 
     pub(super) fn scale(&mut self) -> Outcome {
-        let service = self.any_service().filter(|it| it.scheduling == Scheduling::Replica)?;
+        let service = self.any_service().filter(|service| service.scheduling == Scheduling::Replica)?;
         let most = if self.storage(&service).is_some() && !self.scene.one_in(5) { 1 } else { 7 };
         let (Service { key, name, settings, .. }, desired) = (service, self.scene.rng.u32(0..=most));
         trace!(self.scene, "client scales {name} to {desired}");
@@ -142,7 +142,7 @@ impl Client<'_> {
     pub(super) fn redeploy(&mut self) -> Outcome {
         let mut services = self.services();
         if !self.scene.one_in(3) {
-            services.retain(|it| !it.earlier.is_empty());
+            services.retain(|service| !service.earlier.is_empty());
         }
         let service = self.scene.pick_any(services)?;
         let chosen = self.scene.pick_any(service.earlier.iter().collect()).unwrap_or(&service.primary);
@@ -155,7 +155,10 @@ impl Client<'_> {
         let updated =
             self.control.update_service(DEFAULT_CLUSTER, name, service.settings.clone(), deploy, self.now);
         if !forced
-            && self.control.active_service(DEFAULT_CLUSTER, name).is_ok_and(|it| it.primary.id == chosen.id)
+            && self
+                .control
+                .active_service(DEFAULT_CLUSTER, name)
+                .is_ok_and(|updated| updated.primary.id == chosen.id)
         {
             self.scene.saw(Path::Returned);
         }

@@ -22,8 +22,8 @@ const WARN_AFTER: Duration = Duration::from_secs(20);
 /// The protocol's extension type for a time with nanoseconds.
 const EVENT_TIME: i8 = 0;
 
-/// What each record says of its container.
-pub(super) struct Source {
+/// The fields with which each record names its container.
+pub(super) struct RecordOrigin {
     pub(super) tag: String,
     pub(super) id: String,
     pub(super) name: String,
@@ -41,7 +41,7 @@ impl Client {
     }
 
     /// Returns once the router has taken the lines, however long that takes.
-    pub(super) async fn deliver(&mut self, source: &Source, lines: &[LogLine]) {
+    pub(super) async fn deliver(&mut self, source: &RecordOrigin, lines: &[LogLine]) {
         let chunk = format!("{:032x}", fastrand::u128(..));
         let Ok(message) = encode(source, lines, &chunk) else { return };
         let (since, mut has_warned) = (Instant::now(), false);
@@ -80,7 +80,7 @@ impl Client {
 }
 
 /// The records have the fields that Docker's `fluentd` driver gives them. Writing to memory cannot fail.
-fn encode(source: &Source, lines: &[LogLine], chunk: &str) -> io::Result<Vec<u8>> {
+fn encode(source: &RecordOrigin, lines: &[LogLine], chunk: &str) -> io::Result<Vec<u8>> {
     let mut entries = Vec::new();
     for line in lines {
         write_array_len(&mut entries, 2)?;
@@ -110,7 +110,7 @@ fn encode(source: &Source, lines: &[LogLine], chunk: &str) -> io::Result<Vec<u8>
     Ok(message)
 }
 
-/// The chunk that a whole answer names.
+/// Returns the chunk that a whole answer names.
 fn acknowledged(mut answer: &[u8]) -> Option<&str> {
     read_map_len(&mut answer).ok()?;
     let (key, rest) = read_str_from_slice(answer).ok()?;

@@ -18,7 +18,7 @@ use stowline_runtime::output::{Consumer, Lines, Position};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::forward::{Client, Source};
+use self::forward::{Client, RecordOrigin};
 use super::Shared;
 use super::calls::{Target, failed, with_timeout};
 use super::task::Handle;
@@ -29,9 +29,9 @@ use crate::host;
 const BATCH_BYTES: usize = 64 << 10;
 const READ_PAUSE: Duration = Duration::from_secs(5);
 
-/// Begun for each task, new or adopted. It may be dropped at any point.
+/// This is begun for each task, new or adopted. It may be dropped at any point.
 pub(super) async fn follow(shared: Arc<Shared>, task: Handle) {
-    let routed = task.targets.iter().filter(|it| it.context.spec.is_routed(it.context.index));
+    let routed = task.targets.iter().filter(|target| target.context.spec.is_routed(target.context.index));
     let forwards = routed.map(|target| forward(&shared, target, task.observation.clone()));
     let mut observation = task.observation.clone();
     tokio::select! {
@@ -41,11 +41,14 @@ pub(super) async fn follow(shared: Arc<Shared>, task: Handle) {
     }
 }
 
-/// Comes before a container's stop signal. A router first gets the last lines of the containers that have
+/// This comes before a container's stop signal. A router first gets the last lines of the containers that have
 /// stopped, for as long as its own stop may take.
 pub(super) async fn flush_router(shared: &Shared, context: &Context) {
     let spec = &context.spec;
-    let Some(router) = spec.containers.get(context.index).filter(|it| it.firelens.is_some()) else { return };
+    let Some(router) = spec.containers.get(context.index).filter(|container| container.firelens.is_some())
+    else {
+        return;
+    };
     let outlasted = spec.outlasted_by_router();
     let spools = spec.containers.iter().enumerate().filter_map(|(index, container)| {
         let spool = shared.runtimes.spools().named(context.task, &container.name);
@@ -64,7 +67,7 @@ async fn forward(shared: &Shared, target: &Target, mut task: watch::Receiver<Tas
     let spool = shared.runtimes.spools().of(context);
     let (mut reader, mut source, mut has_warned) = (spool.consume(Consumer::Router), None, false);
     let has_ended = |task: &TaskObservation| {
-        task.containers.get(router).is_some_and(|it| it.status == ContainerStatus::Stopped)
+        task.containers.get(router).is_some_and(|container| container.status == ContainerStatus::Stopped)
     };
     loop {
         let from = reader.position();
@@ -100,11 +103,11 @@ async fn forward(shared: &Shared, target: &Target, mut task: watch::Receiver<Tas
     }
 }
 
-/// The container as Docker's `fluentd` driver names it. A host process goes by its name in the definition.
+/// Describes the container as Docker's `fluentd` driver names it. A host process goes by its name in the definition.
 async fn describe(
     Target { runtime, context }: &Target,
     task: &mut watch::Receiver<TaskObservation>,
-) -> Option<Source> {
+) -> Option<RecordOrigin> {
     let id = |task: &TaskObservation| task.containers.get(context.index)?.runtime_id.clone();
     let id = id(&*task.wait_for(|task| id(task).is_some()).await.ok()?)?;
     let own = &context.spec.containers.get(context.index)?.name;
@@ -119,10 +122,10 @@ async fn describe(
         }
     };
     let name = name.unwrap_or_else(|| own.clone());
-    Some(Source { tag: format!("{own}-firelens-{}", context.task), id, name: format!("/{name}") })
+    Some(RecordOrigin { tag: format!("{own}-firelens-{}", context.task), id, name: format!("/{name}") })
 }
 
-/// The batch's lines, after a line for each kind of loss since `from`.
+/// Returns the batch's lines, after a line for each kind of loss since `from`.
 fn with_notices(from: Position, Lines { start, lines, .. }: Lines) -> Vec<LogLine> {
     let dropped = start.line.saturating_sub(from.line);
     let notices = [

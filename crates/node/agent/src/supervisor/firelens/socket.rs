@@ -25,7 +25,7 @@ pub(super) async fn connect(path: &Path) -> io::Result<Socket> {
     Socket::connect(format!("/proc/self/fd/{}", file.as_raw_fd())).await
 }
 
-/// No router is ever created here.
+/// No log router is ever created on this system.
 #[cfg(not(target_os = "linux"))]
 pub(super) async fn connect(_path: &Path) -> io::Result<Socket> {
     Err(ErrorKind::Unsupported.into())

@@ -8,14 +8,14 @@ const LEAST_BYTES: u64 = 256 << 20;
 const LEAST_INODES: u64 = 1000;
 const LEAST_SHARE: u64 = 20;
 
-/// How much of something is free, and how much there is. A file system that has no limit gives zeros.
+/// The free and the total amount of something. A file system that has no limit gives zeros.
 #[derive(Debug, Clone, Copy, Default)]
-struct Room {
+struct Space {
     free: u64,
     total: u64,
 }
 
-impl Room {
+impl Space {
     /// Getting out of a shortage takes twice the room, so that a disk near the limit does not flap.
     fn is_short(self, least: u64, was_short: bool) -> bool {
         self.free < least.min(self.total / LEAST_SHARE) << u32::from(was_short)
@@ -24,8 +24,8 @@ impl Room {
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Usage {
-    bytes: Room,
-    inodes: Room,
+    bytes: Space,
+    inodes: Space,
     is_read_only: bool,
 }
 
@@ -54,14 +54,14 @@ impl Disk {
     }
 
     /// The text holds no figure, so that it stays the same for as long as the fault does.
-    pub(super) fn judge(&mut self) -> Option<String> {
-        let fault = usage(&self.path).and_then(|usage| self.weigh(usage)).map(str::to_owned);
+    pub(super) fn check(&mut self) -> Option<String> {
+        let fault = usage(&self.path).and_then(|usage| self.check_usage(usage)).map(str::to_owned);
         let fault = fault.or_else(|| self.is_own.then(|| self.try_to_write())?)?;
         let owner = if self.is_own { "the agent's data directory" } else { "the engine's directory" };
         Some(format!("the disk of {owner} {} {fault}", self.path.display()))
     }
 
-    fn weigh(&mut self, usage: Usage) -> Option<&'static str> {
+    fn check_usage(&mut self, usage: Usage) -> Option<&'static str> {
         self.is_full = usage.bytes.is_short(LEAST_BYTES, self.is_full);
         self.lacks_inodes = usage.inodes.is_short(LEAST_INODES, self.lacks_inodes);
         self.was_writable |= !usage.is_read_only;
@@ -87,8 +87,8 @@ fn usage(path: &Path) -> Option<Usage> {
     let disk = statvfs(path).ok()?;
     let bytes = |blocks| u64::from(blocks).saturating_mul(disk.fragment_size().into());
     Some(Usage {
-        bytes: Room { free: bytes(disk.blocks_available()), total: bytes(disk.blocks()) },
-        inodes: Room { free: disk.files_available().into(), total: disk.files().into() },
+        bytes: Space { free: bytes(disk.blocks_available()), total: bytes(disk.blocks()) },
+        inodes: Space { free: disk.files_available().into(), total: disk.files().into() },
         is_read_only: disk.flags().contains(FsFlags::ST_RDONLY),
     })
 }
@@ -96,7 +96,7 @@ fn usage(path: &Path) -> Option<Usage> {
 #[cfg(windows)]
 fn usage(path: &Path) -> Option<Usage> {
     let (free, total) = crate::host::windows::free_and_total_bytes(path)?;
-    Some(Usage { bytes: Room { free, total }, ..Usage::default() })
+    Some(Usage { bytes: Space { free, total }, ..Usage::default() })
 }
 
 #[cfg(test)]
@@ -104,24 +104,25 @@ mod tests {
     use super::*;
 
     fn mebibytes(free: u64, total: u64) -> Usage {
-        Usage { bytes: Room { free: free << 20, total: total << 20 }, ..Usage::default() }
+        Usage { bytes: Space { free: free << 20, total: total << 20 }, ..Usage::default() }
     }
 
     #[test]
     fn a_disk_is_full_only_near_its_end_and_until_it_has_twice_that_room() {
         let mut disk = Disk::default();
-        let free = [5000, 300, 200, 300, 600].map(|free| disk.weigh(mebibytes(free, 1_000_000)).is_some());
+        let free =
+            [5000, 300, 200, 300, 600].map(|free| disk.check_usage(mebibytes(free, 1_000_000)).is_some());
         assert_eq!(free, [false, false, true, true, false]);
-        assert_eq!([30, 1].map(|free| disk.weigh(mebibytes(free, 40))), [None, Some("is full")]);
+        assert_eq!([30, 1].map(|free| disk.check_usage(mebibytes(free, 40))), [None, Some("is full")]);
     }
 
     #[test]
     fn inodes_count_and_so_does_a_change_to_read_only() {
         let (mut disk, roomy) = (Disk::default(), mebibytes(900, 1000));
         let read_only = Usage { is_read_only: true, ..roomy };
-        let crowded = Usage { inodes: Room { free: 9, total: 100_000 }, ..roomy };
+        let crowded = Usage { inodes: Space { free: 9, total: 100_000 }, ..roomy };
         assert_eq!(
-            [read_only, crowded, roomy, read_only].map(|usage| disk.weigh(usage)),
+            [read_only, crowded, roomy, read_only].map(|usage| disk.check_usage(usage)),
             [None, Some("is out of inodes"), None, Some("has become read-only")]
         );
     }
@@ -129,6 +130,6 @@ mod tests {
     #[test]
     fn a_data_directory_that_takes_no_file_is_reported() {
         let parent = tempfile::tempdir().unwrap();
-        assert!(Disk::own(parent.path().join("gone")).judge().unwrap().contains("cannot be written to"));
+        assert!(Disk::own(parent.path().join("gone")).check().unwrap().contains("cannot be written to"));
     }
 }

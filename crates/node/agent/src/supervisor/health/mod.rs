@@ -15,54 +15,54 @@ use tokio::time::{sleep, timeout};
 
 use self::disk::Disk;
 use super::calls::with_timeout;
-use super::{News, Shared};
+use super::{NodeEvent, Shared};
 use crate::blocking;
 use crate::identity::{KnownEngine, Location};
 
 const ENGINE_PAUSE: Duration = Duration::from_secs(1);
-/// For a node that started without an engine.
+/// A node that started without an engine looks for one this often.
 const SEARCH_PAUSE: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// A connection to a remote engine can die in silence, so a ping is given up after this long.
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 /// A busy engine still answers a ping, which takes none of its locks, well within this.
 const SILENT_SECONDS: u32 = 8;
-/// A quick restart of the engine passes unremarked.
+/// A quick restart of the engine is not reported.
 const REFUSING_SECONDS: u32 = 4;
 const DISK_PAUSE: Duration = Duration::from_secs(3);
 
-pub(super) enum Finding {
+pub(super) enum HealthChange {
     Engine(Option<String>),
     Disk(Option<String>),
     Unreachable(BTreeSet<TaskId>),
 }
 
-/// How the engine stands when the agent starts.
+/// The state of the engine when the agent starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Start {
+pub(super) enum EngineAtStart {
     Answering,
     Away,
-    /// There is none, and no task needs one.
-    Without,
+    /// There is no engine, and no task needs one.
+    Absent,
 }
 
-pub(super) async fn watch(shared: Arc<Shared>, start: Start) {
+pub(super) async fn watch(shared: Arc<Shared>, start: EngineAtStart) {
     let (root, seen_root) = watch::channel(None);
     tokio::join!(watch_engine(&shared, start, &root), watch_disks(&shared, seen_root));
 }
 
-fn tell(shared: &Shared, finding: Finding) {
-    let _ = shared.news.send(News::Health(finding));
+fn report(shared: &Shared, change: HealthChange) {
+    let _ = shared.events.send(NodeEvent::Health(change));
 }
 
-async fn watch_engine(shared: &Shared, start: Start, root: &watch::Sender<Option<PathBuf>>) {
-    while start == Start::Without && shared.runtimes.engine().is_err() {
+async fn watch_engine(shared: &Shared, start: EngineAtStart, root: &watch::Sender<Option<PathBuf>>) {
+    while start == EngineAtStart::Absent && shared.runtimes.engine().is_err() {
         sleep(SEARCH_PAUSE).await;
         if let Ok(engine) = shared.runtimes.find_engine().await {
             tracing::info!("found Docker {}", engine.version);
         }
     }
-    let mut is_away = start == Start::Away;
+    let mut is_away = start == EngineAtStart::Away;
     loop {
         if is_away {
             tokio::select! {
@@ -71,13 +71,13 @@ async fn watch_engine(shared: &Shared, start: Start, root: &watch::Sender<Option
             }
             // It may have come back as another version.
             let _ = shared.runtimes.find_engine().await;
-            tell(shared, Finding::Engine(None));
+            report(shared, HealthChange::Engine(None));
         }
         let problem = tokio::select! {
             problem = await_fault(shared) => problem,
             never = describe_engine(shared, root) => match never {},
         };
-        tell(shared, Finding::Engine(Some(problem)));
+        report(shared, HealthChange::Engine(Some(problem)));
         is_away = true;
     }
 }
@@ -87,12 +87,15 @@ async fn describe_engine(shared: &Shared, root: &watch::Sender<Option<PathBuf>>)
     loop {
         if let Ok(engine) = shared.runtimes.engine() {
             let (docker_host, version) = (shared.config.docker_host.clone(), engine.version.clone());
-            let _ = shared.news.send(News::Engine(engine));
+            let _ = shared.events.send(NodeEvent::Engine(engine));
             if let Ok((id, directory)) = with_timeout(shared.runtimes.engine_id_and_root()).await {
                 root.send_replace(directory);
                 let (data_dir, known) =
                     (shared.config.data_dir.clone(), KnownEngine { docker_host, id, version });
-                if blocking(move || Location::amend(&data_dir, |it| it.engine = Some(known))).await.is_ok() {
+                if blocking(move || Location::amend(&data_dir, |location| location.engine = Some(known)))
+                    .await
+                    .is_ok()
+                {
                     return std::future::pending().await;
                 }
             }
@@ -118,7 +121,7 @@ async fn await_fault(shared: &Shared) -> String {
     loop {
         let refusal = parking_lot::Mutex::new(None);
         // Seconds are counted one at a time, so that a pause of the agent itself is not held against the engine.
-        let patience = async {
+        let deadline = async {
             for second in 1..=SILENT_SECONDS {
                 sleep(Duration::from_secs(1)).await;
                 if let Some(problem) = refusal.lock().take_if(|_| second >= REFUSING_SECONDS) {
@@ -130,7 +133,7 @@ async fn await_fault(shared: &Shared) -> String {
         tokio::select! {
             biased;
             () = await_answer(shared, |problem| *refusal.lock() = Some(problem)) => sleep(ENGINE_PAUSE).await,
-            problem = patience => return problem,
+            problem = deadline => return problem,
         }
     }
 }
@@ -144,13 +147,13 @@ async fn watch_disks(shared: &Shared, engine_root: watch::Receiver<Option<PathBu
             disks.truncate(1);
             disks.extend(root.map(Disk::of_engine));
         }
-        let judged =
-            blocking(move || Ok((disks.iter_mut().filter_map(Disk::judge).reduce(|it, _| it), disks)));
-        let Ok((problem, judged)) = judged.await else { return };
-        disks = judged;
+        let checked =
+            blocking(move || Ok((disks.iter_mut().filter_map(Disk::check).reduce(|first, _| first), disks)));
+        let Ok((problem, checked)) = checked.await else { return };
+        disks = checked;
         if problem != told {
             told.clone_from(&problem);
-            tell(shared, Finding::Disk(problem));
+            report(shared, HealthChange::Disk(problem));
         }
         sleep(DISK_PAUSE).await;
     }

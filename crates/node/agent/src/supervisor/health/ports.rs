@@ -11,7 +11,7 @@ use stowline_model::resources::Protocol;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::{Finding, Shared, tell};
+use super::{HealthChange, Shared, report};
 
 const PAUSE: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,19 +25,21 @@ pub(super) async fn watch(shared: &Shared) -> Infallible {
             is_unreachable(engine_host, &bindings).await.then_some(task)
         });
         let unreachable = tries.buffer_unordered(CONCURRENT_TASKS).filter_map(std::future::ready);
-        tell(shared, Finding::Unreachable(unreachable.collect().await));
+        report(shared, HealthChange::Unreachable(unreachable.collect().await));
         sleep(PAUSE).await;
     }
 }
 
-/// Where the engine publishes ports. On loopback Docker's proxy accepts a connection even if the container is
+/// Returns where the engine publishes ports. On loopback Docker's proxy accepts a connection even if the container is
 /// gone, so any other address of this machine is better: there the kernel passes it straight on.
 fn engine_host(docker_host: Option<&str>) -> String {
-    let remote = docker_host.and_then(|it| it.strip_prefix("tcp://")?.rsplit_once(':'));
+    let remote = docker_host.and_then(|url| url.strip_prefix("tcp://")?.rsplit_once(':'));
     let remote = remote.map(|(host, _)| host.trim_matches(['[', ']']).to_owned());
     remote.unwrap_or_else(|| {
         let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-        let own = interfaces.iter().find(|it| it.ip().is_ipv4() && !it.is_loopback() && !it.is_link_local());
+        let own = interfaces.iter().find(|interface| {
+            interface.ip().is_ipv4() && !interface.is_loopback() && !interface.is_link_local()
+        });
         own.map_or(Ipv4Addr::LOCALHOST.into(), if_addrs::Interface::ip).to_string()
     })
 }

@@ -4,7 +4,7 @@
 //! each numbered line once, so anything may be sent again.
 
 mod old_spool;
-mod sources;
+mod open_spools;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,21 +23,21 @@ use tokio::time::{sleep, timeout};
 use tokio_tungstenite::tungstenite::Message;
 use tokio_util::sync::CancellationToken;
 
-use self::sources::{Shipment, Sources};
+use self::open_spools::{OpenSpools, Shipment};
 use super::Shared;
 use super::calls::Target;
 use super::task::Handle;
 use crate::link::{NodeDialer, Socket};
 use crate::{Config, blocking};
 
-/// How long a line waits for others to share its shipment.
-const GATHER: Duration = Duration::from_millis(200);
-/// How long the report of a task's end waits for the server to have its output.
-const LAST_LINES: Duration = Duration::from_secs(5);
-/// How long a task's removal waits for the last of its output to reach the spool.
-const LAST_CAPTURE: Duration = Duration::from_secs(120);
+/// A line waits this long for others to share its shipment.
+const BATCH_DELAY: Duration = Duration::from_millis(200);
+/// The report of a task's end waits this long for the server to have its output.
+const LAST_LINES_TIMEOUT: Duration = Duration::from_secs(5);
+/// A task's removal waits this long for the last of its output to reach the spool.
+const LAST_CAPTURE_TIMEOUT: Duration = Duration::from_secs(120);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-const IDLE_HANG_UP: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
 /// A shipment is worth a warning once it has failed this many times.
 const WARN_AFTER_FAILURES: u32 = 5;
@@ -45,20 +45,26 @@ const WARN_AFTER_FAILURES: u32 = 5;
 pub(super) struct Shipper {
     dialer: NodeDialer,
     spools: Spools,
-    /// Spools that the shipping has yet to take up.
+    /// The shipper has yet to take up these spools.
     arrivals: Mutex<Vec<(Spool, Origin)>>,
     /// A spool has arrived or ended.
-    news: Notify,
-    /// Each is cancelled when the task's spools have ended, or to give up on that.
+    spools_changed: Notify,
+    /// Each token is cancelled when the task's spools have ended, or to give up on that.
     captures: Mutex<HashMap<TaskId, CancellationToken>>,
 }
 
 impl Shipper {
-    /// Call it before any task is taken up.
+    /// Call this before any task is taken up.
     pub(super) fn new(config: &Config, spools: &Spools, dialer: NodeDialer) -> Self {
         old_spool::migrate(&config.data_dir, spools);
         let arrivals = Mutex::new(spools.undelivered());
-        Self { dialer, spools: spools.clone(), arrivals, news: Notify::new(), captures: Mutex::default() }
+        Self {
+            dialer,
+            spools: spools.clone(),
+            arrivals,
+            spools_changed: Notify::new(),
+            captures: Mutex::default(),
+        }
     }
 
     /// Returns once all of a stopped task's output is in the spool, however long that takes.
@@ -70,7 +76,7 @@ impl Shipper {
     /// The task's containers are removed when this returns. What is in the spool outlives them.
     pub(super) async fn finish(&self, task: TaskId) {
         let Some(capture) = self.captures.lock().remove(&task) else { return };
-        if timeout(LAST_CAPTURE, capture.cancelled()).await.is_err() {
+        if timeout(LAST_CAPTURE_TIMEOUT, capture.cancelled()).await.is_err() {
             tracing::warn!("the last output of task {task} cannot be read or spooled, and is given up");
             capture.cancel();
         }
@@ -109,16 +115,17 @@ impl Shipper {
         shipment.acknowledge();
     }
 
-    /// Sees one container's spool through from its start to its end.
-    async fn tend(
+    /// Follows one container's spool from its start to its end.
+    async fn follow_spool(
         &self,
         Target { runtime, context }: &Target,
         mut task: watch::Receiver<TaskObservation>,
     ) -> Option<()> {
         let (spool, container) = (self.spools.of(context), context.spec.containers.get(context.index)?);
         let mut reaches = async |status: ContainerStatus| -> Option<ContainerObservation> {
-            let has =
-                |it: &ContainerObservation| it.status == status || it.status == ContainerStatus::Stopped;
+            let has = |container: &ContainerObservation| {
+                container.status == status || container.status == ContainerStatus::Stopped
+            };
             let seen = task.wait_for(|task| task.containers.get(context.index).is_some_and(has)).await;
             seen.ok()?.containers.get(context.index).cloned()
         };
@@ -128,7 +135,7 @@ impl Shipper {
         if is_due {
             let _ = spool.address(&origin);
             self.arrivals.lock().push((spool.clone(), origin.clone()));
-            self.news.notify_one();
+            self.spools_changed.notify_one();
         }
         let has_started = reaches(ContainerStatus::Stopped).await?.timeline.started_at.is_some();
         let mut has_warned = false;
@@ -140,7 +147,7 @@ impl Shipper {
             }
             sleep(BACKOFF.longest).await;
         }
-        self.news.notify_one();
+        self.spools_changed.notify_one();
         // The first try may have met a full disk, or the spool may have been made again since.
         is_due.then(|| spool.address(&origin))?.ok()
     }
@@ -148,33 +155,36 @@ impl Shipper {
 
 /// Runs for as long as the agent does, and may be dropped at any point.
 pub(super) async fn run(shared: Arc<Shared>) {
-    let (shipper, mut sources, mut socket) = (&shared.shipper, Sources::default(), None);
+    let (shipper, mut open_spools, mut socket) = (&shared.shipper, OpenSpools::default(), None);
     let mut used = tokio::time::Instant::now();
     loop {
-        sources.extend(std::mem::take(&mut *shipper.arrivals.lock()));
-        let Ok((shipment, rest)) = blocking(move || Ok((sources.shipment(), sources))).await else { return };
-        sources = rest;
+        open_spools.extend(std::mem::take(&mut *shipper.arrivals.lock()));
+        let Ok((shipment, rest)) = blocking(move || Ok((open_spools.shipment(), open_spools))).await else {
+            return;
+        };
+        open_spools = rest;
         if let Some(shipment) = &shipment {
             shipper.deliver(&mut socket, shipment).await;
             used = tokio::time::Instant::now();
-        } else if used.elapsed() > IDLE_HANG_UP {
+        } else if used.elapsed() > IDLE_TIMEOUT {
             socket = None;
         }
         match shipment {
             Some(shipment) if shipment.may_have_more => {}
-            _ if sources.is_empty() && socket.is_none() => shipper.news.notified().await,
-            _ => _ = timeout(GATHER, shipper.news.notified()).await,
+            _ if open_spools.is_empty() && socket.is_none() => shipper.spools_changed.notified().await,
+            _ => _ = timeout(BATCH_DELAY, shipper.spools_changed.notified()).await,
         }
     }
 }
 
-/// Begun for each task, new or adopted. It may be dropped at any point.
+/// This is begun for each task, new or adopted. It may be dropped at any point.
 pub(super) fn follow(shared: Arc<Shared>, task: Handle) -> impl Future<Output = ()> {
     let ended = CancellationToken::new();
     // Now, not when this is polled, or an adopted task that is due for removal could get there first.
     shared.shipper.captures.lock().insert(task.assignment.task, ended.clone());
     async move {
-        let spools = task.targets.iter().map(|target| shared.shipper.tend(target, task.observation.clone()));
+        let spools =
+            task.targets.iter().map(|target| shared.shipper.follow_spool(target, task.observation.clone()));
         ended.run_until_cancelled(join_all(spools)).await;
         ended.cancel();
     }
@@ -183,10 +193,14 @@ pub(super) fn follow(shared: Arc<Shared>, task: Handle) -> impl Future<Output = 
 /// Whoever sees that a task has stopped may read its output at once, so the report of that waits for this.
 pub(super) fn last_lines_stored(task: &Handle) -> impl Future<Output = ()> + use<> {
     let contexts = task.targets.iter().map(|target| &target.context);
-    let stored = contexts.filter(|it| it.spec.containers.get(it.index).and_then(stored_log).is_some());
+    let stored =
+        contexts.filter(|context| context.spec.containers.get(context.index).and_then(stored_log).is_some());
     let spools: Vec<_> = stored.map(|context| task.runtimes.spools().of(context)).collect();
     async move {
-        let _ =
-            timeout(LAST_LINES, join_all(spools.iter().map(|spool| spool.delivered(Consumer::Server)))).await;
+        let _ = timeout(
+            LAST_LINES_TIMEOUT,
+            join_all(spools.iter().map(|spool| spool.delivered(Consumer::Server))),
+        )
+        .await;
     }
 }

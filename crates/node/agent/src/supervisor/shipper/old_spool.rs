@@ -53,9 +53,9 @@ fn import(path: &Path, spools: &Spools) -> Result<(), Fault> {
     let database = Connection::open(path)?;
     let all = "SELECT source, (SELECT body FROM progress WHERE source = it.source)
         FROM (SELECT source FROM progress UNION SELECT source FROM batches) AS it";
-    let mut sources = database.prepare(all)?;
+    let mut open_spools = database.prepare(all)?;
     let mut bodies = database.prepare("SELECT body FROM batches WHERE source = ? ORDER BY id")?;
-    for row in sources.query_map([], |row| <(String, Option<String>)>::try_from(row))? {
+    for row in open_spools.query_map([], |row| <(String, Option<String>)>::try_from(row))? {
         let (source, progress) = row?;
         let (task, container) = source.split_once('/').ok_or("a source has no container")?;
         let spool = spools.named(task.parse().map_err(|_| "a source has no task")?, container);

@@ -9,24 +9,24 @@ use tokio_tungstenite::tungstenite::Utf8Bytes;
 /// A read of less than this is not worth making.
 const SHORTEST_READ_BYTES: usize = 32 << 10;
 
-/// How much may still be read for a shipment of this length. JSON can make lines six times as long, one line may go
-/// past what is asked for, and the batch has a head.
+/// Returns how much may still be read for a shipment of this length. JSON can make lines six times as long, one line
+/// may go past what is asked for, and the batch has a head.
 fn room(length: usize) -> usize {
     (MAX_SHIPMENT_BYTES.saturating_sub(length) / 6).saturating_sub(MAX_LINE_BYTES + 1024)
 }
 
-struct Source {
+struct OpenSpool {
     spool: Spool,
     origin: Origin,
     reader: Reader,
-    /// The server has been told of it. That makes its stream, as ECS does when a container starts.
+    /// The server has been told of the spool. That makes its stream, as ECS does when a container starts.
     is_known: bool,
     is_failing: bool,
 }
 
-/// They take turns, so a noisy container holds up no other.
+/// The spools take turns, so a noisy container holds up no other.
 #[derive(Default)]
-pub(super) struct Sources(VecDeque<Source>);
+pub(super) struct OpenSpools(VecDeque<OpenSpool>);
 
 pub(super) struct Shipment {
     /// A JSON list of batches.
@@ -41,7 +41,7 @@ impl Shipment {
     }
 }
 
-impl Source {
+impl OpenSpool {
     fn next(&mut self, max_bytes: usize) -> Option<Lines> {
         let found = self.reader.poll(max_bytes);
         if let (Err(error), false) = (&found, self.is_failing) {
@@ -53,7 +53,7 @@ impl Source {
     }
 }
 
-impl Sources {
+impl OpenSpools {
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -62,12 +62,13 @@ impl Sources {
         for (spool, origin) in arrivals {
             if !spool.is_delivered(Consumer::Server) && self.0.iter().all(|source| source.spool != spool) {
                 let reader = spool.consume(Consumer::Server);
-                self.0.push_back(Source { spool, origin, reader, is_known: false, is_failing: false });
+                self.0.push_back(OpenSpool { spool, origin, reader, is_known: false, is_failing: false });
             }
         }
     }
 
-    /// It blocks. The lines are not read again, so the shipment must be sent until it is taken.
+    /// Reads the next shipment, and blocks while it does. The lines are not read again, so the shipment must be sent
+    /// until it is taken.
     pub(super) fn shipment(&mut self) -> Option<Shipment> {
         let (mut text, mut receipts, mut may_have_more) = (Vec::new(), Vec::new(), false);
         // Every source has a turn, and all have another for as long as one of them has plenty.
