@@ -6,9 +6,9 @@
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use http::request::Parts;
 use http::{HeaderName, HeaderValue, Request};
-use stowline_server::sigv4::{self, AccessKey, TARGET_HEADER};
+use http::request::Parts;
+use stowline_trust::sigv4::{AccessKey, TARGET_HEADER, self};
 
 const BODY: &[u8] = b"{}";
 
@@ -24,7 +24,7 @@ fn time() -> SystemTime {
 static SIGNED: LazyLock<Parts> = LazyLock::new(|| {
     let request = Request::post("/").header("host", "localhost").header(TARGET_HEADER, "Ecs.ListTasks");
     let mut request = request.body(()).unwrap().into_parts().0;
-    sigv4::sign(&mut request, BODY, &key(), "us-east-1", time()).unwrap();
+    sigv4::sign(&mut request, BODY, &key(), "us-east-1", "ecs", time()).unwrap();
     request
 });
 

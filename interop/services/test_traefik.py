@@ -88,7 +88,7 @@ def every_option():
     values = {"list": "a, b", "flag": "true", "number": "7", "duration": "1m1.5s", "port": "80"}
     values |= {"switch": "true", "": '"é" \x7f \x85 \u2028 \uffff 🚢 {{ x }}: #'}
     labels = {}
-    for line in (ROOT / "crates/server/server/src/feeds/traefik/options.txt").read_text().splitlines():
+    for line in (ROOT / "crates/core/feeds/src/traefik/options.txt").read_text().splitlines():
         if not line or line.startswith("#"):
             continue
         prefix, *options = line.split()

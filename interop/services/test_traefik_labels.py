@@ -7,7 +7,7 @@ from harness import ROOT, http_get, wait_for
 from services.fleet import NO_DELAYS
 from services.proxy import TRAEFIK, free_ports
 
-CASES = ROOT / "crates/server/server/src/feeds/traefik/cases.txt"
+CASES = ROOT / "crates/core/feeds/src/traefik/cases.txt"
 SECTIONS = ("routers", "services", "middlewares")
 
 

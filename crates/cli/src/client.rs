@@ -9,9 +9,8 @@ use http::Request;
 use http::header::{CONTENT_TYPE, HOST};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use stowline_server::data_dir;
-use stowline_server::sigv4::{self, AccessKey};
-use stowline_trust::{Dialer, ServerUrl, Trust, certificate};
+use stowline_trust::sigv4::{self, AccessKey};
+use stowline_trust::{Dialer, ServerUrl, Trust, certificate, data_dir};
 use stowline_wire::{ErrorBody, Operation, ecs};
 
 use crate::system::{self, variable};
@@ -204,7 +203,14 @@ impl Client {
             .header(sigv4::TARGET_HEADER, format!("{}.{}", R::PREFIX, R::NAME))
             .body(())?
             .into_parts();
-        sigv4::sign(&mut head, &body, &self.key, &self.region, SystemTime::now())?;
+        sigv4::sign(
+            &mut head,
+            &body,
+            &self.key,
+            &self.region,
+            stowline_wire::service(R::PREFIX).0,
+            SystemTime::now(),
+        )?;
         let reply = transport::send(&self.dialer, Request::from_parts(head, Full::new(body))).await?;
         let status = reply.status();
         if status.is_success() {

@@ -1,12 +1,13 @@
 //! Reads one cluster, in the pages and batches that the API allows.
 
 use anyhow::{Context, Result};
-use stowline_server::extension::{ListInstancesByHealth, ListStoppedTasks};
-use stowline_server::insight::{
+use stowline_wire::ecs;
+use stowline_wire::stowline::diagnosis::{
     DescribeOverview, DescribeStatefulServices, Diagnose, Diagnosis, Overview, StatefulService,
     UnsteadyService,
 };
-use stowline_wire::ecs;
+use stowline_wire::stowline::instances::ListInstancesByHealth;
+use stowline_wire::stowline::tasks::ListStoppedTasks;
 
 use crate::client::{Client, Refused};
 use crate::resolve::{self, Kind};

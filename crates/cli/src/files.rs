@@ -121,7 +121,7 @@ fn label_faults(checked: &Checked) -> Vec<String> {
         for container in plan.spec.containers.iter_mut().filter(|it| it.docker.labels.iter().any(is_open)) {
             container.docker.labels.clear();
         }
-        let refusals = stowline_server::refused_labels(&plan.spec);
+        let refusals = stowline_feeds::refused_labels(&plan.spec);
         faults.extend(
             refusals.map(|it| format!("a deployment will fail, since Traefik cannot be offered {it}")),
         );

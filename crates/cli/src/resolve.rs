@@ -1,7 +1,7 @@
 //! Turns the short name that a person typed into one task, service or node.
 
 use anyhow::{Result, bail, ensure};
-use stowline_server::insight::{FindResources, Resources};
+use stowline_wire::stowline::diagnosis::{FindResources, Resources};
 
 use crate::client::Client;
 use crate::words;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use http::Request;
 use http::header::HOST;
-use stowline_server::programs::{self, Program};
 use stowline_trust::{DialError, Dialer, ServerUrl, Trust, certificate, token};
+use stowline_wire::stowline::programs::{self, Program};
 
 use crate::transport;
 

@@ -1,11 +1,14 @@
-//! How a client knows its server. The agent, the CLI and the server's own checks share this code.
+//! How a client finds and knows its server, and signs for it. The agent, the CLI and the server share this code.
 //!
 //! A [`Dialer`] hands out a connection only when the peer is on loopback, or has shown a certificate
 //! for the URL's host that leads to what the caller trusts. So no secret is sent before that.
 
 pub mod certificate;
+pub mod data_dir;
 mod dial;
 mod handshake;
+pub mod random;
+pub mod sigv4;
 pub mod token;
 mod url;
 mod verifier;

@@ -1,5 +1,7 @@
 //! The text of a join token: `stow1_SECRET`, and under TLS `stow1_SECRET_FINGERPRINT`.
 
+use sha2::{Digest, Sha256};
+
 use crate::certificate::Fingerprint;
 
 const PREFIX: &str = "stow1_";
@@ -36,6 +38,11 @@ pub fn credential(token: &str) -> &str {
 
 pub fn fingerprint(token: &str) -> Option<Fingerprint> {
     split(token)?.1
+}
+
+/// Keys and tokens are long and random, so a plain hash keeps them safe at rest.
+pub fn digest(secret: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(secret))
 }
 
 #[cfg(test)]

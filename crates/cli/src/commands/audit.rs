@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use stowline_model::time::Timestamp;
-use stowline_server::access::shapes::{AuditEntry, ListAuditEntries};
+use stowline_wire::stowline::access::{AuditEntry, ListAuditEntries};
 
 use crate::options::{self, Common};
 use crate::terminal;

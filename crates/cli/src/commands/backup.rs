@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use http_body_util::BodyExt;
-use stowline_server::backup::CreateBackup;
-use stowline_server::vault::KEY_FILE;
+use stowline_engine::vault::KEY_FILE;
+use stowline_wire::stowline::store::CreateBackup;
 use tempfile::NamedTempFile;
 use tokio::time::timeout;
 

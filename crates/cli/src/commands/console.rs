@@ -3,8 +3,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::json;
-use stowline_server::console::shapes::CreateConsoleLink;
-use stowline_server::{Server, console};
+use stowline_server::Server;
+use stowline_wire::stowline::console::{self, CreateConsoleLink};
 
 use crate::options::Common;
 use crate::terminal;

@@ -10,8 +10,8 @@ use futures_util::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
 use stowline_model::stream::{
     EXEC_CHUNK_BYTES, EXEC_PATH, EXEC_STDERR, EXEC_WINDOW, ExecControl, ExecEvent, Terminal, TerminalSize,
 };
-use stowline_server::exec::StartExec;
-use stowline_server::logs::shapes::FindTasks;
+use stowline_wire::stowline::exec::StartExec;
+use stowline_wire::stowline::logs::FindTasks;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_tungstenite::tungstenite::{self, Message};

@@ -7,9 +7,11 @@ use stowline_definition::file::Purpose;
 use stowline_model::id::InstanceId;
 use stowline_model::node::NodeFacts;
 use stowline_placement::{Fleet, Node, Request};
-use stowline_server::extension::{ExplainPlacement, MAX_EXPLAINED_COUNT, PlacementExplained, find_instance};
 use stowline_wire::ecs::{
     self, PlacementConstraint, PlacementConstraintType, PlacementStrategy, PlacementStrategyType,
+};
+use stowline_wire::stowline::placement::{
+    ExplainPlacement, MAX_EXPLAINED_COUNT, PlacementExplained, find_instance,
 };
 
 use crate::client::Connection;

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use serde_json::Value;
-use stowline_server::extension::{CreateFeedToken, DescribeFeeds, FeedRefusal, Feeds, RevokeFeedTokens};
+use stowline_wire::stowline::feeds::{CreateFeedToken, DescribeFeeds, FeedRefusal, Feeds, RevokeFeedTokens};
 
 use crate::options::InCluster;
 use crate::{terminal, words};

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use stowline_server::access::shapes::{CreateAccessKey, Key, ListAccessKeys, RevokeAccessKey, Role};
+use stowline_wire::stowline::access::{CreateAccessKey, Key, ListAccessKeys, RevokeAccessKey, Role};
 
 use crate::options::Common;
 use crate::terminal;

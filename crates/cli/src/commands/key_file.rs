@@ -1,5 +1,5 @@
 use anyhow::Result;
-use stowline_server::vault::rotation::RotateKeyFile;
+use stowline_wire::stowline::store::RotateKeyFile;
 
 use crate::options::Common;
 use crate::terminal;

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use stowline_server::metrics::shapes::{CreateMetricsToken, RevokeMetricsTokens};
+use stowline_wire::stowline::metrics::{CreateMetricsToken, RevokeMetricsTokens};
 
 use crate::options::Common;
 

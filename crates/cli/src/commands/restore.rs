@@ -7,9 +7,9 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use stowline_server::backup::{CREDENTIAL_CONSTANTS, new_incarnation};
-use stowline_server::vault::{self, KEY_FILE};
+use stowline_engine::vault::{self, CREDENTIAL_CONSTANTS, KEY_FILE};
 use stowline_store::backup::{self, Credential, Kind, Renewal, Revocations, Summary};
+use stowline_trust::random;
 use stowline_wire::Timestamp;
 
 use crate::{system, terminal};
@@ -89,7 +89,7 @@ fn restore(Args { file, data_dir, store, key_file, replace, json }: Args) -> Res
         );
     }
     let renewal = Renewal {
-        incarnation: &new_incarnation(),
+        incarnation: &random::hex::<16>(),
         now: SystemTime::now().into(),
         constants: &[(vault::RESTORED, "restored")],
         credential_constants: &CREDENTIAL_CONSTANTS,

@@ -4,15 +4,16 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
-use stowline_server::extension::{ContainerTimeline, DescribeTaskTimeline};
-use stowline_server::insight::{Condition, Diagnosis, PinnedImage};
 use stowline_wire::ecs::{self, DeploymentRolloutState, HealthStatus};
+use stowline_wire::stowline::diagnosis::{Condition, Diagnosis, PinnedImage};
+use stowline_wire::stowline::tasks::{ContainerTimeline, DescribeTaskTimeline};
 
 use super::events::Bookmarks;
 use super::services::{breaker, deployments, primary};
 use super::{tasks, why};
 use crate::cluster::Cluster;
-use crate::terminal::{self, progress::Progress};
+use crate::terminal;
+use crate::terminal::progress::Progress;
 use crate::wait::{self, Ended, ServicePatience, Stall};
 use crate::words::{self, number, text};
 

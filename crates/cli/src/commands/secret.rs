@@ -1,5 +1,5 @@
 use anyhow::Result;
-use stowline_server::secrets::shapes::{AddFormerSecretArn, ListFormerSecretArns, RemoveFormerSecretArn};
+use stowline_wire::stowline::secrets::{AddFormerSecretArn, ListFormerSecretArns, RemoveFormerSecretArn};
 
 use crate::options::Common;
 use crate::terminal;

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use stowline_server::insight::{FleetPart, Overview, UnsteadyService, Usage};
+use stowline_wire::stowline::diagnosis::{FleetPart, Overview, UnsteadyService, Usage};
 
 use super::{nodes, services};
 use crate::cluster::Cluster;

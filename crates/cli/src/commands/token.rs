@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use stowline_server::extension::{CreateJoinToken, JoinTokenState, ListJoinTokens, RevokeJoinToken};
+use stowline_wire::stowline::tokens::{CreateJoinToken, JoinTokenState, ListJoinTokens, RevokeJoinToken};
 
-use crate::options::Common;
-use crate::{options, terminal};
+use crate::options::{self, Common};
+use crate::terminal;
 
 /// Manage the tokens with which nodes join.
 #[derive(clap::Subcommand)]

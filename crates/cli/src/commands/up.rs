@@ -4,8 +4,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use stowline_agent::Agent;
 use stowline_model::link::RefusalCode;
-use stowline_server::extension::CreateJoinToken;
-use stowline_server::{Server, data_dir};
+use stowline_server::Server;
+use stowline_trust::data_dir;
+use stowline_wire::stowline::tokens::CreateJoinToken;
 
 use crate::client::Client;
 use crate::options::{Daemon, NodeOptions, ServerOptions};

@@ -1,6 +1,6 @@
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use stowline_server::insight::{Condition, Diagnose, Diagnosis};
+use stowline_wire::stowline::diagnosis::{Condition, Diagnose, Diagnosis};
 
 use crate::options::InCluster;
 use crate::resolve::{self, Kind};

@@ -1,11 +1,11 @@
 //! A server's flags for the drivers of node groups.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use stowline_groups::BUILT_IN_DRIVERS;
 use stowline_groups::program::Program;
-use stowline_server::groups::Settings;
 
 fn driver(text: &str) -> Result<(String, Option<PathBuf>), String> {
     let (name, path) = text.split_once('=').map_or((text, ""), |(name, path)| (name, path.trim()));
@@ -43,8 +43,8 @@ fn executable(path: PathBuf) -> Result<PathBuf> {
 }
 
 impl DriverOptions {
-    pub(super) fn settings(self) -> Result<Settings> {
-        let mut settings = Settings::default();
+    pub(super) fn programs(self) -> Result<BTreeMap<String, Program>> {
+        let mut programs = BTreeMap::new();
         for (name, path) in self.driver {
             let program = match path {
                 Some(path) => Program {
@@ -56,12 +56,12 @@ impl DriverOptions {
                     arguments: vec!["driver".into(), (&name).into()],
                 },
             };
-            let earlier = settings.drivers.insert(name.clone(), program.clone());
+            let earlier = programs.insert(name.clone(), program.clone());
             ensure!(
                 earlier.is_none_or(|earlier| earlier == program),
                 "--driver {name} is given two programs"
             );
         }
-        Ok(settings)
+        Ok(programs)
     }
 }

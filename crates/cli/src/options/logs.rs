@@ -1,7 +1,7 @@
 //! A server's flags for stored logs.
 
 use stowline_model::log_options;
-use stowline_server::logs::Settings;
+use stowline_server::LogSettings;
 
 /// KB and KiB both mean 1,024 bytes, as they do to Docker.
 pub(super) fn size(text: &str) -> Result<u64, &'static str> {
@@ -19,8 +19,8 @@ pub(super) struct LogOptions {
 }
 
 impl LogOptions {
-    pub(super) fn settings(self) -> Settings {
-        self.max_log_size.map(|max_bytes| Settings { max_bytes }).unwrap_or_default()
+    pub(super) fn settings(self) -> LogSettings {
+        self.max_log_size.map(|max_bytes| LogSettings { max_bytes }).unwrap_or_default()
     }
 }
 

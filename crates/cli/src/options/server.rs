@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
-use stowline_server::programs::PLATFORMS;
 use stowline_server::{CertificateFiles, StoreUrl};
 use stowline_trust::ServerUrl;
+use stowline_wire::stowline::programs::PLATFORMS;
 
 use super::drivers::DriverOptions;
 use super::logs::LogOptions;
@@ -183,7 +183,7 @@ impl ServerOptions {
         config.keep_stopped = self.keep_stopped.unwrap_or(config.keep_stopped);
         config.strict_constraints = self.strict_constraints;
         config.logs = self.logs.settings();
-        config.drivers = self.drivers.settings()?;
+        config.drivers = self.drivers.programs()?;
         let limits = &mut config.limits;
         limits.lost_after = self.lost_after.unwrap_or(limits.lost_after);
         limits.settle_time = self.settle_time.unwrap_or(limits.settle_time);

@@ -135,7 +135,7 @@ fn page() -> String {
          one differs from ECS.\n\n\
          | Operation | Status | Note |\n|---|---|---|\n"
     );
-    let served: BTreeSet<_> = stowline_server::operations().collect();
+    let served: BTreeSet<_> = crate::harness::operations().collect();
     for &name in stowline_wire::service(ECS_PREFIX).1 {
         let (status, note) = match served.contains(&(ECS_PREFIX, name)) {
             true if name.contains("AccountSetting") => {
@@ -181,7 +181,7 @@ fn the_page_is_what_the_code_says() {
     assert!(written == page(), "docs/compatibility.md is out of date; run `{COMMAND}`");
     for (_, prefix) in SERVICES {
         let served: BTreeSet<_> =
-            stowline_server::operations().filter(|it| it.0 == prefix).map(|it| it.1).collect();
+            crate::harness::operations().filter(|it| it.0 == prefix).map(|it| it.1).collect();
         let generated = Service::find(prefix).unwrap().requests.iter().map(|it| it.0).collect();
         assert_eq!(served, generated, "an operation with no generated shape would escape the rulings");
     }

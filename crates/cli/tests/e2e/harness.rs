@@ -11,8 +11,8 @@ use std::time::SystemTime;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
-use stowline_server::sigv4::{self, AccessKey};
 use stowline_testkit::{unique, wait_for, wait_for_some};
+use stowline_trust::sigv4::{self, AccessKey};
 use tempfile::TempDir;
 
 pub(crate) const NO_DOCKER: (&str, &str) = ("DOCKER_HOST", "unix:///no/such/docker.sock");
@@ -246,7 +246,8 @@ impl Api {
         let request = http::Request::post("/").header("host", &self.address);
         let mut head =
             request.header("x-amz-target", format!("{prefix}{target}")).body(()).unwrap().into_parts().0;
-        sigv4::sign(&mut head, body, &self.key, "us-east-1", SystemTime::now()).unwrap();
+        let service = stowline_wire::service(target.split_once('.').map_or("", |(prefix, _)| prefix)).0;
+        sigv4::sign(&mut head, body, &self.key, "us-east-1", service, SystemTime::now()).unwrap();
         head
     }
 
@@ -378,7 +379,7 @@ impl Cluster {
         let arguments = [arguments, &["--listen", &address]].concat();
         let server = home.spawn(&arguments);
         wait_for("the server", || is_healthy(&address));
-        let key = stowline_server::data_dir::admin_key(home.path("stowline").as_ref()).unwrap().unwrap();
+        let key = stowline_trust::data_dir::admin_key(home.path("stowline").as_ref()).unwrap().unwrap();
         let arguments: Vec<_> = arguments.into_iter().map(str::to_owned).collect();
         let cluster = Self { api: Api { address, key }, server, arguments, home };
         wait_for("the local agent", || cluster.arguments[0] != "up" || !cluster.instances("").is_empty());
@@ -430,4 +431,9 @@ impl Cluster {
         nodes.wait_to_print("ready");
         nodes
     }
+}
+
+/// Gives the target prefix and the name of every operation that is served.
+pub(crate) fn operations() -> impl Iterator<Item = (&'static str, &'static str)> {
+    stowline_server::SERVICES.routes().map(|route| (route.prefix, route.name))
 }

@@ -142,7 +142,7 @@ impl SmallDisk {
         }
         let address = loopback_address();
         let server = Self::serve(&home, &holder, &address);
-        let key = stowline_server::data_dir::admin_key(Self::root(&home, &holder).as_ref()).unwrap().unwrap();
+        let key = stowline_trust::data_dir::admin_key(Self::root(&home, &holder).as_ref()).unwrap().unwrap();
         Some(Self { api: Api { address, key }, server, holder, home })
     }
 

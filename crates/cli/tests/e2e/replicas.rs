@@ -110,7 +110,7 @@ fn a_new_admin_key_reaches_every_server_s_data_directory() {
     first.home.ok(&["key", "revoke", "admin"]);
     second.refuses("ListClusters", "{}", "UnrecognizedClientException", "revoked");
     let directory = second.home.path("stowline");
-    let own = || stowline_server::data_dir::admin_key(directory.as_ref()).unwrap();
+    let own = || stowline_trust::data_dir::admin_key(directory.as_ref()).unwrap();
     second.api.key = wait_for_some("the new key", || own().filter(|key| *key != second.key));
     second.call("ListClusters", json!({}));
 }

@@ -25,7 +25,7 @@ impl Secure {
         let listen = if own_port { &[][..] } else { &[listen.as_str()] };
         let process = home.spawn(&[arguments, listen, &["--data-dir", &directory]].concat());
         process.wait_to_print("serving");
-        let url = stowline_server::data_dir::announcement(directory.as_ref()).unwrap().unwrap().url;
+        let url = stowline_trust::data_dir::announcement(directory.as_ref()).unwrap().unwrap().url;
         Self { process, url, directory }
     }
 
@@ -155,7 +155,7 @@ fn up_and_the_cli_work_with_the_operators_certificate_and_its_name_is_checked() 
     assert_one_line(home.agent(&by_address, "node", &["--token", &token]).finish(), 1, "host name");
     joins(&home, &server.url, "node", &["--token", &token]);
 
-    let key = stowline_server::data_dir::admin_key(server.directory.as_ref()).unwrap().unwrap();
+    let key = stowline_trust::data_dir::admin_key(server.directory.as_ref()).unwrap().unwrap();
     home.set(("STOWLINE_ENDPOINT", &server.url));
     home.set(("AWS_ACCESS_KEY_ID", &key.access_key_id));
     home.set(("AWS_SECRET_ACCESS_KEY", &key.secret_access_key));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use stowline_model::platform::OsType;
 use stowline_model::resources::PortRange;
 use stowline_model::spec::{ALL_GPUS, HealthCommand, Link};
+use stowline_wire::Arn;
 use stowline_wire::ecs::{
     ContainerDefinition, HealthCheck, LogConfiguration, LogDriver, OsFamily, ResourceType, TaskDefinition,
     Volume,
@@ -85,7 +86,7 @@ pub(crate) fn credentials(container: &ContainerDefinition) -> Option<&str> {
 }
 
 pub(crate) fn is_in_secrets_manager(source: &str) -> bool {
-    source.starts_with("arn:") && source.split(':').nth(2) == Some("secretsmanager")
+    Arn::of("secretsmanager", source).is_some()
 }
 
 pub(crate) fn gpu_count(value: &str) -> Option<u32> {

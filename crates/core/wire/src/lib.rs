@@ -5,8 +5,10 @@
 
 #[macro_use]
 mod macros;
+mod arn;
 pub mod limits;
 mod shape;
+pub mod stowline;
 pub mod support;
 mod timestamp;
 
@@ -23,6 +25,7 @@ pub mod secretsmanager;
 #[path = "generated/ssm.rs"]
 pub mod ssm;
 
+pub use arn::Arn;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use shape::Shape;

@@ -5,16 +5,11 @@ use std::time::Duration;
 
 use axum::body::Body;
 use futures_util::{StreamExt, stream};
-use serde::{Deserialize, Serialize};
-use stowline_store::backup::Kind;
-use stowline_wire::{EXTENSION_PREFIX, operation};
+use stowline_engine::now;
+use stowline_gateway::{ApiError, Caller, Leader, Route, Service, Streamed, admission, routes};
+use stowline_wire::stowline::store::CreateBackup;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
-
-use crate::api::Api;
-use crate::api::table::{Route, Streamed, routes};
-use crate::error::ApiError;
-use crate::{admission, credentials, metrics, now, secret};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const QUEUED_CHUNKS: usize = 8;
@@ -24,29 +19,14 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Each copy takes one of the few connections that requests read through.
 static COPIES: Semaphore = Semaphore::const_new(2);
 
-// Its reply is the backup file.
-operation!(EXTENSION_PREFIX, "CreateBackup", CreateBackup, ());
+pub(crate) struct Backups;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct CreateBackup {
-    #[serde(default)]
-    pub without_logs: bool,
-}
-
-pub(crate) const ROUTES: &[Route] = &routes! {
-    Admin Global CreateBackup => create,
-};
-
-/// The store's constants that hold credentials, each with the kind and the name under which a restore lists it.
-pub const CREDENTIAL_CONSTANTS: [(&str, Kind, &str); 2] = [
-    (credentials::ADMIN_KEY, Kind::AccessKey, "admin"),
-    (metrics::TOKENS_CONSTANT, Kind::MetricsToken, "all"),
-];
-
-/// For a store that is being restored.
-pub fn new_incarnation() -> String {
-    secret::random_hex::<16>()
+impl Service for Backups {
+    fn routes(&self) -> &'static [Route] {
+        routes! {
+            Admin Global CreateBackup [] => create,
+        }
+    }
 }
 
 /// Lets a blocking writer feed a reply.
@@ -63,10 +43,10 @@ impl Write for Pipe {
     }
 }
 
-async fn create(api: &Api, request: CreateBackup) -> Result<Streamed, ApiError> {
+async fn create(leader: &Leader, _: &Caller, request: CreateBackup) -> Result<Streamed, ApiError> {
     let permit = COPIES.try_acquire().map_err(|_| admission::throttled("two backups are being taken"))?;
     let (sender, mut chunks) = mpsc::channel(QUEUED_CHUNKS);
-    let engine = api.engine.clone();
+    let engine = leader.engine.clone();
     tokio::spawn(async move {
         let mut out = BufWriter::with_capacity(CHUNK_BYTES, Pipe(sender.clone()));
         let copied = engine.read(move |reader| {
@@ -83,5 +63,5 @@ async fn create(api: &Api, request: CreateBackup) -> Result<Streamed, ApiError> 
     // Until something has been sent, a failure can still be an ordinary error reply.
     let first = chunks.recv().await.transpose().map_err(ApiError::server)?;
     let chunks = stream::iter(first.map(Ok)).chain(stream::poll_fn(move |context| chunks.poll_recv(context)));
-    Ok(Streamed(Body::from_stream(chunks.take_until(api.closing.clone().cancelled_owned()))))
+    Ok(Streamed(Body::from_stream(chunks.take_until(leader.closing.clone().cancelled_owned()))))
 }

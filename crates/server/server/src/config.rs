@@ -1,14 +1,16 @@
 //! A server's settings and their defaults.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use stowline_control::Limits;
+use stowline_groups::program::Program;
 use stowline_trust::ServerUrl;
 
-use crate::{CertificateFiles, ClientLimits, groups, logs};
+use crate::{CertificateFiles, ClientLimits};
 
 /// It may hold a password, so it is not shown.
 #[derive(Clone)]
@@ -50,8 +52,9 @@ pub struct Config {
     pub strict_constraints: bool,
     pub limits: Limits,
     pub clients: ClientLimits,
-    pub logs: logs::Settings,
-    pub drivers: groups::Settings,
+    pub logs: stowline_logs::Settings,
+    /// The programs that start and stop machines, by the name that a node group gives.
+    pub drivers: BTreeMap<String, Program>,
 }
 
 impl Config {
@@ -75,8 +78,8 @@ impl Config {
             strict_constraints: false,
             limits: Limits::default(),
             clients: ClientLimits::default(),
-            logs: logs::Settings::default(),
-            drivers: groups::Settings::default(),
+            logs: stowline_logs::Settings::default(),
+            drivers: BTreeMap::new(),
         }
     }
 }

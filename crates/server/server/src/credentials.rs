@@ -7,14 +7,16 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use stowline_engine::vault::{self, ADMIN_KEY, CHECK, KEY_FILE, KeySettings, Keyring, RESTORED};
 use stowline_files::Damage;
+use stowline_gateway::BoxError;
+use stowline_gateway::keys::AdminKeyStore;
 use stowline_store::Constants;
+use stowline_trust::data_dir;
+use stowline_trust::sigv4::AccessKey;
 
-use crate::sigv4::AccessKey;
-use crate::vault::{self, CHECK, KEY_FILE, Keyring, RESTORED, Vault};
-use crate::{Config, data_dir, tls};
+use crate::{Config, tls};
 
-pub(crate) const ADMIN_KEY: &str = "admin-key";
 const AUTHORITY: &str = "authority";
 const FROM_STORE: &str = "it is written again from the store, and nothing is lost";
 
@@ -38,7 +40,6 @@ pub enum Error {
 }
 
 pub(crate) struct Credentials {
-    pub(crate) vault: Arc<Vault>,
     pub(crate) keyring: Arc<Keyring>,
     constants: Constants,
     directory: PathBuf,
@@ -48,9 +49,15 @@ pub(crate) struct Credentials {
 impl Credentials {
     /// This and every method blocks.
     pub(crate) fn open(config: &Config, constants: Constants) -> Result<Self, Error> {
-        let keyring = Arc::new(Keyring::open(config, constants.clone())?);
-        let (vault, directory) = (Arc::clone(&keyring.vault), config.data_dir.clone());
-        let this = Self { vault, keyring, constants, directory, is_shared: config.store.is_some() };
+        let (directory, is_shared) = (config.data_dir.clone(), config.store.is_some());
+        let settings = KeySettings {
+            data_dir: &directory,
+            key_file: config.key_file.as_deref(),
+            is_shared,
+            replace_key: config.replace_key,
+        };
+        let keyring = Arc::new(Keyring::open(settings, constants.clone())?);
+        let this = Self { keyring, constants, directory, is_shared };
         if this.is_shared && this.directory.join("stowline.db").exists() {
             let (stored, own) = (this.stored_admin_key()?, this.admin_key_in_file()?);
             match stored {
@@ -83,11 +90,11 @@ impl Credentials {
     }
 
     /// What an earlier key file sealed counts as absent.
-    pub(crate) fn get(&self, name: &str) -> Result<Option<String>, Error> {
+    fn get(&self, name: &str) -> Result<Option<String>, Error> {
         Ok(self.keyring.get(name)?)
     }
 
-    pub(crate) fn put(&self, name: &str, value: &str) -> Result<(), Error> {
+    fn put(&self, name: &str, value: &str) -> Result<(), Error> {
         Ok(self.keyring.put(name, value)?)
     }
 
@@ -139,13 +146,6 @@ impl Credentials {
         Ok(key)
     }
 
-    pub(crate) fn replace_admin_key(&self) -> Result<AccessKey, Error> {
-        let key = AccessKey::random();
-        self.put(ADMIN_KEY, &key_text(&key))?;
-        data_dir::write_admin_key(&self.directory, &key)?;
-        Ok(key)
-    }
-
     /// On PostgreSQL the CA's key is never written to the data directory.
     pub(crate) fn authority(&self) -> Result<tls::AuthorityPem, Error> {
         self.repair_authority()?;
@@ -167,6 +167,17 @@ impl Credentials {
             stored.write(&self.directory)?;
         }
         Ok(())
+    }
+}
+
+impl AdminKeyStore for Credentials {
+    fn load(&self) -> Result<AccessKey, BoxError> {
+        Ok(self.admin_key()?)
+    }
+
+    fn save(&self, key: &AccessKey) -> Result<(), BoxError> {
+        self.put(ADMIN_KEY, &key_text(key))?;
+        Ok(data_dir::write_admin_key(&self.directory, key)?)
     }
 }
 

@@ -9,12 +9,12 @@ use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderValue, StatusCode};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
+use stowline_gateway::entry;
+use stowline_gateway::trace::Trace;
 use stowline_trust::Stream;
 use tokio_util::sync::CancellationToken;
 
-use crate::gate::unavailable;
-use crate::routes;
-use crate::trace::Trace;
+use crate::leader_proxy::unavailable;
 
 /// Each way, for each of thousands of links.
 const TUNNEL_BUFFER_BYTES: usize = 2048;
@@ -35,7 +35,7 @@ pub(crate) async fn send(
     let (head, body) = request.into_parts();
     let lost = || {
         let message = "The leader was lost before it answered. The request may or may not have taken effect.";
-        routes::refusal(&head, unavailable(message))
+        entry::refusal(&head, unavailable(message))
     };
     let Ok((mut sender, connection)) = http1::handshake(TokioIo::new(stream)).await else { return lost() };
     let (tunnel, opened) = tokio::sync::oneshot::channel();

@@ -1,24 +1,21 @@
 //! Which server leads. On PostgreSQL that is the holder of the lease; on SQLite there is only one.
 //!
-//! A term has an [`Api`] of its own, loaded afresh, and nothing of it survives the term. Its writes are
-//! fenced by the store, and its reads by the [`Tenure`].
+//! A term has a `Leader` of its own, loaded afresh, and nothing of it survives the term. Its writes are
+//! fenced by the store, and its reads by the [`LocalLease`].
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::Router;
 use serde::{Deserialize, Serialize};
-use stowline_store::{Claim, Lease, Postgres, Store};
+use stowline_engine::{LocalLease, blocking};
+use stowline_gateway::{ServerContext, Term};
+use stowline_store::{Claim, Lease, Postgres};
 use stowline_trust::{Dialer, Trust};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-
-use crate::api::{Api, Fixtures};
-use crate::tenure::Tenure;
-use crate::{StartError, groups, logs, routes, secrets, vault};
 
 /// Followers ask this many times in a lease, and the leader renews this many times.
 const CLAIMS: u32 = 15;
@@ -30,58 +27,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const KEY_REFRESH: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub(crate) enum Seat {
+pub(crate) enum LeaderStatus {
     /// No leader is known, for this reason.
-    Vacant(Arc<str>),
-    Own(Term),
-    Other {
+    Unknown(Arc<str>),
+    Leading(Term),
+    Following {
         leader: Dialer,
         epoch: u64,
     },
-}
-
-#[derive(Clone)]
-pub(crate) struct Term {
-    pub(crate) api: Arc<Api>,
-    pub(crate) router: Router,
-}
-
-impl Term {
-    pub(crate) async fn begin(
-        fixtures: Arc<Fixtures>,
-        store: impl FnOnce() -> Result<Store, stowline_store::Error> + Send + 'static,
-        tenure: Tenure,
-    ) -> Result<Self, StartError> {
-        let api = Arc::new(blocking(move || Api::start(&fixtures, store()?, tenure)).await?);
-        if let Err(error) =
-            api.decide(|control, _| secrets::record_former_arns(control, &api.arns.account)).await
-        {
-            api.engine.stop().await;
-            return Err(StartError::Migration(error.body.message));
-        }
-        crate::metrics::EVENTS.terms.inc();
-        let closing = || api.closing.clone();
-        tokio::spawn(closing().run_until_cancelled_owned(logs::run(Arc::clone(&api))));
-        tokio::spawn(closing().run_until_cancelled_owned(secrets::run(Arc::clone(&api))));
-        tokio::spawn(closing().run_until_cancelled_owned(groups::run(Arc::clone(&api))));
-        tokio::spawn(closing().run_until_cancelled_owned(vault::rotation::run(Arc::clone(&api))));
-        Ok(Self { router: routes::router(Arc::clone(&api)), api })
-    }
-
-    /// Commits what is pending, if it still may, and closes the links.
-    pub(crate) async fn end(&self) {
-        self.api.closing.cancel();
-        self.api.engine.stop().await;
-    }
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The process is ending.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }
 
 /// What the lease says of its holder, so that the others can forward to it.
@@ -93,16 +46,17 @@ pub(crate) struct Holder {
 }
 
 pub(crate) struct Candidate {
-    pub(crate) fixtures: Arc<Fixtures>,
+    pub(crate) context: Arc<ServerContext>,
+    pub(crate) lease_time: Duration,
     pub(crate) database: Postgres,
     pub(crate) holder: Holder,
-    pub(crate) seat: watch::Sender<Seat>,
+    pub(crate) status: watch::Sender<LeaderStatus>,
 }
 
 impl Candidate {
     /// Leads or follows until `stopping`, and then hands the lease on.
     pub(crate) async fn run(self, stopping: CancellationToken) {
-        let ttl = self.fixtures.config.lease_time;
+        let ttl = self.lease_time;
         let poll = (ttl / CLAIMS).min(LONGEST_PAUSE);
         let holder = serde_json::to_string(&self.holder).unwrap_or_default();
         let (mut answered, mut refreshed) = (Instant::now(), Instant::now());
@@ -110,22 +64,24 @@ impl Candidate {
             let (asked, database, own) = (Instant::now(), self.database.clone(), holder.clone());
             let pause = match blocking(move || database.claim(&own, ttl)).await {
                 Ok(Claim::Won { epoch }) => {
-                    self.lead(Tenure::leased(epoch, asked + ttl - ttl / MARGIN), &stopping).await
+                    self.lead(LocalLease::leased(epoch, asked + ttl - ttl / MARGIN), &stopping).await
                 }
                 Ok(Claim::Held(lease)) => {
                     answered = asked;
                     self.follow(&lease, &holder);
                     if refreshed.elapsed() > KEY_REFRESH {
                         refreshed = Instant::now();
-                        let credentials = Arc::clone(&self.fixtures.credentials);
+                        let admin_key = Arc::clone(&self.context.admin_key);
                         // The leader may have replaced the key that local commands read from the data directory.
-                        spawn_blocking(move || credentials.admin_key());
+                        spawn_blocking(move || admin_key.load());
                     }
                     poll.min(lease.remaining + Duration::from_millis(1))
                 }
                 Err(error) => {
                     // One failure is no reason to drop the links that pass through to a sound leader.
-                    if answered.elapsed() > ttl || !matches!(*self.seat.borrow(), Seat::Other { .. }) {
+                    if answered.elapsed() > ttl
+                        || !matches!(*self.status.borrow(), LeaderStatus::Following { .. })
+                    {
                         self.vacate(format!("this server cannot use the database: {error}"));
                     }
                     poll
@@ -136,21 +92,21 @@ impl Candidate {
     }
 
     fn vacate(&self, reason: String) {
-        self.seat.send_if_modified(|seat| {
-            let is_news = !matches!(seat, Seat::Vacant(known) if **known == reason);
+        self.status.send_if_modified(|status| {
+            let is_news = !matches!(status, LeaderStatus::Unknown(known) if **known == reason);
             if is_news {
                 tracing::warn!("no server is known to lead: {reason}");
-                *seat = Seat::Vacant(reason.into());
+                *status = LeaderStatus::Unknown(reason.into());
             }
             is_news
         });
     }
 
     fn follow(&self, lease: &Lease, own: &str) {
-        if matches!(*self.seat.borrow(), Seat::Other { epoch, .. } if epoch == lease.epoch) {
+        if matches!(*self.status.borrow(), LeaderStatus::Following { epoch, .. } if epoch == lease.epoch) {
             return;
         }
-        let trust = Trust::in_certificates(self.fixtures.front.ca.iter().cloned().collect());
+        let trust = Trust::in_certificates(self.context.endpoint.ca.iter().cloned().collect());
         let holder = serde_json::from_str::<Holder>(&lease.holder).ok().filter(|_| lease.holder != own);
         match holder.and_then(|it| Some(Dialer::new(it.url.parse().ok()?, trust).via(it.address))) {
             Some(leader) if leader.url().is_tls() && !self.holder.url.starts_with("https:") => self.vacate(format!(
@@ -159,7 +115,7 @@ impl Candidate {
             )),
             Some(leader) => {
                 tracing::info!("following the leader at {} (epoch {})", leader.url(), lease.epoch);
-                self.seat.send_replace(Seat::Other { leader, epoch: lease.epoch });
+                self.status.send_replace(LeaderStatus::Following { leader, epoch: lease.epoch });
             }
             None => self.vacate(
                 "the lease is held under this server's own address; it runs out shortly, unless another server \
@@ -170,11 +126,12 @@ impl Candidate {
     }
 
     /// One term. Gives the pause before the next claim.
-    async fn lead(&self, tenure: Tenure, stopping: &CancellationToken) -> Duration {
-        let (ttl, epoch) = (self.fixtures.config.lease_time, tenure.epoch);
-        self.seat
-            .send_replace(Seat::Vacant("this server has won the lease, and is loading the state".into()));
-        let (database, renewed) = (self.database.clone(), tenure.clone());
+    async fn lead(&self, lease: LocalLease, stopping: &CancellationToken) -> Duration {
+        let (ttl, epoch) = (self.lease_time, lease.epoch);
+        self.status.send_replace(LeaderStatus::Unknown(
+            "this server has won the lease, and is loading the state".into(),
+        ));
+        let (database, renewed) = (self.database.clone(), lease.clone());
         // A thread, so that neither a long load nor a busy runtime lets the lease run out.
         let renewer = std::thread::Builder::new()
             .name("lease".to_owned())
@@ -182,22 +139,22 @@ impl Candidate {
         let database = self.database.clone();
         let term = match renewer {
             Ok(_) => {
-                Term::begin(Arc::clone(&self.fixtures), move || database.store(epoch), tenure.clone()).await
+                Term::begin(Arc::clone(&self.context), move || database.store(epoch), lease.clone()).await
             }
-            Err(error) => Err(StartError::Thread(error)),
+            Err(error) => Err(stowline_engine::StartError::Thread(error).into()),
         };
         match &term {
             Ok(term) => {
                 tracing::info!("this server leads (epoch {epoch})");
-                self.seat.send_replace(Seat::Own(term.clone()));
-                if stopping.run_until_cancelled(tenure.ended()).await.is_some() {
+                self.status.send_replace(LeaderStatus::Leading(term.clone()));
+                if stopping.run_until_cancelled(lease.ended()).await.is_some() {
                     self.vacate("this server's lease has run out".to_owned());
                 }
                 term.end().await;
             }
             Err(error) => self.vacate(format!("this server won the lease, but cannot lead: {error}")),
         }
-        tenure.set_end(Instant::now());
+        lease.set_end(Instant::now());
         let database = self.database.clone();
         // Unreleased, it runs out by itself.
         let _ = blocking(move || database.release(epoch)).await;
@@ -206,18 +163,18 @@ impl Candidate {
     }
 }
 
-fn renew(database: &Postgres, tenure: &Tenure, ttl: Duration) {
+fn renew(database: &Postgres, lease: &LocalLease, ttl: Duration) {
     let mut pause = ttl / RENEWALS;
     loop {
         std::thread::sleep(pause);
-        if !tenure.holds() {
+        if !lease.holds() {
             return;
         }
         let asked = Instant::now();
         pause = ttl / RENEWALS;
-        match database.renew(tenure.epoch, ttl) {
-            Ok(true) => tenure.set_end(asked + ttl - ttl / MARGIN),
-            Ok(false) => tenure.set_end(asked),
+        match database.renew(lease.epoch, ttl) {
+            Ok(true) => lease.set_end(asked + ttl - ttl / MARGIN),
+            Ok(false) => lease.set_end(asked),
             Err(error) => {
                 tracing::debug!("cannot renew the lease: {error}");
                 pause = ttl / CLAIMS;

@@ -1,75 +1,51 @@
-//! The control plane: the ECS API over HTTP, and the links to agents.
-//!
-//! Requests are verified, parsed and validated here, decided by the control core, and answered once
-//! the store has committed what the answer rests on.
+//! One server: its listener, TLS and leadership, its links to agents, and the list of services that it runs.
 
-pub mod access;
-mod admission;
-mod api;
-pub mod backup;
+mod backup;
 mod config;
-pub mod console;
 mod credentials;
-pub mod data_dir;
-mod engine;
-mod error;
-pub mod exec;
-pub mod extension;
-mod feeds;
 mod forward;
-mod gate;
-pub mod groups;
-mod hub;
-pub mod insight;
+mod key_rotation;
+mod leader_proxy;
 mod leadership;
 mod link;
 mod listener;
-pub mod logs;
-pub mod metrics;
-pub mod programs;
-mod relay;
-mod routes;
-mod secret;
-pub mod secrets;
-pub mod sigv4;
-mod sts;
-mod tenure;
+mod metrics;
+mod programs;
+mod services;
 mod tls;
-mod trace;
-pub mod vault;
 
 use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 pub use stowline_control::Limits;
+use stowline_engine::{LocalLease, Retention, blocking, vault};
+use stowline_files::Damage;
+use stowline_gateway::admission::Admission;
+pub use stowline_gateway::admission::ClientLimits;
+pub use stowline_gateway::trace::REQUEST_LOG;
+use stowline_gateway::{Arns, PublicEndpoint, ServerContext, Term};
+pub use stowline_logs::Settings as LogSettings;
 use stowline_model::id::StoreIdentity;
-use stowline_model::time::Timestamp;
 use stowline_store::{Postgres, Store};
-use stowline_trust::certificate::{Certificate, FileError};
+use stowline_trust::certificate::FileError;
+use stowline_trust::{data_dir, random};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::admission::Admission;
-pub use crate::admission::ClientLimits;
-use crate::api::Fixtures;
-pub use crate::api::table::operations;
 pub use crate::config::{Config, StoreUrl};
-use crate::console::Hosts;
 use crate::credentials::Credentials;
-pub use crate::feeds::refused_labels;
-use crate::gate::Gate;
-use crate::leadership::{Candidate, Holder, Seat, Term, blocking};
+use crate::leader_proxy::LeaderProxy;
+use crate::leadership::{Candidate, Holder, LeaderStatus};
 use crate::listener::Listener;
 use crate::programs::Programs;
-use crate::tenure::Tenure;
+pub use crate::services::SERVICES;
 pub use crate::tls::CertificateFiles;
 use crate::tls::Tls;
-pub use crate::trace::REQUEST_LOG;
 
 /// How long requests that are under way get to finish at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -90,18 +66,10 @@ pub enum StartError {
     Credentials(#[from] credentials::Error),
     #[error(transparent)]
     Store(#[from] stowline_store::Error),
-    #[error("the store is damaged: {0}")]
-    Damaged(#[from] stowline_control::Orphan),
-    #[error("cannot bring the store up to date: {0}")]
-    Migration(String),
-    #[error("cannot start a thread: {0}")]
-    Thread(io::Error),
-}
-
-/// What a node needs in order to find the server and know it.
-pub(crate) struct Front {
-    pub(crate) url: String,
-    pub(crate) ca: Option<Certificate>,
+    #[error(transparent)]
+    Key(#[from] vault::Error),
+    #[error(transparent)]
+    Term(#[from] stowline_gateway::StartError),
 }
 
 /// A running server. It serves until [`Server::shutdown`].
@@ -109,7 +77,7 @@ pub struct Server {
     url: String,
     public_url: String,
     data_dir: PathBuf,
-    seat: watch::Receiver<Seat>,
+    status: watch::Receiver<LeaderStatus>,
     /// Ends the listening, and `stopping` the leadership.
     closing: CancellationToken,
     serving: JoinHandle<()>,
@@ -126,7 +94,7 @@ enum Database {
 /// Everything of a start that blocks.
 fn open(config: &Config) -> Result<(Database, Credentials, Option<Arc<Tls>>), StartError> {
     data_dir::create(&config.data_dir)?;
-    let fresh = StoreIdentity { id: secret::random_hex::<16>(), incarnation: secret::random_hex::<16>() };
+    let fresh = StoreIdentity { id: random::hex::<16>(), incarnation: random::hex::<16>() };
     let (constants, database) = match &config.store {
         None => {
             let store = Store::open(&config.data_dir, &fresh)?;
@@ -152,7 +120,7 @@ impl Server {
         let (opened, config) = blocking(|| (open(&config), config)).await;
         let (database, credentials, tls) = opened?;
         let credentials = Arc::new(credentials);
-        let shared = Arc::clone(&credentials);
+        let shared = Arc::clone(&credentials.keyring);
         let metrics_tokens = Arc::new(blocking(|| metrics::Tokens::open(shared)).await?);
         let acceptor = tls.as_ref().map(|tls| tls.acceptor()).transpose()?;
         let listener = Listener::bind(config.listen)?;
@@ -174,29 +142,40 @@ impl Server {
         };
         let (data_dir, clients) = (config.data_dir.clone(), config.clients.clone());
         let advertised = config.advertise_url.as_ref().map(|url| url.name().to_str().into_owned());
-        let hosts = Hosts { advertised, tls: tls.clone() };
-        let fixtures = Arc::new(Fixtures {
-            front: Arc::new(Front {
+        let context = Arc::new(ServerContext {
+            services: SERVICES,
+            settings: services::settings(&config, Arc::clone(&programs), &metrics_tokens),
+            arns: Arns { region: config.region, account: config.account_id },
+            endpoint: Arc::new(PublicEndpoint {
                 url: public_url.clone(),
                 ca: tls.as_ref().and_then(|tls| tls.ca.clone()),
             }),
-            credentials,
-            metrics_tokens,
             admission: Arc::new(Admission::new(clients.clone())),
-            programs: Arc::clone(&programs),
-            config,
+            keyring: Arc::clone(&credentials.keyring),
+            admin_key: credentials,
+            limits: config.limits,
+            retention: Retention { stopped: config.keep_stopped, audit: config.keep_audit },
         });
 
         let (closing, stopping) = (CancellationToken::new(), CancellationToken::new());
-        let (seat, leading) = take_seat(Arc::clone(&fixtures), database, holder, stopping.clone()).await?;
-        if let Some(tls) = tls {
+        let (status, leading) =
+            lead_or_follow(Arc::clone(&context), database, holder, config.lease_time, stopping.clone())
+                .await?;
+        if let Some(tls) = tls.clone() {
             tokio::spawn(closing.clone().run_until_cancelled_owned(tls.keep_renewed()));
         }
-        let router = Gate { fixtures, hosts, seat: seat.clone(), closing: closing.clone() }
-            .router()
-            .merge(programs.router());
+        let router = LeaderProxy {
+            context,
+            metrics_tokens,
+            advertised,
+            tls,
+            status: status.clone(),
+            closing: closing.clone(),
+        }
+        .router()
+        .merge(programs.router());
         let serving = tokio::spawn(listener.serve(acceptor, router, clients, closing.clone()));
-        let server = Self { url, public_url, data_dir, seat, closing, serving, stopping, leading };
+        let server = Self { url, public_url, data_dir, status, closing, serving, stopping, leading };
         if let Err(error) = data_dir::announce(&server.data_dir, &announced) {
             server.shutdown().await;
             return Err(error.into());
@@ -219,8 +198,8 @@ impl Server {
         data_dir::withdraw(&self.data_dir);
         self.closing.cancel();
         // Requests that wait for news, and streams, end with this.
-        if let Seat::Own(term) = &*self.seat.borrow() {
-            term.api.closing.cancel();
+        if let LeaderStatus::Leading(term) = &*self.status.borrow() {
+            term.leader.closing.cancel();
         }
         if tokio::time::timeout(SHUTDOWN_GRACE, &mut self.serving).await.is_err() {
             self.serving.abort();
@@ -231,35 +210,42 @@ impl Server {
 }
 
 /// Begins to lead, or to stand for it. The task ends after `stopping`, when the store has been let go.
-async fn take_seat(
-    fixtures: Arc<Fixtures>,
+async fn lead_or_follow(
+    context: Arc<ServerContext>,
     database: Database,
     holder: Holder,
+    lease_time: Duration,
     stopping: CancellationToken,
-) -> Result<(watch::Receiver<Seat>, JoinHandle<()>), StartError> {
-    let (seat, seen) = watch::channel(Seat::Vacant("this server has only just started".into()));
+) -> Result<(watch::Receiver<LeaderStatus>, JoinHandle<()>), StartError> {
+    let (status, seen) = watch::channel(LeaderStatus::Unknown("this server has only just started".into()));
     let task = match database {
         Database::Sqlite(store) => {
-            let term = Term::begin(fixtures, || Ok(*store), Tenure::permanent()).await?;
-            seat.send_replace(Seat::Own(term.clone()));
+            let term = Term::begin(context, || Ok(*store), LocalLease::permanent()).await?;
+            status.send_replace(LeaderStatus::Leading(term.clone()));
             tokio::spawn(async move {
                 stopping.cancelled().await;
                 term.end().await;
-                drop(seat);
+                drop(status);
             })
         }
         Database::Postgres(database, lock) => tokio::spawn(async move {
             tracing::info!("the store is {database}");
-            let follow =
-                vault::rotation::follow(Arc::clone(&fixtures.credentials.keyring), holder.url.clone());
+            let follow = key_rotation::follow(Arc::clone(&context.keyring), holder.url.clone());
             tokio::spawn(stopping.clone().run_until_cancelled_owned(follow));
-            Candidate { fixtures, database, holder, seat }.run(stopping).await;
+            Candidate { context, lease_time, database, holder, status }.run(stopping).await;
             drop(lock);
         }),
     };
     Ok((seen, task))
 }
 
-fn now() -> Timestamp {
-    SystemTime::now().into()
+/// Reads every file that a server keeps in its data directory. It changes nothing.
+pub fn damaged_files(directory: &Path) -> Vec<Damage> {
+    let errors =
+        [data_dir::admin_key(directory).err(), data_dir::announcement(directory).err()].into_iter().flatten();
+    let small = errors
+        .filter_map(|error| if let data_dir::Error::Damaged(damage) = error { Some(damage) } else { None });
+    let authority = tls::AuthorityPem::damaged_files(directory);
+    let key = vault::damage(&directory.join(vault::KEY_FILE));
+    stowline_store::damaged_files(directory).into_iter().chain(small).chain(authority).chain(key).collect()
 }

@@ -17,28 +17,16 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use stowline_files::Damage;
 use stowline_trust::certificate::FileError;
+use stowline_trust::data_dir;
+use stowline_wire::stowline::programs::{LINUX_ARM64, LINUX_X86_64, Listing, PATH, Program, WINDOWS_X86_64};
 use tokio::sync::Mutex;
 use tokio_util::io::ReaderStream;
 
-pub const PATH: &str = "/programs";
-pub const PLATFORMS: [&str; 3] = [LINUX_X86_64, LINUX_ARM64, WINDOWS_X86_64];
-const LINUX_X86_64: &str = "linux-x86_64";
-const LINUX_ARM64: &str = "linux-arm64";
-const WINDOWS_X86_64: &str = "windows-x86_64";
-
 const DIRECTORY: &str = "programs";
 const CHUNK_BYTES: usize = 64 << 10;
-
-/// What the listing says of each platform.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Program {
-    pub sha256: String,
-    pub size: u64,
-}
 
 struct Source {
     file: File,
@@ -84,7 +72,7 @@ fn digest(from: &mut File, to: &mut impl Write) -> io::Result<String> {
 
 impl Source {
     fn copy_into(&mut self, directory: &Path) -> io::Result<Program> {
-        crate::data_dir::create(directory).map_err(io::Error::other)?;
+        data_dir::create(directory).map_err(io::Error::other)?;
         let mut copy = tempfile::NamedTempFile::new_in(directory)?;
         self.file.rewind()?;
         let program = Program { sha256: digest(&mut self.file, &mut copy)?, size: copy.stream_position()? };
@@ -131,7 +119,7 @@ impl Programs {
         .await?
     }
 
-    pub(crate) async fn list(&self) -> io::Result<BTreeMap<&'static str, Program>> {
+    pub(crate) async fn list(&self) -> io::Result<Listing> {
         let mut listing = BTreeMap::new();
         for &platform in self.sources.keys() {
             listing.insert(platform, self.current(platform).await?);

@@ -11,7 +11,7 @@ const MOST_NAMED: usize = 5;
 /// It reads whole databases, which blocks.
 pub(super) fn check(directory: &Path, agent_directories: &[PathBuf]) -> Vec<Check> {
     let of_agents = agent_directories.iter().flat_map(|place| stowline_agent::damaged_files(place));
-    let damaged = stowline_server::data_dir::damaged_files(directory).into_iter().chain(of_agents);
+    let damaged = stowline_server::damaged_files(directory).into_iter().chain(of_agents);
     let mut checks = Vec::from_iter(damaged.map(|damage| {
         Check::failed(
             NAME,

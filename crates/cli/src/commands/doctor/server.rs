@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
 use stowline_model::time::Timestamp;
-use stowline_server::insight::{Condition, DescribeOverview, Overview};
 use stowline_trust::{DialError, certificate};
 use stowline_wire::Operation;
+use stowline_wire::stowline::diagnosis::{Condition, DescribeOverview, Overview};
 use tokio_util::either::Either;
 
 use super::{Check, with_remedy};

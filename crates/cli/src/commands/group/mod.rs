@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use stowline_bootstrap::{Join, ServerUrl};
 use stowline_groups::{Group, file};
-use stowline_server::groups::shapes::{
+use stowline_wire::stowline::groups::{
     DeleteNodeGroup, DescribeNodeGroup, ListNodeGroups, PutNodeGroup, ScaleNodeGroup,
 };
 

@@ -1,6 +1,6 @@
 //! Node groups, for people to read.
 
-use stowline_server::groups::shapes::{
+use stowline_wire::stowline::groups::{
     Description, Machine, NodeGroupDeleted, NodeGroupPut, Outcome, Summary,
 };
 

@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream, SelectAll};
 use stowline_model::time::Timestamp;
-use stowline_server::logs::shapes::{FindTasks, FoundTask, FoundTasks, StoredLine};
+use stowline_wire::stowline::logs::{FindTasks, FoundTask, FoundTasks, StoredLine};
 use tokio::sync::mpsc;
 
 use self::printer::{Origin, Printer};
@@ -122,7 +122,7 @@ impl Show {
     fn open(&mut self, task: &FoundTask, in_service: bool, tail: Option<u32>) -> Vec<Source> {
         let Args { container: only, cluster, since, follow, .. } = &self.args;
         let chosen = task.containers.iter().filter(|it| only.as_ref().is_none_or(|name| *name == it.name));
-        let open = |container: &stowline_server::logs::shapes::FoundContainer| {
+        let open = |container: &stowline_wire::stowline::logs::FoundContainer| {
             let prefix = if in_service { format!("{:.8}/", task.id.to_string()) } else { String::new() };
             let (sender, items) = mpsc::channel(1);
             let reader = Reader {

@@ -5,8 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anstyle::{AnsiColor, Style};
 use serde_json::json;
-use stowline_server::logs::shapes::StoredLine;
 use stowline_wire::Timestamp;
+use stowline_wire::stowline::logs::StoredLine;
 
 use super::Args;
 use super::reader::Item;

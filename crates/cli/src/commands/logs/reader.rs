@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use stowline_server::logs::shapes::{FoundContainer, LogState, ReadTaskLogs, StoredLine};
+use stowline_wire::stowline::logs::{FoundContainer, LogState, ReadTaskLogs, StoredLine};
 use tokio::sync::mpsc;
 
 use crate::client::{Client, Refused};

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use stowline_server::insight::{Condition, Diagnosis, StatefulService};
 use stowline_wire::ecs::{self, ContainerInstance, ContainerInstanceStatus};
+use stowline_wire::stowline::diagnosis::{Condition, Diagnosis, StatefulService};
 
 use super::{Several, how_to_release, tasks_on, view};
 use crate::cluster::Cluster;
@@ -13,7 +13,8 @@ use crate::commands::services::is_daemon;
 use crate::commands::tasks::view::service;
 use crate::commands::why;
 use crate::resolve::Kind;
-use crate::terminal::{self, progress::Progress};
+use crate::terminal;
+use crate::terminal::progress::Progress;
 use crate::wait::{self, Ended, ServicePatience, Stall};
 use crate::words::{self, text};
 

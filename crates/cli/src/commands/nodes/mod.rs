@@ -8,8 +8,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use stowline_model::attribute::{AVAILABILITY_ZONE, OS_TYPE};
-use stowline_server::insight::StatefulService;
 use stowline_wire::ecs::{self, ContainerInstanceStatus};
+use stowline_wire::stowline::diagnosis::StatefulService;
 
 use super::tasks;
 use crate::cluster::Cluster;

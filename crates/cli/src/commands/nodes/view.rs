@@ -1,9 +1,9 @@
 //! Nodes, for people to read.
 
 use stowline_model::attribute::{AVAILABILITY_ZONE, CPU_ARCHITECTURE, OS_FAMILY, is_custom};
-use stowline_server::extension::impairment_of;
-use stowline_server::insight::StatefulService;
 use stowline_wire::ecs::{self, ContainerInstance};
+use stowline_wire::stowline::diagnosis::StatefulService;
+use stowline_wire::stowline::instances::impairment_of;
 
 use crate::terminal;
 use crate::words::{self, joined, number, text};

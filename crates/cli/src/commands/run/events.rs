@@ -1,9 +1,9 @@
 //! Puts a task's state into words, one event at a time.
 
 use stowline_model::observation::RuntimeKind;
-use stowline_server::extension::{ContainerTimeline, TaskTimeline};
 use stowline_wire::Timestamp;
 use stowline_wire::ecs::{self, HealthStatus};
+use stowline_wire::stowline::tasks::{ContainerTimeline, TaskTimeline};
 
 /// A pull that is quicker than this found its image at hand, and is not worth a line.
 const NOTABLE_PULL_MILLISECONDS: i64 = 1000;

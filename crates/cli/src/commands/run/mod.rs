@@ -18,8 +18,9 @@ use clap::FromArgMatches;
 use stowline_definition::Normalised;
 use stowline_definition::file::{Inputs, Purpose};
 use stowline_model::attribute::capability;
-use stowline_server::extension::{ExplainPlacement, PlacementExplained, TaskTimeline};
 use stowline_wire::ecs;
+use stowline_wire::stowline::placement::{ExplainPlacement, PlacementExplained};
+use stowline_wire::stowline::tasks::TaskTimeline;
 use tracing::level_filters::LevelFilter;
 
 pub(super) use self::advice::check_images;

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use stowline_model::pull;
-use stowline_server::extension::TaskTimeline;
+use stowline_wire::stowline::tasks::TaskTimeline;
 
 use super::events::{Event, Kind};
 use crate::terminal;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use stowline_definition::file::{self, MAX_FILE_BYTES, STAND_IN_ACCOUNT};
 use stowline_definition::secret::member;
+use stowline_wire::Arn;
 use stowline_wire::ecs::{ContainerDefinition, KeyValuePair, RegisterTaskDefinitionRequest, Secret};
 
 use super::temporary::Temporary;
@@ -76,12 +77,13 @@ fn read_environment(path: &Path, variables: &mut BTreeMap<String, String>) -> Re
 
 /// The names that a `valueFrom` goes by, apart from itself, and the JSON key that it selects.
 fn other_names(source: &str) -> (Vec<String>, Option<&str>) {
-    match source.split(':').collect::<Vec<_>>()[..] {
-        ref parts @ ["arn", _, "secretsmanager", _, _, "secret", name, ref selectors @ ..] => {
+    let Some(arn) = Arn::parse(source) else { return (Vec::new(), None) };
+    match (arn.service, &arn.resource.split(':').collect::<Vec<_>>()[..]) {
+        ("secretsmanager", ["secret", name, selectors @ ..]) => {
             let key = selectors.first().copied().filter(|key| !key.is_empty());
-            (vec![parts[..7].join(":"), name.to_owned()], key)
+            (vec![Arn { resource: &format!("secret:{name}"), ..arn }.to_string(), (*name).to_owned()], key)
         }
-        ["arn", _, "ssm", _, _, resource, ..] => {
+        ("ssm", [resource, ..]) => {
             let path = resource.strip_prefix("parameter").unwrap_or(resource);
             (vec![path.to_owned(), path.trim_start_matches('/').to_owned()], None)
         }

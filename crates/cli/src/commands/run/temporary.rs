@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use http_body_util::BodyExt;
-use stowline_server::secrets::shapes::{HoldRunSecrets, MAX_RUN_VALUE_BYTES, RUN_PATH};
 use stowline_wire::ecs;
+use stowline_wire::stowline::secrets::{HoldRunSecrets, MAX_RUN_VALUE_BYTES, RUN_PATH};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 

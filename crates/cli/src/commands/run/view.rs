@@ -11,7 +11,7 @@ use anstyle::{AnsiColor, Style};
 use stowline_model::link::{LogFrame, OutputStream};
 use stowline_model::observation::RuntimeKind;
 use stowline_model::time::Timestamp;
-use stowline_server::extension::TaskTimeline;
+use stowline_wire::stowline::tasks::TaskTimeline;
 
 use super::events::{Event, Kind, events};
 use super::pulls::Pulls;

@@ -5,8 +5,8 @@ mod view;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use stowline_server::insight::ReleaseService;
 use stowline_wire::ecs;
+use stowline_wire::stowline::diagnosis::ReleaseService;
 
 pub(super) use self::view::trouble;
 use super::tasks;

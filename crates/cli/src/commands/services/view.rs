@@ -1,7 +1,7 @@
 //! Services, for people to read.
 
-use stowline_server::insight::{Condition, Diagnosis, StatefulService, UnsteadyService};
 use stowline_wire::ecs::{self, DeploymentRolloutState};
+use stowline_wire::stowline::diagnosis::{Condition, Diagnosis, StatefulService, UnsteadyService};
 
 use super::{breaker, deployments, is_daemon, primary};
 use crate::terminal;

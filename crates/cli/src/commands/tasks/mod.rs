@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use stowline_server::extension::DescribeTaskTimeline;
 use stowline_wire::ecs;
+use stowline_wire::stowline::tasks::DescribeTaskTimeline;
 
 use crate::cluster::{Cluster, Listed};
 use crate::options::{InCluster, Limit};

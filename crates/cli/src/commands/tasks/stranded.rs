@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use stowline_model::link::MAX_STRANDED;
-use stowline_server::insight::{ListStrandedTasks, StopStrandedTasks, StrandedTask};
+use stowline_wire::stowline::diagnosis::{ListStrandedTasks, StopStrandedTasks, StrandedTask};
 
 use crate::cluster::Cluster;
 use crate::options::InCluster;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use stowline_server::extension::{ContainerTimeline, TaskTimeline};
 use stowline_wire::ecs::{self, HealthStatus};
+use stowline_wire::stowline::tasks::{ContainerTimeline, TaskTimeline};
 
 use crate::terminal;
 use crate::words::{self, joined, text};

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use stowline_server::sigv4::AccessKey;
+use stowline_trust::sigv4::AccessKey;
 
 use crate::harness::{Api, Cluster, Home, Process, exchange, text};
 
@@ -129,7 +129,7 @@ fn each_operation_lets_in_exactly_the_roles_that_it_should() {
         names.split_whitespace().map(move |name| (role, shared, prefix, name))
     });
     let listed: BTreeSet<_> = rows.clone().map(|(_, _, prefix, name)| (prefix, name)).collect();
-    let served: BTreeSet<_> = stowline_server::operations().collect();
+    let served: BTreeSet<_> = crate::harness::operations().collect();
     assert_eq!(Vec::from_iter(listed.symmetric_difference(&served)), Vec::<&(&str, &str)>::new());
 
     let (cluster, _agent, node_key) = with_node();
@@ -218,10 +218,9 @@ fn each_route_lets_in_exactly_the_credential_that_it_should() {
         ("/agent/logs", 401, Some(("node", 101))),
         (&format!("/agent/secrets/{task}/0/create"), 401, Some(("node", 101))),
     ];
-    assert_eq!(
-        routes.len(),
-        routes_in(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../server/server/src")))
-    );
+    let crates = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    // The operations are one more route, `POST /`, and have a test of their own.
+    assert_eq!(routes.len() + 1, routes_in(&crates.join("aws")) + routes_in(&crates.join("server")));
 
     let (cluster, agent, node_key) = with_node();
     let feed_token = cluster.call("Stowline_V1.CreateFeedToken", json!({}))["token"].take();
@@ -245,8 +244,15 @@ fn each_route_lets_in_exactly_the_credential_that_it_should() {
             }
             for (role, api) in &keys {
                 let mut head = bare.clone();
-                stowline_server::sigv4::sign(&mut head, b"", &api.key, "r", std::time::SystemTime::now())
-                    .unwrap();
+                stowline_trust::sigv4::sign(
+                    &mut head,
+                    b"",
+                    &api.key,
+                    "r",
+                    "ecs",
+                    std::time::SystemTime::now(),
+                )
+                .unwrap();
                 callers.push((role, head));
             }
             for (caller, head) in callers {

@@ -3,7 +3,7 @@
 mod matrix;
 
 use serde_json::{Value, json};
-use stowline_server::data_dir;
+use stowline_trust::data_dir;
 
 use crate::harness::{Api, Cluster, assert_one_line, exchange, pluck, text, toolbox};
 

@@ -41,7 +41,7 @@ fn restore(cluster: &mut Cluster, file: &str, meanwhile: impl FnOnce(&Home)) -> 
     let printed = cluster.home.ok(&["restore", file, "--replace"]);
     cluster.restart();
     let directory = cluster.home.path("stowline");
-    cluster.api.key = stowline_server::data_dir::admin_key(directory.as_ref()).unwrap().unwrap();
+    cluster.api.key = stowline_trust::data_dir::admin_key(directory.as_ref()).unwrap().unwrap();
     printed
 }
 

@@ -1,5 +1,6 @@
 //! Where a secret's value comes from: a parameter's name, or the ARN of a parameter or a secret.
 
+use stowline_wire::Arn;
 use stowline_wire::ecs::Secret;
 
 use crate::invalid::Report;
@@ -14,7 +15,7 @@ pub(super) fn check(report: &mut Report, list: &str, secrets: &Option<Vec<Secret
         let member = format!("{list}[{index}].valueFrom");
         let Some(source) = report.require(&member, given(&secret.value_from)) else { continue };
         let name = text(&secret.name);
-        if !source.starts_with("arn:") && !is_parameter(source) {
+        if !Arn::is_meant(source) && !is_parameter(source) {
             report.add_with_owner(
                 member,
                 format!(
@@ -35,16 +36,11 @@ pub(super) fn warn(report: &mut Report, list: &str, secrets: &Option<Vec<Secret>
             true => (is_secret(source), "secretsmanager:REGION:ACCOUNT:secret:NAME[:JSON_KEY:STAGE:VERSION]"),
             false => (is_parameter(source), "ssm:REGION:ACCOUNT:parameter/NAME"),
         };
-        if source.starts_with("arn:") && !fits {
+        if Arn::is_meant(source) && !fits {
             let message = format!("the ARN of secret {} should be arn:aws:{form}", text(&secret.name));
             report.add(format!("{list}[{index}].valueFrom"), message);
         }
     }
-}
-
-/// The part of an ARN after its account.
-fn resource(arn: &str) -> Option<&str> {
-    arn.splitn(6, ':').nth(5)
 }
 
 fn is_name(name: &str, symbols: &str) -> bool {
@@ -52,14 +48,15 @@ fn is_name(name: &str, symbols: &str) -> bool {
 }
 
 fn is_secret(arn: &str) -> bool {
-    let name = resource(arn).and_then(|it| it.strip_prefix("secret:")).and_then(|it| it.split(':').next());
+    let name = Arn::parse(arn)
+        .and_then(|arn| arn.resource.strip_prefix("secret:"))
+        .and_then(|it| it.split(':').next());
     arn.len() <= MAX_SOURCE_CHARACTERS && name.is_some_and(|name| is_name(name, "/_+=.@-"))
 }
 
 fn is_parameter(source: &str) -> bool {
-    let name = match source.starts_with("arn:") {
-        true if source.split(':').nth(2) != Some("ssm") => None,
-        true => resource(source).and_then(|it| it.strip_prefix("parameter")),
+    let name = match Arn::is_meant(source) {
+        true => Arn::of("ssm", source).and_then(|arn| arn.resource.strip_prefix("parameter")),
         false => Some(source),
     };
     // A version or a label may follow a colon.

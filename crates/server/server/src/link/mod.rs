@@ -6,48 +6,62 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Extension;
 use axum::extract::{Request, State};
 use axum::response::Response;
+use axum::routing::get;
+use axum::{Extension, Router};
 use stowline_control::{Admission, Greeting, LinkId};
+use stowline_ecs::arns::EcsArns;
+use stowline_engine::links::Inbox;
+use stowline_gateway::{ClientAddress, Leader, Service, entry};
 use stowline_model::audit::AuditEntry;
 use stowline_model::id::InstanceId;
 use stowline_model::link::{
-    AgentMessage, Hello, LONGEST_HEARTBEAT, MISSED_HEARTBEATS, PROTOCOL_VERSION, Refusal, RefusalCode,
-    ServerMessage, Welcome,
+    AgentMessage, Hello, LINK_PATH, LONGEST_HEARTBEAT, MISSED_HEARTBEATS, PROTOCOL_VERSION, Refusal,
+    RefusalCode, ServerMessage, Welcome,
 };
 use stowline_model::record::Instance;
 use stowline_model::time::Timestamp;
+use stowline_trust::token;
 use stowline_wire::ecs::Tag;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::tungstenite::Message;
 
 use self::socket::Socket;
-pub(crate) use self::socket::limited;
-use crate::api::Api;
-use crate::hub::Inbox;
-use crate::listener::Source;
-use crate::secret;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Messages that have queued up go out together, up to this many.
 const MESSAGES_PER_WRITE: usize = 16;
 
-/// Silence is noticed by half of `lost_after`, which leaves the other half for dialling again.
-pub(crate) fn heartbeat(lost_after: Duration) -> Duration {
-    (lost_after / (2 * MISSED_HEARTBEATS)).min(LONGEST_HEARTBEAT)
+pub(crate) struct NodeLinks;
+
+impl Service for NodeLinks {
+    fn http(&self) -> Router<Arc<Leader>> {
+        Router::new().route(LINK_PATH, get(accept))
+    }
+}
+
+/// The longest time between two heartbeats of an agent.
+pub(crate) struct Heartbeat(Duration);
+
+impl Heartbeat {
+    /// Silence is noticed by half of `lost_after`, which leaves the other half for dialling again.
+    pub(crate) fn new(lost_after: Duration) -> Self {
+        Self((lost_after / (2 * MISSED_HEARTBEATS)).min(LONGEST_HEARTBEAT))
+    }
 }
 
 /// What the agent is told. Where another server can take over, a small fleet can afford to ask every
 /// second, and so leaves a frozen leader sooner.
-fn pace(api: &Api) -> Duration {
-    match api.engine.tenure.is_leased() {
-        true => Duration::from_millis(api.engine.hub.count().max(1000) as u64).min(api.heartbeat),
-        false => api.heartbeat,
+fn pace(leader: &Leader) -> Duration {
+    match leader.engine.lease.is_leased() {
+        true => Duration::from_millis(leader.engine.links.count().max(1000) as u64)
+            .min(leader.state::<Heartbeat>().0),
+        false => leader.state::<Heartbeat>().0,
     }
 }
 
-fn audited(at: Timestamp, instance: &Instance, operation: &str, source: Source) -> AuditEntry {
+fn audited(at: Timestamp, instance: &Instance, operation: &str, source: ClientAddress) -> AuditEntry {
     AuditEntry {
         at,
         actor: instance.id.to_string(),
@@ -55,7 +69,7 @@ fn audited(at: Timestamp, instance: &Instance, operation: &str, source: Source) 
         operation: format!("stowline:{operation}"),
         subjects: vec![format!("cluster={}", instance.cluster)],
         source: source.0.to_string(),
-        request_id: crate::routes::request_id(),
+        request_id: entry::request_id(),
     }
 }
 
@@ -81,9 +95,9 @@ fn greeting(text: &str) -> Result<Greeting, Refusal> {
     let tags =
         facts.tags.iter().map(|(key, value)| Tag { key: Some(key.clone()), value: Some(value.clone()) });
     stowline_definition::validate_tags(&tags.collect::<Vec<_>>()).map_err(invalid)?;
-    let token_digest = token.map(|token| secret::digest(stowline_trust::token::credential(&token)));
+    let token_digest = token.map(|token| token::digest(stowline_trust::token::credential(&token)));
     Ok(Greeting {
-        key_digest: secret::digest(key),
+        key_digest: token::digest(key),
         token_digest,
         cluster,
         store,
@@ -94,11 +108,16 @@ fn greeting(text: &str) -> Result<Greeting, Refusal> {
     })
 }
 
-async fn admit(api: &Api, link: LinkId, hello: &str, source: Source) -> Result<Welcome, Refusal> {
+async fn admit(
+    leader: &Leader,
+    link: LinkId,
+    hello: &str,
+    source: ClientAddress,
+) -> Result<Welcome, Refusal> {
     let greeting = greeting(hello)?;
-    api.engine.reloaded().await;
-    let heartbeat = pace(api);
-    let admitted = api.engine.decide(|control, now| {
+    leader.engine.reloaded().await;
+    let heartbeat = pace(leader);
+    let admitted = leader.engine.decide(|control, now| {
         let store = control.identity().clone();
         let is_new = control.instance_with_key(&greeting.key_digest).is_none();
         let rewound_at = control.rewound_at();
@@ -117,9 +136,9 @@ async fn admit(api: &Api, link: LinkId, hello: &str, source: Source) -> Result<W
             store,
             instance: instance.id,
             cluster: instance.cluster.clone(),
-            region: api.arns.region.clone(),
-            task_arn_prefix: api.arns.task(&instance.cluster, ""),
-            epoch: api.engine.tenure.epoch,
+            region: leader.arns.region.clone(),
+            task_arn_prefix: leader.arns.task(&instance.cluster, ""),
+            epoch: leader.engine.lease.epoch,
             rewound,
             heartbeat_milliseconds: heartbeat.as_millis() as u64,
         };
@@ -129,29 +148,30 @@ async fn admit(api: &Api, link: LinkId, hello: &str, source: Source) -> Result<W
     admitted.await.map_err(|error| Refusal { code: RefusalCode::Unavailable, message: error.to_string() })?
 }
 
-pub(crate) async fn accept(
-    State(api): State<Arc<Api>>,
-    Extension(source): Extension<Source>,
+async fn accept(
+    State(leader): State<Arc<Leader>>,
+    Extension(source): Extension<ClientAddress>,
     request: Request,
 ) -> Response {
-    socket::accept(request, move |socket| serve(api, socket, source)).await
+    socket::accept(request, move |socket| serve(leader, socket, source)).await
 }
 
-async fn serve(api: Arc<Api>, mut socket: Socket, source: Source) {
+async fn serve(leader: Arc<Leader>, mut socket: Socket, source: ClientAddress) {
     let Ok(Some(Message::Text(hello))) = timeout(HELLO_TIMEOUT, socket.receive()).await else { return };
-    let (link, inbox) = api.engine.hub.open();
+    let (link, inbox) = leader.engine.links.open();
     // Boxed, so that the handshake's large state is not carried for the life of the link.
-    let intact = match Box::pin(admit(&api, link, &hello, source)).await {
+    let intact = match Box::pin(admit(&leader, link, &hello, source)).await {
         Ok(welcome) => {
             drop(hello);
             let instance = welcome.instance;
             tracing::debug!(%instance, "an agent connected");
             let mut heard = Instant::now();
             let intact = socket.send(&[ServerMessage::Welcome(welcome).into()]).await
-                && relay(&api, &mut socket, (link, instance), inbox, source, &mut heard).await;
+                && relay(&leader, &mut socket, (link, instance), inbox, source, &mut heard).await;
             tracing::debug!(%instance, "an agent disconnected");
             drop(
-                api.engine
+                leader
+                    .engine
                     .decide(|control, now| control.disconnect(link, instance, now.before(heard.elapsed()))),
             );
             intact
@@ -161,7 +181,7 @@ async fn serve(api: Arc<Api>, mut socket: Socket, source: Source) {
             socket.send(&[ServerMessage::Refused(refusal).into()]).await
         }
     };
-    api.engine.hub.close(link);
+    leader.engine.links.close(link);
     if intact {
         socket.close().await;
     }
@@ -169,14 +189,14 @@ async fn serve(api: Arc<Api>, mut socket: Socket, source: Source) {
 
 /// Keeps `heard` at when the agent last spoke. Returns whether the socket can still be written to.
 async fn relay(
-    api: &Api,
+    leader: &Leader,
     socket: &mut Socket,
     (link, instance): (LinkId, InstanceId),
     mut inbox: Inbox,
-    source: Source,
+    source: ClientAddress,
     heard: &mut Instant,
 ) -> bool {
-    let patience = api.heartbeat * MISSED_HEARTBEATS;
+    let patience = leader.state::<Heartbeat>().0 * MISSED_HEARTBEATS;
     *heard = Instant::now();
     // Moved on only when it fires, which is far less often than the agent speaks.
     let mut silence = pin!(sleep_until(*heard + patience));
@@ -210,16 +230,16 @@ async fn relay(
         let Message::Text(text) = received else { continue };
         match serde_json::from_str(&text) {
             Ok(AgentMessage::Reports { reports }) => {
-                drop(api.engine.decide(|control, now| control.report(link, instance, reports, now)));
+                drop(leader.engine.decide(|control, now| control.report(link, instance, reports, now)));
             }
             Ok(AgentMessage::Stranded { tasks }) => {
-                drop(api.engine.decide(|control, _| control.report_stranded(link, instance, tasks)));
+                drop(leader.engine.decide(|control, _| control.report_stranded(link, instance, tasks)));
             }
             Ok(AgentMessage::Health(health)) => {
-                drop(api.engine.decide(|control, now| control.report_health(link, instance, health, now)));
+                drop(leader.engine.decide(|control, now| control.report_health(link, instance, health, now)));
             }
             Ok(AgentMessage::Leave) => {
-                drop(api.engine.decide(|control, now| {
+                drop(leader.engine.decide(|control, now| {
                     let entry =
                         control.any_instance(instance).map(|it| audited(now, &it.record, "Leave", source));
                     let ((), left) = control.noting_change(|control| control.leave(link, instance, now));

@@ -27,15 +27,6 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Socket(WebSocketStream<TokioIo<Upgraded>>);
 
-/// The same limits, for an agent's other connections.
-pub(crate) fn limited(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
-    upgrade
-        .read_buffer_size(USUAL_AGENT_MESSAGE_BYTES)
-        .write_buffer_size(0)
-        .max_frame_size(MAX_AGENT_MESSAGE_BYTES)
-        .max_message_size(MAX_AGENT_MESSAGE_BYTES)
-}
-
 /// Answers the handshake. `serve` runs in a task of its own once the answer has gone out.
 pub(super) async fn accept<F: Future<Output = ()> + Send>(
     request: Request,

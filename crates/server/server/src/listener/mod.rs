@@ -4,7 +4,7 @@ mod stream;
 
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,6 +17,10 @@ use http::{HeaderValue, Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use stowline_gateway::admission::{ClientLimits, throttled};
+use stowline_gateway::metrics::EVENTS;
+use stowline_gateway::trace::Trace;
+use stowline_gateway::{ClientAddress, entry};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;
@@ -29,8 +33,8 @@ use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
 use self::stream::Watched;
-use crate::admission::{ClientLimits, throttled};
-use crate::{StartError, routes};
+use crate::StartError;
+use crate::services::SERVICES;
 
 /// A whole fleet dials at once after a restart.
 const BACKLOG: u32 = 4096;
@@ -40,10 +44,6 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const REFUSALS: usize = 64;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 const USE_TLS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nThis server speaks TLS; write https://\n";
-
-/// Where a request came from. It is in every request's extensions.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Source(pub(crate) IpAddr);
 
 pub(crate) struct Listener {
     tcp: TcpListener,
@@ -106,7 +106,7 @@ impl Listener {
             let (connection, place) = match Arc::clone(&places).try_acquire_owned() {
                 Ok(place) => (admitted.clone(), place),
                 Err(_) => {
-                    crate::metrics::EVENTS.refused_connections.inc();
+                    EVENTS.refused_connections.inc();
                     let Ok(place) = Arc::clone(&refusals).try_acquire_owned() else { continue };
                     (refused.clone(), place)
                 }
@@ -114,7 +114,7 @@ impl Listener {
             let _ = tcp.set_nodelay(true);
             let streaming = Arc::new(AtomicBool::new(false));
             let stream = Watched::new(tcp, connection.patience, Arc::clone(&streaming), place);
-            connections.spawn(connection.serve(stream, Source(peer.ip().to_canonical()), streaming));
+            connections.spawn(connection.serve(stream, ClientAddress(peer.ip().to_canonical()), streaming));
         }
         drop(self);
         connections.close();
@@ -123,9 +123,11 @@ impl Listener {
 }
 
 fn refusal(limit: usize) -> Router {
-    Router::new().fallback(move |request: axum::extract::Request| async move {
+    Router::new().fallback(move |mut request: axum::extract::Request| async move {
+        let trace = Trace::begin(SERVICES, request.headers(), request.extensions().get(), None);
+        request.extensions_mut().insert(trace);
         let error = throttled(format_args!("{limit} connections are open (--max-connections)"));
-        let mut reply = routes::refuse(request, error).await;
+        let mut reply = entry::refuse(request, error).await;
         reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         reply
     })
@@ -146,7 +148,7 @@ async fn shake_hands(tls: &TlsAcceptor, mut stream: Watched) -> io::Result<Box<T
 }
 
 impl Connection {
-    async fn serve(self, stream: Watched, source: Source, streaming: Arc<AtomicBool>) {
+    async fn serve(self, stream: Watched, source: ClientAddress, streaming: Arc<AtomicBool>) {
         let stream = match &self.tls {
             None => Either::Left(stream),
             Some(tls) => {

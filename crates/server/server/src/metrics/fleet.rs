@@ -5,6 +5,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use stowline_control::{Census, Control};
+use stowline_engine::now;
 use stowline_model::observation::TaskStatus;
 
 pub(super) struct Counted {
@@ -18,7 +19,7 @@ pub(super) fn count(control: &Control) -> Vec<Counted> {
     let clusters = control.cluster_names(None).filter_map(|name| control.cluster(name).ok());
     let counted = clusters.map(|cluster| Counted {
         cluster: cluster.record.name.clone(),
-        census: control.census(cluster, crate::now()),
+        census: control.census(cluster, now()),
         tasks: [TaskStatus::Pending, TaskStatus::Running, TaskStatus::Stopping].map(|it| cluster.count(it)),
     });
     counted.collect()

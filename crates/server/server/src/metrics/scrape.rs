@@ -10,12 +10,15 @@ use http::{HeaderMap, StatusCode};
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
+use stowline_engine::metrics::COMMITS;
+use stowline_gateway::bearer;
+use stowline_gateway::metrics::EVENTS;
+use stowline_logs::Logs;
 use tokio::time::timeout;
 
-use super::{EVENTS, fleet, logs, process};
-use crate::access::bearer;
-use crate::gate::Gate;
-use crate::leadership::Seat;
+use super::{fleet, logs, process};
+use crate::leader_proxy::LeaderProxy;
+use crate::leadership::LeaderStatus;
 
 const NO_ENTRY: &str = "this needs the header `Authorization: Bearer TOKEN`, with a token from \
     `stowline metrics token`\n";
@@ -23,26 +26,30 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 /// With a store that is slower than this, a scrape goes without its figures.
 const STORE_WAIT: Duration = Duration::from_secs(2);
 
-pub(crate) async fn serve(State(gate): State<Arc<Gate>>, headers: HeaderMap) -> Response {
+pub(crate) async fn serve(State(proxy): State<Arc<LeaderProxy>>, headers: HeaderMap) -> Response {
     match bearer(&headers) {
-        Some(token) if gate.fixtures.metrics_tokens.admit(token).await => {}
+        Some(token) if proxy.metrics_tokens.admit(token).await => {}
         _ => return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], NO_ENTRY).into_response(),
     }
-    let seat = gate.seat.borrow().clone();
-    let api = match &seat {
-        Seat::Own(term) => Some(&term.api).filter(|api| api.engine.is_serving()),
-        Seat::Other { .. } | Seat::Vacant(_) => None,
+    let status = proxy.status.borrow().clone();
+    let leader = match &status {
+        LeaderStatus::Leading(term) => Some(&term.leader).filter(|leader| leader.engine.is_serving()),
+        LeaderStatus::Following { .. } | LeaderStatus::Unknown(_) => None,
     };
-    let engine = api.map(|api| &api.engine);
+    let engine = leader.map(|leader| &leader.engine);
     let (clusters, log_totals) = tokio::join!(
         async { timeout(STORE_WAIT, engine?.view(|control, _| fleet::count(control))).await.ok()?.ok() },
-        async { timeout(STORE_WAIT, api?.logs.totals()).await.ok()?.ok() },
+        async { timeout(STORE_WAIT, leader?.state::<Logs>().totals()).await.ok()?.ok() },
     );
     let gauges = [
         ("leader", "1 while this server leads and serves", engine.is_some().into()),
-        ("follower", "1 while this server follows a leader", matches!(seat, Seat::Other { .. }).into()),
-        ("agent_links", "Agents that are linked to this server", engine.map_or(0, |it| it.hub.count())),
-        ("requests_in_flight", "Operations that are under way", gate.fixtures.admission.under_way()),
+        (
+            "follower",
+            "1 while this server follows a leader",
+            matches!(status, LeaderStatus::Following { .. }).into(),
+        ),
+        ("agent_links", "Agents that are linked to this server", engine.map_or(0, |it| it.links.count())),
+        ("requests_in_flight", "Operations that are under way", proxy.context.admission.under_way()),
     ];
     let render = move || {
         let mut registry = Registry::default();
@@ -55,6 +62,7 @@ pub(crate) async fn serve(State(gate): State<Arc<Gate>>, headers: HeaderMap) -> 
             own.register(name, help, ConstGauge::new(value as i64));
         }
         EVENTS.register(own);
+        COMMITS.register(own);
         fleet::register(own, &clusters.unwrap_or_default());
         log_totals.into_iter().for_each(|totals| logs::register(own, totals));
         let mut body = String::new();

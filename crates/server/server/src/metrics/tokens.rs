@@ -7,49 +7,48 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use stowline_engine::vault::{self, Keyring};
+use stowline_gateway::{ApiError, Caller, Leader, Reply};
+use stowline_trust::{random, token};
+use stowline_wire::stowline::metrics::{
+    CreateMetricsToken, MetricsToken, MetricsTokensRevoked, RevokeMetricsTokens,
+};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::shapes::{CreateMetricsToken, MetricsToken, MetricsTokensRevoked, RevokeMetricsTokens};
-use crate::api::{Api, Reply};
-use crate::credentials::{self, Credentials};
-use crate::error::ApiError;
-use crate::secret;
-
-pub(crate) const CONSTANT: &str = "metrics-tokens";
 const MAX_TOKENS: usize = 100;
 /// However many strangers ask, the store is read at most once in this time.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 const READ_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Tokens {
-    credentials: Arc<Credentials>,
+    keyring: Arc<Keyring>,
     digests: Mutex<Vec<String>>,
     /// When the store was last asked. Held while it is read or written.
     asked: Arc<tokio::sync::Mutex<Instant>>,
 }
 
-fn stored(credentials: &Credentials) -> Result<Vec<String>, credentials::Error> {
-    Ok(credentials.get(CONSTANT)?.unwrap_or_default().lines().map(str::to_owned).collect())
+fn stored(keyring: &Keyring) -> Result<Vec<String>, vault::Error> {
+    Ok(keyring.get(vault::METRICS_TOKENS)?.unwrap_or_default().lines().map(str::to_owned).collect())
 }
 
 impl Tokens {
     /// Blocks.
-    pub(crate) fn open(credentials: Arc<Credentials>) -> Result<Self, credentials::Error> {
-        let digests = Mutex::new(stored(&credentials)?);
-        Ok(Self { credentials, digests, asked: Arc::new(Instant::now().into()) })
+    pub(crate) fn open(keyring: Arc<Keyring>) -> Result<Self, vault::Error> {
+        let digests = Mutex::new(stored(&keyring)?);
+        Ok(Self { keyring, digests, asked: Arc::new(Instant::now().into()) })
     }
 
     pub(super) async fn admit(self: &Arc<Self>, token: &str) -> bool {
         let _ = timeout(READ_WAIT, Arc::clone(self).refresh()).await;
-        self.digests.lock().contains(&secret::digest(token))
+        self.digests.lock().contains(&token::digest(token))
     }
 
     async fn refresh(self: Arc<Self>) {
         let mut asked = Arc::clone(&self.asked).lock_owned().await;
         if asked.elapsed() > FRESH_FOR {
             let read = spawn_blocking(move || {
-                if let Ok(digests) = stored(&self.credentials) {
+                if let Ok(digests) = stored(&self.keyring) {
                     *self.digests.lock() = digests;
                 }
                 *asked = Instant::now();
@@ -65,9 +64,9 @@ impl Tokens {
         let turn = Arc::clone(&self.asked).lock_owned().await;
         let write = spawn_blocking(move || {
             let _turn = turn;
-            let mut digests = stored(&self.credentials).map_err(ApiError::server)?;
+            let mut digests = stored(&self.keyring).map_err(ApiError::server)?;
             let result = change(&mut digests)?;
-            self.credentials.put(CONSTANT, &digests.join("\n")).map_err(ApiError::server)?;
+            self.keyring.put(vault::METRICS_TOKENS, &digests.join("\n")).map_err(ApiError::server)?;
             *self.digests.lock() = digests;
             Ok(result)
         });
@@ -75,24 +74,28 @@ impl Tokens {
     }
 }
 
-pub(super) async fn create(api: &Api, _: CreateMetricsToken) -> Reply<CreateMetricsToken> {
+pub(super) async fn create(leader: &Leader, _: &Caller, _: CreateMetricsToken) -> Reply<CreateMetricsToken> {
     let add = |digests: &mut Vec<String>| {
         if digests.len() >= MAX_TOKENS {
             let message = format!("There can be {MAX_TOKENS} metrics tokens; revoke some first.");
             return Err(ApiError::new("LimitExceededException", message));
         }
-        let token = format!("metrics-{}", secret::random_hex::<32>());
-        digests.push(secret::digest(&token));
+        let token = format!("metrics-{}", random::hex::<32>());
+        digests.push(token::digest(&token));
         Ok(MetricsToken { token })
     };
-    Arc::clone(&api.metrics_tokens).change(add).await
+    Arc::clone(leader.state::<Tokens>()).change(add).await
 }
 
-pub(super) async fn revoke(api: &Api, request: RevokeMetricsTokens) -> Reply<RevokeMetricsTokens> {
+pub(super) async fn revoke(
+    leader: &Leader,
+    _: &Caller,
+    request: RevokeMetricsTokens,
+) -> Reply<RevokeMetricsTokens> {
     if request.all == request.token.is_some() {
         return Err(ApiError::invalid("Give either token or all."));
     }
-    let named = request.token.map(|token| secret::digest(token.trim()));
+    let named = request.token.map(|token| token::digest(token.trim()));
     let remove = move |digests: &mut Vec<String>| match digests
         .extract_if(.., |digest| named.as_ref().is_none_or(|named| named == digest))
         .count()
@@ -100,5 +103,5 @@ pub(super) async fn revoke(api: &Api, request: RevokeMetricsTokens) -> Reply<Rev
         0 if named.is_some() => Err(ApiError::invalid("There is no such metrics token.")),
         revoked => Ok(MetricsTokensRevoked { revoked }),
     };
-    Arc::clone(&api.metrics_tokens).change(remove).await
+    Arc::clone(leader.state::<Tokens>()).change(remove).await
 }

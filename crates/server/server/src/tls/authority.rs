@@ -10,9 +10,9 @@ use rcgen::{
 use rustls::pki_types::PrivateKeyDer;
 use stowline_files::Damage;
 use stowline_trust::certificate::{self, Certificate, FileError};
+use stowline_trust::{data_dir, token};
 
 use super::Error;
-use crate::{data_dir, secret};
 
 const KEY_FILE: &str = "ca-key.pem";
 const CERTIFICATE_FILE: &str = "ca.pem";
@@ -47,7 +47,7 @@ fn parameters(
 }
 
 fn own_parameters(key: &KeyPair, now: SystemTime) -> Result<CertificateParams, Error> {
-    let title = format!("Stowline CA {:.12}", secret::digest(key.der_bytes()));
+    let title = format!("Stowline CA {:.12}", token::digest(key.der_bytes()));
     let mut parameters = parameters(Vec::new(), &title, now, CA_LIFE)?;
     parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];

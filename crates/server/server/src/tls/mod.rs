@@ -15,13 +15,13 @@ use rustls::pki_types::{DnsName, ServerName};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use stowline_trust::certificate::{self, Certificate, FileError};
-use stowline_trust::{ServerUrl, Trust, crypto};
+use stowline_trust::{ServerUrl, Trust, crypto, data_dir};
 use tokio_rustls::TlsAcceptor;
 
 pub(crate) use self::authority::AuthorityPem;
 use self::authority::{Authority, SERVER_LIFE};
 pub use self::operator::CertificateFiles;
-use crate::{Config, data_dir};
+use crate::Config;
 
 const OPERATOR_CA_FILE: &str = "operator-ca.pem";
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(60);

@@ -1,0 +1,229 @@
+//! Task definition operations.
+
+use std::ops::Bound::{Included, Unbounded};
+
+use stowline_control::{Control, Error as Refused};
+use stowline_definition::Normalised;
+use stowline_gateway::input::{batch, from_document, includes, present, required_text, to_document};
+use stowline_gateway::page::{MAX_RESULTS, Page};
+use stowline_gateway::{ApiError, Caller, Leader, Reply, members, output};
+use stowline_model::record::{Revision, RevisionStatus};
+use stowline_wire::ecs::{
+    self, SortOrder, TaskDefinitionFamilyStatus, TaskDefinitionField, TaskDefinitionStatus,
+};
+
+use crate::arns::{self, EcsArns};
+use crate::{Settings, render, tags};
+
+fn status(revision: &Revision) -> TaskDefinitionStatus {
+    match revision.status() {
+        RevisionStatus::Active => TaskDefinitionStatus::Active,
+        RevisionStatus::Inactive => TaskDefinitionStatus::Inactive,
+        RevisionStatus::DeleteInProgress => TaskDefinitionStatus::DeleteInProgress,
+    }
+}
+
+pub(crate) fn view(leader: &Leader, revision: &Revision) -> Result<ecs::TaskDefinition, ApiError> {
+    Ok(ecs::TaskDefinition {
+        task_definition_arn: Some(leader.arns.definition(&revision.family, revision.number)),
+        revision: output::int(revision.number),
+        status: Some(status(revision)),
+        registered_at: Some(output::time(revision.registered_at)),
+        registered_by: Some(revision.registered_by.clone()),
+        deregistered_at: revision.deregistered_at.map(output::time),
+        delete_requested_at: revision.delete_requested_at.map(output::time),
+        ..from_document(&revision.definition)?
+    })
+}
+
+/// For a core that has just been loaded. See [`Control::replan_services`].
+pub(crate) fn replan(control: &mut Control) {
+    control.replan_services(
+        |revision| {
+            let stored = from_document(&revision.definition).ok()?;
+            let definition = ecs::TaskDefinition { revision: output::int(revision.number), ..stored };
+            stowline_definition::plan(&definition, None, &[], &[]).ok().map(|plan| (plan.spec, plan.rules))
+        },
+        super::services::is_public,
+    );
+}
+
+pub(crate) fn normalise(request: ecs::RegisterTaskDefinitionRequest) -> Result<Normalised, ApiError> {
+    stowline_definition::normalise(request)
+        .map_err(|problems| ApiError::client(problems.first().map(ToString::to_string).unwrap_or_default()))
+}
+
+/// The revision that a new task would use, and what it holds.
+pub(crate) async fn active(
+    leader: &Leader,
+    cluster: &str,
+    reference: &str,
+) -> Result<(Revision, ecs::TaskDefinition), ApiError> {
+    let revision = leader.view(|control, _| find_active(control, cluster, reference)).await?;
+    let definition = view(leader, &revision)?;
+    Ok((revision, definition))
+}
+
+pub(crate) fn find_active(control: &Control, cluster: &str, reference: &str) -> Result<Revision, ApiError> {
+    let (family, number) = arns::definition(reference)?;
+    control.cluster(cluster)?;
+    Ok(control.active_revision(family, number)?.clone())
+}
+
+fn exact(reference: &str) -> Result<(&str, u32), ApiError> {
+    let (family, number) = arns::definition(reference)?;
+    Ok((family, number.ok_or_else(|| ApiError::client("Revision is missing."))?))
+}
+
+pub(crate) async fn register(
+    leader: &Leader,
+    caller: &Caller,
+    request: ecs::RegisterTaskDefinitionRequest,
+) -> Reply<ecs::RegisterTaskDefinitionRequest> {
+    let Normalised { definition, tags } = normalise(request)?;
+    if let Some(clash) = leader
+        .state::<Settings>()
+        .strict_constraints
+        .then(|| stowline_definition::unsatisfiable(&definition))
+        .flatten()
+    {
+        return Err(ApiError::client(format!(
+            "This server refuses constraints that no instance could meet: {clash}"
+        )));
+    }
+    members::report::<ecs::RegisterTaskDefinitionRequest>(
+        caller,
+        stowline_definition::without_effect(&definition),
+    );
+    let (document, tags) = (to_document(&definition)?, tags::accept(Some(tags))?);
+    let family = definition.family.unwrap_or_default();
+    let revision = leader
+        .decide(caller, |control, now| {
+            Ok(control.register_definition(&family, document, tags, leader.arns.root(), now)?)
+        })
+        .await?;
+    Ok(ecs::RegisterTaskDefinitionResponse {
+        task_definition: Some(view(leader, &revision)?),
+        tags: Some(tags::render(&revision.tags)),
+    })
+}
+
+pub(crate) async fn describe(
+    leader: &Leader,
+    _: &Caller,
+    request: ecs::DescribeTaskDefinitionRequest,
+) -> Reply<ecs::DescribeTaskDefinitionRequest> {
+    let reference = required_text(request.task_definition, "taskDefinition")?;
+    let (family, number) = arns::definition(&reference)?;
+    let revision = leader.view(|control, _| Ok(control.revision(family, number).ok().cloned())).await?;
+    let revision = revision.ok_or_else(|| ApiError::client("Unable to describe task definition."))?;
+    let shown = if includes(&request.include, TaskDefinitionField::Tags) { &revision.tags[..] } else { &[] };
+    Ok(ecs::DescribeTaskDefinitionResponse {
+        task_definition: Some(view(leader, &revision)?),
+        tags: Some(tags::render(shown)),
+    })
+}
+
+pub(crate) async fn deregister(
+    leader: &Leader,
+    caller: &Caller,
+    request: ecs::DeregisterTaskDefinitionRequest,
+) -> Reply<ecs::DeregisterTaskDefinitionRequest> {
+    let reference = required_text(request.task_definition, "taskDefinition")?;
+    let (family, number) = exact(&reference)?;
+    let revision =
+        leader.decide(caller, |control, now| Ok(control.deregister_definition(family, number, now)?)).await?;
+    Ok(ecs::DeregisterTaskDefinitionResponse { task_definition: Some(view(leader, &revision)?) })
+}
+
+pub(crate) async fn delete(
+    leader: &Leader,
+    caller: &Caller,
+    request: ecs::DeleteTaskDefinitionsRequest,
+) -> Reply<ecs::DeleteTaskDefinitionsRequest> {
+    let references = batch(request.task_definitions, "taskDefinitions", 10)?;
+    let named = references.iter().map(|reference| exact(reference)).collect::<Result<Vec<_>, _>>()?;
+    let outcomes: Vec<_> = leader
+        .decide(caller, |control, now| {
+            Ok(named.iter().map(|&(family, n)| control.delete_definition(family, n, now)).collect())
+        })
+        .await?;
+    let (mut deleted, mut failures) = (Vec::new(), Vec::new());
+    for (outcome, (family, number)) in outcomes.into_iter().zip(named) {
+        let arn = leader.arns.definition(family, number);
+        match outcome {
+            Ok(revision) => deleted.push(view(leader, &revision)?),
+            Err(Refused::DefinitionNotFound) => failures.push(render::missing(arn)),
+            Err(error) => failures.push(render::failure(arn, &error.to_string(), None)),
+        }
+    }
+    Ok(ecs::DeleteTaskDefinitionsResponse { task_definitions: Some(deleted), failures: Some(failures) })
+}
+
+pub(crate) async fn list(
+    leader: &Leader,
+    _: &Caller,
+    request: ecs::ListTaskDefinitionsRequest,
+) -> Reply<ecs::ListTaskDefinitionsRequest> {
+    let token = request.next_token.as_deref();
+    let page = Page::<(String, u32)>::new::<ecs::ListTaskDefinitionsRequest>(
+        request.max_results,
+        token,
+        MAX_RESULTS,
+    )?;
+    let wanted = request.status.unwrap_or(TaskDefinitionStatus::Active);
+    let descending = request.sort == Some(SortOrder::Desc);
+    // Despite its name, this member is a whole family name.
+    let only = present(request.family_prefix);
+    let after = page.after.as_ref().map(|(family, number)| (family.as_str(), *number));
+    leader
+        .view(|control, _| {
+            let from = after.map_or(Unbounded, |(family, _)| Included(family));
+            let range = match only.as_deref() {
+                Some(family) => (Included(family), Included(family)),
+                None if descending => (Unbounded, from),
+                None => (from, Unbounded),
+            };
+            let revisions = control.family_names(range).flat_map(|family| control.revisions(family));
+            let keys = revisions.filter(|r| status(r) == wanted).map(|r| (r.family.as_str(), r.number));
+            let keys: Box<dyn Iterator<Item = _>> = if descending {
+                Box::new(keys.rev().filter(|key| after.is_none_or(|after| *key < after)))
+            } else {
+                Box::new(keys.filter(|key| after.is_none_or(|after| *key > after)))
+            };
+            let (keys, next_token) = page.cut(keys, |&(family, number)| (family.to_owned(), number));
+            let arns =
+                keys.into_iter().map(|(family, number)| leader.arns.definition(family, number)).collect();
+            Ok(ecs::ListTaskDefinitionsResponse { task_definition_arns: Some(arns), next_token })
+        })
+        .await
+}
+
+pub(crate) async fn list_families(
+    leader: &Leader,
+    _: &Caller,
+    request: ecs::ListTaskDefinitionFamiliesRequest,
+) -> Reply<ecs::ListTaskDefinitionFamiliesRequest> {
+    let token = request.next_token.as_deref();
+    let page = Page::<String>::new::<ecs::ListTaskDefinitionFamiliesRequest>(
+        request.max_results,
+        token,
+        MAX_RESULTS,
+    )?;
+    let prefix = request.family_prefix.unwrap_or_default();
+    let after = page.after.as_deref();
+    leader
+        .view(|control, _| {
+            let selected = |family: &&str| match request.status.unwrap_or(TaskDefinitionFamilyStatus::All) {
+                TaskDefinitionFamilyStatus::Active => control.revision(family, None).is_ok(),
+                TaskDefinitionFamilyStatus::Inactive => control.revision(family, None).is_err(),
+                TaskDefinitionFamilyStatus::All => true,
+            };
+            let names = control.family_names((Included(after.unwrap_or_default().max(&prefix)), Unbounded));
+            let names =
+                names.take_while(|name| name.starts_with(&prefix)).filter(|name| Some(*name) != after);
+            let (families, next_token) = page.cut(names.filter(selected).map(str::to_owned), String::clone);
+            Ok(ecs::ListTaskDefinitionFamiliesResponse { families: Some(families), next_token })
+        })
+        .await
+}

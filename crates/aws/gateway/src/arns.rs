@@ -1,0 +1,42 @@
+//! Writes this server's ARNs.
+
+use std::fmt::Display;
+
+use stowline_control::DEFAULT_CLUSTER;
+use stowline_wire::Arn;
+
+#[derive(Debug, Clone)]
+pub struct Arns {
+    pub region: String,
+    pub account: String,
+}
+
+impl Arns {
+    /// Gives the ARN of a resource of a service that has regions.
+    pub fn of(&self, service: &str, resource: impl Display) -> String {
+        self.in_region(&self.region, service, &resource.to_string())
+    }
+
+    fn in_region(&self, region: &str, service: &str, resource: &str) -> String {
+        Arn { partition: "aws", service, region, account: &self.account, resource }.to_string()
+    }
+
+    pub fn iam(&self, resource: &str) -> String {
+        self.in_region("", "iam", resource)
+    }
+
+    /// Gives the principal that the admin key stands for.
+    pub fn root(&self) -> String {
+        self.iam("root")
+    }
+
+    pub fn cluster(&self, name: &str) -> String {
+        self.of("ecs", format_args!("cluster/{name}"))
+    }
+}
+
+/// Reads a cluster's name or ARN. Every service needs this, since keys are limited by cluster.
+pub fn cluster_name(reference: Option<&str>) -> &str {
+    let Some(text) = reference.filter(|text| !text.is_empty()) else { return DEFAULT_CLUSTER };
+    Arn::of("ecs", text).and_then(|arn| arn.resource.strip_prefix("cluster/")).unwrap_or(text)
+}

@@ -1,0 +1,149 @@
+//! One term of leadership. Its state is loaded afresh, and nothing of it survives the term.
+
+use std::sync::Arc;
+
+use axum::Router;
+use stowline_control::{Control, Limits};
+use stowline_engine::vault::{Keyring, Vault};
+use stowline_engine::{Engine, LocalLease, Retention, blocking};
+use stowline_model::time::Timestamp;
+use stowline_store::Store;
+use stowline_trust::certificate::Certificate;
+use tokio_util::sync::CancellationToken;
+
+use crate::admission::Admission;
+use crate::keys::{AdminKey, AdminKeyStore};
+use crate::{ApiError, Arns, BoxError, Caller, Opening, Services, States, entry};
+
+/// What a node needs in order to find the server and know it.
+pub struct PublicEndpoint {
+    pub url: String,
+    pub ca: Option<Certificate>,
+}
+
+/// What a server keeps for as long as it runs, whether it leads or not.
+pub struct ServerContext {
+    pub services: Services,
+    /// Each term's state begins as a copy of these.
+    pub settings: States,
+    pub arns: Arns,
+    pub endpoint: Arc<PublicEndpoint>,
+    pub admission: Arc<Admission>,
+    pub keyring: Arc<Keyring>,
+    pub admin_key: Arc<dyn AdminKeyStore>,
+    pub limits: Limits,
+    pub retention: Retention,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Store(#[from] stowline_store::Error),
+    #[error(transparent)]
+    Key(#[from] stowline_engine::vault::Error),
+    #[error(transparent)]
+    Engine(#[from] stowline_engine::StartError),
+    #[error(transparent)]
+    Service(#[from] BoxError),
+    #[error("cannot bring the store up to date: {0}")]
+    Migration(String),
+}
+
+/// What every handler is given. A service's own state is behind [`Leader::state`].
+pub struct Leader {
+    pub engine: Arc<Engine>,
+    pub services: Services,
+    pub arns: Arns,
+    pub endpoint: Arc<PublicEndpoint>,
+    pub admission: Arc<Admission>,
+    pub vault: Arc<Vault>,
+    pub keyring: Arc<Keyring>,
+    pub admin_key: Arc<AdminKey>,
+    /// This is cancelled when the term ends.
+    pub closing: CancellationToken,
+    states: States,
+}
+
+impl Leader {
+    /// Loads the store, which blocks.
+    fn load(context: &ServerContext, store: Store, lease: LocalLease) -> Result<Self, StartError> {
+        let keyring = &context.keyring;
+        keyring.sync()?;
+        let admin_key = Arc::new(AdminKey::load(Arc::clone(&context.admin_key))?);
+        let mut opening = Opening { store: &store, keyring, states: context.settings.clone() };
+        context.services.0.iter().try_for_each(|service| service.open(&mut opening))?;
+        Ok(Self {
+            states: opening.states,
+            engine: Engine::start(store, context.limits.clone(), context.retention, lease)?,
+            services: context.services,
+            arns: context.arns.clone(),
+            endpoint: Arc::clone(&context.endpoint),
+            admission: Arc::clone(&context.admission),
+            vault: Arc::clone(&keyring.vault),
+            keyring: Arc::clone(keyring),
+            admin_key,
+            closing: CancellationToken::new(),
+        })
+    }
+
+    /// Gives the state or the settings of this type, which a service added when it was opened.
+    pub fn state<T: Send + Sync + 'static>(&self) -> &Arc<T> {
+        self.states.get()
+    }
+
+    /// Runs one step on the core, and commits the caller's audit entry with its first change. A refusal waits
+    /// for the store too, since it also tells of the state.
+    pub async fn decide<T>(
+        &self,
+        caller: &Caller,
+        step: impl FnOnce(&mut Control, Timestamp) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        self.engine.decide(|control, now| caller.auditing(control, now, |control| step(control, now))).await?
+    }
+
+    /// Runs a step that only reads, and waits until what it saw is durable.
+    pub async fn view<T>(
+        &self,
+        look: impl FnOnce(&Control, Timestamp) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        self.engine.view(look).await?
+    }
+}
+
+/// A leader whose services run, and its HTTP routes.
+#[derive(Clone)]
+pub struct Term {
+    pub leader: Arc<Leader>,
+    pub router: Router,
+}
+
+impl Term {
+    pub async fn begin(
+        context: Arc<ServerContext>,
+        store: impl FnOnce() -> Result<Store, stowline_store::Error> + Send + 'static,
+        lease: LocalLease,
+    ) -> Result<Self, StartError> {
+        let leader = Arc::new(blocking(move || Leader::load(&context, store()?, lease)).await?);
+        let services = leader.services.0;
+        let prepared = leader
+            .engine
+            .decide(|control, _| services.iter().try_for_each(|service| service.prepare(&leader, control)));
+        if let Err(error) = prepared.await.unwrap_or_else(|error| Err(error.into())) {
+            leader.engine.stop().await;
+            return Err(StartError::Migration(error.body.message));
+        }
+        let mut router = entry::router();
+        for service in services {
+            router = router.merge(service.http());
+            tokio::spawn(leader.closing.clone().run_until_cancelled_owned(service.run(Arc::clone(&leader))));
+        }
+        crate::metrics::EVENTS.terms.inc();
+        Ok(Self { router: router.with_state(Arc::clone(&leader)), leader })
+    }
+
+    /// Commits what is pending, if the lease still holds, and closes the links.
+    pub async fn end(&self) {
+        self.leader.closing.cancel();
+        self.leader.engine.stop().await;
+    }
+}

@@ -1,0 +1,76 @@
+//! Refuses or reports the parts of a request that are not honoured, and refuses those that are too large.
+
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+use stowline_control::Control;
+use stowline_model::time::Timestamp;
+use stowline_wire::limits::{self, Excess};
+use stowline_wire::support::{Finding, Service};
+use stowline_wire::{Operation, SECRETS_MANAGER_PREFIX, SSM_PREFIX};
+
+use crate::{ApiError, Caller};
+
+const MAX_REPORTED: usize = 20;
+/// A client can make up any number of unknown members.
+const MAX_REMEMBERED: usize = 1000;
+
+/// The operations and paths that the log has warned of.
+static LOGGED: Mutex<BTreeSet<(&str, String)>> = Mutex::new(BTreeSet::new());
+
+/// Gives the header that names the members without effect of a request that has been served, if it had any.
+pub(crate) fn header(caller: &Caller) -> Option<[(&'static str, String); 1]> {
+    let paths = Vec::from_iter(caller.without_effect.lock().keys().cloned());
+    (!paths.is_empty()).then(|| [("x-stowline-no-effect", paths.join(", "))])
+}
+
+/// Gives a service an event for each member of the caller's request that has no effect.
+pub fn remark(
+    caller: &Caller,
+    control: &mut Control,
+    cluster: &str,
+    name: &str,
+    now: Timestamp,
+) -> Result<(), ApiError> {
+    for (path, reason) in caller.without_effect.lock().iter() {
+        control.remark(cluster, name, &format!("was given {path}, which has no effect: {reason}"), now)?;
+    }
+    Ok(())
+}
+
+/// Each API has its own name for the same fault.
+fn too_large<R: Operation>(excess: &Excess) -> ApiError {
+    match R::PREFIX {
+        SSM_PREFIX | SECRETS_MANAGER_PREFIX => ApiError::new("ValidationException", excess),
+        _ => ApiError::invalid(excess),
+    }
+}
+
+pub(crate) fn check<R: Operation>(caller: &Caller, body: &[u8]) -> Result<(), ApiError> {
+    let request =
+        serde_json::from_slice(body).map_err(|error| ApiError::new("SerializationException", error))?;
+    limits::check(R::PREFIX, R::NAME, &request).map_err(|excess| too_large::<R>(&excess))?;
+    let Some(service) = Service::find(R::PREFIX) else { return Ok(()) };
+    let findings = service.inspect(R::NAME, &request);
+    if let Some(Finding { path, reason, .. }) = findings.iter().find(|finding| finding.is_refused) {
+        return Err(ApiError::unsupported(format!("Stowline does not support {path}: {reason}.")));
+    }
+    report::<R>(caller, findings.into_iter().map(|finding| (finding.path, finding.reason)));
+    Ok(())
+}
+
+/// Takes the path of each member that has no effect, and the reason. The log warns of each only once, since
+/// tools send the same members again and again.
+pub fn report<R: Operation>(caller: &Caller, members: impl IntoIterator<Item = (String, &'static str)>) {
+    for (path, reason) in members.into_iter().take(MAX_REPORTED) {
+        caller.without_effect.lock().insert(path.clone(), reason);
+        let mut logged = LOGGED.lock();
+        if logged.len() >= MAX_REMEMBERED {
+            logged.clear();
+        }
+        if logged.insert((R::NAME, path.clone())) {
+            drop(logged);
+            tracing::warn!("{path} of {} has no effect: {reason}", R::NAME);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Knows a node by its key, on the routes that only nodes may use.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, WebSocketUpgrade};
+use http::StatusCode;
+use http::header::AUTHORIZATION;
+use http::request::Parts;
+use stowline_model::id::InstanceId;
+use stowline_model::link::{MAX_AGENT_MESSAGE_BYTES, USUAL_AGENT_MESSAGE_BYTES};
+use stowline_trust::token;
+
+use crate::Leader;
+
+/// The registered node that sent the request.
+pub struct Node(pub InstanceId);
+
+impl FromRequestParts<Arc<Leader>> for Node {
+    type Rejection = (StatusCode, &'static str);
+
+    async fn from_request_parts(head: &mut Parts, leader: &Arc<Leader>) -> Result<Self, Self::Rejection> {
+        let refused = (StatusCode::UNAUTHORIZED, "this route needs the key of a registered node\n");
+        let key = head.headers.get(AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
+        let digest = token::digest(key.ok_or(refused)?);
+        let found = leader.engine.view(|control, _| control.instance_with_key(&digest)).await;
+        found
+            .map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "the store is not available\n"))?
+            .map(Self)
+            .ok_or(refused)
+    }
+}
+
+/// Gives an agent's other connections the limits of its link.
+pub fn limited(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
+    upgrade
+        .read_buffer_size(USUAL_AGENT_MESSAGE_BYTES)
+        .write_buffer_size(0)
+        .max_frame_size(MAX_AGENT_MESSAGE_BYTES)
+        .max_message_size(MAX_AGENT_MESSAGE_BYTES)
+}

@@ -1,0 +1,75 @@
+//! Ends what a key has left open once the key is revoked.
+//!
+//! Whatever is open looks for its key every second. So it makes no difference how the key went: by a request, by
+//! a commit that was in doubt, or with its node.
+
+use std::io;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use futures_util::{FutureExt, StreamExt, stream};
+use stowline_model::id::InstanceId;
+use stowline_model::shelf::Shelf;
+use stowline_trust::sigv4;
+use tokio::time::sleep;
+
+use crate::{ApiError, Leader};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+async fn until(is_revoked: impl Fn() -> bool) {
+    loop {
+        sleep(CHECK_INTERVAL).await;
+        if is_revoked() {
+            return;
+        }
+    }
+}
+
+/// Resolves once the access key has been revoked.
+pub fn of_key(leader: &Leader, id: &str) -> impl Future<Output = ()> + use<> {
+    let (engine, admin_key, id) = (Arc::clone(&leader.engine), Arc::clone(&leader.admin_key), id.to_owned());
+    until(move || {
+        !admin_key.has_id(&id)
+            && engine.peek(|control| control.shelved(Shelf::AccessKeys, &id).is_none()) == Ok(true)
+    })
+}
+
+/// Resolves once the node has been deregistered.
+pub fn of_node(leader: &Leader, id: InstanceId) -> impl Future<Output = ()> + use<> {
+    let engine = Arc::clone(&leader.engine);
+    until(move || {
+        engine.peek(|control| control.any_instance(id).is_some_and(|it| it.is_registered())) == Ok(false)
+    })
+}
+
+/// Gives up a request that changes nothing, such as a long poll, when its key is revoked.
+pub(crate) async fn cut_short(
+    leader: &Leader,
+    key: &str,
+    reading: impl Future<Output = Result<Body, ApiError>>,
+) -> Result<Body, ApiError> {
+    tokio::select! {
+        biased;
+        reply = reading => reply,
+        () = of_key(leader, key) => Err(sigv4::Error::UnknownKey.into()),
+    }
+}
+
+/// Breaks off a streamed reply when its key is revoked, so that no client takes it for whole.
+pub(crate) fn guard_stream(leader: &Leader, key: &str, reply: Body) -> Body {
+    if reply.size_hint().exact().is_some() {
+        return reply;
+    }
+    let (mut revoked, mut chunks) = (Box::pin(of_key(leader, key)), Some(reply.into_data_stream()));
+    Body::from_stream(stream::poll_fn(move |context| {
+        let Some(open) = &mut chunks else { return Poll::Ready(None) };
+        if revoked.poll_unpin(context).is_pending() {
+            return open.poll_next_unpin(context);
+        }
+        chunks = None;
+        Poll::Ready(Some(Err(axum::Error::new(io::Error::other("its access key was revoked")))))
+    }))
+}

@@ -1,0 +1,104 @@
+//! How a service registers itself with the server.
+
+use std::any::type_name;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use axum::Router;
+use stowline_control::Control;
+use stowline_engine::vault::Keyring;
+use stowline_store::Store;
+
+use crate::{ApiError, Leader, Route};
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A family of operations, with the state and the background work that they need.
+#[async_trait]
+pub trait Service: Send + Sync {
+    /// Lists the signed operations. Write the list with [`routes!`](crate::routes).
+    fn routes(&self) -> &'static [Route] {
+        &[]
+    }
+
+    /// Gives the HTTP routes that are not operations. Each must check its own credentials.
+    fn http(&self) -> Router<Arc<Leader>> {
+        Router::new()
+    }
+
+    /// Adds the state that the service keeps for one term of leadership. It may block.
+    fn open(&self, _opening: &mut Opening<'_>) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// Brings the cluster state up to date, before the term's first request.
+    fn prepare(&self, _leader: &Leader, _control: &mut Control) -> Result<(), ApiError> {
+        Ok(())
+    }
+
+    /// Does the background work. The future is dropped at any point when the term ends.
+    async fn run(&self, _leader: Arc<Leader>) {}
+
+    /// Seals all that the service has stored again, under the new key of a rotation.
+    async fn reseal(&self, _leader: &Leader) -> Result<(), ApiError> {
+        Ok(())
+    }
+}
+
+/// What a service is given at the beginning of a term.
+pub struct Opening<'a> {
+    pub store: &'a Store,
+    pub keyring: &'a Arc<Keyring>,
+    /// This holds the server's settings for its services, and takes their state.
+    pub states: States,
+}
+
+/// Holds one value of each type. A crate's private types are thus reached by that crate alone.
+#[derive(Clone, Default)]
+pub struct States(http::Extensions);
+
+impl States {
+    pub fn insert<T: Send + Sync + 'static>(&mut self, state: T) {
+        self.0.insert(Arc::new(state));
+    }
+
+    /// Adds a value that the server also uses outside a term.
+    pub fn share<T: Send + Sync + 'static>(&mut self, state: &Arc<T>) {
+        self.0.insert(Arc::clone(state));
+    }
+
+    /// Panics if there is no such value, which means that a service is missing from the server's list.
+    pub fn get<T: Send + Sync + 'static>(&self) -> &Arc<T> {
+        self.0.get().unwrap_or_else(|| panic!("no service has registered {}", type_name::<T>()))
+    }
+
+    /// Gives a service's settings, which are the default ones unless the server has others.
+    pub fn settings<T: Default + Send + Sync + 'static>(&mut self) -> Arc<T> {
+        Arc::clone(self.0.get_or_insert_default::<Arc<T>>())
+    }
+}
+
+/// All that one server serves.
+#[derive(Clone, Copy)]
+pub struct Services(pub &'static [&'static dyn Service]);
+
+impl Services {
+    pub fn routes(self) -> impl Iterator<Item = &'static Route> {
+        self.0.iter().flat_map(|service| service.routes())
+    }
+
+    /// Finds the route that a value of `X-Amz-Target` names.
+    pub fn find(self, target: &str) -> Result<&'static Route, ApiError> {
+        let (prefix, name) = target.split_once('.').unwrap_or_default();
+        self.routes().find(|route| (route.name, route.prefix) == (name, prefix)).ok_or_else(|| {
+            if stowline_wire::service(prefix).1.contains(&name) {
+                ApiError::unsupported(format!("Stowline does not support {name}."))
+            } else {
+                ApiError::new(
+                    "UnknownOperationException",
+                    format!("X-Amz-Target names no known operation: {target:?}."),
+                )
+            }
+        })
+    }
+}

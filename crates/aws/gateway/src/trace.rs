@@ -1,0 +1,138 @@
+//! Gives each operation its request id, and at its end one log line and its place in the metrics.
+//!
+//! The line holds nothing that a client wrote, except in the reason for a refusal. That can quote the
+//! request, so below `debug` it is given only where the server or a credential is at fault.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use http::request::Parts;
+use http::{HeaderMap, StatusCode};
+use stowline_trust::sigv4;
+
+use crate::metrics::EVENTS;
+use crate::{ApiError, ClientAddress, Principal, Route, Services, entry, sts};
+
+/// The target of these lines, so that they can be filtered apart from the rest.
+pub const REQUEST_LOG: &str = "stowline::request";
+
+const DENIALS: [&str; 5] = [
+    "AccessDeniedException",
+    "IncompleteSignatureException",
+    "InvalidSignatureException",
+    "MissingAuthenticationTokenException",
+    "UnrecognizedClientException",
+];
+
+/// It travels in the request's extensions.
+#[derive(Clone)]
+pub struct Trace {
+    pub id: String,
+    route: Option<&'static Route>,
+    /// The API and the operation. All that is not served shares one name.
+    name: (&'static str, &'static str),
+    source: Option<IpAddr>,
+    began: Instant,
+}
+
+#[derive(Default)]
+struct Ending<'a> {
+    key: Option<&'a str>,
+    key_name: Option<&'a str>,
+    error: Option<&'a str>,
+    reason: Option<&'a str>,
+    forwarded: Option<bool>,
+    is_denied: bool,
+}
+
+impl Trace {
+    /// `id` is the one that a forwarding server gave.
+    pub fn begin(
+        services: Services,
+        headers: &HeaderMap,
+        source: Option<&ClientAddress>,
+        id: Option<String>,
+    ) -> Self {
+        let route = services.find(entry::target(headers)).ok();
+        let name = match route {
+            Some(route) => (route.api(), route.name),
+            None if sts::is_form(headers) => (sts::SERVICE, "GetCallerIdentity"),
+            None => ("unknown", "Unknown"),
+        };
+        let id = id.unwrap_or_else(entry::request_id);
+        Self { id, route, name, source: source.map(|source| source.0), began: Instant::now() }
+    }
+
+    /// For an operation that the console calls.
+    pub fn within(route: &'static Route, source: ClientAddress) -> Self {
+        let (id, name) = (entry::request_id(), (route.api(), route.name));
+        Self { id, route: Some(route), name, source: Some(source.0), began: Instant::now() }
+    }
+
+    pub fn of(head: &Parts) -> Self {
+        let begun = head.extensions.get().cloned();
+        begun.unwrap_or_else(|| Self::begin(Services(&[]), &head.headers, head.extensions.get(), None))
+    }
+
+    /// This server has answered. `key` is given once its signature has been found to hold.
+    pub fn answered(&self, key: Option<&Principal>, error: Option<&ApiError>) {
+        let status = error.map_or(StatusCode::OK, |error| error.status);
+        let kind = error.map(|error| error.body.kind.as_str());
+        let is_denied = kind.is_some_and(|kind| DENIALS.contains(&kind));
+        let outcome = match kind {
+            None => "ok",
+            Some("ThrottlingException") => "throttled",
+            Some(_) if is_denied => "denied",
+            Some(_) if status.is_server_error() => "error",
+            Some(_) => "refused",
+        };
+        EVENTS.request(self.name, outcome, self.began.elapsed());
+        let is_told = status.is_server_error()
+            || (is_denied && key.is_some())
+            || tracing::enabled!(target: REQUEST_LOG, tracing::Level::DEBUG);
+        let ending = Ending {
+            key: key.map(|key| key.access_key_id.as_str()),
+            key_name: key.map(|key| key.name.as_str()),
+            error: kind,
+            reason: error.filter(|_| is_told).map(|error| error.body.message.as_str()),
+            forwarded: None,
+            is_denied,
+        };
+        self.log(status, &ending);
+    }
+
+    /// The leader has answered, and counts the request itself. Only its success vouches for the key.
+    pub fn forwarded(&self, head: &Parts, status: StatusCode) {
+        EVENTS.forwarded_requests.inc();
+        let key = sigv4::key_id(head).ok().filter(|_| status.is_success());
+        self.log(status, &Ending { key, forwarded: Some(true), ..Ending::default() });
+    }
+
+    fn log(&self, status: StatusCode, ending: &Ending<'_>) {
+        macro_rules! line {
+            ($level:ident) => {
+                tracing::$level!(
+                    target: REQUEST_LOG,
+                    request_id = self.id,
+                    operation = format!("{}:{}", self.name.0, self.name.1),
+                    key = ending.key,
+                    key_name = ending.key_name,
+                    source = self.source.map(tracing::field::display),
+                    status = status.as_u16(),
+                    duration_ms = self.began.elapsed().as_micros() as f64 / 1000.0,
+                    forwarded = ending.forwarded,
+                    error = ending.error,
+                    reason = ending.reason,
+                    "request"
+                )
+            };
+        }
+        if status.is_server_error() {
+            line!(warn);
+        } else if ending.is_denied || self.route.is_some_and(|route| route.access.is_audited()) {
+            line!(info);
+        } else {
+            line!(debug);
+        }
+    }
+}

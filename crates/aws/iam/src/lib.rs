@@ -1,0 +1,27 @@
+//! Access keys, and the reading of the audit log. The gateway checks the keys and writes the log.
+
+mod audit;
+mod keys;
+
+use async_trait::async_trait;
+use stowline_gateway::{ApiError, Leader, Route, Service, reseal, routes};
+use stowline_model::shelf::Shelf;
+use stowline_wire::stowline::access;
+
+pub struct Iam;
+
+#[async_trait]
+impl Service for Iam {
+    fn routes(&self) -> &'static [Route] {
+        routes! {
+            Admin Global access::CreateAccessKey [name, role, clusters] => keys::create,
+            Inspect Global access::ListAccessKeys [] => keys::list,
+            Admin Global access::RevokeAccessKey [key] => keys::revoke,
+            Inspect Global access::ListAuditEntries [] => audit::list,
+        }
+    }
+
+    async fn reseal(&self, leader: &Leader) -> Result<(), ApiError> {
+        reseal::shelf(leader, Shelf::AccessKeys, |vault, _, body| keys::reseal(vault, body)).await
+    }
+}

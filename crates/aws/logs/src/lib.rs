@@ -1,0 +1,215 @@
+//! Stored logs: taking them from nodes, keeping them in bounds, and the CloudWatch Logs API.
+//!
+//! They have a database of their own, and nothing else waits for it.
+
+mod events;
+mod filter;
+mod groups;
+mod intake;
+mod names;
+mod streams;
+mod tasks;
+mod upkeep;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use axum::Router;
+use axum::routing::get;
+use http::StatusCode;
+use parking_lot::Mutex;
+use stowline_ecs::resources::TASK;
+use stowline_engine::now;
+use stowline_gateway::resource::{self, CLUSTER, Kind};
+use stowline_gateway::{ApiError, BoxError, Leader, Opening, Route, Service, routes};
+use stowline_model::id::TaskId;
+use stowline_model::stream::SHIPPING_PATH;
+use stowline_store::logs::{LogDatabase, Totals};
+use stowline_store::sql::Sql;
+use stowline_wire::stowline::logs::{FindTasks, ReadTaskLogs};
+use stowline_wire::{Empty, logs};
+use tokio::sync::{Notify, Semaphore, broadcast};
+
+pub use self::tasks::read as read_task_logs;
+
+/// Each takes a thread, and the cluster's own store needs those too.
+const CALLS_AT_ONCE: usize = 4;
+
+const GROUP: Kind = |context, name| resource::shared(name, || names::arn(&context.leader.arns, name));
+
+const ROUTES: &[Route] = routes! {
+    Deploy Global logs::CreateLogGroupRequest [log_group_name: GROUP] => groups::create,
+    Admin Global logs::DeleteLogGroupRequest [log_group_name: GROUP] => groups::delete,
+    Read Global logs::DescribeLogGroupsRequest [] => groups::describe,
+    Deploy Global logs::PutRetentionPolicyRequest [log_group_name: GROUP] => groups::put_retention,
+    Deploy Global logs::DeleteRetentionPolicyRequest [log_group_name: GROUP] => groups::delete_retention,
+    Deploy Global logs::TagResourceRequest [resource_arn: GROUP] => groups::tag,
+    Deploy Global logs::UntagResourceRequest [resource_arn: GROUP] => groups::untag,
+    Read Global logs::ListTagsForResourceRequest [resource_arn: GROUP] => groups::list_tags,
+    Deploy Global logs::TagLogGroupRequest [log_group_name: GROUP] => groups::tag_by_name,
+    Deploy Global logs::UntagLogGroupRequest [log_group_name: GROUP] => groups::untag_by_name,
+    Read Global logs::ListTagsLogGroupRequest [log_group_name: GROUP] => groups::list_tags_by_name,
+    Admin Global logs::PutLogGroupDeletionProtectionRequest [log_group_identifier: GROUP] => groups::protect,
+    Deploy Global logs::CreateLogStreamRequest [log_group_name: GROUP, log_stream_name] => streams::create,
+    Admin Global logs::DeleteLogStreamRequest [log_group_name: GROUP, log_stream_name] => streams::delete,
+    Read Global logs::DescribeLogStreamsRequest [log_group_name: GROUP, log_group_identifier: GROUP]
+        => streams::describe,
+    Ingest Global logs::PutLogEventsRequest [log_group_name: GROUP, log_stream_name] => events::put,
+    Read Global logs::GetLogEventsRequest [log_group_name: GROUP, log_group_identifier: GROUP, log_stream_name]
+        => events::get,
+    Read Global logs::FilterLogEventsRequest [log_group_name: GROUP, log_group_identifier: GROUP]
+        => events::filter,
+    Read Cluster FindTasks [cluster: CLUSTER] => tasks::find,
+    Read Cluster ReadTaskLogs [cluster: CLUSTER, task: TASK] => tasks::read,
+};
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// For all groups together. The largest group gives way.
+    pub max_bytes: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { max_bytes: 2 << 30 }
+    }
+}
+
+pub struct Logs {
+    database: LogDatabase,
+    max_bytes: i64,
+    calls: Arc<Semaphore>,
+    queue: intake::Queue,
+    /// The tasks whose output has just been stored.
+    arrivals: broadcast::Sender<TaskId>,
+    /// Something has been deleted, or its retention cut.
+    untidy: Notify,
+    /// Why nodes' output cannot be stored just now.
+    failure: Mutex<Option<String>>,
+}
+
+/// Why work on the database ended early.
+enum Failure {
+    Refused(ApiError),
+    Store(stowline_store::Error),
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl From<stowline_store::Error> for Failure {
+    fn from(error: stowline_store::Error) -> Self {
+        Self::Store(error)
+    }
+}
+
+fn unavailable(cause: impl std::fmt::Display) -> ApiError {
+    let error = ApiError::new("ServiceUnavailableException", format!("The log store failed: {cause}"));
+    ApiError { status: StatusCode::SERVICE_UNAVAILABLE, ..error }
+}
+
+fn reset_notice(at: i64) -> String {
+    let at = jiff::Timestamp::from_millisecond(at).unwrap_or_default();
+    format!("the log store was found damaged at {at:.0}, and what it held was set aside")
+}
+
+trait Work<T>: FnOnce(&mut dyn Sql) -> Result<T, Failure> + Send + 'static {}
+impl<T, F: FnOnce(&mut dyn Sql) -> Result<T, Failure> + Send + 'static> Work<T> for F {}
+
+/// Lets a refusal pass through a transaction.
+fn settled<T>(outcome: Result<T, Failure>) -> Result<Result<T, ApiError>, stowline_store::Error> {
+    match outcome {
+        Ok(result) => Ok(Ok(result)),
+        Err(Failure::Refused(error)) => Ok(Err(error)),
+        Err(Failure::Store(error)) => Err(error),
+    }
+}
+
+impl Logs {
+    pub(crate) fn new(settings: &Settings, database: LogDatabase) -> Self {
+        Self {
+            database,
+            max_bytes: settings.max_bytes.try_into().unwrap_or(i64::MAX),
+            calls: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
+            queue: intake::Queue::default(),
+            arrivals: broadcast::Sender::new(1024),
+            untidy: Notify::new(),
+            failure: Mutex::default(),
+        }
+    }
+
+    pub async fn totals(&self) -> Result<Totals, ApiError> {
+        self.call(|database| database.read(stowline_store::logs::totals)).await
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        self.failure.lock().clone()
+    }
+
+    async fn read<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T, ApiError> {
+        self.call(|database| database.read(|sql| settled(work(sql)))).await?
+    }
+
+    /// One transaction. A refusal undoes nothing, so it must come before any change.
+    async fn write<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T, ApiError> {
+        self.call(|database| database.write(|sql| settled(work(sql)))).await?
+    }
+
+    /// A write that adds events, and makes room for them.
+    async fn add<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T, ApiError> {
+        let max_bytes = self.max_bytes;
+        self.call(move |database| database.add(max_bytes, now().0, |sql| settled(work(sql)))).await?
+    }
+
+    /// A write after which there is something to prune. It works on a full disk.
+    async fn discard(
+        &self,
+        work: impl Fn(&mut dyn Sql) -> Result<(), Failure> + Send + 'static,
+    ) -> Result<Empty, ApiError> {
+        // The spare room is for the request's audit entry.
+        self.call(move |database| database.free(|sql| settled(work(sql))).inspect(|_| database.spare_room()))
+            .await??;
+        self.untidy.notify_one();
+        Ok(Empty {})
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&LogDatabase) -> Result<T, stowline_store::Error> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let permit = Arc::clone(&self.calls).acquire_owned().await.map_err(unavailable)?;
+        let database = self.database.clone();
+        let done = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            work(&database)
+        });
+        done.await.map_err(unavailable)?.map_err(unavailable)
+    }
+}
+
+pub struct CloudWatchLogs;
+
+#[async_trait]
+impl Service for CloudWatchLogs {
+    fn routes(&self) -> &'static [Route] {
+        ROUTES
+    }
+
+    fn http(&self) -> Router<Arc<Leader>> {
+        Router::new().route(SHIPPING_PATH, get(intake::accept))
+    }
+
+    fn open(&self, Opening { store, states, .. }: &mut Opening<'_>) -> Result<(), BoxError> {
+        let settings = states.settings::<Settings>();
+        states.insert(Logs::new(&settings, store.log_database()?));
+        Ok(())
+    }
+
+    async fn run(&self, leader: Arc<Leader>) {
+        let logs = leader.state::<Logs>();
+        tokio::join!(intake::store(logs), upkeep::prune(logs), upkeep::forget_tasks(&leader));
+    }
+}

@@ -1,0 +1,118 @@
+//! The names of groups and streams: those that requests give, and those that a container's output gets.
+
+use stowline_gateway::input::{present, required_text};
+use stowline_gateway::{ApiError, Arns};
+use stowline_model::id::{InstanceId, TaskId};
+use stowline_model::spec::TaskSpec;
+use stowline_model::stream::stored_log;
+use stowline_wire::Arn;
+
+const STRANDED_GROUP: &str = "/stowline/stranded";
+const MAX_LENGTH: usize = 512;
+
+fn fits_group(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "_-/.#".contains(c)
+}
+
+fn fits_stream(c: char) -> bool {
+    !matches!(c, ':' | '*') && !c.is_control()
+}
+
+fn checked(
+    name: Option<String>,
+    member: &str,
+    fits: fn(char) -> bool,
+    rule: &str,
+) -> Result<String, ApiError> {
+    let name = required_text(name, member)?;
+    if name.chars().count() > MAX_LENGTH || !name.chars().all(fits) {
+        return Err(ApiError::invalid(format!("{member} can have at most {MAX_LENGTH} characters, {rule}.")));
+    }
+    Ok(name)
+}
+
+pub(crate) fn group(name: Option<String>) -> Result<String, ApiError> {
+    checked(name, "logGroupName", fits_group, "which are letters, digits and _ - / . #")
+}
+
+pub(crate) fn stream(name: Option<String>) -> Result<String, ApiError> {
+    checked(name, "logStreamName", fits_stream, "and no colon, asterisk or control character")
+}
+
+/// The group that an ARN of any account and region names.
+pub(crate) fn in_arn(arn: &str) -> Option<&str> {
+    let name = Arn::of("logs", arn.strip_suffix(":*").unwrap_or(arn))?.resource.strip_prefix("log-group:")?;
+    (!name.contains(':')).then_some(name)
+}
+
+/// From `logGroupName`, or from `logGroupIdentifier`, which may be an ARN.
+pub(crate) fn either(name: Option<String>, identifier: Option<String>) -> Result<String, ApiError> {
+    match (present(name), present(identifier)) {
+        (name @ Some(_), None) => group(name),
+        (None, Some(identifier)) => group(Some(in_arn(&identifier).unwrap_or(&identifier).to_owned())),
+        _ => Err(ApiError::invalid("Give either logGroupName or logGroupIdentifier, and not both.")),
+    }
+}
+
+pub(crate) fn arn(arns: &Arns, group: &str) -> String {
+    arns.of("logs", format_args!("log-group:{group}"))
+}
+
+/// The group and the stream of a container whose output is stored. A character that a name cannot hold
+/// becomes `_`, so that the output is kept and can be asked for.
+pub(crate) fn destination(
+    spec: &TaskSpec,
+    task: TaskId,
+    container: &str,
+    runtime_id: &str,
+) -> Option<(String, String)> {
+    let log = stored_log(spec.containers.iter().find(|it| it.name == container)?)?;
+    let is_awslogs = log.driver == "awslogs";
+    let option = |name| log.options.get(name).filter(|value| is_awslogs && !value.is_empty()).cloned();
+    let mend = |name: &str, fits: fn(char) -> bool| -> String {
+        name.chars().take(MAX_LENGTH).map(|c| if fits(c) { c } else { '_' }).collect()
+    };
+    let group = option("awslogs-group").unwrap_or_else(|| format!("/ecs/{}", spec.family));
+    let stream = match (option("awslogs-stream-prefix"), option("awslogs-stream")) {
+        (Some(prefix), _) => format!("{prefix}/{container}/{task}"),
+        (None, Some(stream)) => stream,
+        (None, None) if !is_awslogs => format!("firelens/{container}/{task}"),
+        (None, None) if runtime_id.is_empty() => task.to_string(),
+        // The node chose this, and with slashes it could pass for another task's stream.
+        (None, None) => mend(runtime_id, |c| c.is_ascii_alphanumeric() || "_-.".contains(c)),
+    };
+    Some((mend(&group, fits_group), mend(&stream, fits_stream)))
+}
+
+/// Where the output of a task goes that the store does not know. A node cannot choose the group, or it could write
+/// to any.
+pub(crate) fn of_stranded(node: InstanceId, task: TaskId, container: &str) -> Option<(String, String)> {
+    let is_name =
+        container.len() <= 255 && container.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    is_name.then(|| (STRANDED_GROUP.to_owned(), format!("{task}/{container}/{node}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn output_goes_where_ecs_would_put_it() {
+        let task = TaskId::new(1, 1);
+        for (driver, options, expected) in [
+            ("awslogs", json!({"awslogs-group": "g", "awslogs-stream-prefix": "p"}), "g p/app/TASK"),
+            ("awslogs", json!({"awslogs-group": "g", "awslogs-stream": "s"}), "g s"),
+            ("awslogs", json!({"awslogs-group": "${G}"}), "__G_ ab_c"),
+            ("awslogs", json!({"awslogs-stream-prefix": "a:b"}), "/ecs/web a_b/app/TASK"),
+            ("awsfirelens", json!({"awslogs-group": "g"}), "/ecs/web firelens/app/TASK"),
+            ("syslog", json!({}), ""),
+        ] {
+            let containers = json!([{"name": "app", "log": {"driver": driver, "options": options}}]);
+            let spec = serde_json::from_value(json!({"family": "web", "containers": containers})).unwrap();
+            let found = destination(&spec, task, "app", "ab/c").map(|(group, stream)| group + " " + &stream);
+            assert_eq!(found.unwrap_or_default(), expected.replace("TASK", &task.to_string()));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Takes jobs from the core, has the drivers do them, and answers each once.
+//!
+//! A job starts only when the record that it rests on is durable. An answer that is lost does no harm,
+//! since the core gives the job out again and every verb can be repeated.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stowline_control::{DriverJob, Listed, Listing};
+use stowline_gateway::{ApiError, Leader};
+use stowline_groups::program::quote;
+use stowline_groups::protocol::{Launch, List, Terminate, Verb};
+use stowline_groups::{Driver, Launcher};
+use stowline_model::capacity::{GroupSpec, Machine};
+use stowline_model::record::Document;
+use stowline_trust::token;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use crate::Settings;
+use crate::stored::Part;
+
+/// Over all groups. The core keeps one group from taking more than a quarter of them.
+const MAX_RUNNING: usize = 68;
+const STORE_PAUSE: Duration = Duration::from_secs(1);
+
+struct Runner {
+    leader: Arc<Leader>,
+    store: String,
+    turns: Arc<Semaphore>,
+}
+
+/// Runs while this server leads. Dropping it kills the drivers that are running.
+pub(crate) async fn run(leader: Arc<Leader>) {
+    let mut commits = leader.engine.commits.subscribe();
+    let turns = Arc::new(Semaphore::new(MAX_RUNNING));
+    let mut running = JoinSet::new();
+    loop {
+        commits.mark_unchanged();
+        let taken = leader.engine.decide(|control, now| {
+            let jobs = control.take_driver_jobs(now);
+            (!jobs.is_empty()).then(|| (control.identity().id.clone(), jobs))
+        });
+        match taken.await {
+            Ok(Some((store, jobs))) => {
+                let runner =
+                    Arc::new(Runner { leader: Arc::clone(&leader), store, turns: Arc::clone(&turns) });
+                for job in jobs {
+                    running.spawn(Arc::clone(&runner).answer(job));
+                }
+            }
+            Ok(None) => {}
+            Err(_) => {
+                tokio::time::sleep(STORE_PAUSE).await;
+                continue;
+            }
+        }
+        while running.try_join_next().is_some() {}
+        if commits.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+fn message(error: ApiError) -> String {
+    error.body.message
+}
+
+impl Runner {
+    async fn answer(self: Arc<Self>, job: DriverJob) {
+        let _turn = self.turns.acquire().await;
+        let engine = &self.leader.engine;
+        // If the store fails, the core is loaded again and gives the job out afresh.
+        let _ = match job {
+            DriverJob::Launch { machine, group } => {
+                let outcome = self.launch(&machine, &group).await;
+                engine.decide(|control, now| control.machine_launched(&machine, outcome, now)).await
+            }
+            DriverJob::Terminate { machine, provider_id } => {
+                let outcome = self.call(&machine.group, &machine.driver, Terminate { id: provider_id }).await;
+                engine
+                    .decide(|control, now| control.machine_terminated(&machine, outcome.map(drop), now))
+                    .await
+            }
+            DriverJob::List(listing) => {
+                let outcome = self.list(&listing).await;
+                engine.decide(|control, now| control.machines_listed(&listing, outcome, now)).await
+            }
+        };
+    }
+
+    async fn call<V: Verb>(&self, group: &str, driver: &Document, details: V) -> Result<V::Reply, String> {
+        let outcome = async {
+            let driver = Driver::unseal(&self.leader.vault, group, driver).map_err(message)?;
+            let program = self.leader.state::<Settings>().program(&driver.name)?;
+            let reply = program.call(&driver.request(&self.store, group, details), driver.timeout()).await;
+            reply.map_err(|failure| format!("the driver {} {failure}", driver.name))
+        };
+        outcome.await.inspect_err(|failure| tracing::warn!("node group {group}, {}: {failure}", V::NAME))
+    }
+
+    async fn launch(&self, machine: &Machine, group: &GroupSpec) -> Result<String, String> {
+        let launcher =
+            Launcher::unseal(&self.leader.vault, &group.name, &group.bootstrap).map_err(message)?;
+        let join = stowline_groups::new_join(&self.leader.endpoint.url, self.leader.endpoint.ca.as_ref())
+            .map_err(|error| error.to_string())?;
+        let user_data = launcher.user_data(&join).map_err(|error| error.to_string())?.text;
+        let digest = token::digest(token::credential(&join.token));
+        let added = self.leader.engine.decide(|control, _| control.add_launch_token(machine, digest));
+        added.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
+        let launch = Launch { client_token: machine.client_token.clone(), user_data, node: launcher.node };
+        let id = self.call(&machine.group, &machine.driver, launch).await?.id;
+        tracing::info!("node group {} launched {id}", machine.group);
+        Ok(id)
+    }
+
+    async fn list(&self, listing: &Listing) -> Result<Vec<Listed>, String> {
+        let machines = self.call(&listing.group, &listing.driver, List {}).await?.machines.into_iter();
+        let listed = machines.map(|machine| Listed {
+            provider_id: machine.id,
+            client_token: machine.client_token,
+            stopped: machine.stopped.as_deref().map(quote),
+        });
+        Ok(listed.collect())
+    }
+}

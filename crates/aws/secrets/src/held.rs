@@ -1,0 +1,99 @@
+//! The values that a `stowline run` gives its task. They are only in memory, and only while that command is
+//! connected, so however it ends it leaves none in the store or a backup.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use stowline_gateway::{ApiError, Caller, Leader, Streamed};
+use stowline_wire::stowline::secrets::{HoldRunSecrets, MAX_RUN_VALUE_BYTES, RUN_PATH};
+
+const MAX_NAME_BYTES: usize = 64;
+const MAX_RUNS: usize = 10_000;
+const MAX_BYTES: usize = 64 << 20;
+/// A write shows whether the command's machine is still there.
+const BEAT: Duration = Duration::from_secs(2);
+/// How long a command has to connect again, after a break or to a new leader.
+const RETURN_TIME: Duration = Duration::from_secs(15);
+
+struct Run {
+    /// The reply's stream owns them.
+    values: Weak<Vec<String>>,
+    bytes: usize,
+    seen_at: Instant,
+}
+
+impl Run {
+    fn is_expected(&self) -> bool {
+        self.values.strong_count() > 0 || self.seen_at.elapsed() < RETURN_TIME
+    }
+}
+
+pub(crate) struct HeldSecrets {
+    runs: Arc<Mutex<HashMap<String, Run>>>,
+    term_began: Instant,
+}
+
+pub(crate) enum Held {
+    Value(String),
+    /// Its command may be about to connect again.
+    Awaited,
+    Gone,
+}
+
+impl HeldSecrets {
+    pub(crate) fn new() -> Self {
+        Self { runs: Arc::default(), term_began: Instant::now() }
+    }
+
+    /// `None` for a `valueFrom` of another kind.
+    pub(crate) fn find(&self, source: &str) -> Option<Held> {
+        let (name, index) = source.strip_prefix(RUN_PATH)?.split_once('/')?;
+        let (runs, index) = (self.runs.lock(), index.parse::<usize>().ok()?);
+        let run = runs.get(name);
+        Some(match run.and_then(|run| run.values.upgrade()) {
+            Some(values) => values.get(index).cloned().map_or(Held::Gone, Held::Value),
+            None if run.map_or(self.term_began.elapsed() < RETURN_TIME, Run::is_expected) => Held::Awaited,
+            None => Held::Gone,
+        })
+    }
+}
+
+pub(crate) async fn hold(
+    leader: &Leader,
+    _: &Caller,
+    HoldRunSecrets { name, values }: HoldRunSecrets,
+) -> Result<Streamed, ApiError> {
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(|it| it.is_ascii_alphanumeric()) {
+        return Err(ApiError::invalid(format!("name has 1 to {MAX_NAME_BYTES} letters and digits.")));
+    }
+    if values.iter().any(|value| value.len() > MAX_RUN_VALUE_BYTES) {
+        return Err(ApiError::invalid(format!("A value can have at most {MAX_RUN_VALUE_BYTES} bytes.")));
+    }
+    let bytes = values.iter().map(|value| size_of::<String>() + value.len()).sum();
+    let (values, runs) = (Arc::new(values), Arc::clone(&leader.state::<HeldSecrets>().runs));
+    {
+        let mut runs = runs.lock();
+        runs.retain(|_, run| run.is_expected());
+        let held: usize =
+            runs.values().filter(|run| run.values.strong_count() > 0).map(|run| run.bytes).sum();
+        if runs.len() >= MAX_RUNS || held + bytes > MAX_BYTES {
+            let message =
+                format!("The server holds at most {} MiB of secrets, for {MAX_RUNS} runs.", MAX_BYTES >> 20);
+            return Err(ApiError::new("LimitExceededException", message));
+        }
+        runs.insert(name.clone(), Run { values: Arc::downgrade(&values), bytes, seen_at: Instant::now() });
+    }
+    let beats =
+        stream::unfold(tokio::time::interval(BEAT), |mut beats| async { Some((beats.tick().await, beats)) });
+    let lines = beats.map(move |_| {
+        let _held = &values;
+        runs.lock().entry(name.clone()).and_modify(|run| run.seen_at = Instant::now());
+        Ok::<_, Infallible>("\n")
+    });
+    Ok(Streamed(Body::from_stream(lines.take_until(leader.closing.clone().cancelled_owned()))))
+}

@@ -1,0 +1,111 @@
+//! The `Stowline_V1` operations on access keys and the audit log.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{EXTENSION_PREFIX, Timestamp};
+
+operation!(EXTENSION_PREFIX, "CreateAccessKey", CreateAccessKey, CreatedKey);
+operation!(EXTENSION_PREFIX, "ListAccessKeys", ListAccessKeys, Keys);
+operation!(EXTENSION_PREFIX, "RevokeAccessKey", RevokeAccessKey, RevokedKey);
+operation!(EXTENSION_PREFIX, "ListAuditEntries", ListAuditEntries, AuditEntries);
+
+/// Each may do all that the ones before it may.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    ReadOnly,
+    Deployer,
+    Admin,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::ReadOnly, Self::Deployer, Self::Admin];
+
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::ReadOnly => "read-only",
+            Self::Deployer => "deployer",
+            Self::Admin => "admin",
+        }
+    }
+}
+
+/// An unknown member is refused, since a misspelt `clusters` would give a key to everything.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CreateAccessKey {
+    pub name: String,
+    pub role: Role,
+    /// Absent means every cluster.
+    pub clusters: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Key {
+    pub access_key_id: String,
+    pub name: String,
+    pub role: Role,
+    pub clusters: Option<Vec<String>>,
+    /// Absent for the data directory's own key.
+    pub created_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CreatedKey {
+    #[serde(flatten)]
+    pub key: Key,
+    pub secret_access_key: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ListAccessKeys {}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Keys {
+    pub keys: Vec<Key>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RevokeAccessKey {
+    /// Its id or its name.
+    pub key: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RevokedKey {
+    #[serde(flatten)]
+    pub key: Key,
+    /// The id of the key that has taken its place in the servers' data directories, if it was theirs.
+    pub replaced_by: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ListAuditEntries {
+    pub since: Option<Timestamp>,
+    pub max_results: Option<u32>,
+    pub next_token: Option<String>,
+}
+
+/// Newest first.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditEntries {
+    pub entries: Vec<AuditEntry>,
+    pub next_token: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditEntry {
+    pub at: Timestamp,
+    pub actor: String,
+    pub actor_name: String,
+    pub operation: String,
+    pub subjects: Vec<String>,
+    pub source: String,
+    pub request_id: String,
+}

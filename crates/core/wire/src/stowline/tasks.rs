@@ -1,0 +1,69 @@
+//! What ECS's own shapes do not say of tasks.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{EXTENSION_PREFIX, Timestamp, ecs};
+
+operation!(EXTENSION_PREFIX, "DescribeTaskTimeline", DescribeTaskTimeline, TaskTimeline);
+operation!(EXTENSION_PREFIX, "ListStoppedTasks", ListStoppedTasks, ecs::ListTasksResponse);
+// Its reply is a stream of these, one a line.
+operation!(EXTENSION_PREFIX, "FollowTaskLogs", FollowTaskLogs, stowline_model::link::LogFrame);
+
+/// ListTasks for the tasks that are stopping or have stopped, but newest first.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ListStoppedTasks(pub ecs::ListTasksRequest);
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DescribeTaskTimeline {
+    pub cluster: Option<String>,
+    pub task: String,
+    /// Holds the reply, for up to 20 seconds, until the task's version is past this one.
+    pub after_version: Option<i64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskTimeline {
+    pub task: ecs::Task,
+    /// In the order of `task.containers`.
+    pub containers: Vec<ContainerTimeline>,
+}
+
+/// What ECS's `Container` has no member for. Times are those of the node's clock.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerTimeline {
+    pub name: String,
+    pub essential: bool,
+    pub runtime: Option<stowline_model::observation::RuntimeKind>,
+    pub restarts: u32,
+    pub health_output: Option<String>,
+    /// Its conditions, written and implied.
+    pub waits_for: Vec<Wait>,
+    pub unblocked_at: Option<Timestamp>,
+    pub pull_started_at: Option<Timestamp>,
+    pub pull_stopped_at: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
+    pub healthy_at: Option<Timestamp>,
+    /// The kernel first killed one of its processes for memory.
+    pub out_of_memory_at: Option<Timestamp>,
+    pub signalled_at: Option<Timestamp>,
+    pub stopped_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Wait {
+    pub container_name: String,
+    /// One of ECS's four, or CREATE for the edge that `volumesFrom` implies.
+    pub condition: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FollowTaskLogs {
+    pub cluster: Option<String>,
+    pub task: String,
+}

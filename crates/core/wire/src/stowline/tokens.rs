@@ -1,0 +1,68 @@
+//! Join tokens.
+
+use serde::{Deserialize, Serialize};
+use stowline_model::attribute::Attributes;
+use stowline_model::record::JoinTokenStatus;
+
+use crate::{EXTENSION_PREFIX, Timestamp};
+
+operation!(EXTENSION_PREFIX, "CreateJoinToken", CreateJoinToken, JoinToken);
+operation!(EXTENSION_PREFIX, "ListJoinTokens", ListJoinTokens, JoinTokens);
+operation!(EXTENSION_PREFIX, "RevokeJoinToken", RevokeJoinToken, JoinTokenState);
+
+/// Creates the cluster too, if it is missing.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CreateJoinToken {
+    pub cluster: Option<String>,
+    pub ttl_seconds: Option<u64>,
+    pub max_uses: Option<u32>,
+    /// Pinned on each node that joins with the token.
+    #[serde(default)]
+    pub attributes: Attributes,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JoinToken {
+    pub token: String,
+    /// Where other machines reach the server.
+    pub server_url: String,
+    #[serde(flatten)]
+    pub state: JoinTokenState,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JoinTokenState {
+    pub id: String,
+    pub cluster: String,
+    pub status: JoinTokenStatus,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub uses: u32,
+    pub max_uses: Option<u32>,
+    pub attributes: Attributes,
+}
+
+/// With no cluster, lists every cluster's.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ListJoinTokens {
+    pub cluster: Option<String>,
+    pub max_results: Option<i32>,
+    pub next_token: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JoinTokens {
+    pub tokens: Vec<JoinTokenState>,
+    pub next_token: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RevokeJoinToken {
+    /// An id, or a whole token.
+    pub token: String,
+}

@@ -1,0 +1,396 @@
+//! What keeps a service from running as it was asked to.
+
+use stowline_control::{Control, Obstacle, ServiceState, Standing};
+use stowline_gateway::ApiError;
+use stowline_model::id::TaskId;
+use stowline_model::observation::{Health, TaskStatus};
+use stowline_model::record::LaunchedTask;
+use stowline_model::service::{
+    Deployment, DeploymentState, OnFailure, RolloutStatus, Service, ServiceStatus,
+};
+use stowline_model::spec::ImagePin;
+use stowline_model::time::Timestamp;
+use stowline_model::words::command;
+use stowline_placement::Explanation;
+use stowline_wire::stowline::diagnosis::{
+    Condition, DeploymentFacts, Diagnosis, PinnedImage, StatefulService,
+};
+
+use crate::node::release_advice;
+use crate::overview::{is_degraded, summary};
+use crate::{counted, span};
+
+/// Of its oldest tasks, and of its newest, so that a huge service does not hold up the engine.
+const TASKS_SEEN: usize = 1000;
+/// How the reason of a rollout begins when its template had a defect.
+const FAILED_FOR_DEFECT: &str = "ECS deployment failed: ";
+
+pub(crate) struct Case {
+    pub(crate) service: Service,
+    standing: Standing,
+    /// The live task that is furthest from well.
+    straggler: Option<TaskId>,
+    placement: Option<Box<Explanation>>,
+    now: Timestamp,
+}
+
+/// A task that bears on the case, with its own diagnosis.
+pub(crate) struct Witness {
+    pub(crate) task: LaunchedTask,
+    pub(crate) diagnosis: Diagnosis,
+}
+
+/// What there is to tell, in the order that it matters.
+#[derive(Clone, Copy)]
+enum Topic {
+    Deleted,
+    GivenUp,
+    Failing,
+    Obstacle(Obstacle),
+    RolledBack,
+    /// The deployment is under way, and is sure to fail.
+    Defective,
+    Degraded,
+    Progress,
+}
+
+fn straggler(control: &Control, state: &ServiceState) -> Option<TaskId> {
+    let trouble = |LaunchedTask { task, launch }: &LaunchedTask| {
+        let seen = &task.observation;
+        match control.any_instance(task.instance) {
+            Some(node) if !node.is_supervised() => 4,
+            _ if task.stop.is_some() => 1,
+            _ if seen.health == Health::Unhealthy => 3,
+            _ if seen.status == TaskStatus::Pending => 2,
+            _ if launch.spec.is_health_checked() && seen.health != Health::Healthy => 2,
+            _ => 0,
+        }
+    };
+    let ids = state.tasks.iter().rev().take(TASKS_SEEN).chain(state.tasks.iter().take(TASKS_SEEN).rev());
+    let ranked = ids.filter_map(|&id| Some((trouble(control.task(id)?), id)));
+    ranked.max_by_key(|(trouble, _)| *trouble).filter(|(trouble, _)| *trouble > 0).map(|(_, id)| id)
+}
+
+fn revision(deployment: &Deployment) -> String {
+    format!("{}:{}", deployment.template.spec.family, deployment.template.spec.revision)
+}
+
+fn facts(Service { primary, settings, .. }: &Service) -> DeploymentFacts {
+    let pinned = primary.template.spec.containers.iter().filter_map(|container| {
+        let (ImagePin::Digest(pin) | ImagePin::Id(pin)) = primary.pins.images.get(&container.name)?;
+        Some(PinnedImage {
+            container: container.name.clone(),
+            image: container.image.clone(),
+            pin: pin.clone(),
+        })
+    });
+    DeploymentFacts {
+        failure_threshold: settings.threshold().into(),
+        defect: primary.template.defect.clone(),
+        pinned_images: pinned.collect(),
+    }
+}
+
+fn shortage(explanation: &Explanation) -> String {
+    match (&explanation.contradiction, explanation.nearest.first()) {
+        (Some(clash), _) => format!("no node can ever match, as {clash}"),
+        (None, Some(node)) => {
+            let lacks = Vec::from_iter(node.lacks.iter().map(|check| check.detail.as_str()));
+            format!("the nearest node is {} ({})", node.host_name, lacks.join("; "))
+        }
+        (None, None) => "the cluster has no nodes".to_owned(),
+    }
+}
+
+impl Case {
+    pub(crate) fn of(
+        control: &mut Control,
+        cluster: &str,
+        name: &str,
+        now: Timestamp,
+    ) -> Result<Self, ApiError> {
+        let state = control.service(cluster, name)?;
+        let (service, standing) = (state.record.clone(), control.standing(state, now));
+        let straggler = straggler(control, state);
+        let placement = match standing.obstacle {
+            Some(Obstacle::NoRoom) => control.explain_service(&service, now).filter(|it| !it.fits()),
+            _ => None,
+        };
+        Ok(Self { service, standing, straggler, placement: placement.map(Box::new), now })
+    }
+
+    fn topic(&self) -> Topic {
+        let service = &self.service;
+        let still_back = service.rollout.status == RolloutStatus::RollingBack || service.steady;
+        let is_back = service.rollout.rollback.is_some() && still_back;
+        match self.standing.obstacle {
+            _ if service.status != ServiceStatus::Active => Topic::Deleted,
+            _ if service.primary.state == DeploymentState::Failed => Topic::GivenUp,
+            _ if service.primary.template.defect.is_some() => Topic::Defective,
+            _ if self.standing.failing => Topic::Failing,
+            Some(obstacle) => Topic::Obstacle(obstacle),
+            None if is_back && (service.rollout.tripped || self.defect().is_some()) => Topic::RolledBack,
+            None if is_degraded(service, &self.standing) => Topic::Degraded,
+            None if is_back => Topic::RolledBack,
+            None => Topic::Progress,
+        }
+    }
+
+    /// The defect for which its last rollout failed. A rollback soon forgets the deployment that had it.
+    fn defect(&self) -> Option<&str> {
+        self.service.rollout.reason.as_deref()?.strip_prefix(FAILED_FOR_DEFECT)
+    }
+
+    pub(crate) fn witness(&self) -> Option<TaskId> {
+        let casualty = self.service.primary.casualty.map(|it| it.task);
+        match self.topic() {
+            Topic::GivenUp | Topic::RolledBack if self.defect().is_some() => None,
+            Topic::GivenUp | Topic::Failing => casualty.or(self.straggler),
+            Topic::RolledBack => self.service.rollout.failed_task,
+            Topic::Deleted | Topic::Obstacle(Obstacle::NodeGroup | Obstacle::LostNodes) => self.straggler,
+            Topic::Degraded | Topic::Obstacle(Obstacle::Data) => self.straggler,
+            Topic::Defective | Topic::Obstacle(_) => None,
+            Topic::Progress => self.straggler.or(self.standing.casualty.map(|it| it.task)),
+        }
+    }
+
+    /// Whether only the scheduler's own words say what is in the way.
+    pub(crate) fn needs_event(&self) -> bool {
+        matches!(
+            self.topic(),
+            Topic::Obstacle(Obstacle::NoRoom | Obstacle::TaskLimit | Obstacle::Constraints | Obstacle::Data)
+        ) && self.placement.is_none()
+    }
+
+    /// What an event says of the obstacle, if anything.
+    pub(crate) fn complaint<'a>(&self, event: &'a str) -> Option<&'a str> {
+        match self.standing.obstacle {
+            Some(Obstacle::Data) => Some(event.split_once(" starts no other task, because ")?.1),
+            _ => event.contains(" unable to ").then_some(event),
+        }
+    }
+
+    fn tally(&self) -> String {
+        let (running, desired) = (self.standing.running, self.service.settings.desired as usize);
+        format!("{running} of {} running", counted(desired, "task"))
+    }
+
+    fn how_it_ended(&self) -> String {
+        match &self.service.rollout {
+            rollout if rollout.tripped => {
+                format!(
+                    "by the circuit breaker, after {}",
+                    counted(rollout.failed_tasks as usize, "failed task")
+                )
+            }
+            _ => self.defect().map_or_else(|| "on request".to_owned(), |defect| format!("because {defect}")),
+        }
+    }
+
+    fn given_up(&self, cause: &str) -> Diagnosis {
+        let service = &self.service;
+        let (failed, how) = (revision(&service.primary), self.how_it_ended());
+        let mut diagnosis =
+            Diagnosis::new(Condition::Failed, format!("The deployment of {failed} was stopped {how}{cause}"));
+        diagnosis.note(match service.fallback() {
+            Some(earlier) => {
+                format!("The service keeps to {} meanwhile, with {}", revision(earlier), self.tally())
+            }
+            None => "There is no completed deployment to go back to, so it starts no more tasks".to_owned(),
+        });
+        diagnosis.advise("Deploy again once the cause is fixed.");
+        diagnosis
+    }
+
+    fn failing(&self, cause: &str) -> Diagnosis {
+        let Service { primary, settings, .. } = &self.service;
+        let streak = primary.casualty.map_or(1, |it| it.streak) as usize;
+        let failed = match streak {
+            1 => format!("A task of {} has failed", revision(primary)),
+            _ => format!("Tasks of {} keep failing", revision(primary)),
+        };
+        let mut diagnosis = Diagnosis::new(Condition::Failed, failed + cause);
+        diagnosis.note(format!("It has {}, after {}", self.tally(), counted(streak, "recent failure")));
+        if let Some(at) = self.standing.next_launch {
+            diagnosis.note(format!("It is backing off, and tries again in {}", span(at.since(self.now))));
+        }
+        if primary.early_deaths.is_some() {
+            diagnosis.note(
+                "Its tasks die soon after they become healthy, so the back-off doubles until one has lasted a minute",
+            );
+        }
+        if primary.state == DeploymentState::InProgress {
+            diagnosis.note(match settings.on_failure {
+                OnFailure::KeepTrying => "Its circuit breaker is off, so it will go on trying".to_owned(),
+                OnFailure::Stop | OnFailure::RollBack => {
+                    format!("Its circuit breaker trips at {} failures", settings.threshold())
+                }
+            });
+        }
+        diagnosis
+    }
+
+    fn rolled_back(&self, witness: Option<&Witness>, cause: &str) -> Diagnosis {
+        let Service { primary, rollout, .. } = &self.service;
+        let failed =
+            witness.map(|it| &it.task.launch.spec).map(|it| format!(" of {}:{}", it.family, it.revision));
+        let (tense, unharmed) = if rollout.finished_at.is_some() {
+            ("was", Condition::Fine)
+        } else {
+            ("is being", Condition::Waiting)
+        };
+        let headline = format!(
+            "The deployment{} {tense} rolled back to {} {}{cause}",
+            failed.unwrap_or_default(),
+            revision(primary),
+            self.how_it_ended()
+        );
+        let has_failed = rollout.tripped || self.defect().is_some();
+        let mut diagnosis = Diagnosis::new(if has_failed { Condition::Failed } else { unharmed }, headline);
+        diagnosis.note(format!("It has {}", self.tally()));
+        diagnosis
+    }
+
+    fn defective(&self) -> Diagnosis {
+        let primary = &self.service.primary;
+        let defect = primary.template.defect.as_deref().unwrap_or_default();
+        let headline = format!("The deployment of {} cannot succeed, because {defect}", revision(primary));
+        let mut diagnosis = Diagnosis::new(Condition::Failed, headline);
+        diagnosis.advise("Deploy again once the cause is fixed.");
+        diagnosis
+    }
+
+    fn degraded(&self, cause: &str) -> Diagnosis {
+        let Service { cluster, name, .. } = &self.service;
+        let headline = format!("It {}{cause}", summary(&self.service, &self.standing));
+        let mut diagnosis = Diagnosis { degraded: true, ..Diagnosis::new(Condition::Blocked, headline) };
+        diagnosis.note(format!("It had {} when its nodes last reported", self.tally()));
+        if self.service.storage().is_some() {
+            diagnosis.advise(release_advice(cluster, name));
+        }
+        diagnosis
+    }
+
+    fn obstructed(&self, obstacle: Obstacle, event: Option<&str>) -> Diagnosis {
+        let (settings, brief) = (&self.service.settings, summary(&self.service, &self.standing));
+        let data_advice = match event {
+            Some(cause) if cause.contains("stranded") => {
+                format!("Stop that task with {}.", command(&self.service.cluster, "tasks stranded"))
+            }
+            _ => release_advice(&self.service.cluster, &self.service.name),
+        };
+        let (headline, advice) = match obstacle {
+            Obstacle::NoRoom => {
+                let why =
+                    self.placement.as_deref().map(|it| format!(": {}", shortage(it))).unwrap_or_default();
+                (format!("It {brief}{why}"), "Add a node that suits the task, or have the task ask for less.")
+            }
+            Obstacle::Percentages => (
+                format!(
+                    "Its rollout is stuck: minimumHealthyPercent {} keeps {} healthy, and maximumPercent {} allows {} \
+                     at once, so none can be stopped or started",
+                    settings.minimum_percent,
+                    counted(settings.floor(), "task"),
+                    settings.maximum_percent,
+                    settings.ceiling(),
+                ),
+                "Lower minimumHealthyPercent or raise maximumPercent, enough to leave room for one task.",
+            ),
+            Obstacle::NodeGroup => ("Its tasks wait for a node group that cannot grow".to_owned(), ""),
+            Obstacle::Protection => (
+                "The tasks that it must stop are protected from scale-in".to_owned(),
+                "Wait for the protection to expire, or lift it with `aws ecs update-task-protection`.",
+            ),
+            Obstacle::LostNodes => (
+                "It is not replacing its lost tasks, because more than a third of the nodes are disconnected"
+                    .to_owned(),
+                "Bring the nodes back, or deregister those that are gone for good.",
+            ),
+            Obstacle::TaskLimit => {
+                ("The server is at its limit of tasks".to_owned(), "Raise the server's --max-tasks.")
+            }
+            Obstacle::Data => {
+                let why = event.and_then(|it| it.split(". ").next()).map(|it| format!(", because {it}"));
+                (format!("It starts no task{}", why.unwrap_or_default()), data_advice.as_str())
+            }
+            Obstacle::Constraints => {
+                ("Its placement constraints cannot be read".to_owned(), "Correct them, and deploy again.")
+            }
+        };
+        let mut diagnosis = Diagnosis::new(Condition::Blocked, headline);
+        diagnosis.note(format!("It has {}", self.tally()));
+        event.filter(|_| obstacle != Obstacle::Data).into_iter().for_each(|event| diagnosis.note(event));
+        diagnosis.advise(advice);
+        if obstacle == Obstacle::NoRoom
+            && !self.service.earlier.is_empty()
+            && self.standing.running <= settings.floor()
+        {
+            diagnosis.advise(
+                "If an old task's room would do, lower minimumHealthyPercent so that it can stop first.",
+            );
+        }
+        Diagnosis { placement: self.placement.clone(), ..diagnosis }
+    }
+
+    fn progress(&self, witness: Option<&Witness>, cause: &str) -> Diagnosis {
+        let (service, tally) = (&self.service, self.tally());
+        let (running, live) = (revision(&service.primary), witness.filter(|_| self.straggler.is_some()));
+        match live.map(|it| it.diagnosis.condition) {
+            Some(Condition::Blocked | Condition::Failed) => {
+                Diagnosis::new(Condition::Blocked, format!("It has {tally}, and one is in trouble{cause}"))
+            }
+            _ if service.steady => {
+                Diagnosis::new(Condition::Fine, format!("It is steady on {running}, with {tally}"))
+            }
+            _ if service.primary.state == DeploymentState::InProgress => {
+                Diagnosis::new(Condition::Waiting, format!("It is deploying {running}, with {tally}"))
+            }
+            _ => {
+                Diagnosis::new(Condition::Waiting, format!("It is starting or stopping tasks, with {tally}"))
+            }
+        }
+    }
+
+    pub(crate) fn diagnose(
+        &self,
+        witness: Option<Witness>,
+        event: Option<&str>,
+        stateful: Option<StatefulService>,
+    ) -> Diagnosis {
+        let cause = witness.as_ref().map(|it| format!(". {}", it.diagnosis.headline)).unwrap_or_default();
+        let mut diagnosis = match self.topic() {
+            Topic::Deleted if self.service.status == ServiceStatus::Draining => {
+                Diagnosis::new(Condition::Waiting, "It has been deleted, and its tasks are stopping")
+            }
+            Topic::Deleted => Diagnosis::new(Condition::Fine, "It has been deleted"),
+            Topic::GivenUp => self.given_up(&cause),
+            Topic::Failing => self.failing(&cause),
+            Topic::Obstacle(obstacle) => self.obstructed(obstacle, event),
+            Topic::RolledBack => self.rolled_back(witness.as_ref(), &cause),
+            Topic::Defective => self.defective(),
+            Topic::Degraded => self.degraded(&cause),
+            Topic::Progress => self.progress(witness.as_ref(), &cause),
+        };
+        if let Some(Witness { task: LaunchedTask { task, .. }, diagnosis: own }) = witness {
+            let state = match task.ended_at {
+                Some(at) => format!("stopped {} ago", span(self.now.since(at))),
+                None => format!("is {}", task.last_status()),
+            };
+            diagnosis.include(&format!("Task {:.8} {state}", task.id.to_string()), Some(task.id), own);
+        }
+        if self.standing.unsupervised > 0 && !diagnosis.degraded {
+            let tasks = counted(self.standing.unsupervised, "task");
+            diagnosis.note(format!(
+                "It is degraded: a node's agent or engine is away, so the state of {tasks} is unknown"
+            ));
+        }
+        if let Some(stateful) = stateful {
+            diagnosis.note(format!("It is stateful, and its data is {}", stateful.whereabouts()));
+        }
+        let deployment = facts(&self.service);
+        for PinnedImage { container, image, pin } in &deployment.pinned_images {
+            diagnosis.note(format!("The image {image} of container {container} is pinned to {pin}"));
+        }
+        Diagnosis { deployment: Some(deployment), ..diagnosis }
+    }
+}

@@ -1,0 +1,207 @@
+//! What holds a task back, or what ended it.
+
+use stowline_control::Control;
+use stowline_model::observation::{ContainerStatus, Health, Stop, StopCode, TaskStatus};
+use stowline_model::record::LaunchedTask;
+use stowline_model::time::Timestamp;
+use stowline_placement::Explanation;
+use stowline_wire::stowline::diagnosis::{Condition, Diagnosis};
+
+use crate::containers::{Cause, Containers};
+use crate::node::agent_advice;
+use crate::span;
+
+/// What only the live state knows of a task.
+pub(crate) struct Surroundings {
+    /// Its host name, or its id once it has been forgotten.
+    node: String,
+    connected: bool,
+    draining: bool,
+    hindrance: Option<String>,
+    placement: Option<Box<Explanation>>,
+    now: Timestamp,
+}
+
+impl Surroundings {
+    pub(crate) fn of(control: &Control, task: &LaunchedTask, now: Timestamp) -> Self {
+        let node = control.any_instance(task.task.instance);
+        Self {
+            node: node.map_or_else(|| task.task.instance.to_string(), |it| it.record.facts.host_name.clone()),
+            connected: node.is_some_and(|it| it.link().is_some()),
+            draining: node.is_some_and(|it| it.record.draining),
+            hindrance: task
+                .task
+                .capacity_provider
+                .as_ref()
+                .and_then(|it| control.hindrance(it))
+                .map(str::to_owned),
+            placement: control.explain_wait(task).map(Box::new),
+            now,
+        }
+    }
+}
+
+fn from_cause(cause: Cause, containers: Containers<'_>) -> Diagnosis {
+    let diagnosis = Diagnosis::new(cause.condition, format!("Container {}", cause.text));
+    Diagnosis { findings: containers.findings, advice: Vec::from_iter(cause.advice), ..diagnosis }
+}
+
+/// The container whose end, or whose health, brought the task down.
+fn culprit(containers: &Containers<'_>, stop: &Stop) -> Option<usize> {
+    let mut all = containers.all.iter().enumerate();
+    let found = match stop.code {
+        StopCode::TaskFailedToStart => {
+            let blamed = stop.reason.strip_prefix("Task failed to start: container ")?.split_once(':')?.0;
+            all.find(|(_, (spec, _))| spec.name == blamed)
+        }
+        StopCode::EssentialContainerExited => all
+            .filter(|(_, (spec, seen))| spec.essential && seen.status == ContainerStatus::Stopped)
+            .filter(|(_, (_, seen))| {
+                seen.timeline.started_at.is_some() && seen.timeline.signalled_at.is_none()
+            })
+            // One whose end was never seen went with its node, later.
+            .min_by_key(|(_, (_, seen))| seen.timeline.stopped_at.unwrap_or(Timestamp(i64::MAX))),
+        StopCode::ServiceSchedulerInitiated if stop.reason.contains("health checks") => {
+            all.find(|(_, (spec, seen))| spec.essential && seen.health == Health::Unhealthy)
+        }
+        StopCode::ServiceSchedulerInitiated | StopCode::UserInitiated | StopCode::TerminationNotice => None,
+    };
+    found.map(|(index, _)| index)
+}
+
+fn cause_of_death(task: &LaunchedTask, stop: &Stop, around: &Surroundings) -> Diagnosis {
+    let mut containers = Containers::of(task);
+    if let Some(cause) = culprit(&containers, stop).and_then(|index| containers.explain(index)) {
+        let mut diagnosis = from_cause(cause, containers);
+        if diagnosis.condition == Condition::Fine && task.launch.owner.is_some() {
+            diagnosis.condition = Condition::Failed;
+            diagnosis.advise(
+                "A service replaces every task that ends, so its command must stay in the foreground.",
+            );
+        }
+        return diagnosis;
+    }
+    let (node, reason) = (&around.node, stop.reason.as_str());
+    let says = |words| reason.contains(words);
+    let (condition, headline) = match stop.code {
+        StopCode::UserInitiated => {
+            let tense = if task.task.ended_at.is_some() { "was" } else { "is being" };
+            (Condition::Fine, format!("It {tense} stopped on request: {reason}"))
+        }
+        StopCode::ServiceSchedulerInitiated if says("DRAINING") => {
+            (Condition::Fine, format!("Its service stopped it, because its node {node} was being drained"))
+        }
+        StopCode::ServiceSchedulerInitiated if says("Scaling activity") => {
+            (Condition::Fine, "Its service no longer needed it, after a deployment or scaling in".to_owned())
+        }
+        StopCode::ServiceSchedulerInitiated => {
+            let condition = if says("health checks") { Condition::Failed } else { Condition::Fine };
+            (condition, format!("Its service stopped it: {reason}"))
+        }
+        StopCode::TerminationNotice => match reason.strip_prefix("Container instance ") {
+            Some(fate) => (Condition::Failed, format!("Its node {node} {fate}")),
+            None => (Condition::Failed, reason.to_owned()),
+        },
+        StopCode::TaskFailedToStart if task.task.placed_on().is_none() => {
+            (Condition::Failed, format!("It never got a node: {reason}"))
+        }
+        StopCode::TaskFailedToStart | StopCode::EssentialContainerExited => {
+            (Condition::Failed, reason.to_owned())
+        }
+    };
+    let mut diagnosis = Diagnosis::new(condition, headline);
+    if stop.code == StopCode::TerminationNotice && says("was lost") && !around.connected {
+        diagnosis.advise(agent_advice(node));
+    }
+    diagnosis
+}
+
+fn stopping(task: &LaunchedTask, stop: &Stop, around: &Surroundings) -> Diagnosis {
+    let mut diagnosis = cause_of_death(task, stop, around);
+    if task.task.ended_at.is_some() {
+        return diagnosis;
+    }
+    diagnosis.condition = diagnosis.condition.max(Condition::Waiting);
+    let containers = Containers::of(task);
+    let running = containers.all.iter().filter(|(_, seen)| seen.status == ContainerStatus::Running);
+    let running = Vec::from_iter(running.map(|(spec, _)| spec.name.as_str())).join(" and ");
+    let stuck = containers.all.iter().find_map(|(spec, seen)| {
+        Some((&spec.name, seen.reason.as_ref()?.strip_prefix("CannotStopContainerError: ")?))
+    });
+    if let Some((name, problem)) = stuck {
+        diagnosis.condition = diagnosis.condition.max(Condition::Blocked);
+        diagnosis.note(format!("Its node keeps trying to kill {name}, after {problem}"));
+    } else if task.task.signal_at.is_some() {
+        diagnosis
+            .note("It is out of the endpoint feeds, and is signalled once proxies have had time to notice");
+    } else if !running.is_empty() {
+        diagnosis.note(format!(
+            "It waits for {running} to exit. What ignores the signal is killed after its stopTimeout"
+        ));
+    }
+    diagnosis
+}
+
+fn on_its_node(task: &LaunchedTask, around: &Surroundings) -> Diagnosis {
+    let (observation, mut containers) = (&task.task.observation, Containers::of(task));
+    if observation.containers.is_empty() && observation.status == TaskStatus::Pending {
+        return Diagnosis::new(
+            Condition::Waiting,
+            format!("Its node {} has not reported on it yet", around.node),
+        );
+    }
+    let notable = containers.all.iter().enumerate().filter(|(index, (spec, seen))| {
+        !containers.is_awaited(*index)
+            && match seen.status {
+                ContainerStatus::Pending => true,
+                ContainerStatus::Running => {
+                    seen.restarts > 0
+                        || seen.timeline.out_of_memory_at.is_some()
+                        || (spec.health_check.is_some() && seen.health != Health::Healthy)
+                }
+                ContainerStatus::Stopped => seen.exit_code != Some(0),
+            }
+    });
+    // A task does without a container that is not essential, unless that has yet to start.
+    let notable = notable
+        .map(|(index, (spec, seen))| (index, spec.essential || seen.status == ContainerStatus::Pending));
+    let notable = Vec::from_iter(notable);
+    let causes =
+        notable.into_iter().filter_map(|(index, matters)| containers.explain(index).filter(|_| matters));
+    let worst = Vec::from_iter(causes).into_iter().rev().max_by_key(|cause| cause.condition);
+    if let Some(cause) = worst.filter(|cause| cause.condition > Condition::Fine) {
+        return from_cause(cause, containers);
+    }
+    let health = if observation.health == Health::Healthy { ", and is healthy" } else { "" };
+    let age = span(around.now.since(task.task.running_at.unwrap_or(around.now)));
+    let headline = format!("It has been running on {} for {age}{health}", around.node);
+    Diagnosis { findings: containers.findings, ..Diagnosis::new(Condition::Fine, headline) }
+}
+
+pub(crate) fn diagnose(task: &LaunchedTask, around: Surroundings) -> Diagnosis {
+    if let Some(wait) = &task.task.wait {
+        let reason = wait.reason.replacen("Waiting", "It is waiting", 1);
+        let mut diagnosis = match &around.hindrance {
+            Some(why) => Diagnosis::new(Condition::Blocked, format!("{reason}, but {why}")),
+            None => Diagnosis::new(Condition::Waiting, reason),
+        };
+        diagnosis.note(format!("It fails if it has no node in {}", span(wait.until.since(around.now))));
+        diagnosis.advise("See the group's machines and events with `stowline group show`.");
+        return Diagnosis { placement: around.placement, ..diagnosis };
+    }
+    let mut diagnosis = match &task.task.stop {
+        Some(stop) => stopping(task, stop, &around),
+        None => on_its_node(task, &around),
+    };
+    if task.task.ended_at.is_some() {
+        return diagnosis;
+    }
+    if around.draining && task.task.stop.is_none() {
+        let fate = match task.launch.owner {
+            Some(_) => "its service stops it when it can be spared",
+            None => "it belongs to no service, so it stays until it ends or is stopped",
+        };
+        diagnosis.note(format!("Its node {} is being drained: {fate}", around.node));
+    }
+    diagnosis
+}

@@ -1,0 +1,168 @@
+//! The front of every server. It answers what needs no leader, and passes the rest to the one that leads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, StatusCode};
+use stowline_gateway::trace::Trace;
+use stowline_gateway::{ApiError, ClientAddress, ServerContext, entry};
+use stowline_trust::certificate;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use crate::leadership::LeaderStatus;
+use crate::tls::Tls;
+use crate::{forward, metrics};
+
+/// A request waits this long for a leader, so that a client seldom notices a failover.
+const LEADER_WAIT: Duration = Duration::from_secs(10);
+const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+/// The first client's address, sealed, which shows that another server of this store has forwarded.
+const FORWARDED: &str = "stowline-forwarded";
+/// Believed only beside that.
+const FORWARDED_ID: &str = "stowline-request-id";
+const ROLE: &str = "stowline-role";
+
+pub(crate) struct LeaderProxy {
+    pub(crate) context: Arc<ServerContext>,
+    pub(crate) metrics_tokens: Arc<metrics::Tokens>,
+    /// The host name in `--advertise-url`.
+    pub(crate) advertised: Option<String>,
+    pub(crate) tls: Option<Arc<Tls>>,
+    pub(crate) status: watch::Receiver<LeaderStatus>,
+    pub(crate) closing: CancellationToken,
+}
+
+impl LeaderProxy {
+    pub(crate) fn router(self) -> Router {
+        Router::new()
+            .route("/healthz", get(health))
+            .route("/ca.pem", get(ca))
+            .route("/metrics", get(metrics::serve))
+            .fallback(pass)
+            .with_state(self.into())
+    }
+
+    fn own_names(&self) -> Vec<String> {
+        self.advertised.iter().cloned().chain(self.tls.iter().flat_map(|tls| tls.names())).collect()
+    }
+
+    fn forwarded_for(&self, request: &Request) -> Option<ClientAddress> {
+        let sealed = request.headers().get(FORWARDED)?.to_str().ok()?;
+        let address = self.context.keyring.vault.unseal(FORWARDED, sealed).ok()?;
+        str::from_utf8(&address).ok()?.parse().ok().map(ClientAddress)
+    }
+
+    fn mark_forwarded(&self, request: &mut Request) {
+        let source =
+            request.extensions().get::<ClientAddress>().map(|it| it.0.to_string()).unwrap_or_default();
+        if let Ok(sealed) =
+            HeaderValue::try_from(self.context.keyring.vault.seal(FORWARDED, source.as_bytes()))
+        {
+            request.headers_mut().insert(FORWARDED, sealed);
+        }
+        if let Some(id) = request.extensions().get::<Trace>().and_then(|trace| trace.id.parse().ok()) {
+            request.headers_mut().insert(FORWARDED_ID, id);
+        }
+    }
+}
+
+async fn health(State(proxy): State<Arc<LeaderProxy>>) -> Response {
+    let status = proxy.status.borrow().clone();
+    match status {
+        LeaderStatus::Leading(term) if term.leader.engine.is_serving() => {
+            ([(ROLE, "leader")], "ok\n").into_response()
+        }
+        LeaderStatus::Leading(_) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the store is not available\n").into_response()
+        }
+        LeaderStatus::Following { .. } => ([(ROLE, "follower")], "ok\n").into_response(),
+        LeaderStatus::Unknown(_) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "no server leads; see this one's log\n").into_response()
+        }
+    }
+}
+
+async fn ca(State(proxy): State<Arc<LeaderProxy>>) -> Response {
+    match proxy.context.endpoint.ca.as_slice() {
+        [] => (StatusCode::NOT_FOUND, "this server has no CA of its own\n").into_response(),
+        ca => ([(CONTENT_TYPE, "application/x-pem-file")], certificate::to_pem(ca)).into_response(),
+    }
+}
+
+pub(crate) fn unavailable(message: &str) -> ApiError {
+    ApiError { status: StatusCode::SERVICE_UNAVAILABLE, ..ApiError::server(message) }
+}
+
+async fn pass(State(proxy): State<Arc<LeaderProxy>>, mut request: Request) -> Response {
+    let forwarded = proxy.forwarded_for(&request);
+    if let Some(source) = forwarded {
+        request.extensions_mut().insert(source);
+    } else if let Some(refusal) = stowline_console::refuse_unknown_host(&request, || proxy.own_names()) {
+        return refusal;
+    }
+    if request.method() == Method::POST && request.uri().path() == "/" {
+        let given = request.headers().get(FORWARDED_ID).filter(|_| forwarded.is_some());
+        let id = given.and_then(|id| id.to_str().ok()).map(str::to_owned);
+        let trace = Trace::begin(proxy.context.services, request.headers(), request.extensions().get(), id);
+        request.extensions_mut().insert(trace);
+    }
+    let (mut statuses, deadline) = (proxy.status.clone(), Instant::now() + LEADER_WAIT);
+    let mut problem = "No server leads; the servers' logs say why.".to_owned();
+    loop {
+        let status = statuses.borrow_and_update().clone();
+        let dial = async {
+            match &status {
+                // A second hop could be a loop.
+                LeaderStatus::Following { leader, .. } if forwarded.is_none() => loop {
+                    match leader.dial().await {
+                        Ok(stream) => break stream,
+                        Err(error) => problem = format!("This server cannot forward to the leader: {error}."),
+                    }
+                    sleep(REDIAL_PAUSE).await;
+                },
+                _ => std::future::pending().await,
+            }
+        };
+        if let LeaderStatus::Leading(term) = &status
+            && term.leader.engine.lease.holds()
+        {
+            let Ok(reply) = term.router.clone().oneshot(request).await;
+            return reply;
+        }
+        // Nothing has been sent while the dial lasts, so the request can still go to a new leader.
+        let waited = timeout_at(deadline, async {
+            tokio::select! {
+                stream = dial => Some(stream),
+                Ok(()) = statuses.changed() => None,
+            }
+        });
+        match proxy.closing.run_until_cancelled(waited).await {
+            Some(Ok(Some(stream))) => {
+                proxy.mark_forwarded(&mut request);
+                let closing = proxy.closing.clone();
+                let replaced = async move {
+                    if statuses.changed().await.is_err() {
+                        std::future::pending().await
+                    }
+                };
+                return forward::send(stream, request, replaced, closing).await;
+            }
+            Some(Ok(None)) => {}
+            Some(Err(_)) | None => break,
+        }
+    }
+    if forwarded.is_some() {
+        problem = "The request was forwarded to a server that does not lead. If the servers share one \
+                   --advertise-url, give each its own --peer-address."
+            .to_owned();
+    }
+    entry::refuse(request, unavailable(&format!("{problem} Nothing was done."))).await
+}
