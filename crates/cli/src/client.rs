@@ -17,9 +17,9 @@ use crate::system::{self, variable};
 use crate::transport::{self, collect};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
-/// Longer than a server waits for a leader, so that one without a leader can say so.
+/// The probe waits longer than a server waits for a leader, so that one without a leader can say so.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
-/// Covers `stowline up & stowline env`, where the server is a moment behind.
+/// This wait covers `stowline up & stowline env`, where the server starts a moment later.
 const STARTUP_WAIT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
@@ -31,7 +31,7 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// `None` when no server was named and none runs in the default directory.
+    /// Finds a running server. Returns `None` if none was named and none runs in the default directory.
     pub(crate) async fn find(&self) -> Result<Option<Client>> {
         if let Some(directory) = &self.data_dir {
             return wait_for(directory).await.map(Some);
@@ -52,7 +52,7 @@ impl Connection {
         self.data_dir.clone().map_or_else(system::default_data_dir, Ok)
     }
 
-    /// The server that [`Self::find`] would try, whether or not it answers.
+    /// Returns the server that [`Self::find`] would try, whether or not it answers.
     pub(crate) async fn locate(&self) -> Result<Option<Client>> {
         if self.data_dir.is_none() && variable("STOWLINE_ENDPOINT").is_some() {
             return self.find().await;
@@ -92,7 +92,7 @@ pub(crate) fn key_from(prefix: &str) -> Option<AccessKey> {
     })
 }
 
-/// The server understood the request and said no, so sending it again would not help.
+/// The server understood the request and refused it, so sending it again would not help.
 #[derive(Debug)]
 pub(crate) struct Refused(pub(crate) ErrorBody);
 
@@ -104,7 +104,7 @@ impl std::fmt::Display for Refused {
 
 impl std::error::Error for Refused {}
 
-/// ECS's message does not say which one, and it may be a default that nobody typed.
+/// Names the missing cluster. ECS's message does not, and the name may be a default that nobody typed.
 fn naming_the_cluster(mut error: ErrorBody, request: &impl serde::Serialize) -> ErrorBody {
     if error.kind == "ClusterNotFoundException"
         && let Ok(request) = serde_json::to_value(request)
@@ -130,7 +130,7 @@ impl std::error::Error for Unserved {}
 #[derive(Clone)]
 pub(crate) struct Client {
     pub(crate) dialer: Dialer,
-    /// Absent under plain HTTP, and for a certificate from a public CA.
+    /// The CA's file. There is none under plain HTTP, or for a certificate from a public CA.
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) key: AccessKey,
     pub(crate) region: String,
@@ -145,7 +145,7 @@ impl Client {
         Ok(Self { dialer: Dialer::new(url, Trust::in_certificates(authorities)), ca_file, key, region })
     }
 
-    /// The server that last announced itself in a data directory, with its admin key.
+    /// Returns a client of the server that last announced itself in a data directory, with its admin key.
     pub(crate) fn announced(directory: &Path) -> Result<Option<Self>> {
         let (Some(server), Some(key)) = (data_dir::announcement(directory)?, data_dir::admin_key(directory)?)
         else {
@@ -156,8 +156,10 @@ impl Client {
         Ok(Some(Self { dialer: client.dialer.via(server.address), ..client }))
     }
 
-    /// A killed server leaves its address behind, and another may have taken it. Only the right one
-    /// knows the directory's key. One that cannot serve is an error, or `run` would take it for absent.
+    /// Returns a client of the directory's server, if that answers.
+    ///
+    /// A killed server leaves its address behind, and another may have taken it. Only the right one knows the
+    /// directory's key. A server that cannot serve is an error, or `run` would take it for absent.
     async fn live(directory: &Path) -> Result<Option<Self>> {
         let probe = ecs::ListClustersRequest { max_results: Some(1), ..Default::default() };
         let deadline = Instant::now() + STARTUP_WAIT;
@@ -194,7 +196,7 @@ impl Client {
             .with_context(|| format!("cannot read the reply of {} to {}", self.url(), R::NAME))
     }
 
-    /// The body of a successful reply, as it arrives.
+    /// Sends a request, and returns the body of a successful reply as it arrives.
     pub(crate) async fn stream<R: Operation>(&self, request: &R) -> Result<Incoming> {
         let body = Bytes::from(serde_json::to_vec(request)?);
         let (mut head, ()) = Request::post("/")

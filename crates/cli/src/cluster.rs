@@ -23,11 +23,11 @@ pub(crate) struct Cluster {
 
 pub(crate) struct Listed<T> {
     pub(crate) items: Vec<T>,
-    /// The limit left some out.
+    /// Whether the limit left some items out.
     pub(crate) has_more: bool,
 }
 
-/// `page` is given a size and a token, and returns ARNs and the next token.
+/// Collects up to `limit` ARNs. `page` is given a size and a token, and returns ARNs and the next token.
 async fn pages(
     limit: usize,
     page: impl AsyncFn(Option<i32>, Option<String>) -> Result<(Option<Vec<String>>, Option<String>)>,
@@ -44,7 +44,7 @@ async fn pages(
 }
 
 impl Cluster {
-    /// The `cluster` member of a request.
+    /// Returns the `cluster` member of a request.
     pub(crate) fn member(&self) -> Option<String> {
         Some(self.name.clone())
     }
@@ -57,7 +57,7 @@ impl Cluster {
         Ok(resolve::one(&self.client, &self.name, name, &[kind]).await?.1)
     }
 
-    /// Fails before anything is done to any of them. One that is named twice is given once.
+    /// Resolves all the names, so that a bad one fails before any is acted on. Duplicates are dropped.
     pub(crate) async fn resolve_all(&self, kind: Kind, names: &[String]) -> Result<Vec<String>> {
         let mut ids = Vec::new();
         for name in names {
@@ -73,7 +73,7 @@ impl Cluster {
         self.client.call(&DescribeOverview { cluster: self.member(), services: None }).await
     }
 
-    /// Those of these services that are not steady.
+    /// Returns those of the services that are not steady.
     pub(crate) async fn unsteady(&self, services: &[String]) -> Result<Vec<UnsteadyService>> {
         let mut found = Vec::new();
         for batch in services.chunks(PAGE) {
@@ -83,7 +83,7 @@ impl Cluster {
         Ok(found)
     }
 
-    /// The stateful ones among some services, or those that have data on some nodes.
+    /// Returns the stateful ones among some services, or the services that have data on some nodes.
     pub(crate) async fn stateful(&self, kind: Kind, names: &[String]) -> Result<Vec<StatefulService>> {
         let mut found = Vec::new();
         for batch in names.chunks(PAGE) {
@@ -95,7 +95,7 @@ impl Cluster {
                 Err(error)
                     if error
                         .downcast_ref()
-                        .is_some_and(|Refused(it)| it.kind == "UnknownOperationException") => {}
+                        .is_some_and(|Refused(body)| body.kind == "UnknownOperationException") => {}
                 reply => found.extend(reply?.services),
             }
         }
@@ -108,7 +108,7 @@ impl Cluster {
             .await
     }
 
-    /// Oldest first, or with a `desiredStatus` of STOPPED, newest first.
+    /// Returns the matching tasks, oldest first. With a `desiredStatus` of STOPPED, the newest come first.
     pub(crate) async fn tasks(
         &self,
         filter: ecs::ListTasksRequest,
@@ -175,7 +175,7 @@ impl Cluster {
         Ok(nodes)
     }
 
-    /// The node that a short name means.
+    /// Returns the node that a short name means.
     pub(crate) async fn node(&self, name: &str) -> Result<ecs::ContainerInstance> {
         let id = self.resolve(Kind::Node, name).await?;
         self.describe_nodes(&[id]).await?.pop().with_context(|| format!("node {name} is gone"))
@@ -208,7 +208,7 @@ impl Cluster {
         Ok(services)
     }
 
-    /// Finds a recently deleted one too.
+    /// Returns the service, even if it was recently deleted.
     pub(crate) async fn find_service(&self, name: &str) -> Result<Option<ecs::Service>> {
         Ok(self.describe_services(&[name.to_owned()]).await?.pop())
     }

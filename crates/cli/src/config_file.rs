@@ -41,7 +41,7 @@ fn read(path: &Path) -> Result<String, String> {
     stowline_definition::file::source(&bytes)
 }
 
-/// Where `bootstrap verify` looks for word of a failure, if a faulty file still tells.
+/// Returns the data directory, if a faulty file still names it. `bootstrap verify` looks there for a failure.
 fn data_dir(path: &Path, given: &ArgMatches) -> Option<PathBuf> {
     let on_line = |line: &str| {
         let (key, value) = line.parse::<toml::Table>().ok()?.into_iter().next()?;
@@ -55,11 +55,14 @@ fn spelling(key: &str) -> String {
     key.to_lowercase().replace('_', "-")
 }
 
-/// Text pasted from a web page has no-break spaces, which look like ordinary ones in the parser's message.
+/// Describes a syntax error. Text pasted from a web page has no-break spaces, which look like ordinary ones
+/// in the parser's message.
 fn syntax_error(text: &str, error: &toml::de::Error) -> String {
     let before = error.span().and_then(|span| text.get(..span.start));
     let line = before.map(|before| before.matches('\n').count());
-    match line.filter(|&line| text.lines().nth(line).is_some_and(|it| it.contains(['\u{a0}', '\u{202f}']))) {
+    match line.filter(|&line| {
+        text.lines().nth(line).is_some_and(|written| written.contains(['\u{a0}', '\u{202f}']))
+    }) {
         Some(line) => {
             format!("{error}line {} has a no-break space, which TOML allows only in a string", line + 1)
         }
@@ -97,7 +100,7 @@ fn flags(path: &Path, command: &Command, given: &ArgMatches) -> Result<Vec<Strin
                 (false, "false") => continue,
                 (false, _) => return Err(format!("`{key}` must be true or false")),
             };
-            // Tried alone, so that a bad value is blamed on the file.
+            // The flag is tried alone, so that a bad value is reported as the file's.
             if let Err(error) = command.clone().try_get_matches_from([command.get_name(), &flag])
                 && matches!(error.kind(), ErrorKind::ValueValidation | ErrorKind::InvalidValue)
             {
@@ -111,7 +114,8 @@ fn flags(path: &Path, command: &Command, given: &ArgMatches) -> Result<Vec<Strin
     Ok(flags)
 }
 
-/// A list repeats its flag, and a table gives `NAME=VALUE` for each key, dotted or not.
+/// Returns a key's flag values. A list repeats its flag, and a table gives `NAME=VALUE` for each key, dotted
+/// or not.
 fn texts(value: &Value) -> Vec<String> {
     match value {
         Value::String(text) => vec![text.clone()],

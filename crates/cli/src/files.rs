@@ -13,7 +13,7 @@ use stowline_wire::ecs::RegisterTaskDefinitionRequest;
 use crate::options::TaskOptions;
 use crate::terminal;
 
-/// A file's name for messages, and its bytes. `-` is standard input, and the AWS CLI's `file://`
+/// Returns a file's name for messages, and its bytes. `-` is standard input, and the AWS CLI's `file://`
 /// prefix is understood. Reading stops one byte past the limit, which the loader then reports.
 pub(crate) fn read(path: &Path) -> Result<(String, Vec<u8>)> {
     let path = path.to_str().and_then(|text| text.strip_prefix("file://")).map_or(path, Path::new);
@@ -50,7 +50,7 @@ pub(crate) struct FileOptions {
     task: TaskOptions,
 }
 
-/// `NAME=VALUE`, or the name of one of this process's variables.
+/// Parses `NAME=VALUE`, or the name of one of this process's variables.
 pub(crate) fn assignment(text: &str) -> Result<(String, String), String> {
     match text.split_once('=').map(|(name, value)| (name.trim(), value)) {
         Some(("", _)) => Err("the name before = is missing".to_owned()),
@@ -62,7 +62,7 @@ pub(crate) fn assignment(text: &str) -> Result<(String, String), String> {
     }
 }
 
-/// Also in the form that the AWS CLI's `create-stack` takes.
+/// Parses an assignment, which may also be in the form that the AWS CLI's `create-stack` takes.
 fn parameter(text: &str) -> Result<(String, String), String> {
     match text.strip_prefix("ParameterKey=").and_then(|rest| rest.split_once(",ParameterValue=")) {
         Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
@@ -107,61 +107,70 @@ fn show(checked: &Checked) {
     }
 }
 
-/// Labels are not judged while a placeholder in them is open.
+/// Returns the faults in Traefik labels. A container's labels are not checked while they hold an unfilled
+/// placeholder.
 fn label_faults(checked: &Checked) -> Vec<String> {
-    let definitions =
-        checked.definitions.iter().filter_map(|it| it.normalised.as_ref().or(it.draft.as_ref()));
+    let definitions = checked
+        .definitions
+        .iter()
+        .filter_map(|definition| definition.normalised.as_ref().or(definition.draft.as_ref()));
     let mut faults = Vec::new();
-    for mut plan in
-        definitions.filter_map(|it| stowline_definition::plan(&it.definition, None, &[], &[]).ok())
+    for mut plan in definitions
+        .filter_map(|definition| stowline_definition::plan(&definition.definition, None, &[], &[]).ok())
     {
         let is_open = |(name, value): (&String, &String)| {
             file::first_placeholder(name).or(file::first_placeholder(value)).is_some()
         };
-        for container in plan.spec.containers.iter_mut().filter(|it| it.docker.labels.iter().any(is_open)) {
+        for container in
+            plan.spec.containers.iter_mut().filter(|container| container.docker.labels.iter().any(is_open))
+        {
             container.docker.labels.clear();
         }
         let refusals = stowline_feeds::refused_labels(&plan.spec);
         faults.extend(
-            refusals.map(|it| format!("a deployment will fail, since Traefik cannot be offered {it}")),
+            refusals
+                .map(|refusal| format!("a deployment will fail, since Traefik cannot be offered {refusal}")),
         );
     }
     faults
 }
 
-/// A misspelt name would otherwise leave a default in force with no sign.
+/// Warns of inputs that no file used. A misspelt name would otherwise silently leave a default in force.
 pub(crate) fn warn_of_unused(inputs: &Inputs, files: &[Checked]) {
     if files.is_empty() || files.iter().any(|file| file.definitions.is_empty()) {
         return;
     }
     for name in
-        inputs.variables.keys().filter(|it| !files.iter().any(|file| file.used_variables.contains(*it)))
+        inputs.variables.keys().filter(|name| !files.iter().any(|file| file.used_variables.contains(*name)))
     {
         terminal::warning(&format!("--var {name} has no effect: there is no ${{{name}}} or {{{{{name}}}}}"));
     }
     for name in
-        inputs.parameters.keys().filter(|it| !files.iter().any(|file| file.used_parameters.contains(*it)))
+        inputs.parameters.keys().filter(|name| !files.iter().any(|file| file.used_parameters.contains(*name)))
     {
         terminal::warning(&format!("--param {name} has no effect: no template declares or needs that name"));
     }
-    let has_template = files.iter().flat_map(|file| &file.definitions).any(|it| it.resource.is_some());
+    let has_template =
+        files.iter().flat_map(|file| &file.definitions).any(|definition| definition.resource.is_some());
     if inputs.resource.is_some() && !has_template {
         terminal::warning("--resource has no effect: it is for CloudFormation templates");
     }
 }
 
 pub(crate) struct Loaded {
-    /// Only unfilled placeholders, or a role that `run` supplies, can keep it from being [`registrable`].
+    /// Only unfilled placeholders, or a role that `run` supplies, can keep the request from being
+    /// [`registrable`].
     pub(crate) request: RegisterTaskDefinitionRequest,
     pub(crate) left_out: LeftOut,
 }
 
-/// A file's one definition, unless its task could not start here.
+/// Loads a file's only definition. It is an error if its task could not start here.
 pub(crate) fn load(path: &Path, inputs: &Inputs) -> Result<Loaded> {
     let (name, bytes) = read(path)?;
     let mut checked = file::load(&name, &bytes, inputs);
     if checked.definitions.len() > 1 {
-        let ids: Vec<_> = checked.definitions.iter().filter_map(|it| it.resource.as_deref()).collect();
+        let ids: Vec<_> =
+            checked.definitions.iter().filter_map(|definition| definition.resource.as_deref()).collect();
         bail!("{name} holds {} task definitions; choose with --resource: {}", ids.len(), ids.join(", "));
     }
     show(&checked);
@@ -177,7 +186,7 @@ pub(crate) fn load(path: &Path, inputs: &Inputs) -> Result<Loaded> {
     Ok(Loaded { request, left_out: definition.left_out })
 }
 
-/// A definition that ECS would register, though `check` may find fault with it.
+/// Returns the definition if ECS would register it, even though `check` may find fault with it.
 pub(crate) fn registrable(request: RegisterTaskDefinitionRequest) -> Result<Normalised> {
     stowline_definition::normalise(request).map_err(|broken| {
         let rules: Vec<_> = broken.iter().map(ToString::to_string).collect();

@@ -19,18 +19,18 @@ const FIRST_STEPS: &str = "Examples:
 
 `stowline COMMAND --help` has each command's flags and examples.";
 
-/// A command that no group names goes in the last.
+/// Groups the commands in the help. A command that no group names goes in the last.
 pub(crate) fn grouped(cli: Command) -> Command {
     let styles = cli.get_styles();
     let (header, literal) = (styles.get_header(), styles.get_literal());
-    let shown = || cli.get_subcommands().filter(|it| !it.is_hide_set());
-    let width = shown().map(|it| it.get_name().len()).max().unwrap_or(0);
-    let is_named = |it: &&Command| GROUPS.iter().any(|(_, names)| names.contains(&it.get_name()));
+    let shown = || cli.get_subcommands().filter(|command| !command.is_hide_set());
+    let width = shown().map(|command| command.get_name().len()).max().unwrap_or(0);
+    let is_named = |command: &&Command| GROUPS.iter().any(|(_, names)| names.contains(&command.get_name()));
     let mut page = "{about}\n\n{usage-heading} {usage}\n".to_owned();
     for (title, names) in GROUPS {
         page += &format!("\n{header}{title}:{header:#}\n");
         let named = names.iter().filter_map(|name| cli.find_subcommand(name));
-        for command in named.chain(shown().filter(|it| names.is_empty() && !is_named(it))) {
+        for command in named.chain(shown().filter(|command| names.is_empty() && !is_named(command))) {
             let about = command.get_about().map(ToString::to_string).unwrap_or_default();
             let sentence = about.split(". ").next().unwrap_or_default();
             page += &format!("  {literal}{:width$}{literal:#}  {sentence}\n", command.get_name());
@@ -44,14 +44,17 @@ pub(crate) fn grouped(cli: Command) -> Command {
 mod tests {
     use super::*;
 
-    /// The words of each `stowline` command in a text's indented lines.
+    /// Returns the words of each `stowline` command in a text's indented lines.
     fn calls(help: &str) -> Vec<Vec<String>> {
         let joined = help.replace("\\\n", " ").replace("|\n", "| ");
         let lines = joined.lines().filter(|line| line.starts_with("  "));
         let words = lines.flat_map(|line| shlex::split(line).unwrap().into_iter().chain([";".to_owned()]));
         let words: Vec<_> = words.collect();
         let commands = words.split(|word| ["|", ">", ">>", "&", "&&", ";"].contains(&word.as_str()));
-        commands.filter(|words| words.first().is_some_and(|it| it == "stowline")).map(<[_]>::to_vec).collect()
+        commands
+            .filter(|words| words.first().is_some_and(|word| word == "stowline"))
+            .map(<[_]>::to_vec)
+            .collect()
     }
 
     fn check(root: &Command, command: &Command, path: &[&str]) {
@@ -83,7 +86,7 @@ mod tests {
     fn the_front_page_has_one_short_line_for_every_command() {
         let mut root = crate::cli();
         let page = root.render_help().to_string();
-        for command in crate::cli().get_subcommands().filter(|it| !it.is_hide_set()) {
+        for command in crate::cli().get_subcommands().filter(|command| !command.is_hide_set()) {
             let start = format!("  {} ", command.get_name());
             let [line] = page.lines().filter(|line| line.starts_with(&start)).collect::<Vec<_>>()[..] else {
                 panic!("{start} is not on one line of\n{page}")

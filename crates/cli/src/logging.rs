@@ -24,7 +24,7 @@ pub(crate) fn is_json() -> bool {
 }
 
 pub(crate) fn start(level: LevelFilter, format: Format) {
-    // After `stowline up &`, they would land in the middle of the commands that cause them.
+    // After `stowline up &`, request lines would land in the middle of the commands that cause them.
     let is_shared = format == Format::Text && level == LevelFilter::INFO && std::io::stderr().is_terminal();
     // Libraries log request bodies and keys at their finer levels.
     let ours = Targets::new()

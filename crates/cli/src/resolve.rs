@@ -31,7 +31,7 @@ impl Kind {
     }
 }
 
-/// The kind and the whole id, or a service's name, of the one thing among `kinds` that `name` means.
+/// Returns the kind and the whole id, or a service's name, of the one thing among `kinds` that `name` means.
 pub(crate) async fn one(
     client: &Client,
     cluster: &str,
@@ -41,7 +41,7 @@ pub(crate) async fn one(
     choose(&find(client, cluster, name, kinds).await?, cluster, name.trim(), kinds)
 }
 
-/// As [`one`], but a name that means nothing among `kinds` may mean a node.
+/// Resolves as [`one`] does, but a name that means nothing among `kinds` may mean a node.
 pub(crate) async fn one_or_node(
     client: &Client,
     cluster: &str,
@@ -73,8 +73,9 @@ fn choose(found: &Resources, cluster: &str, name: &str, kinds: &[Kind]) -> Resul
     match &matches[..] {
         [only] => Ok(only.clone()),
         [] => {
-            let other =
-                [Kind::Service, Kind::Node, Kind::Task].into_iter().find(|it| !it.among(found).is_empty());
+            let other = [Kind::Service, Kind::Node, Kind::Task]
+                .into_iter()
+                .find(|kind| !kind.among(found).is_empty());
             let lists: Vec<_> =
                 kinds.iter().map(|kind| words::command(cluster, &format!("{}s", kind.noun()))).collect();
             let hint = match other {

@@ -12,15 +12,15 @@ use stowline_wire::stowline::programs::{self, Program};
 
 use crate::transport;
 
-/// The first listing copies every program.
+/// The timeout is long because the server copies every program for its first listing.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub(crate) struct ServerFacts {
     pub(crate) ca_pem: Option<String>,
-    /// From platform to SHA-256, in hex.
+    /// Each platform's SHA-256 digest, in hex.
     pub(crate) programs: BTreeMap<String, String>,
-    /// Why the server was asked in vain.
+    /// Why the server could not be asked.
     pub(crate) failure: Option<String>,
 }
 
@@ -30,8 +30,9 @@ async fn list_programs(dialer: &Dialer) -> Result<BTreeMap<String, String>, Dial
     let reply = transport::send(dialer, request.map_err(|error| dialer.unreachable(error))?).await?;
     let status = reply.status();
     let body = transport::collect(reply.into_body()).await.map_err(|error| dialer.unreachable(error))?;
-    let is_digest =
-        |it: &Program| it.sha256.len() == 64 && it.sha256.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_digest = |program: &Program| {
+        program.sha256.len() == 64 && program.sha256.bytes().all(|byte| byte.is_ascii_hexdigit())
+    };
     let listing = serde_json::from_slice::<BTreeMap<String, Program>>(&body)
         .ok()
         .filter(|listing| listing.values().all(is_digest))
@@ -39,8 +40,8 @@ async fn list_programs(dialer: &Dialer) -> Result<BTreeMap<String, String>, Dial
     Ok(listing.into_iter().map(|(platform, program)| (platform, program.sha256)).collect())
 }
 
-/// The token is never sent. With a placeholder for it and no CA file, only a loopback server is asked,
-/// so that user data can be rendered offline.
+/// Asks the server, without ever sending the token. With a placeholder for the token and no CA file, only a
+/// loopback server is asked, so that user data can be rendered offline.
 pub(crate) async fn fetch(server: &str, token: &str, ca_file: Option<&Path>) -> Result<ServerFacts> {
     let fingerprint = token::fingerprint(token);
     let certificates = ca_file.map(|file| certificate::read_named(file, fingerprint));

@@ -9,10 +9,10 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 
-/// How a service manager that sends no signals ends [`Interrupts::next`].
+/// A service manager that sends no signals cancels this token to end [`Interrupts::next`].
 pub(crate) static STOP_REQUEST: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 
-/// Where `server` and `up` keep their data, and clients look, unless told otherwise.
+/// Returns where `server` and `up` keep their data, and clients look, unless told otherwise.
 pub(crate) fn default_data_dir() -> Result<PathBuf> {
     let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let base = if cfg!(windows) {
@@ -24,7 +24,7 @@ pub(crate) fn default_data_dir() -> Result<PathBuf> {
     default.context("there is no home directory to keep data in; pass --data-dir")
 }
 
-/// An empty variable counts as not set.
+/// Reads an environment variable. An empty one counts as not set.
 pub(crate) fn variable(name: &str) -> Option<String> {
     env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
@@ -40,8 +40,9 @@ pub(crate) fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T>
     outcome
 }
 
-/// A static glibc would load the modules that `nsswitch.conf` names, and with them the system's C library,
-/// which need not be the same release. It has the hosts file and DNS built in.
+/// Limits a static glibc to the hosts file and DNS, which it has built in. It would otherwise load the
+/// modules that `nsswitch.conf` names, and with them the system's C library, which need not be the same
+/// release.
 fn keep_to_built_in_resolvers() {
     #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     #[allow(unsafe_code, reason = "nothing else overrides nsswitch.conf")]
@@ -55,7 +56,7 @@ fn keep_to_built_in_resolvers() {
     }
 }
 
-/// Every agent link is an open file, and the usual soft limit is 1,024.
+/// Raises the soft limit, which is usually 1,024, since every agent link is an open file.
 fn raise_open_file_limit() {
     #[cfg(unix)]
     {
@@ -78,7 +79,7 @@ pub(crate) fn open_file_limit() -> Option<usize> {
     None
 }
 
-/// Ctrl-C and SIGTERM. Once this exists they no longer end the process, and none is missed.
+/// A receiver of Ctrl-C and SIGTERM. Once it exists they no longer end the process, and none is missed.
 pub(crate) struct Interrupts {
     #[cfg(unix)]
     signals: [tokio::signal::unix::Signal; 2],
@@ -104,7 +105,8 @@ impl Interrupts {
         })
     }
 
-    /// Counts the closing of the terminal too. With no terminal, as under `nohup`, that signal is left alone.
+    /// Catches the closing of the terminal too. With no terminal, as under `nohup`, that signal is left
+    /// alone.
     pub(crate) fn catch_with_hang_up() -> Result<Self> {
         let interrupts = Self::catch()?;
         #[cfg(unix)]

@@ -10,7 +10,7 @@ use stowline_trust::{DialError, Dialer};
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
-/// Nothing is sent before the server has been verified. The caller bounds the time.
+/// Sends a request, but only once the server has been verified. The caller bounds the time.
 pub(crate) async fn send(
     dialer: &Dialer,
     request: Request<Full<Bytes>>,

@@ -18,11 +18,11 @@ pub(crate) struct Verdict {
 }
 
 impl Verdict {
-    /// A file that could not be read has that as its one finding.
+    /// Makes a file's verdict. A file that could not be read has that as its one finding.
     pub(crate) fn new(path: &Path, findings: Result<Vec<Finding>, impl Display>) -> Self {
         let findings =
             findings.unwrap_or_else(|error| vec![Finding::new(Severity::Error, format!("{error:#}"))]);
-        let valid = findings.iter().all(|it| it.severity != Severity::Error);
+        let valid = findings.iter().all(|finding| finding.severity != Severity::Error);
         Self { file: path.to_string_lossy().into_owned(), valid, findings }
     }
 }
@@ -31,7 +31,7 @@ pub(crate) fn conclude(verdicts: &[Verdict], as_json: bool) -> anyhow::Result<Ex
     if as_json {
         terminal::print(terminal::json(&verdicts)?)?;
     }
-    Ok(if verdicts.iter().all(|it| it.valid) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if verdicts.iter().all(|verdict| verdict.valid) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 #[derive(PartialEq, Eq, Serialize)]
@@ -56,21 +56,26 @@ impl Finding {
 }
 
 impl From<&file::Finding> for Finding {
-    fn from(it: &file::Finding) -> Self {
-        let severity = match it.severity {
+    fn from(finding: &file::Finding) -> Self {
+        let severity = match finding.severity {
             file::Severity::Error => Severity::Error,
             file::Severity::Warning => Severity::Warning,
         };
-        Self { severity, message: it.message.clone(), help: it.help.clone(), lines: it.lines.clone() }
+        Self {
+            severity,
+            message: finding.message.clone(),
+            help: finding.help.clone(),
+            lines: finding.lines.clone(),
+        }
     }
 }
 
 impl From<&user_data::Finding> for Finding {
-    fn from(it: &user_data::Finding) -> Self {
-        let severity = match it.severity {
+    fn from(finding: &user_data::Finding) -> Self {
+        let severity = match finding.severity {
             user_data::Severity::Error => Severity::Error,
             user_data::Severity::Warning => Severity::Warning,
         };
-        Self { lines: Vec::from_iter(it.line), ..Self::new(severity, it.message.clone()) }
+        Self { lines: Vec::from_iter(finding.line), ..Self::new(severity, finding.message.clone()) }
     }
 }

@@ -26,7 +26,7 @@ impl fmt::Display for Patience {
     }
 }
 
-/// For a wait that depends on a service getting on.
+/// The timeouts of a wait that depends on a service making progress.
 #[derive(clap::Args)]
 pub(crate) struct ServicePatience {
     #[command(flatten)]
@@ -53,7 +53,7 @@ pub(crate) enum Ended<T> {
     Interrupted,
 }
 
-/// Calls `look` until it gives something. A server that is away, as for a restart, is waited for too.
+/// Calls `poll` until it returns a value. A server that is unreachable, as in a restart, is waited for too.
 pub(crate) async fn until<T>(
     patience: &Patience,
     mut look: impl AsyncFnMut(&mut Progress) -> Result<Option<T>>,

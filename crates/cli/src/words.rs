@@ -18,12 +18,12 @@ pub(crate) fn number(member: Option<i32>) -> u64 {
     member.unwrap_or(0).try_into().unwrap_or(0)
 }
 
-/// What an ARN ends with: an id, a name, or `FAMILY:REVISION`.
+/// Returns what an ARN ends with: an id, a name, or `FAMILY:REVISION`.
 pub(crate) fn name(arn: &Option<String>) -> &str {
     text(arn).rsplit('/').next().unwrap_or_default()
 }
 
-/// The start of the id that an ARN ends with.
+/// Returns the start of the id that an ARN ends with.
 pub(crate) fn short(arn: &Option<String>) -> String {
     name(arn).chars().take(SHORT_ID).collect()
 }
@@ -40,7 +40,7 @@ pub(crate) fn tags(tags: &Option<Vec<ecs::Tag>>) -> String {
     joined(tags.iter().flatten().map(|tag| pair(&tag.key, &tag.value)), ", ")
 }
 
-/// How long ago, in one unit.
+/// Says how long ago a time was, in one unit.
 pub(crate) fn age(at: Option<Timestamp>) -> String {
     let Some(Timestamp(at)) = at else { return String::new() };
     let now = stowline_model::time::Timestamp::from(SystemTime::now()).0;
@@ -53,10 +53,10 @@ pub(crate) fn age(at: Option<Timestamp>) -> String {
 }
 
 pub(crate) fn moment(at: Option<Timestamp>) -> String {
-    at.map(|it| format!("{} ({} ago)", terminal::time(it.0), age(at))).unwrap_or_default()
+    at.map(|time| format!("{} ({} ago)", terminal::time(time.0), age(at))).unwrap_or_default()
 }
 
-/// CPU units as processors, such as `0.5/4`.
+/// Formats CPU units as processors, such as `0.5/4`.
 pub(crate) fn cpu(reserved: u64, offered: u64) -> String {
     format!("{}/{}", in_1024s(reserved), in_1024s(offered))
 }
@@ -74,7 +74,7 @@ fn in_1024s(amount: u64) -> String {
     }
 }
 
-/// An event without the name of its service, with short ids, and without ECS's "1 tasks".
+/// Formats an event without the name of its service, with short ids, and without ECS's "1 tasks".
 pub(crate) fn event(event: &ecs::ServiceEvent) -> String {
     let message = text(&event.message);
     let own = message.strip_prefix("(service ").and_then(|rest| rest.split_once(") "));

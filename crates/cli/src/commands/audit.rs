@@ -35,7 +35,7 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     let since =
         args.since.map(|age| stowline_wire::Timestamp(Timestamp::from(SystemTime::now()).before(age).0));
     let wanted = |entry: &AuditEntry| {
-        args.actor.as_ref().is_none_or(|it| [&entry.actor, &entry.actor_name].contains(&it))
+        args.actor.as_ref().is_none_or(|actor| [&entry.actor, &entry.actor_name].contains(&actor))
     };
     let (mut request, mut entries) = (ListAuditEntries { since, ..Default::default() }, Vec::new());
     loop {

@@ -31,10 +31,10 @@ pub(crate) struct Args {
     common: Common,
 }
 
-/// The file that a rename may replace.
+/// Returns the path to write, if what is there may be replaced.
 fn destination(named: &Path) -> Result<PathBuf> {
     let path = named.canonicalize().or_else(|_| std::path::absolute(named))?;
-    let is_other = named == Path::new("-") || named.metadata().is_ok_and(|it| !it.is_file());
+    let is_other = named == Path::new("-") || named.metadata().is_ok_and(|metadata| !metadata.is_file());
     ensure!(!is_other, "it is not an ordinary file");
     let mut start = [0; 15];
     let is_database = File::open(&path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
@@ -53,13 +53,13 @@ async fn download(client: &Client, request: &CreateBackup, file: &mut NamedTempF
     Ok(())
 }
 
-/// Gives its size.
+/// Writes the backup, and returns its size.
 async fn save(client: &Client, request: &CreateBackup, named: &Path) -> Result<u64> {
     let mut interrupts = Interrupts::catch()?;
     let path = destination(named)?;
     let directory = path.parent().context("it is not an ordinary file")?;
     ensure!(directory.is_dir(), "there is no directory {}", directory.display());
-    // Born readable by its owner alone, and removed if anything fails.
+    // The temporary file is readable by its owner alone, and is removed if anything fails.
     let mut draft = NamedTempFile::new_in(directory)?;
     tokio::select! {
         done = download(client, request, &mut draft) => done?,

@@ -43,7 +43,7 @@ fn report(path: &Path, checked: &Checked) -> Result<()> {
     Ok(())
 }
 
-/// A file that cannot run here may still be wanted for ECS, so it is printed if ECS would take it.
+/// Prints each definition that ECS would take. One that cannot run here may still be wanted for ECS.
 fn print(checked: &Checked) -> Result<()> {
     let requests: Option<Vec<_>> = checked.definitions.iter().map(Definition::request).collect();
     for request in requests.unwrap_or_default() {
@@ -59,7 +59,7 @@ pub(crate) fn execute(args: &Args) -> Result<ExitCode> {
         let checked = files::check(path, &inputs).inspect_err(terminal::error);
         verdicts.push(Verdict::new(
             path,
-            checked.as_ref().map(|it| it.findings.iter().map(Into::into).collect()),
+            checked.as_ref().map(|checked| checked.findings.iter().map(Into::into).collect()),
         ));
         let Ok(checked) = checked else { continue };
         if args.print {

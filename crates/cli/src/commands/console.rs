@@ -25,7 +25,7 @@ pub(crate) struct Args {
     common: Common,
 }
 
-/// A link is a credential, so a server's log gets only the way to one.
+/// Logs how to get a sign-in link. A link is a credential, so the link itself is never logged.
 pub(super) fn announce(server: &Server, data_dir: &Path) {
     let url = format!("{}{}", server.public_url(), console::PATH);
     tracing::info!(

@@ -3,7 +3,7 @@ use anyhow::{Context, Result, ensure};
 use crate::client::{Client, Connection};
 use crate::terminal;
 
-/// As an AWS config file spells them.
+/// The services that Stowline serves, as an AWS config file spells them.
 const SERVICES: [&str; 5] = ["ecs", "sts", "cloudwatch_logs", "ssm", "secrets_manager"];
 
 /// Print the variables that point the AWS CLI, SDKs and Terraform at a server.
@@ -35,7 +35,7 @@ enum Shell {
     Cmd,
 }
 
-/// Text that means the same in every shell and in an INI file, with no quoting.
+/// Whether the text means the same in every shell and in an INI file, with no quoting.
 fn is_plain(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/+=@".contains(c))
 }
@@ -68,7 +68,7 @@ impl Shell {
 fn profile(name: &str, client: &Client, ca_bundle: Option<&str>) -> String {
     let (key, section) = (&client.key, if name == "default" { "" } else { "profile " });
     let ca_bundle = ca_bundle.map(|path| format!("ca_bundle = {path}\n")).unwrap_or_default();
-    // The blank line keeps it apart from a last line that has no line ending.
+    // The blank line keeps the profile apart from a last line that has no line ending.
     [
         format!("\n[{section}{name}]"),
         format!("region = {}", client.region),

@@ -14,7 +14,7 @@ use crate::{terminal, words};
 
 const MAX_SERVICES: usize = 200;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// Keeps a follower of many services from becoming a load on the server.
+/// This pause keeps a follower of many services from becoming a load on the server.
 const PAUSE_PER_SERVICE: Duration = Duration::from_millis(20);
 
 /// Show what services have done, and what was in their way. The newest comes last.
@@ -39,7 +39,7 @@ pub(crate) struct Args {
 pub(super) struct Bookmarks(BTreeMap<String, Option<String>>);
 
 impl Bookmarks {
-    /// Oldest first.
+    /// Returns the service's new events, oldest first.
     pub(super) fn unread<'a>(&mut self, service: &'a ecs::Service) -> Vec<&'a ecs::ServiceEvent> {
         let events = service.events.as_deref().unwrap_or_default();
         let newest = events.first().and_then(|event| event.id.clone());
@@ -60,12 +60,12 @@ struct Reader {
     cluster: Cluster,
     named: Vec<String>,
     bookmarks: Bookmarks,
-    /// Of the longest name so far.
+    /// The length of the longest service name so far.
     width: usize,
 }
 
 impl Reader {
-    /// The new events, oldest first, and the services that were read.
+    /// Returns the new events, oldest first, and the services that were read.
     async fn read(&mut self) -> Result<(Vec<Event>, Listed<String>)> {
         let names = match &self.named[..] {
             [] => self.cluster.service_arns(MAX_SERVICES).await?,
@@ -78,16 +78,17 @@ impl Reader {
             let unread = self.bookmarks.unread(&service).into_iter().cloned();
             events.extend(unread.map(|event| Event { service: name.to_owned(), event }));
         }
-        events.sort_by_key(|it| it.event.created_at);
+        events.sort_by_key(|entry| entry.event.created_at);
         Ok((events, names))
     }
 
-    /// False once nobody reads on.
+    /// Prints the events, and returns false once standard output is closed.
     fn write(&self, events: &[Event], as_json: bool) -> Result<bool> {
-        for it in events {
-            let time = terminal::time(it.event.created_at.map_or(0, |at| at.0));
-            let plain = format!("{time}  {:2$}  {}", it.service, words::event(&it.event), self.width);
-            let line = if as_json { terminal::json_line(it)? } else { terminal::text(&plain).into_owned() };
+        for entry in events {
+            let time = terminal::time(entry.event.created_at.map_or(0, |at| at.0));
+            let plain = format!("{time}  {:2$}  {}", entry.service, words::event(&entry.event), self.width);
+            let line =
+                if as_json { terminal::json_line(entry)? } else { terminal::text(&plain).into_owned() };
             if !terminal::offer(line)? {
                 return Ok(false);
             }

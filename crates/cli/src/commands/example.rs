@@ -22,9 +22,9 @@ pub(crate) struct Args {
 
 #[derive(Serialize)]
 pub(crate) struct Example {
-    /// Within the repository's `examples`.
+    /// The file's path within the repository's `examples`.
     file: &'static str,
-    /// What takes it.
+    /// The command that takes the file.
     command: &'static str,
     about: &'static str,
     text: &'static str,
@@ -61,10 +61,10 @@ impl Example {
     }
 }
 
-/// By its name or its file's, with or without the folders.
+/// Finds an example by its name or its file's, with or without the folders.
 pub(crate) fn find(name: &str) -> Result<&'static Example> {
     let stem = Path::new(name).file_stem();
-    EXAMPLES.iter().find(|it| Path::new(it.file).file_stem() == stem).with_context(|| {
+    EXAMPLES.iter().find(|example| Path::new(example.file).file_stem() == stem).with_context(|| {
         let names: Vec<_> = EXAMPLES.iter().map(Example::name).collect();
         format!("there is no example {name}, only {}", names.join(", "))
     })
@@ -76,7 +76,9 @@ pub(crate) fn execute(args: &Args) -> Result<ExitCode> {
         (Some(example), true) => terminal::print(terminal::json(example)?)?,
         (None, true) => terminal::print(terminal::json(&EXAMPLES)?)?,
         (None, false) => {
-            let rows = EXAMPLES.iter().map(|it| [it.name(), it.command, it.about].map(str::to_owned));
+            let rows = EXAMPLES
+                .iter()
+                .map(|example| [example.name(), example.command, example.about].map(str::to_owned));
             terminal::print(terminal::table(["NAME", "FOR", "WHAT IT IS"], rows))?;
             terminal::note("\nTry `stowline example ordered-start | stowline run -`.");
         }

@@ -20,12 +20,12 @@ use crate::client::{Client, Connection};
 use crate::system::{Interrupts, variable};
 use crate::terminal;
 
-/// The command's own codes are passed on, so these are the ones that `run` and shells use.
+/// The command's own exit codes are passed on, so these three are the ones that `run` and shells use.
 const NEVER_RAN: u8 = 125;
 const INTERRUPTED: u8 = 130;
 const READER_GONE: u8 = 141;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-/// Asking works on every system, unlike the signal.
+/// The terminal's size is polled, since that works on every system, unlike the signal.
 const SIZE_CHECK: Duration = Duration::from_millis(200);
 
 /// Run a command in a container of a task that has enableExecuteCommand.
@@ -65,7 +65,7 @@ fn size() -> TerminalSize {
     TerminalSize { columns, rows }
 }
 
-/// Keys go to the command, Ctrl-C among them, for as long as this lives.
+/// While this guard lives, keys go to the command, Ctrl-C among them.
 struct RawMode;
 
 impl Drop for RawMode {
@@ -119,7 +119,7 @@ async fn run(args: Args) -> Result<u8> {
     }
 }
 
-/// The channel closes at the end of the input.
+/// Reads standard input on a thread. The channel closes at the end of the input.
 fn read_input() -> mpsc::Receiver<Vec<u8>> {
     let (chunks, receiver) = mpsc::channel(1);
     std::thread::spawn(move || {
@@ -135,7 +135,7 @@ fn read_input() -> mpsc::Receiver<Vec<u8>> {
     receiver
 }
 
-/// Ends only when the connection fails. `known_size` is `None` without a terminal.
+/// Sends input and size changes until the connection fails. `known_size` is `None` without a terminal.
 async fn send(
     mut sink: impl Sink<Message, Error = tungstenite::Error> + Unpin,
     window: &Semaphore,

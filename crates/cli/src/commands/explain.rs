@@ -75,7 +75,8 @@ fn constraint(text: String) -> PlacementConstraint {
     }
 }
 
-/// A family holds no full stop or slash, so a mistyped path is reported as a missing file.
+/// Whether the argument is a path. A family holds no full stop or slash, so a mistyped path is reported as a
+/// missing file.
 fn names_a_file(text: &str) -> bool {
     text == "-" || Path::new(text).is_file() || (!text.starts_with("arn:") && text.contains(['.', '/', '\\']))
 }
@@ -157,8 +158,12 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
         None => args.connection.connect().await?.call(&request).await?,
     };
     let (fits, text, json) = match &explained {
-        PlacementExplained::Explanation(it) => (it.fits(), it.to_string(), terminal::json(it)?),
-        PlacementExplained::Verdict(it) => (it.fits(), it.to_string(), terminal::json(it)?),
+        PlacementExplained::Explanation(explanation) => {
+            (explanation.fits(), explanation.to_string(), terminal::json(explanation)?)
+        }
+        PlacementExplained::Verdict(verdict) => {
+            (verdict.fits(), verdict.to_string(), terminal::json(verdict)?)
+        }
     };
     terminal::print(if args.json { &json } else { text.trim_end() })?;
     Ok(if fits { ExitCode::SUCCESS } else { ExitCode::FAILURE })

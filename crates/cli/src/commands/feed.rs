@@ -53,7 +53,7 @@ fn summary(feeds: &Feeds) -> Vec<String> {
         for (name, service) in members(&sections["services"]) {
             let member = if protocol == "http" { "url" } else { "address" };
             let servers: Vec<_> =
-                items(&service["loadBalancer"]["servers"]).map(|it| text(&it[member])).collect();
+                items(&service["loadBalancer"]["servers"]).map(|server| text(&server[member])).collect();
             lines.push(format!("{protocol} service {name}: {}", servers.join(" ")));
         }
     }

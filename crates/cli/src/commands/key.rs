@@ -64,7 +64,7 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     match args.command {
         Command::Create { name, role, cluster, common } => {
             let clusters =
-                (!cluster.is_empty()).then(|| cluster.iter().map(|it| it.trim().to_owned()).collect());
+                (!cluster.is_empty()).then(|| cluster.iter().map(|name| name.trim().to_owned()).collect());
             let made =
                 common.connection.connect().await?.call(&CreateAccessKey { name, role, clusters }).await?;
             let (id, secret) =

@@ -38,7 +38,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-/// The file, checked to its end and ready to be read again.
+/// Checks the file to its end, and returns it ready to be read again.
 fn open(path: &Path) -> Result<(BufReader<File>, Summary)> {
     ensure!(path.metadata()?.is_file(), "it is not an ordinary file");
     let mut file = BufReader::new(File::open(path)?);
@@ -52,10 +52,12 @@ fn fits(key_file: &Path, summary: &Summary) -> Result<bool> {
     Ok(check.map(|check| vault::opens(key_file, check)).transpose()?.unwrap_or(true))
 }
 
-/// A heading and a line for each kind, or nothing.
+/// Returns a heading and a line for each kind of credential, or nothing if there are none.
 fn listing(heading: &str, credentials: &[Credential]) -> Vec<String> {
     let mut names = BTreeMap::<_, Vec<_>>::new();
-    credentials.iter().for_each(|it| names.entry(it.kind).or_default().push(it.name.as_str()));
+    credentials
+        .iter()
+        .for_each(|credential| names.entry(credential.kind).or_default().push(credential.name.as_str()));
     let lines = names.into_iter().map(|(kind, names)| {
         let kind = match kind {
             Kind::AccessKey => "access keys",
@@ -106,7 +108,7 @@ fn restore(Args { file, data_dir, store, key_file, replace, json }: Args) -> Res
         let files = Vec::from_iter(key.as_deref().map(|key| (KEY_FILE, key)));
         let (aside, revocations) =
             backup::restore_directory(backup, &directory, replace, &files, &renewal).with_context(refused)?;
-        let aside = aside.map(|it| it.display().to_string());
+        let aside = aside.map(|path| path.display().to_string());
         let advice = aside.as_ref().map(|aside| format!("the files that it replaced are in {aside}"));
         let has_key = fits(&directory.join(KEY_FILE), &summary).unwrap_or(false);
         (directory.display().to_string(), aside, advice, has_key, revocations)
@@ -146,7 +148,8 @@ fn restore(Args { file, data_dir, store, key_file, replace, json }: Args) -> Res
     Ok(())
 }
 
-/// A rotation keeps the key that it replaces beside the new one, and an older backup needs that.
+/// Finds the old key that an older backup needs. A rotation keeps the key that it replaces beside the new
+/// one.
 fn key_from_before_rotation(directory: &Path, summary: &Summary) -> Option<PathBuf> {
     let kept = format!("{KEY_FILE}.old-");
     let files = fs::read_dir(directory).ok()?.flatten();

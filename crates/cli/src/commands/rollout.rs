@@ -17,7 +17,7 @@ use crate::terminal::progress::Progress;
 use crate::wait::{self, Ended, ServicePatience, Stall};
 use crate::words::{self, number, text};
 
-/// How many tasks are looked at for what they wait for.
+/// How many tasks are inspected to show what they wait for.
 const TASKS_SEEN: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -26,7 +26,7 @@ pub(super) enum Outcome {
     Completed,
     RolledBack,
     Failed,
-    /// Its tasks keep failing, and no circuit breaker will end that.
+    /// The deployment's tasks keep failing, and no circuit breaker will end that.
     Failing,
     Blocked,
     Replaced,
@@ -46,7 +46,7 @@ pub(super) struct Ending {
 }
 
 impl Ending {
-    /// Says how it ended, and why. `is_quiet` leaves standard output alone.
+    /// Says how the rollout ended, and why. `is_quiet` leaves standard output alone.
     pub(super) fn conclude(self, is_quiet: bool) -> Result<ExitCode> {
         match self.outcome {
             Outcome::Completed if is_quiet => {}
@@ -63,7 +63,9 @@ impl Ending {
                 return Ok(wait::INTERRUPTED.into());
             }
             _ => {
-                self.diagnosis.iter().for_each(|it| terminal::note(format_args!("\n{}", why::render(it))));
+                self.diagnosis
+                    .iter()
+                    .for_each(|diagnosis| terminal::note(format_args!("\n{}", why::render(diagnosis))));
                 bail!(self.message)
             }
         }
@@ -74,37 +76,40 @@ impl Ending {
 struct Rollout<'a> {
     cluster: &'a Cluster,
     patience: &'a ServicePatience,
-    /// As it was when the following began.
+    /// The deployment as it was when the following began.
     followed: ecs::Deployment,
-    /// As it was last seen.
+    /// The service as it was last seen.
     service: ecs::Service,
     diagnosis: Option<Diagnosis>,
     bookmarks: Bookmarks,
     stall: Stall,
 }
 
-/// The counts say that tasks run, and only the steady state that the new ones are healthy.
+/// Whether the service is steady. The counts say only that tasks run; the steady state says that the new ones
+/// are healthy.
 fn has_settled(service: &ecs::Service) -> bool {
     let messages = service.events.iter().flatten().map(|event| text(&event.message));
-    let mut since_steady = messages.take_while(|it| !it.ends_with("has reached a steady state."));
+    let mut since_steady = messages.take_while(|message| !message.ends_with("has reached a steady state."));
     service.running_count == service.desired_count
         && number(service.pending_count) == 0
-        && !since_steady.any(|it| it.contains(") has started "))
+        && !since_steady.any(|message| message.contains(") has started "))
 }
 
-/// A rollback that has completed leaves only an event of the deployment that failed.
+/// Whether the deployment failed. After a rollback has completed, only an event tells of it.
 fn has_failed(deployment: &ecs::Deployment, service: &ecs::Service) -> bool {
     let event = format!("(deployment {}) deployment failed", text(&deployment.id));
-    deployments(service)
-        .any(|it| it.id == deployment.id && it.rollout_state == Some(DeploymentRolloutState::Failed))
-        || service.events.iter().flatten().any(|it| text(&it.message).contains(&event))
+    deployments(service).any(|listed| {
+        listed.id == deployment.id && listed.rollout_state == Some(DeploymentRolloutState::Failed)
+    }) || service.events.iter().flatten().any(|entry| text(&entry.message).contains(&event))
 }
 
-/// The deployment that a change began. One that failed at once may already have been rolled back.
+/// Returns the deployment that a change began. One that failed at once may already have been rolled back.
 fn begun<'a>(before: Option<&ecs::Service>, after: &'a ecs::Service) -> Option<&'a ecs::Deployment> {
-    let is_new = |new: &ecs::Deployment| before.into_iter().flat_map(deployments).all(|it| it.id != new.id);
-    let undone = deployments(after).find(|it| is_new(it) && has_failed(it, after));
-    primary(after).filter(|it| is_new(it)).or(undone).or(primary(after))
+    let is_new = |new: &ecs::Deployment| {
+        before.into_iter().flat_map(deployments).all(|deployment| deployment.id != new.id)
+    };
+    let undone = deployments(after).find(|deployment| is_new(deployment) && has_failed(deployment, after));
+    primary(after).filter(|deployment| is_new(deployment)).or(undone).or(primary(after))
 }
 
 /// Whether the reply to a change already shows that its deployment has failed.
@@ -112,7 +117,7 @@ pub(super) fn failed_at_once(before: Option<&ecs::Service>, after: &ecs::Service
     begun(before, after).is_some_and(|deployment| has_failed(deployment, after))
 }
 
-/// `None` while the deployment that is `followed` is under way.
+/// Returns how the `followed` deployment ended, or `None` while it is under way.
 fn judge(followed: &ecs::Deployment, service: &ecs::Service, diagnosis: &Diagnosis) -> Option<Outcome> {
     let Some(now) = primary(service).filter(|_| text(&service.status) == "ACTIVE") else {
         return Some(Outcome::Deleted);
@@ -150,7 +155,7 @@ impl Rollout<'_> {
         text(&self.service.service_name)
     }
 
-    /// What the health checks say of the first task that runs and has not passed them.
+    /// Returns the health checks' output for the first task that runs and has not passed them.
     async fn failed_checks(&self, tasks: &[ecs::Task]) -> Result<Vec<String>> {
         let is_unproven = |task: &&ecs::Task| {
             text(&task.last_status) == "RUNNING" && task.health_status != Some(HealthStatus::Healthy)
@@ -161,11 +166,11 @@ impl Rollout<'_> {
         let (cluster, task) = (self.cluster.member(), text(arn).to_owned());
         let timeline =
             self.cluster.client.call(&DescribeTaskTimeline { cluster, task, after_version: None }).await?;
-        let line = |it: &ContainerTimeline| {
-            let said = it.health_output.as_ref().filter(|_| it.healthy_at.is_none())?;
+        let line = |container: &ContainerTimeline| {
+            let said = container.health_output.as_ref().filter(|_| container.healthy_at.is_none())?;
             let said = said.trim().lines().next();
             let words = [
-                format!("{}: its health check has not passed yet", it.name),
+                format!("{}: its health check has not passed yet", container.name),
                 said.unwrap_or_default().to_owned(),
             ];
             Some(format!("task {}  {}", words::short(arn), words::joined(words, ": ")))
@@ -177,8 +182,10 @@ impl Rollout<'_> {
         let Some(now) = primary(&self.service) else { return };
         let [desired, running, pending, failed] =
             [now.desired_count, now.running_count, now.pending_count, now.failed_tasks].map(number);
-        let old =
-            deployments(&self.service).filter(|it| it.id != now.id).map(|it| number(it.running_count)).sum();
+        let old = deployments(&self.service)
+            .filter(|deployment| deployment.id != now.id)
+            .map(|deployment| number(deployment.running_count))
+            .sum();
         let healthy =
             tasks.iter().filter(|task| task.health_status == Some(HealthStatus::Healthy)).count() as u64;
         let healthy = if tasks.len() < TASKS_SEEN { healthy } else { 0 };
@@ -187,9 +194,9 @@ impl Rollout<'_> {
             others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
         let definition = words::name(&now.task_definition);
         let summary = format!("{definition}: {running}/{desired} running{}", others.collect::<String>());
-        let trouble = self.diagnosis.iter().filter(|it| it.condition >= Condition::Blocked);
+        let trouble = self.diagnosis.iter().filter(|diagnosis| diagnosis.condition >= Condition::Blocked);
         let details = trouble
-            .map(|it| it.headline.clone())
+            .map(|diagnosis| diagnosis.headline.clone())
             .chain(failed_checks)
             .chain(tasks.iter().filter_map(task_line));
         progress.show((running.min(desired), desired), &summary, &details.collect::<Vec<_>>());
@@ -206,7 +213,8 @@ impl Rollout<'_> {
         let diagnosis = self.cluster.diagnose_service(self.name()).await?;
         let outcome = judge(&self.followed, &self.service, &diagnosis);
         let is_blocked = match self.followed.rollout_state {
-            // The node returns, or its tasks are replaced, or the service is then blocked in earnest.
+            // The node will return, or its tasks will be replaced, or the service will then really be
+            // blocked.
             _ if diagnosis.degraded => false,
             // Nothing counts failures once a deployment has completed, so they would go on for ever.
             Some(DeploymentRolloutState::Completed) => diagnosis.condition >= Condition::Blocked,
@@ -252,7 +260,8 @@ impl Rollout<'_> {
     }
 }
 
-/// `before` is the service as it was ahead of the change, whose events are not shown again.
+/// Follows the service's rollout. `before` is the service ahead of the change, whose events are not shown
+/// again.
 pub(super) async fn follow(
     cluster: &Cluster,
     patience: &ServicePatience,
@@ -271,9 +280,10 @@ pub(super) async fn follow(
     };
     let message = rollout.message(outcome);
     let (diagnosis, pinned_images) = match outcome {
-        Outcome::Completed => {
-            (None, rollout.diagnosis.and_then(|it| it.deployment).unwrap_or_default().pinned_images)
-        }
+        Outcome::Completed => (
+            None,
+            rollout.diagnosis.and_then(|diagnosis| diagnosis.deployment).unwrap_or_default().pinned_images,
+        ),
         Outcome::Replaced | Outcome::Deleted => (None, Vec::new()),
         _ => (rollout.diagnosis, Vec::new()),
     };

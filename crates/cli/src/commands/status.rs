@@ -16,7 +16,7 @@ pub(crate) struct Args {
     scope: InCluster,
 }
 
-/// `12 (1 draining)`, where the parts that are zero go unsaid.
+/// Formats a count such as `12 (1 draining)`, leaving out the parts that are zero.
 fn tally(total: u64, parts: &[(u64, &str)]) -> String {
     let parts = parts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
     match words::joined(parts, ", ") {
@@ -28,11 +28,11 @@ fn tally(total: u64, parts: &[(u64, &str)]) -> String {
 fn node_tally(parts: &[FleetPart]) -> String {
     let sum = |of: fn(&FleetPart) -> u64| parts.iter().map(of).sum();
     tally(
-        sum(|it| it.nodes),
+        sum(|part| part.nodes),
         &[
-            (sum(|it| it.disconnected), "disconnected"),
-            (sum(|it| it.impaired), "impaired"),
-            (sum(|it| it.draining), "draining"),
+            (sum(|part| part.disconnected), "disconnected"),
+            (sum(|part| part.impaired), "impaired"),
+            (sum(|part| part.draining), "draining"),
         ],
     )
 }
@@ -71,7 +71,7 @@ pub(super) fn stranded(overview: &Overview) -> &'static str {
     }
 }
 
-/// What there is to say of the store, in words that follow "the store".
+/// Says that the store lost commits, if it did, in words that follow "the store".
 pub(super) fn rewind(overview: &Overview) -> Option<String> {
     let noticed = words::moment(Some(overview.rewound_at?));
     Some(format!("went back in time and lost its last changes, which was noticed at {noticed}"))
@@ -100,7 +100,7 @@ fn view(cluster: &Cluster, overview: &Overview) -> String {
         let rows = overview
             .impaired_nodes
             .iter()
-            .map(|it| [it.host_name.clone(), "IMPAIRED".to_owned(), it.reason.clone()]);
+            .map(|node| [node.host_name.clone(), "IMPAIRED".to_owned(), node.reason.clone()]);
         parts.push(terminal::narrow_table(["HOST", "STATUS", "NOTE"], rows));
     }
     if !unsteady.is_empty() {

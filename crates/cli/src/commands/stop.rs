@@ -66,7 +66,7 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
         let look = async |progress: &mut Progress| {
             tasks = cluster.describe_tasks(&ids).await?;
             let (done, total) =
-                (tasks.iter().filter(|it| has_stopped(it)).count() as u64, tasks.len() as u64);
+                (tasks.iter().filter(|task| has_stopped(task)).count() as u64, tasks.len() as u64);
             progress.show((done, total), &format!("{done}/{total} stopped"), &[]);
             Ok((done == total).then_some(()))
         };

@@ -47,7 +47,7 @@ pub(crate) fn agent_directory(data_dir: &Path) -> std::path::PathBuf {
 }
 
 impl LocalCluster {
-    /// Returns once the agent has joined.
+    /// Starts the server and its agent, and returns once the agent has joined.
     pub(crate) async fn start(
         config: stowline_server::Config,
         node: NodeOptions,
@@ -70,7 +70,8 @@ impl LocalCluster {
     }
 }
 
-/// The local node exists for this server alone, so if the server no longer knows it, it joins afresh.
+/// Starts the local agent. Its node exists for this server alone, so if the server no longer knows it, it
+/// joins afresh.
 async fn join(data_dir: &Path, mut config: stowline_agent::Config) -> Result<(Agent, Client, String)> {
     let gone = "the server's files are gone from its data directory";
     let client = Client::announced(data_dir)?.context(gone)?;
@@ -95,14 +96,14 @@ async fn join(data_dir: &Path, mut config: stowline_agent::Config) -> Result<(Ag
     }
 }
 
-/// Why the server does not know the node, if that is what the error says.
+/// Returns why the server does not know the node, if that is what the error says.
 fn estrangement(error: &stowline_agent::Error) -> Option<&str> {
     let stowline_agent::Error::Refused(refusal) = error else { return None };
     matches!(refusal.code, RefusalCode::Deregistered | RefusalCode::OtherStore).then_some(&refusal.message)
 }
 
-/// Until an interrupt, or a fault that will not pass, which it returns. No service manager would notice
-/// that this agent has ended, so after a fault such as a full disk it is started again here.
+/// Runs until an interrupt, or a permanent fault, which it returns. No service manager would notice that this
+/// agent has ended, so after a fault such as a full disk it is started again here.
 async fn keep_running(
     mut agent: Agent,
     data_dir: &Path,

@@ -38,10 +38,11 @@ pub(super) fn render(diagnosis: &Diagnosis) -> String {
     let style = colour.on_default().bold();
     let headline = format!("{style}{label}:{style:#} {BOLD}{}{BOLD:#}\n", text(&diagnosis.headline));
     let lines_above =
-        std::iter::once(&diagnosis.headline).chain(diagnosis.findings.iter().map(|it| &it.text));
+        std::iter::once(&diagnosis.headline).chain(diagnosis.findings.iter().map(|finding| &finding.text));
     let findings = diagnosis.findings.iter().zip(lines_above).enumerate().map(|(index, (finding, above))| {
-        let quotes = quote("Its health check said:", finding.health_output.iter().flat_map(|it| it.lines()))
-            + &quote("Its last output:", finding.log_lines.iter().map(String::as_str));
+        let quotes =
+            quote("Its health check said:", finding.health_output.iter().flat_map(|output| output.lines()))
+                + &quote("Its last output:", finding.log_lines.iter().map(String::as_str));
         let said = format!("Container {}", finding.text);
         // Quotes need an item to stand under, which the headline is not.
         let is_repeat = (index > 0 && above.ends_with(&said))
@@ -59,7 +60,7 @@ pub(crate) async fn execute(Args { name, scope }: Args) -> Result<()> {
     let (kind, name) =
         resolve::one_or_node(&cluster.client, &cluster.name, &name, &[Kind::Service, Kind::Task]).await?;
     let [task, service, container_instance] =
-        [Kind::Task, Kind::Service, Kind::Node].map(|it| (it == kind).then(|| name.clone()));
+        [Kind::Task, Kind::Service, Kind::Node].map(|other| (other == kind).then(|| name.clone()));
     let request = Diagnose { cluster: cluster.member(), task, service, container_instance };
     let diagnosis = cluster.client.call(&request).await?;
     if scope.json {

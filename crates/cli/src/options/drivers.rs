@@ -29,7 +29,7 @@ pub(super) struct DriverOptions {
     driver: Vec<(String, Option<PathBuf>)>,
 }
 
-/// The path is fixed now, so that no search of `PATH` picks the program later.
+/// Checks the program, and fixes its path now, so that no search of `PATH` picks another later.
 fn executable(path: PathBuf) -> Result<PathBuf> {
     let metadata = path.metadata().with_context(|| format!("cannot find {}", path.display()))?;
     ensure!(metadata.is_file(), "{} is not a file", path.display());

@@ -3,7 +3,7 @@
 use stowline_model::log_options;
 use stowline_server::LogSettings;
 
-/// KB and KiB both mean 1,024 bytes, as they do to Docker.
+/// Parses a size. KB and KiB both mean 1,024 bytes, as they do to Docker.
 pub(super) fn size(text: &str) -> Result<u64, &'static str> {
     match log_options::size(text.trim()).ok_or("write a number and a unit, such as 500MiB or 10GiB")? {
         bytes if bytes < 1 << 20 => Err("it must be at least 1MiB"),

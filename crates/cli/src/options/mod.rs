@@ -42,7 +42,7 @@ pub(crate) fn attribute(text: &str) -> Result<(String, Option<String>), attribut
     Ok((name.trim().to_owned(), value.map(str::to_owned)))
 }
 
-/// What `server`, `agent` and `up` all take.
+/// The flags that `server`, `agent` and `up` all take.
 #[derive(clap::Args)]
 pub(crate) struct Daemon {
     /// TOML file whose keys are these flags' names. Flags and variables win over it.
@@ -68,7 +68,7 @@ impl Daemon {
     }
 }
 
-/// What a command that asks a server and prints the answer takes.
+/// The flags of a command that asks a server and prints the answer.
 #[derive(clap::Args)]
 pub(crate) struct Common {
     /// Print JSON.
@@ -83,7 +83,7 @@ impl Common {
         Ok(if self.json { terminal::print(terminal::json(value)?) } else { terminal::print(text) }?)
     }
 
-    /// Prints a table of `items`, or with none, says what to do about that.
+    /// Prints a table of `items` or, if there are none, the hint `none`.
     pub(crate) fn list(
         &self,
         items: &[impl serde::Serialize],
@@ -98,7 +98,7 @@ impl Common {
     }
 }
 
-/// What such a command takes when it concerns one cluster.
+/// The flags of a command that asks a server about one cluster.
 #[derive(clap::Args)]
 pub(crate) struct InCluster {
     /// The cluster that is meant.

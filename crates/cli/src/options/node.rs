@@ -93,8 +93,8 @@ pub(crate) struct NodeOptions {
 }
 
 impl NodeOptions {
-    /// For a machine's own agent, which heeds the machine's `ecs.config`, guards its metadata unasked, and
-    /// leaves word if it cannot start.
+    /// Configures a machine's own agent, which reads the machine's `ecs.config`, guards its metadata by
+    /// default, and records a failure to start.
     pub(crate) fn agent_config(
         mut self,
         server: String,
@@ -108,7 +108,7 @@ impl NodeOptions {
             .inspect_err(|error| stowline_agent::status::record_failure(&data_dir, format!("{error:#}")))
     }
 
-    /// For a node inside another command, which leaves the firewall alone unless it is asked.
+    /// Configures a node inside another command, which leaves the firewall alone unless it is asked.
     pub(crate) fn config(self, server: String, data_dir: PathBuf) -> Result<stowline_agent::Config> {
         self.config_with(GuardMode::Off, server, data_dir)
     }

@@ -26,7 +26,7 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     found.ok_or_else(|| "write an address and a port, such as 127.0.0.1:8470".to_owned())
 }
 
-/// Checked here and not by the flag's parser, which would print the URL with its password.
+/// Checks the store's URL. The flag's parser does not, because it would print the URL with its password.
 fn store(url: &str) -> Result<Option<StoreUrl>> {
     let url = url.trim();
     let known =
@@ -40,7 +40,9 @@ fn store(url: &str) -> Result<Option<StoreUrl>> {
 
 fn lease_time(text: &str) -> Result<Duration, String> {
     let range = Duration::from_millis(200)..=Duration::from_secs(600);
-    Some(duration(text)?).filter(|it| range.contains(it)).ok_or_else(|| "it must be 200ms to 10m".to_owned())
+    Some(duration(text)?)
+        .filter(|time| range.contains(time))
+        .ok_or_else(|| "it must be 200ms to 10m".to_owned())
 }
 
 fn account_id(text: &str) -> Result<String, &'static str> {

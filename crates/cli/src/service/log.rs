@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-/// `agent.log`, which becomes `agent.log.1` when a write would take it past its limit.
+/// The file `agent.log`, which becomes `agent.log.1` when a write would take it past its limit.
 pub(super) struct Log {
     path: PathBuf,
     file: File,

@@ -14,16 +14,16 @@ use stowline_model::link::RefusalCode;
 use crate::commands::agent;
 use crate::{system, terminal};
 
-/// `EX_CONFIG`, which a systemd unit names in `RestartPreventExitStatus`.
+/// The exit code `EX_CONFIG`, which a systemd unit names in `RestartPreventExitStatus`.
 const LASTING_FAULT: u8 = 78;
 
-/// For a command line that cannot be parsed.
+/// Whether the arguments ask for `agent --service`, even if they cannot be parsed.
 pub(crate) fn is_requested(arguments: &[OsString]) -> bool {
     arguments.get(1).is_some_and(|command| command == "agent")
         && arguments.iter().any(|argument| argument == "--service")
 }
 
-/// Bad settings are a fault to report like any other.
+/// The agent's arguments. Bad settings are a fault to report like any other.
 type Parsed = Result<agent::Args, clap::Error>;
 
 enum Outcome {
@@ -73,7 +73,8 @@ fn may_pass(error: &anyhow::Error) -> bool {
                 | Error::Runtime(_)
                 | Error::Internal(_)
         ),
-        // A bare one means that the system is short of threads or files. Any other is about a setting.
+        // A bare I/O error means that the system is short of threads or files. Any other error is about a
+        // setting.
         None => error.chain().next().is_some_and(|first| first.is::<std::io::Error>()),
     }
 }

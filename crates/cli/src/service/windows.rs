@@ -24,7 +24,7 @@ use crate::{system, terminal};
 const NAME: &str = "StowlineAgent";
 const LOG_BYTES: u64 = 10 << 20;
 
-/// The manager calls a plain function, on a thread of its own.
+/// The arguments are kept here because the manager calls a plain function, on a thread of its own.
 static PARSED: Mutex<Option<Parsed>> = Mutex::new(None);
 
 define_windows_service!(entry, serve);
@@ -63,7 +63,8 @@ fn supervise(parsed: Parsed) -> Result<()> {
     })?;
     report(manager, ServiceState::Running, ServiceExitCode::NO_ERROR)?;
     let code = match super::attend(parsed) {
-        // A service that ends without a word has crashed, which always sets off its recovery actions.
+        // A service that ends without reporting a stop has crashed, which always sets off its recovery
+        // actions.
         Outcome::PassingFault if !system::STOP_REQUEST.is_cancelled() => std::process::exit(1),
         Outcome::LastingFault if !recovers_from_any_code() => {
             ServiceExitCode::ServiceSpecific(LASTING_FAULT.into())
@@ -88,7 +89,7 @@ fn report(manager: ServiceStatusHandle, state: ServiceState, exit_code: ServiceE
     })?)
 }
 
-/// After `sc failureflag`, any code but 0 has the service started again.
+/// Whether any exit code but 0 has the service started again, as after `sc failureflag`.
 fn recovers_from_any_code() -> bool {
     ServiceManager::local_computer(None::<&str>, ServiceManagerAccess::CONNECT)
         .and_then(|manager| manager.open_service(NAME, ServiceAccess::QUERY_CONFIG))
@@ -96,7 +97,7 @@ fn recovers_from_any_code() -> bool {
         .unwrap_or(false)
 }
 
-/// The data directory, as far as bad settings let it be known. Failing that, the settings file's own.
+/// Returns the data directory, as far as bad settings let it be known, or else the settings file's directory.
 fn log_directory(parsed: &Parsed) -> Result<PathBuf> {
     if let Ok(args) = parsed {
         return args.data_dir();

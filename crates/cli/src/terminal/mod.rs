@@ -32,7 +32,7 @@ pub(crate) fn text(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if is_harmful(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Pretty JSON. The control characters that JSON allows in a string are escaped too.
+/// Writes pretty JSON. The control characters that JSON allows in a string are escaped too.
 pub(crate) fn json(value: &impl Serialize) -> serde_json::Result<String> {
     serde_json::to_string_pretty(value).map(escape_json)
 }
@@ -49,7 +49,7 @@ fn escape_json(json: String) -> String {
     json.chars().map(|c| if in_a_string(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
-/// Text for standard output, in a style if that shows colour.
+/// Styles text for standard output, if that shows colour.
 pub(crate) fn paint(style: Style, text: &str) -> String {
     // Making the stream is what turns a Windows console's escape codes on.
     static HAS_COLOUR: LazyLock<bool> =
@@ -57,7 +57,7 @@ pub(crate) fn paint(style: Style, text: &str) -> String {
     if *HAS_COLOUR { format!("{style}{text}{style:#}") } else { text.to_owned() }
 }
 
-/// Milliseconds since 1970, in UTC and to the second.
+/// Formats milliseconds since 1970, in UTC and to the second.
 pub(crate) fn time(milliseconds: i64) -> String {
     /// The end of the year 9999.
     const LAST_WRITABLE: i64 = 253_402_300_799_000;
@@ -65,7 +65,7 @@ pub(crate) fn time(milliseconds: i64) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + since).to_string()
 }
 
-/// Takes the place of standard error, once set.
+/// The writer that replaces standard error, once it is set.
 static DIVERSION: OnceLock<Mutex<Box<dyn Write + Send>>> = OnceLock::new();
 
 /// Sends notes, log lines and panics to `log`, for a process whose standard error leads nowhere.
@@ -124,17 +124,17 @@ pub(crate) fn warning(message: &str) {
     if logging::is_json() { tracing::warn!("{message}") } else { labelled(WARNING, "warning", message) }
 }
 
-/// Writes a line of a command's result. A reader that has had enough is no failure.
+/// Writes a line of a command's result. A closed pipe is not an error.
 pub(crate) fn print(line: impl Display) -> io::Result<()> {
     offer(line).map(drop)
 }
 
-/// Like [`print`], and says whether anyone is still reading.
+/// Prints as [`print`] does, and returns whether anyone is still reading.
 pub(crate) fn offer(line: impl Display) -> io::Result<bool> {
     was_read(writeln!(io::stdout(), "{line}"))
 }
 
-/// Like [`print`], for whole lines with colours in them.
+/// Prints as [`print`] does, but whole lines with colours in them.
 pub(crate) fn print_styled(lines: &str) -> io::Result<()> {
     was_read(anstream::stdout().write_all(lines.as_bytes())).map(drop)
 }

@@ -34,7 +34,7 @@ impl Progress {
         Self { bar, began, summary: String::new(), details: BTreeSet::new(), details_at: began }
     }
 
-    /// A line that stays.
+    /// Prints a line that stays above the bar.
     pub(crate) fn say(&self, line: &str) {
         let write = || note(format_args!("{:>5}s  {}", self.began.elapsed().as_secs(), text(line)));
         match &self.bar {
@@ -43,7 +43,7 @@ impl Progress {
         }
     }
 
-    /// Replaces what is shown. Only the first few `details` are.
+    /// Replaces what is shown. Only the first few `details` are shown.
     pub(crate) fn show(&mut self, (done, total): (u64, u64), summary: &str, details: &[String]) {
         let details = &details[..details.len().min(MAX_DETAILS)];
         if let Some(bar) = &self.bar {

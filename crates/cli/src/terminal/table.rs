@@ -13,7 +13,7 @@ const NARROWEST_CUT: usize = 24;
 const NOTE: &str = "NOTE";
 const STATE_HEADINGS: [&str; 2] = ["STATUS", "HEALTH"];
 
-/// A tab would push the later columns along.
+/// Makes a cell safe to print. Tabs become spaces, since they would push the later columns along.
 fn cell(content: &str) -> String {
     text(content).replace('\t', " ")
 }
@@ -30,7 +30,7 @@ fn state_style(word: &str) -> Style {
     }
 }
 
-/// At most `room` columns of `content`, with a mark where the rest was.
+/// Returns at most `room` columns of `content`, with an ellipsis where the rest was.
 pub(super) fn cut(content: &str, room: usize) -> String {
     if content.width() <= room {
         return content.to_owned();
@@ -47,7 +47,7 @@ pub(super) fn screen_width() -> Option<usize> {
     crossterm::terminal::size().ok().map(|(columns, _)| columns.into()).filter(|&columns| columns > 0)
 }
 
-/// The first row is the heading.
+/// Aligns the rows, of which the first is the heading.
 fn lay_out(mut rows: Vec<Vec<String>>, screen: Option<usize>) -> String {
     let heading = rows[0].clone();
     let widths: Vec<_> =
@@ -75,7 +75,7 @@ fn cells<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Vec<Vec<String>> {
-    let rows = rows.into_iter().map(|row| row.iter().map(|it| cell(it)).collect());
+    let rows = rows.into_iter().map(|row| row.iter().map(|content| cell(content)).collect());
     [heading.map(cell).into()].into_iter().chain(rows).collect()
 }
 
@@ -96,14 +96,17 @@ pub(crate) fn narrow_table<const N: usize>(
     let used: [bool; N] = std::array::from_fn(|at| rows.iter().skip(1).any(|row| !row[at].is_empty()));
     let narrow = |row: Vec<String>| {
         let kept = row.into_iter().enumerate().filter(|&(at, _)| used[at]);
-        kept.map(|(at, it)| if it.is_empty() && heading[at] != NOTE { "-".to_owned() } else { it }).collect()
+        kept.map(
+            |(at, content)| if content.is_empty() && heading[at] != NOTE { "-".to_owned() } else { content },
+        )
+        .collect()
     };
     let screen =
         screen_width().filter(|_| heading[N - 1] == NOTE && used[N - 1] && io::stdout().is_terminal());
     lay_out(rows.into_iter().map(narrow).collect(), screen)
 }
 
-/// A label and its value on each line. Empty values are left out.
+/// Writes a label and its value on each line. Empty values are left out.
 pub(crate) fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> String {
     let pairs: Vec<_> = pairs.into_iter().filter(|(_, value)| !value.is_empty()).collect();
     let width = pairs.iter().map(|(label, _)| label.width()).max().unwrap_or(0) + GAP;

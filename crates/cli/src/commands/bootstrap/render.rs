@@ -145,8 +145,9 @@ impl Steps {
         Step: FromStr<Err = Error> + Ord,
         Commands: FromStr<Err = Error>,
     {
-        let all =
-            |given: &[String], flag| given.iter().map(|it| commands(it)).collect::<Result<_>>().context(flag);
+        let all = |given: &[String], flag| {
+            given.iter().map(|text| commands(text)).collect::<Result<_>>().context(flag)
+        };
         let mut recipe = Recipe {
             format: format.map(str::parse).transpose()?.unwrap_or_default(),
             persist: self.persist,

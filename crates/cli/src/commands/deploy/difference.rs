@@ -8,12 +8,13 @@ use stowline_definition::Normalised;
 
 use crate::terminal;
 
-/// An item of a list goes by its name, so that adding one does not rename the others.
+/// Writes a line for each value. A list's item is identified by its name, so that adding one does not rename
+/// the others.
 fn flatten(path: &str, value: &Value, lines: &mut Vec<String>) {
     match value {
         Value::Object(members) if !members.is_empty() => {
             for (name, member) in members {
-                let is_in_path = member.as_str().is_some_and(|it| path.ends_with(&format!("[{it}]")));
+                let is_in_path = member.as_str().is_some_and(|text| path.ends_with(&format!("[{text}]")));
                 if !(is_in_path && members.len() > 1 && ["name", "key"].contains(&name.as_str())) {
                     flatten(format!("{path}.{name}").trim_start_matches('.'), member, lines);
                 }
@@ -45,7 +46,7 @@ fn lines(definition: &Normalised) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// Each line begins with `-` or `+`. There is none if the two mean the same.
+/// Returns the differing lines, each beginning with `-` or `+`. There are none if the two mean the same.
 pub(super) fn between(old: Option<&Normalised>, new: &Normalised) -> Result<Vec<String>> {
     let (old, new) = (old.map(lines).transpose()?.unwrap_or_default(), lines(new)?);
     let steps = similar::capture_diff_slices(Algorithm::Myers, &old, &new);
@@ -57,7 +58,7 @@ pub(super) fn between(old: Option<&Normalised>, new: &Normalised) -> Result<Vec<
     let order: Vec<_> = changes.iter().map(|line| path(line)).collect();
     changes.sort_by_cached_key(|line| {
         let own = path(line);
-        order.iter().position(|it| *it == own)
+        order.iter().position(|other| *other == own)
     });
     Ok(changes)
 }

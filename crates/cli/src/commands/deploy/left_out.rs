@@ -25,7 +25,7 @@ pub(super) fn show(left_out: &LeftOut, wanted: &Wanted, service_name: &str) {
     lines.iter().for_each(|line| terminal::note(terminal::text(line)));
 }
 
-/// The flags for those of the service's settings that the command line has not decided.
+/// Returns the flags for those of the service's settings that the command line has not decided.
 fn flags(service: &LeftOutService, wanted: &Wanted, service_name: &str) -> Vec<String> {
     let name = service.name.as_ref().filter(|name| wanted.service.is_none() && *name != service_name);
     let size = match service.desired_count {

@@ -47,7 +47,7 @@ pub(crate) struct Args {
     loading: FileOptions,
 }
 
-/// What the file cannot say.
+/// The service's settings, which a task definition cannot hold.
 #[derive(clap::Args)]
 struct Wanted {
     /// The service [default: the definition's family]
@@ -71,13 +71,13 @@ struct Wanted {
 }
 
 impl Wanted {
-    /// `None` leaves it as it is.
+    /// Returns the new `enableExecuteCommand`, or `None` to leave it as it is.
     fn exec(&self) -> Option<bool> {
         self.enable_exec.then_some(true)
     }
 }
 
-/// The server would refuse it only after the revision had been registered.
+/// Checks the name early, since the server would refuse it only after the revision had been registered.
 fn service_name(name: &str) -> Result<String, &'static str> {
     let is_valid = (1..=255).contains(&name.len())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
@@ -109,10 +109,13 @@ impl<'a> Report<'a> {
                 Some(_) => "update",
             },
             dry_run,
-            previous_task_definition: plan.service.as_ref().and_then(|it| it.task_definition.as_deref()),
+            previous_task_definition: plan
+                .service
+                .as_ref()
+                .and_then(|service| service.task_definition.as_deref()),
             task_definition: plan.revision.as_deref(),
             difference: &plan.difference,
-            left_out: Some(left_out).filter(|it| !it.resources.is_empty()),
+            left_out: Some(left_out).filter(|left_out| !left_out.resources.is_empty()),
             ending,
         }
     }

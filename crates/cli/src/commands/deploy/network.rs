@@ -17,7 +17,7 @@ pub(super) enum PublicIp {
     Disabled,
 }
 
-/// `None` unless it is a network for `awsvpc`.
+/// Returns the network's `assignPublicIp`, or `None` unless it is a network for `awsvpc`.
 pub(super) fn public_ip(network: Option<&NetworkConfiguration>) -> Option<AssignPublicIp> {
     Some(network?.awsvpc_configuration.as_ref()?.assign_public_ip.unwrap_or(AssignPublicIp::Disabled))
 }
@@ -30,20 +30,24 @@ fn with_public_ip(mut network: NetworkConfiguration, switch: PublicIp) -> Networ
     network
 }
 
-/// The containers that map ports, and that publish none without a public address.
+/// Returns the containers that map ports, and that publish none without a public address.
 fn private_containers(definition: &ecs::TaskDefinition) -> Vec<String> {
     let Ok(plan) = stowline_definition::plan(definition, None, &[], &[]) else { return Vec::new() };
-    let private = plan.spec.containers.iter().filter(|it| !it.ports.is_empty() && !plan.spec.publishes(it));
+    let private = plan
+        .spec
+        .containers
+        .iter()
+        .filter(|container| !container.ports.is_empty() && !plan.spec.publishes(container));
     private.map(|container| container.name.clone()).collect()
 }
 
-/// The network to ask for, or `None` to leave the service's as it is.
+/// Returns the network to ask for, or `None` to leave the service's as it is.
 pub(super) fn wanted(
     service: Option<&ecs::Service>,
     file: &ecs::TaskDefinition,
     switch: Option<PublicIp>,
 ) -> Result<Option<NetworkConfiguration>> {
-    let own = service.and_then(|it| it.network_configuration.as_ref());
+    let own = service.and_then(|service| service.network_configuration.as_ref());
     if file.network_mode != Some(NetworkMode::Awsvpc) {
         ensure!(switch.is_none(), "--assign-public-ip is for definitions whose networkMode is awsvpc");
         return Ok(own.map(|_| NetworkConfiguration::default()));
@@ -76,19 +80,22 @@ pub(super) async fn keeping_ports(
     if public_ip(own) != Some(AssignPublicIp::Disabled) || losing.is_empty() {
         return Ok(None);
     }
-    let started_by = primary(service).and_then(|it| it.id.clone());
+    let started_by = primary(service).and_then(|deployment| deployment.id.clone());
     let tasks =
         cluster.tasks(ecs::ListTasksRequest { started_by, ..Default::default() }, TASKS_SEEN).await?.items;
     let containers = || tasks.iter().flat_map(|task| task.containers.iter().flatten());
     losing.retain(|name| {
-        containers().any(|it| text(&it.name) == name && it.network_bindings.iter().flatten().count() > 0)
+        containers().any(|container| {
+            text(&container.name) == name && container.network_bindings.iter().flatten().count() > 0
+        })
     });
     if losing.is_empty() {
         return Ok(None);
     }
     let public = own.map(|own| with_public_ip(own.clone(), PublicIp::Enabled));
-    let is_from_earlier_release =
-        running.map(private_containers).is_some_and(|it| losing.iter().any(|name| it.contains(name)));
+    let is_from_earlier_release = running
+        .map(private_containers)
+        .is_some_and(|private| losing.iter().any(|name| private.contains(name)));
     let subnets =
         |network: Option<&NetworkConfiguration>| network?.awsvpc_configuration.as_ref()?.subnets.clone();
     if is_from_earlier_release && subnets(own) == subnets(Some(&stand_in_network())) {

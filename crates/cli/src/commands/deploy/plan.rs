@@ -1,4 +1,4 @@
-//! What it takes to get from the service that there is to the one that is wanted.
+//! The changes that turn the existing service into the one that is wanted.
 
 use anyhow::{Result, ensure};
 use stowline_definition::Normalised;
@@ -12,21 +12,21 @@ use crate::words::{self, number, text};
 
 pub(super) struct Plan<'a> {
     pub(super) name: String,
-    /// `None` when it is to be created.
+    /// The existing service, or `None` if it is to be created.
     pub(super) service: Option<ecs::Service>,
-    /// From the running revision, and then from the service's settings.
+    /// The differences from the running revision, and then from the service's settings.
     pub(super) difference: Vec<String>,
     /// The ARN of a revision that is the same as the file. Without one, the file is registered.
     pub(super) revision: Option<String>,
-    /// Tasks are replaced although the revision stays.
+    /// Whether tasks are replaced although the revision stays.
     restarts: bool,
-    /// `None` leaves it as it is.
+    /// The new network, or `None` to leave it as it is.
     network: Option<ecs::NetworkConfiguration>,
     file: Normalised,
     wanted: &'a Wanted,
 }
 
-/// `None` if no such revision is registered.
+/// Returns the registered revision of that name, if there is one.
 async fn registered(cluster: &Cluster, name: &Option<String>) -> Result<Option<Normalised>> {
     let include = Some(vec![ecs::TaskDefinitionField::Tags]);
     match cluster
@@ -38,20 +38,20 @@ async fn registered(cluster: &Cluster, name: &Option<String>) -> Result<Option<N
             let tags = reply.tags.unwrap_or_default();
             Ok(reply.task_definition.map(|definition| Normalised { definition, tags }))
         }
-        Err(error) if error.downcast_ref().is_some_and(|Refused(it)| it.kind == "ClientException") => {
+        Err(error) if error.downcast_ref().is_some_and(|Refused(body)| body.kind == "ClientException") => {
             Ok(None)
         }
         Err(error) => Err(error),
     }
 }
 
-/// A revision that is the same as the file: one that the service has yet to leave, or its family's latest.
+/// Finds a revision that is the same as the file: one that the service still uses, or its family's latest.
 async fn twin(
     cluster: &Cluster,
     file: &Normalised,
     service: Option<&ecs::Service>,
 ) -> Result<Option<Normalised>> {
-    let earlier = service.into_iter().flat_map(deployments).map(|it| &it.task_definition);
+    let earlier = service.into_iter().flat_map(deployments).map(|deployment| &deployment.task_definition);
     for name in earlier.chain([&file.definition.family]) {
         if let Some(found) = registered(cluster, name).await?
             && found.definition.status == Some(ecs::TaskDefinitionStatus::Active)
@@ -63,10 +63,12 @@ async fn twin(
     Ok(None)
 }
 
-/// Its cause may have been mended outside the file, and a new deployment does not wait out the back-off.
+/// Whether the service's tasks are failing. The cause may have been fixed outside the file, and a new
+/// deployment does not wait out the back-off.
 fn is_failing(service: &ecs::Service) -> bool {
-    primary(service).is_some_and(|it| {
-        it.rollout_state == Some(DeploymentRolloutState::Failed) || number(it.failed_tasks) > 0
+    primary(service).is_some_and(|deployment| {
+        deployment.rollout_state == Some(DeploymentRolloutState::Failed)
+            || number(deployment.failed_tasks) > 0
     })
 }
 
@@ -80,7 +82,8 @@ fn setting<T: PartialEq + std::fmt::Display>(name: &str, old: Option<T>, new: Op
 impl<'a> Plan<'a> {
     pub(super) async fn make(cluster: &Cluster, file: Normalised, wanted: &'a Wanted) -> Result<Self> {
         let name = wanted.service.as_deref().unwrap_or(text(&file.definition.family)).to_owned();
-        let service = cluster.find_service(&name).await?.filter(|it| text(&it.status) != "INACTIVE");
+        let service =
+            cluster.find_service(&name).await?.filter(|service| text(&service.status) != "INACTIVE");
         let mut running = None;
         if let Some(service) = &service {
             ensure!(
@@ -100,7 +103,7 @@ impl<'a> Plan<'a> {
         let mut difference = difference::between(running.as_ref(), &file)?;
         let is_same = difference.is_empty();
         let mut network = network::wanted(service.as_ref(), &file.definition, wanted.assign_public_ip)?;
-        let definition = running.as_ref().map(|it| it.definition.clone());
+        let definition = running.as_ref().map(|running| running.definition.clone());
         let twin = if is_same { running } else { twin(cluster, &file, service.as_ref()).await? };
         let mut restarts = false;
         if let Some(service) = &service {
@@ -114,11 +117,12 @@ impl<'a> Plan<'a> {
                 network =
                     network::keeping_ports(cluster, service, definition.as_ref(), &file.definition).await?;
             }
-            let [old, new] = [&service.network_configuration, &network]
-                .map(|it| network::public_ip(it.as_ref()).map(ecs::AssignPublicIp::as_str));
+            let [old, new] = [&service.network_configuration, &network].map(|configuration| {
+                network::public_ip(configuration.as_ref()).map(ecs::AssignPublicIp::as_str)
+            });
             difference.extend(setting("assignPublicIp", old, new));
         }
-        let revision = twin.and_then(|it| it.definition.task_definition_arn);
+        let revision = twin.and_then(|found| found.definition.task_definition_arn);
         Ok(Self { name, service, difference, revision, restarts, network, file, wanted })
     }
 
@@ -126,7 +130,7 @@ impl<'a> Plan<'a> {
         self.difference.is_empty() && !self.restarts
     }
 
-    /// What would be done, to follow "would".
+    /// Says what would be done, in words that follow "would".
     pub(super) fn summary(&self) -> String {
         let target = match &self.revision {
             Some(_) => words::name(&self.revision).to_owned(),
@@ -139,11 +143,11 @@ impl<'a> Plan<'a> {
             }
             None => format!("create service {name}, with {} of {target}", words::count(self.count(), "task")),
             Some(_) if self.restarts => format!("roll {target} out to service {name} again"),
-            Some(it) if it.task_definition == self.revision => {
+            Some(service) if service.task_definition == self.revision => {
                 format!("update service {name}, which keeps {target}")
             }
-            Some(it) => {
-                format!("update service {name} from {} to {target}", words::name(&it.task_definition))
+            Some(service) => {
+                format!("update service {name} from {} to {target}", words::name(&service.task_definition))
             }
         }
     }
@@ -155,12 +159,12 @@ impl<'a> Plan<'a> {
     pub(super) async fn register(&mut self, cluster: &Cluster) -> Result<()> {
         if self.revision.is_none() {
             let reply = cluster.client.call(&self.file.to_request()).await?;
-            self.revision = reply.task_definition.and_then(|it| it.task_definition_arn);
+            self.revision = reply.task_definition.and_then(|definition| definition.task_definition_arn);
         }
         Ok(())
     }
 
-    /// After [`Plan::register`]. Gives the service as it then is.
+    /// Creates or updates the service, and returns it. [`Plan::register`] must have been called.
     pub(super) async fn apply(&self, cluster: &Cluster) -> Result<ecs::Service> {
         let Some(service) = &self.service else {
             let breaker = ecs::DeploymentCircuitBreaker {

@@ -10,7 +10,7 @@ use crate::system::variable;
 
 const NAME: &str = "aws variables";
 const FIX: &str = "run `eval \"$(stowline env)\"`";
-/// The first wins.
+/// The variables that name an endpoint. The first that is set wins.
 const ENDPOINTS: [&str; 2] = ["AWS_ENDPOINT_URL_ECS", "AWS_ENDPOINT_URL"];
 
 fn is_same(theirs: &ServerUrl, ours: &ServerUrl) -> bool {

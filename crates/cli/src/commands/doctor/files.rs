@@ -8,7 +8,7 @@ use crate::words;
 const NAME: &str = "files";
 const MOST_NAMED: usize = 5;
 
-/// It reads whole databases, which blocks.
+/// Checks the files. This reads whole databases, so it blocks.
 pub(super) fn check(directory: &Path, agent_directories: &[PathBuf]) -> Vec<Check> {
     let of_agents = agent_directories.iter().flat_map(|place| stowline_agent::damaged_files(place));
     let damaged = stowline_server::damaged_files(directory).into_iter().chain(of_agents);

@@ -33,7 +33,8 @@ async fn docker() -> Vec<Check> {
         .collect()
 }
 
-/// `existing` is the directory, or the nearest one above it.
+/// Checks that the directory is writable. `existing` is the directory, or the nearest one above it that
+/// exists.
 fn data_directory(directory: &Path, existing: &Path) -> Check {
     const NAME: &str = "data directory";
     let shown = directory.display();
@@ -74,7 +75,7 @@ fn disk(free_bytes: u64) -> Check {
     }
 }
 
-/// The directory is an agent's own, or holds that of the local one.
+/// Returns where an agent's files may be: the directory is an agent's own, or holds that of the local one.
 fn agent_places(directory: &Path) -> [PathBuf; 3] {
     [directory.to_owned(), agent_directory(directory), directory.join("agent")]
 }
@@ -104,7 +105,7 @@ pub(super) async fn check(directory: Result<PathBuf>) -> Vec<Check> {
     let mut checks = docker().await;
     match directory.and_then(|directory| Ok(std::path::absolute(directory)?)) {
         Ok(directory) => {
-            let existing = directory.ancestors().find(|it| it.exists()).unwrap_or(&directory);
+            let existing = directory.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(&directory);
             checks.push(data_directory(&directory, existing));
             checks.extend(free_bytes(existing).map(disk));
             let places = agent_places(&directory);

@@ -60,7 +60,7 @@ impl Check {
     }
 }
 
-/// Most errors here end with their remedy, after a semicolon.
+/// Splits a message into its problem and its remedy. Most errors here end with a remedy, after a semicolon.
 fn with_remedy<'a>(message: &'a str, otherwise: &'a str) -> (&'a str, &'a str) {
     message.rsplit_once("; ").unwrap_or((message, otherwise))
 }

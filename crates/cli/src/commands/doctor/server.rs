@@ -1,4 +1,4 @@
-//! The way to the server, step by step, and then its cluster. A step that fails ends the rest.
+//! Checks the connection to the server step by step, and then its cluster. A step that fails ends the rest.
 
 use std::time::{Duration, SystemTime};
 
@@ -79,7 +79,7 @@ fn refusal(error: &anyhow::Error, cluster: &str) -> Check {
     }
 }
 
-/// The server read its clock at some time between `asked` and `answered`.
+/// Checks the clock's skew. The server read its clock at some time between `asked` and `answered`.
 fn clock(theirs: Timestamp, asked: Timestamp, answered: Timestamp) -> Check {
     let (ahead, behind) = (asked.since(theirs), theirs.since(answered));
     let (skew, way) = if ahead > behind { (ahead, "ahead of") } else { (behind, "behind") };
@@ -101,7 +101,8 @@ fn nodes(overview: &Overview) -> Check {
         ),
         away if impaired > 0 => {
             let named = overview.impaired_nodes.iter().take(MOST_NAMED);
-            let named = words::joined(named.map(|it| format!("{} ({})", it.host_name, it.reason)), ", ");
+            let named =
+                words::joined(named.map(|node| format!("{} ({})", node.host_name, node.reason)), ", ");
             let away = if away > 0 { format!("{away} disconnected and ") } else { String::new() };
             let list = words::command(&overview.cluster, "nodes");
             Check::warning(
@@ -121,10 +122,15 @@ fn nodes(overview: &Overview) -> Check {
 
 fn services(overview: &Overview) -> Check {
     let (all, unsteady) = (overview.services, overview.unsteady_count);
-    let Some(worst) = overview.unsteady.first().filter(|it| it.condition > Condition::Waiting) else {
+    let Some(worst) = overview.unsteady.first().filter(|service| service.condition > Condition::Waiting)
+    else {
         return Check::ok("services", format!("{} of {all} steady", all.saturating_sub(unsteady)));
     };
-    let named = overview.unsteady.iter().take(MOST_NAMED).map(|it| format!("{} ({})", it.name, it.summary));
+    let named = overview
+        .unsteady
+        .iter()
+        .take(MOST_NAMED)
+        .map(|service| format!("{} ({})", service.name, service.summary));
     Check::warning(
         "services",
         format!("{unsteady} not steady: {}", Vec::from_iter(named).join(", ")),
@@ -174,7 +180,7 @@ async fn examine(client: &Client, cluster: &str, checks: &mut Vec<Check>) -> Res
     Ok(())
 }
 
-/// Also gives the client, if it got all the way.
+/// Returns the checks, and the client if every step could be made.
 pub(super) async fn check(connection: &Connection, cluster: &str) -> (Vec<Check>, Option<Client>) {
     let mut checks = Vec::new();
     let last = match connection.locate().await {

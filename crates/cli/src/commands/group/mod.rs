@@ -96,7 +96,7 @@ fn show<T: serde::Serialize + ?Sized>(common: &Common, value: &T, view: fn(&T) -
     common.print(&value, &view(value))
 }
 
-/// The group and the request that sends it, or the findings, which have been shown.
+/// Returns the group and the request that sends it, or else the findings, which have been shown.
 fn load(path: &Path, join: &Join) -> Result<Result<(Group, PutNodeGroup), Vec<Finding>>> {
     let (name, bytes) = files::read(path)?;
     match file::read(&name, &bytes, join) {

@@ -43,19 +43,19 @@ pub(super) fn deleted(deleted: &NodeGroupDeleted) -> String {
 }
 
 pub(super) fn groups(groups: &[Summary]) -> String {
-    let row = |it: &Summary| {
+    let row = |group: &Summary| {
         [
-            it.name.clone(),
-            it.cluster.clone(),
-            it.status.clone(),
-            it.os_family.clone(),
-            it.driver.clone(),
-            it.capacity_provider.as_deref().unwrap_or(NONE).to_owned(),
-            format!("{}-{}", it.minimum, it.maximum),
-            it.desired.to_string(),
-            it.pending.to_string(),
-            it.running.to_string(),
-            it.leaving.to_string(),
+            group.name.clone(),
+            group.cluster.clone(),
+            group.status.clone(),
+            group.os_family.clone(),
+            group.driver.clone(),
+            group.capacity_provider.as_deref().unwrap_or(NONE).to_owned(),
+            format!("{}-{}", group.minimum, group.maximum),
+            group.desired.to_string(),
+            group.pending.to_string(),
+            group.running.to_string(),
+            group.leaving.to_string(),
         ]
     };
     let heading = [
@@ -65,38 +65,39 @@ pub(super) fn groups(groups: &[Summary]) -> String {
     table(heading, groups.iter().map(row))
 }
 
-pub(super) fn description(it: &Description) -> String {
+pub(super) fn description(details: &Description) -> String {
     let attribute = |(name, value): (&String, &Option<String>)| {
         value.as_ref().map_or_else(|| name.clone(), |value| format!("{name}={value}"))
     };
-    let gpus = if it.gpus == 0 { String::new() } else { format!(", {} GPU", it.gpus) };
+    let gpus = if details.gpus == 0 { String::new() } else { format!(", {} GPU", details.gpus) };
     let facts = [
-        ["Revision", &it.group.revision.to_string()].map(str::to_owned),
-        ["Node", &format!("{} CPU units, {} MiB{gpus}", it.cpu, it.memory)].map(str::to_owned),
-        ["Attributes", &it.attributes.iter().map(attribute).collect::<Vec<_>>().join(", ")]
+        ["Revision", &details.group.revision.to_string()].map(str::to_owned),
+        ["Node", &format!("{} CPU units, {} MiB{gpus}", details.cpu, details.memory)].map(str::to_owned),
+        ["Attributes", &details.attributes.iter().map(attribute).collect::<Vec<_>>().join(", ")]
             .map(str::to_owned),
     ];
-    let machine = |it: &Machine| {
-        let instance = it.container_instance_arn.as_deref().and_then(|arn| arn.rsplit('/').next());
+    let machine = |machine: &Machine| {
+        let instance = machine.container_instance_arn.as_deref().and_then(|arn| arn.rsplit('/').next());
         [
-            it.id.as_deref().unwrap_or(NONE).to_owned(),
-            it.state.as_str().to_owned(),
+            machine.id.as_deref().unwrap_or(NONE).to_owned(),
+            machine.state.as_str().to_owned(),
             instance.unwrap_or(NONE).to_owned(),
-            it.revision.to_string(),
-            time(it.created_at.0),
+            machine.revision.to_string(),
+            time(machine.created_at.0),
         ]
     };
-    let mut parts = vec![groups(std::slice::from_ref(&it.group)), table(["ARN", &it.group.arn], facts)];
-    if !it.machines.is_empty() {
+    let mut parts =
+        vec![groups(std::slice::from_ref(&details.group)), table(["ARN", &details.group.arn], facts)];
+    if !details.machines.is_empty() {
         parts.push(table(
             ["MACHINE", "STATE", "INSTANCE", "REVISION", "CREATED"],
-            it.machines.iter().map(machine),
+            details.machines.iter().map(machine),
         ));
     }
-    if !it.events.is_empty() {
+    if !details.events.is_empty() {
         parts.push(table(
             ["TIME", "EVENT"],
-            it.events.iter().map(|it| [time(it.created_at.0), it.message.clone()]),
+            details.events.iter().map(|event| [time(event.created_at.0), event.message.clone()]),
         ));
     }
     parts.join("\n\n")

@@ -93,8 +93,12 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     let client = args.connection.connect().await?;
     let request = FindTasks { cluster: Some(args.cluster.clone()), name: args.name.clone(), after: None };
     let found = client.call(&request).await?;
-    let names: BTreeSet<_> =
-        found.tasks.iter().flat_map(|task| &task.containers).map(|it| it.name.as_str()).collect();
+    let names: BTreeSet<_> = found
+        .tasks
+        .iter()
+        .flat_map(|task| &task.containers)
+        .map(|container| container.name.as_str())
+        .collect();
     if let Some(name) = args.container.as_deref().filter(|_| !names.is_empty()) {
         ensure!(
             names.contains(name),
@@ -112,7 +116,9 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     let mut show = Show { printer: Printer::new(labelled, &args), args, client };
     match show.all(found, request).await {
         Err(error)
-            if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) => {}
+            if error
+                .downcast_ref()
+                .is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe) => {}
         outcome => outcome?,
     }
     Ok(if show.printer.has_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
@@ -121,7 +127,10 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
 impl Show {
     fn open(&mut self, task: &FoundTask, in_service: bool, tail: Option<u32>) -> Vec<Source> {
         let Args { container: only, cluster, since, follow, .. } = &self.args;
-        let chosen = task.containers.iter().filter(|it| only.as_ref().is_none_or(|name| *name == it.name));
+        let chosen = task
+            .containers
+            .iter()
+            .filter(|container| only.as_ref().is_none_or(|name| *name == container.name));
         let open = |container: &stowline_wire::stowline::logs::FoundContainer| {
             let prefix = if in_service { format!("{:.8}/", task.id.to_string()) } else { String::new() };
             let (sender, items) = mpsc::channel(1);
@@ -133,7 +142,8 @@ impl Show {
                 since: *since,
                 tail,
                 follow: *follow && !task.stopped,
-                // A service's past tasks are a courtesy, and their nodes may well have cleaned them up.
+                // The output of a service's stopped tasks is optional, as their nodes may well have cleaned
+                // them up.
                 optional: in_service && task.stopped,
                 items: sender,
             };
@@ -178,7 +188,7 @@ impl Show {
         }
     }
 
-    /// Shows all that comes before each source's [`Item::CaughtUp`], and gives the sources back.
+    /// Shows all that comes before each source's [`Item::CaughtUp`], and returns the sources.
     async fn merge_past(&mut self, mut behind: Vec<Source>) -> Result<Vec<Source>> {
         let mut caught_up = Vec::new();
         loop {
@@ -191,7 +201,8 @@ impl Show {
                 }
             }
             let earliest = behind.iter_mut().min_by_key(|source| source.waiting[0].timestamp);
-            let Some((number, line)) = earliest.and_then(|it| Some((it.number, it.waiting.pop_front()?)))
+            let Some((number, line)) =
+                earliest.and_then(|source| Some((source.number, source.waiting.pop_front()?)))
             else {
                 return Ok(caught_up);
             };

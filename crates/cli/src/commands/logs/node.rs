@@ -23,9 +23,9 @@ const OLD_AGENT_SILENCE: Duration = Duration::from_secs(2);
 /// What has been passed on, over all connections.
 #[derive(Default)]
 struct Progress {
-    /// For each stream: the time of its latest line, and how many lines had that time.
+    /// For each stream, the time of its latest line and how many lines had that time.
     passed: [(Timestamp, usize); 2],
-    /// The last lines so far, while `--tail` waits for the end of the past.
+    /// The last lines so far, which `--tail` holds back until the reader has caught up.
     held: VecDeque<StoredLine>,
     caught_up: bool,
     /// When a connection last worked.
@@ -33,7 +33,7 @@ struct Progress {
 }
 
 impl Progress {
-    /// `read` is like `passed`, for this connection.
+    /// Whether the line has not been passed on yet. `read` is like `passed`, but for this connection.
     fn is_new(&mut self, read: &mut [(Timestamp, usize); 2], line: &LogLine) -> bool {
         let stream = usize::from(line.stream == OutputStream::Stderr);
         let (at, count) = read[stream];
@@ -80,7 +80,7 @@ impl Reader {
         }
     }
 
-    /// The outer error is the connection's, and the inner one the node's last word.
+    /// Reads one connection. The outer error is the connection's and may be retried; the inner one is final.
     async fn connect(&self, progress: &mut Progress) -> Result<Result<()>> {
         let (name, began) = (&self.container.name, Timestamp::from(SystemTime::now()));
         let request = FollowTaskLogs { cluster: Some(self.cluster.clone()), task: self.task.clone() };

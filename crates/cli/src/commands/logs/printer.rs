@@ -42,7 +42,7 @@ impl Printer {
         Self { out, labels, origins, width: 0, labelled, coloured, timestamps, raw, json, failed: false }
     }
 
-    /// Gives the number of a new source.
+    /// Adds a source, and returns its number.
     pub(super) fn add(&mut self, label: String, origin: Origin) -> usize {
         self.origins.push(origin);
         self.width = self.width.max(label.len());
@@ -64,7 +64,7 @@ impl Printer {
         Ok(())
     }
 
-    /// Shows a problem at once. Lines are handed back, to be shown in their turn.
+    /// Shows a problem at once. Lines are returned, to be shown in their turn.
     pub(super) fn take_in(&mut self, source: usize, item: Item) -> io::Result<Vec<StoredLine>> {
         match item {
             Item::Lines(lines) => return Ok(lines),

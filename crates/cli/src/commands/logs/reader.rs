@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use crate::client::{Client, Refused};
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// How long a server or a node may be away while its output is followed.
+/// How long a server or a node may be unreachable while its output is followed.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 /// How long a node may stay silent about a container before it is asked directly.
 const FIRST_WORD: Duration = Duration::from_secs(3);
@@ -18,7 +18,7 @@ const LAST_WORD: Duration = Duration::from_secs(15);
 
 pub(super) enum Item {
     Lines(Vec<StoredLine>),
-    /// All that had been written when the reading began has been given.
+    /// All that had been written when the reading began has been sent.
     CaughtUp,
     Warning(String),
     Failure(anyhow::Error),
@@ -32,7 +32,7 @@ pub(super) struct Reader {
     pub(super) since: Option<i64>,
     pub(super) tail: Option<u32>,
     pub(super) follow: bool,
-    /// Nothing is said if its node no longer has the output.
+    /// Whether to say nothing if the node no longer has the output.
     pub(super) optional: bool,
     pub(super) items: mpsc::Sender<Item>,
 }
@@ -45,7 +45,7 @@ impl Reader {
         }
     }
 
-    /// The channel closes only as the process ends.
+    /// Sends an item to the printer. The channel closes only as the process ends.
     pub(super) async fn give(&self, item: Item) {
         let _ = self.items.send(item).await;
     }
@@ -59,7 +59,7 @@ impl Reader {
             tail: self.tail,
             ..ReadTaskLogs::default()
         };
-        // The state, and since when it has held with no new line.
+        // `since` is when the state last changed or a line last came.
         let (mut state, mut since, mut answered) = (LogState::More, Instant::now(), Instant::now());
         let dropped = loop {
             let reply = match self.client.call(&request).await {

@@ -58,8 +58,11 @@ fn on(node: &ecs::ContainerInstance, (name, value): (String, Option<String>)) ->
 }
 
 fn listed(attributes: &[ecs::Attribute]) -> String {
-    terminal::text(&words::joined(attributes.iter().map(|it| words::pair(&it.name, &it.value)), ", "))
-        .into_owned()
+    terminal::text(&words::joined(
+        attributes.iter().map(|attribute| words::pair(&attribute.name, &attribute.value)),
+        ", ",
+    ))
+    .into_owned()
 }
 
 pub(super) async fn execute(Args { command }: Args) -> Result<()> {
@@ -69,18 +72,22 @@ pub(super) async fn execute(Args { command }: Args) -> Result<()> {
     let present = node.attributes.as_deref().unwrap_or_default();
     match &command {
         Command::List { all, .. } => {
-            let shown = present.iter().filter(|it| *all || !text(&it.name).contains(".capability."));
-            let rows = shown.map(|it| [&it.name, &it.value].map(|it| text(it).to_owned()));
+            let shown =
+                present.iter().filter(|attribute| *all || !text(&attribute.name).contains(".capability."));
+            let rows = shown
+                .map(|attribute| [&attribute.name, &attribute.value].map(|member| text(member).to_owned()));
             scope.print(&present, &terminal::table(["NAME", "VALUE"], rows))
         }
         Command::Set { attributes, .. } => {
-            let attributes = Some(attributes.iter().map(|it| on(&node, it.clone())).collect());
+            let attributes = Some(attributes.iter().map(|attribute| on(&node, attribute.clone())).collect());
             let request = ecs::PutAttributesRequest { cluster: cluster.member(), attributes };
             let put = cluster.client.call(&request).await?.attributes.unwrap_or_default();
             scope.print(&put, &format!("{} has {}", view::title(&node), listed(&put)))
         }
         Command::Unset { names, .. } => {
-            if let Some(name) = names.iter().find(|name| present.iter().all(|it| text(&it.name) != *name)) {
+            if let Some(name) =
+                names.iter().find(|name| present.iter().all(|attribute| text(&attribute.name) != *name))
+            {
                 bail!("{} has no attribute called {name}", view::title(&node));
             }
             let attributes = Some(names.iter().map(|name| on(&node, (name.clone(), None))).collect());

@@ -73,20 +73,26 @@ struct Drain<'a> {
     arns: Vec<String>,
     at_first: u64,
     stall: Stall,
-    /// Of the service that is doing worst.
+    /// The diagnosis of the service that is doing worst.
     diagnosis: Option<Diagnosis>,
     /// The stateful services whose tasks are all that is left, apart from daemons.
     staying: BTreeSet<String>,
 }
 
 fn has_data_on(service: &StatefulService, node: &ContainerInstance) -> bool {
-    service.data_nodes.iter().any(|it| it.container_instance_arn == text(&node.container_instance_arn))
+    service
+        .data_nodes
+        .iter()
+        .any(|data_node| data_node.container_instance_arn == text(&node.container_instance_arn))
 }
 
 impl Drain<'_> {
-    /// The stateful services that keep the node from becoming empty, once nothing else on it can move.
+    /// Returns the stateful services that keep the node from becoming empty, once nothing else on it can
+    /// move.
     async fn held_by(&self, node: &ContainerInstance, stateful: &[StatefulService]) -> Result<Vec<String>> {
-        let own = Vec::from_iter(stateful.iter().filter(|it| has_data_on(it, node)).map(|it| &it.name));
+        let own = Vec::from_iter(
+            stateful.iter().filter(|service| has_data_on(service, node)).map(|service| &service.name),
+        );
         if own.is_empty() {
             return Ok(Vec::new());
         }
@@ -97,7 +103,7 @@ impl Drain<'_> {
         Ok(if is_held { staying } else { Vec::new() })
     }
 
-    /// Gives whether the nodes are empty, once there is no more to wait for.
+    /// Returns whether the nodes are empty, or `None` while there is more to wait for.
     async fn look(&mut self, progress: &mut Progress) -> Result<Option<bool>> {
         // Unlike a node's own counts, this one includes the tasks that are still stopping.
         let filter = Some("runningTasksCount > 0".to_owned());
@@ -112,7 +118,7 @@ impl Drain<'_> {
         }
         let stateful = self.cluster.stateful(Kind::Node, &self.arns).await?;
         let mut busy =
-            nodes.iter().filter(|it| busy.iter().any(|arn| arn == text(&it.container_instance_arn)));
+            nodes.iter().filter(|node| busy.iter().any(|arn| arn == text(&node.container_instance_arn)));
         let mut staying = BTreeSet::new();
         let node = loop {
             let Some(node) = busy.next() else {
@@ -142,9 +148,9 @@ impl Drain<'_> {
             worst = worst
                 .into_iter()
                 .chain([diagnosis])
-                .max_by_key(|it| (it.condition == Condition::Blocked, it.condition));
+                .max_by_key(|diagnosis| (diagnosis.condition == Condition::Blocked, diagnosis.condition));
         }
-        self.diagnosis = worst.filter(|it| it.condition != Condition::Fine);
+        self.diagnosis = worst.filter(|diagnosis| diagnosis.condition != Condition::Fine);
         let left: u64 = nodes.iter().map(view::task_count).sum();
         let summary = if left == 0 {
             "the last tasks are stopping".to_owned()
@@ -152,7 +158,8 @@ impl Drain<'_> {
             words::count(left, "task") + " left"
         };
         progress.show((self.at_first.saturating_sub(left), self.at_first), &summary, &details);
-        let is_blocked = self.diagnosis.as_ref().is_some_and(|it| it.condition == Condition::Blocked);
+        let is_blocked =
+            self.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.condition == Condition::Blocked);
         Ok(self.stall.is_too_long(is_blocked, self.patience).then_some(false))
     }
 }
@@ -201,7 +208,10 @@ pub(super) async fn execute(
             bail!("stateful tasks stay with their data, of {}; {undo}", words::joined(drain.staying, ", "))
         }
         Ended::TimedOut | Ended::Done(_) => {
-            drain.diagnosis.iter().for_each(|it| terminal::note(format_args!("\n{}", why::render(it))));
+            drain
+                .diagnosis
+                .iter()
+                .for_each(|diagnosis| terminal::note(format_args!("\n{}", why::render(diagnosis))));
             let cause = match ended {
                 Ended::TimedOut => format!("tasks are left after {}", patience.whole),
                 _ => "tasks are left that cannot be replaced".to_owned(),

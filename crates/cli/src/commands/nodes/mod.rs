@@ -129,9 +129,9 @@ impl List {
                 None => format!("attribute:{name} exists"),
             });
         let mut tests: Vec<_> =
-            attributes.chain(connected.map(|it| format!("agentConnected == {it}"))).collect();
-        let own = self.filter.as_ref().filter(|it| !it.trim().is_empty());
-        tests.extend(own.map(|it| if tests.is_empty() { it.clone() } else { format!("({it})") }));
+            attributes.chain(connected.map(|connected| format!("agentConnected == {connected}"))).collect();
+        let own = self.filter.as_ref().filter(|filter| !filter.trim().is_empty());
+        tests.extend(own.map(|filter| if tests.is_empty() { filter.clone() } else { format!("({filter})") }));
         let filter = (!tests.is_empty()).then(|| tests.join(" and "));
         ecs::ListContainerInstancesRequest { status, filter, ..Default::default() }
     }
@@ -171,7 +171,7 @@ fn tasks_on(node: &ecs::ContainerInstance) -> ecs::ListTasksRequest {
     ecs::ListTasksRequest { container_instance: node.container_instance_arn.clone(), ..Default::default() }
 }
 
-/// The stateful services that have data on the node.
+/// Returns the stateful services that have data on the node.
 async fn data_on(cluster: &Cluster, node: &ecs::ContainerInstance) -> Result<Vec<StatefulService>> {
     cluster.stateful(Kind::Node, node.container_instance_arn.as_slice()).await
 }

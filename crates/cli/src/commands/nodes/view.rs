@@ -8,7 +8,7 @@ use stowline_wire::stowline::instances::impairment_of;
 use crate::terminal;
 use crate::words::{self, joined, number, text};
 
-/// Safe to print.
+/// Names the node in text that is safe to print.
 pub(super) fn title(node: &ContainerInstance) -> String {
     let title =
         format!("node {} ({})", text(&node.ec2_instance_id), words::short(&node.container_instance_arn));
@@ -20,21 +20,21 @@ pub(super) fn task_count(node: &ContainerInstance) -> u64 {
 }
 
 fn attribute(node: &ContainerInstance, name: &str) -> String {
-    let found = node.attributes.iter().flatten().find(|it| text(&it.name) == name);
-    found.and_then(|it| it.value.clone()).unwrap_or_default()
+    let found = node.attributes.iter().flatten().find(|attribute| text(&attribute.name) == name);
+    found.and_then(|attribute| attribute.value.clone()).unwrap_or_default()
 }
 
 fn resource<'a>(resources: &'a Option<Vec<ecs::Resource>>, name: &str) -> Option<&'a ecs::Resource> {
-    resources.iter().flatten().find(|it| text(&it.name) == name)
+    resources.iter().flatten().find(|resource| text(&resource.name) == name)
 }
 
-/// What is reserved, and what is offered.
+/// Returns how much of a resource is reserved, and how much is offered.
 fn usage(node: &ContainerInstance, name: &str) -> (u64, u64) {
-    let amount = |it: &ecs::Resource| {
-        it.string_set_value.as_ref().map_or(number(it.integer_value), |ids| ids.len() as u64)
+    let amount = |resource: &ecs::Resource| {
+        resource.string_set_value.as_ref().map_or(number(resource.integer_value), |ids| ids.len() as u64)
     };
     let [offered, left] = [&node.registered_resources, &node.remaining_resources]
-        .map(|it| resource(it, name).map_or(0, amount));
+        .map(|resources| resource(resources, name).map_or(0, amount));
     (offered.saturating_sub(left), offered)
 }
 
@@ -83,9 +83,11 @@ pub(super) fn facts(node: &ContainerInstance, stateful: &[StatefulService]) -> S
         format!("{reserved} of {offered} {unit} reserved")
     };
     let versions = node.version_info.clone().unwrap_or_default();
-    let docker =
-        versions.docker_version.as_deref().map_or("none", |it| it.trim_start_matches("DockerVersion: "));
-    let custom = node.attributes.iter().flatten().filter(|it| is_custom(text(&it.name)));
+    let docker = versions
+        .docker_version
+        .as_deref()
+        .map_or("none", |version| version.trim_start_matches("DockerVersion: "));
+    let custom = node.attributes.iter().flatten().filter(|attribute| is_custom(text(&attribute.name)));
     let (running, pending) = (number(node.running_tasks_count), number(node.pending_tasks_count));
     terminal::fields([
         ("Node", words::name(&node.container_instance_arn).to_owned()),
@@ -101,9 +103,9 @@ pub(super) fn facts(node: &ContainerInstance, stateful: &[StatefulService]) -> S
         ("Memory", reserved("MEMORY", "MiB")),
         ("GPUs", gpus(node)),
         ("Tasks", format!("{running} running, {pending} pending")),
-        ("Data of", joined(stateful.iter().map(|it| it.name.clone()), ", ")),
+        ("Data of", joined(stateful.iter().map(|service| service.name.clone()), ", ")),
         ("Joined", words::moment(node.registered_at)),
-        ("Attributes", joined(custom.map(|it| words::pair(&it.name, &it.value)), ", ")),
+        ("Attributes", joined(custom.map(|attribute| words::pair(&attribute.name, &attribute.value)), ", ")),
         ("Tags", words::tags(&node.tags)),
     ])
 }

@@ -1,4 +1,4 @@
-//! The way out of what a file that was written for AWS meets on another machine.
+//! Advice for the problems that a file that was written for AWS meets on another machine.
 
 use anyhow::{Result, bail};
 use stowline_definition::file::{STAND_IN_ACCOUNT, first_placeholder};
@@ -12,7 +12,7 @@ pub(super) fn show(advice: Vec<String>) {
     advice.iter().for_each(|line| terminal::note(format_args!("help: {}", terminal::text(line))));
 }
 
-/// The registry of an image in ECR, and its region.
+/// Returns the registry and the region of an image in ECR.
 fn ecr(image: &str) -> Option<(&str, &str)> {
     let (registry, _) = image.split_once('/')?;
     let [_, "dkr", "ecr", region, "amazonaws", ..] = registry.split('.').collect::<Vec<_>>()[..] else {
@@ -24,7 +24,8 @@ fn ecr(image: &str) -> Option<(&str, &str)> {
 /// Refuses an image that no registry can have, before one is asked.
 pub(crate) fn check_images(request: &ecs::RegisterTaskDefinitionRequest) -> Result<()> {
     for container in request.container_definitions.iter().flatten() {
-        let [name, image] = [&container.name, &container.image].map(|it| it.as_deref().unwrap_or_default());
+        let [name, image] =
+            [&container.name, &container.image].map(|member| member.as_deref().unwrap_or_default());
         let other = format!("--image {name}=IMAGE");
         if let Some(placeholder) = first_placeholder(image) {
             bail!("the image of {name} is {image}; give --var {placeholder}=VALUE, or {other}");
@@ -39,7 +40,8 @@ pub(crate) fn check_images(request: &ecs::RegisterTaskDefinitionRequest) -> Resu
     Ok(())
 }
 
-/// The Node flags only help where the node was started for this run.
+/// Returns advice for a task that cannot be placed. The Node flags help only where the node was started for
+/// this run.
 pub(super) fn for_placement(
     definition: &ecs::TaskDefinition,
     explanation: &Explanation,
@@ -51,7 +53,7 @@ pub(super) fn for_placement(
     let lacks = explanation.nearest.iter().take(1).flat_map(|node| &node.lacks);
     let advice = lacks.filter_map(|check| match check.kind {
         RuleKind::RuntimePlatform => {
-            let architecture = plan.rules.cpu_architecture.as_ref().filter(|it| check.rule.to_lowercase().contains(*it))?;
+            let architecture = plan.rules.cpu_architecture.as_ref().filter(|architecture| check.rule.to_lowercase().contains(*architecture))?;
             Some(format!(
                 "give --any-architecture if the images are built for more than {architecture}, or Docker emulates it"
             ))
@@ -63,7 +65,7 @@ pub(super) fn for_placement(
         }
         RuleKind::MemberOf => Some("give this machine an attribute with --attribute NAME=VALUE".to_owned()),
         RuleKind::RequiredAttribute => {
-            let driver = drivers.clone().find(|it| check.rule.contains(&capability::logging_driver(it)))?;
+            let driver = drivers.clone().find(|driver| check.rule.contains(&capability::logging_driver(driver)))?;
             Some(format!("give --logging-driver {driver} to let Docker use that driver"))
         }
         _ => None,

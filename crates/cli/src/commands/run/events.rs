@@ -8,7 +8,7 @@ use stowline_wire::stowline::tasks::{ContainerTimeline, TaskTimeline};
 /// A pull that is quicker than this found its image at hand, and is not worth a line.
 const NOTABLE_PULL_MILLISECONDS: i64 = 1000;
 
-/// In the order that events of one instant are shown.
+/// The kinds of event, in the order that those of one instant are shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Kind {
     Waiting,
@@ -28,10 +28,10 @@ pub(super) enum Kind {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Event {
-    /// `None` where the node records only that it is so, not since when.
+    /// When the event happened, or `None` if the node records only that it did.
     pub(super) at: Option<i64>,
     pub(super) kind: Kind,
-    /// `None` for the task as a whole.
+    /// The container's index, or `None` for the task as a whole.
     pub(super) container: Option<usize>,
     pub(super) text: String,
 }
@@ -62,7 +62,7 @@ fn started(timeline: &ContainerTimeline, container: &ecs::Container) -> String {
     text
 }
 
-/// All that has happened so far. A later state gives these again, and more.
+/// Returns all that has happened so far. A later state gives these events again, and more.
 pub(super) fn events(TaskTimeline { task, containers }: &TaskTimeline) -> Vec<Event> {
     let mut events = Vec::new();
     let mut add = |container, kind, at: Option<Timestamp>, text| {

@@ -24,7 +24,7 @@ use crate::system::Interrupts;
 use crate::terminal;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// How long a server may be away, as in a restart, before `run` gives up on it.
+/// How long a server may be unreachable, as in a restart, before `run` gives up on it.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How long after the task has stopped its node may stay out of reach, before the rest of the output is given up.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(5);
@@ -80,7 +80,7 @@ struct Mark {
 #[derive(Default)]
 struct Resumer {
     passed: HashMap<(String, bool), Mark>,
-    /// What is left of the repeats on this connection.
+    /// The repeated lines that this connection has yet to skip.
     repeats: HashMap<(String, bool), Mark>,
 }
 
@@ -108,7 +108,8 @@ impl Resumer {
     }
 }
 
-/// `connected` says whether more may be on its way, however long the node takes to read it.
+/// Forwards the task's output. `connected` says whether more may be on its way, however long the node takes
+/// to read it.
 async fn watch_output(
     client: Client,
     request: FollowTaskLogs,

@@ -35,12 +35,13 @@ use crate::options::NodeOptions;
 use crate::system::Interrupts;
 use crate::terminal;
 
-/// The code that `docker run` also gives when the fault is not the container's.
+/// The exit code that `docker run` also gives when the fault is not the container's.
 pub(crate) const NEVER_RAN: u8 = 125;
-/// What a node has only while its Docker engine answers.
+/// The capabilities that a node has only while its Docker engine answers.
 const WITH_DOCKER: [&str; 3] = [capability::DOCKER, capability::TASK_NETWORK, capability::NAMESPACE_SHARING];
 
-/// ECS requires a subnet of an `awsvpc` task. It is only echoed. The public address has its ports published.
+/// Returns a network for an `awsvpc` task. ECS requires a subnet, which is only echoed here. The public
+/// address has the ports published.
 pub(super) fn stand_in_network() -> ecs::NetworkConfiguration {
     let subnets = Some(vec!["subnet-00000000".to_owned()]);
     ecs::NetworkConfiguration {
@@ -88,7 +89,7 @@ pub(crate) struct Args {
 struct Run {
     file: Normalised,
     temporary: Temporary,
-    /// The server and its one node were started for this run.
+    /// Whether the server and its one node were started for this run.
     is_embedded: bool,
     cluster: String,
     mode: Mode,
@@ -142,11 +143,12 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     Ok(code.into())
 }
 
-/// Variables that configure this machine's agent may be set for good, so only flags count.
+/// Whether any Node flag was given. Variables do not count, since they may be set permanently for this
+/// machine's agent.
 fn has_node_flags(given: &NodeOptions) -> bool {
     let command = <NodeOptions as clap::Args>::augment_args(clap::Command::new("run"));
     let from_variables =
-        command.try_get_matches_from(["run"]).and_then(|it| NodeOptions::from_arg_matches(&it));
+        command.try_get_matches_from(["run"]).and_then(|matches| NodeOptions::from_arg_matches(&matches));
     !from_variables.is_ok_and(|options| options == *given)
 }
 
@@ -186,7 +188,7 @@ impl Run {
         self.launch_and_follow(client, place).await
     }
 
-    /// `None`, once the reason has been shown, if the task cannot be placed.
+    /// Launches the task. If it cannot be placed, shows the reason and returns `None`.
     async fn launch(&self, client: &Client, registered: &ecs::TaskDefinition) -> Result<Option<ecs::Task>> {
         let cluster = Some(self.cluster.clone());
         let request = ecs::RunTaskRequest {
@@ -237,7 +239,7 @@ impl Run {
     }
 }
 
-/// The code of the essential container that ended first. It never reports success for a task in
+/// Returns the exit code of the essential container that ended first. It never reports success for a task in
 /// which another essential container did not get to run.
 fn exit_code(TaskTimeline { task, containers }: &TaskTimeline) -> Option<u8> {
     if task.stop_code == Some(ecs::TaskStopCode::TaskFailedToStart) {

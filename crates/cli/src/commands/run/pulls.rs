@@ -14,7 +14,7 @@ const PERCENT_PER_LINE: u8 = 25;
 
 pub(super) struct Pulls {
     screen: MultiProgress,
-    /// Both by container.
+    /// The bars by container index. `quarters_shown` has the same keys.
     bars: BTreeMap<usize, ProgressBar>,
     steps_told: BTreeMap<usize, u8>,
 }
@@ -33,7 +33,7 @@ impl Pulls {
         }
     }
 
-    /// Moves the bars, or gives the lines that are due.
+    /// Moves the bars, or returns the lines that are due.
     pub(super) fn update(&mut self, state: &TaskTimeline) -> Vec<Event> {
         let mut lines = Vec::new();
         for (index, container) in state.task.containers.iter().flatten().enumerate() {

@@ -10,7 +10,7 @@ use crate::commands::up::agent_directory;
 use crate::{system, terminal};
 
 const PREFIX: &str = "stowline-run-";
-/// Locked while its run lives. It names the Docker engine that holds the run's containers.
+/// This file is locked while its run lives. It names the Docker engine that holds the run's containers.
 const LOCK_FILE: &str = "run.lock";
 
 pub(super) struct Scratch {
@@ -23,7 +23,8 @@ fn docker_host() -> Option<String> {
 }
 
 impl Scratch {
-    /// First removes what dead runs left, since their containers may hold this run's ports.
+    /// Makes the directory, and removes what dead runs left, since their containers may hold this run's
+    /// ports.
     pub(super) async fn create() -> Result<Self> {
         let parent = std::env::temp_dir();
         let create = || {
@@ -31,7 +32,7 @@ impl Scratch {
             #[cfg(unix)]
             builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
             let path = builder.prefix(PREFIX).tempdir_in(&parent)?.keep();
-            // It gets its name only once it is held, so no other run can take this one for dead.
+            // The lock file gets its name only once it is held, so no other run can take this one for dead.
             let mut lock = tempfile::NamedTempFile::new_in(&path)?;
             lock.as_file().lock()?;
             lock.write_all(docker_host().unwrap_or_default().as_bytes())?;
@@ -67,7 +68,8 @@ impl Scratch {
         &self.path
     }
 
-    /// The directory stays if its containers could not be removed, so that a later run tries again.
+    /// Removes the run's containers and directory. The directory stays if the containers do, so that a later
+    /// run tries again.
     pub(super) async fn remove(self) {
         let agent = agent_directory(&self.path);
         let purged = if agent.exists() { stowline_agent::purge(&agent, docker_host()).await } else { Ok(()) };

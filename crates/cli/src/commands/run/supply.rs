@@ -1,6 +1,6 @@
 //! Puts the values of `--secret` and `--env-file` where a definition asks for them.
 //!
-//! Any of them may be secret, so each goes by way of [`Temporary`] and no message shows one.
+//! Any of them may be secret, so each goes by way of [`RunSecrets`] and no message shows one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -37,7 +37,7 @@ impl SupplyOptions {
 
 pub(super) struct Supplies {
     secrets: BTreeMap<String, String>,
-    /// `None` when no file was named.
+    /// The variables of the `--env-file` files, or `None` if no file was named.
     variables: Option<BTreeMap<String, String>>,
     /// The names of either kind that have filled a secret.
     used: BTreeSet<String>,
@@ -50,7 +50,7 @@ fn read_secret(path: &Path) -> Result<String> {
     let value = String::from_utf8(bytes).ok().filter(|value| !value.contains('\0'));
     let value =
         value.with_context(|| format!("{name} cannot be a secret, which is UTF-8 text with no NUL"))?;
-    // Editors add both unasked, and neither shows.
+    // Editors add both of these unasked, and neither is visible.
     if value.starts_with('\u{feff}') {
         terminal::warning(&format!("the secret includes the byte-order mark that begins {name}"));
     }
@@ -75,7 +75,7 @@ fn read_environment(path: &Path, variables: &mut BTreeMap<String, String>) -> Re
     Ok(())
 }
 
-/// The names that a `valueFrom` goes by, apart from itself, and the JSON key that it selects.
+/// Returns the other names that a `valueFrom` goes by, and the JSON key that it selects.
 fn other_names(source: &str) -> (Vec<String>, Option<&str>) {
     let Some(arn) = Arn::parse(source) else { return (Vec::new(), None) };
     match (arn.service, &arn.resource.split(':').collect::<Vec<_>>()[..]) {
@@ -116,7 +116,7 @@ impl Supplies {
         Ok(Self { secrets, variables, used: BTreeSet::new(), temporary: Temporary::new() })
     }
 
-    /// With `has_no_store`, a secret that was given no value could never get one.
+    /// Puts the values into the request. With `has_no_store`, a secret that was given no value is an error.
     pub(super) fn apply(
         mut self,
         request: &mut RegisterTaskDefinitionRequest,
@@ -134,27 +134,29 @@ impl Supplies {
             let known = if known.is_empty() { "it has none".to_owned() } else { format!("it has {known}") };
             bail!("the task definition has no secret called {stranger}; {known}");
         }
-        let has_files = |it: &ContainerDefinition| it.environment_files.iter().flatten().next().is_some();
+        let has_files =
+            |container: &ContainerDefinition| container.environment_files.iter().flatten().next().is_some();
         let stands_in = containers.iter().any(has_files);
-        for container in containers.iter_mut().filter(|it| has_files(it) || !stands_in) {
+        for container in containers.iter_mut().filter(|container| has_files(container) || !stands_in) {
             self.add_variables(container, stands_in)?;
         }
         if has_no_store {
             self.require_all(containers)?;
         }
         if containers.iter().any(|container| container.secrets.iter().flatten().next().is_some()) {
-            // ECS's rule for a definition with secrets. The role has no effect.
+            // ECS requires a role of a definition with secrets. The role has no effect here.
             let role = format!("arn:aws:iam::{STAND_IN_ACCOUNT}:role/stowline-run");
             request.execution_role_arn.get_or_insert(role);
         }
         Ok(self.temporary)
     }
 
-    /// A flag wins over a file, and the variable's name over where it comes from.
+    /// Finds a secret's value. A flag wins over a file, and the variable's name over its `valueFrom`.
     fn value_for(&mut self, name: &str, source: &str) -> Result<Option<String>> {
         let (others, key) = other_names(source);
-        let names =
-            [(name, None), (source, None)].into_iter().chain(others.iter().map(|it| (it.as_str(), key)));
+        let names = [(name, None), (source, None)]
+            .into_iter()
+            .chain(others.iter().map(|other| (other.as_str(), key)));
         let tables = std::iter::once(&self.secrets).chain(&self.variables);
         let found: Vec<_> = tables
             .flat_map(|table| names.clone().filter_map(|(name, key)| Some((table.get_key_value(name)?, key))))
@@ -171,8 +173,9 @@ impl Supplies {
     }
 
     fn fill_secrets(&mut self, container: &mut ContainerDefinition) -> Result<()> {
-        let variables: Vec<_> = container.secrets.iter().flatten().map(|it| it.name.clone()).collect();
-        // A value for an option that is not needed is still no mistake.
+        let variables: Vec<_> =
+            container.secrets.iter().flatten().map(|secret| secret.name.clone()).collect();
+        // A value for an option that is not needed counts as used, so that it is not refused.
         for option in container.log_configuration.iter().flat_map(|log| &log.secret_options).flatten() {
             self.value_for(text(&option.name), text(&option.value_from))?;
         }
@@ -192,7 +195,10 @@ impl Supplies {
 
     fn fill_login(&mut self, container: &mut ContainerDefinition, has_no_store: bool) -> Result<()> {
         let name = format!("{}.repositoryCredentials", text(&container.name));
-        let source = container.repository_credentials.as_ref().map(|it| text(&it.credentials_parameter));
+        let source = container
+            .repository_credentials
+            .as_ref()
+            .map(|credentials| text(&credentials.credentials_parameter));
         let Some(value) = self.value_for(&name, source.unwrap_or_default())? else {
             if has_no_store && container.repository_credentials.take().is_some() {
                 terminal::warning(&format!(
@@ -214,7 +220,8 @@ impl Supplies {
         Ok(())
     }
 
-    /// In the place of `environmentFiles`, a file yields to `environment` as it does on ECS.
+    /// Adds the files' variables. In place of `environmentFiles`, a file yields to `environment` as it does
+    /// on ECS.
     fn add_variables(&mut self, container: &mut ContainerDefinition, stands_in: bool) -> Result<()> {
         let Some(mut variables) = self.variables.clone() else { return Ok(()) };
         container.environment_files = None;
@@ -226,7 +233,7 @@ impl Supplies {
         variables.iter().try_for_each(|(name, value)| self.set(container, name, value))
     }
 
-    /// An empty value is no secret.
+    /// Sets a variable as a secret, unless its value is empty.
     fn set(&mut self, container: &mut ContainerDefinition, name: &str, value: &str) -> Result<()> {
         let variables = container.environment.get_or_insert_default();
         let secrets = container.secrets.get_or_insert_default();

@@ -33,7 +33,7 @@ impl Temporary {
         format!("{RUN_PATH}{}/", self.0.name)
     }
 
-    /// Gives the `valueFrom` that will hold the value. `subject` is for messages.
+    /// Adds a value, and returns the `valueFrom` that will name it. `subject` is for messages.
     pub(super) fn hold(&mut self, subject: &str, value: &str) -> Result<String> {
         ensure!(!value.is_empty(), "the value of {subject} is empty");
         ensure!(
@@ -52,7 +52,8 @@ impl Temporary {
         source.starts_with(&self.path())
     }
 
-    /// The server has the values until the result is dropped. A server that restarts or takes over gets them again.
+    /// Sends the values to the server, which holds them until the result is dropped. A server that restarts
+    /// or takes over gets them again.
     pub(super) async fn lend(&self, client: &Client) -> Result<JoinSet<()>> {
         let mut lending = JoinSet::new();
         if self.0.values.is_empty() {
@@ -76,7 +77,7 @@ impl Temporary {
         Ok(lending)
     }
 
-    /// A revision that names these values must not be what its family's next deployment picks.
+    /// Deregisters a revision that names these values, so that its family's next deployment does not pick it.
     pub(super) async fn retire(&self, client: &Client, registered: &ecs::TaskDefinition) {
         let request =
             ecs::DeregisterTaskDefinitionRequest { task_definition: registered.task_definition_arn.clone() };

@@ -1,7 +1,7 @@
-//! Merges a task's timeline and output into one story.
+//! Merges a task's timeline and output into one sequence of lines.
 //!
-//! The two arrive over different connections, so each entry is held for a moment, and they are then
-//! shown in the order of the node's clock.
+//! The two arrive over different connections, so each entry is held for a moment, and they are then shown in
+//! the order of the node's clock.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -20,7 +20,7 @@ use crate::terminal;
 const SETTLE: Duration = Duration::from_millis(150);
 /// How long an entry waits for the one that must come before it.
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
-/// Past this, output is left on the node until these have been shown.
+/// When this many entries are held, further output is left on the node until they have been shown.
 const MAX_HELD: usize = 20_000;
 const TASK: &str = "task";
 const FAINT: Style = Style::new().dimmed();
@@ -43,11 +43,11 @@ struct Container {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
-    /// The timeline and the output.
+    /// The timeline and the output are shown.
     Story,
-    /// Only the output, each stream to its own.
+    /// Only the output is shown, with each stream going to its own.
     Quiet,
-    /// Only the output, all to standard error.
+    /// Only the output is shown, all on standard error.
     Json,
 }
 
@@ -101,7 +101,7 @@ impl View {
         self.closed.as_ref()
     }
 
-    /// Only meaningful once the task has stopped.
+    /// Whether every container's output has ended. The answer means something only once the task has stopped.
     pub(super) fn has_all_output(&self) -> bool {
         self.containers.iter().all(|container| container.output_ended || container.started_at.is_none())
     }
@@ -223,7 +223,7 @@ impl View {
     }
 }
 
-/// Output as the container wrote it, unless a terminal would act on it.
+/// Writes output as the container wrote it, unless a terminal would act on it.
 fn raw(mut target: impl Write + io::IsTerminal, lines: &str) -> io::Result<()> {
     if !target.is_terminal() {
         return target.write_all(lines.as_bytes());

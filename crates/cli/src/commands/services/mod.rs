@@ -86,12 +86,12 @@ pub(super) fn deployments(service: &ecs::Service) -> impl Iterator<Item = &ecs::
 }
 
 pub(super) fn primary(service: &ecs::Service) -> Option<&ecs::Deployment> {
-    deployments(service).find(|it| words::text(&it.status) == "PRIMARY")
+    deployments(service).find(|deployment| words::text(&deployment.status) == "PRIMARY")
 }
 
 pub(super) fn breaker(service: &ecs::Service) -> Option<&ecs::DeploymentCircuitBreaker> {
     let breaker = service.deployment_configuration.as_ref()?.deployment_circuit_breaker.as_ref();
-    breaker.filter(|it| it.enable == Some(true))
+    breaker.filter(|breaker| breaker.enable == Some(true))
 }
 
 async fn list(List { limit, scope }: List) -> Result<()> {
@@ -132,7 +132,7 @@ async fn release(name: String, scope: &InCluster) -> Result<()> {
     let released = cluster.client.call(&ReleaseService { cluster: cluster.member(), service }).await?;
     let mut said = format!("released service {}, which may now move to another node", released.service);
     if !released.data_left_on.is_empty() {
-        let hosts = words::joined(released.data_left_on.iter().map(|it| it.host_name.clone()), ", ");
+        let hosts = words::joined(released.data_left_on.iter().map(|node| node.host_name.clone()), ", ");
         said += &format!("; its data does not follow, and stays on {hosts}");
     }
     scope.print(&released, &terminal::text(&said))

@@ -21,7 +21,8 @@ pub(crate) fn trouble(condition: Condition, degraded: bool) -> Option<&'static s
 fn status(service: &ecs::Service, condition: Condition, degraded: bool) -> String {
     let trouble = trouble(condition, degraded);
     let is_full = service.running_count == service.desired_count && number(service.pending_count) == 0;
-    let word = match (text(&service.status), primary(service).and_then(|it| it.rollout_state)) {
+    let word = match (text(&service.status), primary(service).and_then(|deployment| deployment.rollout_state))
+    {
         ("DRAINING", _) => "DELETING",
         ("INACTIVE", _) => "DELETED",
         (_, Some(DeploymentRolloutState::Failed)) => "FAILED",
@@ -38,21 +39,21 @@ pub(super) fn table(
     stateful: &[StatefulService],
 ) -> String {
     let row = |service: &ecs::Service| {
-        let known = unsteady.iter().find(|it| it.name == text(&service.service_name));
-        let data = stateful.iter().find(|it| it.name == text(&service.service_name));
-        let notes = known.map(|it| it.summary.clone()).into_iter();
+        let known = unsteady.iter().find(|found| found.name == text(&service.service_name));
+        let data = stateful.iter().find(|found| found.name == text(&service.service_name));
+        let notes = known.map(|found| found.summary.clone()).into_iter();
         [
             text(&service.service_name).to_owned(),
             words::name(&service.task_definition).to_owned(),
             if is_daemon(service) { "DAEMON" } else { data.map_or("", |_| "STATEFUL") }.to_owned(),
             status(
                 service,
-                known.map_or(Condition::Fine, |it| it.condition),
-                known.is_some_and(|it| it.degraded),
+                known.map_or(Condition::Fine, |found| found.condition),
+                known.is_some_and(|found| found.degraded),
             ),
             format!("{}/{}", number(service.running_count), number(service.desired_count)),
-            words::age(primary(service).and_then(|it| it.created_at)),
-            words::joined(notes.chain(data.map(|it| format!("data {}", it.whereabouts()))), "; "),
+            words::age(primary(service).and_then(|deployment| deployment.created_at)),
+            words::joined(notes.chain(data.map(|found| format!("data {}", found.whereabouts()))), "; "),
         ]
     };
     let heading = ["SERVICE", "DEFINITION", "KIND", "STATUS", "RUNNING", "DEPLOYED", "NOTE"];
@@ -61,7 +62,7 @@ pub(super) fn table(
 
 fn rollouts(service: &ecs::Service) -> String {
     let Some(settings) = &service.deployment_configuration else { return String::new() };
-    let on_failure = match breaker(service).map(|it| it.rollback == Some(true)) {
+    let on_failure = match breaker(service).map(|breaker| breaker.rollback == Some(true)) {
         Some(true) => "rolls back on failure",
         Some(false) => "halts on failure",
         None => "no circuit breaker",
@@ -71,32 +72,38 @@ fn rollouts(service: &ecs::Service) -> String {
 }
 
 fn placement(service: &ecs::Service) -> String {
-    let constraints = service.placement_constraints.iter().flatten().map(|it| {
-        it.expression.clone().unwrap_or_else(|| it.r#type.map_or("", |kind| kind.as_str()).to_owned())
+    let constraints = service.placement_constraints.iter().flatten().map(|constraint| {
+        constraint
+            .expression
+            .clone()
+            .unwrap_or_else(|| constraint.r#type.map_or("", |kind| kind.as_str()).to_owned())
     });
-    let strategies = service.placement_strategy.iter().flatten().map(|it| {
-        words::joined([it.r#type.map_or("", |kind| kind.as_str()), text(&it.field)].map(str::to_owned), ":")
+    let strategies = service.placement_strategy.iter().flatten().map(|strategy| {
+        words::joined(
+            [strategy.r#type.map_or("", |kind| kind.as_str()), text(&strategy.field)].map(str::to_owned),
+            ":",
+        )
     });
     words::joined(constraints.chain(strategies), "; ")
 }
 
-fn deployment_row(it: &ecs::Deployment) -> [String; 6] {
-    let status = match it.rollout_state {
+fn deployment_row(deployment: &ecs::Deployment) -> [String; 6] {
+    let status = match deployment.rollout_state {
         // ECS leaves this state on a deployment that a newer one has overtaken.
-        Some(DeploymentRolloutState::InProgress) if text(&it.status) != "PRIMARY" => "REPLACED",
+        Some(DeploymentRolloutState::InProgress) if text(&deployment.status) != "PRIMARY" => "REPLACED",
         state => state.map_or("", DeploymentRolloutState::as_str),
     };
     [
-        text(&it.id).to_owned(),
-        words::name(&it.task_definition).to_owned(),
+        text(&deployment.id).to_owned(),
+        words::name(&deployment.task_definition).to_owned(),
         status.to_owned(),
-        format!("{}/{}", number(it.running_count), number(it.desired_count)),
-        number(it.failed_tasks).to_string(),
-        words::age(it.created_at),
+        format!("{}/{}", number(deployment.running_count), number(deployment.desired_count)),
+        number(deployment.failed_tasks).to_string(),
+        words::age(deployment.created_at),
     ]
 }
 
-/// `tasks` is their table.
+/// Renders the whole service. `tasks` is the table of its tasks.
 pub(super) fn whole(
     service: &ecs::Service,
     diagnosis: &Diagnosis,
@@ -106,7 +113,7 @@ pub(super) fn whole(
     let [desired, running, pending] =
         [service.desired_count, service.running_count, service.pending_count].map(number);
     let daemon = if is_daemon(service) { " (one on each node that suits it)" } else { "" };
-    let pinned = diagnosis.deployment.iter().flat_map(|it| &it.pinned_images);
+    let pinned = diagnosis.deployment.iter().flat_map(|deployment| &deployment.pinned_images);
     let facts = terminal::fields([
         ("Service", text(&service.service_name).to_owned()),
         ("Definition", words::name(&service.task_definition).to_owned()),
@@ -116,8 +123,11 @@ pub(super) fn whole(
             if diagnosis.condition == Condition::Fine { String::new() } else { diagnosis.headline.clone() },
         ),
         ("Tasks", format!("{desired} desired{daemon}, {running} running, {pending} pending")),
-        ("Stateful", stateful.map(|it| format!("its data is {}", it.whereabouts())).unwrap_or_default()),
-        ("Pinned", words::joined(pinned.map(|it| format!("{} to {}", it.container, it.pin)), ", ")),
+        (
+            "Stateful",
+            stateful.map(|found| format!("its data is {}", found.whereabouts())).unwrap_or_default(),
+        ),
+        ("Pinned", words::joined(pinned.map(|image| format!("{} to {}", image.container, image.pin)), ", ")),
         ("Rollouts", rollouts(service)),
         ("Placement", placement(service)),
         ("Exec", if service.enable_execute_command == Some(true) { "allowed" } else { "" }.to_owned()),
@@ -129,7 +139,7 @@ pub(super) fn whole(
     let events = service.events.as_deref().unwrap_or_default().iter().take(EVENTS_SHOWN).rev();
     let events = terminal::narrow_table(
         ["AGE", "EVENT"],
-        events.map(|it| [words::age(it.created_at), words::event(it)]),
+        events.map(|event| [words::age(event.created_at), words::event(event)]),
     );
     words::joined([facts, deployments, tasks, events], "\n\n")
 }

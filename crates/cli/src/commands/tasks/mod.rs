@@ -68,7 +68,7 @@ struct List {
     scope: InCluster,
 }
 
-/// The host names of the tasks' nodes.
+/// Returns the host names of the tasks' nodes.
 async fn hosts(cluster: &Cluster, tasks: &[ecs::Task]) -> Result<view::Hosts> {
     let arns: BTreeSet<_> = tasks.iter().filter_map(|task| task.container_instance_arn.clone()).collect();
     let nodes = cluster.describe_nodes(&Vec::from_iter(arns)).await?;

@@ -56,10 +56,10 @@ fn id(arn: &str) -> &str {
     arn.rsplit('/').next().unwrap_or_default()
 }
 
-/// The ARN of the one task that `name` means.
+/// Returns the ARN of the one task that `name` means.
 fn named(cluster: &Cluster, tasks: &[StrandedTask], name: &str) -> Result<String> {
     let start = id(name.trim());
-    let mut found = tasks.iter().filter(|it| !start.is_empty() && id(&it.task_arn).starts_with(start));
+    let mut found = tasks.iter().filter(|task| !start.is_empty() && id(&task.task_arn).starts_with(start));
     match (found.next(), found.next()) {
         (Some(only), None) => Ok(only.task_arn.clone()),
         (Some(_), Some(_)) => bail!("{name} could mean several tasks; give more of the id"),
@@ -69,7 +69,7 @@ fn named(cluster: &Cluster, tasks: &[StrandedTask], name: &str) -> Result<String
 
 fn warn_of_full_lists(tasks: &[StrandedTask]) {
     let mut counts = BTreeMap::<_, usize>::new();
-    tasks.iter().for_each(|it| *counts.entry(&it.container_instance_arn).or_default() += 1);
+    tasks.iter().for_each(|task| *counts.entry(&task.container_instance_arn).or_default() += 1);
     if counts.into_values().any(|count| count >= MAX_STRANDED) {
         terminal::warning(&format!(
             "a node lists at most {MAX_STRANDED}, so more may show once those have stopped"
@@ -78,12 +78,12 @@ fn warn_of_full_lists(tasks: &[StrandedTask]) {
 }
 
 fn table(tasks: &[StrandedTask]) -> String {
-    let row = |it: &StrandedTask| {
+    let row = |task: &StrandedTask| {
         [
-            words::short(&Some(it.task_arn.clone())),
-            words::text(&it.task_definition).to_owned(),
-            words::text(&it.service).to_owned(),
-            it.host_name.clone(),
+            words::short(&Some(task.task_arn.clone())),
+            words::text(&task.task_definition).to_owned(),
+            words::text(&task.service).to_owned(),
+            task.host_name.clone(),
         ]
     };
     terminal::narrow_table(["TASK", "DEFINITION", "SERVICE", "NODE"], tasks.iter().map(row))
@@ -95,16 +95,16 @@ pub(super) async fn execute(Args { tasks: names, service, node, stop, scope, .. 
     warn_of_full_lists(&tasks);
     let such = if tasks.is_empty() { "" } else { "such " };
     let arns = names.iter().map(|name| named(&cluster, &tasks, name)).collect::<Result<Vec<_>>>()?;
-    tasks.retain(|it| arns.is_empty() || arns.contains(&it.task_arn));
+    tasks.retain(|task| arns.is_empty() || arns.contains(&task.task_arn));
     // The store may not know the service either, so its name is not looked up.
     if let Some(name) = service.as_deref().map(id) {
-        tasks.retain(|it| it.service.as_deref() == Some(name));
+        tasks.retain(|task| task.service.as_deref() == Some(name));
         let list = cluster.command("tasks stranded");
         ensure!(!stop || !tasks.is_empty(), "no task of service {name:?} is stranded; see {list}");
     }
     if let Some(name) = node {
         let node = cluster.resolve(Kind::Node, &name).await?;
-        tasks.retain(|it| id(&it.container_instance_arn) == node);
+        tasks.retain(|task| id(&task.container_instance_arn) == node);
     }
     let none = format!("No {such}task is stranded on a connected node.");
     if !stop {
@@ -112,7 +112,7 @@ pub(super) async fn execute(Args { tasks: names, service, node, stop, scope, .. 
     }
     let mut stopped = Vec::new();
     for batch in tasks.chunks(STOPS_AT_ONCE) {
-        let tasks = Some(batch.iter().map(|it| it.task_arn.clone()).collect());
+        let tasks = Some(batch.iter().map(|task| task.task_arn.clone()).collect());
         stopped.extend(
             cluster.client.call(&StopStrandedTasks { cluster: cluster.member(), tasks }).await?.tasks,
         );

@@ -8,7 +8,7 @@ use stowline_wire::stowline::tasks::{ContainerTimeline, TaskTimeline};
 use crate::terminal;
 use crate::words::{self, joined, text};
 
-/// Host names, by the ARN of their node.
+/// The host names, by the ARN of their node.
 pub(super) type Hosts = BTreeMap<String, String>;
 
 fn containers(task: &ecs::Task) -> impl Iterator<Item = &ecs::Container> {
@@ -27,7 +27,7 @@ pub(crate) fn status(task: &ecs::Task) -> &str {
 }
 
 fn health(health: Option<HealthStatus>) -> String {
-    health.filter(|it| *it != HealthStatus::Unknown).map_or("", HealthStatus::as_str).to_owned()
+    health.filter(|status| *status != HealthStatus::Unknown).map_or("", HealthStatus::as_str).to_owned()
 }
 
 fn host(task: &ecs::Task, hosts: &Hosts) -> String {
@@ -36,14 +36,14 @@ fn host(task: &ecs::Task, hosts: &Hosts) -> String {
 }
 
 fn ports<'a>(containers: impl IntoIterator<Item = &'a ecs::Container>) -> String {
-    let running = containers.into_iter().filter(|it| text(&it.last_status) == "RUNNING");
-    let mut ports: Vec<_> = (running.flat_map(|it| it.network_bindings.iter().flatten()))
-        .map(|it| {
+    let running = containers.into_iter().filter(|container| text(&container.last_status) == "RUNNING");
+    let mut ports: Vec<_> = (running.flat_map(|container| container.network_bindings.iter().flatten()))
+        .map(|binding| {
             let side =
-                |one: Option<i32>, range| one.map_or_else(|| text(range).to_owned(), |it| it.to_string());
-            let udp = if it.protocol == Some(ecs::TransportProtocol::Udp) { "/udp" } else { "" };
-            let host = side(it.host_port, &it.host_port_range);
-            format!("{host}->{}{udp}", side(it.container_port, &it.container_port_range))
+                |one: Option<i32>, range| one.map_or_else(|| text(range).to_owned(), |port| port.to_string());
+            let udp = if binding.protocol == Some(ecs::TransportProtocol::Udp) { "/udp" } else { "" };
+            let host = side(binding.host_port, &binding.host_port_range);
+            format!("{host}->{}{udp}", side(binding.container_port, &binding.container_port_range))
         })
         .collect();
     // Docker binds each port once for IPv4 and once for IPv6.
@@ -51,12 +51,13 @@ fn ports<'a>(containers: impl IntoIterator<Item = &'a ecs::Container>) -> String
     ports.join(",")
 }
 
-/// What a task waits for, how far its pull is, or why it stopped.
+/// Says what a task waits for, how far its pull is, or why it stopped.
 pub(crate) fn note(task: &ecs::Task) -> String {
-    let reasons = || containers(task).filter_map(|it| Some((it, it.reason.as_ref()?)));
+    let reasons = || containers(task).filter_map(|container| Some((container, container.reason.as_ref()?)));
     if let Some(reason) = &task.stopped_reason {
-        let failed =
-            containers(task).filter_map(|it| Some((text(&it.name), it.exit_code.filter(|it| *it != 0)?)));
+        let failed = containers(task).filter_map(|container| {
+            Some((text(&container.name), container.exit_code.filter(|code| *code != 0)?))
+        });
         let is_exit = task.stop_code == Some(ecs::TaskStopCode::EssentialContainerExited);
         let exits = joined(
             failed.filter(|_| is_exit).map(|(name, code)| format!("{name} exited with code {code}")),
@@ -67,10 +68,14 @@ pub(crate) fn note(task: &ecs::Task) -> String {
     if text(&task.last_status) == "PROVISIONING" {
         return reasons().next().map(|(_, reason)| reason.clone()).unwrap_or_default();
     }
-    let mut waiting: Vec<_> = reasons().filter(|(it, _)| text(&it.last_status) == "PENDING").collect();
+    let mut waiting: Vec<_> =
+        reasons().filter(|(container, _)| text(&container.last_status) == "PENDING").collect();
     // A pull is the cause of the waits beside it, and the line may be cut.
     waiting.sort_by_key(|(_, reason)| !reason.to_lowercase().contains("pull"));
-    joined(waiting.into_iter().map(|(it, reason)| format!("{}: {reason}", text(&it.name))), "; ")
+    joined(
+        waiting.into_iter().map(|(container, reason)| format!("{}: {reason}", text(&container.name))),
+        "; ",
+    )
 }
 
 pub(super) fn table(tasks: &[ecs::Task], hosts: &Hosts) -> String {
@@ -105,29 +110,31 @@ fn container_row((container, timeline): (&ecs::Container, &ContainerTimeline)) -
     ]
 }
 
-/// Every container's steps, in the order in which they happened.
+/// Returns every container's steps, in the order in which they happened.
 fn steps(TaskTimeline { task, containers }: &TaskTimeline) -> Vec<[String; 3]> {
     let mut steps = Vec::new();
-    for it in containers {
-        let waits = it.waits_for.iter().map(|wait| format!("{} ({})", wait.container_name, wait.condition));
+    for container in containers {
+        let waits =
+            container.waits_for.iter().map(|wait| format!("{} ({})", wait.container_name, wait.condition));
         let waited = format!("stopped waiting for {}", joined(waits, ", "));
         let own = [
-            (it.unblocked_at.filter(|_| !it.waits_for.is_empty()), waited.as_str()),
-            (it.pull_started_at, "began to pull its image"),
-            (it.pull_stopped_at, "ended its pull"),
-            (it.started_at, "started"),
-            (it.healthy_at, "became healthy"),
-            (it.out_of_memory_at, "ran out of memory, and a process was killed"),
-            (it.signalled_at, "was asked to stop"),
-            (it.stopped_at, "stopped"),
+            (container.unblocked_at.filter(|_| !container.waits_for.is_empty()), waited.as_str()),
+            (container.pull_started_at, "began to pull its image"),
+            (container.pull_stopped_at, "ended its pull"),
+            (container.started_at, "started"),
+            (container.healthy_at, "became healthy"),
+            (container.out_of_memory_at, "ran out of memory, and a process was killed"),
+            (container.signalled_at, "was asked to stop"),
+            (container.stopped_at, "stopped"),
         ];
-        steps
-            .extend(own.into_iter().filter_map(|(at, step)| Some((at?.0, it.name.clone(), step.to_owned()))));
+        steps.extend(
+            own.into_iter().filter_map(|(at, step)| Some((at?.0, container.name.clone(), step.to_owned()))),
+        );
     }
     steps.sort_by_key(|(at, ..)| *at);
     // The node's clock may be behind the server's.
     let start =
-        task.created_at.map(|it| it.0).into_iter().chain(steps.first().map(|it| it.0)).min().unwrap_or(0);
+        task.created_at.map(|at| at.0).into_iter().chain(steps.first().map(|step| step.0)).min().unwrap_or(0);
     let after = |at: i64| format!("{:>7.2}s", at.saturating_sub(start) as f64 / 1000.0);
     steps.into_iter().map(|(at, name, step)| [after(at), name, step]).collect()
 }
@@ -138,7 +145,8 @@ pub(super) fn whole(timeline: &TaskTimeline, hosts: &Hosts) -> String {
         .container_instance_arn
         .as_ref()
         .map(|_| format!("{} ({})", host(task, hosts), words::short(&task.container_instance_arn)));
-    let addresses = containers(task).take(1).flat_map(|it| it.network_interfaces.iter().flatten());
+    let addresses =
+        containers(task).take(1).flat_map(|container| container.network_interfaces.iter().flatten());
     let mut parts = vec![terminal::fields([
         ("Task", words::name(&task.task_arn).to_owned()),
         ("Definition", words::name(&task.task_definition_arn).to_owned()),
@@ -147,7 +155,10 @@ pub(super) fn whole(timeline: &TaskTimeline, hosts: &Hosts) -> String {
         ("Reason", text(&task.stopped_reason).to_owned()),
         ("Node", node.unwrap_or_default()),
         ("Zone", text(&task.availability_zone).to_owned()),
-        ("Address", joined(addresses.map(|it| text(&it.private_ipv4_address).to_owned()), ", ")),
+        (
+            "Address",
+            joined(addresses.map(|interface| text(&interface.private_ipv4_address).to_owned()), ", "),
+        ),
         ("Reserves", format!("{} CPU units, {} MiB", text(&task.cpu), text(&task.memory))),
         ("Started by", text(&task.started_by).to_owned()),
         ("Created", words::moment(task.created_at)),
