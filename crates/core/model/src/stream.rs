@@ -50,7 +50,7 @@ pub enum Receipt {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum LogMark {
-    /// This mark comes first, from an agent that sends the other marks.
+    /// This mark comes first, and shows that the node has the task.
     Begun,
     /// All that the container had written when the stream began has been sent.
     CaughtUp { container: String },

@@ -62,11 +62,6 @@ fn refusal(error: &anyhow::Error, cluster: &str) -> Check {
     let message = body.message.as_str();
     match body.kind.as_str() {
         _ if message.starts_with("Signature expired") => Check::failed("clock", message, CLOCK_FIX),
-        "UnknownOperationException" => Check::warning(
-            "version",
-            format!("the server is older than this program, {VERSION}"),
-            VERSION_FIX,
-        ),
         "ClusterNotFoundException" => {
             Check::failed("cluster", format!("there is no cluster {cluster}"), "name another with --cluster")
         }

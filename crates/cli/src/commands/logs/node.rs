@@ -1,7 +1,7 @@
 //! Reads output that only the container's node has. Each connection starts from the oldest line there.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::{StreamExt, TryStreamExt};
@@ -16,9 +16,6 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::reader::{Item, PATIENCE, RETRY_PAUSE, Reader};
-
-/// An agent of an earlier release does not say when it has caught up, so a silence has to.
-const OLD_AGENT_SILENCE: Duration = Duration::from_secs(2);
 
 /// What has been passed on, over all connections.
 #[derive(Default)]
@@ -82,18 +79,19 @@ impl Reader {
 
     /// Reads one connection. The outer error is the connection's and may be retried; the inner one is final.
     async fn connect(&self, progress: &mut Progress) -> Result<Result<()>> {
-        let (name, began) = (&self.container.name, Timestamp::from(SystemTime::now()));
+        let name = &self.container.name;
         let request = FollowTaskLogs { cluster: Some(self.cluster.clone()), task: self.task.clone() };
         let body =
             timeout(PATIENCE, self.client.stream(&request)).await.context("the server did not answer")??;
         let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
         let mut frames = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_AGENT_MESSAGE_BYTES));
-        let (mut read, mut marks, mut has_task) = (Default::default(), false, false);
-        let mut last_line = Instant::now();
+        let (mut read, mut has_task) = (Default::default(), false);
         while self.follow || !progress.caught_up {
-            let wait = if marks { PATIENCE } else { OLD_AGENT_SILENCE.saturating_sub(last_line.elapsed()) };
-            let next =
-                if progress.caught_up { Ok(frames.next().await) } else { timeout(wait, frames.next()).await };
+            let next = if progress.caught_up {
+                Ok(frames.next().await)
+            } else {
+                timeout(PATIENCE, frames.next()).await
+            };
             let text = match next {
                 Ok(Some(Ok(text))) => text,
                 Ok(None) if !has_task => return Ok(Err(anyhow!("its node has cleaned the task up"))),
@@ -101,16 +99,11 @@ impl Reader {
                     progress.heard = Some(Instant::now());
                     return Err(anyhow!("the connection was lost"));
                 }
-                Err(_) if marks => return Ok(Err(anyhow!("its node has stopped sending it"))),
-                Err(_) => {
-                    self.catch_up(progress).await;
-                    continue;
-                }
+                Err(_) => return Ok(Err(anyhow!("its node has stopped sending it"))),
             };
             has_task = true;
             match serde_json::from_str(&text)? {
                 LogFrame::Lines { container, mut lines } if container == *name => {
-                    let is_present = !marks && lines.last().is_some_and(|line| line.at >= began);
                     lines.retain(|line| progress.is_new(&mut read, line) && Some(line.at.0) >= self.since);
                     let stored = |line: LogLine| StoredLine {
                         timestamp: line.at.0,
@@ -118,17 +111,12 @@ impl Reader {
                         notice: false,
                     };
                     self.pass(progress, lines.into_iter().map(stored).collect()).await;
-                    last_line = Instant::now();
-                    if is_present {
-                        self.catch_up(progress).await;
-                    }
                 }
                 LogFrame::End { container, problem } if container == *name => {
                     return Ok(problem.map_or(Ok(()), |problem| Err(anyhow!(problem))));
                 }
                 LogFrame::Lines { .. } | LogFrame::End { .. } => {}
                 LogFrame::Unknown => match serde_json::from_str(&text) {
-                    Ok(LogMark::Begun) => marks = true,
                     Ok(LogMark::CaughtUp { container }) if container == *name => {
                         self.catch_up(progress).await
                     }
