@@ -105,7 +105,7 @@ impl std::fmt::Display for Refused {
 impl std::error::Error for Refused {}
 
 /// Names the missing cluster. ECS's message does not, and the name may be a default that nobody typed.
-fn naming_the_cluster(mut error: ErrorBody, request: &impl serde::Serialize) -> ErrorBody {
+fn with_cluster_name(mut error: ErrorBody, request: &impl serde::Serialize) -> ErrorBody {
     if error.kind == "ClusterNotFoundException"
         && let Ok(request) = serde_json::to_value(request)
         && let Some(name) = request["cluster"].as_str()
@@ -117,15 +117,15 @@ fn naming_the_cluster(mut error: ErrorBody, request: &impl serde::Serialize) -> 
 
 /// The server is there, but is overloaded or has no store for now.
 #[derive(Debug)]
-struct Unserved(Refused);
+struct Unavailable(Refused);
 
-impl std::fmt::Display for Unserved {
+impl std::fmt::Display for Unavailable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}", self.0)
     }
 }
 
-impl std::error::Error for Unserved {}
+impl std::error::Error for Unavailable {}
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -170,7 +170,7 @@ impl Client {
                 Ok(Ok(_)) => {
                     return Ok(Some(Self { key: key_from("STOWLINE").unwrap_or(client.key), ..client }));
                 }
-                Ok(Err(error)) if error.is::<Unserved>() => {
+                Ok(Err(error)) if error.is::<Unavailable>() => {
                     ensure!(
                         Instant::now() < deadline,
                         "the server at {} cannot serve: {error}",
@@ -220,9 +220,9 @@ impl Client {
         }
         match serde_json::from_slice::<ErrorBody>(&collect(reply.into_body()).await?) {
             Ok(error) if status.is_client_error() && error.kind != "ThrottlingException" => {
-                Err(Refused(naming_the_cluster(error, request)).into())
+                Err(Refused(with_cluster_name(error, request)).into())
             }
-            Ok(error) => Err(Unserved(Refused(error)).into()),
+            Ok(error) => Err(Unavailable(Refused(error)).into()),
             Err(_) => bail!("{} answered {status}; is it a Stowline server?", self.url()),
         }
     }

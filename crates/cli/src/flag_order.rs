@@ -18,7 +18,7 @@ fn shared(word: &str) -> Option<(&'static str, usize)> {
 
 /// Moves each shared flag to the innermost command that takes it. One that none takes stays, for clap to
 /// refuse.
-pub(crate) fn settle(cli: &Command, arguments: &[OsString]) -> Vec<OsString> {
+pub(crate) fn reorder(cli: &Command, arguments: &[OsString]) -> Vec<OsString> {
     let Some((program, mut rest)) = arguments.split_first() else { return Vec::new() };
     let (mut command, mut levels, mut flags) = (cli, vec![(cli, vec![program.clone()])], Vec::new());
     while let Some(word) = rest.first().and_then(|word| word.to_str()).filter(|_| command.has_subcommands()) {

@@ -8,7 +8,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::{self, format};
 use tracing_subscriber::prelude::*;
 
-use crate::terminal::{self, Errors};
+use crate::terminal::{self, Stderr};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -31,7 +31,7 @@ pub(crate) fn start(level: LevelFilter, format: Format) {
         .with_default(level.min(LevelFilter::WARN))
         .with_target("stowline", level)
         .with_target(stowline_server::REQUEST_LOG, if is_shared { LevelFilter::WARN } else { level });
-    let lines = fmt::layer().with_writer(|| Errors).with_target(false);
+    let lines = fmt::layer().with_writer(|| Stderr).with_target(false);
     let lines = match format {
         Format::Text => {
             let fields = format::debug_fn(|line, field, value| {

@@ -142,7 +142,7 @@ fn main() -> ExitCode {
     }
     let as_service = service::is_requested(&arguments);
     let cli = cli();
-    let arguments = flag_order::settle(&cli, &arguments);
+    let arguments = flag_order::reorder(&cli, &arguments);
     let command = match config_file::parse::<Cli>(cli, arguments).map(|cli| cli.command) {
         Ok(Command::Agent(args)) if args.service => return service::run(Ok(args)),
         Err(error) if as_service && error.use_stderr() => return service::run(Err(error)),

@@ -32,7 +32,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 /// Runs a command to its end.
 pub(crate) fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     raise_open_file_limit();
-    keep_to_built_in_resolvers();
+    use_built_in_resolvers();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(command);
     // Nothing that is left matters, and a blocked read must not hold up the exit.
@@ -43,7 +43,7 @@ pub(crate) fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T>
 /// Limits a static glibc to the hosts file and DNS, which it has built in. It would otherwise load the
 /// modules that `nsswitch.conf` names, and with them the system's C library, which need not be the same
 /// release.
-fn keep_to_built_in_resolvers() {
+fn use_built_in_resolvers() {
     #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     #[allow(unsafe_code, reason = "nothing else overrides nsswitch.conf")]
     for (database, sources) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {

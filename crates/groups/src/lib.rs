@@ -18,7 +18,8 @@ pub use self::group::{Driver, Group, Launcher};
 /// The drivers that `stowline driver` runs. No other program can take their names.
 pub const BUILT_IN_DRIVERS: [&str; 2] = [local::NAME, ec2::NAME];
 
-/// Gives what a new node needs to join the server at `url`. Its token is worth nothing until the server is told of it.
+/// Returns what a new node needs to join the server at `url`. Its token is not valid until the server has
+/// stored it.
 pub fn new_join(url: &str, ca: Option<&Certificate>) -> Result<Join, stowline_bootstrap::Error> {
     let token = token::compose(random::bytes(), ca.map(|ca| Fingerprint::of(ca)));
     Ok(Join {

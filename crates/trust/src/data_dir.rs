@@ -29,12 +29,13 @@ fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error 
     move |cause| Error::Io { action, path: path.to_owned(), cause }
 }
 
-/// Written while a server runs. One that was killed leaves it behind.
+/// The file that a server writes while it runs. A server that was killed leaves it behind.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Announcement {
     pub url: String,
     pub region: String,
-    /// Where it listens, since the name in an operator's certificate need not lead here.
+    /// The address that the server listens on, since the name in an operator's certificate need not lead
+    /// here.
     pub address: Option<SocketAddr>,
     /// The CA's file in the data directory.
     pub ca_file: Option<PathBuf>,
@@ -65,7 +66,7 @@ pub fn write_text(directory: &Path, name: &str, text: &str) -> Result<(), Error>
     write_file(&directory.join(name), text.as_bytes())
 }
 
-/// A reader finds the whole file or none. Temporary files are born readable by their owner alone.
+/// Writes a file that only its owner can read. A reader finds the whole file or none.
 pub fn write_file(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let write = || {
         let path = std::path::absolute(path)?;
@@ -89,7 +90,8 @@ pub fn write_admin_key(directory: &Path, key: &AccessKey) -> Result<(), Error> {
     write(directory, ADMIN_KEY_FILE, key)
 }
 
-/// Keeps a second server out, as a SQLite store does by itself. `None` means that one is in.
+/// Locks the directory against a second server, as a SQLite store does by itself. Returns `None` if another
+/// holds the lock.
 pub fn lock(directory: &Path) -> Result<Option<fs::File>, Error> {
     let path = directory.join("server.lock");
     let mut options = fs::OpenOptions::new();

@@ -130,7 +130,7 @@ pub fn sign(
 }
 
 /// What the `Authorization` header says.
-struct Claim<'a> {
+struct Authorization<'a> {
     key_id: &'a str,
     day: &'a str,
     region: &'a str,
@@ -139,7 +139,7 @@ struct Claim<'a> {
     signature: &'a str,
 }
 
-impl<'a> Claim<'a> {
+impl<'a> Authorization<'a> {
     fn parse(header: &'a HeaderValue) -> Result<Self, Error> {
         let fields = header.to_str().ok().and_then(|text| text.strip_prefix(ALGORITHM)?.strip_prefix(' '));
         let fields =
@@ -162,9 +162,9 @@ impl<'a> Claim<'a> {
     }
 }
 
-/// The id of the key that the request claims to be signed with.
+/// Returns the id of the key that the request claims to be signed with.
 pub fn key_id(request: &Parts) -> Result<&str, Error> {
-    Ok(Claim::parse(request.headers.get(AUTHORIZATION).ok_or(Error::Missing)?)?.key_id)
+    Ok(Authorization::parse(request.headers.get(AUTHORIZATION).ok_or(Error::Missing)?)?.key_id)
 }
 
 /// Checks the raw request against the key with its id, for any region. Returns the service that it was
@@ -176,11 +176,11 @@ pub fn verify<'a>(
     now: SystemTime,
 ) -> Result<&'a str, Error> {
     const FORMAT: &str = "%Y%m%dT%H%M%SZ";
-    let claim = Claim::parse(request.headers.get(AUTHORIZATION).ok_or(Error::Missing)?)?;
+    let authorization = Authorization::parse(request.headers.get(AUTHORIZATION).ok_or(Error::Missing)?)?;
     // An unsigned target would let a captured request be replayed as another operation.
     let target = request.headers.contains_key(TARGET_HEADER).then_some(TARGET_HEADER);
     if let Some(name) =
-        ["host", DATE_HEADER].into_iter().chain(target).find(|name| !claim.headers.contains(name))
+        ["host", DATE_HEADER].into_iter().chain(target).find(|name| !authorization.headers.contains(name))
     {
         return Err(incomplete(format!("the header {name} must be signed")));
     }
@@ -189,18 +189,18 @@ pub fn verify<'a>(
         .ok()
         .and_then(|civil| SystemTime::try_from(jiff::tz::Offset::UTC.to_timestamp(civil).ok()?).ok());
     let time = time.ok_or_else(|| incomplete("X-Amz-Date must have the form 20260131T235959Z"))?;
-    if stamp.get(..8) != Some(claim.day) {
+    if stamp.get(..8) != Some(authorization.day) {
         return Err(incomplete("the date in Credential differs from X-Amz-Date"));
     }
-    let key = key_with_id(claim.key_id).ok_or(Error::UnknownKey)?;
+    let key = key_with_id(authorization.key_id).ok_or(Error::UnknownKey)?;
     if now.duration_since(time).unwrap_or_else(|ahead| ahead.duration()) > MAX_CLOCK_SKEW {
         let now = jiff::Timestamp::try_from(now).unwrap_or_default().strftime(FORMAT).to_string();
         return Err(Error::Expired { signed: stamp.to_owned(), now });
     }
-    let scope = Scope { region: claim.region, service: claim.service, time };
-    let (_, expected) = signature(request, &claim.headers, body, &key, &scope)?;
-    if expected.as_bytes().ct_eq(claim.signature.as_bytes()).into() {
-        Ok(claim.service)
+    let scope = Scope { region: authorization.region, service: authorization.service, time };
+    let (_, expected) = signature(request, &authorization.headers, body, &key, &scope)?;
+    if expected.as_bytes().ct_eq(authorization.signature.as_bytes()).into() {
+        Ok(authorization.service)
     } else {
         Err(Error::Mismatch)
     }

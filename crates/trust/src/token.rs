@@ -40,7 +40,7 @@ pub fn fingerprint(token: &str) -> Option<Fingerprint> {
     split(token)?.1
 }
 
-/// Keys and tokens are long and random, so a plain hash keeps them safe at rest.
+/// Hashes a key or token for storage. They are long and random, so a plain hash is enough.
 pub fn digest(secret: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(secret))
 }

@@ -13,7 +13,7 @@ use crate::options::InCluster;
 use crate::{terminal, words};
 
 const MAX_SERVICES: usize = 200;
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// This pause keeps a follower of many services from becoming a load on the server.
 const PAUSE_PER_SERVICE: Duration = Duration::from_millis(20);
 
@@ -36,9 +36,9 @@ pub(crate) struct Args {
 
 /// Remembers how far each service's events have been read.
 #[derive(Default)]
-pub(super) struct Bookmarks(BTreeMap<String, Option<String>>);
+pub(super) struct EventCursors(BTreeMap<String, Option<String>>);
 
-impl Bookmarks {
+impl EventCursors {
     /// Returns the service's new events, oldest first.
     pub(super) fn unread<'a>(&mut self, service: &'a ecs::Service) -> Vec<&'a ecs::ServiceEvent> {
         let events = service.events.as_deref().unwrap_or_default();
@@ -59,7 +59,7 @@ struct Event {
 struct Reader {
     cluster: Cluster,
     named: Vec<String>,
-    bookmarks: Bookmarks,
+    cursors: EventCursors,
     /// The length of the longest service name so far.
     width: usize,
 }
@@ -75,7 +75,7 @@ impl Reader {
         for service in self.cluster.describe_services(&names.items).await? {
             let name = words::text(&service.service_name);
             self.width = self.width.max(name.len());
-            let unread = self.bookmarks.unread(&service).into_iter().cloned();
+            let unread = self.cursors.unread(&service).into_iter().cloned();
             events.extend(unread.map(|event| Event { service: name.to_owned(), event }));
         }
         events.sort_by_key(|entry| entry.event.created_at);
@@ -89,7 +89,7 @@ impl Reader {
             let plain = format!("{time}  {:2$}  {}", entry.service, words::event(&entry.event), self.width);
             let line =
                 if as_json { terminal::json_line(entry)? } else { terminal::text(&plain).into_owned() };
-            if !terminal::offer(line)? {
+            if !terminal::print_if_read(line)? {
                 return Ok(false);
             }
         }
@@ -97,19 +97,20 @@ impl Reader {
     }
 
     async fn follow(&mut self, as_json: bool) -> Result<()> {
-        let (mut pause, mut is_away) = (LOOK_EVERY, false);
+        let (mut pause, mut is_unreachable) = (POLL_INTERVAL, false);
         loop {
             tokio::time::sleep(pause).await;
             match self.read().await {
                 Ok((events, _)) if !self.write(&events, as_json)? => return Ok(()),
                 Ok((_, read)) => {
-                    (pause, is_away) = (LOOK_EVERY.max(PAUSE_PER_SERVICE * read.items.len() as u32), false);
+                    (pause, is_unreachable) =
+                        (POLL_INTERVAL.max(PAUSE_PER_SERVICE * read.items.len() as u32), false);
                 }
                 Err(error) if error.is::<Refused>() => return Err(error),
-                Err(_) if is_away => {}
+                Err(_) if is_unreachable => {}
                 Err(error) => {
                     terminal::warning(&format!("{error}; trying again"));
-                    is_away = true;
+                    is_unreachable = true;
                 }
             }
         }
@@ -121,7 +122,7 @@ pub(crate) async fn execute(Args { services, follow, tail, scope }: Args) -> Res
     for name in &services {
         cluster.service(name).await?;
     }
-    let mut reader = Reader { cluster, named: services, bookmarks: Bookmarks::default(), width: 0 };
+    let mut reader = Reader { cluster, named: services, cursors: EventCursors::default(), width: 0 };
     let (events, read) = reader.read().await?;
     let shown = &events[events.len().saturating_sub(tail)..];
     if read.has_more {

@@ -8,17 +8,17 @@ use stowline_wire::ecs::{self, DeploymentRolloutState, HealthStatus};
 use stowline_wire::stowline::diagnosis::{Condition, Diagnosis, PinnedImage};
 use stowline_wire::stowline::tasks::{ContainerTimeline, DescribeTaskTimeline};
 
-use super::events::Bookmarks;
+use super::events::EventCursors;
 use super::services::{breaker, deployments, primary};
 use super::{tasks, why};
 use crate::cluster::Cluster;
 use crate::terminal;
 use crate::terminal::progress::Progress;
-use crate::wait::{self, Ended, ServicePatience, Stall};
+use crate::wait::{self, BlockedSince, Ended, ServiceTimeouts};
 use crate::words::{self, number, text};
 
 /// How many tasks are inspected to show what they wait for.
-const TASKS_SEEN: usize = 100;
+const MAX_TASKS_INSPECTED: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,7 +36,7 @@ pub(super) enum Outcome {
 }
 
 #[derive(Serialize)]
-pub(super) struct Ending {
+pub(super) struct RolloutResult {
     pub(super) outcome: Outcome,
     diagnosis: Option<Diagnosis>,
     #[serde(rename = "pinnedImages", skip_serializing_if = "Vec::is_empty")]
@@ -45,7 +45,7 @@ pub(super) struct Ending {
     message: String,
 }
 
-impl Ending {
+impl RolloutResult {
     /// Says how the rollout ended, and why. `is_quiet` leaves standard output alone.
     pub(super) fn conclude(self, is_quiet: bool) -> Result<ExitCode> {
         match self.outcome {
@@ -75,14 +75,14 @@ impl Ending {
 
 struct Rollout<'a> {
     cluster: &'a Cluster,
-    patience: &'a ServicePatience,
+    timeouts: &'a ServiceTimeouts,
     /// The deployment as it was when the following began.
     followed: ecs::Deployment,
     /// The service as it was last seen.
     service: ecs::Service,
     diagnosis: Option<Diagnosis>,
-    bookmarks: Bookmarks,
-    stall: Stall,
+    cursors: EventCursors,
+    blocked_since: BlockedSince,
 }
 
 /// Whether the service is steady. The counts say only that tasks run; the steady state says that the new ones
@@ -104,7 +104,10 @@ fn has_failed(deployment: &ecs::Deployment, service: &ecs::Service) -> bool {
 }
 
 /// Returns the deployment that a change began. One that failed at once may already have been rolled back.
-fn begun<'a>(before: Option<&ecs::Service>, after: &'a ecs::Service) -> Option<&'a ecs::Deployment> {
+fn started_deployment<'a>(
+    before: Option<&ecs::Service>,
+    after: &'a ecs::Service,
+) -> Option<&'a ecs::Deployment> {
     let is_new = |new: &ecs::Deployment| {
         before.into_iter().flat_map(deployments).all(|deployment| deployment.id != new.id)
     };
@@ -114,11 +117,11 @@ fn begun<'a>(before: Option<&ecs::Service>, after: &'a ecs::Service) -> Option<&
 
 /// Whether the reply to a change already shows that its deployment has failed.
 pub(super) fn failed_at_once(before: Option<&ecs::Service>, after: &ecs::Service) -> bool {
-    begun(before, after).is_some_and(|deployment| has_failed(deployment, after))
+    started_deployment(before, after).is_some_and(|deployment| has_failed(deployment, after))
 }
 
 /// Returns how the `followed` deployment ended, or `None` while it is under way.
-fn judge(followed: &ecs::Deployment, service: &ecs::Service, diagnosis: &Diagnosis) -> Option<Outcome> {
+fn outcome_of(followed: &ecs::Deployment, service: &ecs::Service, diagnosis: &Diagnosis) -> Option<Outcome> {
     let Some(now) = primary(service).filter(|_| text(&service.status) == "ACTIVE") else {
         return Some(Outcome::Deleted);
     };
@@ -167,11 +170,11 @@ impl Rollout<'_> {
         let timeline =
             self.cluster.client.call(&DescribeTaskTimeline { cluster, task, after_version: None }).await?;
         let line = |container: &ContainerTimeline| {
-            let said = container.health_output.as_ref().filter(|_| container.healthy_at.is_none())?;
-            let said = said.trim().lines().next();
+            let output = container.health_output.as_ref().filter(|_| container.healthy_at.is_none())?;
+            let output = output.trim().lines().next();
             let words = [
                 format!("{}: its health check has not passed yet", container.name),
-                said.unwrap_or_default().to_owned(),
+                output.unwrap_or_default().to_owned(),
             ];
             Some(format!("task {}  {}", words::short(arn), words::joined(words, ": ")))
         };
@@ -188,7 +191,7 @@ impl Rollout<'_> {
             .sum();
         let healthy =
             tasks.iter().filter(|task| task.health_status == Some(HealthStatus::Healthy)).count() as u64;
-        let healthy = if tasks.len() < TASKS_SEEN { healthy } else { 0 };
+        let healthy = if tasks.len() < MAX_TASKS_INSPECTED { healthy } else { 0 };
         let others = [(healthy, "healthy"), (pending, "starting"), (failed, "failed"), (old, "old")];
         let others =
             others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
@@ -202,16 +205,18 @@ impl Rollout<'_> {
         progress.show((running.min(desired), desired), &summary, &details.collect::<Vec<_>>());
     }
 
-    async fn look(&mut self, progress: &mut Progress) -> Result<Option<Outcome>> {
+    async fn poll(&mut self, progress: &mut Progress) -> Result<Option<Outcome>> {
         let Some(service) = self.cluster.find_service(self.name()).await? else {
             return Ok(Some(Outcome::Deleted));
         };
-        let events = self.bookmarks.unread(&service);
-        events.iter().for_each(|event| progress.say(&format!("{} {}", self.name(), words::event(event))));
+        let events = self.cursors.unread(&service);
+        events
+            .iter()
+            .for_each(|event| progress.print_line(&format!("{} {}", self.name(), words::event(event))));
         let has_moved = !events.is_empty();
         self.service = service;
         let diagnosis = self.cluster.diagnose_service(self.name()).await?;
-        let outcome = judge(&self.followed, &self.service, &diagnosis);
+        let outcome = outcome_of(&self.followed, &self.service, &diagnosis);
         let is_blocked = match self.followed.rollout_state {
             // The node will return, or its tasks will be replaced, or the service will then really be
             // blocked.
@@ -225,9 +230,9 @@ impl Rollout<'_> {
             return Ok(outcome);
         }
         let filter = ecs::ListTasksRequest { started_by: self.followed.id.clone(), ..Default::default() };
-        let tasks = self.cluster.tasks(filter, TASKS_SEEN).await?.items;
+        let tasks = self.cluster.tasks(filter, MAX_TASKS_INSPECTED).await?.items;
         self.show(progress, &tasks, self.failed_checks(&tasks).await?);
-        Ok(self.stall.is_too_long(is_blocked, self.patience).then_some(Outcome::Blocked))
+        Ok(self.blocked_since.is_too_long(is_blocked, self.timeouts).then_some(Outcome::Blocked))
     }
 
     fn message(&self, outcome: Outcome) -> String {
@@ -250,7 +255,7 @@ impl Rollout<'_> {
             Outcome::Replaced => format!("a newer deployment, of {now}, has taken the place of this one"),
             Outcome::Deleted => format!("service {name} was deleted"),
             Outcome::TimedOut => {
-                format!("service {name} was not ready within {}. It {goes_on}", self.patience.whole)
+                format!("service {name} was not ready within {}. It {goes_on}", self.timeouts.overall)
             }
             Outcome::Interrupted => format!(
                 "Stopped watching. The rollout of {followed} goes on; {} shows how far it is.",
@@ -264,16 +269,23 @@ impl Rollout<'_> {
 /// again.
 pub(super) async fn follow(
     cluster: &Cluster,
-    patience: &ServicePatience,
+    timeouts: &ServiceTimeouts,
     before: Option<&ecs::Service>,
     service: ecs::Service,
-) -> Result<Ending> {
-    let mut bookmarks = Bookmarks::default();
-    before.inspect(|service| drop(bookmarks.unread(service)));
-    let followed = begun(before, &service).cloned().unwrap_or_default();
-    let mut rollout =
-        Rollout { cluster, patience, followed, service, diagnosis: None, bookmarks, stall: Stall::default() };
-    let outcome = match wait::until(&patience.whole, async |progress| rollout.look(progress).await).await? {
+) -> Result<RolloutResult> {
+    let mut cursors = EventCursors::default();
+    before.inspect(|service| drop(cursors.unread(service)));
+    let followed = started_deployment(before, &service).cloned().unwrap_or_default();
+    let mut rollout = Rollout {
+        cluster,
+        timeouts,
+        followed,
+        service,
+        diagnosis: None,
+        cursors,
+        blocked_since: BlockedSince::default(),
+    };
+    let outcome = match wait::until(&timeouts.overall, async |progress| rollout.poll(progress).await).await? {
         Ended::Done(outcome) => outcome,
         Ended::TimedOut => Outcome::TimedOut,
         Ended::Interrupted => Outcome::Interrupted,
@@ -287,5 +299,5 @@ pub(super) async fn follow(
         Outcome::Replaced | Outcome::Deleted => (None, Vec::new()),
         _ => (rollout.diagnosis, Vec::new()),
     };
-    Ok(Ending { outcome, diagnosis, pinned_images, message })
+    Ok(RolloutResult { outcome, diagnosis, pinned_images, message })
 }

@@ -6,7 +6,7 @@ use stowline_wire::ecs;
 
 use super::{rollout, services};
 use crate::options::{self, InCluster};
-use crate::wait::ServicePatience;
+use crate::wait::ServiceTimeouts;
 use crate::{terminal, words};
 
 /// Set how many tasks a service runs.
@@ -22,7 +22,7 @@ pub(crate) struct Args {
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    patience: ServicePatience,
+    timeouts: ServiceTimeouts,
     #[command(flatten)]
     scope: InCluster,
 }
@@ -34,10 +34,10 @@ struct Report<'a> {
     previous_count: u64,
     desired_count: i32,
     #[serde(flatten)]
-    ending: Option<rollout::Ending>,
+    ending: Option<rollout::RolloutResult>,
 }
 
-pub(crate) async fn execute(Args { service, count, wait, patience, scope }: Args) -> Result<ExitCode> {
+pub(crate) async fn execute(Args { service, count, wait, timeouts, scope }: Args) -> Result<ExitCode> {
     let cluster = scope.open().await?;
     let before = cluster.service(&service).await?;
     let (name, previous_count) = (words::text(&before.service_name), words::number(before.desired_count));
@@ -61,7 +61,7 @@ pub(crate) async fn execute(Args { service, count, wait, patience, scope }: Args
         terminal::print(terminal::text(&format!("service {name} {change} {}", words::count(count, "task"))))?;
     }
     let ending =
-        if wait { Some(rollout::follow(&cluster, &patience, Some(&before), after).await?) } else { None };
+        if wait { Some(rollout::follow(&cluster, &timeouts, Some(&before), after).await?) } else { None };
     let report = Report { service: name, previous_count, desired_count: count, ending };
     if scope.json {
         terminal::print(terminal::json(&report)?)?;

@@ -8,7 +8,7 @@ use crate::cluster::Cluster;
 use crate::options::InCluster;
 use crate::resolve::{self, Kind};
 use crate::terminal::progress::Progress;
-use crate::wait::{self, Ended, Patience};
+use crate::wait::{self, Ended, WaitTimeout};
 use crate::{terminal, words};
 
 /// Stop tasks. A service replaces one of its own.
@@ -27,7 +27,7 @@ pub(crate) struct Args {
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    patience: Patience,
+    timeouts: WaitTimeout,
     #[command(flatten)]
     scope: InCluster,
 }
@@ -63,14 +63,14 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     }
     let mut ended = Ended::Done(());
     if args.wait {
-        let look = async |progress: &mut Progress| {
+        let poll = async |progress: &mut Progress| {
             tasks = cluster.describe_tasks(&ids).await?;
             let (done, total) =
                 (tasks.iter().filter(|task| has_stopped(task)).count() as u64, tasks.len() as u64);
             progress.show((done, total), &format!("{done}/{total} stopped"), &[]);
             Ok((done == total).then_some(()))
         };
-        ended = wait::until(&args.patience, look).await?;
+        ended = wait::until(&args.timeouts, poll).await?;
     }
     let line = |task: &ecs::Task| {
         let state = if has_stopped(task) { "has stopped" } else { "is stopping" };
@@ -80,7 +80,7 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     args.scope.print(&tasks, &words::joined(tasks.iter().map(line), "\n"))?;
     match ended {
         Ended::Done(()) => Ok(ExitCode::SUCCESS),
-        Ended::TimedOut => bail!("not every task stopped within {}", args.patience),
+        Ended::TimedOut => bail!("not every task stopped within {}", args.timeouts),
         Ended::Interrupted => Ok(wait::INTERRUPTED.into()),
     }
 }

@@ -90,14 +90,14 @@ async fn join(data_dir: &Path, mut config: stowline_agent::Config) -> Result<(Ag
             Err(error) => error,
         };
         agent.shutdown().await;
-        let Some(refusal) = estrangement(&error).filter(|_| !is_new) else { return Err(error.into()) };
+        let Some(refusal) = why_node_is_unknown(&error).filter(|_| !is_new) else { return Err(error.into()) };
         tracing::warn!("this machine joins as a new node, since {refusal}");
         stowline_agent::forget_membership(&config.data_dir).await?;
     }
 }
 
 /// Returns why the server does not know the node, if that is what the error says.
-fn estrangement(error: &stowline_agent::Error) -> Option<&str> {
+fn why_node_is_unknown(error: &stowline_agent::Error) -> Option<&str> {
     let stowline_agent::Error::Refused(refusal) = error else { return None };
     matches!(refusal.code, RefusalCode::Deregistered | RefusalCode::OtherStore).then_some(&refusal.message)
 }
@@ -147,7 +147,7 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
     let failure = keep_running(agent, &data_dir, &agent_config, &mut interrupts).await;
     // Other nodes and clients still need the server.
     if let Some(error) = failure {
-        let cause = estrangement(&error)
+        let cause = why_node_is_unknown(&error)
             .map_or_else(|| error.to_string(), |why| format!("{why}; start `stowline up` again to rejoin"));
         tracing::error!("the local agent has stopped, and the server goes on: {cause}");
         interrupts.next().await;

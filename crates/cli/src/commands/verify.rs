@@ -32,27 +32,27 @@ pub(crate) struct Args {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Verdict {
+enum AgentStatus {
     Connected { cluster: String, instance: InstanceId },
     Failed(String),
     Undecided(String),
 }
 
-fn judge(report: Option<Report>, began: SystemTime, waited: Duration) -> Verdict {
+fn assess(report: Option<Report>, began: SystemTime, waited: Duration) -> AgentStatus {
     let Some(Report { state, is_alive, written_at }) = report else {
-        return Verdict::Undecided("no agent has started with that data directory".to_owned());
+        return AgentStatus::Undecided("no agent has started with that data directory".to_owned());
     };
     match state {
         State::Failed { reason } => match began.duration_since(written_at) {
             Ok(age) if !is_alive && (age > RECENT || waited < GRACE) => {
-                Verdict::Undecided(format!("no agent is running, and the last one failed: {reason}"))
+                AgentStatus::Undecided(format!("no agent is running, and the last one failed: {reason}"))
             }
-            _ => Verdict::Failed(reason),
+            _ => AgentStatus::Failed(reason),
         },
-        _ if !is_alive => Verdict::Undecided("no agent is running with that data directory".to_owned()),
-        State::Starting => Verdict::Undecided("the agent has had no answer from its server".to_owned()),
-        State::Waiting { reason } => Verdict::Undecided(reason),
-        State::Connected { cluster, instance } => Verdict::Connected { cluster, instance },
+        _ if !is_alive => AgentStatus::Undecided("no agent is running with that data directory".to_owned()),
+        State::Starting => AgentStatus::Undecided("the agent has had no answer from its server".to_owned()),
+        State::Waiting { reason } => AgentStatus::Undecided(reason),
+        State::Connected { cluster, instance } => AgentStatus::Connected { cluster, instance },
     }
 }
 
@@ -61,22 +61,22 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
         args.data_dir.map_or_else(|| system::default_data_dir().map(|base| base.join("agent")), Ok)?;
     let (began, clock) = (SystemTime::now(), Instant::now());
     loop {
-        match judge(status::read(&data_dir)?, began, clock.elapsed()) {
-            Verdict::Connected { cluster, instance } if args.json => {
+        match assess(status::read(&data_dir)?, began, clock.elapsed()) {
+            AgentStatus::Connected { cluster, instance } if args.json => {
                 let node = json!({"cluster": cluster, "containerInstance": instance.to_string()});
                 return Ok(terminal::print(terminal::json(&node)?)?);
             }
-            Verdict::Connected { cluster, instance } => {
-                let news = format!("this node is container instance {instance} of cluster {cluster}");
-                return Ok(terminal::print(terminal::text(&news))?);
+            AgentStatus::Connected { cluster, instance } => {
+                let line = format!("this node is container instance {instance} of cluster {cluster}");
+                return Ok(terminal::print(terminal::text(&line))?);
             }
-            Verdict::Failed(reason) => bail!("the agent in {} has failed: {reason}", data_dir.display()),
-            Verdict::Undecided(reason) if clock.elapsed() >= args.timeout => bail!(
+            AgentStatus::Failed(reason) => bail!("the agent in {} has failed: {reason}", data_dir.display()),
+            AgentStatus::Undecided(reason) if clock.elapsed() >= args.timeout => bail!(
                 "the agent in {} is not connected after {}: {reason}",
                 data_dir.display(),
                 humantime::format_duration(args.timeout)
             ),
-            Verdict::Undecided(_) => tokio::time::sleep(POLL_INTERVAL).await,
+            AgentStatus::Undecided(_) => tokio::time::sleep(POLL_INTERVAL).await,
         }
     }
 }
@@ -90,7 +90,7 @@ mod tests {
         let (began, second) = (SystemTime::now(), Duration::from_secs(1));
         let counts = |is_alive, written_at, waited| {
             let report = Report { state: State::Failed { reason: "why".into() }, is_alive, written_at };
-            judge(Some(report), began, waited) == Verdict::Failed("why".into())
+            assess(Some(report), began, waited) == AgentStatus::Failed("why".into())
         };
         assert!(counts(false, began + second, second));
         assert!(counts(true, began - RECENT * 2, Duration::ZERO));

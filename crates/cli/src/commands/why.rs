@@ -43,10 +43,10 @@ pub(super) fn render(diagnosis: &Diagnosis) -> String {
         let quotes =
             quote("Its health check said:", finding.health_output.iter().flat_map(|output| output.lines()))
                 + &quote("Its last output:", finding.log_lines.iter().map(String::as_str));
-        let said = format!("Container {}", finding.text);
+        let message = format!("Container {}", finding.text);
         // Quotes need an item to stand under, which the headline is not.
-        let is_repeat = (index > 0 && above.ends_with(&said))
-            || (quotes.is_empty() && diagnosis.headline.ends_with(&said));
+        let is_repeat = (index > 0 && above.ends_with(&message))
+            || (quotes.is_empty() && diagnosis.headline.ends_with(&message));
         if is_repeat { quotes } else { format!("  - {}\n{quotes}", text(&finding.text)) }
     });
     let placement = diagnosis.placement.iter().map(ToString::to_string);

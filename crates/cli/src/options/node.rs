@@ -116,7 +116,7 @@ impl NodeOptions {
     /// Flags win over `DOCKER_HOST` and the `ECS_*` variables, and those over an `ecs.config`.
     fn config_with(
         self,
-        unasked: GuardMode,
+        default_guard: GuardMode,
         server: String,
         data_dir: PathBuf,
     ) -> Result<stowline_agent::Config> {
@@ -156,7 +156,7 @@ impl NodeOptions {
         config.guard = match self.block_instance_metadata {
             Some(true) => GuardMode::Required,
             Some(false) => GuardMode::Off,
-            None => unasked,
+            None => default_guard,
         };
         if !self.metadata_address.is_empty() {
             config.blocked_addresses = self.metadata_address;

@@ -15,7 +15,7 @@ use crate::commands::agent;
 use crate::{system, terminal};
 
 /// The exit code `EX_CONFIG`, which a systemd unit names in `RestartPreventExitStatus`.
-const LASTING_FAULT: u8 = 78;
+const PERMANENT_FAULT: u8 = 78;
 
 /// Whether the arguments ask for `agent --service`, even if they cannot be parsed.
 pub(crate) fn is_requested(arguments: &[OsString]) -> bool {
@@ -28,8 +28,8 @@ type Parsed = Result<agent::Args, clap::Error>;
 
 enum Outcome {
     Stopped,
-    PassingFault,
-    LastingFault,
+    TransientFault,
+    PermanentFault,
 }
 
 #[cfg(windows)]
@@ -37,16 +37,16 @@ pub(crate) use self::windows::run;
 
 #[cfg(not(windows))]
 pub(crate) fn run(parsed: Parsed) -> std::process::ExitCode {
-    match attend(parsed) {
+    match run_agent(parsed) {
         Outcome::Stopped => 0,
-        Outcome::PassingFault => 1,
-        Outcome::LastingFault => LASTING_FAULT,
+        Outcome::TransientFault => 1,
+        Outcome::PermanentFault => PERMANENT_FAULT,
     }
     .into()
 }
 
 /// Runs the agent to its end, and logs why it ended.
-fn attend(parsed: Parsed) -> Outcome {
+fn run_agent(parsed: Parsed) -> Outcome {
     let error = match parsed.map(|args| system::block_on(agent::execute(args))) {
         Ok(Ok(())) => {
             tracing::info!("stopped as the service manager asked");
@@ -55,14 +55,14 @@ fn attend(parsed: Parsed) -> Outcome {
         Ok(Err(error)) => error,
         Err(usage) => {
             terminal::note(usage.render().to_string().trim_end());
-            return Outcome::LastingFault;
+            return Outcome::PermanentFault;
         }
     };
     terminal::error(&error);
-    if may_pass(&error) { Outcome::PassingFault } else { Outcome::LastingFault }
+    if is_transient(&error) { Outcome::TransientFault } else { Outcome::PermanentFault }
 }
 
-fn may_pass(error: &anyhow::Error) -> bool {
+fn is_transient(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
         Some(Error::Refused(refusal)) => refusal.code == RefusalCode::Unavailable,
         Some(error) => matches!(

@@ -17,7 +17,7 @@ use windows_service::service_manager::{ServiceManager, ServiceManagerAccess};
 use windows_service::{define_windows_service, service_dispatcher};
 
 use super::log::Log;
-use super::{LASTING_FAULT, Outcome, Parsed};
+use super::{Outcome, PERMANENT_FAULT, Parsed};
 use crate::commands::agent;
 use crate::{system, terminal};
 
@@ -37,14 +37,14 @@ pub(crate) fn run(parsed: Parsed) -> ExitCode {
     let advice =
         format!("only the service manager may pass --service; leave it out, or run `sc start {NAME}`");
     terminal::error(&anyhow!(error).context(advice));
-    LASTING_FAULT.into()
+    PERMANENT_FAULT.into()
 }
 
 fn serve(_: Vec<OsString>) {
     let Some(parsed) = PARSED.lock().ok().and_then(|mut slot| slot.take()) else { return };
     // Without its log the agent can still work, and a data directory that is unusable stops it anyway.
     if let Ok(log) = log_directory(&parsed).and_then(|directory| Ok(Log::open(&directory, LOG_BYTES)?)) {
-        terminal::divert(log);
+        terminal::redirect_stderr(log);
     }
     if let Err(error) = supervise(parsed) {
         terminal::error(&error.context("cannot reach the service manager"));
@@ -62,14 +62,14 @@ fn supervise(parsed: Parsed) -> Result<()> {
         _ => ServiceControlHandlerResult::NotImplemented,
     })?;
     report(manager, ServiceState::Running, ServiceExitCode::NO_ERROR)?;
-    let code = match super::attend(parsed) {
+    let code = match super::run_agent(parsed) {
         // A service that ends without reporting a stop has crashed, which always sets off its recovery
         // actions.
-        Outcome::PassingFault if !system::STOP_REQUEST.is_cancelled() => std::process::exit(1),
-        Outcome::LastingFault if !recovers_from_any_code() => {
-            ServiceExitCode::ServiceSpecific(LASTING_FAULT.into())
+        Outcome::TransientFault if !system::STOP_REQUEST.is_cancelled() => std::process::exit(1),
+        Outcome::PermanentFault if !recovers_from_any_code() => {
+            ServiceExitCode::ServiceSpecific(PERMANENT_FAULT.into())
         }
-        Outcome::Stopped | Outcome::PassingFault | Outcome::LastingFault => ServiceExitCode::NO_ERROR,
+        Outcome::Stopped | Outcome::TransientFault | Outcome::PermanentFault => ServiceExitCode::NO_ERROR,
     };
     report(manager, ServiceState::Stopped, code)
 }

@@ -66,21 +66,21 @@ pub(crate) fn time(milliseconds: i64) -> String {
 }
 
 /// The writer that replaces standard error, once it is set.
-static DIVERSION: OnceLock<Mutex<Box<dyn Write + Send>>> = OnceLock::new();
+static STDERR_REDIRECT: OnceLock<Mutex<Box<dyn Write + Send>>> = OnceLock::new();
 
 /// Sends notes, log lines and panics to `log`, for a process whose standard error leads nowhere.
 #[cfg(windows)]
-pub(crate) fn divert(log: impl Write + Send + 'static) {
-    let _ = DIVERSION.set(Mutex::new(Box::new(log)));
+pub(crate) fn redirect_stderr(log: impl Write + Send + 'static) {
+    let _ = STDERR_REDIRECT.set(Mutex::new(Box::new(log)));
     std::panic::set_hook(Box::new(|panic| note(panic)));
 }
 
 /// Standard error, or what it is diverted to.
-pub(crate) struct Errors;
+pub(crate) struct Stderr;
 
-impl Write for Errors {
+impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match DIVERSION.get() {
+        match STDERR_REDIRECT.get() {
             Some(log) => {
                 let plain = anstream::adapter::strip_bytes(bytes).into_vec();
                 log.lock().unwrap_or_else(PoisonError::into_inner).write_all(&plain)?;
@@ -101,7 +101,7 @@ pub(crate) fn stderr_has_colour() -> bool {
 
 /// Writes to standard error. With that closed there is nobody left to tell.
 pub(crate) fn note(message: impl Display) {
-    let _ = Errors.write_all(format!("{message}\n").as_bytes());
+    let _ = Stderr.write_all(format!("{message}\n").as_bytes());
 }
 
 fn labelled(style: Style, label: &str, message: &str) {
@@ -126,11 +126,11 @@ pub(crate) fn warning(message: &str) {
 
 /// Writes a line of a command's result. A closed pipe is not an error.
 pub(crate) fn print(line: impl Display) -> io::Result<()> {
-    offer(line).map(drop)
+    print_if_read(line).map(drop)
 }
 
 /// Prints as [`print`] does, and returns whether anyone is still reading.
-pub(crate) fn offer(line: impl Display) -> io::Result<bool> {
+pub(crate) fn print_if_read(line: impl Display) -> io::Result<bool> {
     was_read(writeln!(io::stdout(), "{line}"))
 }
 

@@ -10,7 +10,7 @@ use super::{note, text};
 
 const TICK: Duration = Duration::from_millis(120);
 /// A pull's figures change all the time, and would flood a log.
-const DETAILS_EVERY: Duration = Duration::from_secs(2);
+const DETAILS_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_DETAILS: usize = 6;
 
 pub(crate) struct Progress {
@@ -35,7 +35,7 @@ impl Progress {
     }
 
     /// Prints a line that stays above the bar.
-    pub(crate) fn say(&self, line: &str) {
+    pub(crate) fn print_line(&self, line: &str) {
         let write = || note(format_args!("{:>5}s  {}", self.began.elapsed().as_secs(), text(line)));
         match &self.bar {
             Some(bar) => bar.suspend(write),
@@ -55,11 +55,14 @@ impl Progress {
             return bar.set_message(text(summary).into_owned() + &lines.collect::<String>());
         }
         if summary != self.summary {
-            self.say(summary);
+            self.print_line(summary);
             summary.clone_into(&mut self.summary);
         }
-        if self.details_at.elapsed() >= DETAILS_EVERY {
-            details.iter().filter(|line| !self.details.contains(*line)).for_each(|line| self.say(line));
+        if self.details_at.elapsed() >= DETAILS_INTERVAL {
+            details
+                .iter()
+                .filter(|line| !self.details.contains(*line))
+                .for_each(|line| self.print_line(line));
             (self.details, self.details_at) = (details.iter().cloned().collect(), Instant::now());
         }
     }

@@ -48,6 +48,6 @@ fn findings(path: &Path, args: &Args) -> Result<Vec<Finding>> {
 }
 
 pub(super) fn execute(args: &Args) -> Result<ExitCode> {
-    let judge = |path: &PathBuf| Verdict::new(path, findings(path, args).inspect_err(terminal::error));
-    verdict::conclude(&Vec::from_iter(args.files.iter().map(judge)), args.json)
+    let verdict_of = |path: &PathBuf| Verdict::new(path, findings(path, args).inspect_err(terminal::error));
+    verdict::conclude(&Vec::from_iter(args.files.iter().map(verdict_of)), args.json)
 }

@@ -2,10 +2,10 @@
 
 use stowline_definition::file::{LeftOut, LeftOutService};
 
-use super::Wanted;
+use super::ServiceOptions;
 use crate::terminal;
 
-pub(super) fn show(left_out: &LeftOut, wanted: &Wanted, service_name: &str) {
+pub(super) fn show(left_out: &LeftOut, wanted: &ServiceOptions, service_name: &str) {
     if left_out.resources.is_empty() {
         return;
     }
@@ -26,7 +26,7 @@ pub(super) fn show(left_out: &LeftOut, wanted: &Wanted, service_name: &str) {
 }
 
 /// Returns the flags for those of the service's settings that the command line has not decided.
-fn flags(service: &LeftOutService, wanted: &Wanted, service_name: &str) -> Vec<String> {
+fn flags(service: &LeftOutService, wanted: &ServiceOptions, service_name: &str) -> Vec<String> {
     let name = service.name.as_ref().filter(|name| wanted.service.is_none() && *name != service_name);
     let size = match service.desired_count {
         _ if wanted.daemon || wanted.count.is_some() => None,

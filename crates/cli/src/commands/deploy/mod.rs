@@ -13,11 +13,11 @@ use serde::Serialize;
 use stowline_definition::file::{LeftOut, Purpose};
 
 use self::plan::Plan;
-use super::rollout::{self, Ending};
+use super::rollout::{self, RolloutResult};
 use super::run::check_images;
 use crate::files::{self, FileOptions, Loaded};
 use crate::options::{self, InCluster};
-use crate::wait::ServicePatience;
+use crate::wait::ServiceTimeouts;
 use crate::{terminal, words};
 
 /// Create or update a service from a task definition, and follow its rollout.
@@ -32,7 +32,7 @@ pub(crate) struct Args {
     /// A task definition or a CloudFormation template, in JSON or YAML; `-` is standard input.
     file: PathBuf,
     #[command(flatten)]
-    wanted: Wanted,
+    wanted: ServiceOptions,
     /// Show what would change, and change nothing.
     #[arg(long)]
     dry_run: bool,
@@ -40,7 +40,7 @@ pub(crate) struct Args {
     #[arg(long, short)]
     detach: bool,
     #[command(flatten)]
-    patience: ServicePatience,
+    timeouts: ServiceTimeouts,
     #[command(flatten)]
     scope: InCluster,
     #[command(flatten)]
@@ -49,7 +49,7 @@ pub(crate) struct Args {
 
 /// The service's settings, which a task definition cannot hold.
 #[derive(clap::Args)]
-struct Wanted {
+struct ServiceOptions {
     /// The service [default: the definition's family]
     #[arg(long, value_name = "NAME", value_parser = service_name)]
     service: Option<String>,
@@ -70,7 +70,7 @@ struct Wanted {
     force: bool,
 }
 
-impl Wanted {
+impl ServiceOptions {
     /// Returns the new `enableExecuteCommand`, or `None` to leave it as it is.
     fn exec(&self) -> Option<bool> {
         self.enable_exec.then_some(true)
@@ -96,11 +96,11 @@ struct Report<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     left_out: Option<&'a LeftOut>,
     #[serde(flatten)]
-    ending: Option<&'a Ending>,
+    ending: Option<&'a RolloutResult>,
 }
 
 impl<'a> Report<'a> {
-    fn new(plan: &'a Plan, left_out: &'a LeftOut, dry_run: bool, ending: Option<&'a Ending>) -> Self {
+    fn new(plan: &'a Plan, left_out: &'a LeftOut, dry_run: bool, ending: Option<&'a RolloutResult>) -> Self {
         Self {
             service: &plan.name,
             action: match plan.service {
@@ -152,7 +152,7 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     if !args.dry_run {
         let service = plan.apply(&cluster).await?;
         if !args.detach || rollout::failed_at_once(plan.service.as_ref(), &service) {
-            ending = Some(rollout::follow(&cluster, &args.patience, plan.service.as_ref(), service).await?);
+            ending = Some(rollout::follow(&cluster, &args.timeouts, plan.service.as_ref(), service).await?);
         } else if !as_json && !plan.changes_nothing() {
             let events = cluster.command(&format!("events {} --follow", plan.name));
             terminal::note(terminal::text(&format!("The rollout has begun; {events} shows it.")));

@@ -9,7 +9,7 @@ use crate::commands::services::primary;
 use crate::terminal;
 use crate::words::{self, text};
 
-const TASKS_SEEN: usize = 100;
+const MAX_TASKS_INSPECTED: usize = 100;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum PublicIp {
@@ -70,7 +70,7 @@ pub(super) fn wanted(
 /// to decide. Otherwise it warns of them.
 ///
 /// Earlier releases published every port, so their `deploy` made networks without a public address.
-pub(super) async fn keeping_ports(
+pub(super) async fn keep_published_ports(
     cluster: &Cluster,
     service: &ecs::Service,
     running: Option<&ecs::TaskDefinition>,
@@ -81,8 +81,10 @@ pub(super) async fn keeping_ports(
         return Ok(None);
     }
     let started_by = primary(service).and_then(|deployment| deployment.id.clone());
-    let tasks =
-        cluster.tasks(ecs::ListTasksRequest { started_by, ..Default::default() }, TASKS_SEEN).await?.items;
+    let tasks = cluster
+        .tasks(ecs::ListTasksRequest { started_by, ..Default::default() }, MAX_TASKS_INSPECTED)
+        .await?
+        .items;
     let containers = || tasks.iter().flat_map(|task| task.containers.iter().flatten());
     losing.retain(|name| {
         containers().any(|container| {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use stowline_definition::Normalised;
 use stowline_wire::ecs::{self, DeploymentRolloutState, SchedulingStrategy};
 
-use super::{Wanted, difference, network};
+use super::{ServiceOptions, difference, network};
 use crate::client::Refused;
 use crate::cluster::Cluster;
 use crate::commands::services::{deployments, is_daemon, primary};
@@ -23,7 +23,7 @@ pub(super) struct Plan<'a> {
     /// The new network, or `None` to leave it as it is.
     network: Option<ecs::NetworkConfiguration>,
     file: Normalised,
-    wanted: &'a Wanted,
+    wanted: &'a ServiceOptions,
 }
 
 /// Returns the registered revision of that name, if there is one.
@@ -46,7 +46,7 @@ async fn registered(cluster: &Cluster, name: &Option<String>) -> Result<Option<N
 }
 
 /// Finds a revision that is the same as the file: one that the service still uses, or its family's latest.
-async fn twin(
+async fn matching_revision(
     cluster: &Cluster,
     file: &Normalised,
     service: Option<&ecs::Service>,
@@ -80,7 +80,11 @@ fn setting<T: PartialEq + std::fmt::Display>(name: &str, old: Option<T>, new: Op
 }
 
 impl<'a> Plan<'a> {
-    pub(super) async fn make(cluster: &Cluster, file: Normalised, wanted: &'a Wanted) -> Result<Self> {
+    pub(super) async fn make(
+        cluster: &Cluster,
+        file: Normalised,
+        wanted: &'a ServiceOptions,
+    ) -> Result<Self> {
         let name = wanted.service.as_deref().unwrap_or(text(&file.definition.family)).to_owned();
         let service =
             cluster.find_service(&name).await?.filter(|service| text(&service.status) != "INACTIVE");
@@ -104,7 +108,8 @@ impl<'a> Plan<'a> {
         let is_same = difference.is_empty();
         let mut network = network::wanted(service.as_ref(), &file.definition, wanted.assign_public_ip)?;
         let definition = running.as_ref().map(|running| running.definition.clone());
-        let twin = if is_same { running } else { twin(cluster, &file, service.as_ref()).await? };
+        let matching_revision =
+            if is_same { running } else { matching_revision(cluster, &file, service.as_ref()).await? };
         let mut restarts = false;
         if let Some(service) = &service {
             // Only tasks that start afterwards allow `exec`.
@@ -115,14 +120,15 @@ impl<'a> Plan<'a> {
             if wanted.assign_public_ip.is_none() && network.is_none() && (restarts || !difference.is_empty())
             {
                 network =
-                    network::keeping_ports(cluster, service, definition.as_ref(), &file.definition).await?;
+                    network::keep_published_ports(cluster, service, definition.as_ref(), &file.definition)
+                        .await?;
             }
             let [old, new] = [&service.network_configuration, &network].map(|configuration| {
                 network::public_ip(configuration.as_ref()).map(ecs::AssignPublicIp::as_str)
             });
             difference.extend(setting("assignPublicIp", old, new));
         }
-        let revision = twin.and_then(|found| found.definition.task_definition_arn);
+        let revision = matching_revision.and_then(|found| found.definition.task_definition_arn);
         Ok(Self { name, service, difference, revision, restarts, network, file, wanted })
     }
 

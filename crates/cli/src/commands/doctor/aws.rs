@@ -4,7 +4,7 @@ use stowline_trust::ServerUrl;
 use stowline_wire::ecs;
 
 use super::Check;
-use super::server::ask;
+use super::server::call_with_timeout;
 use crate::client::{Client, key_from};
 use crate::system::variable;
 
@@ -38,7 +38,7 @@ pub(super) async fn check(client: &Client) -> Check {
         return Check::warning(NAME, "AWS_CA_BUNDLE is not set, so AWS tools will not trust the server", FIX);
     }
     let Some(key) = key else { return Check::warning(NAME, format!("{name} is set, but no key"), FIX) };
-    match ask(&Client { key, ..client.clone() }, &ecs::ListClustersRequest::default()).await {
+    match call_with_timeout(&Client { key, ..client.clone() }, &ecs::ListClustersRequest::default()).await {
         Ok(_) => Check::ok(NAME, "point at this server"),
         Err(error) => {
             Check::warning(NAME, format!("the server does not take AWS_ACCESS_KEY_ID: {error}"), FIX)

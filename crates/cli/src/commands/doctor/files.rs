@@ -6,7 +6,7 @@ use super::Check;
 use crate::words;
 
 const NAME: &str = "files";
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 /// Checks the files. This reads whole databases, so it blocks.
 pub(super) fn check(directory: &Path, agent_directories: &[PathBuf]) -> Vec<Check> {
@@ -21,9 +21,9 @@ pub(super) fn check(directory: &Path, agent_directories: &[PathBuf]) -> Vec<Chec
     }));
     let aside = stowline_files::find_set_aside(directory);
     if !aside.is_empty() {
-        let named = words::joined(aside.iter().take(MOST_NAMED).map(|path| path.display().to_string()), ", ");
-        let more = if aside.len() > MOST_NAMED {
-            format!(" and {} more", aside.len() - MOST_NAMED)
+        let named = words::joined(aside.iter().take(MAX_NAMED).map(|path| path.display().to_string()), ", ");
+        let more = if aside.len() > MAX_NAMED {
+            format!(" and {} more", aside.len() - MAX_NAMED)
         } else {
             String::new()
         };

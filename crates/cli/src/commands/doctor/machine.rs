@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use stowline_agent::status::{self, State};
 
-use super::{Check, files, with_remedy};
+use super::{Check, files, split_remedy};
 use crate::commands::up::agent_directory;
 use crate::system::variable;
 
@@ -14,7 +14,7 @@ async fn docker() -> Vec<Check> {
     let found = match stowline_runtime::examine(variable("DOCKER_HOST").as_deref()).await {
         Ok(found) => found,
         Err(why) => {
-            let (problem, fix) = with_remedy(&why, "restart Docker");
+            let (problem, fix) = split_remedy(&why, "restart Docker");
             return vec![Check::warning(
                 "docker",
                 format!("{problem}, so no ordinary image can run here"),
@@ -84,7 +84,7 @@ fn agent(places: &[PathBuf]) -> Option<Check> {
     let report = places.iter().find_map(|place| status::read(place).ok()?)?;
     Some(match report.state {
         State::Failed { reason } => {
-            let (problem, fix) = with_remedy(&reason, "see the agent's log");
+            let (problem, fix) = split_remedy(&reason, "see the agent's log");
             Check::failed("agent", problem, fix)
         }
         _ if !report.is_alive => {
@@ -95,7 +95,7 @@ fn agent(places: &[PathBuf]) -> Option<Check> {
             Check::ok("agent", format!("is connected to cluster {cluster} as {:.8}", instance.to_string()))
         }
         State::Waiting { reason } => {
-            let (problem, fix) = with_remedy(&reason, "see the agent's log");
+            let (problem, fix) = split_remedy(&reason, "see the agent's log");
             Check::failed("agent", format!("is not connected: {problem}"), fix)
         }
     })
@@ -117,7 +117,7 @@ pub(super) async fn check(directory: Result<PathBuf>) -> Vec<Check> {
         }
         Err(error) => {
             let message = error.to_string();
-            let (problem, fix) = with_remedy(&message, "pass --data-dir");
+            let (problem, fix) = split_remedy(&message, "pass --data-dir");
             checks.push(Check::warning("data directory", problem, fix));
         }
     }

@@ -61,7 +61,7 @@ impl Check {
 }
 
 /// Splits a message into its problem and its remedy. Most errors here end with a remedy, after a semicolon.
-fn with_remedy<'a>(message: &'a str, otherwise: &'a str) -> (&'a str, &'a str) {
+fn split_remedy<'a>(message: &'a str, otherwise: &'a str) -> (&'a str, &'a str) {
     message.rsplit_once("; ").unwrap_or((message, otherwise))
 }
 

@@ -9,15 +9,15 @@ use stowline_wire::Operation;
 use stowline_wire::stowline::diagnosis::{Condition, DescribeOverview, Overview};
 use tokio_util::either::Either;
 
-use super::{Check, with_remedy};
+use super::{Check, split_remedy};
 use crate::client::{Client, Connection, Refused};
 use crate::commands::status;
 use crate::words;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const TOLERATED_SKEW: Duration = Duration::from_secs(30);
 const RENEW_WITHIN_DAYS: i64 = 14;
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 const CLOCK_FIX: &str = "synchronise both clocks, as with `timedatectl set-ntp true`";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const VERSION_FIX: &str = "install the same release on both, the server first";
@@ -26,9 +26,9 @@ fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
-pub(super) async fn ask<R: Operation>(client: &Client, request: &R) -> Result<R::Reply> {
-    let answer = tokio::time::timeout(PATIENCE, client.call(request)).await;
-    answer.unwrap_or_else(|_| Err(anyhow!("{} did not answer within {PATIENCE:?}", client.url())))
+pub(super) async fn call_with_timeout<R: Operation>(client: &Client, request: &R) -> Result<R::Reply> {
+    let answer = tokio::time::timeout(CALL_TIMEOUT, client.call(request)).await;
+    answer.unwrap_or_else(|_| Err(anyhow!("{} did not answer within {CALL_TIMEOUT:?}", client.url())))
 }
 
 async fn transport(client: &Client) -> Result<Check, Check> {
@@ -94,22 +94,23 @@ fn nodes(overview: &Overview) -> Check {
             format!("cluster {} has none", overview.cluster),
             "run `stowline agent` with a token from `stowline token create`",
         ),
-        away if impaired > 0 => {
-            let named = overview.impaired_nodes.iter().take(MOST_NAMED);
+        disconnected if impaired > 0 => {
+            let named = overview.impaired_nodes.iter().take(MAX_NAMED);
             let named =
                 words::joined(named.map(|node| format!("{} ({})", node.host_name, node.reason)), ", ");
-            let away = if away > 0 { format!("{away} disconnected and ") } else { String::new() };
+            let disconnected =
+                if disconnected > 0 { format!("{disconnected} disconnected and ") } else { String::new() };
             let list = words::command(&overview.cluster, "nodes");
             Check::warning(
                 "nodes",
-                format!("{away}{impaired} of {all} impaired: {named}"),
+                format!("{disconnected}{impaired} of {all} impaired: {named}"),
                 format!("find them with {list}, and run `stowline doctor` on each"),
             )
         }
         0 => Check::ok("nodes", format!("{all} of {all} connected")),
-        away => Check::warning(
+        disconnected => Check::warning(
             "nodes",
-            format!("{away} of {all} disconnected"),
+            format!("{disconnected} of {all} disconnected"),
             "find them with `stowline nodes`, and run `stowline doctor` on each",
         ),
     }
@@ -124,7 +125,7 @@ fn services(overview: &Overview) -> Check {
     let named = overview
         .unsteady
         .iter()
-        .take(MOST_NAMED)
+        .take(MAX_NAMED)
         .map(|service| format!("{} ({})", service.name, service.summary));
     Check::warning(
         "services",
@@ -150,14 +151,16 @@ fn store(overview: &Overview) -> Option<Check> {
 }
 
 fn logs(overview: &Overview) -> Option<Check> {
-    let (problem, fix) = with_remedy(overview.log_store_failure.as_ref()?, "see the server's log");
+    let (problem, fix) = split_remedy(overview.log_store_failure.as_ref()?, "see the server's log");
     Some(Check::failed("logs", problem, fix))
 }
 
 async fn examine(client: &Client, cluster: &str, checks: &mut Vec<Check>) -> Result<(), Check> {
     let tls = transport(client).await?;
     let asked = now();
-    let overview = ask(client, &DescribeOverview { cluster: Some(cluster.to_owned()), services: None }).await;
+    let overview =
+        call_with_timeout(client, &DescribeOverview { cluster: Some(cluster.to_owned()), services: None })
+            .await;
     if overview.as_ref().err().is_none_or(|error| error.is::<Refused>()) {
         checks.extend([Check::ok("server", format!("{} answers", client.url())), tls]);
     }
@@ -190,7 +193,7 @@ pub(super) async fn check(connection: &Connection, cluster: &str) -> (Vec<Check>
         ),
         Err(error) => {
             let message = format!("{error:#}");
-            let (problem, fix) = with_remedy(&message, "correct the STOWLINE_* variables, or --data-dir");
+            let (problem, fix) = split_remedy(&message, "correct the STOWLINE_* variables, or --data-dir");
             Check::failed("server", problem, fix)
         }
     };

@@ -24,7 +24,7 @@ use self::reader::{Item, Reader};
 use crate::client::{Client, Connection, Refused};
 use crate::{options, terminal};
 
-const NEW_TASKS_EVERY: Duration = Duration::from_secs(1);
+const NEW_TASKS_INTERVAL: Duration = Duration::from_secs(1);
 
 fn since(text: &str) -> Result<i64, &'static str> {
     let whole = if text.len() == "2026-01-31".len() { format!("{text} 00:00:00") } else { text.to_owned() };
@@ -70,20 +70,20 @@ pub(crate) struct Args {
 }
 
 /// One container's output, and the number under which the printer knows it.
-struct Source {
+struct ContainerOutput {
     number: usize,
     items: mpsc::Receiver<Item>,
     waiting: VecDeque<StoredLine>,
 }
 
-impl Source {
+impl ContainerOutput {
     fn into_stream(mut self) -> BoxStream<'static, (usize, Item)> {
         stream::poll_fn(move |context| self.items.poll_recv(context).map(|item| Some((self.number, item?))))
             .boxed()
     }
 }
 
-struct Show {
+struct LogsCommand {
     args: Args,
     client: Client,
     printer: Printer,
@@ -113,7 +113,7 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
         terminal::warning(&format!("the service's {} oldest tasks are left out", found.omitted));
     }
     let labelled = found.is_service || (args.container.is_none() && names.len() > 1);
-    let mut show = Show { printer: Printer::new(labelled, &args), args, client };
+    let mut show = LogsCommand { printer: Printer::new(labelled, &args), args, client };
     match show.all(found, request).await {
         Err(error)
             if error
@@ -124,8 +124,8 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     Ok(if show.printer.has_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-impl Show {
-    fn open(&mut self, task: &FoundTask, in_service: bool, tail: Option<u32>) -> Vec<Source> {
+impl LogsCommand {
+    fn open(&mut self, task: &FoundTask, in_service: bool, tail: Option<u32>) -> Vec<ContainerOutput> {
         let Args { container: only, cluster, since, follow, .. } = &self.args;
         let chosen = task
             .containers
@@ -149,7 +149,7 @@ impl Show {
             };
             tokio::spawn(reader.run());
             let origin = Origin { task: task.id.to_string(), container: container.name.clone() };
-            Source {
+            ContainerOutput {
                 number: self.printer.add(prefix + &container.name, origin),
                 items,
                 waiting: VecDeque::new(),
@@ -162,22 +162,22 @@ impl Show {
         let tail = self.args.tail;
         let sources = found.tasks.iter().flat_map(|task| self.open(task, found.is_service, tail)).collect();
         let mut live: SelectAll<_> =
-            self.merge_past(sources).await?.into_iter().map(Source::into_stream).collect();
+            self.merge_past(sources).await?.into_iter().map(ContainerOutput::into_stream).collect();
         let watches_service = found.is_service && self.args.follow;
         request.after = found.tasks.last().map(|task| task.id);
-        let mut checks = tokio::time::interval(NEW_TASKS_EVERY);
+        let mut checks = tokio::time::interval(NEW_TASKS_INTERVAL);
         checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             self.printer.flush()?;
             tokio::select! {
                 Some((number, item)) = live.next() => {
-                    for line in self.printer.take_in(number, item)? {
+                    for line in self.printer.receive(number, item)? {
                         self.printer.line(number, &line)?;
                     }
                 }
                 _ = checks.tick(), if watches_service => match self.client.call(&request).await {
                     Ok(new) => for task in new.tasks {
-                        live.extend(self.open(&task, true, None).into_iter().map(Source::into_stream));
+                        live.extend(self.open(&task, true, None).into_iter().map(ContainerOutput::into_stream));
                         request.after = Some(task.id);
                     },
                     Err(error) if error.is::<Refused>() => return Err(error),
@@ -189,7 +189,7 @@ impl Show {
     }
 
     /// Shows all that comes before each source's [`Item::CaughtUp`], and returns the sources.
-    async fn merge_past(&mut self, mut behind: Vec<Source>) -> Result<Vec<Source>> {
+    async fn merge_past(&mut self, mut behind: Vec<ContainerOutput>) -> Result<Vec<ContainerOutput>> {
         let mut caught_up = Vec::new();
         loop {
             while let Some(index) = behind.iter().position(|source| source.waiting.is_empty()) {
@@ -197,7 +197,7 @@ impl Show {
                 let source = &mut behind[index];
                 match source.items.recv().await {
                     Some(Item::CaughtUp) | None => caught_up.push(behind.remove(index)),
-                    Some(item) => source.waiting = self.printer.take_in(source.number, item)?.into(),
+                    Some(item) => source.waiting = self.printer.receive(source.number, item)?.into(),
                 }
             }
             let earliest = behind.iter_mut().min_by_key(|source| source.waiting[0].timestamp);

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
-use super::reader::{Item, PATIENCE, RETRY_PAUSE, Reader};
+use super::reader::{Item, RECONNECT_TIMEOUT, RETRY_PAUSE, Reader};
 
 /// What has been passed on, over all connections.
 #[derive(Default)]
@@ -26,7 +26,7 @@ struct Progress {
     held: VecDeque<StoredLine>,
     caught_up: bool,
     /// When a connection last worked.
-    heard: Option<Instant>,
+    last_connected: Option<Instant>,
 }
 
 impl Progress {
@@ -50,7 +50,12 @@ impl Reader {
         let outcome = loop {
             match self.connect(&mut progress).await {
                 Ok(outcome) => break outcome,
-                Err(_) if self.follow && progress.heard.is_some_and(|heard| heard.elapsed() < PATIENCE) => {
+                Err(_)
+                    if self.follow
+                        && progress
+                            .last_connected
+                            .is_some_and(|last_connected| last_connected.elapsed() < RECONNECT_TIMEOUT) =>
+                {
                     sleep(RETRY_PAUSE).await;
                 }
                 Err(error) => break Err(error.context("it is kept only on the task's node")),
@@ -62,8 +67,8 @@ impl Reader {
 
     async fn catch_up(&self, progress: &mut Progress) {
         if !std::mem::replace(&mut progress.caught_up, true) {
-            self.give(Item::Lines(std::mem::take(&mut progress.held).into())).await;
-            self.give(Item::CaughtUp).await;
+            self.send(Item::Lines(std::mem::take(&mut progress.held).into())).await;
+            self.send(Item::CaughtUp).await;
         }
     }
 
@@ -73,7 +78,7 @@ impl Reader {
                 progress.held.extend(lines);
                 progress.held.drain(..progress.held.len().saturating_sub(tail as usize));
             }
-            None => self.give(Item::Lines(lines)).await,
+            None => self.send(Item::Lines(lines)).await,
         }
     }
 
@@ -81,8 +86,9 @@ impl Reader {
     async fn connect(&self, progress: &mut Progress) -> Result<Result<()>> {
         let name = &self.container.name;
         let request = FollowTaskLogs { cluster: Some(self.cluster.clone()), task: self.task.clone() };
-        let body =
-            timeout(PATIENCE, self.client.stream(&request)).await.context("the server did not answer")??;
+        let body = timeout(RECONNECT_TIMEOUT, self.client.stream(&request))
+            .await
+            .context("the server did not answer")??;
         let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
         let mut frames = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_AGENT_MESSAGE_BYTES));
         let (mut read, mut has_task) = (Default::default(), false);
@@ -90,13 +96,13 @@ impl Reader {
             let next = if progress.caught_up {
                 Ok(frames.next().await)
             } else {
-                timeout(PATIENCE, frames.next()).await
+                timeout(RECONNECT_TIMEOUT, frames.next()).await
             };
             let text = match next {
                 Ok(Some(Ok(text))) => text,
                 Ok(None) if !has_task => return Ok(Err(anyhow!("its node has cleaned the task up"))),
                 Ok(_) => {
-                    progress.heard = Some(Instant::now());
+                    progress.last_connected = Some(Instant::now());
                     return Err(anyhow!("the connection was lost"));
                 }
                 Err(_) => return Ok(Err(anyhow!("its node has stopped sending it"))),
@@ -121,7 +127,7 @@ impl Reader {
                         self.catch_up(progress).await
                     }
                     Ok(LogMark::Gap { container, lines }) if container == *name => {
-                        self.give(Item::Warning(gap_notice(lines))).await;
+                        self.send(Item::Warning(gap_notice(lines))).await;
                     }
                     _ => {}
                 },

@@ -65,7 +65,7 @@ impl Printer {
     }
 
     /// Shows a problem at once. Lines are returned, to be shown in their turn.
-    pub(super) fn take_in(&mut self, source: usize, item: Item) -> io::Result<Vec<StoredLine>> {
+    pub(super) fn receive(&mut self, source: usize, item: Item) -> io::Result<Vec<StoredLine>> {
         match item {
             Item::Lines(lines) => return Ok(lines),
             Item::CaughtUp => {}

@@ -10,11 +10,11 @@ use crate::client::{Client, Refused};
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// How long a server or a node may be unreachable while its output is followed.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a node may stay silent about a container before it is asked directly.
-const FIRST_WORD: Duration = Duration::from_secs(3);
+const FIRST_OUTPUT_WAIT: Duration = Duration::from_secs(3);
 /// How long the rest of a stopped container's output is awaited from a node that is connected.
-const LAST_WORD: Duration = Duration::from_secs(15);
+const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(15);
 
 pub(super) enum Item {
     Lines(Vec<StoredLine>),
@@ -41,12 +41,12 @@ impl Reader {
     pub(super) async fn run(self) {
         let outcome = if self.container.stored { self.read_store().await } else { self.read_node().await };
         if let Err(error) = outcome {
-            self.give(Item::Failure(error)).await;
+            self.send(Item::Failure(error)).await;
         }
     }
 
     /// Sends an item to the printer. The channel closes only as the process ends.
-    pub(super) async fn give(&self, item: Item) {
+    pub(super) async fn send(&self, item: Item) {
         let _ = self.items.send(item).await;
     }
 
@@ -63,36 +63,40 @@ impl Reader {
         let (mut state, mut since, mut answered) = (LogState::More, Instant::now(), Instant::now());
         let dropped = loop {
             let reply = match self.client.call(&request).await {
-                Err(error) if self.follow && !error.is::<Refused>() && answered.elapsed() < PATIENCE => {
+                Err(error)
+                    if self.follow && !error.is::<Refused>() && answered.elapsed() < RECONNECT_TIMEOUT =>
+                {
                     tokio::time::sleep(RETRY_PAUSE).await;
                     continue;
                 }
                 reply => reply?,
             };
             let has_news = !reply.lines.is_empty() || reply.state != state;
-            self.give(Item::Lines(reply.lines)).await;
+            self.send(Item::Lines(reply.lines)).await;
             answered = Instant::now();
             (state, since) = (reply.state, if has_news { answered } else { since });
             (request.next_token, request.wait) = (Some(reply.next_token), true);
-            let patience = if self.follow { PATIENCE } else { Duration::ZERO };
+            let allowed_outage = if self.follow { RECONNECT_TIMEOUT } else { Duration::ZERO };
             let late = match state {
                 LogState::More => continue,
                 LogState::Complete => break reply.dropped_lines,
                 LogState::Open if self.follow => {
-                    self.give(Item::CaughtUp).await;
+                    self.send(Item::CaughtUp).await;
                     continue;
                 }
                 LogState::Open => break reply.dropped_lines,
-                LogState::Unheard if since.elapsed() >= FIRST_WORD => return self.read_node().await,
-                LogState::Draining if since.elapsed() >= LAST_WORD => "has not sent it",
-                LogState::Stranded if since.elapsed() >= patience.min(LAST_WORD) => "is not connected",
+                LogState::Unheard if since.elapsed() >= FIRST_OUTPUT_WAIT => return self.read_node().await,
+                LogState::Draining if since.elapsed() >= LAST_OUTPUT_WAIT => "has not sent it",
+                LogState::Stranded if since.elapsed() >= allowed_outage.min(LAST_OUTPUT_WAIT) => {
+                    "is not connected"
+                }
                 LogState::Unheard | LogState::Draining | LogState::Stranded => continue,
             };
-            self.give(Item::Warning(format!("the end of the output may be missing: its node {late}"))).await;
+            self.send(Item::Warning(format!("the end of the output may be missing: its node {late}"))).await;
             break reply.dropped_lines;
         };
         if dropped > 0 {
-            self.give(Item::Warning(format!("{dropped} lines were dropped in all"))).await;
+            self.send(Item::Warning(format!("{dropped} lines were dropped in all"))).await;
         }
         Ok(())
     }

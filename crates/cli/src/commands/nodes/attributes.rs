@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use stowline_wire::ecs;
 
-use super::{One, view};
+use super::{OneNode, view};
 use crate::words::{self, text};
 use crate::{options, terminal};
 
@@ -26,13 +26,13 @@ enum Command {
         #[arg(long, short)]
         all: bool,
         #[command(flatten)]
-        one: One,
+        one: OneNode,
     },
     /// Give a node attributes. They outlast its agent's restarts.
     #[command(after_help = "Example:\n  stowline nodes attributes set rack4-07 rack=r4 ssd")]
     Set {
         #[command(flatten)]
-        one: One,
+        one: OneNode,
         /// A bare NAME has no value.
         #[arg(value_name = "NAME=VALUE", required = true, value_delimiter = ',', value_parser = options::attribute)]
         attributes: Vec<(String, Option<String>)>,
@@ -41,7 +41,7 @@ enum Command {
     #[command(after_help = "Example:\n  stowline nodes attributes unset rack4-07 ssd")]
     Unset {
         #[command(flatten)]
-        one: One,
+        one: OneNode,
         /// The attributes' names.
         #[arg(value_name = "NAME", required = true, value_delimiter = ',')]
         names: Vec<String>,

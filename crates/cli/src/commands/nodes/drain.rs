@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use stowline_wire::ecs::{self, ContainerInstance, ContainerInstanceStatus};
 use stowline_wire::stowline::diagnosis::{Condition, Diagnosis, StatefulService};
 
-use super::{Several, how_to_release, tasks_on, view};
+use super::{ManyNodes, how_to_release, tasks_on, view};
 use crate::cluster::Cluster;
 use crate::commands::services::is_daemon;
 use crate::commands::tasks::view::service;
@@ -15,7 +15,7 @@ use crate::commands::why;
 use crate::resolve::Kind;
 use crate::terminal;
 use crate::terminal::progress::Progress;
-use crate::wait::{self, Ended, ServicePatience, Stall};
+use crate::wait::{self, BlockedSince, Ended, ServiceTimeouts};
 use crate::words::{self, text};
 
 const NODES_AT_ONCE: usize = 10;
@@ -32,9 +32,9 @@ pub(super) struct Args {
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    patience: ServicePatience,
+    timeouts: ServiceTimeouts,
     #[command(flatten)]
-    several: Several,
+    several: ManyNodes,
 }
 
 async fn set_status(
@@ -62,17 +62,17 @@ fn lines(nodes: &[ContainerInstance], state: &str) -> String {
     words::joined(nodes.iter().map(|node| format!("{} {state}", view::title(node))), "\n")
 }
 
-pub(super) async fn activate(Several { nodes, scope }: Several) -> Result<()> {
+pub(super) async fn activate(ManyNodes { nodes, scope }: ManyNodes) -> Result<()> {
     let nodes = set_status(&scope.open().await?, &nodes, ContainerInstanceStatus::Active).await?;
     scope.print(&nodes, &lines(&nodes, "is active"))
 }
 
 struct Drain<'a> {
     cluster: &'a Cluster,
-    patience: &'a ServicePatience,
+    timeouts: &'a ServiceTimeouts,
     arns: Vec<String>,
-    at_first: u64,
-    stall: Stall,
+    initial_tasks: u64,
+    blocked_since: BlockedSince,
     /// The diagnosis of the service that is doing worst.
     diagnosis: Option<Diagnosis>,
     /// The stateful services whose tasks are all that is left, apart from daemons.
@@ -104,7 +104,7 @@ impl Drain<'_> {
     }
 
     /// Returns whether the nodes are empty, or `None` while there is more to wait for.
-    async fn look(&mut self, progress: &mut Progress) -> Result<Option<bool>> {
+    async fn poll(&mut self, progress: &mut Progress) -> Result<Option<bool>> {
         // Unlike a node's own counts, this one includes the tasks that are still stopping.
         let filter = Some("runningTasksCount > 0".to_owned());
         let status = Some(ContainerInstanceStatus::Draining);
@@ -112,7 +112,7 @@ impl Drain<'_> {
         let busy = self.cluster.node_arns(request, None, usize::MAX).await?.items;
         let nodes = self.cluster.describe_nodes(&self.arns).await?;
         if let Some(node) = nodes.iter().find(|node| text(&node.status) == "ACTIVE") {
-            progress.say(&format!("{} was activated again", view::title(node)));
+            progress.print_line(&format!("{} was activated again", view::title(node)));
             self.diagnosis = None;
             return Ok(Some(false));
         }
@@ -157,15 +157,15 @@ impl Drain<'_> {
         } else {
             words::count(left, "task") + " left"
         };
-        progress.show((self.at_first.saturating_sub(left), self.at_first), &summary, &details);
+        progress.show((self.initial_tasks.saturating_sub(left), self.initial_tasks), &summary, &details);
         let is_blocked =
             self.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.condition == Condition::Blocked);
-        Ok(self.stall.is_too_long(is_blocked, self.patience).then_some(false))
+        Ok(self.blocked_since.is_too_long(is_blocked, self.timeouts).then_some(false))
     }
 }
 
 pub(super) async fn execute(
-    Args { wait, patience, several: Several { nodes, scope } }: Args,
+    Args { wait, timeouts, several: ManyNodes { nodes, scope } }: Args,
 ) -> Result<ExitCode> {
     let cluster = scope.open().await?;
     let nodes = set_status(&cluster, &nodes, ContainerInstanceStatus::Draining).await?;
@@ -183,14 +183,14 @@ pub(super) async fn execute(
     }
     let mut drain = Drain {
         cluster: &cluster,
-        patience: &patience,
+        timeouts: &timeouts,
         arns,
-        at_first: nodes.iter().map(view::task_count).sum(),
-        stall: Stall::default(),
+        initial_tasks: nodes.iter().map(view::task_count).sum(),
+        blocked_since: BlockedSince::default(),
         diagnosis: None,
         staying: BTreeSet::new(),
     };
-    let ended = wait::until(&patience.whole, async |progress| drain.look(progress).await).await?;
+    let ended = wait::until(&timeouts.overall, async |progress| drain.poll(progress).await).await?;
     let nodes = cluster.describe_nodes(&drain.arns).await?;
     if let Ended::Done(true) = ended {
         scope.print(&nodes, &lines(&nodes, "is drained"))?;
@@ -213,7 +213,7 @@ pub(super) async fn execute(
                 .iter()
                 .for_each(|diagnosis| terminal::note(format_args!("\n{}", why::render(diagnosis))));
             let cause = match ended {
-                Ended::TimedOut => format!("tasks are left after {}", patience.whole),
+                Ended::TimedOut => format!("tasks are left after {}", timeouts.overall),
                 _ => "tasks are left that cannot be replaced".to_owned(),
             };
             bail!("{cause}; {undo}")

@@ -43,11 +43,11 @@ enum Command {
     List(List),
     /// Show a node, its attributes and its tasks.
     #[command(after_help = "Example:\n  stowline nodes show rack4-07")]
-    Show(One),
+    Show(OneNode),
     Drain(drain::Args),
     /// End a drain, so that nodes take tasks again.
     #[command(after_help = "Example:\n  stowline nodes activate rack4-07")]
-    Activate(Several),
+    Activate(ManyNodes),
     Attributes(attributes::Args),
     /// Deregister a node that is gone for good. Its agent cannot connect again.
     #[command(after_help = "Example:\n  stowline nodes remove rack4-07 --force")]
@@ -56,12 +56,12 @@ enum Command {
         #[arg(long)]
         force: bool,
         #[command(flatten)]
-        one: One,
+        one: OneNode,
     },
 }
 
 #[derive(clap::Args)]
-struct One {
+struct OneNode {
     /// Its host name, its ARN, its id or the start of that.
     node: String,
     #[command(flatten)]
@@ -69,7 +69,7 @@ struct One {
 }
 
 #[derive(clap::Args)]
-struct Several {
+struct ManyNodes {
     /// A host name, an ARN, an id or the start of one.
     #[arg(value_name = "NODE", required = true)]
     nodes: Vec<String>,
@@ -180,7 +180,7 @@ fn how_to_release(cluster: &Cluster, service: &str) -> String {
     format!("{} lets it move, without that data", cluster.command(&format!("services release {service}")))
 }
 
-async fn show(One { node, scope }: One) -> Result<()> {
+async fn show(OneNode { node, scope }: OneNode) -> Result<()> {
     let cluster = scope.open().await?;
     let node = cluster.node(&node).await?;
     let found = cluster.tasks(tasks_on(&node), TASKS_SHOWN).await?;
@@ -194,7 +194,7 @@ async fn show(One { node, scope }: One) -> Result<()> {
     scope.print(&node, &words::joined([facts, tasks], "\n\n"))
 }
 
-async fn remove(One { node, scope }: One, force: bool) -> Result<()> {
+async fn remove(OneNode { node, scope }: OneNode, force: bool) -> Result<()> {
     let cluster = scope.open().await?;
     let node = cluster.node(&node).await?;
     let (title, tasks) = (view::title(&node), view::task_count(&node));

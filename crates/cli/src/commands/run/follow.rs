@@ -25,7 +25,7 @@ use crate::terminal;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// How long a server may be unreachable, as in a restart, before `run` gives up on it.
-const PATIENCE: Duration = Duration::from_secs(60);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long after the task has stopped its node may stay out of reach, before the rest of the output is given up.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(5);
 /// Programs such as `timeout` send one interrupt twice.
@@ -37,13 +37,13 @@ fn has_stopped(timeline: &TaskTimeline) -> bool {
 }
 
 /// Calls until the server answers, for as long as it can be expected back.
-async fn persist<R: stowline_wire::Operation>(client: &Client, request: &R) -> Result<R::Reply> {
-    let mut away_since = None;
+async fn call_with_retry<R: stowline_wire::Operation>(client: &Client, request: &R) -> Result<R::Reply> {
+    let mut unreachable_since = None;
     loop {
         match client.call(request).await {
             Err(error)
                 if !error.is::<Refused>()
-                    && away_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
+                    && unreachable_since.get_or_insert_with(Instant::now).elapsed() < RECONNECT_TIMEOUT =>
             {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
@@ -58,7 +58,7 @@ async fn watch_state(
     states: mpsc::Sender<Result<TaskTimeline>>,
 ) {
     loop {
-        let state = persist(&client, &request).await;
+        let state = call_with_retry(&client, &request).await;
         let version =
             state.as_ref().ok().filter(|state| !has_stopped(state)).and_then(|state| state.task.version);
         if states.send(state).await.is_err() || version.is_none() {
@@ -71,20 +71,20 @@ async fn watch_state(
 /// How far one stream of one container has been passed on: to the time of its latest line, and that
 /// many lines of that time. A count alone would not do, as the node drops its oldest output.
 #[derive(Clone, Copy, Default)]
-struct Mark {
+struct StreamPosition {
     at: Timestamp,
     lines: usize,
 }
 
 /// Picks out the lines that are new, when each connection starts from the oldest that the node has.
 #[derive(Default)]
-struct Resumer {
-    passed: HashMap<(String, bool), Mark>,
+struct Deduplicator {
+    passed: HashMap<(String, bool), StreamPosition>,
     /// The repeated lines that this connection has yet to skip.
-    repeats: HashMap<(String, bool), Mark>,
+    repeats: HashMap<(String, bool), StreamPosition>,
 }
 
-impl Resumer {
+impl Deduplicator {
     fn reconnect(&mut self) {
         self.repeats.clone_from(&self.passed);
     }
@@ -102,7 +102,8 @@ impl Resumer {
                 None => {}
             }
             let mark = self.passed.entry(key).or_default();
-            *mark = Mark { at: line.at, lines: if line.at == mark.at { mark.lines + 1 } else { 1 } };
+            *mark =
+                StreamPosition { at: line.at, lines: if line.at == mark.at { mark.lines + 1 } else { 1 } };
             true
         });
     }
@@ -116,11 +117,11 @@ async fn watch_output(
     frames: mpsc::Sender<LogFrame>,
     connected: Arc<AtomicBool>,
 ) {
-    let mut resumer = Resumer::default();
+    let mut deduplicator = Deduplicator::default();
     loop {
         if let Ok(body) = client.stream(&request).await {
             connected.store(true, Ordering::Relaxed);
-            resumer.reconnect();
+            deduplicator.reconnect();
             let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
             let mut lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_AGENT_MESSAGE_BYTES));
             while let Some(Ok(line)) = lines.next().await {
@@ -131,7 +132,7 @@ async fn watch_output(
                     terminal::warning(&format!("{container}: {}", gap_notice(lines)));
                 }
                 if let LogFrame::Lines { container, lines } = &mut frame {
-                    resumer.keep_new(container, lines);
+                    deduplicator.keep_new(container, lines);
                 }
                 if frames.send(frame).await.is_err() {
                     return;
@@ -169,7 +170,7 @@ pub(super) async fn follow(
     let mut stop =
         Some(ecs::StopTaskRequest { cluster, task: Some(task), reason: Some("Interrupted".to_owned()) });
     let (mut ended, mut interrupted_at) = (None, None::<Instant>);
-    let mut heard = Instant::now();
+    let mut last_received = Instant::now();
     let mut redraw = tokio::time::interval(REDRAW);
     loop {
         tokio::select! {
@@ -177,11 +178,11 @@ pub(super) async fn follow(
                 let state = state?;
                 view.add_state(&state);
                 ended = has_stopped(&state).then_some(state);
-                heard = Instant::now();
+                last_received = Instant::now();
             }
             Some(frame) = frames.recv(), if !view.is_full() => {
                 view.add_output(frame);
-                heard = Instant::now();
+                last_received = Instant::now();
             }
             () = interrupts.next() => {
                 if interrupted_at.get_or_insert_with(Instant::now).elapsed() > SAME_INTERRUPT {
@@ -194,16 +195,18 @@ pub(super) async fn follow(
                 let behind = view.is_full();
                 view.show_settled();
                 // Time spent on a slow reader is not silence.
-                heard = if behind || !frames.is_empty() { Instant::now() } else { heard };
+                last_received = if behind || !frames.is_empty() { Instant::now() } else { last_received };
             }
         }
         // A reader that has gone, as `head` does, wants no more of this task either.
         if let Some(request) = stop.take_if(|_| interrupted_at.is_some() || view.closed().is_some()) {
             let client = client.clone();
-            helpers.spawn(async move { drop(persist(&client, &request).await.inspect_err(terminal::error)) });
+            helpers.spawn(async move {
+                drop(call_with_retry(&client, &request).await.inspect_err(terminal::error))
+            });
         }
-        let wait = if connected.load(Ordering::Relaxed) { PATIENCE } else { LAST_OUTPUT_WAIT };
-        if let Some(state) = ended.take_if(|_| view.has_all_output() || heard.elapsed() > wait) {
+        let wait = if connected.load(Ordering::Relaxed) { RECONNECT_TIMEOUT } else { LAST_OUTPUT_WAIT };
+        if let Some(state) = ended.take_if(|_| view.has_all_output() || last_received.elapsed() > wait) {
             view.show_all();
             if let Some(error) = view.closed().filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
             {
@@ -223,7 +226,7 @@ mod tests {
 
     #[test]
     fn after_a_reconnection_only_new_lines_pass_even_if_the_node_has_dropped_old_ones() {
-        let mut resumer = Resumer::default();
+        let mut deduplicator = Deduplicator::default();
         let mut connection = |lines: &[(i64, &str)]| {
             let line = |&(at, text): &(i64, &str)| LogLine {
                 at: Timestamp(at),
@@ -231,8 +234,8 @@ mod tests {
                 text: text.into(),
             };
             let mut lines = lines.iter().map(line).collect();
-            resumer.reconnect();
-            resumer.keep_new("app", &mut lines);
+            deduplicator.reconnect();
+            deduplicator.keep_new("app", &mut lines);
             lines.into_iter().map(|line| line.text).collect::<String>()
         };
         assert_eq!(connection(&[(1, "a"), (2, "b"), (3, "c"), (3, "d")]), "abcd");

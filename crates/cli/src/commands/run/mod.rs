@@ -4,9 +4,9 @@ mod advice;
 mod events;
 mod follow;
 mod pulls;
-mod scratch;
-mod supply;
-mod temporary;
+mod run_secrets;
+mod secret_inputs;
+mod temp_dir;
 mod view;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -24,9 +24,9 @@ use stowline_wire::stowline::tasks::TaskTimeline;
 use tracing::level_filters::LevelFilter;
 
 pub(super) use self::advice::check_images;
-use self::scratch::Scratch;
-use self::supply::{Supplies, SupplyOptions};
-use self::temporary::Temporary;
+use self::run_secrets::RunSecrets;
+use self::secret_inputs::{SecretInputs, SecretOptions};
+use self::temp_dir::RunDirectory;
 use self::view::{Mode, View};
 use super::up::LocalCluster;
 use crate::client::{Client, Connection};
@@ -81,14 +81,14 @@ pub(crate) struct Args {
     #[command(flatten)]
     loading: FileOptions,
     #[command(flatten)]
-    supply: SupplyOptions,
+    secrets: SecretOptions,
     #[command(flatten)]
     node: NodeOptions,
 }
 
 struct Run {
     file: Normalised,
-    temporary: Temporary,
+    run_secrets: RunSecrets,
     /// Whether the server and its one node were started for this run.
     is_embedded: bool,
     cluster: String,
@@ -99,7 +99,7 @@ struct Run {
 pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
     terminal::start_logging(LevelFilter::WARN);
     let inputs = Inputs {
-        has_environment_file: args.supply.has_environment_file(),
+        has_environment_file: args.secrets.has_environment_file(),
         ..args.loading.inputs(Purpose::Run)
     };
     let mut request = files::load(&args.file, &inputs)?.request;
@@ -107,19 +107,19 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
         platform.cpu_architecture = None;
     }
     advice::check_images(&request)?;
-    let supplies = Supplies::read(args.supply)?;
+    let secret_inputs = SecretInputs::read(args.secrets)?;
     let server = args.connection.find().await?;
     let is_embedded = server.is_none();
-    let temporary = supplies.apply(&mut request, is_embedded)?;
+    let run_secrets = secret_inputs.apply(&mut request, is_embedded)?;
     let mut run = Run {
         file: files::registrable(request)?,
-        temporary,
+        run_secrets,
         is_embedded,
         cluster: args.cluster,
         mode: match (args.json, args.quiet) {
             (true, _) => Mode::Json,
             (false, true) => Mode::Quiet,
-            (false, false) => Mode::Story,
+            (false, false) => Mode::Timeline,
         },
         interrupts: Interrupts::catch_with_hang_up()?,
     };
@@ -134,9 +134,9 @@ pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
             run.on(&client, &client.url()).await?
         }
         None => {
-            let scratch = Scratch::create().await?;
-            let outcome = run.embedded(&scratch, args.node).await;
-            scratch.remove().await;
+            let directory = RunDirectory::create().await?;
+            let outcome = run.embedded(&directory, args.node).await;
+            directory.remove().await;
             outcome?
         }
     };
@@ -153,11 +153,11 @@ fn has_node_flags(given: &NodeOptions) -> bool {
 }
 
 impl Run {
-    async fn embedded(&mut self, scratch: &Scratch, mut node: NodeOptions) -> Result<u8> {
+    async fn embedded(&mut self, directory: &RunDirectory, mut node: NodeOptions) -> Result<u8> {
         // A terminal can be far slower than a container, and this node exists only to feed it.
         node.kept_output = Some(u64::MAX);
         let config = stowline_server::Config::new(
-            scratch.path().to_owned(),
+            directory.path().to_owned(),
             SocketAddr::from((Ipv4Addr::LOCALHOST, 0)),
         );
         let required =
@@ -169,7 +169,7 @@ impl Run {
                 Some(problem) if required.iter().any(|name| WITH_DOCKER.contains(&name.as_str())) => {
                     bail!(problem)
                 }
-                Some(problem) if self.mode == Mode::Story => terminal::warning(&problem),
+                Some(problem) if self.mode == Mode::Timeline => terminal::warning(&problem),
                 _ => {}
             }
             tokio::select! {
@@ -184,7 +184,7 @@ impl Run {
     }
 
     async fn on(&mut self, client: &Client, place: &str) -> Result<u8> {
-        let _lent = self.temporary.lend(client).await?;
+        let _held = self.run_secrets.send_to_server(client).await?;
         self.launch_and_follow(client, place).await
     }
 
@@ -218,7 +218,7 @@ impl Run {
     async fn launch_and_follow(&mut self, client: &Client, place: &str) -> Result<u8> {
         let registered = client.call(&self.file.to_request()).await?.task_definition.unwrap_or_default();
         let launched = self.launch(client, &registered).await;
-        self.temporary.retire(client, &registered).await;
+        self.run_secrets.deregister_revision(client, &registered).await;
         let family = registered.family.as_deref().unwrap_or_default();
         let name = format!("{family}:{}", registered.revision.unwrap_or_default());
         let task = launched?.with_context(|| format!("{name} cannot be placed on {place}"))?;
@@ -232,7 +232,7 @@ impl Run {
         if self.mode == Mode::Json {
             terminal::print(terminal::json(&ended)?)?;
         }
-        if code.is_none() && self.mode != Mode::Story {
+        if code.is_none() && self.mode != Mode::Timeline {
             bail!("{}", ended.task.stopped_reason.unwrap_or_default());
         }
         Ok(code.unwrap_or(NEVER_RAN))

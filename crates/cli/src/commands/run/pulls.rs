@@ -16,7 +16,7 @@ pub(super) struct Pulls {
     screen: MultiProgress,
     /// The bars by container index. `quarters_shown` has the same keys.
     bars: BTreeMap<usize, ProgressBar>,
-    steps_told: BTreeMap<usize, u8>,
+    quarters_shown: BTreeMap<usize, u8>,
 }
 
 impl Pulls {
@@ -29,7 +29,7 @@ impl Pulls {
         Self {
             screen: MultiProgress::with_draw_target(target),
             bars: BTreeMap::new(),
-            steps_told: BTreeMap::new(),
+            quarters_shown: BTreeMap::new(),
         }
     }
 
@@ -46,8 +46,9 @@ impl Pulls {
                 let bar = self.bars.entry(index).or_insert_with(|| self.screen.add(new_bar(name)));
                 bar.set_position(percent.into());
                 bar.set_message(terminal::text(figures).into_owned());
-            } else if self.steps_told.get(&index).is_none_or(|&told| told < percent / PERCENT_PER_LINE) {
-                self.steps_told.insert(index, percent / PERCENT_PER_LINE);
+            } else if self.quarters_shown.get(&index).is_none_or(|&shown| shown < percent / PERCENT_PER_LINE)
+            {
+                self.quarters_shown.insert(index, percent / PERCENT_PER_LINE);
                 let text = format!("has pulled {figures}");
                 lines.push(Event { at: None, kind: Kind::Pulling, container: Some(index), text });
             }

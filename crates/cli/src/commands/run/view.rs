@@ -17,7 +17,7 @@ use super::events::{Event, Kind, events};
 use super::pulls::Pulls;
 use crate::terminal;
 
-const SETTLE: Duration = Duration::from_millis(150);
+const REORDER_WINDOW: Duration = Duration::from_millis(150);
 /// How long an entry waits for the one that must come before it.
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
 /// When this many entries are held, further output is left on the node until they have been shown.
@@ -44,7 +44,7 @@ struct Container {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
     /// The timeline and the output are shown.
-    Story,
+    Timeline,
     /// Only the output is shown, with each stream going to its own.
     Quiet,
     /// Only the output is shown, all on standard error.
@@ -70,7 +70,7 @@ fn now() -> i64 {
 
 impl View {
     pub(super) fn new(title: &str, names: Vec<String>, mode: Mode) -> Self {
-        let closed = if mode != Mode::Story {
+        let closed = if mode != Mode::Timeline {
             None
         } else {
             writeln!(io::stdout(), "Running {}", terminal::text(title)).err()
@@ -90,7 +90,7 @@ impl View {
     }
 
     fn is_quiet(&self) -> bool {
-        self.mode != Mode::Story
+        self.mode != Mode::Timeline
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -161,7 +161,7 @@ impl View {
             Kind::Exited => container.is_some_and(|container| !container.output_ended),
             _ => false,
         };
-        arrived.elapsed() < if waits { LONGEST_HOLD } else { SETTLE }
+        arrived.elapsed() < if waits { LONGEST_HOLD } else { REORDER_WINDOW }
     }
 
     fn sort(&mut self) {

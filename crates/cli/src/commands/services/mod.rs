@@ -123,19 +123,19 @@ async fn show(name: &str, scope: &InCluster) -> Result<()> {
     }
     let diagnosis = cluster.diagnose_service(name).await?;
     let stateful = cluster.stateful(Kind::Service, &[name.to_owned()]).await?.pop();
-    scope.print(&service, &view::whole(&service, &diagnosis, stateful.as_ref(), tasks))
+    scope.print(&service, &view::details(&service, &diagnosis, stateful.as_ref(), tasks))
 }
 
 async fn release(name: String, scope: &InCluster) -> Result<()> {
     let cluster = scope.open().await?;
     let service = cluster.service(&name).await?.service_name;
     let released = cluster.client.call(&ReleaseService { cluster: cluster.member(), service }).await?;
-    let mut said = format!("released service {}, which may now move to another node", released.service);
+    let mut message = format!("released service {}, which may now move to another node", released.service);
     if !released.data_left_on.is_empty() {
         let hosts = words::joined(released.data_left_on.iter().map(|node| node.host_name.clone()), ", ");
-        said += &format!("; its data does not follow, and stays on {hosts}");
+        message += &format!("; its data does not follow, and stays on {hosts}");
     }
-    scope.print(&released, &terminal::text(&said))
+    scope.print(&released, &terminal::text(&message))
 }
 
 async fn delete(name: &str, force: bool, scope: &InCluster) -> Result<()> {

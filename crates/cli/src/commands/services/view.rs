@@ -104,7 +104,7 @@ fn deployment_row(deployment: &ecs::Deployment) -> [String; 6] {
 }
 
 /// Renders the whole service. `tasks` is the table of its tasks.
-pub(super) fn whole(
+pub(super) fn details(
     service: &ecs::Service,
     diagnosis: &Diagnosis,
     stateful: Option<&StatefulService>,

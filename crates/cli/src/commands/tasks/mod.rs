@@ -125,7 +125,7 @@ async fn show(name: &str, scope: &InCluster) -> Result<()> {
     let mut timeline = cluster.client.call(&request).await?;
     let tagged = cluster.describe_tasks(&[words::text(&timeline.task.task_arn).to_owned()]).await?;
     timeline.task.tags = tagged.first().and_then(|task| task.tags.clone());
-    scope.print(&timeline, &view::whole(&timeline, &hosts(&cluster, &tagged).await?))
+    scope.print(&timeline, &view::details(&timeline, &hosts(&cluster, &tagged).await?))
 }
 
 pub(crate) async fn execute(args: Args) -> Result<ExitCode> {

@@ -39,7 +39,7 @@ pub(super) struct Args {
     scope: InCluster,
 }
 
-async fn every_one(cluster: &Cluster) -> Result<Vec<StrandedTask>> {
+async fn list_all(cluster: &Cluster) -> Result<Vec<StrandedTask>> {
     let mut request = ListStrandedTasks { cluster: cluster.member(), ..Default::default() };
     let mut tasks = Vec::new();
     loop {
@@ -91,7 +91,7 @@ fn table(tasks: &[StrandedTask]) -> String {
 
 pub(super) async fn execute(Args { tasks: names, service, node, stop, scope, .. }: Args) -> Result<()> {
     let cluster = scope.open().await?;
-    let mut tasks = every_one(&cluster).await?;
+    let mut tasks = list_all(&cluster).await?;
     warn_of_full_lists(&tasks);
     let such = if tasks.is_empty() { "" } else { "such " };
     let arns = names.iter().map(|name| named(&cluster, &tasks, name)).collect::<Result<Vec<_>>>()?;
@@ -123,6 +123,6 @@ pub(super) async fn execute(Args { tasks: names, service, node, stop, scope, .. 
             "{missed} could not be stopped, having ended or lost their node meanwhile"
         ));
     }
-    let said = format!("Stopping {}:\n{}", words::count(stopped.len() as u64, "task"), table(&stopped));
-    scope.list(&stopped, &said, &none)
+    let message = format!("Stopping {}:\n{}", words::count(stopped.len() as u64, "task"), table(&stopped));
+    scope.list(&stopped, &message, &none)
 }

@@ -139,7 +139,7 @@ fn steps(TaskTimeline { task, containers }: &TaskTimeline) -> Vec<[String; 3]> {
     steps.into_iter().map(|(at, name, step)| [after(at), name, step]).collect()
 }
 
-pub(super) fn whole(timeline: &TaskTimeline, hosts: &Hosts) -> String {
+pub(super) fn details(timeline: &TaskTimeline, hosts: &Hosts) -> String {
     let task = &timeline.task;
     let node = task
         .container_instance_arn

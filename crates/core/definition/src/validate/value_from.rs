@@ -44,13 +44,13 @@ pub(super) fn warn(report: &mut Report, list: &str, secrets: &Option<Vec<Secret>
 }
 
 fn is_name(name: &str, symbols: &str) -> bool {
-    !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || symbols.contains(it))
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || symbols.contains(c))
 }
 
 fn is_secret(arn: &str) -> bool {
     let name = Arn::parse(arn)
         .and_then(|arn| arn.resource.strip_prefix("secret:"))
-        .and_then(|it| it.split(':').next());
+        .and_then(|rest| rest.split(':').next());
     arn.len() <= MAX_SOURCE_CHARACTERS && name.is_some_and(|name| is_name(name, "/_+=.@-"))
 }
 

@@ -11,12 +11,12 @@ use stowline_definition::secret::member;
 use stowline_wire::Arn;
 use stowline_wire::ecs::{ContainerDefinition, KeyValuePair, RegisterTaskDefinitionRequest, Secret};
 
-use super::temporary::Temporary;
+use super::run_secrets::RunSecrets;
 use crate::{files, terminal};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Secrets")]
-pub(super) struct SupplyOptions {
+pub(super) struct SecretOptions {
     /// A secret's value. NAME is its variable or its valueFrom. With NAME alone, the value comes from
     /// the environment. Repeat it for more.
     #[arg(long, value_name = "NAME=VALUE", value_parser = files::assignment)]
@@ -29,19 +29,19 @@ pub(super) struct SupplyOptions {
     env_file: Vec<PathBuf>,
 }
 
-impl SupplyOptions {
+impl SecretOptions {
     pub(super) fn has_environment_file(&self) -> bool {
         !self.env_file.is_empty()
     }
 }
 
-pub(super) struct Supplies {
+pub(super) struct SecretInputs {
     secrets: BTreeMap<String, String>,
     /// The variables of the `--env-file` files, or `None` if no file was named.
     variables: Option<BTreeMap<String, String>>,
     /// The names of either kind that have filled a secret.
     used: BTreeSet<String>,
-    temporary: Temporary,
+    run_secrets: RunSecrets,
 }
 
 fn read_secret(path: &Path) -> Result<String> {
@@ -103,8 +103,8 @@ fn text(member: &Option<String>) -> &str {
     member.as_deref().unwrap_or_default()
 }
 
-impl Supplies {
-    pub(super) fn read(options: SupplyOptions) -> Result<Self> {
+impl SecretInputs {
+    pub(super) fn read(options: SecretOptions) -> Result<Self> {
         let mut secrets: BTreeMap<_, _> = options.secret.into_iter().collect();
         for (name, path) in options.secret_file {
             secrets.insert(name, read_secret(path.as_ref())?);
@@ -113,7 +113,7 @@ impl Supplies {
         for path in &options.env_file {
             read_environment(path, variables.get_or_insert_default())?;
         }
-        Ok(Self { secrets, variables, used: BTreeSet::new(), temporary: Temporary::new() })
+        Ok(Self { secrets, variables, used: BTreeSet::new(), run_secrets: RunSecrets::new() })
     }
 
     /// Puts the values into the request. With `has_no_store`, a secret that was given no value is an error.
@@ -121,7 +121,7 @@ impl Supplies {
         mut self,
         request: &mut RegisterTaskDefinitionRequest,
         has_no_store: bool,
-    ) -> Result<Temporary> {
+    ) -> Result<RunSecrets> {
         let containers = request.container_definitions.as_deref_mut().unwrap_or_default();
         let mut wanted = BTreeSet::new();
         for container in containers.iter_mut() {
@@ -129,10 +129,10 @@ impl Supplies {
             self.fill_secrets(container)?;
             self.fill_login(container, has_no_store)?;
         }
-        if let Some(stranger) = self.secrets.keys().find(|name| !self.used.contains(*name)) {
+        if let Some(unknown) = self.secrets.keys().find(|name| !self.used.contains(*name)) {
             let known = Vec::from_iter(wanted).join(", ");
             let known = if known.is_empty() { "it has none".to_owned() } else { format!("it has {known}") };
-            bail!("the task definition has no secret called {stranger}; {known}");
+            bail!("the task definition has no secret called {unknown}; {known}");
         }
         let has_files =
             |container: &ContainerDefinition| container.environment_files.iter().flatten().next().is_some();
@@ -148,7 +148,7 @@ impl Supplies {
             let role = format!("arn:aws:iam::{STAND_IN_ACCOUNT}:role/stowline-run");
             request.execution_role_arn.get_or_insert(role);
         }
-        Ok(self.temporary)
+        Ok(self.run_secrets)
     }
 
     /// Finds a secret's value. A flag wins over a file, and the variable's name over its `valueFrom`.
@@ -186,7 +186,7 @@ impl Supplies {
                 Some(value) if value.is_empty() && variables.contains(&secret.name) => {
                     empty.push(name.to_owned())
                 }
-                Some(value) => secret.value_from = Some(self.temporary.hold(name, &value)?),
+                Some(value) => secret.value_from = Some(self.run_secrets.hold(name, &value)?),
                 None => {}
             }
         }
@@ -216,7 +216,7 @@ impl Supplies {
             }
         };
         container.repository_credentials.get_or_insert_default().credentials_parameter =
-            Some(self.temporary.hold(&name, &login)?);
+            Some(self.run_secrets.hold(&name, &login)?);
         Ok(())
     }
 
@@ -242,7 +242,7 @@ impl Supplies {
         if value.is_empty() {
             variables.push(KeyValuePair { name: Some(name.to_owned()), value: Some(String::new()) });
         } else {
-            let value_from = Some(self.temporary.hold(name, value)?);
+            let value_from = Some(self.run_secrets.hold(name, value)?);
             secrets.push(Secret { name: Some(name.to_owned()), value_from });
         }
         Ok(())
@@ -251,7 +251,7 @@ impl Supplies {
     fn require_all(&self, containers: &mut [ContainerDefinition]) -> Result<()> {
         let secrets = containers.iter_mut().flat_map(secrets_of);
         let missing: BTreeSet<_> = secrets
-            .filter(|secret| !self.temporary.holds(text(&secret.value_from)))
+            .filter(|secret| !self.run_secrets.holds(text(&secret.value_from)))
             .map(|secret| {
                 format!("  --secret {}=VALUE  (from {})", text(&secret.name), text(&secret.value_from))
             })

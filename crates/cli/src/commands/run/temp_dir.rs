@@ -13,7 +13,7 @@ const PREFIX: &str = "stowline-run-";
 /// This file is locked while its run lives. It names the Docker engine that holds the run's containers.
 const LOCK_FILE: &str = "run.lock";
 
-pub(super) struct Scratch {
+pub(super) struct RunDirectory {
     path: PathBuf,
     _lock: File,
 }
@@ -22,7 +22,7 @@ fn docker_host() -> Option<String> {
     system::variable("DOCKER_HOST")
 }
 
-impl Scratch {
+impl RunDirectory {
     /// Makes the directory, and removes what dead runs left, since their containers may hold this run's
     /// ports.
     pub(super) async fn create() -> Result<Self> {
@@ -38,15 +38,16 @@ impl Scratch {
             lock.write_all(docker_host().unwrap_or_default().as_bytes())?;
             anyhow::Ok(Self { _lock: lock.persist(path.join(LOCK_FILE))?, path })
         };
-        let scratch = create().with_context(|| format!("cannot make a directory in {}", parent.display()))?;
+        let directory =
+            create().with_context(|| format!("cannot make a directory in {}", parent.display()))?;
         for entry in fs::read_dir(&parent).into_iter().flatten().flatten() {
             if entry.file_name().to_string_lossy().starts_with(PREFIX)
-                && let Some(dead) = scratch.claim(entry.path())
+                && let Some(dead) = directory.claim(entry.path())
             {
                 dead.remove().await;
             }
         }
-        Ok(scratch)
+        Ok(directory)
     }
 
     /// Takes over a directory whose run is dead, and was this user's on this engine.

@@ -18,12 +18,12 @@ use crate::terminal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The server writes every two seconds.
-const SILENCE: Duration = Duration::from_secs(6);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(6);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-pub(super) struct Temporary(HoldRunSecrets);
+pub(super) struct RunSecrets(HoldRunSecrets);
 
-impl Temporary {
+impl RunSecrets {
     pub(super) fn new() -> Self {
         let run = RandomState::new().hash_one(std::process::id());
         Self(HoldRunSecrets { name: format!("{run:016x}"), values: Vec::new() })
@@ -54,10 +54,10 @@ impl Temporary {
 
     /// Sends the values to the server, which holds them until the result is dropped. A server that restarts
     /// or takes over gets them again.
-    pub(super) async fn lend(&self, client: &Client) -> Result<JoinSet<()>> {
-        let mut lending = JoinSet::new();
+    pub(super) async fn send_to_server(&self, client: &Client) -> Result<JoinSet<()>> {
+        let mut connection = JoinSet::new();
         if self.0.values.is_empty() {
-            return Ok(lending);
+            return Ok(connection);
         }
         let (client, request) = (client.clone(), self.0.clone());
         let connect = async |client: &Client, request: &HoldRunSecrets| {
@@ -65,20 +65,20 @@ impl Temporary {
         };
         let first = connect(&client, &request).await;
         let mut reply = Some(first.context("cannot hand the server the values of --secret and --env-file")?);
-        lending.spawn(async move {
+        connection.spawn(async move {
             loop {
                 if let Some(reply) = &mut reply {
-                    while let Ok(Some(Ok(_))) = timeout(SILENCE, reply.frame()).await {}
+                    while let Ok(Some(Ok(_))) = timeout(HEARTBEAT_TIMEOUT, reply.frame()).await {}
                 }
                 sleep(RETRY_PAUSE).await;
                 reply = connect(&client, &request).await.ok();
             }
         });
-        Ok(lending)
+        Ok(connection)
     }
 
     /// Deregisters a revision that names these values, so that its family's next deployment does not pick it.
-    pub(super) async fn retire(&self, client: &Client, registered: &ecs::TaskDefinition) {
+    pub(super) async fn deregister_revision(&self, client: &Client, registered: &ecs::TaskDefinition) {
         let request =
             ecs::DeregisterTaskDefinitionRequest { task_definition: registered.task_definition_arn.clone() };
         if !self.0.values.is_empty()
