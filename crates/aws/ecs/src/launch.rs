@@ -156,7 +156,7 @@ fn draft(
 }
 
 fn failures(leader: &Leader, cluster: &str, launched: &Launched) -> Vec<ecs::Failure> {
-    let render = |failure: &stowline_placement::Failure| {
+    let render = |failure: &stowline_placement::PlacementFailure| {
         // A capacity provider's refusal concerns no one instance.
         let arn = match failure.instance {
             InstanceId::UNPLACED => leader.arns.cluster(cluster),

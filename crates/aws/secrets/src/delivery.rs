@@ -200,7 +200,7 @@ fn member(name: &str, text: &str, key: &str) -> Result<String, ApiError> {
     };
     stowline_definition::secret::member(text, key).map_err(|problem| match problem {
         NoMember::NotAnObject => refuse("is not a JSON object, so it has no"),
-        NoMember::Marked => refuse("begins with a byte-order mark, so it is not JSON and has no"),
+        NoMember::ByteOrderMark => refuse("begins with a byte-order mark, so it is not JSON and has no"),
         NoMember::Absent => refuse("has no JSON"),
     })
 }

@@ -118,7 +118,7 @@ impl Control {
                 connected: instance.link.is_some(),
                 draining: record.draining,
             };
-            cluster.fleet.upsert(id, node.covered_by(provider.as_deref()));
+            cluster.fleet.upsert(id, node.with_capacity_provider(provider.as_deref()));
         } else {
             cluster.fleet.remove(id);
         }

@@ -9,7 +9,7 @@ use stowline_model::service::Owner;
 use stowline_model::short_id::ShortIds;
 use stowline_model::spec::TaskSpec;
 use stowline_model::time::Timestamp;
-use stowline_placement::{Failure, Placement, Request, reason};
+use stowline_placement::{Placement, PlacementFailure, Request, reason};
 
 use crate::capacity::{Pool, split};
 use crate::error::{Limited, within};
@@ -36,7 +36,7 @@ pub struct LaunchRequest {
 #[derive(Debug, Default)]
 pub struct Launched {
     pub tasks: Vec<LaunchedTask>,
-    pub failures: Vec<Failure>,
+    pub failures: Vec<PlacementFailure>,
 }
 
 /// `Assignment` says where a new task goes.
@@ -109,7 +109,7 @@ impl Control {
         Placement { instances, mut failures }: Placement,
         count: usize,
         now: Timestamp,
-    ) -> (Vec<Assignment>, Vec<Failure>) {
+    ) -> (Vec<Assignment>, Vec<PlacementFailure>) {
         let assignment = |instance, wait| Assignment { instance, provider: pool.provider.clone(), wait };
         let mut assignments: Vec<_> =
             instances.into_iter().map(|instance| assignment(instance, None)).collect();
@@ -147,7 +147,7 @@ impl Control {
                 Err(error) => {
                     let reason =
                         if matches!(error, Error::InstanceInactive(_)) { "INACTIVE" } else { "MISSING" };
-                    Err(Failure { instance, reason, detail: error.to_string() })
+                    Err(PlacementFailure { instance, reason, detail: error.to_string() })
                 }
             };
             match outcome {

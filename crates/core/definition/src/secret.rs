@@ -16,7 +16,7 @@ pub fn split_suffix(ending: &str) -> Option<(&str, &str)> {
 pub enum NoMember {
     NotAnObject,
     /// The value begins with a byte-order mark. JSON has none, and the value is not changed to suit it.
-    Marked,
+    ByteOrderMark,
     /// The member is absent or null.
     Absent,
 }
@@ -35,7 +35,7 @@ fn take<'a, T: DeserializeOwned>(rest: &mut &'a str) -> Option<(T, &'a str)> {
 /// wins.
 pub fn member(json: &str, key: &str) -> Result<String, NoMember> {
     if json.starts_with('\u{feff}') {
-        return Err(NoMember::Marked);
+        return Err(NoMember::ByteOrderMark);
     }
     if !json.trim_start().starts_with('{') || serde_json::from_str::<IgnoredAny>(json).is_err() {
         return Err(NoMember::NotAnObject);
@@ -79,6 +79,6 @@ mod tests {
         for json in ["[1]", r#"{"port": 1"#, r#"{"port": 1} 2"#] {
             assert_eq!(member(json, "port"), Err(NoMember::NotAnObject));
         }
-        assert_eq!(member("\u{feff}{}", "port"), Err(NoMember::Marked));
+        assert_eq!(member("\u{feff}{}", "port"), Err(NoMember::ByteOrderMark));
     }
 }

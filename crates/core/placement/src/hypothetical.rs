@@ -6,7 +6,7 @@ use stowline_query::Test;
 
 use crate::fleet::{Fleet, Node};
 use crate::os_choice::OsChoice;
-use crate::place::Failure;
+use crate::place::PlacementFailure;
 use crate::request::Request;
 use crate::rule::{ASSUMED_CAPABILITIES_KEY, PROVIDER_KEY};
 
@@ -15,22 +15,22 @@ const HYPOTHETICAL_ID: InstanceId = InstanceId::new(u64::MAX, 0);
 
 impl Node {
     /// Puts the node among those of a capacity provider.
-    pub fn covered_by(mut self, provider: Option<&str>) -> Self {
+    pub fn with_capacity_provider(mut self, provider: Option<&str>) -> Self {
         self.attributes.extend(provider.map(|name| (PROVIDER_KEY.to_owned(), Some(name.to_owned()))));
         self
     }
 
     /// Assumes that the node has every capability but host processes, since only a running agent can tell.
-    pub fn untried(mut self) -> Self {
+    pub fn with_assumed_capabilities(mut self) -> Self {
         self.attributes.insert(ASSUMED_CAPABILITIES_KEY.to_owned(), None);
         self
     }
 }
 
 /// A hypothetical node, which is in the fleet until this value is dropped.
-pub struct Vacancy<'a>(&'a mut Fleet);
+pub struct HypotheticalNode<'a>(&'a mut Fleet);
 
-impl Vacancy<'_> {
+impl HypotheticalNode<'_> {
     /// Reserves as many as fit of `count` tasks, and returns how many that is.
     pub fn fill(&mut self, request: &Request, count: u32) -> u32 {
         let Some(slot) = self.0.slot(HYPOTHETICAL_ID) else { return 0 };
@@ -44,26 +44,26 @@ impl Vacancy<'_> {
     }
 
     /// Reserves one task, or says why it does not fit.
-    pub fn refusal(&mut self, request: &Request) -> Option<Failure> {
+    pub fn refusal(&mut self, request: &Request) -> Option<PlacementFailure> {
         self.0.place_on(HYPOTHETICAL_ID, request).err()
     }
 }
 
-impl Drop for Vacancy<'_> {
+impl Drop for HypotheticalNode<'_> {
     fn drop(&mut self) {
         self.0.remove(HYPOTHETICAL_ID);
     }
 }
 
 impl Fleet {
-    pub fn vacancy(&mut self, node: Node) -> Vacancy<'_> {
+    pub fn add_hypothetical(&mut self, node: Node) -> HypotheticalNode<'_> {
         self.upsert(HYPOTHETICAL_ID, node);
-        Vacancy(self)
+        HypotheticalNode(self)
     }
 
     /// Sets the typical node of each node group. These take no tasks, but count in the choice between
     /// systems.
-    pub fn set_prospects(&mut self, nodes: Vec<Node>) {
+    pub fn set_group_templates(&mut self, nodes: Vec<Node>) {
         self.group_templates = None;
         for (sequence, node) in (1..).zip(nodes) {
             self.group_templates.get_or_insert_default().upsert(InstanceId::new(sequence, 0), node);

@@ -19,7 +19,7 @@ mod wording;
 
 pub use explanation::{Check, Explanation, FunnelStep, NearMiss, Relaxation, RuleKind, Share, Verdict};
 pub use fleet::{Fleet, Node, Remaining};
-pub use hypothetical::Vacancy;
-pub use place::{Failure, Placement};
+pub use hypothetical::HypotheticalNode;
+pub use place::{Placement, PlacementFailure};
 pub use request::Request;
 pub use rule::reason;

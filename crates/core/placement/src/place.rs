@@ -24,11 +24,11 @@ pub struct Placement {
     pub instances: Vec<InstanceId>,
     /// Why the next task found no place: at most 10 instances, nearest first, covering every reason. The list
     /// is empty if all tasks were placed, or if the fleet has no instances.
-    pub failures: Vec<Failure>,
+    pub failures: Vec<PlacementFailure>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Failure {
+pub struct PlacementFailure {
     pub instance: InstanceId,
     /// ECS's text for the first check that the instance fails. See [`reason`].
     pub reason: &'static str,
@@ -69,7 +69,7 @@ impl Fleet {
         slots.iter().map(|&slot| self.view(slot).id()).collect()
     }
 
-    fn failures(&self, request: &Request) -> Vec<Failure> {
+    fn failures(&self, request: &Request) -> Vec<PlacementFailure> {
         let evaluation = Evaluation::new(self, request);
         let funnel = evaluation.funnel();
         let failure = |(slot, reason)| {
@@ -80,16 +80,16 @@ impl Fleet {
                 &funnel,
                 request.contradiction(),
             );
-            Failure { instance: view.id(), reason, detail }
+            PlacementFailure { instance: view.id(), reason, detail }
         };
         evaluation.rejected().into_iter().map(failure).collect()
     }
 
     /// Applies the placement rules to one instance, and reserves the task there if it passes.
-    pub fn place_on(&mut self, id: InstanceId, request: &Request) -> Result<(), Failure> {
+    pub fn place_on(&mut self, id: InstanceId, request: &Request) -> Result<(), PlacementFailure> {
         let Some(slot) = self.slot(id) else {
             let detail = "The cluster has no such container instance.".to_owned();
-            return Err(Failure { instance: id, reason: reason::MISSING, detail });
+            return Err(PlacementFailure { instance: id, reason: reason::MISSING, detail });
         };
         let view = self.view(slot);
         let rules = OsChoice::new(self, request).rules_in_force().map(|(_, rule)| rule);
@@ -99,7 +99,7 @@ impl Fleet {
                 failed.iter().map(|rule| wording::check(rule, request, &view)).collect();
             let detail =
                 report::one_line(view.ec2_instance_id(), &failed_checks, &[], request.contradiction());
-            return Err(Failure { instance: id, reason: first.reason(), detail });
+            return Err(PlacementFailure { instance: id, reason: first.reason(), detail });
         }
         self.reserve_on(&[slot], request.demand(), request.group());
         Ok(())

@@ -16,7 +16,7 @@ pub(crate) const MAX_RESERVED_PORTS: usize = 100;
 pub(crate) const PROVIDER_KEY: &str = "capacity provider";
 pub(crate) const ASSUMED_CAPABILITIES_KEY: &str = "not tried";
 
-/// The values of [`Failure::reason`](crate::Failure::reason).
+/// The values of [`PlacementFailure::reason`](crate::PlacementFailure::reason).
 pub mod reason {
     pub const MISSING: &str = "MISSING";
     pub const DRAINING: &str = "DRAINING";

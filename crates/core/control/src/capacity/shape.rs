@@ -5,7 +5,7 @@ use stowline_model::capacity::{GROUP_ATTRIBUTE, Machine, ManagedScaling, NodeGro
 use stowline_model::id::InstanceId;
 use stowline_model::service::ServiceStatus;
 use stowline_model::time::Timestamp;
-use stowline_placement::{Failure, Node, Request, Vacancy};
+use stowline_placement::{HypotheticalNode, Node, PlacementFailure, Request};
 
 use crate::Control;
 use crate::attributes::is_writable;
@@ -54,9 +54,10 @@ impl Control {
             connected: true,
             draining: false,
         };
-        let node =
-            node.covered_by(self.provider_of_group(&group.spec.name).map(|provider| provider.name.as_str()));
-        if group.learned.is_some() { node } else { node.untried() }
+        let node = node.with_capacity_provider(
+            self.provider_of_group(&group.spec.name).map(|provider| provider.name.as_str()),
+        );
+        if group.learned.is_some() { node } else { node.with_assumed_capabilities() }
     }
 
     /// Tells placement what the cluster's groups could launch, and marks everything that depends on that as dirty.
@@ -66,7 +67,7 @@ impl Control {
         let (names, nodes): (Vec<_>, Vec<_>) =
             groups.map(|group| (group.spec.name.clone(), self.next_node(group, group.created_at))).unzip();
         let Some(state) = self.clusters.get_mut(cluster) else { return };
-        state.fleet.set_prospects(nodes);
+        state.fleet.set_group_templates(nodes);
         state.waiting.extend(&state.daemons);
         names.iter().for_each(|name| self.mark_group_dirty(name));
         self.wake_waiting(cluster);
@@ -83,7 +84,7 @@ impl Control {
         &mut self,
         group: &str,
         now: Timestamp,
-        trial: impl FnOnce(&mut Vacancy<'_>) -> T,
+        trial: impl FnOnce(&mut HypotheticalNode<'_>) -> T,
     ) -> Option<T> {
         let group = self.group(group).ok()?;
         let (node, cluster) = (self.next_node(group, now), group.spec.cluster.clone());
@@ -92,9 +93,9 @@ impl Control {
             daemons.map(|state| &state.record).filter(|service| service.status == ServiceStatus::Active);
         let daemons: Vec<_> =
             daemons.filter_map(|service| crate::services::request(service, service.target()?).ok()).collect();
-        let mut vacancy = self.clusters.get_mut(&cluster)?.fleet.vacancy(node);
-        daemons.iter().for_each(|daemon| _ = vacancy.fill(daemon, 1));
-        Some(trial(&mut vacancy))
+        let mut hypothetical = self.clusters.get_mut(&cluster)?.fleet.add_hypothetical(node);
+        daemons.iter().for_each(|daemon| _ = hypothetical.fill(daemon, 1));
+        Some(trial(&mut hypothetical))
     }
 
     /// Returns why a new node of the group could not take the task.
@@ -103,8 +104,8 @@ impl Control {
         group: &str,
         request: &Request,
         now: Timestamp,
-    ) -> Option<Failure> {
-        let mut failure = self.try_node(group, now, |vacancy| vacancy.refusal(request))??;
+    ) -> Option<PlacementFailure> {
+        let mut failure = self.try_node(group, now, |hypothetical| hypothetical.refusal(request))??;
         failure.instance = InstanceId::UNPLACED;
         failure.detail = format!("Growing node group {group} would not help: {}", failure.detail);
         let record = self.group(group).ok()?;

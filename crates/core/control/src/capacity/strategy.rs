@@ -6,7 +6,7 @@ use std::sync::Arc;
 use stowline_model::capacity::{ProviderShare, is_built_in};
 use stowline_model::platform::OsType;
 use stowline_model::time::Timestamp;
-use stowline_placement::{Failure, Request};
+use stowline_placement::{PlacementFailure, Request};
 
 use crate::{Control, Error};
 
@@ -144,7 +144,7 @@ impl Control {
         request: &Request,
         (pools, shares): (&[Pool], &[usize]),
         now: Timestamp,
-    ) -> Vec<Failure> {
+    ) -> Vec<PlacementFailure> {
         let has_share = |pool: &Pool| {
             pools.iter().zip(shares).any(|(other, &share)| share > 0 && other.provider == pool.provider)
         };

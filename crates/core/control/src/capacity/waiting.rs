@@ -9,7 +9,7 @@ use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::observation::{Stop, StopCode};
 use stowline_model::record::LaunchedTask;
 use stowline_model::time::Timestamp;
-use stowline_placement::{Failure, Request, reason};
+use stowline_placement::{PlacementFailure, Request, reason};
 
 use super::{Pool, seconds};
 use crate::Control;
@@ -37,8 +37,8 @@ impl Queue {
     }
 }
 
-fn refusal(reason: &'static str, detail: String) -> Failure {
-    Failure { instance: InstanceId::UNPLACED, reason, detail }
+fn refusal(reason: &'static str, detail: String) -> PlacementFailure {
+    PlacementFailure { instance: InstanceId::UNPLACED, reason, detail }
 }
 
 impl Control {
@@ -49,7 +49,7 @@ impl Control {
         name: &str,
         task: &Request,
         now: Timestamp,
-    ) -> Result<String, Failure> {
+    ) -> Result<String, PlacementFailure> {
         if let Some((group, _)) =
             self.scalable_group(cluster, name).filter(|(group, _)| group.spec.maximum > 0)
         {
@@ -74,7 +74,7 @@ impl Control {
         cluster: &str,
         pool: &Pool,
         now: Timestamp,
-    ) -> Option<Result<Arc<Wait>, Failure>> {
+    ) -> Option<Result<Arc<Wait>, PlacementFailure>> {
         let provider = pool.own_provider()?;
         let queues = &self.clusters.get(cluster)?.queues;
         if queues.len() >= MAX_QUEUES && !queues.iter().any(|queue| queue.request.is_like(&pool.request)) {

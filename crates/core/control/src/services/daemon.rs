@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use stowline_model::id::InstanceId;
 use stowline_model::resources::Demand;
 use stowline_model::service::Deployment;
-use stowline_placement::{Failure, Request};
+use stowline_placement::{PlacementFailure, Request};
 
 use super::ServiceState;
 use super::reconciler::{ServiceReconciler, ServiceTask, TaskCondition};
@@ -114,7 +114,7 @@ impl ServiceReconciler<'_> {
         &mut self,
         mut stale: Vec<usize>,
         request: &Request,
-        refusals: &mut Vec<Failure>,
+        refusals: &mut Vec<PlacementFailure>,
     ) -> Vec<usize> {
         stale.sort_by_key(|&index| self.tasks[index].condition);
         let (mut spare, mut held_back) = (self.spare_daemons(), Vec::new());
@@ -165,7 +165,7 @@ impl ServiceReconciler<'_> {
         self.control.instances[&instance].workload == 0
     }
 
-    fn successor_fits(&mut self, index: usize, request: &Request) -> Result<(), Failure> {
+    fn successor_fits(&mut self, index: usize, request: &Request) -> Result<(), PlacementFailure> {
         let instance = self.tasks[index].instance;
         self.set_counted(index, false);
         let fits = self.fleet().place_on(instance, request);
@@ -184,7 +184,7 @@ impl ServiceReconciler<'_> {
         request: &Request,
         instances: Vec<InstanceId>,
         backs_off: bool,
-    ) -> Vec<Failure> {
+    ) -> Vec<PlacementFailure> {
         let allowed = self.admit(instances.len());
         let (mut placed, mut refusals) = (Vec::new(), Vec::new());
         for instance in instances {

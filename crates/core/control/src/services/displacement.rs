@@ -10,7 +10,7 @@ use std::sync::Arc;
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::record::{Launch, LaunchedTask};
 use stowline_model::service::{Scheduling, Settings};
-use stowline_placement::{Failure, Request};
+use stowline_placement::{PlacementFailure, Request};
 
 use super::reconciler::{ServiceReconciler, request};
 
@@ -38,7 +38,11 @@ impl ServiceReconciler<'_> {
     }
 
     /// Makes room where it can. Returns the first refusal for which it cannot.
-    pub(super) fn displace_replicas(&mut self, daemon: &Request, refusals: Vec<Failure>) -> Option<Failure> {
+    pub(super) fn displace_replicas(
+        &mut self,
+        daemon: &Request,
+        refusals: Vec<PlacementFailure>,
+    ) -> Option<PlacementFailure> {
         let moving = self.displaced_tasks().into_iter().filter_map(|id| self.control.task(id));
         let moving =
             Vec::from_iter(moving.map(|live| (live.task.instance, live.task.id, Arc::clone(&live.launch))));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::service::{DeploymentState, OnFailure, Scheduling};
-use stowline_placement::{Failure, reason};
+use stowline_placement::{PlacementFailure, reason};
 
 use super::failures::is_crash_looping;
 use super::reconciler::{ServiceReconciler, TaskCondition};
@@ -100,13 +100,13 @@ impl ServiceReconciler<'_> {
     }
 
     /// ECS's words, which clients match on, and then the explanation. `None` is an empty cluster.
-    pub(super) fn complain_of_room(&mut self, nearest: Option<&Failure>) {
+    pub(super) fn complain_of_room(&mut self, nearest: Option<&PlacementFailure>) {
         let all_back_at = self.control.loaded_at + RECONNECTION_TIME;
         if self.now < all_back_at && self.cluster().connected < self.cluster().instances.len() {
             return self.wake_at(all_back_at);
         }
         self.cluster().count_refusal(nearest.map_or(NO_INSTANCES, |failure| failure.reason));
-        let Some(Failure { instance, reason, detail }) = nearest else {
+        let Some(PlacementFailure { instance, reason, detail }) = nearest else {
             return self.complain(
                 "empty",
                 &format!("{NO_ROOM} Reason: No Container Instances were found in your cluster."),

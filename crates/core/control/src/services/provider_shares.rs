@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use stowline_model::capacity::ProviderShare;
 use stowline_model::service::Deployment;
-use stowline_placement::{Failure, Request};
+use stowline_placement::{PlacementFailure, Request};
 
 use super::reconciler::{MAX_LAUNCHES, ServiceReconciler, ServiceTask};
 use crate::capacity::{self, Pool, last_turn};
@@ -17,7 +17,7 @@ pub(super) struct LaunchAttempt {
     pub(super) tried: usize,
     /// The count includes the tasks that wait for a node.
     pub(super) started: usize,
-    pub(super) failures: Vec<Failure>,
+    pub(super) failures: Vec<PlacementFailure>,
 }
 
 /// `ProviderCounts` is how many of the primary deployment's tasks each of its providers has.

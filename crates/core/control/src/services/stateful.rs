@@ -12,7 +12,7 @@ use stowline_model::resources::Demand;
 use stowline_model::service::Deployment;
 use stowline_model::spec::TaskSpec;
 use stowline_model::stateful::{Home, Storage};
-use stowline_placement::{Failure, Placement, Request};
+use stowline_placement::{Placement, PlacementFailure, Request};
 
 use super::reconciler::{ServiceReconciler, ServiceTask, TaskCondition};
 use crate::launch::Assignment;
@@ -257,7 +257,7 @@ impl ServiceReconciler<'_> {
         instance: InstanceId,
         target: &Deployment,
         request: &Request,
-    ) -> Result<Assignment, Option<Failure>> {
+    ) -> Result<Assignment, Option<PlacementFailure>> {
         let mut refusal = None;
         for pool in self.pools(target, request) {
             match self.fleet().place_on(instance, &pool.request.only_on(instance)) {
@@ -276,7 +276,11 @@ impl ServiceReconciler<'_> {
         Err(refusal)
     }
 
-    fn room_elsewhere(&mut self, target: &Deployment, request: &Request) -> Result<(), Option<Failure>> {
+    fn room_elsewhere(
+        &mut self,
+        target: &Deployment,
+        request: &Request,
+    ) -> Result<(), Option<PlacementFailure>> {
         let mut nearest = None;
         for pool in self.pools(target, request) {
             let Placement { instances, failures } = self.simulate_placement(&pool.request, 1);

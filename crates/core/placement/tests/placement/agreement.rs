@@ -8,7 +8,7 @@ use fastrand::Rng;
 use stowline_model::id::InstanceId;
 use stowline_model::resources::{CpuUnits, Mebibytes};
 use stowline_model::rules::{Rules, Strategy};
-use stowline_placement::{Explanation, Failure, Fleet, Remaining, Request, RuleKind};
+use stowline_placement::{Explanation, Fleet, PlacementFailure, Remaining, Request, RuleKind};
 use stowline_query::Expression;
 
 use crate::reference::{Job, REASONS, Reference, amounts};
@@ -185,7 +185,7 @@ impl History {
         self.fleet.clone().place(request, count, &mut Rng::with_seed(0)).instances.len() as u64
     }
 
-    fn check_refusal(&mut self, job: &Job, failures: &[Failure], explanation: &Explanation) {
+    fn check_refusal(&mut self, job: &Job, failures: &[PlacementFailure], explanation: &Explanation) {
         let refusals = self.reference.refusals(job);
         let reasons: BTreeSet<&str> =
             refusals.values().map(|refusal| refusal.expect("there was room")).collect();
