@@ -37,7 +37,7 @@ pub(crate) fn settings(
         let programs = Arc::clone(&programs);
         Box::pin(async move { programs.list().await })
     })));
-    settings.insert(link::Heartbeat::new(config.limits.lost_after));
+    settings.insert(link::Heartbeat(config.limits.heartbeat()));
     settings.share(metrics_tokens);
     settings
 }

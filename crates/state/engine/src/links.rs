@@ -50,14 +50,10 @@ impl AgentLinks {
 
     pub fn dispatch(&self, effects: Vec<Effect>) {
         for effect in effects {
-            match effect {
-                Effect::Send(id, desired) => self.send(id, ServerMessage::Desired(desired)),
-                Effect::Close(id, refusal) => {
-                    if let Some(refusal) = refusal {
-                        self.send(id, ServerMessage::Refused(refusal));
-                    }
-                    self.close(id);
-                }
+            let (id, message, closes) = effect.into_message();
+            message.into_iter().for_each(|message| self.send(id, message));
+            if closes {
+                self.close(id);
             }
         }
     }

@@ -225,7 +225,12 @@ impl<C: Completion> CommitLoop<C> {
     }
 
     fn panic_rest(&self, uptime: Duration) -> Duration {
-        remaining(self.panicked_at, PANIC_BACKOFF.pause(self.panics_in_streak.saturating_sub(1)), uptime)
+        remaining(self.panicked_at, self.pause_after_panic(), uptime)
+    }
+
+    /// Returns how long the scheduler is held back after the latest panic.
+    pub fn pause_after_panic(&self) -> Duration {
+        PANIC_BACKOFF.pause(self.panics_in_streak.saturating_sub(1))
     }
 }
 

@@ -10,15 +10,14 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Router};
-use stowline_control::{Admission, Greeting, LinkId};
+use stowline_control::{Greeting, HELLO_TIMEOUT, LinkId};
 use stowline_ecs::arns::EcsArns;
 use stowline_engine::links::Inbox;
 use stowline_gateway::{ClientAddress, Leader, Service, entry};
 use stowline_model::audit::AuditEntry;
 use stowline_model::id::InstanceId;
 use stowline_model::link::{
-    AgentMessage, Hello, LINK_PATH, LONGEST_HEARTBEAT, MISSED_HEARTBEATS, PROTOCOL_VERSION, Refusal,
-    RefusalCode, ServerMessage, Welcome,
+    AgentMessage, Hello, LINK_PATH, MISSED_HEARTBEATS, Refusal, RefusalCode, ServerMessage, Welcome,
 };
 use stowline_model::record::Instance;
 use stowline_model::time::Timestamp;
@@ -29,7 +28,6 @@ use tokio_tungstenite::tungstenite::Message;
 
 use self::socket::Socket;
 
-const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Messages that have queued up go out together, up to this many.
 const MESSAGES_PER_WRITE: usize = 16;
 
@@ -42,14 +40,7 @@ impl Service for NodeLinks {
 }
 
 /// The longest time between two heartbeats of an agent.
-pub(crate) struct Heartbeat(Duration);
-
-impl Heartbeat {
-    /// Silence is noticed by half of `lost_after`, which leaves the other half for dialling again.
-    pub(crate) fn new(lost_after: Duration) -> Self {
-        Self((lost_after / (2 * MISSED_HEARTBEATS)).min(LONGEST_HEARTBEAT))
-    }
-}
+pub(crate) struct Heartbeat(pub(crate) Duration);
 
 /// What the agent is told. Where another server can take over, a small fleet can afford to ask every
 /// second, and so leaves a frozen leader sooner.
@@ -78,34 +69,17 @@ fn invalid(message: impl ToString) -> Refusal {
 }
 
 fn greeting(text: &str) -> Result<Greeting, Refusal> {
-    let Hello { protocol, key, token, cluster, store, seen, session, health, facts } =
-        match serde_json::from_str(text) {
-            Ok(AgentMessage::Hello(hello)) => *hello,
-            Ok(_) => return Err(invalid("the first message must be a hello")),
-            Err(error) => return Err(invalid(format!("the hello cannot be read: {error}"))),
-        };
-    if !(1..=PROTOCOL_VERSION).contains(&protocol) {
-        return Err(invalid(format!(
-            "the agent speaks link protocol {protocol} and the server at most {PROTOCOL_VERSION}; upgrade the server first"
-        )));
-    }
-    if !(32..=128).contains(&key.len()) {
-        return Err(invalid("a node key has 32 to 128 characters"));
-    }
-    let tags =
-        facts.tags.iter().map(|(key, value)| Tag { key: Some(key.clone()), value: Some(value.clone()) });
+    let hello = match serde_json::from_str(text) {
+        Ok(AgentMessage::Hello(hello)) => *hello,
+        Ok(_) => return Err(invalid("the first message must be a hello")),
+        Err(error) => return Err(invalid(format!("the hello cannot be read: {error}"))),
+    };
+    let credential = hello.token.as_deref().map(|token| token::credential(token).to_owned());
+    let greeting = Greeting::new(Hello { token: credential, ..hello }, |secret| token::digest(secret))?;
+    let tags = greeting.facts.tags.iter();
+    let tags = tags.map(|(key, value)| Tag { key: Some(key.clone()), value: Some(value.clone()) });
     stowline_definition::validate_tags(&tags.collect::<Vec<_>>()).map_err(invalid)?;
-    let token_digest = token.map(|token| token::digest(stowline_trust::token::credential(&token)));
-    Ok(Greeting {
-        key_digest: token::digest(key),
-        token_digest,
-        cluster,
-        store,
-        seen,
-        session,
-        health,
-        facts,
-    })
+    Ok(greeting)
 }
 
 async fn admit(
@@ -118,32 +92,21 @@ async fn admit(
     leader.engine.reloaded().await;
     let heartbeat = pace(leader);
     let admitted = leader.engine.decide(|control, now| {
-        let store = control.identity().clone();
         let is_new = control.instance_with_key(&greeting.key_digest).is_none();
         let rewound_at = control.rewound_at();
-        let admission = control.connect(link, greeting, now).map(|Admission { instance, rewound }| (instance.id, rewound));
+        let welcome = control.welcome(link, greeting, leader.engine.lease.epoch, heartbeat, now);
         if control.rewound_at() != rewound_at {
             tracing::warn!(
                 "the store went back in time: an agent has seen commits that it lacks. Tasks that it does not know \
                  keep running, and `stowline tasks stranded` lists them"
             );
         }
-        let (id, rewound) = admission?;
-        let instance = &control.any_instance(id).ok_or_else(|| invalid("the node is gone"))?.record;
-        let joined = is_new.then(|| audited(now, instance, "Join", source));
-        let welcome = Welcome {
-            protocol: PROTOCOL_VERSION,
-            store,
-            instance: instance.id,
-            cluster: instance.cluster.clone(),
-            region: leader.arns.region.clone(),
-            task_arn_prefix: leader.arns.task(&instance.cluster, ""),
-            epoch: leader.engine.lease.epoch,
-            rewound,
-            heartbeat_milliseconds: heartbeat.as_millis() as u64,
-        };
-        joined.into_iter().for_each(|entry| control.audit(entry));
-        Ok(welcome)
+        let welcome = welcome?;
+        if let Some(instance) = control.any_instance(welcome.instance).filter(|_| is_new) {
+            control.audit(audited(now, &instance.record, "Join", source));
+        }
+        let (region, task_arn_prefix) = (leader.arns.region.clone(), leader.arns.task(&welcome.cluster, ""));
+        Ok(Welcome { region, task_arn_prefix, ..welcome })
     });
     admitted.await.map_err(|error| Refusal { code: RefusalCode::Unavailable, message: error.to_string() })?
 }
@@ -229,15 +192,6 @@ async fn relay(
         *heard = Instant::now();
         let Message::Text(text) = received else { continue };
         match serde_json::from_str(&text) {
-            Ok(AgentMessage::Reports { reports }) => {
-                drop(leader.engine.decide(|control, now| control.report(link, instance, reports, now)));
-            }
-            Ok(AgentMessage::Stranded { tasks }) => {
-                drop(leader.engine.decide(|control, _| control.report_stranded(link, instance, tasks)));
-            }
-            Ok(AgentMessage::Health(health)) => {
-                drop(leader.engine.decide(|control, now| control.report_health(link, instance, health, now)));
-            }
             Ok(AgentMessage::Leave) => {
                 drop(leader.engine.decide(|control, now| {
                     let entry =
@@ -246,7 +200,11 @@ async fn relay(
                     entry.filter(|_| left).into_iter().for_each(|entry| control.audit(entry));
                 }));
             }
-            Ok(AgentMessage::Hello(_) | AgentMessage::Unknown) => {}
+            Ok(message) => {
+                drop(
+                    leader.engine.decide(|control, now| control.handle_message(link, instance, message, now)),
+                );
+            }
             Err(error) => {
                 tracing::warn!(%instance, "dropped a link after a message that cannot be read: {error}");
                 break;

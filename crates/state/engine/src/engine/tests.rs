@@ -2,8 +2,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
-use stowline_control::Limits;
+use stowline_control::{Control, Limits};
 use stowline_model::id::StoreIdentity;
+use stowline_model::time::Timestamp;
 use stowline_store::Store;
 use tempfile::TempDir;
 
@@ -11,16 +12,25 @@ use crate::{Engine, LocalLease, Retention, Unavailable};
 
 /// An engine, and a connection of the test's own to its database.
 async fn start() -> (TempDir, Arc<Engine>, Connection) {
-    start_with(LocalLease::permanent()).await
+    start_with(LocalLease::permanent(), Control::tick).await
 }
 
-async fn start_with(lease: LocalLease) -> (TempDir, Arc<Engine>, Connection) {
+async fn start_with(
+    lease: LocalLease,
+    tick: fn(&mut Control, Timestamp),
+) -> (TempDir, Arc<Engine>, Connection) {
     let directory = TempDir::new().unwrap();
     let identity = StoreIdentity { id: "store".into(), incarnation: "first".into() };
     let store = Store::open(directory.path(), &identity).unwrap();
     let hour = Duration::from_secs(3600);
-    let engine =
-        Engine::start(store, Limits::default(), Retention { stopped: hour, audit: hour }, lease).unwrap();
+    let engine = Engine::start_with_tick(
+        store,
+        Limits::default(),
+        Retention { stopped: hour, audit: hour },
+        lease,
+        tick,
+    )
+    .unwrap();
     create(&engine, "before").await.unwrap();
     let database = Connection::open(directory.path().join("stowline.db")).unwrap();
     (directory, engine, database)
@@ -79,7 +89,7 @@ async fn a_panic_drops_the_half_made_change_and_the_links() {
 async fn a_leader_whose_time_is_up_reads_nothing_and_cannot_be_revived() {
     let later = Instant::now() + Duration::from_secs(3600);
     let lease = LocalLease::leased(1, later);
-    let (_directory, engine, _database) = start_with(lease.clone()).await;
+    let (_directory, engine, _database) = start_with(lease.clone(), Control::tick).await;
     assert_eq!(names(&engine).await.unwrap(), "before default");
     lease.set_end(Instant::now());
     lease.set_end(later);
@@ -109,13 +119,23 @@ async fn the_scheduler_rests_longer_after_each_panic_while_requests_are_served()
         assert!(outcome.is_err());
         names_once_reloaded(&engine).await;
     }
-    let (count, rest) = {
-        let panics = &mut engine.state.lock().panics;
-        panics.last = Some(Instant::now());
-        (panics.count, panics.rest())
-    };
-    assert_eq!(count, 3);
-    assert!(rest > Duration::from_secs(2) && rest <= Duration::from_secs(4), "{rest:?}");
+    assert_eq!(engine.state.lock().commit_loop.pause_after_panic(), Duration::from_secs(4));
     create(&engine, "meanwhile").await.unwrap();
+    engine.stop().await;
+}
+
+#[tokio::test]
+async fn a_panic_in_the_scheduler_drops_the_batch_and_the_links_and_the_engine_goes_on() {
+    let tick = |control: &mut Control, now| {
+        control.tick(now);
+        assert!(control.cluster("fatal").is_err(), "a fault that this test provokes");
+    };
+    let (_directory, engine, _database) = start_with(LocalLease::permanent(), tick).await;
+    let (_, mut inbox) = engine.links.open();
+    assert!(create(&engine, "fatal").await.unwrap_err().to_string().contains("internal fault"));
+    assert!(inbox.recv().await.is_none());
+    assert_eq!(names_once_reloaded(&engine).await, "before default");
+    create(&engine, "after").await.unwrap();
+    assert!(engine.is_serving());
     engine.stop().await;
 }
