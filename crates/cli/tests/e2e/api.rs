@@ -1,8 +1,8 @@
-//! Clusters, task definitions, instances, attributes, tags and settings.
+//! The ECS operations whose tests need nodes or a killed server: instances, attributes, tags and definitions.
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, after, merged, pluck, text, toolbox};
+use crate::harness::{Cluster, merged, pluck, text, toolbox};
 
 const INVALID: &str = "InvalidParameterException";
 
@@ -12,52 +12,6 @@ fn app() -> [Value; 1] {
 
 fn tags(pairs: &[(&str, &str)]) -> Value {
     pairs.iter().map(|(key, value)| json!({"key": key, "value": value})).collect()
-}
-
-#[test]
-fn a_cluster_is_created_changed_and_deleted() {
-    let cluster = Cluster::server();
-    let insights = |value| json!([{"name": "containerInsights", "value": value}]);
-    let configuration = json!({"executeCommandConfiguration": {"logging": "NONE"}});
-    let created = cluster.call("CreateCluster", json!({"clusterName": "lab", "tags": tags(&[("a", "1")])}));
-    let arn = "arn:aws:ecs:us-east-1:000000000000:cluster/lab";
-    assert_eq!(
-        (&created["cluster"]["clusterArn"], &created["cluster"]["settings"]),
-        (&json!(arn), &insights("disabled"))
-    );
-    cluster.call("CreateCluster", json!({"clusterName": "lab", "tags": tags(&[("b", "2")])}));
-    cluster.call("UpdateCluster", json!({"cluster": arn, "configuration": configuration}));
-    cluster.call("UpdateClusterSettings", json!({"cluster": "lab", "settings": insights("enabled")}));
-
-    let include = ["TAGS", "SETTINGS", "CONFIGURATIONS"];
-    let described =
-        cluster.call("DescribeClusters", json!({"clusters": ["lab", "gone"], "include": include}));
-    let expected = [tags(&[("a", "1"), ("b", "2")]), insights("enabled"), configuration];
-    assert_eq!(
-        ["tags", "settings", "configuration"].map(|member| described["clusters"][0][member].clone()),
-        expected
-    );
-    assert_eq!(described["failures"], json!([{"arn": arn.replace("lab", "gone"), "reason": "MISSING"}]));
-    assert_eq!(
-        cluster.call("DescribeClusters", json!({"clusters": ["lab"]}))["clusters"][0]["tags"],
-        json!([])
-    );
-
-    cluster.refuses("CreateCluster", json!({"clusterName": "a b"}), INVALID, "\"a b\"");
-    cluster.refuses(
-        "CreateCluster",
-        json!({"clusterName": "half", "settings": insights("maybe")}),
-        INVALID,
-        "maybe",
-    );
-    assert_eq!(cluster.call("DeleteCluster", json!({"cluster": "lab"}))["cluster"]["status"], "INACTIVE");
-    assert_eq!(cluster.all("ListClusters", json!({}), "clusterArns"), json!([arn.replace("lab", "default")]));
-    cluster.refuses(
-        "DeleteCluster",
-        json!({"cluster": "lab"}),
-        "ClusterNotFoundException",
-        "Cluster not found.",
-    );
 }
 
 #[test]
@@ -83,76 +37,6 @@ fn a_definition_comes_back_with_its_defaults_and_all_that_was_sent() {
         members.map(|member| text(&definition[member])),
         ["1024", "2048", "ACTIVE", "arn:aws:iam::1:role/x"]
     );
-}
-
-#[test]
-fn a_bad_definition_is_a_client_exception_and_uses_up_no_revision() {
-    let cluster = Cluster::server();
-    let cycle = [toolbox("a", &[], after("b", "START")), toolbox("b", &[], after("a", "START"))];
-    let good = json!({"family": "app", "containerDefinitions": app()});
-    for (change, words) in [
-        (json!({"containerDefinitions": []}), "Container list cannot be empty."),
-        (json!({"containerDefinitions": cycle}), "cycle"),
-        (json!({"containerDefinitions": [cycle[0]]}), "Cannot depend on container + 'b'"),
-        (json!({"containerDefinitions": [toolbox("a", &[], after("b", "SOON"))]}), "dependsOn[0].condition"),
-        (
-            json!({"placementConstraints": [{"type": "distinctInstance"}]}),
-            "'distinctInstance' is not supported.",
-        ),
-        (
-            json!({"placementConstraints": [{"type": "memberOf", "expression": "attribute:a =="}]}),
-            "attribute:a ==",
-        ),
-    ] {
-        cluster.refuses("RegisterTaskDefinition", merged(good.clone(), change), "ClientException", words);
-    }
-    assert_eq!(cluster.call("RegisterTaskDefinition", good)["taskDefinition"]["revision"], 1);
-}
-
-#[test]
-fn revisions_are_listed_deregistered_and_deleted() {
-    let cluster = Cluster::server();
-    for family in ["web", "web", "web", "web-2", "api"] {
-        cluster.register(&app(), json!({"family": family}));
-    }
-    let named = |reference| json!({"taskDefinition": reference});
-    cluster.refuses("DeregisterTaskDefinition", named("web"), "ClientException", "Revision is missing.");
-    for reference in ["web:3", "api:1"] {
-        assert_eq!(
-            cluster.call("DeregisterTaskDefinition", named(reference))["taskDefinition"]["status"],
-            "INACTIVE"
-        );
-    }
-    assert_eq!(cluster.call("DescribeTaskDefinition", named("web"))["taskDefinition"]["revision"], 2);
-    cluster.refuses(
-        "DescribeTaskDefinition",
-        named("api"),
-        "ClientException",
-        "Unable to describe task definition.",
-    );
-
-    let list = |request| {
-        let arns = cluster.all("ListTaskDefinitions", request, "taskDefinitionArns");
-        arns.as_array()
-            .unwrap()
-            .iter()
-            .map(|arn| text(arn).rsplit('/').next().unwrap())
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    assert_eq!(list(json!({})), "web:1 web:2 web-2:1");
-    assert_eq!(list(json!({"sort": "DESC"})), "web-2:1 web:2 web:1");
-    assert_eq!(list(json!({"familyPrefix": "web"})), "web:1 web:2");
-    assert_eq!(list(json!({"status": "INACTIVE"})), "api:1 web:3");
-    let families = |request| cluster.all("ListTaskDefinitionFamilies", request, "families");
-    assert_eq!(families(json!({})), json!(["api", "web", "web-2"]));
-    assert_eq!(families(json!({"familyPrefix": "we"})), json!(["web", "web-2"]));
-    assert_eq!(families(json!({"status": "INACTIVE"})), json!(["api"]));
-
-    let deleted =
-        cluster.call("DeleteTaskDefinitions", json!({"taskDefinitions": ["web:3", "web:1", "web:9"]}));
-    assert_eq!(deleted["failures"].as_array().unwrap().len(), 2);
-    assert_eq!(list(json!({"status": "DELETE_IN_PROGRESS"})), "web:3");
 }
 
 #[test]
@@ -269,29 +153,4 @@ fn every_kind_of_resource_can_be_tagged() {
         "ResourceNotFoundException",
         ":10",
     );
-}
-
-#[test]
-fn a_principals_setting_wins_over_the_default_until_it_is_deleted() {
-    let cluster = Cluster::server();
-    let (name, user) = ("containerInsights", "arn:aws:iam::000000000000:user/deploy");
-    let values = |effective: bool| {
-        let request = json!({"name": name, "principalArn": user, "effectiveSettings": effective});
-        pluck(&cluster.all("ListAccountSettings", request, "settings"), "value")
-    };
-    assert_eq!((values(true), values(false)), (json!(["disabled"]), json!([])));
-    cluster.call("PutAccountSettingDefault", json!({"name": name, "value": "enabled"}));
-    cluster.call("PutAccountSetting", json!({"name": name, "value": "enhanced", "principalArn": user}));
-    assert_eq!((values(true), values(false)), (json!(["enhanced"]), json!(["enhanced"])));
-    cluster.call("DeleteAccountSetting", json!({"name": name, "principalArn": user}));
-    assert_eq!((values(true), values(false)), (json!(["enabled"]), json!([])));
-    assert_eq!(
-        cluster
-            .all("ListAccountSettings", json!({"effectiveSettings": true}), "settings")
-            .as_array()
-            .unwrap()
-            .len(),
-        11
-    );
-    cluster.refuses("PutAccountSetting", json!({"name": name, "value": "sometimes"}), INVALID, "sometimes");
 }

@@ -1,52 +1,24 @@
 //! Starts the program, calls its API, and ends what a test started, however the test ends.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::SystemTime;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use serde_json::{Value, json};
+use serde_json::Value;
 use stowline_testkit::{unique, wait_for, wait_for_some};
-use stowline_trust::sigv4::{self, AccessKey};
 use tempfile::TempDir;
+
+pub(crate) use stowline_apitest::{
+    Api, after, exchange, exchange_whole, merged, pluck, shell, text, toolbox,
+};
 
 pub(crate) const NO_DOCKER: (&str, &str) = ("DOCKER_HOST", "unix:///no/such/docker.sock");
 
 pub(crate) fn example(name: &str) -> String {
     format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"))
-}
-
-/// A container that runs a command of the built-in image.
-pub(crate) fn toolbox(name: &str, command: &[&str], more: Value) -> Value {
-    merged(json!({"name": name, "image": "stowline://toolbox", "memory": 64, "command": command}), more)
-}
-
-/// A container that runs a shell script.
-pub(crate) fn shell(name: &str, image: &str, script: &str, more: Value) -> Value {
-    merged(json!({"name": name, "image": image, "memory": 64, "command": ["sh", "-c", script]}), more)
-}
-
-pub(crate) fn after(container: &str, condition: &str) -> Value {
-    json!({"dependsOn": [{"containerName": container, "condition": condition}]})
-}
-
-pub(crate) fn merged(mut base: Value, more: Value) -> Value {
-    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    base
-}
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
-}
-
-/// One member of each item of a list.
-pub(crate) fn pluck(list: &Value, member: &str) -> Value {
-    list.as_array().unwrap().iter().map(|item| item[member].clone()).collect()
 }
 
 pub(crate) struct Process {
@@ -206,141 +178,6 @@ impl Drop for Home {
         let own =
             self.variables.iter().rfind(|(name, _)| name == "DOCKER_HOST").map(|(_, value)| value.clone());
         purge_agents(self.directory.path(), &own);
-    }
-}
-
-/// One HTTP exchange. Gives the status and the body.
-pub(crate) fn exchange(address: &str, head: &http::request::Parts, body: &[u8]) -> io::Result<(u16, String)> {
-    exchange_whole(address, head, body).map(|(status, _, body)| (status, body))
-}
-
-/// Gives the reply's head too, between them.
-pub(crate) fn exchange_whole(
-    address: &str,
-    head: &http::request::Parts,
-    body: &[u8],
-) -> io::Result<(u16, String, String)> {
-    let mut request = format!("{} {} HTTP/1.0\r\ncontent-length: {}\r\n", head.method, head.uri, body.len());
-    for (name, value) in &head.headers {
-        request += &format!("{name}: {}\r\n", value.to_str().unwrap());
-    }
-    let mut stream = TcpStream::connect(address)?;
-    stream.write_all(&[request.as_bytes(), b"\r\n", body].concat())?;
-    let mut reply = Vec::new();
-    stream.read_to_end(&mut reply)?;
-    let reply = String::from_utf8_lossy(&reply);
-    let (head, body) = reply.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
-    Ok((head[9..12].parse().unwrap(), head.to_owned(), body.to_owned()))
-}
-
-/// Signs as the admin. It outlives a server, so it can be used across a restart.
-#[derive(Clone)]
-pub(crate) struct Api {
-    pub(crate) address: String,
-    pub(crate) key: AccessKey,
-}
-
-impl Api {
-    pub(crate) fn head(&self, target: &str, body: &[u8]) -> http::request::Parts {
-        let prefix = if target.contains('.') { "" } else { "AmazonEC2ContainerServiceV20141113." };
-        let request = http::Request::post("/").header("host", &self.address);
-        let mut head =
-            request.header("x-amz-target", format!("{prefix}{target}")).body(()).unwrap().into_parts().0;
-        let service = stowline_wire::service(target.split_once('.').map_or("", |(prefix, _)| prefix)).0;
-        sigv4::sign(&mut head, body, &self.key, "us-east-1", service, SystemTime::now()).unwrap();
-        head
-    }
-
-    pub(crate) fn send(&self, target: &str, body: &[u8]) -> io::Result<(u16, Value)> {
-        let (status, reply) = exchange(&self.address, &self.head(target, body), body)?;
-        Ok((status, serde_json::from_str(&reply)?))
-    }
-
-    pub(crate) fn call(&self, operation: &str, request: Value) -> Value {
-        let (status, reply) = self.send(operation, request.to_string().as_bytes()).unwrap();
-        assert_eq!(status, 200, "{operation} {request}: {reply}");
-        reply
-    }
-
-    /// Asserts the type of the error, and some words of its message.
-    #[track_caller]
-    pub(crate) fn refuses(&self, operation: &str, request: impl ToString, kind: &str, words: &str) -> Value {
-        let request = request.to_string();
-        let (status, reply) = self.send(operation, request.as_bytes()).unwrap();
-        let fits = status == 400 && reply["__type"] == kind && text(&reply["message"]).contains(words);
-        assert!(fits, "{operation} {request:.300}: {status} {reply}");
-        reply
-    }
-
-    /// The same server, under a new key.
-    pub(crate) fn with_key(&self, name: &str, role: &str, clusters: Option<&[&str]>) -> Self {
-        let request = json!({"name": name, "role": role, "clusters": clusters});
-        let key = serde_json::from_value(self.call("Stowline_V1.CreateAccessKey", request)).unwrap();
-        Self { address: self.address.clone(), key }
-    }
-
-    /// Every item of a listing, fetched two at a time.
-    pub(crate) fn all(&self, operation: &str, mut request: Value, member: &str) -> Value {
-        let mut items = Vec::new();
-        request["maxResults"] = json!(2);
-        loop {
-            let mut page = self.call(operation, request.clone());
-            request["nextToken"] = page["nextToken"].take();
-            let found = page[member].as_array_mut().unwrap();
-            assert!(found.len() == 2 || (found.len() < 2 && request["nextToken"].is_null()));
-            items.append(found);
-            if request["nextToken"].is_null() {
-                return items.into();
-            }
-        }
-    }
-
-    /// Registers the containers under a family of their own.
-    pub(crate) fn register(&self, containers: &[Value], more: Value) -> String {
-        let request = merged(json!({"family": unique("test"), "containerDefinitions": containers}), more);
-        text(&self.call("RegisterTaskDefinition", request)["taskDefinition"]["taskDefinitionArn"]).to_owned()
-    }
-
-    pub(crate) fn run(&self, definition: &str) -> String {
-        let reply = self.call("RunTask", json!({"taskDefinition": definition}));
-        assert_eq!(reply["failures"], json!([]));
-        text(&reply["tasks"][0]["taskArn"]).to_owned()
-    }
-
-    pub(crate) fn launch(&self, containers: &[Value]) -> String {
-        self.run(&self.register(containers, json!({})))
-    }
-
-    pub(crate) fn task(&self, arn: &str) -> Value {
-        self.call("DescribeTasks", json!({"tasks": [arn]}))["tasks"][0].clone()
-    }
-
-    /// Fails at once if the task stops in some other state.
-    pub(crate) fn task_when(&self, arn: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        wait_for_some("a task's state", || {
-            let task = self.task(arn);
-            assert!(holds(&task) || task["lastStatus"] != "STOPPED", "{task:#}");
-            holds(&task).then_some(task)
-        })
-    }
-
-    pub(crate) fn task_is(&self, arn: &str, status: &str) -> Value {
-        self.task_when(arn, |task| task["lastStatus"] == status)
-    }
-
-    /// Each container's steps, in seconds on its node's clock.
-    pub(crate) fn timeline(&self, arn: &str) -> Value {
-        self.call("Stowline_V1.DescribeTaskTimeline", json!({"task": arn}))["containers"].take()
-    }
-
-    pub(crate) fn instances(&self, filter: &str) -> Vec<String> {
-        let mut reply = self.call("ListContainerInstances", json!({"filter": filter}));
-        serde_json::from_value(reply["containerInstanceArns"].take()).unwrap()
-    }
-
-    pub(crate) fn instance(&self, arn: &str) -> Value {
-        self.call("DescribeContainerInstances", json!({"containerInstances": [arn]}))["containerInstances"][0]
-            .take()
     }
 }
 

@@ -1,9 +1,10 @@
 //! Which secret a name or an ARN leads to, and what the APIs call it.
 
 use serde_json::{Value, json};
+use stowline_apitest::secrets::{ELSEWHERE, create, manager, put, ssm};
 
 use crate::harness::{Api, Cluster, Home, assert_one_line, pluck, shell, text};
-use crate::secrets::{ELSEWHERE, create, launch, manager, put, ssm, with_secrets};
+use crate::secrets::{launch, with_secrets};
 
 const GET: &str = "secretsmanager.GetSecretValue";
 

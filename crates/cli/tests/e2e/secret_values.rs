@@ -3,10 +3,11 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use stowline_apitest::secrets::{create, put, ssm};
 use stowline_testkit::{Registry, busybox_image, docker_available, wait_for, wait_for_some};
 
 use crate::harness::{Cluster, Home, after, merged, shell, text, toolbox};
-use crate::secrets::{create, launch, put, ssm, with_secrets};
+use crate::secrets::{launch, with_secrets};
 
 /// A container that writes its secret to the file `got`.
 fn saving(home: &Home, from: &str) -> Value {

@@ -2,96 +2,13 @@
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use stowline_testkit::{busybox_image, docker_available, engine, wait_for, wait_for_some};
+use stowline_testkit::{busybox_image, docker_available, engine, wait_for};
 
-use crate::harness::{Api, Cluster, Home, Process, merged, pluck, shell, text, toolbox};
+use crate::harness::{Cluster, Home, Process, merged, pluck, shell, text, toolbox};
 use crate::ordering::probed_early;
+pub(crate) use stowline_apitest::said;
 
 pub(crate) const INVALID: &str = "InvalidParameterException";
-
-/// Shows what a service was like when a test gave up on it.
-struct LastSeen(Value);
-
-impl Drop for LastSeen {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{:#}\n{:#}", self.0["deployments"], self.0["events"]);
-        }
-    }
-}
-
-impl Api {
-    pub(crate) fn service(&self, name: &str) -> Value {
-        self.call("DescribeServices", json!({"services": [name], "include": ["TAGS"]}))["services"][0].take()
-    }
-
-    pub(crate) fn service_when(&self, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        let mut last = LastSeen(Value::Null);
-        wait_for_some("a service's state", || {
-            last.0 = self.service(name);
-            holds(&last.0).then(|| last.0.take())
-        })
-    }
-
-    pub(crate) fn steady(&self, name: &str) -> Value {
-        self.service_when(name, |service| {
-            pluck(&service["deployments"], "rolloutState") == json!(["COMPLETED"])
-                && service["runningCount"] == service["desiredCount"]
-                && service["events"][0]["message"] == format!("(service {name}) has reached a steady state.")
-        })
-    }
-
-    /// As `steady`, whatever was said last. Gives its tasks.
-    pub(crate) fn deployed(&self, name: &str) -> Vec<Value> {
-        self.service_when(name, |service| {
-            pluck(&service["deployments"], "rolloutState") == json!(["COMPLETED"])
-                && service["runningCount"] == service["desiredCount"]
-                && service["pendingCount"] == 0
-        });
-        self.tasks_of(name)
-    }
-
-    pub(crate) fn wait_to_say(&self, name: &str, words: &str) -> Value {
-        self.service_when(name, |service| said(service, words))
-    }
-
-    pub(crate) fn create(&self, name: &str, definition: &str, more: Value) -> Value {
-        self.call("CreateService", merged(json!({"serviceName": name, "taskDefinition": definition}), more))["service"].take()
-    }
-
-    pub(crate) fn update(&self, name: &str, change: Value) -> Value {
-        self.call("UpdateService", merged(json!({"service": name}), change))["service"].take()
-    }
-
-    pub(crate) fn force(&self, name: &str) {
-        self.update(name, json!({"forceNewDeployment": true}));
-    }
-
-    pub(crate) fn set_state(&self, instance: &str, status: &str) {
-        self.call(
-            "UpdateContainerInstancesState",
-            json!({"containerInstances": [instance], "status": status}),
-        );
-    }
-
-    pub(crate) fn tasks_of(&self, name: &str) -> Vec<Value> {
-        self.tasks_in(name, "RUNNING")
-    }
-
-    pub(crate) fn tasks_in(&self, name: &str, desired_status: &str) -> Vec<Value> {
-        let request = json!({"serviceName": name, "desiredStatus": desired_status});
-        let arns = self.call("ListTasks", request)["taskArns"].take();
-        arns.as_array().unwrap().iter().map(|arn| self.task(text(arn))).collect()
-    }
-
-    pub(crate) fn rollouts(&self, name: &str) -> Value {
-        self.all("ListServiceDeployments", json!({"service": name}), "serviceDeployments")
-    }
-}
-
-pub(crate) fn said(service: &Value, words: &str) -> bool {
-    service["events"].as_array().unwrap().iter().any(|event| text(&event["message"]).contains(words))
-}
 
 /// A script that runs until it is asked to stop.
 pub(crate) const IDLE: &str = "trap exit TERM; sleep 600 & wait";

@@ -1,0 +1,36 @@
+//! Services that have no tasks.
+
+use serde_json::json;
+use stowline_apitest::{TestServer, merged, toolbox};
+
+use crate::SERVICES;
+
+#[test]
+fn a_services_members_that_have_no_effect_are_described() {
+    let server = TestServer::start(SERVICES);
+    let definition = server.register(&[toolbox("app", &["pause"], json!({}))], json!({}));
+    let members = |number: u32| {
+        let early =
+            json!({"enable": true, "healthyPercent": number, "sourceServiceRevisionCleanup": "DEFERRED"});
+        json!({
+            "taskDefinition": definition, "desiredCount": 0,
+            "deploymentConfiguration": {"earlySuccessCriteria": early},
+            "gatewayConnectors": [{"portName": format!("web{number}")}],
+            "monitoring": {"metricConfigurations": [{"metricNames": ["CPUUtilization"], "resolutionSeconds": number}]},
+        })
+    };
+    for (operation, name, number) in [("CreateService", "serviceName", 20), ("UpdateService", "service", 60)]
+    {
+        let sent = members(number);
+        let service = server.call(operation, merged(sent.clone(), json!({name: "web"})))["service"].take();
+        let events = service["events"].to_string();
+        assert!(events.contains("was given gatewayConnectors, which has no effect"), "{events}");
+        let early = "/deploymentConfiguration/earlySuccessCriteria";
+        assert_eq!(service.pointer(early), sent.pointer(early));
+        let arns = json!({"serviceRevisionArns": [service["currentServiceRevisions"][0]["arn"]]});
+        let revision = server.call("DescribeServiceRevisions", arns)["serviceRevisions"][0].take();
+        for member in ["gatewayConnectors", "monitoring"] {
+            assert_eq!(revision[member], sent[member], "{operation}");
+        }
+    }
+}

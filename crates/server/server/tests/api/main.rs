@@ -1,0 +1,6 @@
+//! What must hold across all the services of the server, which are served in this process.
+
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod members;
