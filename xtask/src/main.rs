@@ -4,6 +4,7 @@ mod bench;
 mod codegen;
 mod dist;
 mod fuzz;
+mod layers;
 mod sim;
 mod suites;
 mod tools;
@@ -31,6 +32,8 @@ enum Task {
         #[arg(last = true)]
         pytest: Vec<String>,
     },
+    /// Checks that the imports between the groups of crates run one way.
+    Layers,
     /// Checks the Python of the interop suites with ruff and mypy.
     LintPython,
     /// Installs the Debian packages without which `cargo test` skips some tests.
@@ -51,6 +54,7 @@ fn main() -> anyhow::Result<()> {
         Task::Dist(args) => dist::run(args),
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Sim(args) => sim::run(&args),
+        Task::Layers => layers::run(),
         Task::LintPython => suites::lint(),
         Task::InstallTestTools => {
             tools::debian(&["busybox-static", "iproute2", "nftables", "openssl", "postgresql"])

@@ -3,7 +3,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::json;
-use stowline_server::Server;
 use stowline_wire::stowline::console::{self, CreateConsoleLink};
 
 use crate::options::Common;
@@ -26,8 +25,8 @@ pub(crate) struct Args {
 }
 
 /// Logs how to get a sign-in link. A link is a credential, so the link itself is never logged.
-pub(super) fn announce(server: &Server, data_dir: &Path) {
-    let url = format!("{}{}", server.public_url(), console::PATH);
+pub(super) fn announce(server_url: &str, data_dir: &Path) {
+    let url = format!("{server_url}{}", console::PATH);
     tracing::info!(
         "the web console is at {url}; get a sign-in link with: stowline console --data-dir {data_dir:?}"
     );

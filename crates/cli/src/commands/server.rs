@@ -21,7 +21,7 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
     let data_dir = config.data_dir.clone();
     let server = Server::start(config).await?;
     tracing::info!("serving the ECS API at {}, with data in {}", server.public_url(), data_dir.display());
-    super::console::announce(&server, &data_dir);
+    super::console::announce(server.public_url(), &data_dir);
     interrupts.next().await;
     server.shutdown().await;
     Ok(())

@@ -143,7 +143,7 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
     agent.docker_problem().inspect(|problem| terminal::warning(problem));
     tracing::info!("serving the ECS API at {}, with this machine in cluster {cluster}", server.public_url());
     tracing::info!("point the AWS CLI at it with: eval \"$(stowline env --data-dir {:?})\"", data_dir);
-    super::console::announce(&server, &data_dir);
+    super::console::announce(server.public_url(), &data_dir);
     let failure = keep_running(agent, &data_dir, &agent_config, &mut interrupts).await;
     // Other nodes and clients still need the server.
     if let Some(error) = failure {
