@@ -34,7 +34,7 @@ pub async fn tasks_by_prefix(leader: &Leader, cluster: &str, name: &str) -> Resu
 
 /// A live task. It has no health while its node's agent or engine is away, since nobody checks it then.
 pub(crate) fn as_known(control: &Control, id: TaskId) -> Option<LaunchedTask> {
-    let mut live = control.task(id)?.clone();
+    let mut live = control.task_with_samples(id)?;
     if control.any_instance(live.task.instance).is_some_and(|node| !node.is_supervised()) {
         let observation = &mut live.task.observation;
         observation.health = Health::Unknown;

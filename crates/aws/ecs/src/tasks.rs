@@ -133,12 +133,18 @@ pub(crate) async fn timeline(
     _: &Caller,
     request: DescribeTaskTimeline,
 ) -> Reply<DescribeTaskTimeline> {
-    let deadline = Instant::now() + LONGEST_WAIT;
+    let began = Instant::now();
     let mut commits = leader.engine.commits.subscribe();
     loop {
         let task = named_task(leader, request.cluster.as_deref(), &request.task).await?;
         let stale = request.after_version.is_some_and(|seen| task.task.version.cast_signed() <= seen);
         if stale && task.task.ended_at.is_none() {
+            // The progress of a pull changes with no commit and no new version.
+            let mut timelines = task.task.observation.containers.iter().map(|container| container.timeline);
+            let is_pulling =
+                timelines.any(|times| times.pull_started_at.is_some() && times.pull_stopped_at.is_none());
+            let deadline =
+                began + if is_pulling { stowline_model::pull::SAMPLE_INTERVAL } else { LONGEST_WAIT };
             tokio::select! {
                 biased;
                 () = leader.closing.cancelled() => {}

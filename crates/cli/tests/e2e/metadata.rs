@@ -110,6 +110,41 @@ fn a_container_reads_its_metadata_at_once_and_after_a_restart_of_the_agent_witho
     drop(squatter);
     wait_for("the same answer", || get(&format!("{url}/task")) == Some((200, before.clone())));
     assert_eq!(document(&url.replace("/v4/", "/v3/"))["Name"], "app");
+    assert_eq!(document(&format!("{url}/taskWithTags"))["Errors"][0]["ErrorField"], "TaskTags");
+}
+
+#[test]
+fn tags_and_the_zone_follow_the_api_and_outlast_the_server() {
+    let mut cluster = Cluster::start(Home::without_docker(), &["server"]);
+    let (_agent, node) = cluster.agent("node", &["--allow-host-processes"]);
+    let tags = |value: &str| json!([{"key": "team", "value": value}]);
+    cluster.call("TagResource", json!({"resourceArn": node, "tags": tags("nodes")}));
+    let path = cluster.home.path("url");
+    let script = format!("echo ${VARIABLE} > {path}; exec sleep 1000");
+    let definition = cluster.register(&[shell("app", "stowline://host", &script, json!({}))], json!({}));
+    let run = cluster.call("RunTask", json!({"taskDefinition": definition, "tags": tags("red")}));
+    let task = &run["tasks"][0]["taskArn"];
+    let url = wait_for_some("its URL", || {
+        Some(std::fs::read_to_string(&path).ok()?.strip_suffix('\n')?.to_owned())
+    });
+    let shown = || {
+        let whole = document(&format!("{url}/taskWithTags"));
+        json!(["TaskTags", "ContainerInstanceTags", "AvailabilityZone", "Errors"].map(|name| &whole[name]))
+    };
+    assert_eq!(shown(), json!([{"team": "red"}, {"team": "nodes"}, "", null]));
+
+    cluster.call("TagResource", json!({"resourceArn": task, "tags": tags("blue")}));
+    cluster.call("UntagResource", json!({"resourceArn": node, "tagKeys": ["team"]}));
+    let zone = json!({"name": "ecs.availability-zone", "value": "lab-1b", "targetId": node});
+    cluster.call("PutAttributes", json!({"attributes": [zone]}));
+    let changed = json!([{"team": "blue"}, null, "lab-1b", null]);
+    wait_for("the changes", || shown() == changed);
+    cluster.server.kill();
+    assert_eq!(shown(), changed);
+
+    cluster.restart();
+    cluster.call("UntagResource", json!({"resourceArn": task, "tagKeys": ["team"]}));
+    wait_for("the next link's state", || shown() == json!([null, null, "lab-1b", null]));
 }
 
 #[test]

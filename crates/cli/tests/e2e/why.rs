@@ -120,6 +120,11 @@ fn a_pull_is_seen_under_way_and_failed_and_so_is_a_container_out_of_memory() {
     let (figures, percent) = stowline_model::pull::read(reason.as_str().unwrap()).unwrap();
     assert!(percent <= 50 && figures.contains(" MiB"), "{figures}");
     why(&cluster, &task, &["Waiting: Container app is pulling ", "/slow: ", " MiB ("]);
+    // The progress is a sample, which the store never sees.
+    let backup = cluster.home.path("backup");
+    cluster.home.ok(&["backup", &backup]);
+    let stored = std::fs::read_to_string(backup).unwrap();
+    assert!(stored.contains(task.rsplit('/').next().unwrap()) && !stored.contains("Pulling its image"));
 
     let pty = openpty(&Winsize { ws_row: 30, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
     let mut watched = Command::new(env!("CARGO_BIN_EXE_stowline"))

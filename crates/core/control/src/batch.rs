@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use stowline_model::audit::AuditEntry;
 use stowline_model::id::{InstanceId, TaskId};
-use stowline_model::link::{Desired, Refusal};
+use stowline_model::link::{Desired, Refusal, StateKey, StateUpdate};
 use stowline_model::record::{AccountSetting, Changes, Family, Launch, Receipt, Record, RecordKey, Task};
 use stowline_model::service::{History, ServiceKey};
 use stowline_model::shelf::Entry;
@@ -17,6 +17,7 @@ use crate::{Control, LinkId};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Effect {
     Send(LinkId, Desired),
+    State(LinkId, StateUpdate),
     Close(LinkId, Option<Refusal>),
 }
 
@@ -38,6 +39,8 @@ pub(crate) struct Pending {
     pub(crate) audit: Vec<AuditEntry>,
     /// `changed_tasks` holds the tasks that each agent must hear about.
     pub(crate) changed_tasks: BTreeMap<InstanceId, BTreeSet<TaskId>>,
+    /// `changed_state` holds the keys of each node's state that its agent must hear about.
+    pub(crate) changed_state: BTreeMap<InstanceId, BTreeSet<StateKey>>,
     pub(crate) closes: Vec<Effect>,
     /// There are new jobs for drivers. The runner of the drivers looks for them after each batch.
     pub(crate) jobs: bool,
@@ -55,6 +58,7 @@ impl Control {
             history,
             audit,
             changed_tasks: _,
+            changed_state: _,
             closes: _,
             jobs: _,
         } = &self.pending;
@@ -70,6 +74,7 @@ impl Control {
     pub fn has_batch(&self) -> bool {
         self.has_changes()
             || !self.pending.changed_tasks.is_empty()
+            || !self.pending.changed_state.is_empty()
             || !self.pending.closes.is_empty()
             || self.pending.jobs
     }
@@ -87,12 +92,17 @@ impl Control {
             history,
             audit,
             changed_tasks,
+            changed_state,
             closes: mut effects,
             jobs: _,
         } = mem::take(&mut self.pending);
         let records = records.into_iter().map(|key| (self.record(&key), key));
         let records = records.map(|(record, key)| (key, record)).collect();
         ended.extend(tasks.iter().filter_map(|id| self.tasks.get(id)).map(|live| live.task.clone()));
+        // State goes first, so that a task finds what it needs when it starts.
+        effects.extend(
+            changed_state.into_iter().flat_map(|(instance, keys)| self.state_updates(instance, keys)),
+        );
         effects
             .extend(changed_tasks.into_iter().filter_map(|(instance, tasks)| self.desired(instance, &tasks)));
         Batch { changes: Changes { records, launches, tasks: ended, receipts, history, audit }, effects }

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use stowline_model::attribute::AVAILABILITY_ZONE;
 use stowline_model::id::{InstanceId, TaskId};
-use stowline_model::link::{Refusal, RefusalCode};
+use stowline_model::link::{Refusal, RefusalCode, StateKey};
 use stowline_model::node::NodeHealth;
 use stowline_model::record::{Instance, RecordKey};
 use stowline_model::time::Timestamp;
@@ -13,6 +13,7 @@ use stowline_placement::Node;
 
 use crate::failed_starts::SetAside;
 use crate::links::Link;
+use crate::node_state::instance_details;
 use crate::timers::Timer;
 use crate::{Control, DELETED_RETENTION, Effect, Error, LinkId};
 
@@ -81,8 +82,12 @@ impl Control {
     /// Changes an instance's record. Every change goes through here, so that the store and the fleet always follow.
     pub(crate) fn change_instance(&mut self, id: InstanceId, change: impl FnOnce(&mut Instance)) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
+        let before = instance_details(&instance.record);
         change(&mut instance.record);
         instance.record.version += 1;
+        if instance_details(&instance.record) != before {
+            self.state_changed(id, StateKey::Instance);
+        }
         self.touch(RecordKey::Instance(id));
         self.index_instance(id);
     }

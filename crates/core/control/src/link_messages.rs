@@ -25,7 +25,8 @@ impl Limits {
 impl Greeting {
     /// Checks the form of a hello. `digest` is applied to its key and to its token.
     pub fn new(hello: Hello, digest: impl Fn(&str) -> String) -> Result<Self, Refusal> {
-        let Hello { protocol, key, token, cluster, store, seen, session, health, facts } = hello;
+        let Hello { protocol, key, token, cluster, store, seen, session, health, subscriptions, facts } =
+            hello;
         let invalid = |message| Err(Refusal { code: RefusalCode::Invalid, message });
         if !(1..=PROTOCOL_VERSION).contains(&protocol) {
             return invalid(format!(
@@ -37,7 +38,7 @@ impl Greeting {
             return invalid("a node key has 32 to 128 characters".to_owned());
         }
         let (key_digest, token_digest) = (digest(&key), token.as_deref().map(&digest));
-        Ok(Self { key_digest, token_digest, cluster, store, seen, session, health, facts })
+        Ok(Self { key_digest, token_digest, cluster, store, seen, session, health, subscriptions, facts })
     }
 }
 
@@ -46,6 +47,7 @@ impl Effect {
     pub fn into_message(self) -> (LinkId, Option<ServerMessage>, bool) {
         match self {
             Self::Send(link, desired) => (link, Some(ServerMessage::Desired(desired)), false),
+            Self::State(link, update) => (link, Some(ServerMessage::State(update)), false),
             Self::Close(link, refusal) => (link, refusal.map(ServerMessage::Refused), true),
         }
     }
@@ -82,6 +84,7 @@ impl Control {
             AgentMessage::Reports { reports } => self.report(link, node, reports, now),
             AgentMessage::Stranded { tasks } => self.report_stranded(link, node, tasks),
             AgentMessage::Health(health) => self.report_health(link, node, health, now),
+            AgentMessage::Samples { samples } => self.report_samples(link, node, samples),
             AgentMessage::Leave => self.leave(link, node, now),
             AgentMessage::Hello(_) | AgentMessage::Unknown => {}
         }

@@ -6,7 +6,7 @@ use stowline_model::attribute::{
     self, Attributes, CPU_ARCHITECTURE, MAX_CUSTOM, OS_FAMILY, OS_TYPE, OS_TYPE_DETAILED,
 };
 use stowline_model::id::InstanceId;
-use stowline_model::link::{Refusal, RefusalCode, StorePosition};
+use stowline_model::link::{Refusal, RefusalCode, StateKind, StorePosition};
 use stowline_model::node::{NodeFacts, NodeHealth};
 use stowline_model::observation::TaskReport;
 use stowline_model::platform::OsType;
@@ -16,6 +16,8 @@ use stowline_model::time::Timestamp;
 use crate::attributes::custom_count;
 use crate::error::{Limited, within};
 use crate::instances::deregistered;
+use crate::node_state::Subscription;
+use crate::samples::Samples;
 use crate::stranded::Stranded;
 use crate::{Control, Effect, InstanceState, tags};
 
@@ -32,8 +34,9 @@ pub(crate) struct Link {
     pub(crate) generation: u64,
     session: Option<u64>,
     pub(crate) since: Timestamp,
-
     pub(crate) stranded: Stranded,
+    pub(crate) subscription: Subscription,
+    pub(crate) samples: Samples,
 }
 
 /// `Greeting` is an agent's `Hello`, with its secrets replaced by their digests.
@@ -46,6 +49,7 @@ pub struct Greeting {
     pub seen: Option<StorePosition>,
     pub session: Option<u64>,
     pub health: NodeHealth,
+    pub subscriptions: BTreeSet<StateKind>,
     pub facts: NodeFacts,
 }
 
@@ -145,6 +149,7 @@ impl Control {
         }
         check_facts(&greeting.facts).map_err(|problem| refusal(RefusalCode::Invalid, problem))?;
         let (session, health) = (greeting.session, std::mem::take(&mut greeting.health));
+        let subscription = Subscription::new(std::mem::take(&mut greeting.subscriptions));
         // An agent that has sessions also answers the complete set with a list, and one that is new has nothing to list.
         let stranded = Stranded::new(session.is_some() && greeting.store.is_some());
         let lost = greeting.seen.filter(|&seen| self.lacks(seen));
@@ -184,13 +189,22 @@ impl Control {
         if rewound {
             self.mark_tasks_restored(id);
         }
-        let link = Link { id: link, generation: 0, session, since: now, stranded };
+        let link = Link {
+            id: link,
+            generation: 0,
+            session,
+            since: now,
+            stranded,
+            subscription,
+            samples: Samples::default(),
+        };
         if let Some(earlier) = self.set_link(id, Some(link)) {
             let displaced = refusal(RefusalCode::Displaced, "another agent connected with this node's key");
             self.pending.closes.push(Effect::Close(earlier, Some(displaced)));
         }
         self.cancel_loss(id, now);
         self.set_health(id, health, now);
+        self.send_whole_state(id);
         let instance = &self.instances.get(&id).ok_or_else(deregistered)?.record;
         Ok(Admission { instance, rewound })
     }

@@ -2,6 +2,7 @@
 
 use stowline_model::capacity::CapacityProvider;
 use stowline_model::id::{InstanceId, TaskId};
+use stowline_model::link::StateKey;
 use stowline_model::record::{RecordKey, Tag};
 use stowline_model::service::Service;
 
@@ -80,7 +81,11 @@ impl Control {
                 self.mark_dirty(service.key);
                 self.save_service(Service { tags, ..service });
             }
-            Resource::Task(id) => self.change_task(*id, |task| task.tags = Some(tags)),
+            Resource::Task(id) => {
+                let instance = self.task(*id).ok_or(Error::TaskNotFound)?.task.instance;
+                self.change_task(*id, |task| task.tags = Some(tags));
+                self.state_changed(instance, StateKey::TaskTags(*id));
+            }
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use stowline_model::id::{InstanceId, TaskId};
+use stowline_model::link::StateKey;
 use stowline_model::observation::{
     ContainerObservation, ContainerStatus, Health, Stop, StopCode, TaskObservation, TaskReport, TaskStatus,
 };
@@ -123,6 +124,9 @@ impl Control {
     /// Enters a task in its instance's accounts, or takes it out.
     fn set_hosted(&mut self, task: &Task, launch: &Launch, hosted: bool) {
         let work = usize::from(!self.is_daemon(launch));
+        if !task.tags.as_ref().unwrap_or(&launch.tags).is_empty() {
+            self.state_changed(task.instance, StateKey::TaskTags(task.id));
+        }
         let Some(instance) = self.instances.get_mut(&task.instance) else { return };
         let service = launch.owner.and_then(|owner| self.services.get_mut(&owner.service));
         if let Some(service) = service.filter(|_| !instance.is_supervised()) {
@@ -137,6 +141,7 @@ impl Control {
             instance.workload += work;
         } else {
             instance.tasks.remove(&task.id);
+            instance.link.iter_mut().for_each(|link| link.samples.forget_task(task.id));
             instance.workload -= work;
         }
         if was_idle != (instance.workload == 0) {

@@ -218,9 +218,6 @@ impl Container<'_> {
         let phase = self.record.phase;
         let starting = matches!(phase, Phase::Starting | Phase::Restarting { .. });
         match outcome {
-            Outcome::Pulling { progress } if self.transient.pulling => {
-                self.record.seen.reason = Some(progress)
-            }
             Outcome::Pulled(Image { id, digest }) if self.transient.pulling => {
                 self.finish_pull();
                 self.record.seen.image_id = id.clone().filter(|_| digest.is_none());

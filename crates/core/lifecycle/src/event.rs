@@ -69,10 +69,6 @@ impl Operation {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
-    /// A pull has made progress, which is given in plain words. The pull has yet to be answered.
-    Pulling {
-        progress: String,
-    },
     Pulled(Image),
     PullFailed(ContainerFailure),
     Created {

@@ -171,7 +171,7 @@ impl Lifecycle {
     fn observe(&self, index: usize) -> ContainerObservation {
         let mut seen = self.state.containers[index].seen.clone();
         if self.awaits_handover() {
-            // A pull's progress and a failure say more.
+            // A failure says more.
             if !self.state.containers[index].is_stopped() {
                 seen.reason.get_or_insert_with(|| reason::awaiting_handover(&self.spec.replaces));
             }

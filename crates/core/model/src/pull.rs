@@ -1,9 +1,15 @@
 //! How far a pull is, as a pending container's `reason` tells it.
 
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// An agent samples the progress of a pull this often.
+pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const LEAD: &str = "Pulling its image: ";
 
 /// Docker gives a layer's size only once its download begins, so the total may grow.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PullProgress {
     pub done_bytes: u64,
     pub total_bytes: u64,

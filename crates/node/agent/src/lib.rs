@@ -23,7 +23,7 @@ mod variables;
 
 use std::path::Path;
 
-use stowline_model::link::{Hello, PROTOCOL_VERSION, Welcome};
+use stowline_model::link::{Hello, PROTOCOL_VERSION, StateKind, Welcome};
 use stowline_runtime::Runtimes;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
@@ -83,6 +83,7 @@ impl Agent {
             seen: None,
             session: Some(link::session_number()),
             health: Default::default(),
+            subscriptions: StateKind::ALL.into(),
             facts,
         };
         let Resolved { mut database, identity, journal_was_lost, is_unconfirmed, engine, endpoint, greeted } =

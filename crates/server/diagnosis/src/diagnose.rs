@@ -18,7 +18,8 @@ async fn of_task(leader: &Leader, caller: &Caller, task: &LaunchedTask) -> Resul
     let look = leader.view(|control, now| {
         let stranded = control.any_instance(task.task.instance).map_or(0, |node| node.stranded().count());
         // A task as the API shows it has no health while its node is away, and this tells what it last had.
-        let task = control.task(task.task.id).unwrap_or(task);
+        let live = control.task_with_samples(task.task.id);
+        let task = live.as_ref().unwrap_or(task);
         let own = pending::diagnose(control, task)
             .unwrap_or_else(|| task::diagnose(task, Surroundings::of(control, task, now)));
         Ok((node::qualify(control, task, own), stranded))

@@ -10,6 +10,7 @@ mod failures;
 mod health;
 mod links;
 mod machines;
+mod node_state;
 mod pins;
 mod random_walk;
 mod regressions;

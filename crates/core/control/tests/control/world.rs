@@ -68,6 +68,7 @@ pub(crate) fn greeting(key: &str) -> Greeting {
         seen: None,
         session: None,
         health: Default::default(),
+        subscriptions: Default::default(),
         facts: NodeFacts {
             host_name: key.into(),
             capacity: Capacity { cpu: CpuUnits(2048), memory: Mebibytes(NODE_MEMORY), ..Capacity::default() },

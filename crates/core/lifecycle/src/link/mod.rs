@@ -6,11 +6,15 @@
 mod dialer;
 mod membership;
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
 use stowline_model::id::TaskId;
-use stowline_model::link::{AgentMessage, Desired, Hello, Origin, StorePosition, StrandedTask, Welcome};
+use stowline_model::link::{
+    AgentMessage, Desired, Hello, MAX_SAMPLES_PER_MESSAGE, Origin, Sample, StorePosition, StrandedTask,
+    Subject, Welcome,
+};
 use stowline_model::node::NodeHealth;
 use stowline_model::observation::TaskReport;
 use stowline_model::spec::TaskSpec;
@@ -42,11 +46,19 @@ pub struct Session {
     membership: Option<Membership>,
     health: NodeHealth,
     health_is_sent: bool,
+    /// The latest sample of each subject that has yet to be sent.
+    samples: BTreeMap<Subject, Sample>,
 }
 
 impl Session {
     pub fn new(roster: Roster, membership: Option<Membership>) -> Self {
-        Self { roster, membership, health: NodeHealth::default(), health_is_sent: false }
+        Self {
+            roster,
+            membership,
+            health: NodeHealth::default(),
+            health_is_sent: false,
+            samples: BTreeMap::new(),
+        }
     }
 
     /// Takes in a task from the journal.
@@ -66,6 +78,10 @@ impl Session {
     pub fn set_health(&mut self, health: NodeHealth) {
         self.health_is_sent &= self.health == health;
         self.health = health;
+    }
+
+    pub fn add_sample(&mut self, sample: Sample) {
+        self.samples.extend(sample.subject().map(|subject| (subject, sample)));
     }
 
     /// Completes a hello with the node's membership and health. The result must be sent.
@@ -135,7 +151,12 @@ impl Session {
             return Some(AgentMessage::Stranded { tasks });
         }
         let reports = self.roster.poll_reports();
-        (!reports.is_empty()).then_some(AgentMessage::Reports { reports })
+        if !reports.is_empty() {
+            return Some(AgentMessage::Reports { reports });
+        }
+        let waiting = std::iter::from_fn(|| self.samples.pop_first()).take(MAX_SAMPLES_PER_MESSAGE);
+        let samples: Vec<_> = waiting.map(|(_, sample)| sample).collect();
+        (!samples.is_empty()).then_some(AgentMessage::Samples { samples })
     }
 
     fn describe(&self, task: TaskId, assignment: Option<&Assignment>) -> StrandedTask {

@@ -11,7 +11,8 @@ use stowline_lifecycle::link::{Dialer, Disconnect, GREETING_TIMEOUT, Heartbeat, 
 use stowline_lifecycle::roster::Order;
 use stowline_model::id::TaskId;
 use stowline_model::link::{
-    AgentMessage, Hello, MISSED_HEARTBEATS, Refusal, RefusalCode, ServerMessage, Welcome,
+    AgentMessage, Hello, MISSED_HEARTBEATS, Refusal, RefusalCode, ServerMessage, StateUpdate, VersionGap,
+    Welcome,
 };
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
@@ -33,6 +34,10 @@ pub(crate) trait Node: Send {
     /// Submits a change to the journal, if the node has one, and does not wait for it.
     fn journal(&mut self, change: Change);
     fn carry_out(&mut self, order: Order);
+    /// A node that subscribes to no state is sent none. An error ends the connection.
+    fn update_state(&mut self, _update: StateUpdate) -> Result<(), VersionGap> {
+        Ok(())
+    }
     fn poll_message(&mut self) -> Option<AgentMessage>;
     fn open_logs(&mut self, ticket: String, task: TaskId);
     fn open_exec(&mut self, ticket: String, task: TaskId);
@@ -190,7 +195,7 @@ async fn run_connection(
                 if leaving && matches!(frame, Some(Ok(Message::Close(_)))) {
                     return Err(End::Left);
                 }
-                receive(node, decode(frame)?);
+                receive(node, decode(frame)?)?;
             }
             written = sink.flush(), if writing => {
                 written?;
@@ -207,17 +212,21 @@ async fn run_connection(
     }
 }
 
-fn receive(node: &mut impl Node, message: ServerMessage) {
+fn receive(node: &mut impl Node, message: ServerMessage) -> Result<(), End> {
     match message {
         ServerMessage::Desired(desired) => {
             let (change, orders) = node.session().desired(desired, host::now());
             change.into_iter().for_each(|change| node.journal(change));
             orders.into_iter().for_each(|order| node.carry_out(order));
         }
+        ServerMessage::State(update) => {
+            node.update_state(update).map_err(|gap| End::Broken(gap.to_string()))?
+        }
         ServerMessage::OpenLogs { ticket, task } => node.open_logs(ticket, task),
         ServerMessage::OpenExec { ticket, task } => node.open_exec(ticket, task),
         ServerMessage::Welcome(_) | ServerMessage::Refused(_) | ServerMessage::Unknown => {}
     }
+    Ok(())
 }
 
 pub(crate) fn encode(message: &impl serde::Serialize) -> Result<Message, Error> {

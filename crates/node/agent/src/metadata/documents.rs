@@ -113,7 +113,7 @@ pub(super) async fn task(node: &Metadata, task: &Task) -> Value {
         "PullStartedAt": time(timelines().filter_map(|timeline| timeline.pull_started_at).min()),
         "PullStoppedAt": time(timelines().filter_map(|timeline| timeline.pull_stopped_at).max()),
         "ExecutionStoppedAt": time(essential.filter_map(|(_, timeline)| timeline.stopped_at).min()),
-        "AvailabilityZone": node.zone.as_deref().unwrap_or_default(),
+        "AvailabilityZone": node.node_state.borrow().instance().unwrap_or(&node.configured).zone.as_deref().unwrap_or_default(),
         "LaunchType": Some(&origin.launch_type).filter(|name| !name.is_empty()),
         "ServiceName": origin.service,
         "FaultInjectionEnabled": false,
@@ -123,13 +123,17 @@ pub(super) async fn task(node: &Metadata, task: &Task) -> Value {
 
 pub(super) async fn task_with_tags(node: &Metadata, of: &Task) -> Value {
     let mut document = task(node, of).await;
-    document["ContainerInstanceTags"] = json!(node.instance_tags);
-    document["Errors"] = json!([{
-        "ErrorField": "TaskTags",
-        "ErrorCode": "UnsupportedFeatureException",
-        "ErrorMessage": "A node is not told a task's tags; call ListTagsForResource",
-        "ResourceARN": of.assignment.task_arn,
-    }]);
+    let state = node.node_state.borrow();
+    document["ContainerInstanceTags"] = json!(state.instance().unwrap_or(&node.configured).tags);
+    document["TaskTags"] = json!(state.task_tags(of.assignment.task));
+    if state.instance().is_none() {
+        document["Errors"] = json!([{
+            "ErrorField": "TaskTags",
+            "ErrorCode": "ServerException",
+            "ErrorMessage": "The server has not sent the tags since this agent started",
+            "ResourceARN": of.assignment.task_arn,
+        }]);
+    }
     without_empty(document)
 }
 

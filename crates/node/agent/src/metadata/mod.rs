@@ -1,7 +1,8 @@
 //! The task metadata endpoint, which tells a container of its own task and of no other.
 //!
 //! A container's URL follows from a secret and an address that are both on disk before it is handed out,
-//! so it outlives the agent. Answers come from the journal and the runtime, never from the server.
+//! so it outlives the agent. Answers come from the journal, the runtime and the node's
+//! state as the server last sent it, so none waits for the server.
 
 mod documents;
 mod http;
@@ -9,7 +10,7 @@ mod listeners;
 mod rate;
 mod statistics;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use stowline_model::attribute::AVAILABILITY_ZONE;
 use stowline_model::id::TaskId;
+use stowline_model::link::{InstanceDetails, NodeState};
 use stowline_model::observation::{RuntimeKind, TaskObservation};
 use stowline_model::spec::ImageKind;
 use stowline_runtime::{Context, Details, Runtime};
@@ -35,8 +37,9 @@ const CACHE_TIME: Duration = Duration::from_secs(1);
 pub(crate) struct Metadata {
     listeners: Listeners,
     rate: Rate,
-    zone: Option<String>,
-    instance_tags: BTreeMap<String, String>,
+    node_state: watch::Receiver<NodeState>,
+    /// The agent's own settings stand in for the instance's details until the server has sent those.
+    configured: InstanceDetails,
     /// Each container's task and position, by the id in its URL.
     containers: Mutex<HashMap<String, (Arc<Task>, usize)>>,
     warning: Once,
@@ -61,12 +64,19 @@ type Latest<T> = tokio::sync::Mutex<Option<(Instant, T)>>;
 
 impl Metadata {
     /// `has_tasks` says whether any container may still hold a URL from an earlier agent.
-    pub(crate) fn new(config: &Config, has_tasks: bool) -> Result<Arc<Self>, Error> {
+    pub(crate) fn new(
+        config: &Config,
+        node_state: watch::Receiver<NodeState>,
+        has_tasks: bool,
+    ) -> Result<Arc<Self>, Error> {
         Ok(Arc::new(Self {
             listeners: Listeners::load(&config.data_dir, config.metadata_port, has_tasks)?,
             rate: config.metadata_rate,
-            zone: config.attributes.get(AVAILABILITY_ZONE).cloned().flatten(),
-            instance_tags: config.tags.clone(),
+            node_state,
+            configured: InstanceDetails {
+                zone: config.attributes.get(AVAILABILITY_ZONE).cloned().flatten(),
+                tags: config.tags.clone(),
+            },
             containers: Mutex::default(),
             warning: Once::new(),
         }))

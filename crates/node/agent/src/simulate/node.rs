@@ -89,6 +89,7 @@ impl Node for Simulated {
             seen: None,
             session: Some(self.session_number),
             health: Default::default(),
+            subscriptions: Default::default(),
             facts: self.facts.clone(),
         }))
     }

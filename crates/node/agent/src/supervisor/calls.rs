@@ -7,17 +7,16 @@ use std::time::Duration;
 use stowline_lifecycle::retry::{CallError, ErrorKind};
 use stowline_lifecycle::supervisor::{CALL_TIMEOUT, Call, Input, Job, Reply};
 use stowline_lifecycle::{Action, Event, Exit, Found, Image, Outcome, ProbeResult, Started};
+use stowline_model::link::Sample;
 use stowline_model::observation::Fault;
+use stowline_model::pull::SAMPLE_INTERVAL;
 use stowline_runtime::{Context, Error, Runtime, State};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::limiter::CallLimiter;
 use super::secrets::{self, Concealers};
-use super::{Shared, firelens};
-
-const SHORTEST_PROGRESS_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PROGRESS_PAUSE: Duration = Duration::from_secs(10);
+use super::{NodeEvent, Shared, firelens};
 
 /// One container and the runtime that has it.
 #[derive(Clone)]
@@ -52,7 +51,7 @@ impl JobRunner {
             if !pause.is_zero() {
                 sleep(pause).await;
             }
-            let reply = self.call(call, job.action(), &mut with_secrets);
+            let reply = self.call(call, &mut with_secrets);
             let result = match call.timeout() {
                 Some(limit) => timeout(limit, reply).await.unwrap_or_else(|_| Err(failed(no_answer(limit)))),
                 None => reply.await,
@@ -71,19 +70,14 @@ impl JobRunner {
     }
 
     /// `with_secrets` collects what the job's pull or create is given.
-    async fn call(
-        &self,
-        call: Call,
-        action: Option<Action>,
-        with_secrets: &mut Context,
-    ) -> Result<Reply, CallError> {
+    async fn call(&self, call: Call, with_secrets: &mut Context) -> Result<Reply, CallError> {
         let (Target { runtime, context }, shared) = (&self.target, &self.shared);
         let done = |()| Reply::Done;
         let result = match call {
             Call::FetchSecrets(purpose) => {
                 return secrets::fetch(&shared.dialer, with_secrets, purpose).await.map(done);
             }
-            Call::Pull => return self.pull(action, with_secrets).await,
+            Call::Pull => return self.pull(with_secrets).await,
             Call::PrepareCreate => {
                 let variables = shared.metadata.variables(&**runtime, with_secrets).await.map_err(failed)?;
                 with_secrets.injected.environment.extend(variables);
@@ -138,22 +132,21 @@ impl JobRunner {
         result.map_err(failed)
     }
 
-    async fn pull(&self, action: Option<Action>, context: &Context) -> Result<Reply, CallError> {
+    async fn pull(&self, context: &Context) -> Result<Reply, CallError> {
         let image = tokio::select! {
             image = self.target.runtime.ensure_image(context, self.shared.config.pull_behavior) => image,
-            never = self.report_progress(action, context) => match never {},
+            never = self.report_progress(context) => match never {},
         };
         let image = image.map_err(|error| CallError { fault: error.pull_fault(), ..failed(error) })?;
         Ok(Reply::Pulled(Image { id: image.id, digest: image.digest }))
     }
 
-    /// Each change costs a commit here and one on the server, so the pauses grow with the pull.
-    async fn report_progress(&self, action: Option<Action>, context: &Context) -> Infallible {
-        let began = Instant::now();
+    async fn report_progress(&self, context: &Context) -> Infallible {
         loop {
-            sleep((began.elapsed() / 3).clamp(SHORTEST_PROGRESS_PAUSE, LONGEST_PROGRESS_PAUSE)).await;
-            if let Some((action, progress)) = action.zip(self.target.runtime.pull_progress(context)) {
-                self.send(Input::Lifecycle(action.answer(Outcome::Pulling { progress: progress.reason() })));
+            sleep(SAMPLE_INTERVAL).await;
+            if let Some(progress) = self.target.runtime.pull_progress(context) {
+                let sample = Sample::Pull { task: context.task, container: context.index, progress };
+                let _ = self.shared.events.send(NodeEvent::Sample(sample));
             }
         }
     }

@@ -6,7 +6,7 @@ use stowline_lifecycle::link::{Instruction, Session};
 use stowline_lifecycle::roster::Order;
 use stowline_lifecycle::supervisor::Input;
 use stowline_model::id::TaskId;
-use stowline_model::link::{AgentMessage, Hello, Welcome};
+use stowline_model::link::{AgentMessage, Hello, StateUpdate, VersionGap, Welcome};
 
 use super::{NodeEvent, Supervisor, exec, logs};
 use crate::journal::{Change, Identity};
@@ -111,6 +111,12 @@ impl Node for Supervisor {
                 );
             }
         }
+    }
+
+    fn update_state(&mut self, update: StateUpdate) -> Result<(), VersionGap> {
+        let mut outcome = Ok(());
+        self.node_state.send_modify(|state| outcome = state.apply(update));
+        outcome
     }
 
     fn poll_message(&mut self) -> Option<AgentMessage> {

@@ -19,7 +19,7 @@ use stowline_lifecycle::Lifecycle;
 use stowline_lifecycle::link::{DuplicateDetector, Session};
 use stowline_lifecycle::roster::{Order, Roster};
 use stowline_model::id::TaskId;
-use stowline_model::link::{Hello, Origin, Welcome};
+use stowline_model::link::{Hello, NodeState, Origin, Sample, Welcome};
 use stowline_model::node::NodeHealth;
 use stowline_model::observation::{Binding, TaskReport, TaskStatus};
 use stowline_model::spec::{ContainerSpec, ImageKind, TaskSpec};
@@ -117,6 +117,7 @@ fn needs_engine(TaskRecord { assignment, progress }: &TaskRecord, setup: &Setup)
 
 enum NodeEvent {
     Report(TaskReport),
+    Sample(Sample),
     Engine(Engine),
     Health(HealthChange),
     /// The engine runs a task that the journal has lost.
@@ -132,6 +133,7 @@ pub(crate) struct Supervisor {
     /// The session holds the identity's membership.
     identity: Identity,
     session: Session,
+    node_state: watch::Sender<NodeState>,
     /// The hello holds the node's facts as they are now.
     hello: Hello,
     facts_are_sent: bool,
@@ -159,8 +161,9 @@ impl Supervisor {
         let processors = setup.processors.clamp(2, 64) as usize;
         let uses_docker = records.iter().any(|record| needs_engine(record, &setup));
         let may_lack_engine = !uses_docker && setup.runtimes.engine().is_err();
+        let node_state = watch::Sender::default();
         let shared = Arc::new(Shared {
-            metadata: Metadata::new(&setup.config, !records.is_empty())?,
+            metadata: Metadata::new(&setup.config, node_state.subscribe(), !records.is_empty())?,
             dialer: dialer.clone(),
             shipper: Shipper::new(&setup.config, setup.runtimes.spools(), dialer),
             config: setup.config,
@@ -193,6 +196,7 @@ impl Supervisor {
                 setup.identity.membership,
             ),
             identity: Identity { membership: None, ..setup.identity },
+            node_state,
             hello: setup.hello,
             facts_are_sent: false,
             duplicates: DuplicateDetector::default(),
@@ -363,6 +367,7 @@ impl Supervisor {
                 });
                 self.session.record(report).into_iter().for_each(|order| self.carry_out(order));
             }
+            NodeEvent::Sample(sample) => self.session.add_sample(sample),
             NodeEvent::Engine(engine) => self.advertise(&engine.version),
             NodeEvent::Health(change) => self.update_health(change),
             NodeEvent::Recovered(record) => {

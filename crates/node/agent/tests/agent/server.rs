@@ -132,7 +132,9 @@ impl Link {
             }
             let reports = match read(&mut self.socket).await {
                 Some(AgentMessage::Reports { reports }) => reports,
-                Some(AgentMessage::Stranded { .. } | AgentMessage::Health(_)) => continue,
+                Some(
+                    AgentMessage::Stranded { .. } | AgentMessage::Health(_) | AgentMessage::Samples { .. },
+                ) => continue,
                 _ => panic!("the link ended at {:#?}", self.reports),
             };
             for report in reports {

@@ -58,6 +58,7 @@ impl Agent {
             seen: None,
             session: Some(self.link.session_number),
             health: self.session.health().clone(),
+            subscriptions: Default::default(),
             facts: host.facts.clone(),
         };
         Membership::introduce(self.session.membership(), hello)

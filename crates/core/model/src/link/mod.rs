@@ -5,12 +5,22 @@
 //! task that has not been released, and from there on only changes. Either side may drop the
 //! connection at any time, since the next one starts from the whole truth again. Both sides skip
 //! message types that they do not know.
+//!
+//! The link also carries a [`NodeState`] to the agent, and [`Sample`]s to the server.
 
+mod node_state;
+mod sample;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::node_state::{
+    InstanceDetails, MAX_KEYS_PER_UPDATE, NodeState, StateEntry, StateKey, StateKind, StateUpdate, VersionGap,
+};
+pub use self::sample::{MAX_SAMPLES_PER_MESSAGE, Sample, Subject};
 use crate::id::{InstanceId, StoreIdentity, TaskId};
 use crate::is_default;
 use crate::node::{NodeFacts, NodeHealth};
@@ -50,6 +60,9 @@ pub enum AgentMessage {
     },
     /// The node's health replaces what `Hello` or the last such message gave.
     Health(NodeHealth),
+    Samples {
+        samples: Vec<Sample>,
+    },
     /// The agent asks for its node to be deregistered. The server closes the link once that is committed.
     Leave,
     #[serde(other)]
@@ -91,6 +104,9 @@ pub struct Hello {
     pub session: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub health: NodeHealth,
+    /// The kinds of [`NodeState`] that the agent wants. It is sent no others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subscriptions: BTreeSet<StateKind>,
     pub facts: NodeFacts,
 }
 
@@ -111,6 +127,7 @@ pub enum ServerMessage {
     Welcome(Welcome),
     Refused(Refusal),
     Desired(Desired),
+    State(StateUpdate),
     /// The server asks the agent to dial [`STREAM_PATH`] and send the task's output there as [`LogFrame`]s,
     /// from its beginning until every container has stopped, and then to close that connection.
     OpenLogs {
@@ -267,4 +284,36 @@ pub struct LogLine {
 pub enum OutputStream {
     Stdout,
     Stderr,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn an_older_agent_subscribes_to_nothing_and_a_newer_one_may_name_unknown_kinds() {
+        let mut hello = json!({"protocol": 1, "key": "", "facts": NodeFacts::default()});
+        assert_eq!(from_value::<Hello>(hello.clone()).unwrap().subscriptions, BTreeSet::new());
+        hello["subscriptions"] = json!(["task_tags", "from_the_future"]);
+        assert_eq!(
+            from_value::<Hello>(hello).unwrap().subscriptions,
+            [StateKind::TaskTags, StateKind::Unknown].into()
+        );
+        let message = json!({"type": "samples", "samples": [{"kind": "from_the_future", "value": 1}]});
+        assert_eq!(
+            from_value::<AgentMessage>(message).unwrap(),
+            AgentMessage::Samples { samples: vec![Sample::Unknown] }
+        );
+    }
+
+    #[test]
+    fn a_message_full_of_samples_has_the_usual_size() {
+        let progress =
+            crate::pull::PullProgress { done_bytes: 1 << 39, total_bytes: 1 << 39, queued_layers: 127 };
+        let sample = Sample::Pull { task: TaskId::new(u64::MAX, u64::MAX), container: 9, progress };
+        let message = AgentMessage::Samples { samples: vec![sample; MAX_SAMPLES_PER_MESSAGE] };
+        assert!(serde_json::to_string(&message).unwrap().len() <= USUAL_AGENT_MESSAGE_BYTES);
+    }
 }
