@@ -2,30 +2,22 @@
 
 use std::time::SystemTime;
 
-pub(crate) use stowline_model::words::{command, counted as count};
+use stowline_model::words::{SHORT_ID_LENGTH, last_part, short_id};
+pub(crate) use stowline_model::words::{command, count as number, counted as count, text};
 use stowline_wire::{Timestamp, ecs};
 
 use crate::terminal;
 
-const SHORT_ID: usize = 8;
 const WHOLE_ID: usize = 32;
-
-pub(crate) fn text(member: &Option<String>) -> &str {
-    member.as_deref().unwrap_or_default()
-}
-
-pub(crate) fn number(member: Option<i32>) -> u64 {
-    member.unwrap_or(0).try_into().unwrap_or(0)
-}
 
 /// Returns what an ARN ends with: an id, a name, or `FAMILY:REVISION`.
 pub(crate) fn name(arn: &Option<String>) -> &str {
-    text(arn).rsplit('/').next().unwrap_or_default()
+    last_part(text(arn))
 }
 
 /// Returns the start of the id that an ARN ends with.
 pub(crate) fn short(arn: &Option<String>) -> String {
-    name(arn).chars().take(SHORT_ID).collect()
+    short_id(text(arn)).to_owned()
 }
 
 pub(crate) fn joined(parts: impl IntoIterator<Item = String>, joint: &str) -> String {
@@ -81,7 +73,7 @@ pub(crate) fn event(event: &ecs::ServiceEvent) -> String {
     let words = own.map_or(message, |(_, rest)| rest).split_inclusive(|c: char| !c.is_ascii_hexdigit());
     let shorten = |word: &str| {
         let (digits, end) = word.split_at(word.bytes().take_while(u8::is_ascii_hexdigit).count());
-        format!("{}{end}", if digits.len() == WHOLE_ID { &digits[..SHORT_ID] } else { digits })
+        format!("{}{end}", if digits.len() == WHOLE_ID { &digits[..SHORT_ID_LENGTH] } else { digits })
     };
     let shortened: String = words.map(shorten).collect();
     ["", "running ", "pending "]

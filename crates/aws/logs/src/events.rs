@@ -22,20 +22,22 @@ const NEWEST_MILLISECONDS: i64 = 2 * 3600 * 1000;
 pub(crate) const FORWARD: &str = "f/";
 const BACKWARD: &str = "b/";
 
-/// Of fixed width, so that these sort as their events do.
+/// Returns an event's id. Ids have a fixed width, so they sort as their events do.
 fn event_id(key: Key) -> String {
     format!("{:019}{:019}", key.at, key.id)
 }
 
-/// A token is a place between events, so it stays good whatever comes and goes.
+/// Returns the token for a position between events, which stays valid as events come and go.
 pub(crate) fn token(direction: &str, key: Key) -> String {
     format!("{direction}{}", event_id(key))
 }
 
-pub(crate) fn place(token: &str, direction: &str) -> Result<Key, ApiError> {
+pub(crate) fn parse_token(token: &str, direction: &str) -> Result<Key, ApiError> {
     let number = |digits: &str| digits.parse().ok().filter(|number| (0..=LATEST + 1).contains(number));
-    let halves =
-        token.strip_prefix(direction).filter(|rest| rest.len() == 38).and_then(|it| it.split_at_checked(19));
+    let halves = token
+        .strip_prefix(direction)
+        .filter(|rest| rest.len() == 38)
+        .and_then(|digits| digits.split_at_checked(19));
     let key = halves.and_then(|(at, id)| Some(Key { at: number(at)?, id: number(id)? }));
     key.ok_or_else(|| ApiError::invalid("The specified nextToken is invalid."))
 }
@@ -44,16 +46,16 @@ fn time(value: Option<i64>, otherwise: i64) -> i64 {
     value.unwrap_or(otherwise).min(LATEST)
 }
 
-/// Narrows a range to what lies beyond a token, and tells whether that leads backward.
+/// Narrows a range to what lies beyond a token. Returns the token's position and whether it leads backward.
 fn resume(token: &str, from: &mut Key, to: &mut Key) -> Result<(Key, bool), ApiError> {
     let backward = token.starts_with(BACKWARD);
-    let place = place(token, if backward { BACKWARD } else { FORWARD })?;
+    let position = parse_token(token, if backward { BACKWARD } else { FORWARD })?;
     if backward {
-        *to = place.min(*to);
+        *to = position.min(*to);
     } else {
-        *from = place.max(*from);
+        *from = position.max(*from);
     }
-    Ok((place, backward))
+    Ok((position, backward))
 }
 
 pub(crate) async fn put(
@@ -96,7 +98,7 @@ pub(crate) async fn put(
             too_new_log_event_start_index: int(too_new).filter(|_| too_new < events.len()),
         };
         Ok(logs::PutLogEventsResponse {
-            // CloudWatch Logs ignores these too, but older clients expect one.
+            // CloudWatch Logs ignores sequence tokens too, but older clients expect one.
             next_sequence_token: Some(now.to_string()),
             rejected_log_events_info: (accepted.len() < events.len()).then_some(rejected),
             rejected_entity_info: None,
@@ -124,15 +126,15 @@ pub(crate) async fn get(
     });
     let found = page.await?.events;
     // Clients know the end of a stream by getting back the token that they sent.
-    let still = given.unwrap_or(from);
+    let unmoved = given.unwrap_or(from);
     let render = |found: Found| logs::OutputLogEvent {
         timestamp: Some(found.event.at),
         message: Some(found.event.text),
         ingestion_time: Some(found.ingested_at),
     };
     Ok(logs::GetLogEventsResponse {
-        next_backward_token: Some(token(BACKWARD, found.first().map_or(still, |first| first.key))),
-        next_forward_token: Some(token(FORWARD, found.last().map_or(still, |last| last.key.successor()))),
+        next_backward_token: Some(token(BACKWARD, found.first().map_or(unmoved, |first| first.key))),
+        next_forward_token: Some(token(FORWARD, found.last().map_or(unmoved, |last| last.key.successor()))),
         events: Some(found.into_iter().map(render).collect()),
     })
 }
@@ -153,7 +155,7 @@ pub(crate) async fn filter(
     let pattern = Pattern::parse(request.filter_pattern.as_deref().unwrap_or_default())
         .map_err(|problem| ApiError::invalid(format!("Invalid filter pattern: {problem}.")))?;
     let mut from = Key::of_time(time(request.start_time, 0));
-    // Unlike that of GetLogEvents, this end is included.
+    // The end time is inclusive here, unlike that of GetLogEvents.
     let mut to = Key::of_time(time(request.end_time, LATEST) + 1);
     let backward = match present(request.next_token) {
         Some(token) => resume(&token, &mut from, &mut to)?.1,

@@ -13,7 +13,7 @@ use stowline_store::sql::Sql;
 use stowline_wire::Empty;
 use stowline_wire::logs::{self, LogGroupClass};
 
-use crate::{Failure, Logs, names, reset_notice};
+use crate::{DatabaseError, Logs, names, reset_notice};
 
 pub(crate) const PAGE_SIZE: usize = 50;
 const MAX_GROUPS: i64 = 100_000;
@@ -53,8 +53,9 @@ impl Details {
     }
 }
 
-/// Also says so if it may have gone with a damaged store.
-pub(crate) fn missing(sql: &mut dyn Sql, kind: &str) -> Failure {
+/// Returns the error for a missing group or stream. It mentions a reset of the log store, which may be the
+/// cause.
+pub(crate) fn not_found(sql: &mut dyn Sql, kind: &str) -> DatabaseError {
     let cause = match stowline_store::logs::totals(sql) {
         Ok(totals) => {
             totals.reset_at.map(|at| format!(" Note that {}.", reset_notice(at))).unwrap_or_default()
@@ -65,15 +66,15 @@ pub(crate) fn missing(sql: &mut dyn Sql, kind: &str) -> Failure {
         .into()
 }
 
-pub(crate) fn taken(kind: &str) -> ApiError {
+pub(crate) fn already_exists(kind: &str) -> ApiError {
     ApiError::new("ResourceAlreadyExistsException", format!("The specified log {kind} already exists"))
 }
 
-pub(crate) fn existing(sql: &mut dyn Sql, name: &str) -> Result<Group, Failure> {
-    groups::find(sql, name)?.ok_or_else(|| missing(sql, "group"))
+pub(crate) fn existing(sql: &mut dyn Sql, name: &str) -> Result<Group, DatabaseError> {
+    groups::find(sql, name)?.ok_or_else(|| not_found(sql, "group"))
 }
 
-/// The page size, which has been held to the model's range.
+/// Returns the page size. The request's limit has already been checked against the API model's range.
 pub(crate) fn limit(limit: Option<i32>, default: usize) -> usize {
     limit.and_then(|limit| limit.try_into().ok()).unwrap_or(default)
 }
@@ -93,9 +94,10 @@ pub(crate) async fn create(
     let details = details.checked()?;
     let created = leader.state::<Logs>().write(move |sql: &mut dyn Sql| {
         match groups::find(sql, &name)? {
-            // On AWS a task that starts first waits for its group. Here it makes one, which is no clash.
+            // On AWS a task that starts first waits for its group. Here the task creates the group, so a
+            // later request to create it is not a conflict.
             Some(group) if group.details.is_empty() => groups::set_details(sql, group.id, &details)?,
-            Some(_) => return Err(taken("group").into()),
+            Some(_) => return Err(already_exists("group").into()),
             None if groups::count(sql)? >= MAX_GROUPS => {
                 let message = format!("A server can have at most {MAX_GROUPS} log groups.");
                 return Err(ApiError::new("LimitExceededException", message).into());
@@ -110,7 +112,7 @@ pub(crate) async fn create(
 async fn change(
     leader: &Leader,
     name: String,
-    change: impl FnOnce(&mut dyn Sql, Group) -> Result<(), Failure> + Send + 'static,
+    change: impl FnOnce(&mut dyn Sql, Group) -> Result<(), DatabaseError> + Send + 'static,
 ) -> Result<Empty, ApiError> {
     leader
         .state::<Logs>()
@@ -273,7 +275,10 @@ pub(crate) async fn describe(
     if !prefix.is_empty() && !pattern.is_empty() {
         return Err(ApiError::invalid("Give logGroupNamePrefix or logGroupNamePattern, and not both."));
     }
-    let named: Vec<_> = identifiers.iter().map(|it| names::in_arn(it).unwrap_or(it).to_owned()).collect();
+    let named: Vec<_> = identifiers
+        .iter()
+        .map(|identifier| names::in_arn(identifier).unwrap_or(identifier).to_owned())
+        .collect();
     let (mut found, mut after) = (Vec::new(), page.after.clone().unwrap_or_default());
     // No account is linked to this one, so naming only others finds nothing.
     let accounts = request.account_identifiers.filter(|_| request.include_linked_accounts == Some(true));

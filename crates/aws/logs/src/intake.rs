@@ -1,4 +1,4 @@
-//! Takes containers' output from their nodes. One writer commits many nodes' shipments together.
+//! Receives containers' output from their nodes. One writer commits many nodes' shipments together.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,17 +17,17 @@ use stowline_store::sql::Sql;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::timeout;
 
-use crate::tasks::look_up;
+use crate::tasks::look_up_tasks;
 use crate::{Logs, names, unavailable};
 
 const SHIPMENTS_PER_COMMIT: usize = 32;
 /// A commit takes no more shipments once it has this much, since all of it must fit in SQLite's write-ahead log.
 const COMMIT_BYTES: usize = 2 << 20;
-/// A node hangs up sooner than this when it has nothing to send.
-const SILENCE: Duration = Duration::from_secs(120);
+/// A node closes its connection sooner than this when it has nothing to send.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 struct Shipment {
-    /// Each with its group and its stream.
+    /// Each batch is paired with the names of its group and its stream.
     batches: Vec<(Batch, (String, String))>,
     bytes: usize,
     stored: oneshot::Sender<Result<(), ApiError>>,
@@ -59,38 +59,39 @@ pub(crate) async fn accept(
 
 async fn serve(leader: &Leader, node: InstanceId, mut socket: WebSocket) -> Option<()> {
     loop {
-        let Message::Text(text) = timeout(SILENCE, socket.recv()).await.ok()??.ok()? else { continue };
+        let Message::Text(text) = timeout(IDLE_TIMEOUT, socket.recv()).await.ok()??.ok()? else { continue };
         // A node that was deregistered has lost its key, even on a connection that it had open.
-        let is_active =
-            leader.engine.view(|control, _| control.any_instance(node).map(|it| it.is_registered()));
+        let is_active = leader
+            .engine
+            .view(|control, _| control.any_instance(node).map(|instance| instance.is_registered()));
         is_active.await.ok()?.filter(|&active| active)?;
-        let receipt = match take(leader, node, &text).await {
+        let receipt = match receive(leader, node, &text).await {
             Ok(()) => Receipt::Taken,
             Err(error) => Receipt::Failed { reason: error.body.message },
         };
-        timeout(SILENCE, socket.send(Message::text(serde_json::to_string(&receipt).ok()?)))
+        timeout(IDLE_TIMEOUT, socket.send(Message::text(serde_json::to_string(&receipt).ok()?)))
             .await
             .ok()?
             .ok()?;
     }
 }
 
-/// A batch for another node's task is discarded, since sending it again would not help.
-async fn take(leader: &Leader, node: InstanceId, text: &str) -> Result<(), ApiError> {
+/// Stores one shipment. A batch for another node's task is discarded, since sending it again would not help.
+async fn receive(leader: &Leader, node: InstanceId, text: &str) -> Result<(), ApiError> {
     let batches: Vec<Batch> = serde_json::from_str(text).map_err(ApiError::invalid)?;
     if batches.len() > MAX_SHIPMENT_BATCHES {
         return Err(ApiError::invalid(format!(
             "A shipment can have at most {MAX_SHIPMENT_BATCHES} batches."
         )));
     }
-    let tasks = look_up(leader, batches.iter().map(|batch| batch.task).collect()).await?;
+    let tasks = look_up_tasks(leader, batches.iter().map(|batch| batch.task).collect()).await?;
     let addressed = batches.into_iter().filter_map(|batch| {
         let names = match tasks.get(&batch.task) {
             Some(known) if known.task.instance != node => None,
             Some(known) => {
                 names::destination(&known.launch.spec, batch.task, &batch.container, &batch.runtime_id)
             }
-            None => names::of_stranded(node, batch.task, &batch.container),
+            None => names::stranded_destination(node, batch.task, &batch.container),
         };
         Some((batch, names?))
     });
@@ -100,7 +101,7 @@ async fn take(leader: &Leader, node: InstanceId, text: &str) -> Result<(), ApiEr
     outcome.await.map_err(unavailable)?
 }
 
-pub(crate) async fn store(logs: &Logs) {
+pub(crate) async fn write_shipments(logs: &Logs) {
     let mut queue = logs.queue.receiver.lock().await;
     while let Some(first) = queue.recv().await {
         let (mut bytes, mut shipments) = (first.bytes, vec![first]);
@@ -111,7 +112,8 @@ pub(crate) async fn store(logs: &Logs) {
             bytes += next.bytes;
             shipments.push(next);
         }
-        let batches: Vec<_> = shipments.iter_mut().flat_map(|it| std::mem::take(&mut it.batches)).collect();
+        let batches: Vec<_> =
+            shipments.iter_mut().flat_map(|shipment| std::mem::take(&mut shipment.batches)).collect();
         let tasks: BTreeSet<_> = batches.iter().map(|(batch, _)| batch.task).collect();
         let outcome = logs.add(move |sql: &mut dyn Sql| {
             for (batch, (group, stream)) in &batches {

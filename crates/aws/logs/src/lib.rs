@@ -32,8 +32,8 @@ use tokio::sync::{Notify, Semaphore, broadcast};
 
 pub use self::tasks::read as read_task_logs;
 
-/// Each takes a thread, and the cluster's own store needs those too.
-const CALLS_AT_ONCE: usize = 4;
+/// Each database call takes a blocking thread, and the cluster's own store needs those too.
+const MAX_CONCURRENT_CALLS: usize = 4;
 
 const GROUP: Kind = |context, name| resource::shared(name, || names::arn(&context.leader.arns, name));
 
@@ -65,7 +65,7 @@ const ROUTES: &[Route] = routes! {
 
 #[derive(Debug, Clone)]
 pub struct Settings {
-    /// For all groups together. The largest group gives way.
+    /// This limit covers all groups together. The largest group is trimmed first.
     pub max_bytes: u64,
 }
 
@@ -80,27 +80,27 @@ pub struct Logs {
     max_bytes: i64,
     calls: Arc<Semaphore>,
     queue: intake::Queue,
-    /// The tasks whose output has just been stored.
+    /// This channel announces each task whose output has just been stored.
     arrivals: broadcast::Sender<TaskId>,
-    /// Something has been deleted, or its retention cut.
-    untidy: Notify,
-    /// Why nodes' output cannot be stored just now.
+    /// This wakes the pruner when something has been deleted or a retention period has been shortened.
+    needs_pruning: Notify,
+    /// This says why nodes' output cannot be stored just now.
     failure: Mutex<Option<String>>,
 }
 
-/// Why work on the database ended early.
-enum Failure {
+/// A unit of work on the database can be refused, or the store can fail.
+enum DatabaseError {
     Refused(ApiError),
     Store(stowline_store::Error),
 }
 
-impl From<ApiError> for Failure {
+impl From<ApiError> for DatabaseError {
     fn from(error: ApiError) -> Self {
         Self::Refused(error)
     }
 }
 
-impl From<stowline_store::Error> for Failure {
+impl From<stowline_store::Error> for DatabaseError {
     fn from(error: stowline_store::Error) -> Self {
         Self::Store(error)
     }
@@ -116,15 +116,15 @@ fn reset_notice(at: i64) -> String {
     format!("the log store was found damaged at {at:.0}, and what it held was set aside")
 }
 
-trait Work<T>: FnOnce(&mut dyn Sql) -> Result<T, Failure> + Send + 'static {}
-impl<T, F: FnOnce(&mut dyn Sql) -> Result<T, Failure> + Send + 'static> Work<T> for F {}
+trait Work<T>: FnOnce(&mut dyn Sql) -> Result<T, DatabaseError> + Send + 'static {}
+impl<T, F: FnOnce(&mut dyn Sql) -> Result<T, DatabaseError> + Send + 'static> Work<T> for F {}
 
-/// Lets a refusal pass through a transaction.
-fn settled<T>(outcome: Result<T, Failure>) -> Result<Result<T, ApiError>, stowline_store::Error> {
+/// Nests a refusal inside `Ok`, so that it can be returned from a transaction.
+fn nest_refusal<T>(outcome: Result<T, DatabaseError>) -> Result<Result<T, ApiError>, stowline_store::Error> {
     match outcome {
         Ok(result) => Ok(Ok(result)),
-        Err(Failure::Refused(error)) => Ok(Err(error)),
-        Err(Failure::Store(error)) => Err(error),
+        Err(DatabaseError::Refused(error)) => Ok(Err(error)),
+        Err(DatabaseError::Store(error)) => Err(error),
     }
 }
 
@@ -133,10 +133,10 @@ impl Logs {
         Self {
             database,
             max_bytes: settings.max_bytes.try_into().unwrap_or(i64::MAX),
-            calls: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
+            calls: Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS)),
             queue: intake::Queue::default(),
             arrivals: broadcast::Sender::new(1024),
-            untidy: Notify::new(),
+            needs_pruning: Notify::new(),
             failure: Mutex::default(),
         }
     }
@@ -150,29 +150,31 @@ impl Logs {
     }
 
     async fn read<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T, ApiError> {
-        self.call(|database| database.read(|sql| settled(work(sql)))).await?
+        self.call(|database| database.read(|sql| nest_refusal(work(sql)))).await?
     }
 
-    /// One transaction. A refusal undoes nothing, so it must come before any change.
+    /// Runs `work` in one transaction.. A refusal undoes nothing, so it must come before any change.
     async fn write<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T, ApiError> {
-        self.call(|database| database.write(|sql| settled(work(sql)))).await?
+        self.call(|database| database.write(|sql| nest_refusal(work(sql)))).await?
     }
 
-    /// A write that adds events, and makes room for them.
+    /// Runs a write that adds events, and makes room for them.
     async fn add<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T, ApiError> {
         let max_bytes = self.max_bytes;
-        self.call(move |database| database.add(max_bytes, now().0, |sql| settled(work(sql)))).await?
+        self.call(move |database| database.add(max_bytes, now().0, |sql| nest_refusal(work(sql)))).await?
     }
 
-    /// A write after which there is something to prune. It works on a full disk.
+    /// Runs a write that leaves something to prune, and wakes the pruner. It works on a full disk.
     async fn discard(
         &self,
-        work: impl Fn(&mut dyn Sql) -> Result<(), Failure> + Send + 'static,
+        work: impl Fn(&mut dyn Sql) -> Result<(), DatabaseError> + Send + 'static,
     ) -> Result<Empty, ApiError> {
         // The spare room is for the request's audit entry.
-        self.call(move |database| database.free(|sql| settled(work(sql))).inspect(|_| database.spare_room()))
-            .await??;
-        self.untidy.notify_one();
+        self.call(move |database| {
+            database.free(|sql| nest_refusal(work(sql))).inspect(|_| database.spare_room())
+        })
+        .await??;
+        self.needs_pruning.notify_one();
         Ok(Empty {})
     }
 
@@ -210,6 +212,6 @@ impl Service for CloudWatchLogs {
 
     async fn run(&self, leader: Arc<Leader>) {
         let logs = leader.state::<Logs>();
-        tokio::join!(intake::store(logs), upkeep::prune(logs), upkeep::forget_tasks(&leader));
+        tokio::join!(intake::write_shipments(logs), upkeep::prune(logs), upkeep::forget_tasks(&leader));
     }
 }

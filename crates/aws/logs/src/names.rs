@@ -10,42 +10,42 @@ use stowline_wire::Arn;
 const STRANDED_GROUP: &str = "/stowline/stranded";
 const MAX_LENGTH: usize = 512;
 
-fn fits_group(c: char) -> bool {
+fn is_group_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_-/.#".contains(c)
 }
 
-fn fits_stream(c: char) -> bool {
+fn is_stream_char(c: char) -> bool {
     !matches!(c, ':' | '*') && !c.is_control()
 }
 
 fn checked(
     name: Option<String>,
     member: &str,
-    fits: fn(char) -> bool,
+    is_allowed: fn(char) -> bool,
     rule: &str,
 ) -> Result<String, ApiError> {
     let name = required_text(name, member)?;
-    if name.chars().count() > MAX_LENGTH || !name.chars().all(fits) {
+    if name.chars().count() > MAX_LENGTH || !name.chars().all(is_allowed) {
         return Err(ApiError::invalid(format!("{member} can have at most {MAX_LENGTH} characters, {rule}.")));
     }
     Ok(name)
 }
 
 pub(crate) fn group(name: Option<String>) -> Result<String, ApiError> {
-    checked(name, "logGroupName", fits_group, "which are letters, digits and _ - / . #")
+    checked(name, "logGroupName", is_group_char, "which are letters, digits and _ - / . #")
 }
 
 pub(crate) fn stream(name: Option<String>) -> Result<String, ApiError> {
-    checked(name, "logStreamName", fits_stream, "and no colon, asterisk or control character")
+    checked(name, "logStreamName", is_stream_char, "and no colon, asterisk or control character")
 }
 
-/// The group that an ARN of any account and region names.
+/// Returns the name of the group in an ARN of any account and region.
 pub(crate) fn in_arn(arn: &str) -> Option<&str> {
     let name = Arn::of("logs", arn.strip_suffix(":*").unwrap_or(arn))?.resource.strip_prefix("log-group:")?;
     (!name.contains(':')).then_some(name)
 }
 
-/// From `logGroupName`, or from `logGroupIdentifier`, which may be an ARN.
+/// Returns the group's name from `logGroupName`, or from `logGroupIdentifier`, which may be an ARN.
 pub(crate) fn either(name: Option<String>, identifier: Option<String>) -> Result<String, ApiError> {
     match (present(name), present(identifier)) {
         (name @ Some(_), None) => group(name),
@@ -58,19 +58,19 @@ pub(crate) fn arn(arns: &Arns, group: &str) -> String {
     arns.of("logs", format_args!("log-group:{group}"))
 }
 
-/// The group and the stream of a container whose output is stored. A character that a name cannot hold
-/// becomes `_`, so that the output is kept and can be asked for.
+/// Returns the group and the stream of a container whose output is stored. A character that a name cannot
+/// hold becomes `_`, so that the output is kept and can be asked for.
 pub(crate) fn destination(
     spec: &TaskSpec,
     task: TaskId,
     container: &str,
     runtime_id: &str,
 ) -> Option<(String, String)> {
-    let log = stored_log(spec.containers.iter().find(|it| it.name == container)?)?;
+    let log = stored_log(spec.containers.iter().find(|spec| spec.name == container)?)?;
     let is_awslogs = log.driver == "awslogs";
     let option = |name| log.options.get(name).filter(|value| is_awslogs && !value.is_empty()).cloned();
-    let mend = |name: &str, fits: fn(char) -> bool| -> String {
-        name.chars().take(MAX_LENGTH).map(|c| if fits(c) { c } else { '_' }).collect()
+    let sanitize = |name: &str, is_allowed: fn(char) -> bool| -> String {
+        name.chars().take(MAX_LENGTH).map(|c| if is_allowed(c) { c } else { '_' }).collect()
     };
     let group = option("awslogs-group").unwrap_or_else(|| format!("/ecs/{}", spec.family));
     let stream = match (option("awslogs-stream-prefix"), option("awslogs-stream")) {
@@ -78,15 +78,19 @@ pub(crate) fn destination(
         (None, Some(stream)) => stream,
         (None, None) if !is_awslogs => format!("firelens/{container}/{task}"),
         (None, None) if runtime_id.is_empty() => task.to_string(),
-        // The node chose this, and with slashes it could pass for another task's stream.
-        (None, None) => mend(runtime_id, |c| c.is_ascii_alphanumeric() || "_-.".contains(c)),
+        // The node chose the runtime id, and with slashes it could pass for another task's stream.
+        (None, None) => sanitize(runtime_id, |c| c.is_ascii_alphanumeric() || "_-.".contains(c)),
     };
-    Some((mend(&group, fits_group), mend(&stream, fits_stream)))
+    Some((sanitize(&group, is_group_char), sanitize(&stream, is_stream_char)))
 }
 
-/// Where the output of a task goes that the store does not know. A node cannot choose the group, or it could write
-/// to any.
-pub(crate) fn of_stranded(node: InstanceId, task: TaskId, container: &str) -> Option<(String, String)> {
+/// Returns the group and the stream for a task that the store does not know. The node may not choose the
+/// group, or it could write to any.
+pub(crate) fn stranded_destination(
+    node: InstanceId,
+    task: TaskId,
+    container: &str,
+) -> Option<(String, String)> {
     let is_name =
         container.len() <= 255 && container.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     is_name.then(|| (STRANDED_GROUP.to_owned(), format!("{task}/{container}/{node}")))

@@ -9,15 +9,16 @@ use stowline_store::sql::Sql;
 use stowline_wire::Empty;
 use stowline_wire::logs::{self, OrderBy};
 
-use crate::groups::{self, PAGE_SIZE, limit, missing, taken};
-use crate::{Failure, Logs, names};
+use crate::groups::{self, PAGE_SIZE, already_exists, limit, not_found};
+use crate::{DatabaseError, Logs, names};
 
-/// For CreateLogStream. Tasks' streams go by themselves, and are never refused.
+/// This limit applies only to CreateLogStream. Tasks' streams are removed automatically, and are never
+/// refused.
 const MAX_STREAMS: i64 = 100_000;
 
-pub(crate) fn existing(sql: &mut dyn Sql, group: &str, name: &str) -> Result<(Group, Stream), Failure> {
+pub(crate) fn existing(sql: &mut dyn Sql, group: &str, name: &str) -> Result<(Group, Stream), DatabaseError> {
     let group = groups::existing(sql, group)?;
-    let stream = streams::find(sql, group.id, name)?.ok_or_else(|| missing(sql, "stream"))?;
+    let stream = streams::find(sql, group.id, name)?.ok_or_else(|| not_found(sql, "stream"))?;
     Ok((group, stream))
 }
 
@@ -30,7 +31,7 @@ pub(crate) async fn create(
     let created = leader.state::<Logs>().write(move |sql: &mut dyn Sql| {
         let group = groups::existing(sql, &group)?.id;
         if streams::find(sql, group, &name)?.is_some() {
-            return Err(taken("stream").into());
+            return Err(already_exists("stream").into());
         }
         if streams::count(sql, group)? >= MAX_STREAMS {
             let message = format!("The log group already has {MAX_STREAMS} streams.");

@@ -20,16 +20,16 @@ use stowline_wire::stowline::logs::{
 };
 use tokio::time::timeout;
 
-use crate::events::{FORWARD, MAX_EVENTS, place, token};
-use crate::{Failure, Logs, reset_notice};
+use crate::events::{FORWARD, MAX_EVENTS, parse_token, token};
+use crate::{DatabaseError, Logs, reset_notice};
 
 const MAX_WANTED_TASKS: usize = 100;
 const MAX_UNWANTED_TASKS: usize = 10;
-const IDS_AT_ONCE: usize = 5000;
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
+const IDS_PER_PAGE: usize = 5000;
+const MAX_WAIT: Duration = Duration::from_secs(3);
 
-/// Those of the tasks that are live or can still be described, in any cluster.
-pub(crate) async fn look_up(
+/// Returns those of the tasks that are live or can still be described, in any cluster.
+pub(crate) async fn look_up_tasks(
     leader: &Leader,
     mut ids: BTreeSet<TaskId>,
 ) -> Result<BTreeMap<TaskId, LaunchedTask>, ApiError> {
@@ -48,7 +48,8 @@ pub(crate) async fn look_up(
     Ok(found.into_iter().map(|task| (task.task.id, task)).collect())
 }
 
-/// The ids that pass `filter`, oldest first, of the tasks that are wanted or of those that are not.
+/// Returns the ids that pass `filter`, oldest first. `wanted` chooses between the tasks whose desired status
+/// is RUNNING and the others.
 async fn ids(
     leader: &Leader,
     filter: &TaskFilter,
@@ -59,12 +60,12 @@ async fn ids(
     loop {
         let filter = filter.clone();
         let page = if wanted {
-            leader.engine.view(|control, _| control.wanted_tasks(&filter, after, IDS_AT_ONCE)).await?
+            leader.engine.view(|control, _| control.wanted_tasks(&filter, after, IDS_PER_PAGE)).await?
         } else {
-            leader.engine.read(move |store| store.unwanted_tasks(&filter, after, IDS_AT_ONCE as u32)).await?
+            leader.engine.read(move |store| store.unwanted_tasks(&filter, after, IDS_PER_PAGE as u32)).await?
         };
         kept.extend(&page);
-        if page.len() < IDS_AT_ONCE {
+        if page.len() < IDS_PER_PAGE {
             return Ok(kept);
         }
         after = page.last().copied();
@@ -88,7 +89,11 @@ async fn by_prefix(leader: &Leader, filter: &TaskFilter, name: &str) -> Result<T
 }
 
 fn has_started(task: &LaunchedTask, container: usize) -> bool {
-    task.task.observation.containers.get(container).is_some_and(|it| it.timeline.started_at.is_some())
+    task.task
+        .observation
+        .containers
+        .get(container)
+        .is_some_and(|observed| observed.timeline.started_at.is_some())
 }
 
 pub(crate) async fn find(leader: &Leader, _: &Caller, request: FindTasks) -> Reply<FindTasks> {
@@ -130,13 +135,13 @@ pub(crate) async fn find(leader: &Leader, _: &Caller, request: FindTasks) -> Rep
     };
     Ok(FoundTasks {
         is_service,
-        tasks: look_up(leader, chosen).await?.into_values().map(render).collect(),
+        tasks: look_up_tasks(leader, chosen).await?.into_values().map(render).collect(),
         omitted,
     })
 }
 
-/// The search for all that a container wrote from `from` on, unless none of it is stored.
-fn search(sql: &mut dyn Sql, source: Option<&Source>, from: Key) -> Result<Option<Search>, Failure> {
+/// Returns the search for all that a container wrote from `from` on, or `None` if none of it is stored.
+fn search(sql: &mut dyn Sql, source: Option<&Source>, from: Key) -> Result<Option<Search>, DatabaseError> {
     let Some(&Source { id, stream, .. }) = source else { return Ok(None) };
     Ok(groups::of_stream(sql, stream)?.map(|group| Search {
         within: Within::Source { id, stream },
@@ -147,7 +152,7 @@ fn search(sql: &mut dyn Sql, source: Option<&Source>, from: Key) -> Result<Optio
     }))
 }
 
-/// Where the last `count` lines begin.
+/// Returns where the last `count` lines begin.
 async fn tail(
     leader: &Leader,
     task: TaskId,
@@ -180,21 +185,25 @@ pub async fn read(leader: &Leader, _: &Caller, request: ReadTaskLogs) -> Reply<R
         return Ok(reply);
     }
     let arrival = async { while arrivals.recv().await.is_ok_and(|arrived| arrived != task) {} };
-    leader.closing.run_until_cancelled(timeout(LONGEST_WAIT, arrival)).await;
+    leader.closing.run_until_cancelled(timeout(MAX_WAIT, arrival)).await;
     Ok(read_now(leader, &ReadTaskLogs { next_token: Some(reply.next_token), ..request }).await?.1)
 }
 
 async fn read_now(leader: &Leader, request: &ReadTaskLogs) -> Result<(TaskId, TaskLogs), ApiError> {
     let task = named_task(leader, request.cluster.as_deref(), &request.task).await?;
     let (id, container) = (task.task.id, request.container.clone());
-    let index =
-        task.launch.spec.containers.iter().position(|it| it.name == container && stored_log(it).is_some());
+    let index = task
+        .launch
+        .spec
+        .containers
+        .iter()
+        .position(|spec| spec.name == container && stored_log(spec).is_some());
     let index = index.ok_or_else(|| {
         ApiError::invalid(format!("The task has no container {container:?} whose output is stored."))
     })?;
     let start = Key::of_time(request.start_time.unwrap_or(0));
     let from = match (&request.next_token, request.tail) {
-        (Some(token), _) => place(token, FORWARD)?,
+        (Some(token), _) => parse_token(token, FORWARD)?,
         (None, Some(count)) => tail(leader, id, &container, start, count).await?,
         (None, None) => start,
     };
@@ -206,7 +215,8 @@ async fn read_now(leader: &Leader, request: &ReadTaskLogs) -> Result<(TaskId, Ta
         Ok((source, page.unwrap_or_default(), reset_at))
     });
     let (source, page, reset_at) = found.await?;
-    // A container that ran on after a reset is told of by its node, and gets the mark of dropped lines.
+    // A container that kept running after a reset needs no notice, since its node reports it and its lost
+    // lines are marked as dropped.
     if let Some(at) =
         reset_at.filter(|&at| has_started(&task, index) && task.task.ended_at.is_some_and(|end| end.0 < at))
     {
@@ -219,7 +229,7 @@ async fn read_now(leader: &Leader, request: &ReadTaskLogs) -> Result<(TaskId, Ta
         ));
     }
     let link = leader.engine.view(|control, _| control.any_instance(task.task.instance)?.link()).await?;
-    let status = task.task.observation.containers.get(index).map(|it| it.status);
+    let status = task.task.observation.containers.get(index).map(|observed| observed.status);
     let stopped = task.task.ended_at.is_some() || status == Some(ContainerStatus::Stopped);
     let state = match &source {
         _ if page.rest.is_some() => LogState::More,

@@ -9,15 +9,15 @@ use stowline_store::sql::Sql;
 use tokio::time::{sleep, timeout};
 
 use crate::Logs;
-use crate::tasks::look_up;
+use crate::tasks::look_up_tasks;
 
-const PRUNE_EVERY: Duration = Duration::from_secs(600);
-const WATCH_DISK_EVERY: Duration = Duration::from_secs(2);
-const FORGET_EVERY: Duration = Duration::from_secs(3600);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(600);
+const DISK_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const FORGET_INTERVAL: Duration = Duration::from_secs(3600);
 /// A task that the store does not know may be stranded and still writing, so its source is kept this long.
-const STRANDED_SILENCE_MILLISECONDS: i64 = 90 * stowline_store::logs::DAY_MILLISECONDS;
-const BREATH: Duration = Duration::from_millis(10);
-const ROWS_AT_ONCE: usize = 200;
+const STRANDED_RETENTION_MILLISECONDS: i64 = 90 * stowline_store::logs::DAY_MILLISECONDS;
+const STEP_PAUSE: Duration = Duration::from_millis(10);
+const ROWS_PER_STEP: usize = 200;
 
 pub(crate) async fn prune(logs: &Logs) {
     let mut was_failing = false;
@@ -27,19 +27,19 @@ pub(crate) async fn prune(logs: &Logs) {
             tracing::warn!("cannot prune stored logs: {}", error.body.message);
         }
         was_failing = outcome.is_err();
-        // A run of changes, as from Terraform, leads to few passes.
+        // The pause makes a burst of changes, as from Terraform, cause only a few passes.
         sleep(Duration::from_secs(1)).await;
         tokio::select! {
-            _ = timeout(PRUNE_EVERY, logs.untidy.notified()) => {}
-            () = shortage(logs) => {}
+            _ = timeout(PRUNE_INTERVAL, logs.needs_pruning.notified()) => {}
+            () = wait_for_low_disk(logs) => {}
         }
     }
 }
 
-/// Ends when the disk has less free than logs should leave.
-async fn shortage(logs: &Logs) {
+/// Returns when the disk has less free space than logs should leave.
+async fn wait_for_low_disk(logs: &Logs) {
     while logs.call(|database| Ok(database.is_short_of_room())).await != Ok(true) {
-        sleep(WATCH_DISK_EVERY).await;
+        sleep(DISK_CHECK_INTERVAL).await;
     }
 }
 
@@ -48,7 +48,7 @@ async fn repeat(
     step: impl Fn(&LogDatabase) -> Result<bool, stowline_store::Error> + Clone + Send + 'static,
 ) -> Result<(), ApiError> {
     while logs.call(step.clone()).await? {
-        sleep(BREATH).await;
+        sleep(STEP_PAUSE).await;
     }
     Ok(())
 }
@@ -57,12 +57,13 @@ async fn prune_once(logs: &Logs) -> Result<(), ApiError> {
     repeat(logs, |database| database.free(prune::deleted)).await?;
     let mut after = String::new();
     loop {
-        let found =
-            logs.read(move |sql: &mut dyn Sql| Ok(groups::list(sql, "", &[], &after, ROWS_AT_ONCE)?)).await?;
+        let found = logs
+            .read(move |sql: &mut dyn Sql| Ok(groups::list(sql, "", &[], &after, ROWS_PER_STEP)?))
+            .await?;
         let Some(last) = found.last() else { break };
         after = last.name.clone();
         for group in found.into_iter().filter(|group| group.retention_days.is_some() && group.bytes > 0) {
-            // It is looked up at each step, as its retention may have been raised meanwhile.
+            // The group is looked up at each step, as its retention may have been raised meanwhile.
             let expire = move |sql: &mut dyn Sql| {
                 groups::find(sql, &group.name)?
                     .map_or(Ok(false), |group| prune::expired(sql, &group, now().0))
@@ -81,30 +82,30 @@ pub(crate) async fn forget_tasks(leader: &Leader) {
         if let Err(error) = forget_once(leader).await {
             tracing::debug!("cannot forget old tasks' log streams: {}", error.body.message);
         }
-        sleep(FORGET_EVERY).await;
+        sleep(FORGET_INTERVAL).await;
     }
 }
 
 async fn forget_once(leader: &Leader) -> Result<(), ApiError> {
     let mut after = 0;
     loop {
-        let since = now().0 - STRANDED_SILENCE_MILLISECONDS;
-        let finished = move |sql: &mut dyn Sql| Ok(sources::finished(sql, after, since, ROWS_AT_ONCE)?);
+        let since = now().0 - STRANDED_RETENTION_MILLISECONDS;
+        let finished = move |sql: &mut dyn Sql| Ok(sources::finished(sql, after, since, ROWS_PER_STEP)?);
         let mut found = leader.state::<Logs>().read(finished).await?;
         let Some(last) = found.last() else { break };
         after = last.0;
-        let known = look_up(leader, found.iter().filter_map(|(_, task)| *task).collect()).await?;
+        let known = look_up_tasks(leader, found.iter().filter_map(|(_, task)| *task).collect()).await?;
         found.retain(|(_, task)| !task.is_some_and(|task| known.contains_key(&task)));
         let forget =
             move |sql: &mut dyn Sql| Ok(found.iter().try_for_each(|(id, _)| sources::forget(sql, *id))?);
         leader.state::<Logs>().write(forget).await?;
-        sleep(BREATH).await;
+        sleep(STEP_PAUSE).await;
     }
     let mut next = Some(0);
     while let Some(after) = next {
         next =
             leader.state::<Logs>().write(move |sql: &mut dyn Sql| Ok(prune::abandoned(sql, after)?)).await?;
-        sleep(BREATH).await;
+        sleep(STEP_PAUSE).await;
     }
     Ok(())
 }

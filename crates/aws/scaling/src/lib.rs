@@ -63,9 +63,9 @@ fn arn(arns: &Arns, name: &str) -> String {
 
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
-    /// The drivers, by the name that a group's file gives.
+    /// The drivers are keyed by the name that a group's file gives.
     pub drivers: BTreeMap<String, Program>,
-    /// The platforms for which the server has a program to hand to new nodes.
+    /// The server has a program to hand to new nodes for each of these platforms.
     pub platforms: BTreeSet<String>,
 }
 

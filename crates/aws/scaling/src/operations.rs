@@ -15,7 +15,7 @@ use stowline_wire::stowline::groups::{
 };
 
 use crate::Settings;
-use crate::stored::{Part, driver_name};
+use crate::stored::{Sealable, driver_name};
 
 fn summary(leader: &Leader, control: &Control, group: &NodeGroup) -> Summary {
     let spec = &group.spec;
@@ -51,13 +51,14 @@ fn summary(leader: &Leader, control: &Control, group: &NodeGroup) -> Summary {
     }
 }
 
-/// What would keep a machine from joining this server, though its file is sound.
-fn obstacles(leader: &Leader, group: &Group, join: &Join) -> Vec<String> {
+/// Returns warnings of what would keep a machine from joining this server, although its group's file is
+/// valid.
+fn join_warnings(leader: &Leader, group: &Group, join: &Join) -> Vec<String> {
     let launcher = &group.launcher;
-    let mut obstacles = Vec::new();
+    let mut join_warnings = Vec::new();
     let server = launcher.server.as_ref().unwrap_or(&join.server).as_str();
     if group.driver.name != local::NAME && server.parse().is_ok_and(|url: ServerUrl| url.is_loopback()) {
-        obstacles.push(format!(
+        join_warnings.push(format!(
             "machines are told to join {server}, which only this machine can reach; give the server --listen \
              and --advertise-url"
         ));
@@ -67,11 +68,11 @@ fn obstacles(leader: &Leader, group: &Group, join: &Join) -> Vec<String> {
         && launcher.plan.program.is_none()
         && !leader.state::<Settings>().platforms.contains(&platform)
     {
-        obstacles.push(format!(
+        join_warnings.push(format!(
             "the server has no program for its machines to download; start it with --program {platform}=PATH"
         ));
     }
-    obstacles
+    join_warnings
 }
 
 pub(crate) async fn put(leader: &Leader, caller: &Caller, request: PutNodeGroup) -> Reply<PutNodeGroup> {
@@ -87,19 +88,19 @@ pub(crate) async fn put(leader: &Leader, caller: &Caller, request: PutNodeGroup)
     leader.state::<Settings>().program(&group.driver.name).map_err(ApiError::invalid)?;
 
     let name = &group.name;
-    let usual = GroupSpec::default();
+    let defaults = GroupSpec::default();
     let mut spec = GroupSpec {
         name: name.clone(),
         cluster: group.driver.cluster.clone(),
         shape: group.launcher.shape(),
         minimum: group.minimum,
         maximum: group.maximum,
-        join_seconds: group.join_seconds.unwrap_or(usual.join_seconds),
-        idle_seconds: group.idle_seconds.unwrap_or(usual.idle_seconds),
-        wait_seconds: group.wait_seconds.unwrap_or(usual.wait_seconds),
-        ..usual
+        join_seconds: group.join_seconds.unwrap_or(defaults.join_seconds),
+        idle_seconds: group.idle_seconds.unwrap_or(defaults.idle_seconds),
+        wait_seconds: group.wait_seconds.unwrap_or(defaults.wait_seconds),
+        ..defaults
     };
-    let warnings = [group.warnings.clone(), obstacles(leader, &group, &join)].concat();
+    let warnings = [group.warnings.clone(), join_warnings(leader, &group, &join)].concat();
     leader
         .decide(caller, |control, now| {
             let old = control.group(name).ok().map(|old| &old.spec);
@@ -166,7 +167,7 @@ pub(crate) async fn list(leader: &Leader, _: &Caller, request: ListNodeGroups) -
                 .filter(|group| cluster.is_none_or(|cluster| cluster == group.spec.cluster));
             let (groups, next_token) = page.cut(found, |group| group.spec.name.clone());
             Ok(NodeGroups {
-                groups: groups.into_iter().map(|it| summary(leader, control, it)).collect(),
+                groups: groups.into_iter().map(|group| summary(leader, control, group)).collect(),
                 next_token,
             })
         })
@@ -193,7 +194,7 @@ pub(crate) async fn describe(
             let events = group
                 .events
                 .iter()
-                .map(|it| Event { created_at: output::time(it.at), message: it.message.clone() });
+                .map(|event| Event { created_at: output::time(event.at), message: event.message.clone() });
             Ok(Description {
                 group: summary(leader, control, group),
                 cpu: shape.capacity.cpu.0,

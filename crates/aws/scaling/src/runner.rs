@@ -18,22 +18,22 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::Settings;
-use crate::stored::Part;
+use crate::stored::Sealable;
 
-/// Over all groups. The core keeps one group from taking more than a quarter of them.
-const MAX_RUNNING: usize = 68;
-const STORE_PAUSE: Duration = Duration::from_secs(1);
+/// This limit covers all groups.. The core keeps one group from taking more than a quarter of them.
+const MAX_CONCURRENT_JOBS: usize = 68;
+const STORE_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 struct Runner {
     leader: Arc<Leader>,
     store: String,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 /// Runs while this server leads. Dropping it kills the drivers that are running.
 pub(crate) async fn run(leader: Arc<Leader>) {
     let mut commits = leader.engine.commits.subscribe();
-    let turns = Arc::new(Semaphore::new(MAX_RUNNING));
+    let permits = Arc::new(Semaphore::new(MAX_CONCURRENT_JOBS));
     let mut running = JoinSet::new();
     loop {
         commits.mark_unchanged();
@@ -44,14 +44,14 @@ pub(crate) async fn run(leader: Arc<Leader>) {
         match taken.await {
             Ok(Some((store, jobs))) => {
                 let runner =
-                    Arc::new(Runner { leader: Arc::clone(&leader), store, turns: Arc::clone(&turns) });
+                    Arc::new(Runner { leader: Arc::clone(&leader), store, permits: Arc::clone(&permits) });
                 for job in jobs {
-                    running.spawn(Arc::clone(&runner).answer(job));
+                    running.spawn(Arc::clone(&runner).run_job(job));
                 }
             }
             Ok(None) => {}
             Err(_) => {
-                tokio::time::sleep(STORE_PAUSE).await;
+                tokio::time::sleep(STORE_RETRY_DELAY).await;
                 continue;
             }
         }
@@ -67,8 +67,8 @@ fn message(error: ApiError) -> String {
 }
 
 impl Runner {
-    async fn answer(self: Arc<Self>, job: DriverJob) {
-        let _turn = self.turns.acquire().await;
+    async fn run_job(self: Arc<Self>, job: DriverJob) {
+        let _permit = self.permits.acquire().await;
         let engine = &self.leader.engine;
         // If the store fails, the core is loaded again and gives the job out afresh.
         let _ = match job {

@@ -1,5 +1,5 @@
-//! What the core keeps for a group without looking inside. Commands and drivers' settings may hold
-//! passwords, so they are sealed.
+//! The documents that the core stores for a group without reading them. for a group without looking inside.
+//! Commands and drivers' settings may hold passwords, so they are sealed.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,42 +12,46 @@ use stowline_model::record::Document;
 use stowline_model::time::Timestamp;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Stored {
-    /// What anyone may know of it.
+struct SealedDocument {
+    /// The label is not sealed, so anyone may read it.
     label: String,
     sealed: String,
 }
 
-pub(crate) trait Part: Serialize + DeserializeOwned + PartialEq {
+pub(crate) trait Sealable: Serialize + DeserializeOwned + PartialEq {
     const NAME: &str;
 
     fn label(&self) -> &str {
         ""
     }
 
-    /// Gives `old` again if it says the same, since the core takes a new document for a change.
+    /// Seals the value. Returns `old` if that holds the same value, since the core treats a new document as a
+    /// change.
     fn seal(&self, vault: &Vault, group: &str, old: Option<&Document>) -> Result<Document, ApiError> {
-        if let Some(old) = old.filter(|old| Self::unseal(vault, group, old).is_ok_and(|it| it == *self)) {
+        if let Some(old) =
+            old.filter(|old| Self::unseal(vault, group, old).is_ok_and(|unsealed| unsealed == *self))
+        {
             return Ok(old.clone());
         }
-        let sealed = vault.seal(&record::<Self>(group), &serde_json::to_vec(self)?);
-        to_document(&Stored { label: self.label().to_owned(), sealed })
+        let sealed = vault.seal(&seal_context::<Self>(group), &serde_json::to_vec(self)?);
+        to_document(&SealedDocument { label: self.label().to_owned(), sealed })
     }
 
     fn unseal(vault: &Vault, group: &str, document: &Document) -> Result<Self, ApiError> {
-        let stored: Stored = from_document(document)?;
-        Ok(serde_json::from_slice(&vault.unseal(&record::<Self>(group), &stored.sealed)?)?)
+        let stored: SealedDocument = from_document(document)?;
+        Ok(serde_json::from_slice(&vault.unseal(&seal_context::<Self>(group), &stored.sealed)?)?)
     }
 
-    /// `None` unless it is under the previous key.
+    /// Seals the document under the current key. Returns `None` unless it was sealed under the previous key.
     fn reseal(vault: &Vault, group: &str, document: &Document) -> Result<Option<Document>, ApiError> {
-        let stored: Stored = from_document(document)?;
-        let sealed = vault.reseal(&record::<Self>(group), &stored.sealed);
-        sealed.map(|sealed| to_document(&Stored { sealed, ..stored })).transpose()
+        let stored: SealedDocument = from_document(document)?;
+        let sealed = vault.reseal(&seal_context::<Self>(group), &stored.sealed);
+        sealed.map(|sealed| to_document(&SealedDocument { sealed, ..stored })).transpose()
     }
 }
 
-/// For a rotation of the key file. Copies of one document must stay equal, so each is sealed once.
+/// Seals a group's documents again during a rotation of the key file. of the key file. Copies of one document
+/// must stay equal, so each is sealed once.
 pub(crate) fn reseal(
     vault: &Vault,
     control: &mut Control,
@@ -66,11 +70,11 @@ pub(crate) fn reseal(
     Ok(())
 }
 
-fn record<P: Part>(group: &str) -> String {
+fn seal_context<P: Sealable>(group: &str) -> String {
     format!("node-group/{group}/{}", P::NAME)
 }
 
-impl Part for Driver {
+impl Sealable for Driver {
     const NAME: &str = "driver";
 
     fn label(&self) -> &str {
@@ -78,10 +82,10 @@ impl Part for Driver {
     }
 }
 
-impl Part for Launcher {
+impl Sealable for Launcher {
     const NAME: &str = "launcher";
 }
 
 pub(crate) fn driver_name(document: &Document) -> String {
-    from_document::<Stored>(document).unwrap_or_default().label
+    from_document::<SealedDocument>(document).unwrap_or_default().label
 }

@@ -11,17 +11,18 @@ use stowline_model::resources::Protocol;
 use stowline_model::spec::{ContainerSpec, NetworkMode, TaskSpec};
 use stowline_model::time::Timestamp;
 
-/// A copy, so that feeds are rendered without holding up the core.
+/// An endpoint is a copy of the core's state, so that feeds are rendered without holding its lock.
 pub struct Endpoint {
     pub(crate) task: TaskId,
     pub(crate) launch: Arc<Launch>,
-    /// The container's place in the definition.
+    /// This is the container's index in the task definition.
     pub(crate) position: usize,
     pub(crate) host: String,
     pub(crate) bindings: Vec<Binding>,
 }
 
-/// Oldest task first. A node that gives no address came over loopback, so it is on the server's machine.
+/// Returns a cluster's endpoints, oldest task first.. A node that gives no address came over loopback, so it
+/// is on the server's machine.
 pub fn endpoints(
     control: &Control,
     cluster: &str,
@@ -33,18 +34,18 @@ pub fn endpoints(
     let mut found = Vec::new();
     for (live, instance) in control.endpoints(cluster, now)? {
         let containers = live.launch.spec.containers.iter().zip(&live.task.observation.containers);
-        for (position, (spec, seen)) in containers.enumerate() {
+        for (position, (spec, observed)) in containers.enumerate() {
             // A task's health says nothing of its containers that are not essential.
-            let serving = seen.status == ContainerStatus::Running
-                && seen.runtime != Some(RuntimeKind::Simulated)
-                && (spec.health_check.is_none() || seen.health == Health::Healthy);
+            let serving = observed.status == ContainerStatus::Running
+                && observed.runtime != Some(RuntimeKind::Simulated)
+                && (spec.health_check.is_none() || observed.health == Health::Healthy);
             if serving && spec.is_advertised() {
                 found.push(Endpoint {
                     task: live.task.id,
                     launch: live.launch.clone(),
                     position,
                     host: instance.facts.address.as_deref().unwrap_or(server_host).to_owned(),
-                    bindings: seen.bindings.clone(),
+                    bindings: observed.bindings.clone(),
                 });
             }
         }
@@ -61,7 +62,7 @@ impl Endpoint {
         format!("{}:{}", self.launch.spec.family, self.launch.spec.revision)
     }
 
-    /// `HOST:PORT` for a container port, or for the lowest that is published.
+    /// Returns `HOST:PORT` for a container port, or for the lowest one that is published.
     pub(crate) fn address(&self, port: Option<u16>, protocol: Protocol) -> Result<String, String> {
         let port = self.host_port(port, protocol).ok_or_else(|| unpublished(port, protocol))?;
         let is_name = |host: &str| {
@@ -81,9 +82,9 @@ impl Endpoint {
             host.first.checked_add(port.checked_sub(container.first).filter(|_| port <= container.last)?)
         });
         // Traefik's ECS provider lets a label name a fixed host port too.
-        let is_own = self.launch.spec.network_mode == NetworkMode::Host
+        let is_host_port = self.launch.spec.network_mode == NetworkMode::Host
             || published().any(|binding| (binding.host.first..=binding.host.last).contains(&port));
-        mapped.or(is_own.then_some(port))
+        mapped.or(is_host_port.then_some(port))
     }
 }
 
@@ -94,7 +95,7 @@ fn unpublished(port: Option<u16>, protocol: Protocol) -> String {
     }
 }
 
-/// Whether [`Endpoint::address`] will find the port once the container runs.
+/// Checks that [`Endpoint::address`] will find the port once the container runs.
 pub(crate) fn check_port(
     spec: &TaskSpec,
     container: &ContainerSpec,
@@ -102,12 +103,13 @@ pub(crate) fn check_port(
     protocol: Protocol,
 ) -> Result<(), String> {
     let mut mappings =
-        container.ports.iter().filter(|it| it.protocol == protocol && spec.publishes(container));
+        container.ports.iter().filter(|mapping| mapping.protocol == protocol && spec.publishes(container));
     let is_published = match port {
         None => mappings.next().is_some(),
         Some(_) if spec.network_mode == NetworkMode::Host => true,
-        Some(port) => mappings
-            .any(|it| (it.container.first..=it.container.last).contains(&port) || it.host == Some(port)),
+        Some(port) => mappings.any(|mapping| {
+            (mapping.container.first..=mapping.container.last).contains(&port) || mapping.host == Some(port)
+        }),
     };
     is_published.then_some(()).ok_or_else(|| unpublished(port, protocol))
 }

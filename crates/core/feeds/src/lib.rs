@@ -21,48 +21,49 @@ use stowline_wire::stowline::feeds::{Feed, FeedRefusal};
 
 pub use self::endpoint::{Endpoint, endpoints};
 
-/// Why a container is left out.
+/// A label error says why a container is left out of a feed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Fault {
+struct LabelError {
     label: String,
     reason: String,
 }
 
-impl Fault {
+impl LabelError {
     fn new(label: &str, reason: impl Into<String>) -> Self {
         Self { label: label.to_owned(), reason: reason.into() }
     }
 }
 
-/// How many tasks each fault keeps out, by definition and container.
+/// This counts the tasks that each label error keeps out, by definition and container.
 #[derive(Default)]
-struct Refusals(BTreeMap<(String, String, Fault), usize>);
+struct Refusals(BTreeMap<(String, String, LabelError), usize>);
 
 impl Refusals {
-    fn add(&mut self, endpoint: &Endpoint, fault: Fault) {
-        *self.0.entry((endpoint.definition(), endpoint.container().name.clone(), fault)).or_default() += 1;
+    fn add(&mut self, endpoint: &Endpoint, error: LabelError) {
+        *self.0.entry((endpoint.definition(), endpoint.container().name.clone(), error)).or_default() += 1;
     }
 }
 
-/// For each container that its labels alone would leave without its routes in Traefik, its name and why.
+/// Returns a message for each container whose labels alone would leave it without its routes in Traefik.
 pub fn refused_labels(spec: &TaskSpec) -> impl Iterator<Item = String> {
     spec.containers
         .iter()
         .filter_map(|container| Some(refusal(container, traefik::first_mistake(spec, container)?)))
 }
 
-/// The defect of an update whose routers name a service or a middleware that nothing in the cluster defines.
+/// Says why an update must fail, if its routers name a service or a middleware that nothing in the cluster
+/// defines.
 pub fn undefined_name(
     control: &Control,
     service: &Service,
     spec: &TaskSpec,
     now: Timestamp,
 ) -> Option<String> {
-    let (container, fault) = traefik::first_undefined(control, service, spec, now)?;
-    Some(format!("Traefik cannot be offered {}", refusal(container, fault)))
+    let (container, error) = traefik::first_undefined(control, service, spec, now)?;
+    Some(format!("Traefik cannot be offered {}", refusal(container, error)))
 }
 
-fn refusal(container: &ContainerSpec, Fault { label, reason }: Fault) -> String {
+fn refusal(container: &ContainerSpec, LabelError { label, reason }: LabelError) -> String {
     format!("container {} for its label {label}: {reason}", container.name)
 }
 
@@ -72,18 +73,19 @@ pub fn render(feed: Feed, endpoints: &[Endpoint]) -> (Value, Vec<FeedRefusal>) {
         Feed::Traefik => traefik::document(endpoints, &mut refusals),
         Feed::Prometheus => prometheus::document(endpoints, &mut refusals),
     };
-    let refusals = refusals.0.into_iter().map(|((task_definition, container, fault), tasks)| FeedRefusal {
+    let refusals = refusals.0.into_iter().map(|((task_definition, container, error), tasks)| FeedRefusal {
         feed,
         task_definition,
         container,
-        label: fault.label,
-        reason: fault.reason,
+        label: error.label,
+        reason: error.reason,
         tasks,
     });
     (document, refusals.collect())
 }
 
-/// Traefik reads the reply as YAML, which refuses or alters some characters that JSON lets stand.
+/// Encodes a feed as JSON. Traefik reads it as YAML, so the characters that YAML refuses or alters are
+/// escaped.
 pub fn encode(document: &Value) -> String {
     let mut text = String::new();
     for c in document.to_string().chars() {

@@ -5,34 +5,34 @@ use stowline_model::resources::Protocol;
 use stowline_model::spec::PROMETHEUS_LABELS;
 
 use crate::endpoint::{self, Endpoint};
-use crate::{Fault, Refusals};
+use crate::{LabelError, Refusals};
 
 pub(crate) fn document(endpoints: &[Endpoint], refusals: &mut Refusals) -> Value {
     let mut groups = Vec::new();
     for endpoint in endpoints {
         match group(endpoint) {
             Ok(group) => groups.extend(group),
-            Err(fault) => refusals.add(endpoint, fault),
+            Err(error) => refusals.add(endpoint, error),
         }
     }
     groups.into()
 }
 
-fn group(endpoint: &Endpoint) -> Result<Option<Value>, Fault> {
+fn group(endpoint: &Endpoint) -> Result<Option<Value>, LabelError> {
     let (launch, container) = (&endpoint.launch, endpoint.container());
     let first_of = |names: &[&str]| {
         let found = names.iter().find_map(|&name| container.docker.labels.get_key_value(name));
         found.map(|(name, value)| (name.as_str(), value.trim()))
     };
     let declined =
-        first_of(&["prometheus.io/scrape"]).is_some_and(|(_, it)| it.eq_ignore_ascii_case("false"));
+        first_of(&["prometheus.io/scrape"]).is_some_and(|(_, value)| value.eq_ignore_ascii_case("false"));
     let Some((label, port)) = first_of(&PROMETHEUS_LABELS).filter(|_| !declined) else { return Ok(None) };
     let target = endpoint::port(port)
         .and_then(|port| endpoint.address(Some(port), Protocol::Tcp))
-        .map_err(|reason| Fault::new(label, reason))?;
+        .map_err(|reason| LabelError::new(label, reason))?;
     let scheme = first_of(&["prometheus.io/scheme"]);
     if let Some((label, _)) = scheme.filter(|(_, scheme)| !["http", "https"].contains(scheme)) {
-        return Err(Fault::new(label, "expected http or https"));
+        return Err(LabelError::new(label, "expected http or https"));
     }
     let mut labels = json!({
         "container_name": container.name,

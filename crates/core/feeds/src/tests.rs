@@ -10,8 +10,8 @@ use stowline_model::spec::{ContainerSpec, NetworkMode, PortMapping, TaskSpec};
 
 use crate::{Endpoint, Feed, refused_labels, render};
 
-/// A task of the service `sN`, on 10.0.0.`node`. Its ports 80, 9000 to 9009 and 53/udp are 30,000 higher
-/// on the node. Each line of `labels` is `NAME=VALUE`, and `.` stands for `traefik.`.
+/// Returns a task of the service `sN`, on 10.0.0.`node`. Its ports 80, 9000 to 9009 and 53/udp are 30,000
+/// higher on the node. Each line of `labels` is `NAME=VALUE`, and `.` stands for `traefik.`.
 fn task(service: u64, revision: u32, node: u8, labels: &str) -> Endpoint {
     let published = [(9000, 9009, Protocol::Tcp), (80, 80, Protocol::Tcp), (53, 53, Protocol::Udp)];
     let ports = published.map(|(first, last, protocol)| PortMapping {
@@ -267,7 +267,8 @@ fn refusal(spec: &TaskSpec) -> String {
 
 #[test]
 fn a_deployment_fails_for_the_labels_that_traefik_would_not_serve_and_for_no_others() {
-    let cases = include_str!("traefik/cases.txt").lines().filter(|it| !it.is_empty() && !it.starts_with('#'));
+    let cases =
+        include_str!("traefik/cases.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     for case in cases {
         let (expected, labels) = case.split_once(" ~ ").unwrap();
         let endpoint = task(1, 1, 1, &labels.replace(" ~ ", "\n"));

@@ -6,10 +6,10 @@ use stowline_wire::stowline::diagnosis::ReleaseService;
 
 use crate::fields::{self, Fields};
 use crate::pages::join;
-use crate::reply::{self, Problem};
+use crate::reply::{self, PageError};
 use crate::visit::Visit;
 
-/// What the next page says of an action. An address can only choose among these.
+/// Returns the message that the next page shows after an action. A URL can only choose among these.
 pub(crate) fn confirmation(action: &str) -> Option<&'static str> {
     Some(match action {
         "scale" => "The desired count is changed.",
@@ -21,7 +21,7 @@ pub(crate) fn confirmation(action: &str) -> Option<&'static str> {
     })
 }
 
-async fn set_status(visit: &Visit<'_>, node: &str, status: ContainerInstanceStatus) -> Result<(), Problem> {
+async fn set_status(visit: &Visit<'_>, node: &str, status: ContainerInstanceStatus) -> Result<(), PageError> {
     let request = ecs::UpdateContainerInstancesStateRequest {
         cluster: visit.cluster(),
         container_instances: Some(vec![node.to_owned()]),
@@ -29,21 +29,22 @@ async fn set_status(visit: &Visit<'_>, node: &str, status: ContainerInstanceStat
     };
     match visit.call(request).await?.failures.into_iter().flatten().next() {
         None => Ok(()),
-        Some(ecs::Failure { detail: Some(detail), .. }) => Err(Problem::invalid(detail)),
-        Some(_) => Err(Problem::missing(format!("Cluster {} has no node {node}.", visit.cluster))),
+        Some(ecs::Failure { detail: Some(detail), .. }) => Err(PageError::invalid(detail)),
+        Some(_) => Err(PageError::missing(format!("Cluster {} has no node {node}.", visit.cluster))),
     }
 }
 
-pub(crate) async fn perform(visit: &Visit<'_>, path: &[&str], form: &Fields) -> Result<Response, Problem> {
+pub(crate) async fn perform(visit: &Visit<'_>, path: &[&str], form: &Fields) -> Result<Response, PageError> {
     let (kind, name, action) = match *path {
         ["add-node"] => return join::scripts(visit, form).await,
         [kind, name, action] => (kind, name, action),
-        _ => return Err(Problem::no_page()),
+        _ => return Err(PageError::no_page()),
     };
     let (cluster, named) = (visit.cluster(), Some(name.to_owned()));
     match (kind, action) {
         ("services", "scale") => {
-            let desired_count = Some(form.number("count")?.ok_or_else(|| Problem::invalid("Give a count."))?);
+            let desired_count =
+                Some(form.number("count")?.ok_or_else(|| PageError::invalid("Give a count."))?);
             visit
                 .call(ecs::UpdateServiceRequest {
                     cluster,
@@ -62,7 +63,7 @@ pub(crate) async fn perform(visit: &Visit<'_>, path: &[&str], form: &Fields) -> 
         }
         ("nodes", "drain") => set_status(visit, name, ContainerInstanceStatus::Draining).await?,
         ("nodes", "activate") => set_status(visit, name, ContainerInstanceStatus::Active).await?,
-        _ => return Err(Problem::no_page()),
+        _ => return Err(PageError::no_page()),
     }
     Ok(reply::redirect(&fields::url(&visit.url_of(kind, name), &[("done", action)])))
 }

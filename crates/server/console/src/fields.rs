@@ -5,7 +5,7 @@ use std::str::FromStr;
 use http::StatusCode;
 use http::request::Parts;
 
-use crate::reply::Problem;
+use crate::reply::PageError;
 
 pub(crate) struct Fields(Vec<(String, String)>);
 
@@ -18,7 +18,7 @@ impl Fields {
         Self::parse(head.uri.query().unwrap_or_default().as_bytes())
     }
 
-    /// Empty if it is absent.
+    /// Returns a field's trimmed text, which is empty if the field is absent.
     pub(crate) fn text(&self, name: &str) -> &str {
         self.0.iter().find(|(given, _)| given == name).map_or("", |(_, value)| value.trim())
     }
@@ -27,14 +27,17 @@ impl Fields {
         Some(self.text(name)).filter(|text| !text.is_empty()).map(str::to_owned)
     }
 
-    pub(crate) fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Problem> {
+    pub(crate) fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, PageError> {
         let refuse = |text| {
-            Problem::new(StatusCode::BAD_REQUEST, format!("The {name} must be a whole number, not {text:?}."))
+            PageError::new(
+                StatusCode::BAD_REQUEST,
+                format!("The {name} must be a whole number, not {text:?}."),
+            )
         };
         self.given(name).map(|text| text.parse().map_err(|_| refuse(text))).transpose()
     }
 
-    /// All the fields, with some replaced.
+    /// Returns all the fields, with some replaced.
     pub(crate) fn with<'a>(&'a self, changes: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
         let all = self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let kept = all.filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
@@ -42,7 +45,7 @@ impl Fields {
     }
 }
 
-/// Empty fields are left out.
+/// Builds a URL from a path and a query. Empty fields are left out.
 pub(crate) fn url(path: &str, fields: &[(&str, &str)]) -> String {
     let given = fields.iter().filter(|(_, value)| !value.is_empty());
     match form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish() {

@@ -1,5 +1,5 @@
-//! Keeps other sites out: by `Host` one that points its own name at this server, and by `Origin` one that
-//! posts a form here.
+//! Keeps other sites out. The `Host` check stops one that points its own name at this server, and the
+//! `Origin` check stops one that posts a form here.
 
 use std::net::IpAddr;
 
@@ -10,13 +10,19 @@ use http::uri::Authority;
 use http::{HeaderMap, StatusCode};
 
 use crate::PATH;
-use crate::reply::{self, Problem};
+use crate::reply::{self, PageError};
 
 pub(crate) fn authority(headers: &HeaderMap) -> Option<Authority> {
-    headers.get(HOST)?.to_str().ok()?.parse().ok().filter(|it: &Authority| !it.as_str().contains('@'))
+    headers
+        .get(HOST)?
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()
+        .filter(|authority: &Authority| !authority.as_str().contains('@'))
 }
 
-/// `name` may be a certificate's wildcard.
+/// Tells whether `name`, which may be a certificate's wildcard, covers `host`.
 fn covers(name: &str, host: &str) -> bool {
     let (name, host) = (name.trim_end_matches('.'), host.trim_end_matches('.'));
     match name.strip_prefix("*.") {
@@ -38,22 +44,23 @@ pub fn refuse_unknown_host(request: &Request, own_names: impl FnOnce() -> Vec<St
                   it with an --advertise-url that has the name.\n";
     let is_known = || authority(request.headers()).is_some_and(|authority| is_own(authority.host()));
     (request.uri().path().starts_with(PATH) && !is_known())
-        .then(|| reply::guarded((StatusCode::MISDIRECTED_REQUEST, advice).into_response()))
+        .then(|| reply::with_security_headers((StatusCode::MISDIRECTED_REQUEST, advice).into_response()))
 }
 
 fn origin(headers: &HeaderMap) -> Option<(&str, &str)> {
     headers.get(ORIGIN)?.to_str().ok()?.split_once("://")
 }
 
-/// What the browser says, for the leader cannot see how a follower or a proxy was reached.
+/// Tells whether the browser used HTTPS. Its `Origin` decides, since the leader cannot see how a follower or
+/// a proxy was reached.
 pub(crate) fn is_secure(headers: &HeaderMap) -> bool {
     origin(headers).is_some_and(|(scheme, _)| scheme == "https")
 }
 
-pub(crate) fn check_origin(headers: &HeaderMap) -> Result<(), Problem> {
+pub(crate) fn check_origin(headers: &HeaderMap) -> Result<(), PageError> {
     match (origin(headers), authority(headers)) {
         (Some((_, from)), Some(own)) if own == *from => Ok(()),
-        _ => Err(Problem::new(
+        _ => Err(PageError::new(
             StatusCode::FORBIDDEN,
             "The form did not come from this console: its Origin is not its Host. Nothing was done.",
         )),

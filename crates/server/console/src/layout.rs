@@ -5,7 +5,7 @@ use http::StatusCode;
 use maud::{DOCTYPE, Markup, html};
 use stowline_wire::stowline::tokens::CreateJoinToken;
 
-use crate::reply::{self, Problem, asset_url};
+use crate::reply::{self, PageError, asset_url};
 use crate::sessions::Session;
 use crate::visit::Visit;
 use crate::words::visible;
@@ -25,7 +25,7 @@ impl Section {
     const ALL: [Self; 6] =
         [Self::Overview, Self::Services, Self::Tasks, Self::Nodes, Self::Placement, Self::AddNode];
 
-    /// Its name, its page, and the outline of its icon.
+    /// Returns the section's name, its path and the outline of its icon.
     fn entry(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::Overview => ("Overview", "", "M3 3h6v8H3zM13 3h6v4h-6zM13 11h6v8h-6zM3 15h6v4H3z"),
@@ -48,7 +48,7 @@ pub(crate) struct Page {
 }
 
 impl Page {
-    /// A section's own page.
+    /// Returns the main page of a section.
     pub(crate) fn of(section: Section) -> Self {
         Self::titled(Some(section), section.entry().0)
     }
@@ -66,8 +66,8 @@ impl Page {
         Self { actions, ..self }
     }
 
-    /// The browser does not ask for it again.
-    pub(crate) fn still(self) -> Self {
+    /// Turns off the page's live updates.
+    pub(crate) fn without_refresh(self) -> Self {
         Self { is_live: false, ..self }
     }
 
@@ -133,8 +133,9 @@ fn brand(home: &str) -> Markup {
 }
 
 fn sidebar(visit: &Visit, current: Option<Section>) -> Markup {
-    let offered =
-        Section::ALL.into_iter().filter(|it| *it != Section::AddNode || visit.may::<CreateJoinToken>());
+    let offered = Section::ALL
+        .into_iter()
+        .filter(|section| *section != Section::AddNode || visit.may::<CreateJoinToken>());
     let same_page = current.map_or("", |section| section.entry().1);
     html! {
         aside.sidebar {
@@ -166,7 +167,7 @@ fn sidebar(visit: &Visit, current: Option<Section>) -> Markup {
     }
 }
 
-/// For somebody who has not signed in.
+/// Renders a page without the frame, for somebody who has not signed in.
 pub(crate) fn bare(status: StatusCode, title: &str, body: Markup) -> Response {
     reply::html(status, document(title, None, html! { main.stack { (brand(PATH)) h1 { (title) } (body) } }))
 }
@@ -180,7 +181,7 @@ fn title_of(status: StatusCode) -> &'static str {
     }
 }
 
-pub(crate) fn bare_problem(Problem { status, message }: Problem) -> Response {
+pub(crate) fn bare_error_page(PageError { status, message }: PageError) -> Response {
     bare(
         status,
         title_of(status),
@@ -188,7 +189,7 @@ pub(crate) fn bare_problem(Problem { status, message }: Problem) -> Response {
     )
 }
 
-pub(crate) fn problem(visit: &Visit, Problem { status, message }: Problem) -> Response {
+pub(crate) fn error_page(visit: &Visit, PageError { status, message }: PageError) -> Response {
     let body = html! {
         section.panel role="alert" { div.empty {
             p.code { (status.as_u16()) }
@@ -196,5 +197,5 @@ pub(crate) fn problem(visit: &Visit, Problem { status, message }: Problem) -> Re
             p { button type="button" id="back" { "Go back" } " " a.button href=(visit.session.url("")) { "Open the overview" } }
         } }
     };
-    Page::titled(None, title_of(status)).status(status).still().show(visit, body)
+    Page::titled(None, title_of(status)).status(status).without_refresh().show(visit, body)
 }

@@ -35,14 +35,15 @@ use stowline_wire::stowline::programs::Listing;
 
 pub use self::hosts::refuse_unknown_host;
 use crate::fields::Fields;
-use crate::links::Links;
-use crate::reply::Problem;
+use crate::links::SignInLinks;
+use crate::reply::PageError;
 use crate::sessions::Sessions;
 use crate::visit::Visit;
 
 const MAX_FORM_BYTES: usize = 16 << 10;
 
-/// Lists the programs that the server hands to new nodes, by platform. The server adds it to its settings.
+/// This function lists the programs that the server hands to new nodes, by platform. The server adds it to
+/// its settings.
 pub struct ProgramListing(pub Box<dyn Fn() -> BoxFuture<'static, io::Result<Listing>> + Send + Sync>);
 
 pub struct Console;
@@ -65,27 +66,28 @@ impl Service for Console {
 
     fn open(&self, Opening { keyring, states, .. }: &mut Opening<'_>) -> Result<(), BoxError> {
         states.insert(Sessions::load(Arc::clone(keyring))?);
-        states.insert(Links::default());
+        states.insert(SignInLinks::default());
         Ok(())
     }
 }
 
 async fn serve(
     State(leader): State<Arc<Leader>>,
-    Extension(source): Extension<ClientAddress>,
+    Extension(client): Extension<ClientAddress>,
     request: Request,
 ) -> Response {
     // In a task of its own, an action runs to its end even if the browser hangs up.
-    let outcome = tokio::spawn(async move { admit(&leader, source, request).await }).await;
-    let fault = |_| Err(Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "The server met an internal fault."));
-    reply::guarded(outcome.unwrap_or_else(fault).unwrap_or_else(layout::bare_problem))
+    let outcome = tokio::spawn(async move { handle(&leader, client, request).await }).await;
+    let fault =
+        |_| Err(PageError::new(StatusCode::INTERNAL_SERVER_ERROR, "The server met an internal fault."));
+    reply::with_security_headers(outcome.unwrap_or_else(fault).unwrap_or_else(layout::bare_error_page))
 }
 
 fn segments(head: &Parts) -> Vec<&str> {
     head.uri.path().split('/').filter(|segment| !segment.is_empty()).skip(1).collect()
 }
 
-async fn admit(leader: &Leader, source: ClientAddress, request: Request) -> Result<Response, Problem> {
+async fn handle(leader: &Leader, client: ClientAddress, request: Request) -> Result<Response, PageError> {
     let (head, body) = request.into_parts();
     let form = match head.method {
         Method::GET | Method::HEAD => None,
@@ -104,30 +106,34 @@ async fn admit(leader: &Leader, source: ClientAddress, request: Request) -> Resu
     if path == ["sign-in"] {
         return match form {
             None => Ok(sign_in::page(&head)),
-            Some(form) => sign_in::submit(leader, &head, source, &form),
+            Some(form) => sign_in::submit(leader, &head, client, &form),
         };
     }
-    let [sessions::SEGMENT, id, path @ ..] = &path[..] else { return Ok(sign_in::detour(&head, "", &path)) };
+    let [sessions::SEGMENT, id, path @ ..] = &path[..] else {
+        return Ok(sign_in::redirect_to_form(&head, "", &path));
+    };
     let session = leader.state::<Sessions>().find(leader, &head.headers, id)?;
     let key = session.as_ref().map(|session| keys::find(leader, &session.key)).transpose()?.flatten();
-    let (Some(session), Some((key, _))) = (session, key) else { return Ok(sign_in::detour(&head, id, path)) };
+    let (Some(session), Some((key, _))) = (session, key) else {
+        return Ok(sign_in::redirect_to_form(&head, id, path));
+    };
     if let Some(form) = &form {
         session.check_form(form)?;
         if path == ["sign-out"] {
-            return sign_in::leave(leader, &head, session).await;
+            return sign_in::sign_out(leader, &head, session).await;
         }
     }
-    let _place = leader.admission.enter()?;
+    let _permit = leader.admission.enter()?;
     let (cluster, rest) = match path {
         ["clusters", cluster, rest @ ..] => (Some(*cluster), rest),
         rest => (None, rest),
     };
-    let visit = Visit::begin(leader, key, session, source, &head, cluster).await?;
+    let visit = Visit::begin(leader, key, session, client, &head, cluster).await?;
     let outcome = match (cluster, &form) {
         (None, None) if rest.is_empty() => Ok(reply::redirect(&visit.url(""))),
-        (None, _) => Err(Problem::no_page()),
+        (None, _) => Err(PageError::no_page()),
         (Some(_), None) => pages::show(&visit, rest).await,
         (Some(_), Some(form)) => actions::perform(&visit, rest, form).await,
     };
-    Ok(outcome.unwrap_or_else(|problem| layout::problem(&visit, problem)))
+    Ok(outcome.unwrap_or_else(|error| layout::error_page(&visit, error)))
 }

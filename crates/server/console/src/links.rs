@@ -12,8 +12,8 @@ use stowline_wire::stowline::console::{ConsoleLink, CreateConsoleLink};
 
 use crate::{PATH, fields};
 
-const LIFE: Duration = Duration::from_secs(5 * 60);
-/// For each key. One more ends that key's oldest.
+const LIFETIME: Duration = Duration::from_secs(5 * 60);
+/// This limit is for each access key. One more link ends that key's oldest.
 const MAX_LINKS: usize = 100;
 
 struct Link {
@@ -23,9 +23,9 @@ struct Link {
 }
 
 #[derive(Default)]
-pub(crate) struct Links(Mutex<VecDeque<Link>>);
+pub(crate) struct SignInLinks(Mutex<VecDeque<Link>>);
 
-impl Links {
+impl SignInLinks {
     fn issue(&self, key: String, now: Timestamp) -> String {
         let (ticket, mut links) = (random::hex::<24>(), self.0.lock());
         links.retain(|link| now < link.expires_at);
@@ -34,15 +34,15 @@ impl Links {
         {
             links.remove(oldest);
         }
-        links.push_back(Link { digest: token::digest(&ticket), key, expires_at: now + LIFE });
+        links.push_back(Link { digest: token::digest(&ticket), key, expires_at: now + LIFETIME });
         ticket
     }
 
-    /// The id of the key that the ticket stands for.
+    /// Spends a ticket, and returns the id of the key that it stands for.
     pub(crate) fn redeem(&self, ticket: &str, now: Timestamp) -> Option<String> {
         let (digest, mut links) = (token::digest(ticket), self.0.lock());
-        let place = links.iter().position(|link| link.digest == digest)?;
-        links.remove(place).filter(|link| now < link.expires_at).map(|link| link.key)
+        let index = links.iter().position(|link| link.digest == digest)?;
+        links.remove(index).filter(|link| now < link.expires_at).map(|link| link.key)
     }
 }
 
@@ -57,11 +57,11 @@ pub(crate) async fn create(
         next = format!("{PATH}/clusters/{cluster}");
     }
     let now = now();
-    let ticket = leader.state::<Links>().issue(caller.principal.access_key_id.clone(), now);
+    let ticket = leader.state::<SignInLinks>().issue(caller.principal.access_key_id.clone(), now);
     Ok(ConsoleLink {
         path: fields::url(&format!("{PATH}/sign-in"), &[("ticket", &ticket), ("next", &next)]),
         server_url: leader.endpoint.url.clone(),
-        expires_at: output::time(now + LIFE),
+        expires_at: output::time(now + LIFETIME),
     })
 }
 
@@ -71,13 +71,13 @@ mod tests {
 
     #[test]
     fn a_ticket_ends_when_it_is_used_expires_or_its_own_key_crowds_it_out() {
-        let links = Links::default();
+        let links = SignInLinks::default();
         let issue = || links.issue("key".to_owned(), Timestamp(0));
         let of_another_key = links.issue("other".to_owned(), Timestamp(0));
         let [used, late, oldest] = [issue(), issue(), issue()];
         assert_eq!(links.redeem(&used, Timestamp(9)).as_deref(), Some("key"));
         assert_eq!(links.redeem(&used, Timestamp(9)), None);
-        assert_eq!(links.redeem(&late, Timestamp(0) + LIFE), None);
+        assert_eq!(links.redeem(&late, Timestamp(0) + LIFETIME), None);
         let newer: Vec<_> = (0..MAX_LINKS).map(|_| issue()).collect();
         assert_eq!(links.redeem(&oldest, Timestamp(9)), None);
         assert!(

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use crate::visit::Visit;
 
 pub(crate) const ROWS: i32 = 50;
-/// How many pages back "Previous" reaches.
+/// "Previous" reaches back this many pages.
 const MAX_TRAIL: usize = 10;
 
 pub(crate) fn token(visit: &Visit) -> Option<String> {

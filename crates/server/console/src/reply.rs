@@ -20,17 +20,17 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];
 
-/// It changes with the files, so that a browser may keep them for good.
+/// The version changes with the files, so that a browser may cache them for good.
 static VERSION: LazyLock<String> =
     LazyLock::new(|| token::digest(ASSETS.map(|(_, _, content)| content).concat())[..12].to_owned());
 
-/// Why a page cannot be shown, or an action was not taken.
-pub(crate) struct Problem {
+/// A page error says why a page cannot be shown, or an action was not taken.
+pub(crate) struct PageError {
     pub(crate) status: StatusCode,
     pub(crate) message: String,
 }
 
-impl Problem {
+impl PageError {
     pub(crate) fn new(status: StatusCode, message: impl ToString) -> Self {
         Self { status, message: message.to_string() }
     }
@@ -49,7 +49,7 @@ impl Problem {
 }
 
 /// ECS answers nearly every refusal with 400, and tells them apart by name.
-impl From<ApiError> for Problem {
+impl From<ApiError> for PageError {
     fn from(ApiError { status, body }: ApiError) -> Self {
         let status = match body.kind.as_str() {
             "AccessDeniedException" => StatusCode::FORBIDDEN,
@@ -62,7 +62,7 @@ impl From<ApiError> for Problem {
 }
 
 /// Adds the headers that every reply has.
-pub(crate) fn guarded(mut reply: Response) -> Response {
+pub(crate) fn with_security_headers(mut reply: Response) -> Response {
     let headers = [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -95,8 +95,8 @@ pub(crate) fn asset_url(name: &str) -> String {
     format!("{PATH}/assets/{name}?v={}", *VERSION)
 }
 
-pub(crate) fn asset(name: &str) -> Result<Response, Problem> {
+pub(crate) fn asset(name: &str) -> Result<Response, PageError> {
     let (_, kind, content) =
-        ASSETS.into_iter().find(|(own, ..)| *own == name).ok_or_else(Problem::no_page)?;
+        ASSETS.into_iter().find(|(own, ..)| *own == name).ok_or_else(PageError::no_page)?;
     Ok(([(CONTENT_TYPE, kind), (CACHE_CONTROL, "max-age=31536000, immutable")], content).into_response())
 }

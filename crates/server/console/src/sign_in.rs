@@ -12,21 +12,24 @@ use stowline_gateway::{ApiError, ClientAddress, Leader, Principal, keys};
 use subtle::ConstantTimeEq;
 
 use crate::fields::{self, Fields};
-use crate::links::Links;
-use crate::reply::{self, Problem};
+use crate::links::SignInLinks;
+use crate::reply::{self, PageError};
 use crate::sessions::{Session, Sessions};
 use crate::{PATH, layout};
 
 const SIGN_IN: &str = "/console/sign-in";
 
-/// Only ever a page of the console. It is given without a session, and returned without `/console` too.
+/// Returns the page to open after signing in, which is always one of the console's. The `next` field has no
+/// session, and the result has no `/console` either.
 fn destination(fields: &Fields) -> &str {
-    let is_own = |page: &&str| page.starts_with("/clusters/") && page.bytes().all(|it| it.is_ascii_graphic());
+    let is_own =
+        |page: &&str| page.starts_with("/clusters/") && page.bytes().all(|byte| byte.is_ascii_graphic());
     fields.text("next").strip_prefix(PATH).filter(is_own).unwrap_or_default()
 }
 
-/// Sends a stranger to sign in, and afterwards back to `page`. `ended` is the session that was asked for, if any.
-pub(crate) fn detour(head: &Parts, ended: &str, page: &[&str]) -> Response {
+/// Redirects to the sign-in form, which leads back to `page`. to sign in, and afterwards back to `page`.
+/// `ended` is the session that was asked for, if any.
+pub(crate) fn redirect_to_form(head: &Parts, ended: &str, page: &[&str]) -> Response {
     let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     let next = match page {
         ["clusters", ..] if head.method == Method::GET => format!("{PATH}/{}{query}", page.join("/")),
@@ -36,7 +39,7 @@ pub(crate) fn detour(head: &Parts, ended: &str, page: &[&str]) -> Response {
 }
 
 fn key_form(status: StatusCode, fields: &Fields, refusal: Option<&str>) -> Response {
-    // The script takes a browser that has a session straight on.
+    // The script skips the form in a browser that already has a session.
     let resumes = refusal.is_none() && fields.given("next").is_some();
     let body = html! {
         @if let Some(refusal) = refusal { p.notice.bad role="alert" { (refusal) } }
@@ -57,7 +60,8 @@ fn key_form(status: StatusCode, fields: &Fields, refusal: Option<&str>) -> Respo
     layout::bare(status, "Sign in", body)
 }
 
-/// A ticket is spent by a POST, so that a chat's preview of the link does not spend it.
+/// Shows the sign-in page. A ticket is spent by a POST, so that a chat's preview of the link does not spend
+/// it.
 pub(crate) fn page(head: &Parts) -> Response {
     let query = Fields::of_query(head);
     let Some(ticket) = query.given("ticket") else { return key_form(StatusCode::OK, &query, None) };
@@ -73,7 +77,7 @@ pub(crate) fn page(head: &Parts) -> Response {
 
 fn identify(leader: &Leader, form: &Fields) -> Result<Result<Principal, &'static str>, ApiError> {
     if let Some(ticket) = form.given("ticket") {
-        let id = leader.state::<Links>().redeem(&ticket, now());
+        let id = leader.state::<SignInLinks>().redeem(&ticket, now());
         let found = id.map(|id| keys::find(leader, &id)).transpose()?.flatten();
         return Ok(found.map(|(key, _)| key).ok_or("That link has been used, or has expired."));
     }
@@ -86,10 +90,10 @@ fn identify(leader: &Leader, form: &Fields) -> Result<Result<Principal, &'static
 pub(crate) fn submit(
     leader: &Leader,
     head: &Parts,
-    source: ClientAddress,
+    client: ClientAddress,
     form: &Fields,
-) -> Result<Response, Problem> {
-    let source = source.0.to_string();
+) -> Result<Response, PageError> {
+    let source = client.0.to_string();
     match identify(leader, form)? {
         Ok(key) => {
             tracing::info!(source, "the key {} signed in to the console", key.name);
@@ -104,7 +108,7 @@ pub(crate) fn submit(
     }
 }
 
-pub(crate) async fn leave(leader: &Leader, head: &Parts, session: Session) -> Result<Response, Problem> {
+pub(crate) async fn sign_out(leader: &Leader, head: &Parts, session: Session) -> Result<Response, PageError> {
     let (sessions, headers) = (Arc::clone(leader.state::<Sessions>()), head.headers.clone());
     let cookie = blocking(move || sessions.end(&headers, &session)).await?;
     Ok(([(SET_COOKIE, cookie)], reply::redirect(SIGN_IN)).into_response())

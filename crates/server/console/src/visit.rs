@@ -16,11 +16,11 @@ pub(crate) struct Visit<'a> {
     pub(crate) key: Principal,
     pub(crate) session: Session,
     pub(crate) cluster: String,
-    /// Those that the key may see.
+    /// The key may see these clusters.
     pub(crate) clusters: Vec<String>,
     pub(crate) query: Fields,
     path: &'a str,
-    source: ClientAddress,
+    client: ClientAddress,
 }
 
 impl<'a> Visit<'a> {
@@ -28,7 +28,7 @@ impl<'a> Visit<'a> {
         leader: &'a Leader,
         key: Principal,
         session: Session,
-        source: ClientAddress,
+        client: ClientAddress,
         head: &'a Parts,
         cluster: Option<&str>,
     ) -> Result<Self, ApiError> {
@@ -40,7 +40,7 @@ impl<'a> Visit<'a> {
             clusters: Vec::new(),
             query: Fields::of_query(head),
             path: head.uri.path(),
-            source,
+            client,
         };
         visit.clusters = visit.own_clusters().await?;
         let usual = visit.clusters.iter().find(|name| *name == DEFAULT_CLUSTER).or(visit.clusters.first());
@@ -67,11 +67,11 @@ impl<'a> Visit<'a> {
         self.leader.services.find(&format!("{}.{}", R::PREFIX, R::NAME))
     }
 
-    /// The body of the reply, as it arrives.
+    /// Calls an operation, and returns the reply's body as it arrives.
     pub(crate) async fn stream<R: Operation>(&self, request: R) -> Result<Body, ApiError> {
         let route = self.route::<R>()?;
-        let trace = Trace::within(route, self.source);
-        let caller = Caller::new(self.key.clone(), self.source, trace.id.clone());
+        let trace = Trace::within(route, self.client);
+        let caller = Caller::new(self.key.clone(), self.client, trace.id.clone());
         let outcome = caller.call(self.leader, route, &serde_json::to_vec(&request)?).await;
         trace.answered(Some(&self.key), outcome.as_ref().err());
         outcome
@@ -82,28 +82,28 @@ impl<'a> Visit<'a> {
         Ok(serde_json::from_slice(&reply.map_err(ApiError::server)?)?)
     }
 
-    /// Whether to offer an action. The call itself is what decides.
+    /// Tells whether to offer an action. The call itself is what decides.
     pub(crate) fn may<R: Operation>(&self) -> bool {
         self.key.clusters.as_ref().is_none_or(|own| own.contains(&self.cluster))
             && self.route::<R>().is_ok_and(|route| self.key.role >= route.access.least_role())
     }
 
-    /// For a request's `cluster` member.
+    /// Returns the value for a request's `cluster` member.
     pub(crate) fn cluster(&self) -> Option<String> {
         Some(self.cluster.clone())
     }
 
-    /// Of a page of this cluster. `page` is empty or begins with a slash.
+    /// Returns the URL of a page of this cluster. `page` is empty or begins with a slash.
     pub(crate) fn url(&self, page: &str) -> String {
         self.session.url(&format!("/clusters/{}{page}", self.cluster))
     }
 
-    /// Of one of its `nodes`, `services` or `tasks`, by ARN or by name.
+    /// Returns the URL of one of the cluster's `nodes`, `services` or `tasks`, by ARN or by name.
     pub(crate) fn url_of(&self, kind: &str, reference: &str) -> String {
         self.url(&format!("/{kind}/{}", words::last_part(reference)))
     }
 
-    /// Of this page, with some fields of its query changed.
+    /// Returns the URL of this page, with some fields of its query changed.
     pub(crate) fn url_with(&self, changes: &[(&str, &str)]) -> String {
         fields::url(self.path, &self.query.with(&[changes, &[("done", "")]].concat()))
     }

@@ -9,7 +9,7 @@ use crate::sessions::FORM_TOKEN;
 use crate::visit::Visit;
 use crate::words::{self, text, visible};
 
-/// Each is a class of the stylesheet. A word always goes with the colour.
+/// Each tone is a class in the stylesheet. of the stylesheet. A word always goes with the colour.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tone {
     Good,
@@ -30,7 +30,7 @@ impl Tone {
         }
     }
 
-    /// Of any status that ECS has.
+    /// Returns the tone of any status that ECS has.
     pub(crate) fn of(status: &str) -> Self {
         match status {
             "RUNNING" | "ACTIVE" | "HEALTHY" | "COMPLETED" | "SUCCESSFUL" => Self::Good,
@@ -62,9 +62,9 @@ pub(crate) fn status(status: &str) -> Markup {
     badge((Tone::of(status), &words::sentence_case(status)))
 }
 
-/// Nothing, if it is unknown.
+/// Renders a health badge, or nothing if the health is unknown.
 pub(crate) fn health(health: Option<ecs::HealthStatus>) -> Markup {
-    html! { @if let Some(known) = health.filter(|it| *it != ecs::HealthStatus::Unknown) { (status(known.as_str())) } }
+    html! { @if let Some(known) = health.filter(|health| *health != ecs::HealthStatus::Unknown) { (status(known.as_str())) } }
 }
 
 pub(crate) fn nothing() -> Markup {
@@ -75,13 +75,13 @@ pub(crate) fn or_nothing(text: &str) -> Markup {
     html! { @if text.is_empty() { (nothing()) } @else { (visible(text)) } }
 }
 
-/// A sentence of the server's, in which commands and expressions stand between backticks.
+/// Renders a sentence from the server, in which commands and expressions stand between backticks.
 pub(crate) fn with_code(sentence: &str) -> Markup {
     let sentence = visible(sentence);
     if sentence.matches('`').count() % 2 == 1 {
         return html! { (sentence) };
     }
-    html! { @for (place, part) in sentence.split('`').enumerate() { @if place % 2 == 1 { code { (part) } } @else { (part) } } }
+    html! { @for (index, part) in sentence.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
 pub(crate) fn when(at: Option<Timestamp>) -> Markup {
@@ -98,23 +98,23 @@ pub(crate) fn share(part: u64, whole: u64) -> f64 {
     (part as f64 / whole.max(1) as f64).min(1.0)
 }
 
-/// Parts of a whole, from the left.
+/// Draws a bar with the parts of a whole, from the left.
 pub(crate) fn bar(parts: &[(Tone, u64)], whole: u64) -> Markup {
     let whole = whole.max(parts.iter().map(|(_, size)| size).sum());
-    let before = |place: usize| parts[..place].iter().map(|(_, size)| size).sum();
+    let before = |index: usize| parts[..index].iter().map(|(_, size)| size).sum();
     html! {
         svg.bar aria-hidden="true" {
-            @for (place, (tone, size)) in parts.iter().enumerate() {
-                rect.(tone.class()) x=(percent(share(before(place), whole))) width=(percent(share(*size, whole))) height="100%" {}
+            @for (index, (tone, size)) in parts.iter().enumerate() {
+                rect.(tone.class()) x=(percent(share(before(index), whole))) width=(percent(share(*size, whole))) height="100%" {}
             }
         }
     }
 }
 
-/// How much of a resource is reserved.
+/// Shows how much of a resource is reserved.
 pub(crate) fn meter(Usage { reserved, offered }: Usage, amount: fn(u64) -> String) -> Markup {
     let (used, part, whole) = (share(reserved, offered), amount(reserved), amount(offered));
-    let unit = whole.trim_start_matches(|it| it != ' ');
+    let unit = whole.trim_start_matches(|character| character != ' ');
     html! {
         div.meter {
             b { (format!("{:.0}%", used * 100.0)) }
@@ -124,7 +124,7 @@ pub(crate) fn meter(Usage { reserved, offered }: Usage, amount: fn(u64) -> Strin
     }
 }
 
-/// Tasks that run and that start, against those wanted.
+/// Shows the running and pending tasks against the desired count.
 pub(crate) fn progress(running: u64, pending: u64, desired: u64) -> Markup {
     html! {
         div.meter {
@@ -139,7 +139,7 @@ pub(crate) fn tile(label: &str, body: Markup) -> Markup {
     html! { div.tile { h2 { (label) } (body) } }
 }
 
-/// Its id lets a live update tell it from its neighbours.
+/// Renders a titled box. Its id lets a live update tell it from its neighbours.
 pub(crate) fn panel(title: &str, aside: Markup, body: Markup) -> Markup {
     html! {
         section.panel id=(title.to_ascii_lowercase().replace(' ', "-")) {
@@ -149,7 +149,8 @@ pub(crate) fn panel(title: &str, aside: Markup, body: Markup) -> Markup {
     }
 }
 
-/// A heading that begins with `~` is left out on a narrow screen, as are cells of the class `wide`.
+/// Renders a table. A heading that begins with `~` is left out on a narrow screen, as are cells of the class
+/// `wide`.
 pub(crate) fn table(headings: &[&str], rows: Markup) -> Markup {
     html! {
         div.scroll { table {
@@ -171,7 +172,7 @@ pub(crate) fn notice(tone: Tone, message: &str) -> Markup {
     html! { p.notice.(tone.class()) { (visible(message)) } }
 }
 
-/// One row of a `dl.facts`.
+/// Renders one row of a `dl.facts`.
 pub(crate) fn fact(name: &str, value: Markup) -> Markup {
     html! { div { dt { (name) } dd { (value) } } }
 }
@@ -189,20 +190,20 @@ pub(crate) fn form_token(visit: &Visit) -> Markup {
     html! { input type="hidden" name=(FORM_TOKEN) value=(visit.session.token); }
 }
 
-/// A button that asks before it posts.
+/// An action is a button that asks for confirmation before it posts.
 pub(crate) struct Action<'a> {
     pub(crate) verb: &'a str,
     pub(crate) subject: &'a str,
-    /// The page that it belongs to. The form goes to the verb under that.
+    /// This is the URL of the action's page. The form is posted to the verb under it.
     pub(crate) page: String,
-    pub(crate) is_harsh: bool,
+    pub(crate) is_destructive: bool,
 }
 
 impl Action<'_> {
     pub(crate) fn ask(&self, visit: &Visit, body: Markup) -> Markup {
         let id = self.verb.to_ascii_lowercase();
         html! {
-            button.danger[self.is_harsh] type="button" id={ (id) "-button" } data-opens=(id) {
+            button.danger[self.is_destructive] type="button" id={ (id) "-button" } data-opens=(id) {
                 (self.verb) "…"
             }
             dialog id=(id) aria-labelledby={ (id) "-title" } {
@@ -212,7 +213,7 @@ impl Action<'_> {
                     (body)
                     footer {
                         button type="button" data-closes { "Cancel" }
-                        button.primary.danger[self.is_harsh] { (self.verb) }
+                        button.primary.danger[self.is_destructive] { (self.verb) }
                     }
                 }
             }

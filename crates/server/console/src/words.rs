@@ -4,30 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use stowline_engine::now;
+pub(crate) use stowline_model::words::{count, last_part, short_id, text};
 use stowline_wire::Timestamp;
 
-const SHORT_ID: usize = 8;
-
-/// An ARN's name or id.
-pub(crate) fn last_part(reference: &str) -> &str {
-    reference.rsplit('/').next().unwrap_or_default()
-}
-
-pub(crate) fn short_id(reference: &str) -> &str {
-    let id = last_part(reference);
-    &id[..id.floor_char_boundary(SHORT_ID)]
-}
-
-/// A member that ECS's shapes leave optional.
-pub(crate) fn text(member: &Option<String>) -> &str {
-    member.as_deref().unwrap_or_default()
-}
-
-pub(crate) fn count(member: Option<i32>) -> u64 {
-    member.and_then(|count| count.try_into().ok()).unwrap_or(0)
-}
-
-/// Users' text, without a terminal's colours, and with what would hide or reorder text spelt out.
+/// Returns users' text, without a terminal's colours, and with what would hide or reorder text spelt out.
 pub(crate) fn visible(text: &str) -> String {
     static COLOUR: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m").expect("the pattern is sound"));
@@ -37,8 +17,8 @@ pub(crate) fn visible(text: &str) -> String {
 
 pub(crate) fn number(value: impl Into<u64>) -> String {
     let mut digits = value.into().to_string();
-    for place in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(place, ',');
+    for index in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(index, ',');
     }
     digits
 }
@@ -47,7 +27,7 @@ pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
     stowline_model::words::counted(number(count.into()), noun)
 }
 
-/// In units of 1,024.
+/// Formats a value in units of 1,024.
 fn scaled(value: u64) -> String {
     let units = value as f64 / 1024.0;
     if units >= 100.0 {
@@ -90,16 +70,16 @@ pub(crate) fn ago(at: Timestamp) -> String {
     }
 }
 
-/// In UTC, by a pattern of `strftime`.
+/// Formats a time in UTC, with a `strftime` pattern.
 pub(crate) fn moment(at: Timestamp, pattern: &str) -> String {
     jiff::Timestamp::from_millisecond(at.0).map(|at| at.strftime(pattern).to_string()).unwrap_or_default()
 }
 
-/// `ROLLBACK_SUCCESSFUL` as `Rollback successful`.
+/// Turns `ROLLBACK_SUCCESSFUL` into `Rollback successful`.
 pub(crate) fn sentence_case(constant: &str) -> String {
-    let cased = |(place, letter): (usize, char)| match letter {
+    let cased = |(index, letter): (usize, char)| match letter {
         '_' => ' ',
-        _ if place == 0 => letter.to_ascii_uppercase(),
+        _ if index == 0 => letter.to_ascii_uppercase(),
         _ => letter.to_ascii_lowercase(),
     };
     constant.chars().enumerate().map(cased).collect()

@@ -3,19 +3,19 @@
 use super::condition::{Comparison, Condition};
 use super::scanner::Scanner;
 
-/// What stands between two ellipses is tried at every field of every message.
+/// This limit is low because a column between two ellipses is tried at every field of every message.
 const MAX_FLOATING_TESTS: usize = 16;
 
-/// A bare name has no comparison.
+/// A column is the condition on one field. A bare name has no comparison.
 type Column = Condition<Option<Comparison>>;
 
-/// The runs of columns between ellipses, so there is always one.
+/// A pattern is held as the runs of columns that its ellipses separate. There is at least one run.
 pub(crate) struct Columns(Vec<Vec<Column>>);
 
 struct Field<'a> {
-    /// Without its quotes or brackets.
+    /// The field's text has no enclosing quotes or brackets.
     text: &'a str,
-    /// The message, from where the field begins.
+    /// The rest of the message begins with this field.
     onward: &'a str,
 }
 
@@ -31,10 +31,11 @@ fn column(scanner: &mut Scanner<'_>) -> Result<Column, String> {
     })
 }
 
-/// A quote or a bracket that is never closed is an ordinary character.
+/// Splits a message into fields. A quote or a bracket that is never closed is an ordinary character.
 fn fields(message: &str) -> Vec<Field<'_>> {
     let (mut fields, mut onward) = (Vec::new(), message.trim());
-    // Known beforehand, so that a line of opening brackets is not searched once for each.
+    // The last closing bracket is found first, so that a line of opening brackets is not searched once for
+    // each.
     let after_last_bracket = onward.rsplit(']').next().unwrap_or_default().len();
     while !onward.is_empty() {
         let enclosed = match onward.as_bytes()[0] {
@@ -56,17 +57,17 @@ fn fields(message: &str) -> Vec<Field<'_>> {
 }
 
 fn accepts(column: &Column, text: &str) -> bool {
-    column.holds(&|comparison| comparison.as_ref().is_none_or(|it| it.accepts_field(text)))
+    column.holds(&|comparison| comparison.as_ref().is_none_or(|comparison| comparison.accepts_field(text)))
 }
 
-/// Whether `fields` begin with what `columns` ask for.
+/// Tells whether begin with what `columns` ask for.
 fn fits(columns: &[Column], fields: &[Field<'_>]) -> bool {
     columns.len() <= fields.len()
         && columns.iter().zip(fields).all(|(column, field)| accepts(column, field.text))
 }
 
 impl Columns {
-    /// From after the opening bracket to the end of the pattern.
+    /// Parses from after the opening bracket to the end of the pattern.
     pub(super) fn parse(scanner: &mut Scanner<'_>) -> Result<Self, String> {
         let (mut runs, mut run) = (Vec::new(), Vec::new());
         while !scanner.take("]") {

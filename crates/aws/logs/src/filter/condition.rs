@@ -59,7 +59,7 @@ impl<Test> Condition<Test> {
 }
 
 pub(crate) enum Comparison {
-    /// `number` is the operand too, if it can be read as one.
+    /// `number` holds the operand too, if the operand can be read as a number.
     Equal {
         text: Regex,
         number: Option<f64>,
@@ -71,13 +71,13 @@ pub(crate) enum Comparison {
     },
 }
 
-/// Rust also reads words such as `inf` and `NaN` as numbers.
+/// Parses a finite number. Rust's own parser also accepts words such as `inf` and `NaN`.
 fn finite(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 impl Comparison {
-    /// `None` if no operator comes next. An operand without quotes ends at one of `stops`.
+    /// Returns `None` if no operator comes next. An operand without quotes ends at one of `stops`.
     pub(super) fn parse(scanner: &mut Scanner<'_>, stops: &str) -> Result<Option<Self>, String> {
         let orders = ["<=", ">=", "<", ">"].into_iter();
         let mut orders = orders.zip([Ordering::is_le, Ordering::is_ge, Ordering::is_lt, Ordering::is_gt]);
@@ -110,7 +110,7 @@ impl Comparison {
         }
     }
 
-    /// For text that has no type, and so is a number if it reads as one.
+    /// Compares untyped text, which counts as a number if it can be read as one.
     pub(super) fn accepts_field(&self, found: &str) -> bool {
         match finite(found) {
             Some(number) => self.accepts_number(number, found),

@@ -20,7 +20,7 @@ enum Test {
 }
 
 impl Json {
-    /// From after the opening brace to the end of the pattern.
+    /// Parses from after the opening brace to the end of the pattern.
     pub(super) fn parse(scanner: &mut Scanner<'_>) -> Result<Self, String> {
         let condition =
             Condition::parse(scanner, &mut |scanner| Ok((selector(scanner)?, Test::parse(scanner)?)))?;
@@ -31,9 +31,9 @@ impl Json {
     pub(super) fn matches(&self, message: &str) -> bool {
         let Ok(message) = serde_json::from_str(message) else { return false };
         self.0.holds(&|(path, test)| match test {
-            Test::Absent => !reaches(&message, path, &|_| true),
-            Test::Is(expected) => reaches(&message, path, &|value| value == expected),
-            Test::Compare(comparison) => reaches(&message, path, &|value| accepts(comparison, value)),
+            Test::Absent => !any_selected(&message, path, &|_| true),
+            Test::Is(expected) => any_selected(&message, path, &|value| value == expected),
+            Test::Compare(comparison) => any_selected(&message, path, &|value| accepts(comparison, value)),
         })
     }
 }
@@ -63,15 +63,15 @@ fn selector(scanner: &mut Scanner<'_>) -> Result<Vec<Step>, String> {
     }
 }
 
-/// Whether any value that `path` selects is `wanted`.
-fn reaches(value: &Value, path: &[Step], wanted: &dyn Fn(&Value) -> bool) -> bool {
+/// Tells whether any value that `path` selects is `wanted`.
+fn any_selected(value: &Value, path: &[Step], wanted: &dyn Fn(&Value) -> bool) -> bool {
     let Some((step, rest)) = path.split_first() else { return wanted(value) };
-    let onward = |inner: &Value| reaches(inner, rest, wanted);
+    let descend = |inner: &Value| any_selected(inner, rest, wanted);
     match (step, value) {
-        (Step::Member(name), _) => value.get(name).is_some_and(onward),
-        (Step::Index(index), _) => value.get(index).is_some_and(onward),
-        (Step::Every, Value::Array(items)) => items.iter().any(onward),
-        (Step::Every, Value::Object(members)) => members.values().any(onward),
+        (Step::Member(name), _) => value.get(name).is_some_and(descend),
+        (Step::Index(index), _) => value.get(index).is_some_and(descend),
+        (Step::Every, Value::Array(items)) => items.iter().any(descend),
+        (Step::Every, Value::Object(members)) => members.values().any(descend),
         (Step::Every, _) => false,
     }
 }

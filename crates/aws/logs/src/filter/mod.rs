@@ -22,7 +22,7 @@ pub(crate) enum Pattern {
 }
 
 impl Pattern {
-    /// The error says what is wrong, with no full stop.
+    /// Parses a pattern. The error says what is wrong, with no full stop.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         if text.chars().count() > MAX_LENGTH {
             return Err(format!("it can have at most {MAX_LENGTH} characters"));
@@ -32,7 +32,7 @@ impl Pattern {
             return Json::parse(&mut scanner).map(Self::Json);
         }
         if scanner.take("[") {
-            // Such as [ERROR], which as one column would match every message.
+            // A pattern such as [ERROR] is refused, because as one column it would match every message.
             let inside = text.split(']').next().unwrap_or_default();
             if inside.contains(char::is_alphanumeric) && !inside.contains([',', '=', '<', '>']) {
                 return Err("to find text that begins with [, put it in double quotes; to name fields, put \

@@ -1,8 +1,8 @@
-//! The words of a filter pattern.
+//! The tokenizer for filter patterns.
 
 use regex::{Regex, RegexBuilder};
 
-/// The limit of CloudWatch Logs.
+/// CloudWatch Logs has the same limit.
 const MAX_REGEXES: usize = 2;
 
 pub(super) fn compile(expression: &str) -> Result<Regex, String> {
@@ -14,7 +14,7 @@ pub(super) fn compile(expression: &str) -> Result<Regex, String> {
     })
 }
 
-/// Every call skips white space first.
+/// A scanner consumes a pattern from the left. Every call skips white space first.
 pub(super) struct Scanner<'a> {
     rest: &'a str,
     regexes: usize,
@@ -29,7 +29,7 @@ impl<'a> Scanner<'a> {
         self.rest.trim_start().is_empty()
     }
 
-    /// Keywords may be in either case.
+    /// Consumes `symbol` if it comes next, in either case.
     pub(super) fn take(&mut self, symbol: &str) -> bool {
         let split = self.rest.trim_start().split_at_checked(symbol.len());
         split
@@ -49,12 +49,12 @@ impl<'a> Scanner<'a> {
         if self.take(symbol) { Ok(()) } else { Err(self.expected(symbol)) }
     }
 
-    /// Gives `parsed` back if nothing follows it.
+    /// Returns `parsed` if the whole pattern has been consumed.
     pub(super) fn finish<T>(&self, parsed: T) -> Result<T, String> {
         if self.is_done() { Ok(parsed) } else { Err(self.expected("nothing more")) }
     }
 
-    /// Up to white space or one of `stops`.
+    /// Consumes the text up to white space or one of `stops`.
     pub(super) fn word(&mut self, stops: &str, what: &str) -> Result<&'a str, String> {
         let text = self.rest.trim_start();
         let end = text.find(|c: char| c.is_whitespace() || stops.contains(c)).unwrap_or(text.len());

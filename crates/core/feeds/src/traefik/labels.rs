@@ -7,14 +7,14 @@ use stowline_model::resources::Protocol;
 use stowline_model::spec::{ContainerSpec, TRAEFIK_LABEL, TaskSpec};
 
 use super::options;
-use crate::{Fault, endpoint};
+use crate::{LabelError, endpoint};
 
 const PROTOCOLS: [&str; 3] = ["http", "tcp", "udp"];
 const SECTIONS: [&str; 3] = ["router", "service", "middleware"];
 /// The labels of Traefik 1 begin with these.
 const OBSOLETE: [&str; 2] = ["frontend", "backend"];
 
-/// Names a router, a service or a middleware.
+/// A key names a router, a service or a middleware.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Key {
     pub(super) protocol: String,
@@ -31,25 +31,26 @@ impl Key {
         format!("traefik.{}.{}.{}", self.protocol, self.section, self.name)
     }
 
-    pub(super) fn fault(&self, option: &str, reason: impl Into<String>) -> Fault {
-        Fault::new(&format!("{}.{option}", self.label()), reason)
+    pub(super) fn error(&self, option: &str, reason: impl Into<String>) -> LabelError {
+        LabelError::new(&format!("{}.{option}", self.label()), reason)
     }
 
     pub(super) fn transport(&self) -> Protocol {
         if self.protocol == "udp" { Protocol::Udp } else { Protocol::Tcp }
     }
 
-    /// What a name in one of its options means, unless that belongs to another of Traefik's providers.
-    pub(super) fn referent(&self, section: &str, reference: &str) -> Option<Self> {
+    /// Resolves a name in one of this object's options. Returns `None` if the name belongs to another of
+    /// Traefik's providers.
+    pub(super) fn resolve(&self, section: &str, reference: &str) -> Option<Self> {
         let name = reference.strip_suffix("@http").unwrap_or(reference);
         (!name.contains('@')).then(|| Self::new(&self.protocol, section, name))
     }
 }
 
 pub(super) struct Definitions {
-    /// A service is here without its server.
+    /// A service's entry does not include its server.
     pub(super) objects: BTreeMap<Key, Value>,
-    /// For each service, the options of the container's own server in it.
+    /// Each service has the options of the container's own server here.
     pub(super) servers: BTreeMap<Key, Value>,
 }
 
@@ -59,7 +60,8 @@ pub(super) fn is_enabled(container: &ContainerSpec) -> bool {
     switches.any(|(_, value)| options::flag(value) == Ok(true))
 }
 
-/// Whether what follows `traefik.` is a routing option, or a slip for one that Traefik would silently ignore.
+/// Tells whether what follows `traefik.` is a routing option, or a misspelt one that Traefik would silently
+/// ignore.
 pub(super) fn is_routing(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     let Some((first, rest)) = key.split_once('.') else { return false };
@@ -71,8 +73,9 @@ pub(super) fn is_routing(key: &str) -> bool {
         })
 }
 
-/// The labels to read, each with its part after `traefik.`. The others are the switch, the tags that constraints
-/// match and the settings of other providers. Those of Traefik 1 are a mistake unless newer ones stand beside them.
+/// Returns the labels to read, each with its part after `traefik.`. It skips `traefik.enable`, the tags that
+/// constraints match and the settings of other providers. Labels of Traefik 1 are returned, and so refused,
+/// only if there are no newer ones.
 fn routing_labels(labels: &BTreeMap<String, String>) -> impl Iterator<Item = (&String, &str, &String)> {
     let own = labels.iter().filter_map(|(label, text)| {
         let (root, key) = label.split_once('.')?;
@@ -83,14 +86,15 @@ fn routing_labels(labels: &BTreeMap<String, String>) -> impl Iterator<Item = (&S
     own.filter(move |(_, key, _)| if is_current { is_routing(key) } else { is_obsolete(key) })
 }
 
-/// The port that a server's options name.
+/// Returns the port that a server's options name.
 pub(super) fn port(server: &Value) -> Option<u16> {
     u16::try_from(server["port"].as_u64()?).ok()
 }
 
-/// As in Traefik, names that differ only in case are one, and a section that is off stays off.
+/// Sets the option at `path`. As in Traefik, names that differ only in case are the same, and a section that
+/// is off stays off.
 fn insert(mut node: &mut Value, path: &[String], value: Value) -> Result<(), String> {
-    let clash = || "another label sets the same option".to_owned();
+    let conflict = || "another label sets the same option".to_owned();
     for word in path {
         if *node == false {
             return Ok(());
@@ -98,9 +102,9 @@ fn insert(mut node: &mut Value, path: &[String], value: Value) -> Result<(), Str
         if node.is_null() {
             *node = json!({});
         }
-        let members = node.as_object_mut().ok_or_else(clash)?;
-        if members.keys().next().is_some_and(|it| it.starts_with('[') != word.starts_with('[')) {
-            return Err(clash());
+        let members = node.as_object_mut().ok_or_else(conflict)?;
+        if members.keys().next().is_some_and(|first| first.starts_with('[') != word.starts_with('[')) {
+            return Err(conflict());
         }
         let word = members.keys().find(|known| known.eq_ignore_ascii_case(word)).unwrap_or(word).clone();
         node = members.entry(word).or_insert(Value::Null);
@@ -108,7 +112,7 @@ fn insert(mut node: &mut Value, path: &[String], value: Value) -> Result<(), Str
     if node.is_null() || (node.is_object() && value == false) {
         *node = value;
     } else if *node != value && !(node.is_object() && value.is_object()) {
-        return Err(clash());
+        return Err(conflict());
     }
     Ok(())
 }
@@ -128,12 +132,12 @@ fn members(value: Value) -> impl Iterator<Item = (String, Value)> {
     if let Value::Object(members) = value { members } else { Map::new() }.into_iter()
 }
 
-/// `default_name` is that of the router and the service which the labels do not name.
+/// Reads a container's labels. A router or a service that they do not name is called `default_name`.
 pub(super) fn read(
     spec: &TaskSpec,
     container: &ContainerSpec,
     default_name: &str,
-) -> Result<Definitions, Fault> {
+) -> Result<Definitions, LabelError> {
     let (mut tree, mut empty_lists) = (Value::Null, Vec::new());
     for (label, key, text) in routing_labels(&container.docker.labels) {
         let set = options::read(key, text).and_then(|(path, value)| match value.as_array() {
@@ -146,13 +150,13 @@ pub(super) fn read(
             }
             _ => insert(&mut tree, &path, value),
         });
-        set.map_err(|reason| Fault::new(label, reason))?;
+        set.map_err(|reason| LabelError::new(label, reason))?;
     }
     // An empty list is left out, but a feed cannot hold the empty section that this might leave.
     for (label, path) in empty_lists {
         let section = path[..path.len() - 1].iter().fold(&tree, |node, word| &node[word]);
         if section.is_null() {
-            return Err(Fault::new(label, "expected a list of at least one item"));
+            return Err(LabelError::new(label, "expected a list of at least one item"));
         }
     }
     let mut definitions = Definitions { objects: BTreeMap::new(), servers: BTreeMap::new() };
@@ -162,14 +166,15 @@ pub(super) fn read(
             definitions.objects.extend(keyed);
         }
     }
-    let routes =
-        |protocol| ["routers", "services"].iter().any(|it| !definitions.keys(protocol, it).is_empty());
+    let routes = |protocol| {
+        ["routers", "services"].iter().any(|section| !definitions.keys(protocol, section).is_empty())
+    };
     let (tcp, udp) = (routes("tcp"), routes("udp"));
     let http = !(tcp || udp) || definitions.objects.keys().any(|key| key.protocol == "http");
     for (protocol, used) in [("http", http), ("tcp", tcp), ("udp", udp)] {
         if used {
             let has_routers = !definitions.keys(protocol, "routers").is_empty();
-            definitions.complete(protocol, default_name)?;
+            definitions.fill_defaults(protocol, default_name)?;
             definitions.drop_placeholder(protocol, has_routers, |key, server| {
                 server["url"].is_string()
                     || endpoint::check_port(spec, container, port(server), key.transport()).is_ok()
@@ -188,8 +193,8 @@ impl Definitions {
             .collect()
     }
 
-    /// Traefik wants a port even of a container that only defines middlewares, or routes to other services. Such a
-    /// container names any port, and its service is left out here.
+    /// Drops a service that exists only because Traefik requires a port of every container. A container that
+    /// only defines middlewares, or routes to other services, names an arbitrary port for that reason.
     fn drop_placeholder(
         &mut self,
         protocol: &str,
@@ -200,7 +205,7 @@ impl Definitions {
         let [service] = &services[..] else { return };
         let names_it = |router: &Key| {
             let name = self.objects[router]["service"].as_str().unwrap_or_default();
-            router.referent("services", name).as_ref() == Some(service)
+            router.resolve("services", name).as_ref() == Some(service)
         };
         let is_unused = match has_routers {
             true => !routers.iter().any(names_it),
@@ -212,21 +217,22 @@ impl Definitions {
         }
     }
 
-    fn complete(&mut self, protocol: &str, default_name: &str) -> Result<(), Fault> {
+    fn fill_defaults(&mut self, protocol: &str, default_name: &str) -> Result<(), LabelError> {
         let (mut services, mut routers) = (self.keys(protocol, "services"), self.keys(protocol, "routers"));
         if services.is_empty() {
             services.push(Key::new(protocol, "services", default_name));
         }
         for key in &services {
             let service = self.objects.entry(key.clone()).or_insert_with(|| json!({"loadBalancer": {}}));
-            let server = service["loadBalancer"].as_object_mut().and_then(|it| it.shift_remove("server"));
+            let server =
+                service["loadBalancer"].as_object_mut().and_then(|balancer| balancer.shift_remove("server"));
             self.servers.insert(key.clone(), server.unwrap_or_else(|| json!({})));
         }
         if routers.is_empty() && protocol == "http" && services.len() == 1 {
             routers.push(Key::new(protocol, "routers", default_name));
         }
         for key in routers {
-            let missing = |option, reason| Err(key.fault(option, reason));
+            let missing = |option, reason| Err(key.error(option, reason));
             let router = self.objects.entry(key.clone()).or_insert_with(|| json!({}));
             let lacks = |router: &Value, option| router[option].as_str().is_none_or(str::is_empty);
             match (protocol, lacks(router, "rule")) {

@@ -11,10 +11,10 @@ use stowline_model::spec::{ContainerSpec, TRAEFIK_LABEL, TaskSpec};
 use super::labels::{self, Definitions, Key};
 use super::values::{self, texts};
 use super::{options, rule, server};
-use crate::{Fault, endpoint};
+use crate::{LabelError, endpoint};
 
-/// A label that is this few edits from one of Traefik's is taken for a slip.
-const SLIP: usize = 2;
+/// A label within this many edits of one of Traefik's is taken for a typo.
+const MAX_TYPO_EDITS: usize = 2;
 /// Each provider's name is one of these, or begins with one and goes on with a namespace or a plugin's name.
 const PROVIDERS: [&str; 15] = [
     "consul",
@@ -37,43 +37,44 @@ const STRATEGIES: [&str; 5] = ["", "wrr", "p2c", "hrw", "leasttime"];
 /// Traefik keeps the priorities above this for its own routers.
 const MAX_PRIORITY: i64 = i64::MAX - 1000;
 
-fn is_slip(text: &str, meant: &str) -> bool {
+fn is_typo(text: &str, meant: &str) -> bool {
     text.len() < 2 * meant.len()
-        && (1..=SLIP).contains(&strsim::osa_distance(&text.to_ascii_lowercase(), meant))
+        && (1..=MAX_TYPO_EDITS).contains(&strsim::osa_distance(&text.to_ascii_lowercase(), meant))
 }
 
-/// Checks a container that is not listed. It may be meant for another provider, so only a faulty switch counts.
-fn check_switch(container: &ContainerSpec) -> Result<(), Fault> {
+/// Checks a container that is not enabled. It may be meant for another provider, so only a mistake in
+/// `traefik.enable` counts.
+fn check_enable_label(container: &ContainerSpec) -> Result<(), LabelError> {
     let labels = &container.docker.labels;
     if let Some((label, value)) = labels.iter().find(|(name, _)| name.eq_ignore_ascii_case(TRAEFIK_LABEL)) {
         return match options::flag(value) {
             Ok(_) => Ok(()),
-            Err(reason) => Err(Fault::new(label, reason)),
+            Err(reason) => Err(LabelError::new(label, reason)),
         };
     }
     let has_routing =
         labels.keys().filter_map(|label| label.strip_prefix("traefik.")).any(labels::is_routing);
     match labels
         .iter()
-        .find(|(label, value)| is_slip(label, TRAEFIK_LABEL) && options::flag(value) != Ok(false))
+        .find(|(label, value)| is_typo(label, TRAEFIK_LABEL) && options::flag(value) != Ok(false))
     {
         Some((label, _)) if has_routing => {
-            Err(Fault::new(label, format!("expected the label {TRAEFIK_LABEL}")))
+            Err(LabelError::new(label, format!("expected the label {TRAEFIK_LABEL}")))
         }
         _ => Ok(()),
     }
 }
 
-fn check_root(label: &str) -> Result<(), Fault> {
+fn check_root(label: &str) -> Result<(), LabelError> {
     match label.split_once('.') {
-        Some((root, key)) if is_slip(root, "traefik") && labels::is_routing(key) => {
-            Err(Fault::new(label, "expected it to begin with traefik"))
+        Some((root, key)) if is_typo(root, "traefik") && labels::is_routing(key) => {
+            Err(LabelError::new(label, "expected it to begin with traefik"))
         }
         _ => Ok(()),
     }
 }
 
-/// The services and middlewares that an object names: the option, the section and the name of each.
+/// Returns the services and middlewares that an object refers to, each as an option, a section and a name.
 pub(super) fn references(object: &Value) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
     let options = [
         ("service", "services", &object["service"]),
@@ -86,13 +87,14 @@ pub(super) fn references(object: &Value) -> impl Iterator<Item = (&'static str, 
         .flat_map(|(option, section, value)| texts(value).map(move |name| (option, section, name)))
 }
 
-/// Another task may define any name of this provider, but only a name that a label can hold.
+/// Checks a reference. Another task may define any name of this provider, but only a name that a label can
+/// hold.
 fn check_name(key: &Key, section: &str, reference: &str) -> Result<(), String> {
     let provider = reference.split('@').nth(1).unwrap_or("http");
     if !PROVIDERS.iter().any(|known| provider.starts_with(known)) {
         return Err(format!("Traefik has no provider {provider:?}"));
     }
-    match key.referent(section, reference) {
+    match key.resolve(section, reference) {
         Some(Key { name, .. })
             if name.is_empty() || name.contains(['.', '[', ']']) || name.trim() != name =>
         {
@@ -102,34 +104,37 @@ fn check_name(key: &Key, section: &str, reference: &str) -> Result<(), String> {
     }
 }
 
-fn check_router(key: &Key, router: &Value) -> Result<(), Fault> {
+fn check_router(key: &Key, router: &Value) -> Result<(), LabelError> {
     if router["priority"].as_i64().is_some_and(|priority| priority > MAX_PRIORITY) {
-        return Err(key.fault("priority", format!("the highest priority is {MAX_PRIORITY}")));
+        return Err(key.error("priority", format!("the highest priority is {MAX_PRIORITY}")));
     }
     let Some(text) = router["rule"].as_str() else { return Ok(()) };
     let syntax = router["ruleSyntax"].as_str().unwrap_or_default();
     rule::check(&key.protocol, syntax, text, router["tls"].is_object())
-        .map_err(|reason| key.fault("rule", reason))
+        .map_err(|reason| key.error("rule", reason))
 }
 
-fn check_service(key: &Key, service: &Value) -> Result<(), Fault> {
+fn check_service(key: &Key, service: &Value) -> Result<(), LabelError> {
     match service["loadBalancer"]["strategy"].as_str() {
         Some(strategy) if !STRATEGIES.contains(&strategy) => {
-            Err(key.fault("loadbalancer.strategy", format!("expected one of {}", STRATEGIES[1..].join(", "))))
+            Err(key.error("loadbalancer.strategy", format!("expected one of {}", STRATEGIES[1..].join(", "))))
         }
         _ => Ok(()),
     }
 }
 
-fn check_middleware(key: &Key, middleware: &Value) -> Result<(), Fault> {
+fn check_middleware(key: &Key, middleware: &Value) -> Result<(), LabelError> {
     let kinds = Vec::from_iter(
         middleware.as_object().into_iter().flatten().filter(|(_, options)| options.is_object()),
     );
     match kinds[..] {
         [(kind, options)] => values::middleware(kind, options)
-            .map_err(|(option, reason)| key.fault(&format!("{kind}.{option}"), reason)),
-        [] => Err(Fault::new(&key.label(), "a middleware cannot be turned off; remove it from its routers")),
-        [(one, _), (other, _), ..] => Err(Fault::new(
+            .map_err(|(option, reason)| key.error(&format!("{kind}.{option}"), reason)),
+        [] => Err(LabelError::new(
+            &key.label(),
+            "a middleware cannot be turned off; remove it from its routers",
+        )),
+        [(one, _), (other, _), ..] => Err(LabelError::new(
             &key.label(),
             format!("a middleware is of one kind, and this is both {one} and {other}"),
         )),
@@ -137,7 +142,7 @@ fn check_middleware(key: &Key, middleware: &Value) -> Result<(), Fault> {
 }
 
 /// Checks each router and all that it uses. Traefik never builds what no router uses.
-fn check_routes(Definitions { objects, .. }: &Definitions) -> Result<(), Fault> {
+fn check_routes(Definitions { objects, .. }: &Definitions) -> Result<(), LabelError> {
     let routers = objects.keys().filter(|key| key.section == "routers");
     let mut steps = Vec::from_iter(routers.map(|key| (key.clone(), false)));
     let (mut open, mut done) = (BTreeSet::new(), BTreeSet::new());
@@ -148,7 +153,7 @@ fn check_routes(Definitions { objects, .. }: &Definitions) -> Result<(), Fault> 
             continue;
         }
         if !open.insert(key.clone()) {
-            return Err(Fault::new(&key.label(), "it uses itself"));
+            return Err(LabelError::new(&key.label(), "it uses itself"));
         }
         match key.section.as_str() {
             "routers" => check_router(&key, object)?,
@@ -157,16 +162,16 @@ fn check_routes(Definitions { objects, .. }: &Definitions) -> Result<(), Fault> 
         }
         steps.push((key.clone(), true));
         for (option, section, name) in references(object) {
-            check_name(&key, section, name).map_err(|reason| key.fault(option, reason))?;
-            steps.extend(key.referent(section, name).map(|next| (next, false)));
+            check_name(&key, section, name).map_err(|reason| key.error(option, reason))?;
+            steps.extend(key.resolve(section, name).map(|next| (next, false)));
         }
     }
     Ok(())
 }
 
-fn check(spec: &TaskSpec, container: &ContainerSpec) -> Result<(), Fault> {
+fn check(spec: &TaskSpec, container: &ContainerSpec) -> Result<(), LabelError> {
     if !labels::is_enabled(container) {
-        return check_switch(container);
+        return check_enable_label(container);
     }
     container.docker.labels.keys().try_for_each(|label| check_root(label))?;
     let definitions = labels::read(spec, container, "NAME")?;
@@ -178,6 +183,6 @@ fn check(spec: &TaskSpec, container: &ContainerSpec) -> Result<(), Fault> {
     check_routes(&definitions)
 }
 
-pub(crate) fn first_mistake(spec: &TaskSpec, container: &ContainerSpec) -> Option<Fault> {
+pub(crate) fn first_mistake(spec: &TaskSpec, container: &ContainerSpec) -> Option<LabelError> {
     check(spec, container).err()
 }

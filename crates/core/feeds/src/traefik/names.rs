@@ -11,57 +11,63 @@ use stowline_model::time::Timestamp;
 
 use super::labels::{self, Definitions, Key};
 use super::mistakes::references;
-use crate::Fault;
+use crate::LabelError;
 
 fn read<'a>(spec: &'a TaskSpec, group: &str) -> Vec<(&'a ContainerSpec, Definitions)> {
     let enabled = spec.containers.iter().filter(|container| labels::is_enabled(container));
     enabled
-        .filter_map(|it| Some((it, labels::read(spec, it, &super::default_name(group, it)).ok()?)))
+        .filter_map(|container| {
+            Some((container, labels::read(spec, container, &super::default_name(group, container)).ok()?))
+        })
         .collect()
 }
 
-/// The names that a task's routers need, directly or not, and that it does not define. Each has its first user.
-fn foreign<'a>(spec: &'a TaskSpec, group: &str) -> BTreeMap<Key, (&'a ContainerSpec, Fault)> {
+/// Returns the names that a task's routers need, directly or not, and that the task does not define. Each
+/// comes with the first container that uses it.
+fn external_names<'a>(spec: &'a TaskSpec, group: &str) -> BTreeMap<Key, (&'a ContainerSpec, LabelError)> {
     let containers = read(spec, group);
-    let objects =
-        containers.iter().flat_map(|(by, own)| own.objects.iter().map(|(key, it)| (key, (*by, it))));
+    let objects = containers
+        .iter()
+        .flat_map(|(container, own)| own.objects.iter().map(|(key, object)| (key, (*container, object))));
     let objects = BTreeMap::from_iter(objects);
     let mut steps =
         Vec::from_iter(objects.keys().filter(|key| key.section == "routers").map(|&key| key.clone()));
-    let (mut seen, mut foreign) = (BTreeSet::new(), BTreeMap::new());
+    let (mut seen, mut external_names) = (BTreeSet::new(), BTreeMap::new());
     while let Some(key) = steps.pop() {
         let (container, object) = objects[&key];
         for (option, section, name) in references(object) {
-            match key.referent(section, name).filter(|named| seen.insert(named.clone())) {
+            match key.resolve(section, name).filter(|named| seen.insert(named.clone())) {
                 Some(named) if objects.contains_key(&named) => steps.push(named),
                 Some(named) => {
                     let reason = format!("no service or task of the cluster defines {}", named.label());
-                    foreign.insert(named, (container, key.fault(option, reason)));
+                    external_names.insert(named, (container, key.error(option, reason)));
                 }
                 None => {}
             }
         }
     }
-    foreign
+    external_names
 }
 
-/// A name that the service already uses is let pass, since the update takes no route away for it.
+/// Finds the first undefined name. One that the service already uses is allowed, since the update takes no
+/// route away for it.
 pub(crate) fn first_undefined<'a>(
     control: &Control,
     service: &Service,
     spec: &'a TaskSpec,
     now: Timestamp,
-) -> Option<(&'a ContainerSpec, Fault)> {
-    let mut missing = foreign(spec, &service.group());
-    let used = foreign(&service.target()?.template.spec, &service.group());
+) -> Option<(&'a ContainerSpec, LabelError)> {
+    let mut missing = external_names(spec, &service.group());
+    let used = external_names(&service.target()?.template.spec, &service.group());
     missing.retain(|key, _| !used.contains_key(key));
     if missing.is_empty() {
         return None;
     }
     let others = control
         .services(&service.cluster, None)
-        .filter(|it| it.key != service.key && it.status == ServiceStatus::Active);
-    let deployed = others.flat_map(|other| other.deployments().map(|it| (&it.template.spec, other.group())));
+        .filter(|other| other.key != service.key && other.status == ServiceStatus::Active);
+    let deployed = others
+        .flat_map(|other| other.deployments().map(|deployment| (&deployment.template.spec, other.group())));
     let serving = control.endpoints(&service.cluster, now).ok()?;
     let standalone = serving.iter().map(|(live, _)| &live.launch).filter(|launch| launch.owner.is_none());
     for (spec, group) in deployed.chain(standalone.map(|launch| (&launch.spec, launch.group.clone()))) {

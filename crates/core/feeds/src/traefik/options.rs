@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::endpoint;
 
-/// YAML, as which Traefik reads the feed, limits the length of a key.
+/// Traefik reads the feed as YAML, which limits the length of a key.
 const MAX_NAME_BYTES: usize = 255;
 /// A plugin's options may nest, and each level costs stack.
 const MAX_WORDS: usize = 32;
@@ -69,7 +69,7 @@ fn name(word: &str) -> Result<String, String> {
     Err(format!("a name has 1 to {MAX_NAME_BYTES} bytes, and no @, bracket or control character"))
 }
 
-/// The path of the option in Traefik's spelling, and its value. `key` is a label less `traefik.`.
+/// Returns the option's path, in Traefik's spelling, and its value. `key` is a label without `traefik.`.
 pub(super) fn read(key: &str, text: &str) -> Result<(Vec<String>, Value), String> {
     let key = key.replace('[', ".[");
     let words: Vec<_> = key.split('.').collect();
@@ -77,9 +77,9 @@ pub(super) fn read(key: &str, text: &str) -> Result<(Vec<String>, Value), String
         return Err(format!("a label has at most {MAX_WORDS} parts"));
     }
     let shared =
-        |pattern: &[&str]| pattern.iter().zip(&words).take_while(|(it, word)| fits(it, word)).count();
+        |pattern: &[&str]| pattern.iter().zip(&words).take_while(|(part, word)| fits(part, word)).count();
     let is_whole = |pattern: &[&str]| pattern.len() == words.len() || pattern.ends_with(&["**"]);
-    let found = OPTIONS.iter().find(|(it, _)| is_whole(it) && shared(it) == it.len());
+    let found = OPTIONS.iter().find(|(pattern, _)| is_whole(pattern) && shared(pattern) == pattern.len());
     let Some((pattern, kind)) = found else {
         let known = OPTIONS.iter().map(|(pattern, _)| shared(pattern)).max().unwrap_or(0);
         return Err(match words.get(known) {
@@ -90,7 +90,7 @@ pub(super) fn read(key: &str, text: &str) -> Result<(Vec<String>, Value), String
     let pattern = pattern.iter().copied().chain(std::iter::repeat("**"));
     let path = pattern.zip(&words).enumerate().map(|(place, (pattern, &word))| match pattern {
         // An indexed item is a section, so a name must follow.
-        "**" if index(word).is_some() && words.get(place + 1).is_some_and(|it| index(it).is_none()) => {
+        "**" if index(word).is_some() && words.get(place + 1).is_some_and(|next| index(next).is_none()) => {
             Ok(word.to_owned())
         }
         "*" | "**" => name(word),
@@ -108,7 +108,7 @@ pub(super) fn flag(text: &str) -> Result<bool, &'static str> {
     }
 }
 
-/// Traefik takes Go's prefixes and underscores too.
+/// Parses an integer. Traefik accepts Go's radix prefixes and underscores too.
 fn number(text: &str) -> Option<i64> {
     let digits = text.replace('_', "").to_ascii_lowercase();
     let mut prefixed = [("0x", 16), ("0o", 8), ("0b", 2), ("", 10)].into_iter();
@@ -133,7 +133,7 @@ fn value(kind: Kind, text: &str) -> Result<Value, String> {
     })
 }
 
-/// Whole seconds, or Go's notation within the range of its nanoseconds.
+/// Tells whether the text is whole seconds, or a duration in Go's notation that Go can hold.
 fn is_duration(text: &str) -> bool {
     const MAX_SECONDS: f64 = 9e9;
     let mut rest = text.strip_prefix(['-', '+']).unwrap_or(text);

@@ -34,7 +34,7 @@ struct Matcher<'a> {
     arguments: Vec<String>,
 }
 
-/// The part of a rule that has yet to be read.
+/// A scanner holds the part of a rule that has yet to be read.
 struct Scanner<'a>(&'a str);
 
 impl<'a> Scanner<'a> {
@@ -44,7 +44,8 @@ impl<'a> Scanner<'a> {
         loop {
             self.0 = self.0.trim_start_matches([' ', '\t', '\r', '\n']);
             let block = self.0.strip_prefix("/*").and_then(|rest| Some(rest.split_once("*/")?.1));
-            let line = self.0.strip_prefix("//").map(|rest| rest.split_once('\n').map_or("", |it| it.1));
+            let line =
+                self.0.strip_prefix("//").map(|rest| rest.split_once('\n').map_or("", |(_, after)| after));
             match block.or(line) {
                 Some(rest) => self.0 = rest,
                 None => return before[..before.len() - self.0.len()].contains('\n'),
@@ -85,7 +86,7 @@ impl<'a> Scanner<'a> {
         }
         let (mut text, mut characters) = (String::new(), self.0.chars());
         loop {
-            match characters.next().filter(|&it| it != '\n').ok_or("a \" is not closed")? {
+            match characters.next().filter(|&character| character != '\n').ok_or("a \" is not closed")? {
                 '"' => break,
                 '\\' => text.push(
                     unescape(&mut characters)
@@ -136,7 +137,7 @@ fn unescape(characters: &mut std::str::Chars<'_>) -> Option<char> {
         .and_then(char::from_u32)
 }
 
-/// The rule's matchers. How they combine does not matter here, so brackets are only counted.
+/// Returns the rule's matchers.. How they combine does not matter here, so brackets are only counted.
 fn parse(rule: &str) -> Result<Vec<Matcher<'_>>, String> {
     let (mut scanner, mut matchers, mut depth) = (Scanner(rule), Vec::new(), 0_usize);
     loop {
@@ -159,11 +160,13 @@ fn parse(rule: &str) -> Result<Vec<Matcher<'_>>, String> {
     }
 }
 
-/// Traefik knows each matcher in four spellings.
-fn spelled<'a>(known: &[&'a str], name: &str) -> Option<&'a str> {
-    known.iter().copied().find(|it| {
-        let title = format!("{}{}", &it[..1], it[1..].to_ascii_lowercase());
-        [it.to_string(), it.to_ascii_lowercase(), it.to_ascii_uppercase(), title].iter().any(|it| it == name)
+/// Returns the known matcher that `name` spells. Traefik accepts each in four spellings.
+fn find_matcher<'a>(known: &[&'a str], name: &str) -> Option<&'a str> {
+    known.iter().copied().find(|matcher| {
+        let title = format!("{}{}", &matcher[..1], matcher[1..].to_ascii_lowercase());
+        [matcher.to_string(), matcher.to_ascii_lowercase(), matcher.to_ascii_uppercase(), title]
+            .iter()
+            .any(|spelling| spelling == name)
     })
 }
 
@@ -178,7 +181,7 @@ fn check_count(name: &str, count: usize, is_v2: bool) -> Result<(), String> {
     fits.then_some(()).ok_or_else(|| format!("{name} takes {wanted}"))
 }
 
-fn check_value(name: &str, place: usize, value: &str, is_v2: bool) -> Result<(), String> {
+fn check_value(name: &str, index: usize, value: &str, is_v2: bool) -> Result<(), String> {
     let is_host = |text: &str| {
         !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-:".contains(c))
     };
@@ -197,12 +200,12 @@ fn check_value(name: &str, place: usize, value: &str, is_v2: bool) -> Result<(),
         }
         "ALPN" if value == "acme-tls/1" => Err("Traefik reserves the protocol acme-tls/1".to_owned()),
         "HostRegexp" | "HostSNIRegexp" | "PathRegexp" if !is_v2 => values::regex(value),
-        "HeaderRegexp" | "HeadersRegexp" | "QueryRegexp" if place % 2 == 1 => values::regex(value),
+        "HeaderRegexp" | "HeadersRegexp" | "QueryRegexp" if index % 2 == 1 => values::regex(value),
         _ => Ok(()),
     }
 }
 
-/// `syntax` is the router's `ruleSyntax`. Without one, Traefik's default of v3 is assumed.
+/// Checks a rule. `syntax` is the router's `ruleSyntax`. Without one, Traefik's default of v3 is assumed.
 pub(super) fn check(protocol: &str, syntax: &str, rule: &str, has_tls: bool) -> Result<(), String> {
     let is_v2 = syntax == "v2";
     let known: &[_] = match protocol {
@@ -212,13 +215,13 @@ pub(super) fn check(protocol: &str, syntax: &str, rule: &str, has_tls: bool) -> 
     };
     let mut server_name = None;
     for Matcher { name, arguments } in parse(rule)? {
-        let name = spelled(known, name)
+        let name = find_matcher(known, name)
             .ok_or_else(|| format!("{name} is not a matcher here; there are {}", known.join(", ")))?;
         if arguments.is_empty() || arguments.iter().any(String::is_empty) {
             return Err(format!("{name} needs a value that is not empty"));
         }
         check_count(name, arguments.len(), is_v2)?;
-        arguments.iter().enumerate().try_for_each(|(place, value)| check_value(name, place, value, is_v2))?;
+        arguments.iter().enumerate().try_for_each(|(index, value)| check_value(name, index, value, is_v2))?;
         server_name = server_name.or(arguments.into_iter().next().filter(|_| name == "HostSNI"));
     }
     match server_name {

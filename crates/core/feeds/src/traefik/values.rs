@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-/// An IP address, or a range in CIDR notation.
+/// Checks that the text is an IP address, or a range in CIDR notation.
 pub(super) fn address_range(text: &str) -> Result<(), String> {
     let (address, bits) = text.split_once('/').unwrap_or((text, "0"));
     match (address.parse::<IpAddr>(), bits.parse::<u8>()) {
@@ -15,7 +15,7 @@ pub(super) fn address_range(text: &str) -> Result<(), String> {
     }
 }
 
-/// The length of a character class whose `[` has been read.
+/// Returns the length of a character class whose `[` has been read.
 fn class_length(text: &str) -> Option<usize> {
     let body = text.strip_prefix('^').unwrap_or(text);
     let mut rest = body.strip_prefix(']').unwrap_or(body);
@@ -35,42 +35,42 @@ fn class_length(text: &str) -> Option<usize> {
 /// Finds the usual faults in one of Go's regular expressions. The `regex` crate cannot judge, since it refuses
 /// some that Go accepts, such as `{name}` and `[[]`.
 pub(super) fn regex(pattern: &str) -> Result<(), String> {
-    let fault = |what: &str| Err(format!("the regular expression {pattern:?} has {what}"));
+    let error = |what: &str| Err(format!("the regular expression {pattern:?} has {what}"));
     let (mut characters, mut depth, mut can_repeat) = (pattern.chars(), 0_usize, false);
     while let Some(character) = characters.next() {
         let rest = characters.as_str();
         match character {
             '\\' => match characters.next() {
-                None => return fault("a backslash at its end"),
+                None => return error("a backslash at its end"),
                 Some('Q') => characters = rest.split_once("\\E").map_or("", |(_, after)| after).chars(),
                 Some('1'..='9') if !characters.as_str().starts_with(|c: char| c.is_digit(8)) => {
-                    return fault("a backreference, which Go does not support");
+                    return error("a backreference, which Go does not support");
                 }
                 Some(_) => {}
             },
             '[' => match class_length(rest) {
                 Some(length) => characters = rest[length..].chars(),
-                None => return fault("a [ that is not closed"),
+                None => return error("a [ that is not closed"),
             },
-            '(' if ["?=", "?!", "?<=", "?<!"].iter().any(|it| rest.starts_with(it)) => {
-                return fault("a lookahead or lookbehind, which Go does not support");
+            '(' if ["?=", "?!", "?<=", "?<!"].iter().any(|lookaround| rest.starts_with(lookaround)) => {
+                return error("a lookahead or lookbehind, which Go does not support");
             }
             '(' => {
                 depth += 1;
                 characters = rest.strip_prefix('?').unwrap_or(rest).chars();
             }
-            ')' if depth == 0 => return fault("a ) that closes nothing"),
+            ')' if depth == 0 => return error("a ) that closes nothing"),
             ')' => depth -= 1,
-            '*' | '+' | '?' if !can_repeat => return fault(&format!("a {character} that repeats nothing")),
+            '*' | '+' | '?' if !can_repeat => return error(&format!("a {character} that repeats nothing")),
             '*' | '+' | '?' => characters = rest.strip_prefix('?').unwrap_or(rest).chars(),
             _ => {}
         }
         can_repeat = !"(|*+?".contains(character);
     }
-    if depth > 0 { fault("a ( that is not closed") } else { Ok(()) }
+    if depth > 0 { error("a ( that is not closed") } else { Ok(()) }
 }
 
-/// The value is not quoted, since it holds a password's hash.
+/// Checks a user's entry. The error does not quote it, since it holds a password's hash.
 fn user(text: &str, form: &str) -> Result<(), String> {
     let fits = text.matches(':').count() == form.matches(':').count();
     fits.then_some(()).ok_or_else(|| format!("each user has the form {form}"))
@@ -81,12 +81,12 @@ fn statuses(text: &str) -> Result<(), String> {
     fits.then_some(()).ok_or_else(|| format!("{text:?} is not a status or a range such as 500-599"))
 }
 
-/// The text of an option, or each text of its list.
+/// Returns the text of an option, or each text of its list.
 pub(super) fn texts(value: &Value) -> impl Iterator<Item = &str> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(Value::as_str)
 }
 
-/// Checks the options of one kind of middleware. A fault names its option.
+/// Checks the options of one kind of middleware. An error names its option.
 pub(super) fn middleware(kind: &str, options: &Value) -> Result<(), (&'static str, String)> {
     let each = |option: &'static str, check: fn(&str) -> Result<(), String>| {
         texts(&options[option]).try_for_each(check).map_err(|reason| (option, reason))

@@ -9,7 +9,7 @@ operation!(EXTENSION_PREFIX, "ListAccessKeys", ListAccessKeys, Keys);
 operation!(EXTENSION_PREFIX, "RevokeAccessKey", RevokeAccessKey, RevokedKey);
 operation!(EXTENSION_PREFIX, "ListAuditEntries", ListAuditEntries, AuditEntries);
 
-/// Each may do all that the ones before it may.
+/// Each role may do all that the roles before it may.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
@@ -36,7 +36,7 @@ impl Role {
 pub struct CreateAccessKey {
     pub name: String,
     pub role: Role,
-    /// Absent means every cluster.
+    /// The key is limited to these clusters. Without them it reaches every cluster.
     pub clusters: Option<Vec<String>>,
 }
 
@@ -47,7 +47,7 @@ pub struct Key {
     pub name: String,
     pub role: Role,
     pub clusters: Option<Vec<String>>,
-    /// Absent for the data directory's own key.
+    /// The data directory's own key has no creation time.
     pub created_at: Option<Timestamp>,
 }
 
@@ -69,7 +69,7 @@ pub struct Keys {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RevokeAccessKey {
-    /// Its id or its name.
+    /// The key is given by its id or its name.
     pub key: String,
 }
 
@@ -78,7 +78,8 @@ pub struct RevokeAccessKey {
 pub struct RevokedKey {
     #[serde(flatten)]
     pub key: Key,
-    /// The id of the key that has taken its place in the servers' data directories, if it was theirs.
+    /// If the servers' own key was revoked, this is the id of the key that has replaced it in their data
+    /// directories.
     pub replaced_by: Option<String>,
 }
 
@@ -90,7 +91,7 @@ pub struct ListAuditEntries {
     pub next_token: Option<String>,
 }
 
-/// Newest first.
+/// Entries are listed newest first.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AuditEntries {

@@ -4,24 +4,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::{EXTENSION_PREFIX, Timestamp};
 
-/// The path under which the console has its pages.
+/// The console serves its pages under this path.
 pub const PATH: &str = "/console";
 
 operation!(EXTENSION_PREFIX, "CreateConsoleLink", CreateConsoleLink, ConsoleLink);
 
-/// A link that signs one browser in, with the caller's key.
+/// Creates a link that signs one browser in with the caller's key.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct CreateConsoleLink {
-    /// Where the link leads.
+    /// The link opens this cluster's overview.
     pub cluster: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ConsoleLink {
-    /// To be put after any address of the server.
+    /// The client appends this path to any address of the server.
     pub path: String,
-    /// Where other machines reach the server.
+    /// Other machines reach the server at this URL.
     pub server_url: String,
     pub expires_at: Timestamp,
 }

@@ -1,4 +1,4 @@
-//! The requests and replies of these operations.
+//! The operations that summarise a cluster and diagnose its tasks, services and nodes.
 
 use serde::{Deserialize, Serialize};
 use stowline_model::id::TaskId;
@@ -14,11 +14,12 @@ operation!(EXTENSION_PREFIX, "ReleaseService", ReleaseService, ServiceReleased);
 operation!(EXTENSION_PREFIX, "ListStrandedTasks", ListStrandedTasks, StrandedTasks);
 operation!(EXTENSION_PREFIX, "StopStrandedTasks", StopStrandedTasks, StrandedTasks);
 
-/// One cluster in sum. Its cost grows with nodes and services, never with tasks.
+/// Summarises one cluster.. Its cost grows with nodes and services, never with tasks.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct DescribeOverview {
     pub cluster: Option<String>,
-    /// Up to 100 names or ARNs. `unsteady` then has all of these that are not steady, and no others.
+    /// With up to 100 names or ARNs here, `unsteady` lists all of these services that are not steady, and no
+    /// others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub services: Option<Vec<String>>,
 }
@@ -29,23 +30,24 @@ pub struct Overview {
     pub cluster: String,
     pub server_version: String,
     pub server_time: Option<Timestamp>,
-    /// One for each pair of OS family and zone, in that order.
+    /// There is one entry for each pair of OS family and zone, sorted in that order.
     pub fleet: Vec<FleetPart>,
     pub running_tasks: u64,
     pub pending_tasks: u64,
     #[serde(default)]
     pub stranded_tasks: u64,
-    /// When the store was found to have lost commits. It is shown for a week, and while tasks are stranded.
+    /// The store was found to have lost commits at this time. found to have lost commits. It is shown for a
+    /// week, and while tasks are stranded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rewound_at: Option<Timestamp>,
-    /// Why nodes' output cannot be stored just now.
+    /// This says why nodes' output cannot be stored just now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_store_failure: Option<String>,
-    /// The first 10 of those that `fleet` counts.
+    /// These are the first 10 of the impaired nodes that `fleet` counts.
     #[serde(default)]
     pub impaired_nodes: Vec<ImpairedNode>,
     pub services: u64,
-    /// Services that are not steady, worst first. At most 50.
+    /// At most 50 services that are not steady are listed, worst first.
     pub unsteady: Vec<UnsteadyService>,
     pub unsteady_count: u64,
 }
@@ -57,7 +59,7 @@ pub struct FleetPart {
     pub zone: Option<String>,
     pub nodes: u64,
     pub disconnected: u64,
-    /// These are connected, but their engine, their disk or their starts fail.
+    /// These nodes are connected,, but their engine, their disk or their starts fail.
     #[serde(default)]
     pub impaired: u64,
     pub draining: u64,
@@ -74,7 +76,7 @@ pub struct ImpairedNode {
     pub reason: String,
 }
 
-/// In CPU units or MiB.
+/// The amounts are in CPU units or MiB.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub reserved: u64,
@@ -92,19 +94,19 @@ pub struct UnsteadyService {
     pub desired: u64,
     pub running: u64,
     pub pending: u64,
-    /// A few words, such as "cannot place 2 tasks".
+    /// The summary is a few words,, such as "cannot place 2 tasks".
     pub summary: String,
 }
 
-/// The tasks (stopped ones too), services and instances that a short name could mean.
+/// Finds the tasks (stopped ones too), services and instances that a short name could mean.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct FindResources {
     pub cluster: Option<String>,
-    /// An ARN, a service's name, a host name, an id or the start of one.
+    /// The name is an ARN, a service's name, a host name, an id or the start of one.
     pub name: String,
 }
 
-/// Whole ids and names, at most 10 of each kind.
+/// The reply has whole ids and names,, at most 10 of each kind.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Resources {
     pub tasks: Vec<String>,
@@ -124,15 +126,15 @@ pub struct Diagnose {
     pub container_instance: Option<String>,
 }
 
-/// From best to worst.
+/// Conditions are ordered from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Condition {
-    /// Running as asked, finished well, or stopped on request.
+    /// The subject runs as asked, has finished well, or was stopped on request.
     Fine,
-    /// On its way, with no fault so far.
+    /// The subject is making progress, with no fault so far.
     Waiting,
-    /// Will not get on until something changes.
+    /// The subject cannot make progress until something changes.
     Blocked,
     Failed,
 }
@@ -141,17 +143,18 @@ pub enum Condition {
 #[serde(rename_all = "camelCase")]
 pub struct Diagnosis {
     pub condition: Condition,
-    /// A service is `blocked` only because some of its tasks are on nodes whose agent or engine is away. This
-    /// is not a condition of its own, since older programs know only four.
+    /// A degraded service is `blocked` only because some of its tasks are on nodes whose agent or engine is
+    /// unreachable. It is not a fifth condition, since released clients know only four.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub degraded: bool,
-    /// The present blocker, or the cause of death. A service's may go on with that of one of its tasks.
+    /// The headline gives the present blocker or the cause of failure. A service's may continue with that of
+    /// one of its tasks.
     pub headline: String,
-    /// The chain of causes, down to the root.
+    /// The findings follow the chain of causes down to the root.
     pub findings: Vec<Finding>,
-    /// When placement is the blocker.
+    /// Placement is explained when it is the blocker.
     pub placement: Option<Box<Explanation>>,
-    /// What to try next.
+    /// The advice says what to try next.
     pub advice: Vec<String>,
     /// Only a service's diagnosis has this.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -183,10 +186,10 @@ impl Diagnosis {
         self.advice.extend(Some(text.into()).filter(|text| !text.is_empty()));
     }
 
-    /// Carries on with a diagnosis that lies behind this one, whose advice is the nearer to the root.
+    /// Appends the diagnosis of an underlying cause. Its advice goes first, since it is nearer to the root.
     pub fn include(&mut self, lead: &str, task: Option<TaskId>, inner: Self) {
-        let is_told = self.headline.ends_with(&inner.headline);
-        let text = if is_told { sentence(lead) } else { format!("{lead}: {}", inner.headline) };
+        let is_repeated = self.headline.ends_with(&inner.headline);
+        let text = if is_repeated { sentence(lead) } else { format!("{lead}: {}", inner.headline) };
         self.findings.push(Finding { text, task: task.map(|id| id.to_string()), ..Finding::default() });
         self.findings.extend(inner.findings);
         self.advice.splice(..0, inner.advice);
@@ -194,13 +197,13 @@ impl Diagnosis {
     }
 }
 
-/// What ECS's shapes do not say of a service's primary deployment.
+/// These are the facts about a service's primary deployment that ECS's shapes have no members for.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeploymentFacts {
-    /// The number of failed tasks at which its circuit breaker trips, or would if it were on.
+    /// The circuit breaker trips at this number of failed tasks, or would if it were on.
     pub failure_threshold: u64,
-    /// Why it cannot succeed, whatever its tasks do.
+    /// A defect is a reason why the deployment cannot succeed, whatever its tasks do.
     pub defect: Option<String>,
     pub pinned_images: Vec<PinnedImage>,
 }
@@ -209,7 +212,7 @@ pub struct DeploymentFacts {
 pub struct PinnedImage {
     pub container: String,
     pub image: String,
-    /// A digest, or the id of an image that came from no registry.
+    /// The pin is a digest, or the id of an image that came from no registry.
     pub pin: String,
 }
 
@@ -219,13 +222,13 @@ pub struct Finding {
     pub text: String,
     pub task: Option<String>,
     pub container: Option<String>,
-    /// What its last failed health check printed.
+    /// The container's last failed health check printed this.
     pub health_output: Option<String>,
-    /// The last lines that the container wrote.
+    /// These are the last lines that the container wrote.
     pub log_lines: Vec<String>,
 }
 
-/// The tasks that connected nodes run, and that the store does not know.
+/// Lists the tasks that connected nodes run and that the store does not know.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ListStrandedTasks {
@@ -234,11 +237,11 @@ pub struct ListStrandedTasks {
     pub next_token: Option<String>,
 }
 
-/// The reply leaves out those that are not stranded, or no longer.
+/// Stops stranded tasks. The reply leaves out any that are not stranded, or no longer are.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct StopStrandedTasks {
     pub cluster: Option<String>,
-    /// Whole ids or ARNs.
+    /// Tasks are given by whole ids or ARNs.
     pub tasks: Option<Vec<String>>,
 }
 
@@ -255,7 +258,7 @@ pub struct StrandedTask {
     pub task_arn: String,
     pub container_instance_arn: String,
     pub host_name: String,
-    /// `FAMILY:REVISION`, as numbered before the restore.
+    /// This is `FAMILY:REVISION`, as numbered before the restore.
     pub task_definition: Option<String>,
     pub service: Option<String>,
 }
@@ -278,14 +281,14 @@ pub struct StatefulServices {
 #[serde(rename_all = "camelCase")]
 pub struct StatefulService {
     pub name: String,
-    /// Its data is on a network file system, so it is bound to no node.
+    /// The service's data is on a network file system, so it is bound to no node.
     pub network_storage: bool,
-    /// This is empty until one of its tasks has run.
+    /// The list is empty until one of the service's tasks has run.
     pub data_nodes: Vec<DataNode>,
 }
 
 impl StatefulService {
-    /// Where its data is, in words that follow "its data is".
+    /// Says where the service's data is, in words that follow "its data is".
     pub fn whereabouts(&self) -> String {
         match Vec::from_iter(self.data_nodes.iter().map(|node| node.host_name.as_str())).join(", ") {
             _ if self.network_storage => "on a network file system".to_owned(),

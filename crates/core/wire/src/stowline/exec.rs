@@ -12,7 +12,7 @@ operation!(EXTENSION_PREFIX, "StartExec", StartExec, ExecTicket);
 pub struct StartExec {
     pub cluster: Option<String>,
     pub task: String,
-    /// Needed if the task has several.
+    /// The container must be named if the task has several.
     pub container: Option<String>,
     pub command: Vec<String>,
     pub terminal: Option<Terminal>,
@@ -20,6 +20,6 @@ pub struct StartExec {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ExecTicket {
-    /// Opens one WebSocket under `/exec`, within 30 seconds. Nothing runs until then.
+    /// The ticket opens one WebSocket under `/exec`, within 30 seconds. Nothing runs until then.
     pub ticket: String,
 }

@@ -51,7 +51,7 @@ pub enum Feed {
     Prometheus,
 }
 
-/// A label that keeps a container out of a feed.
+/// A refusal names a label that keeps a container out of a feed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FeedRefusal {

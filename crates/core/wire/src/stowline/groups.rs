@@ -16,9 +16,9 @@ operation!(EXTENSION_PREFIX, "DescribeNodeGroup", DescribeNodeGroup, Description
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PutNodeGroup {
-    /// The text of the group's file.
+    /// This is the text of the group's file.
     pub file: String,
-    /// Shown in an error.
+    /// Errors call the file by this name.
     pub file_name: Option<String>,
 }
 
@@ -46,10 +46,10 @@ pub struct ScaleNodeGroup {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DeleteNodeGroup {
     pub name: String,
-    /// Stops the tasks on its nodes.
+    /// With `force`, the tasks on the group's nodes are stopped.
     #[serde(default)]
     pub force: bool,
-    /// Forgets its machines without terminating them.
+    /// With `abandon`, the group's machines are forgotten without being terminated.
     #[serde(default)]
     pub abandon: bool,
 }
@@ -57,11 +57,11 @@ pub struct DeleteNodeGroup {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct NodeGroupDeleted {
     pub name: String,
-    /// How many are still to be terminated. The group is shown until then.
+    /// This many machines are still to be terminated. The group is shown until they are.
     pub machines: usize,
 }
 
-/// With no cluster, lists every cluster's.
+/// Lists one cluster's node groups, or every cluster's if none is given.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ListNodeGroups {
@@ -86,10 +86,10 @@ pub struct DescribeNodeGroup {
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub name: String,
-    /// What a capacity provider gives as its `autoScalingGroupArn`.
+    /// A capacity provider gives this as its `autoScalingGroupArn`.
     pub arn: String,
     pub cluster: String,
-    /// ACTIVE, FAILING, HELD or DELETING.
+    /// The status is ACTIVE, FAILING, HELD or DELETING.
     pub status: String,
     pub os_family: String,
     pub driver: String,
@@ -98,10 +98,10 @@ pub struct Summary {
     pub minimum: u32,
     pub maximum: u32,
     pub desired: u32,
-    /// Machines that are launching or joining.
+    /// This many machines are launching or joining.
     pub pending: usize,
     pub running: usize,
-    /// Machines that are draining or terminating.
+    /// This many machines are draining or terminating.
     pub leaving: usize,
 }
 
@@ -114,14 +114,14 @@ pub struct Description {
     pub gpus: usize,
     pub attributes: Attributes,
     pub machines: Vec<Machine>,
-    /// Oldest first.
+    /// Events are listed oldest first.
     pub events: Vec<Event>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Machine {
-    /// The driver's name for it.
+    /// The driver knows the machine by this id.
     pub id: Option<String>,
     pub client_token: String,
     pub state: MachineState,

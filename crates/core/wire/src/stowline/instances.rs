@@ -11,20 +11,20 @@ operation!(
     ecs::ListContainerInstancesResponse
 );
 
-/// Why a connected instance is impaired, if it was described with `CONTAINER_INSTANCE_HEALTH`.
+/// Returns why a connected instance is impaired, if it was described with `CONTAINER_INSTANCE_HEALTH`.
 pub fn impairment_of(instance: &ecs::ContainerInstance) -> Option<&str> {
     let mut checks = instance.health_status.as_ref()?.details.iter().flatten();
     checks
-        .find(|it| it.r#type == Some(ecs::InstanceHealthCheckType::ContainerRuntime))?
+        .find(|check| check.r#type == Some(ecs::InstanceHealthCheckType::ContainerRuntime))?
         .status_reason
         .as_deref()
 }
 
-/// ListContainerInstances with one more filter, which the query language lacks.
+/// This is ListContainerInstances with one more filter, which the query language lacks.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ListInstancesByHealth {
     #[serde(flatten)]
     pub listing: ecs::ListContainerInstancesRequest,
-    /// Only those that are connected and impaired, or only the others.
+    /// `true` lists only the instances that are connected and impaired, and `false` only the others.
     pub impaired: Option<bool>,
 }

@@ -12,9 +12,9 @@ operation!(EXTENSION_PREFIX, "ReadTaskLogs", ReadTaskLogs, TaskLogs);
 #[serde(rename_all = "camelCase")]
 pub struct FindTasks {
     pub cluster: Option<String>,
-    /// A service's name or ARN, or else a task's ARN, its id or the start of that.
+    /// This is a service's name or ARN, or else a task's ARN, its id or the start of its id.
     pub name: String,
-    /// Asks only for a service's tasks that are newer than this one.
+    /// Only those of a service's tasks that are newer than this one are listed.
     pub after: Option<TaskId>,
 }
 
@@ -22,9 +22,10 @@ pub struct FindTasks {
 #[serde(rename_all = "camelCase")]
 pub struct FoundTasks {
     pub is_service: bool,
-    /// Oldest first. For a service: the newest of those that are wanted, and a few of those that are not.
+    /// Tasks are listed oldest first. For a service, they are the newest that it wants running and a few that
+    /// it does not.
     pub tasks: Vec<FoundTask>,
-    /// How many more tasks the service wants running.
+    /// The service wants this many more tasks running than are listed.
     pub omitted: usize,
 }
 
@@ -32,7 +33,7 @@ pub struct FoundTasks {
 #[serde(rename_all = "camelCase")]
 pub struct FoundTask {
     pub id: TaskId,
-    /// It is RUNNING, and has not been asked to stop.
+    /// The task is RUNNING, and has not been asked to stop.
     pub running: bool,
     pub stopped: bool,
     pub containers: Vec<FoundContainer>,
@@ -42,7 +43,8 @@ pub struct FoundTask {
 #[serde(rename_all = "camelCase")]
 pub struct FoundContainer {
     pub name: String,
-    /// Its output is for [`ReadTaskLogs`]. That of the others stays on their node.
+    /// The container's output can be read with [`ReadTaskLogs`]. Other containers' output stays on their
+    /// node.
     pub stored: bool,
     pub started: bool,
 }
@@ -53,12 +55,12 @@ pub struct ReadTaskLogs {
     pub cluster: Option<String>,
     pub task: String,
     pub container: String,
-    /// Milliseconds since 1970.
+    /// The time is in milliseconds since 1970.
     pub start_time: Option<i64>,
-    /// With no `nextToken`, begins this many lines before the end.
+    /// With no `nextToken`, reading begins this many lines before the end.
     pub tail: Option<u32>,
     pub next_token: Option<String>,
-    /// If there is nothing new, waits a few seconds for it.
+    /// If there is nothing new, the server waits a few seconds for more.
     #[serde(default)]
     pub wait: bool,
 }
@@ -69,7 +71,7 @@ pub struct TaskLogs {
     pub lines: Vec<StoredLine>,
     pub next_token: String,
     pub state: LogState,
-    /// Over the container's whole life.
+    /// The count covers the container's whole life.
     pub dropped_lines: u64,
 }
 
@@ -78,24 +80,24 @@ pub struct TaskLogs {
 pub struct StoredLine {
     pub timestamp: i64,
     pub message: String,
-    /// Stowline wrote it, to say that lines are missing.
+    /// Stowline wrote the line itself, to say that lines are missing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub notice: bool,
 }
 
-/// What follows the lines of a reply.
+/// The state says what follows the lines of a reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum LogState {
-    /// More that is already stored.
+    /// More lines are already stored.
     More,
-    /// Whatever the container goes on to write.
+    /// The container may still write more.
     Open,
-    /// The container has started, and its node has sent no word of it, as an older agent never will.
+    /// The container has started, and its node has shipped nothing about it yet.
     Unheard,
     /// The container has stopped, and its node has yet to send the rest.
     Draining,
-    /// The same, but the node is not connected.
+    /// The container has stopped, and the node that has the rest is not connected.
     Stranded,
     Complete,
 }

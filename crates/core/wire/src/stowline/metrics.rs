@@ -10,7 +10,7 @@ operation!(EXTENSION_PREFIX, "RevokeMetricsTokens", RevokeMetricsTokens, Metrics
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct CreateMetricsToken {}
 
-/// Opens `GET /metrics` on every server of the store, and nothing else.
+/// A metrics token opens `GET /metrics` on every server of the store, and nothing else.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct MetricsToken {
     pub token: String,

@@ -8,13 +8,13 @@ use crate::{EXTENSION_PREFIX, ecs};
 
 operation!(EXTENSION_PREFIX, "ExplainPlacement", ExplainPlacement, PlacementExplained);
 
-/// A dry run of RunTask, whose members these are.
+/// Makes a dry run of RunTask, and takes the same members.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ExplainPlacement {
     pub cluster: Option<String>,
     pub task_definition: Option<String>,
-    /// A definition that need not be registered, in place of `taskDefinition`.
+    /// A definition that need not be registered can be given in place of `taskDefinition`.
     pub definition: Option<ecs::RegisterTaskDefinitionRequest>,
     pub count: Option<u32>,
     pub group: Option<String>,
@@ -22,14 +22,14 @@ pub struct ExplainPlacement {
     pub network_configuration: Option<ecs::NetworkConfiguration>,
     pub placement_constraints: Option<Vec<ecs::PlacementConstraint>>,
     pub placement_strategy: Option<Vec<ecs::PlacementStrategy>>,
-    /// An ARN, an id, the start of one, or a host name. Asks for this instance's verdict alone.
+    /// With an ARN, an id, the start of one or a host name here, the reply is that instance's verdict alone.
     pub container_instance: Option<String>,
 }
 
-/// The dry run holds up other requests while it places its copies.
+/// The count is limited because a dry run holds up other requests while it places its copies.
 pub const MAX_EXPLAINED_COUNT: u32 = 10_000;
 
-/// The one instance whose host name is `name`, or else whose id begins with it.
+/// Finds the one instance whose host name is `name`, or else whose id begins with it.
 pub fn find_instance<'a>(
     instances: impl Iterator<Item = (InstanceId, &'a str)> + Clone,
     name: &str,

@@ -10,7 +10,7 @@ pub const LINUX_X86_64: &str = "linux-x86_64";
 pub const LINUX_ARM64: &str = "linux-arm64";
 pub const WINDOWS_X86_64: &str = "windows-x86_64";
 
-/// What the listing says of each platform.
+/// The listing has one of these for each platform.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Program {
     pub sha256: String,

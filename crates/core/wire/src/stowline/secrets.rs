@@ -40,7 +40,7 @@ pub struct FormerSecretArns {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct HoldRunSecrets {
-    /// Up to 64 letters and digits, which the caller picks at random.
+    /// The name is up to 64 letters and digits, which the caller picks at random.
     pub name: String,
     pub values: Vec<String>,
 }

@@ -22,8 +22,8 @@ pub struct RotateKeyFile {}
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct KeyFileRotated {
-    /// On the leader's machine.
+    /// This path is on the leader's machine.
     pub key_file: String,
-    /// Where the new key still is, if the leader may not move it.
+    /// The new key is still in this file if the leader was not allowed to move it.
     pub left_in: Option<String>,
 }

@@ -6,10 +6,10 @@ use crate::{EXTENSION_PREFIX, Timestamp, ecs};
 
 operation!(EXTENSION_PREFIX, "DescribeTaskTimeline", DescribeTaskTimeline, TaskTimeline);
 operation!(EXTENSION_PREFIX, "ListStoppedTasks", ListStoppedTasks, ecs::ListTasksResponse);
-// Its reply is a stream of these, one a line.
+// The reply is a stream of frames, one on each line.
 operation!(EXTENSION_PREFIX, "FollowTaskLogs", FollowTaskLogs, stowline_model::link::LogFrame);
 
-/// ListTasks for the tasks that are stopping or have stopped, but newest first.
+/// This is ListTasks for the tasks that are stopping or have stopped, but newest first.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ListStoppedTasks(pub ecs::ListTasksRequest);
@@ -19,7 +19,7 @@ pub struct ListStoppedTasks(pub ecs::ListTasksRequest);
 pub struct DescribeTaskTimeline {
     pub cluster: Option<String>,
     pub task: String,
-    /// Holds the reply, for up to 20 seconds, until the task's version is past this one.
+    /// The server holds the reply, for up to 20 seconds, until the task's version is past this one.
     pub after_version: Option<i64>,
 }
 
@@ -27,11 +27,11 @@ pub struct DescribeTaskTimeline {
 #[serde(rename_all = "camelCase")]
 pub struct TaskTimeline {
     pub task: ecs::Task,
-    /// In the order of `task.containers`.
+    /// The order is that of `task.containers`.
     pub containers: Vec<ContainerTimeline>,
 }
 
-/// What ECS's `Container` has no member for. Times are those of the node's clock.
+/// A timeline holds what ECS's `Container` has no member for. Times are those of the node's clock.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerTimeline {
@@ -40,14 +40,14 @@ pub struct ContainerTimeline {
     pub runtime: Option<stowline_model::observation::RuntimeKind>,
     pub restarts: u32,
     pub health_output: Option<String>,
-    /// Its conditions, written and implied.
+    /// These are the container's start conditions, both written and implied.
     pub waits_for: Vec<Wait>,
     pub unblocked_at: Option<Timestamp>,
     pub pull_started_at: Option<Timestamp>,
     pub pull_stopped_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub healthy_at: Option<Timestamp>,
-    /// The kernel first killed one of its processes for memory.
+    /// The kernel first killed one of the container's processes for lack of memory at this time.
     pub out_of_memory_at: Option<Timestamp>,
     pub signalled_at: Option<Timestamp>,
     pub stopped_at: Option<Timestamp>,
@@ -57,7 +57,7 @@ pub struct ContainerTimeline {
 #[serde(rename_all = "camelCase")]
 pub struct Wait {
     pub container_name: String,
-    /// One of ECS's four, or CREATE for the edge that `volumesFrom` implies.
+    /// The condition is one of ECS's four, or CREATE for the edge that `volumesFrom` implies.
     pub condition: String,
 }
 

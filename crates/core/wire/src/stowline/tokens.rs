@@ -10,14 +10,14 @@ operation!(EXTENSION_PREFIX, "CreateJoinToken", CreateJoinToken, JoinToken);
 operation!(EXTENSION_PREFIX, "ListJoinTokens", ListJoinTokens, JoinTokens);
 operation!(EXTENSION_PREFIX, "RevokeJoinToken", RevokeJoinToken, JoinTokenState);
 
-/// Creates the cluster too, if it is missing.
+/// Creates a join token, and its cluster too if that is missing.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CreateJoinToken {
     pub cluster: Option<String>,
     pub ttl_seconds: Option<u64>,
     pub max_uses: Option<u32>,
-    /// Pinned on each node that joins with the token.
+    /// These attributes are pinned on each node that joins with the token.
     #[serde(default)]
     pub attributes: Attributes,
 }
@@ -26,7 +26,7 @@ pub struct CreateJoinToken {
 #[serde(rename_all = "camelCase")]
 pub struct JoinToken {
     pub token: String,
-    /// Where other machines reach the server.
+    /// Other machines reach the server at this URL.
     pub server_url: String,
     #[serde(flatten)]
     pub state: JoinTokenState,
@@ -45,7 +45,7 @@ pub struct JoinTokenState {
     pub attributes: Attributes,
 }
 
-/// With no cluster, lists every cluster's.
+/// Lists one cluster's join tokens, or every cluster's if none is given.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ListJoinTokens {
@@ -63,6 +63,6 @@ pub struct JoinTokens {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RevokeJoinToken {
-    /// An id, or a whole token.
+    /// The token is given by its id, or in full.
     pub token: String,
 }

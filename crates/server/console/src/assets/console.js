@@ -2,13 +2,13 @@
 "use strict";
 
 const PAUSE_MS = 1500;
-const PATIENCE_MS = 20000;
-// A page that is slow to make is asked for less often: this many times its own duration apart.
-const RESTRAINT = 4;
-const LONGEST_PAUSE_MS = 15000;
+const REQUEST_TIMEOUT_MS = 20000;
+// A page that is slow to render is requested less often. The pause is this many times the request's duration.
+const PAUSE_FACTOR = 4;
+const MAX_PAUSE_MS = 15000;
 const THEMES = ["auto", "light", "dark"];
 
-// Before the first paint, so that a dark page does not flash.
+// The theme is set before the first paint, so that a dark page does not flash.
 let theme = "auto";
 try {
   theme = localStorage.getItem("theme") ?? theme;
@@ -24,7 +24,7 @@ function nextTheme() {
   localStorage.setItem("theme", theme);
 }
 
-// The path under which this page's session is. Unlike cookies, storage is kept apart by port.
+// This is the path of the page's session. Unlike cookies, local storage is kept apart by port.
 const { session } = document.documentElement.dataset;
 const address = new URL(location);
 
@@ -93,16 +93,16 @@ function patchChildren(old, fresh) {
     cursor = next;
   };
   for (const child of [...fresh.childNodes]) {
-    const twin = kept.get(child.id);
+    const match = kept.get(child.id);
     kept.delete(child.id);
     skipStale();
-    while (twin && cursor && !cursor.id) drop();
-    if (cursor && (twin ? cursor === twin : !child.id && !cursor.id && cursor.nodeName === child.nodeName)) {
+    while (match && cursor && !cursor.id) drop();
+    if (cursor && (match ? cursor === match : !child.id && !cursor.id && cursor.nodeName === child.nodeName)) {
       patch(cursor, child);
       cursor = cursor.nextSibling;
     } else {
-      old.insertBefore(twin ?? child, cursor);
-      if (twin) patch(twin, child);
+      old.insertBefore(match ?? child, cursor);
+      if (match) patch(match, child);
     }
   }
   skipStale();
@@ -110,7 +110,7 @@ function patchChildren(old, fresh) {
   if (following && !keepsLines) old.scrollTop = old.scrollHeight;
 }
 
-function setPulse(state, words) {
+function showConnectionStatus(state, words) {
   const pulse = document.getElementById("pulse");
   document.body.classList.toggle("away", state === "bad");
   if (pulse.textContent === words) return;
@@ -118,10 +118,10 @@ function setPulse(state, words) {
   pulse.textContent = words;
 }
 
-// Tells whether more may come.
+// Fetches a region again, and returns whether it may still change.
 async function refresh(region) {
   const url = region.dataset.live || address;
-  const reply = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const reply = await fetch(url, { signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) });
   if (reply.status >= 500) throw new Error(reply.statusText);
   // The session has ended, and the server will ask for a new one.
   if (reply.redirected) {
@@ -152,12 +152,12 @@ async function follow(region) {
     const began = performance.now();
     try {
       if (!(await refresh(region))) return;
-      if (isPage) setPulse("good", "Live");
+      if (isPage) showConnectionStatus("good", "Live");
     } catch {
-      if (isPage) setPulse("bad", "The server is away; trying again");
+      if (isPage) showConnectionStatus("bad", "The server is away; trying again");
     }
     followAll();
-    await pause(Math.min(LONGEST_PAUSE_MS, Math.max(PAUSE_MS, RESTRAINT * (performance.now() - began))));
+    await pause(Math.min(MAX_PAUSE_MS, Math.max(PAUSE_MS, PAUSE_FACTOR * (performance.now() - began))));
   }
 }
 
@@ -215,13 +215,13 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("DOMContentLoaded", () => {
-  // So that a reload does not confirm an action again.
+  // The field is dropped so that a reload does not confirm the action again.
   if (address.searchParams.has("done")) address.searchParams.delete("done");
   if (session) showPlainAddress();
   // A browser that only preloads a sign-in link must not spend it.
   whenVisible().then(() => document.querySelector("form[data-submit]")?.submit());
   document.getElementById("theme")?.replaceChildren(`Theme: ${theme}`);
-  if (document.getElementById("pulse")) setPulse("good", "Live");
+  if (document.getElementById("pulse")) showConnectionStatus("good", "Live");
   for (const log of document.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
   followAll();
   const signIn = document.querySelector("form[data-resume]");

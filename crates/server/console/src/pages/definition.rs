@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use stowline_gateway::ApiError;
 use stowline_wire::ecs;
 
-use super::Shown;
+use super::PageResult;
 use crate::fields;
 use crate::layout::Page;
 use crate::visit::Visit;
@@ -15,7 +15,7 @@ pub(super) fn link(visit: &Visit, arn: &Option<String>) -> Markup {
     html! { a.name href=(visit.url_of("definitions", text(arn))) { (last_part(text(arn))) } }
 }
 
-pub(super) async fn show(visit: &Visit<'_>, name: &str) -> Shown {
+pub(super) async fn show(visit: &Visit<'_>, name: &str) -> PageResult {
     let request =
         ecs::DescribeTaskDefinitionRequest { task_definition: Some(name.to_owned()), include: None };
     let definition = visit.call(request).await?.task_definition.unwrap_or_default();
@@ -30,6 +30,6 @@ pub(super) async fn show(visit: &Visit<'_>, name: &str) -> Shown {
         copy,
         html! { pre.script.whole id="json" tabindex="0" { (visible(&json)) } },
     );
-    let status = widgets::status(definition.status.map_or("", |it| it.as_str()));
-    Ok(Page::titled(None, name).still().badges(status).actions(actions).show(visit, body))
+    let status = widgets::status(definition.status.map_or("", |status| status.as_str()));
+    Ok(Page::titled(None, name).without_refresh().badges(status).actions(actions).show(visit, body))
 }

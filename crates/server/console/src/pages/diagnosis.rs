@@ -26,7 +26,8 @@ fn finding(visit: &Visit, finding: &Finding, own_task: Option<&str>) -> Markup {
     }
 }
 
-/// Nothing, when all is well. The rest of a page is of use even if there is no diagnosis.
+/// Renders a diagnosis, or nothing when all is well. A failure to diagnose is only a notice, since the rest
+/// of the page is still of use.
 pub(super) fn show(visit: &Visit, diagnosis: &Result<Diagnosis, ApiError>, own_task: Option<&str>) -> Markup {
     let diagnosis = match diagnosis {
         Ok(diagnosis) if diagnosis.condition == Condition::Fine => return html! {},
@@ -39,11 +40,11 @@ pub(super) fn show(visit: &Visit, diagnosis: &Result<Diagnosis, ApiError>, own_t
         section.diagnosis.(widgets::condition(diagnosis.condition, diagnosis.degraded).0.class()) id="diagnosis" {
             h2 { (visible(&diagnosis.headline)) }
             @if !diagnosis.findings.is_empty() {
-                ul { @for it in &diagnosis.findings { (finding(visit, it, own_task)) } }
+                ul { @for entry in &diagnosis.findings { (finding(visit, entry, own_task)) } }
             }
             @for advice in &diagnosis.advice { p.advice { (widgets::with_code(advice)) } }
         }
-        @if let Some(explanation) = diagnosis.placement.as_deref().filter(|it| it.instances > 0) {
+        @if let Some(explanation) = diagnosis.placement.as_deref().filter(|explanation| explanation.instances > 0) {
             (funnel::panel(visit, explanation))
         }
     }

@@ -9,18 +9,18 @@ use stowline_gateway::ApiError;
 use stowline_trust::ServerUrl;
 use stowline_wire::stowline::tokens::CreateJoinToken;
 
-use super::Shown;
+use super::PageResult;
 use crate::fields::Fields;
 use crate::layout::{Page, Section};
-use crate::reply::Problem;
+use crate::reply::PageError;
 use crate::visit::Visit;
 use crate::widgets::{self, Tone, notice, panel};
 use crate::{ProgramListing, words};
 
-const LIVES: [(u64, &str); 4] =
+const TOKEN_LIFETIMES: [(u64, &str); 4] =
     [(3600, "1 hour"), (86_400, "1 day"), (604_800, "7 days"), (2_592_000, "30 days")];
 
-fn reach(visit: &Visit) -> Markup {
+fn loopback_warning(visit: &Visit) -> Markup {
     let url = &visit.leader.endpoint.url;
     let advice = format!(
         "Only the server's own machine can reach {url}. For others, start the server with --listen 0.0.0.0:8470."
@@ -28,15 +28,18 @@ fn reach(visit: &Visit) -> Markup {
     html! { @if url.parse::<ServerUrl>().is_ok_and(|url| url.is_loopback()) { (notice(Tone::Warn, &advice)) } }
 }
 
-fn check_rights(visit: &Visit) -> Result<(), Problem> {
+fn check_permission(visit: &Visit) -> Result<(), PageError> {
     if visit.may::<CreateJoinToken>() {
         return Ok(());
     }
-    Err(Problem::new(StatusCode::FORBIDDEN, "Adding a node takes a join token, which your key may not make."))
+    Err(PageError::new(
+        StatusCode::FORBIDDEN,
+        "Adding a node takes a join token, which your key may not make.",
+    ))
 }
 
-pub(super) fn show(visit: &Visit) -> Shown {
-    check_rights(visit)?;
+pub(super) fn show(visit: &Visit) -> PageResult {
+    check_permission(visit)?;
     let form = html! {
         form.stack.padded method="post" action=(visit.url("/add-node")) {
             (widgets::form_token(visit))
@@ -45,9 +48,9 @@ pub(super) fn show(visit: &Visit) -> Shown {
                 b { (visit.cluster) } ". Run it on the machine, or give it to a new one as user data."
             }
             div.pair {
-                label { "Format for Linux" select name="linux" { @for it in LinuxFormat::ALL { option { (it) } } } }
-                label { "Format for Windows" select name="windows" { @for it in WindowsFormat::ALL { option { (it) } } } }
-                label { "The token lasts" select name="life" { @for (seconds, name) in LIVES { option value=(seconds) { (name) } } } }
+                label { "Format for Linux" select name="linux" { @for format in LinuxFormat::ALL { option { (format) } } } }
+                label { "Format for Windows" select name="windows" { @for format in WindowsFormat::ALL { option { (format) } } } }
+                label { "The token lasts" select name="life" { @for (seconds, name) in TOKEN_LIFETIMES { option value=(seconds) { (name) } } } }
                 label { "Nodes that may join with it" input name="limit" type="number" min="1" placeholder="any number"; }
             }
             label {
@@ -57,8 +60,9 @@ pub(super) fn show(visit: &Visit) -> Shown {
             p { button.primary { "Make a token and show the scripts" } }
         }
     };
-    let body = html! { (reach(visit)) div.narrow { (panel("Join token and scripts", html! {}, form)) } };
-    Ok(Page::of(Section::AddNode).still().show(visit, body))
+    let body =
+        html! { (loopback_warning(visit)) div.narrow { (panel("Join token and scripts", html! {}, form)) } };
+    Ok(Page::of(Section::AddNode).without_refresh().show(visit, body))
 }
 
 fn plans(visit: &Visit, form: &Fields) -> Result<[Plan; 2], stowline_bootstrap::Error> {
@@ -97,21 +101,22 @@ fn script(system: &str, format: &str, user_data: &UserData) -> Markup {
     panel(system, aside, body)
 }
 
-pub(crate) async fn scripts(visit: &Visit<'_>, form: &Fields) -> Shown {
+pub(crate) async fn scripts(visit: &Visit<'_>, form: &Fields) -> PageResult {
     // The work before the call, such as hashing the programs, is not for everybody to start.
-    check_rights(visit)?;
-    let plans = plans(visit, form).map_err(Problem::invalid)?;
-    let both = |join: &Join| -> Result<_, Problem> {
-        let [linux, windows] = plans.each_ref().map(|plan| render(plan, join).map_err(Problem::invalid));
+    check_permission(visit)?;
+    let plans = plans(visit, form).map_err(PageError::invalid)?;
+    let render_both = |join: &Join| -> Result<_, PageError> {
+        let [linux, windows] = plans.each_ref().map(|plan| render(plan, join).map_err(PageError::invalid));
         Ok((linux?, windows?))
     };
     let mut join = stowline_groups::new_join(&visit.leader.endpoint.url, visit.leader.endpoint.ca.as_ref())
-        .map_err(Problem::invalid)?;
+        .map_err(PageError::invalid)?;
     for (platform, program) in (visit.leader.state::<ProgramListing>().0)().await.map_err(ApiError::server)? {
         join.programs.insert(platform.to_owned(), program.sha256.parse().map_err(ApiError::server)?);
     }
-    // With a worthless token first, so that a mistake in the form leaves no real one behind.
-    both(&join)?;
+    // The scripts are rendered with a placeholder token first, token first, so that a mistake in the form
+    // leaves no real one behind.
+    render_both(&join)?;
     let request = CreateJoinToken {
         cluster: visit.cluster(),
         ttl_seconds: form.number("life")?,
@@ -119,9 +124,9 @@ pub(crate) async fn scripts(visit: &Visit<'_>, form: &Fields) -> Shown {
         ..Default::default()
     };
     let made = visit.call(request).await?;
-    let (linux, windows) = both(&Join { token: made.token, ..join })?;
+    let (linux, windows) = render_both(&Join { token: made.token, ..join })?;
     let body = html! {
-        (reach(visit))
+        (loopback_warning(visit))
         section.diagnosis.good {
             h2 { "Save one on the machine and run it as root or Administrator, or give it as user data" }
             p {
@@ -133,5 +138,5 @@ pub(crate) async fn scripts(visit: &Visit<'_>, form: &Fields) -> Shown {
         div.columns { (script("Linux", form.text("linux"), &linux)) (script("Windows", form.text("windows"), &windows)) }
     };
     let watch = html! { a.button href=(visit.url("/nodes")) { "Watch the nodes" } };
-    Ok(Page::of(Section::AddNode).still().actions(watch).show(visit, body))
+    Ok(Page::of(Section::AddNode).without_refresh().actions(watch).show(visit, body))
 }

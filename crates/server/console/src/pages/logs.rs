@@ -15,16 +15,16 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
-use super::Shown;
+use super::PageResult;
 use crate::layout::{Page, Section};
-use crate::reply::Problem;
+use crate::reply::PageError;
 use crate::visit::Visit;
 use crate::words::{self, short_id, visible};
 use crate::{fields, widgets};
 
 const LINES: usize = 300;
-/// A node sends all that it has, from the oldest line on.
-const NODE_TIME: Duration = Duration::from_secs(4);
+/// Reading from a node has a time limit, since the node sends all that it has, from the oldest line on.
+const NODE_READ_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 struct Tail {
@@ -52,7 +52,7 @@ async fn from_node(visit: &Visit<'_>, task: &str, name: &str) -> Result<Tail, Ap
     let body = visit.stream(FollowTaskLogs { cluster: visit.cluster(), task: task.to_owned() }).await?;
     let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
     let mut frames = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_AGENT_MESSAGE_BYTES));
-    let (mut tail, deadline) = (Tail::default(), Instant::now() + NODE_TIME);
+    let (mut tail, deadline) = (Tail::default(), Instant::now() + NODE_READ_TIMEOUT);
     let remark = loop {
         let frame = match timeout_at(deadline, frames.next()).await {
             Ok(Some(Ok(frame))) if Instant::now() < deadline => frame,
@@ -61,9 +61,9 @@ async fn from_node(visit: &Visit<'_>, task: &str, name: &str) -> Result<Tail, Ap
         };
         match serde_json::from_str(&frame) {
             Ok(LogFrame::Lines { container, lines }) if container == name => {
-                tail.lines.extend(lines.into_iter().map(|it| StoredLine {
-                    timestamp: it.at.0,
-                    message: it.text,
+                tail.lines.extend(lines.into_iter().map(|line| StoredLine {
+                    timestamp: line.at.0,
+                    message: line.text,
                     notice: false,
                 }));
                 tail.lines.drain(..tail.lines.len().saturating_sub(LINES));
@@ -97,17 +97,16 @@ fn tabs<'a>(visit: &Visit, names: impl Iterator<Item = &'a str>, chosen: &str) -
     }
 }
 
-/// Shows the container that the address names, or else the one that is most likely wanted.
-pub(super) fn panel(visit: &Visit, task: &str, story: &TaskTimeline) -> Markup {
-    let all = || story.containers.iter();
+/// Shows the logs of the container that the address names, or else the one that is most likely wanted.
+pub(super) fn panel(visit: &Visit, task: &str, task_timeline: &TaskTimeline) -> Markup {
+    let all = || task_timeline.containers.iter();
     let chosen = all()
-        .find(|it| it.name == visit.query.text("container"))
-        .or_else(|| all().find(|it| it.essential && it.started_at.is_some()))
-        .or_else(|| all().max_by_key(|it| it.started_at));
-    let name = chosen.map_or("", |it| it.name.as_str());
+        .find(|container| container.name == visit.query.text("container"))
+        .or_else(|| all().find(|container| container.essential && container.started_at.is_some()))
+        .or_else(|| all().max_by_key(|container| container.started_at));
+    let name = chosen.map_or("", |container| container.name.as_str());
     let source = url(visit, task, name);
-    let aside =
-        html! { (tabs(visit, all().map(|it| it.name.as_str()), name)) a href=(source) { "Full page" } };
+    let aside = html! { (tabs(visit, all().map(|container| container.name.as_str()), name)) a href=(source) { "Full page" } };
     let body = html! { div.log id={ "log-" (name) } tabindex="0" aria-label="Log lines" data-live=(source) { p.remark { "Loading…" } } };
     widgets::panel("Logs", aside, body)
 }
@@ -130,13 +129,13 @@ fn lines(tail: &Tail) -> Markup {
     }
 }
 
-pub(super) async fn show(visit: &Visit<'_>, id: &str) -> Shown {
+pub(super) async fn show(visit: &Visit<'_>, id: &str) -> PageResult {
     let found = visit.call(FindTasks { cluster: visit.cluster(), name: id.to_owned(), after: None }).await?;
-    let task = found.tasks.iter().find(|task| task.id.to_string() == id).ok_or_else(Problem::no_page)?;
+    let task = found.tasks.iter().find(|task| task.id.to_string() == id).ok_or_else(PageError::no_page)?;
     let wanted = visit.query.text("container");
-    let container = task.containers.iter().find(|it| wanted.is_empty() || it.name == wanted);
+    let container = task.containers.iter().find(|container| wanted.is_empty() || container.name == wanted);
     let container =
-        container.ok_or_else(|| Problem::missing(format!("The task has no container {wanted:?}.")))?;
+        container.ok_or_else(|| PageError::missing(format!("The task has no container {wanted:?}.")))?;
     let name = container.name.as_str();
     let tail = match (container.started, container.stored) {
         (false, _) => Ok(Tail {
@@ -148,7 +147,7 @@ pub(super) async fn show(visit: &Visit<'_>, id: &str) -> Shown {
         (true, false) => from_node(visit, id, name).await,
     };
     let tail = tail.unwrap_or_else(|error| Tail { remark: Some(error.body.message), ..Tail::default() });
-    let aside = html! { span.muted { "Times are UTC" } (tabs(visit, task.containers.iter().map(|it| it.name.as_str()), name)) };
+    let aside = html! { span.muted { "Times are UTC" } (tabs(visit, task.containers.iter().map(|container| container.name.as_str()), name)) };
     let log = html! { div.log.tall id={ "log-" (name) } tabindex="0" aria-label="Log lines" data-final[tail.is_final] { (lines(&tail)) } };
     let page = Page::titled(Some(Section::Tasks), &format!("Logs of task {}", short_id(id)));
     let back = html! { a.button href=(visit.url_of("tasks", id)) { "Open the task" } };

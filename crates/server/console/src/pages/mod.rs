@@ -16,12 +16,12 @@ mod tasks;
 
 use axum::response::Response;
 
-use crate::reply::Problem;
+use crate::reply::PageError;
 use crate::visit::Visit;
 
-type Shown = Result<Response, Problem>;
+type PageResult = Result<Response, PageError>;
 
-pub(crate) async fn show(visit: &Visit<'_>, path: &[&str]) -> Shown {
+pub(crate) async fn show(visit: &Visit<'_>, path: &[&str]) -> PageResult {
     match *path {
         [] => overview::show(visit).await,
         ["add-node"] => join::show(visit),
@@ -35,6 +35,6 @@ pub(crate) async fn show(visit: &Visit<'_>, path: &[&str]) -> Shown {
         ["tasks"] => tasks::show(visit).await,
         ["tasks", id] => task::show(visit, id).await,
         ["tasks", id, "logs"] => logs::show(visit, id).await,
-        _ => Err(Problem::no_page()),
+        _ => Err(PageError::no_page()),
     }
 }

@@ -6,9 +6,9 @@ use stowline_wire::ecs::{self, ContainerInstance};
 use stowline_wire::stowline::diagnosis::{DescribeStatefulServices, Diagnose, StatefulService};
 
 use super::nodes::{self, attribute, usage};
-use super::{Shown, diagnosis, tasks};
+use super::{PageResult, diagnosis, tasks};
 use crate::layout::{Page, Section};
-use crate::reply::Problem;
+use crate::reply::PageError;
 use crate::visit::Visit;
 use crate::widgets::{self, Action, fact, meter, or_nothing, panel, tile};
 use crate::words::{self, count, counted, last_part, text, visible};
@@ -24,7 +24,7 @@ fn actions(visit: &Visit, node: &ContainerInstance, stateful: &[StatefulService]
         _ => return html! {},
     };
     let page = visit.url_of("nodes", text(&node.container_instance_arn));
-    Action { verb, subject: text(&node.ec2_instance_id), page, is_harsh: verb == "Drain" }.ask(
+    Action { verb, subject: text(&node.ec2_instance_id), page, is_destructive: verb == "Drain" }.ask(
         visit,
         html! {
             p { (effect) }
@@ -47,7 +47,7 @@ fn details(visit: &Visit, node: &ContainerInstance, stateful: &[StatefulService]
             (fact("Agent", or_nothing(text(&versions.agent_version))))
             (fact("Docker", or_nothing(text(&versions.docker_version).trim_start_matches("DockerVersion: "))))
             @if !stateful.is_empty() {
-                (fact("Has the data of", html! { @for it in stateful { a href=(visit.url_of("services", &it.name)) { (it.name) } " " } }))
+                (fact("Has the data of", html! { @for service in stateful { a href=(visit.url_of("services", &service.name)) { (service.name) } " " } }))
             }
             (fact("Joined", widgets::when(node.registered_at)))
             (fact("Tags", widgets::tags(&node.tags)))
@@ -56,21 +56,24 @@ fn details(visit: &Visit, node: &ContainerInstance, stateful: &[StatefulService]
 }
 
 fn attributes(node: &ContainerInstance) -> Markup {
-    let (capabilities, others): (Vec<_>, Vec<_>) =
-        node.attributes.iter().flatten().partition(|it| text(&it.name).contains(".capability."));
+    let (capabilities, others): (Vec<_>, Vec<_>) = node
+        .attributes
+        .iter()
+        .flatten()
+        .partition(|attribute| text(&attribute.name).contains(".capability."));
     html! {
-        dl.facts.named { @for it in others { (fact(text(&it.name), or_nothing(text(&it.value)))) } }
+        dl.facts.named { @for attribute in others { (fact(text(&attribute.name), or_nothing(text(&attribute.value)))) } }
         details.more id="capabilities" {
             summary { "Capabilities (" (capabilities.len()) ")" }
-            @for it in capabilities { span.tag { (visible(text(&it.name))) } }
+            @for capability in capabilities { span.tag { (visible(text(&capability.name))) } }
         }
     }
 }
 
-pub(super) async fn show(visit: &Visit<'_>, id: &str) -> Shown {
+pub(super) async fn show(visit: &Visit<'_>, id: &str) -> PageResult {
     let node = nodes::describe(visit, vec![id.to_owned()]).await?.pop();
     let node =
-        node.ok_or_else(|| Problem::missing(format!("Cluster {} has no node {id}.", visit.cluster)))?;
+        node.ok_or_else(|| PageError::missing(format!("Cluster {} has no node {id}.", visit.cluster)))?;
     let tasks = tasks::panel_of(visit, "node", id).await?;
     let (cluster, instance) = (visit.cluster(), node.container_instance_arn.clone());
     let diagnosis =

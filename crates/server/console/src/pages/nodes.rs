@@ -8,15 +8,15 @@ use stowline_wire::stowline::diagnosis::Usage;
 use stowline_wire::stowline::instances::{ListInstancesByHealth, impairment_of};
 use stowline_wire::stowline::tokens::CreateJoinToken;
 
-use super::Shown;
+use super::PageResult;
 use crate::layout::{Page, Section};
 use crate::paging;
-use crate::reply::Problem;
+use crate::reply::PageError;
 use crate::visit::Visit;
 use crate::widgets::{self, Tone, badge, meter, or_nothing};
 use crate::words::{self, count, last_part, text, visible};
 
-/// Those that are still known.
+/// Describes those of the nodes that are still known.
 pub(super) async fn describe(
     visit: &Visit<'_>,
     nodes: Vec<String>,
@@ -36,24 +36,33 @@ pub(super) async fn describe(
 }
 
 pub(super) fn attribute<'a>(node: &'a ContainerInstance, name: &str) -> &'a str {
-    node.attributes.iter().flatten().find(|it| text(&it.name) == name).map_or("", |it| text(&it.value))
+    node.attributes
+        .iter()
+        .flatten()
+        .find(|attribute| text(&attribute.name) == name)
+        .map_or("", |attribute| text(&attribute.value))
 }
 
 pub(super) fn usage(node: &ContainerInstance, resource: &str) -> Usage {
     let amount = |list: &Option<Vec<ecs::Resource>>| {
-        count(list.iter().flatten().find(|it| text(&it.name) == resource).and_then(|it| it.integer_value))
+        count(
+            list.iter()
+                .flatten()
+                .find(|entry| text(&entry.name) == resource)
+                .and_then(|entry| entry.integer_value),
+        )
     };
     let offered = amount(&node.registered_resources);
     Usage { reserved: offered.saturating_sub(amount(&node.remaining_resources)), offered }
 }
 
 pub(super) fn state(node: &ContainerInstance) -> Markup {
-    let (status, is_away) = (text(&node.status), node.agent_connected == Some(false));
+    let (status, is_disconnected) = (text(&node.status), node.agent_connected == Some(false));
     let is_impaired = impairment_of(node).is_some();
     html! {
-        @if status != "ACTIVE" || !(is_away || is_impaired) { (widgets::status(status)) " " }
+        @if status != "ACTIVE" || !(is_disconnected || is_impaired) { (widgets::status(status)) " " }
         @if is_impaired { (badge((Tone::Bad, "Impaired"))) }
-        @if status != "INACTIVE" && is_away { (badge((Tone::Bad, "Disconnected"))) }
+        @if status != "INACTIVE" && is_disconnected { (badge((Tone::Bad, "Disconnected"))) }
     }
 }
 
@@ -90,9 +99,10 @@ pub(super) fn table(visit: &Visit, nodes: &[ContainerInstance]) -> Markup {
     )
 }
 
-/// One bare word is taken for part of a host name.
+/// Turns the filter box and the chosen state into a query expression. One bare word is taken for part of a
+/// host name.
 fn expression(typed: &str, state: &str) -> Option<String> {
-    let is_word = typed.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
+    let is_word = typed.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     let own = match typed {
         "" => None,
         _ if is_word => Some(format!("ec2InstanceId =~ '.*{}.*'", typed.replace('.', "[.]"))),
@@ -114,7 +124,7 @@ async fn listing(visit: &Visit<'_>, typed: &str, state: &str) -> Result<Markup, 
         next_token: paging::token(visit),
     };
     let impaired = ["active", "impaired"].contains(&state).then_some(state == "impaired");
-    let is_narrowed = request.filter.is_some()
+    let is_filtered = request.filter.is_some()
         || request.status.is_some()
         || request.next_token.is_some()
         || impaired.is_some();
@@ -122,19 +132,19 @@ async fn listing(visit: &Visit<'_>, typed: &str, state: &str) -> Result<Markup, 
     let nodes = describe(visit, page.container_instance_arns.unwrap_or_default()).await?;
     Ok(html! {
         @if !nodes.is_empty() { (table(visit, &nodes)) }
-        @else if is_narrowed { (widgets::empty("No node matches", html! { a href=(visit.url("/nodes")) { "Show all nodes" } })) }
+        @else if is_filtered { (widgets::empty("No node matches", html! { a href=(visit.url("/nodes")) { "Show all nodes" } })) }
         @else { (none_yet(visit)) }
         (paging::pager(visit, page.next_token.as_deref()))
     })
 }
 
-pub(super) async fn show(visit: &Visit<'_>) -> Shown {
+pub(super) async fn show(visit: &Visit<'_>) -> PageResult {
     let (typed, state) = (visit.query.text("filter"), visit.query.text("state"));
     let listing = match listing(visit, typed, state).await {
         Err(error) if error.body.kind == "InvalidParameterException" => {
             html! { pre.notice.bad role="alert" { (visible(&error.body.message)) } }
         }
-        other => other.map_err(Problem::from)?,
+        other => other.map_err(PageError::from)?,
     };
     let body = html! {
         section.panel id="nodes" {

@@ -1,11 +1,11 @@
-//! A cluster in sum: what needs attention, and the fleet by OS family and zone.
+//! A cluster's overview:: what needs attention, and the fleet by OS family and zone.
 
 use maud::{Markup, html};
 use stowline_model::attribute::{AVAILABILITY_ZONE, OS_FAMILY};
 use stowline_model::words::command;
 use stowline_wire::stowline::diagnosis::{DescribeOverview, FleetPart, ImpairedNode, Overview, Usage};
 
-use super::{Shown, nodes};
+use super::{PageResult, nodes};
 use crate::fields;
 use crate::layout::{Page, Section};
 use crate::visit::Visit;
@@ -27,7 +27,7 @@ fn sum(parts: &[FleetPart]) -> FleetPart {
     })
 }
 
-fn troubles(part: &FleetPart) -> Markup {
+fn warning_badges(part: &FleetPart) -> Markup {
     html! {
         @if part.disconnected > 0 { " " (badge((Tone::Bad, &format!("{} disconnected", number(part.disconnected))))) }
         @if part.impaired > 0 { " " (badge((Tone::Bad, &format!("{} impaired", number(part.impaired))))) }
@@ -42,7 +42,7 @@ fn tiles(visit: &Visit, overview: &Overview) -> Markup {
         div.tiles id="tiles" {
             (tile("Nodes", html! {
                 (figure("/nodes", all.nodes))
-                p { (troubles(&all)) @if all.nodes > 0 && all.disconnected + all.impaired + all.draining == 0 { "All connected" } }
+                p { (warning_badges(&all)) @if all.nodes > 0 && all.disconnected + all.impaired + all.draining == 0 { "All connected" } }
             }))
             (tile("Services", html! {
                 (figure("/services", overview.services))
@@ -96,7 +96,7 @@ fn impaired(visit: &Visit, nodes: &[ImpairedNode]) -> Markup {
     panel("Impaired nodes", aside, table(&["Node", "Why"], rows))
 }
 
-fn rewind(overview: &Overview) -> Markup {
+fn rewind_notice(overview: &Overview) -> Markup {
     let stranded = command(&overview.cluster, "tasks stranded");
     html! {
         @if overview.rewound_at.is_some() {
@@ -114,7 +114,7 @@ fn fleet(visit: &Visit, parts: &[FleetPart]) -> Markup {
     };
     let figures = |part: &FleetPart| {
         html! {
-            td { (number(part.nodes)) (troubles(part)) }
+            td { (number(part.nodes)) (warning_badges(part)) }
             td.wide { (number(part.tasks)) }
             td { (meter(part.cpu, words::cpu)) }
             td { (meter(part.memory, words::memory)) }
@@ -142,10 +142,10 @@ fn fleet(visit: &Visit, parts: &[FleetPart]) -> Markup {
     )
 }
 
-pub(super) async fn show(visit: &Visit<'_>) -> Shown {
+pub(super) async fn show(visit: &Visit<'_>) -> PageResult {
     let overview = visit.call(DescribeOverview { cluster: visit.cluster(), services: None }).await?;
     let body = html! {
-        (rewind(&overview))
+        (rewind_notice(&overview))
         (tiles(visit, &overview))
         @if !overview.impaired_nodes.is_empty() { (impaired(visit, &overview.impaired_nodes)) }
         @if !overview.unsteady.is_empty() { (unsteady(visit, &overview)) }

@@ -5,17 +5,17 @@ use stowline_placement::Explanation;
 use stowline_wire::ecs;
 use stowline_wire::stowline::placement::{ExplainPlacement, MAX_EXPLAINED_COUNT, PlacementExplained};
 
-use super::{Shown, nodes, services};
+use super::{PageResult, nodes, services};
 use crate::layout::{Page, Section};
 use crate::pictures::funnel;
-use crate::reply::Problem;
+use crate::reply::PageError;
 use crate::visit::Visit;
 use crate::widgets::{self, Tone, panel};
 use crate::words::{counted, number, visible};
 
 const SHARES_SHOWN: usize = 10;
 
-async fn explain(visit: &Visit<'_>) -> Result<Option<Box<Explanation>>, Problem> {
+async fn explain(visit: &Visit<'_>) -> Result<Option<Box<Explanation>>, PageError> {
     let mut request = ExplainPlacement {
         cluster: visit.cluster(),
         task_definition: visit.query.given("definition"),
@@ -24,7 +24,7 @@ async fn explain(visit: &Visit<'_>) -> Result<Option<Box<Explanation>>, Problem>
     };
     if let Some(name) = visit.query.given("service") {
         let service = services::describe(visit, std::slice::from_ref(&name)).await?.pop();
-        let service = service.ok_or_else(|| Problem::invalid(format!("There is no service {name:?}.")))?;
+        let service = service.ok_or_else(|| PageError::invalid(format!("There is no service {name:?}.")))?;
         request.task_definition = request.task_definition.or(service.task_definition);
         request.placement_constraints = service.placement_constraints;
         request.placement_strategy = service.placement_strategy;
@@ -66,7 +66,7 @@ fn outcome(visit: &Visit, explanation: &Explanation) -> Markup {
     }
 }
 
-pub(super) async fn show(visit: &Visit<'_>) -> Shown {
+pub(super) async fn show(visit: &Visit<'_>) -> PageResult {
     let status = Some(ecs::TaskDefinitionFamilyStatus::Active);
     let families =
         visit.call(ecs::ListTaskDefinitionFamiliesRequest { status, ..Default::default() }).await?.families;
@@ -89,10 +89,10 @@ pub(super) async fn show(visit: &Visit<'_>) -> Shown {
         @match &explained {
             Ok(Some(explanation)) => (outcome(visit, explanation)),
             Ok(None) => {},
-            Err(problem) => (widgets::notice(Tone::Bad, &problem.message)),
+            Err(error) => (widgets::notice(Tone::Bad, &error.message)),
         }
     };
-    let status = explained.err().map(|problem| problem.status).unwrap_or_default();
+    let status = explained.err().map(|error| error.status).unwrap_or_default();
     // A dry run of many copies holds up other requests, so it is not repeated unasked.
-    Ok(Page::of(Section::Placement).status(status).still().show(visit, body))
+    Ok(Page::of(Section::Placement).status(status).without_refresh().show(visit, body))
 }

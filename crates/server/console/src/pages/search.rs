@@ -4,14 +4,14 @@ use maud::html;
 use stowline_wire::stowline::diagnosis::FindResources;
 
 use super::tasks::Tasks;
-use super::{Shown, nodes, services};
+use super::{PageResult, nodes, services};
 use crate::layout::Page;
 use crate::reply;
 use crate::visit::Visit;
 use crate::widgets::{self, panel};
 use crate::words::visible;
 
-pub(super) async fn show(visit: &Visit<'_>) -> Shown {
+pub(super) async fn show(visit: &Visit<'_>) -> PageResult {
     let name = visit.query.text("name");
     let found = visit.call(FindResources { cluster: visit.cluster(), name: name.to_owned() }).await?;
     match (&found.services[..], &found.tasks[..], &found.instances[..]) {
@@ -34,5 +34,5 @@ pub(super) async fn show(visit: &Visit<'_>) -> Shown {
             })) }
         }
     };
-    Ok(Page::titled(None, "Search").still().show(visit, body))
+    Ok(Page::titled(None, "Search").without_refresh().show(visit, body))
 }

@@ -10,10 +10,10 @@ use stowline_wire::stowline::diagnosis::{
     Condition, DeploymentFacts, Diagnose, ReleaseService, StatefulService,
 };
 
-use super::{Shown, definition, diagnosis, services, tasks};
+use super::{PageResult, definition, diagnosis, services, tasks};
 use crate::fields;
 use crate::layout::{Page, Section};
-use crate::reply::Problem;
+use crate::reply::PageError;
 use crate::visit::Visit;
 use crate::widgets::{self, Action, Tone, badge, fact, panel, table, when};
 use crate::words::{self, count, last_part, text, visible};
@@ -25,8 +25,8 @@ fn actions(visit: &Visit, service: &Service, stateful: Option<&StatefulService>)
     let scales =
         text(&service.status) == "ACTIVE" && service.scheduling_strategy != Some(SchedulingStrategy::Daemon);
     let scale =
-        Action { verb: "Scale", subject: name, page: visit.url_of("services", name), is_harsh: false };
-    let release = Action { verb: "Release", subject: name, page: scale.page.clone(), is_harsh: true };
+        Action { verb: "Scale", subject: name, page: visit.url_of("services", name), is_destructive: false };
+    let release = Action { verb: "Release", subject: name, page: scale.page.clone(), is_destructive: true };
     html! {
         a.button href=(fields::url(&visit.url("/placement"), &[("service", name)])) { "Explain placement" }
         @if scales && visit.may::<ecs::UpdateServiceRequest>() {
@@ -45,20 +45,20 @@ fn actions(visit: &Visit, service: &Service, stateful: Option<&StatefulService>)
 
 fn rollout(visit: &Visit, service: &Service) -> Markup {
     let rows = html! {
-        @for it in service.deployments.iter().flatten() {
-            tr id={ "deployment-" (last_part(text(&it.id))) } {
-                td { (definition::link(visit, &it.task_definition)) }
+        @for deployment in service.deployments.iter().flatten() {
+            tr id={ "deployment-" (last_part(text(&deployment.id))) } {
+                td { (definition::link(visit, &deployment.task_definition)) }
                 td {
-                    @if text(&it.status) == "PRIMARY" { (widgets::status(it.rollout_state.map_or("", |it| it.as_str()))) }
+                    @if text(&deployment.status) == "PRIMARY" { (widgets::status(deployment.rollout_state.map_or("", |state| state.as_str()))) }
                     @else { (badge((Tone::Idle, "Being replaced"))) }
                 }
-                td.half { (widgets::progress(count(it.running_count), count(it.pending_count), count(it.desired_count))) }
-                td.wide { @match count(it.failed_tasks) { 0 => (widgets::nothing()), failed => (badge((Tone::Bad, &words::counted(failed, "task")))) } }
-                td.wide { (when(it.created_at)) }
+                td.half { (widgets::progress(count(deployment.running_count), count(deployment.pending_count), count(deployment.desired_count))) }
+                td.wide { @match count(deployment.failed_tasks) { 0 => (widgets::nothing()), failed => (badge((Tone::Bad, &words::counted(failed, "task")))) } }
+                td.wide { (when(deployment.created_at)) }
             }
         }
     };
-    let reason = services::primary(service).map_or("", |it| text(&it.rollout_state_reason));
+    let reason = services::primary(service).map_or("", |primary| text(&primary.rollout_state_reason));
     let aside = html! { span.muted { (visible(reason)) } };
     panel("Rollout", aside, table(&["Task definition", "State", "Running", "~Failed", "~Began"], rows))
 }
@@ -75,17 +75,17 @@ async fn history(visit: &Visit<'_>, name: &str) -> Result<Markup, ApiError> {
         return Ok(html! {});
     }
     let service_revision_arns =
-        Some(rollouts.iter().filter_map(|it| it.target_service_revision_arn.clone()).collect());
+        Some(rollouts.iter().filter_map(|rollout| rollout.target_service_revision_arn.clone()).collect());
     let revisions =
         visit.call(ecs::DescribeServiceRevisionsRequest { service_revision_arns }).await?.service_revisions;
     let rows = html! {
-        @for it in &rollouts {
-            @let target = revisions.iter().flatten().find(|revision| revision.service_revision_arn == it.target_service_revision_arn);
+        @for rollout in &rollouts {
+            @let target = revisions.iter().flatten().find(|revision| revision.service_revision_arn == rollout.target_service_revision_arn);
             tr {
                 td { (widgets::or_nothing(target.map_or("", |target| last_part(text(&target.task_definition))))) }
-                td title=[it.status_reason.as_deref()] { (widgets::status(it.status.map_or("", |it| it.as_str()))) }
-                td { (when(it.created_at)) }
-                td.wide { @match it.created_at.zip(it.finished_at) {
+                td title=[rollout.status_reason.as_deref()] { (widgets::status(rollout.status.map_or("", |status| status.as_str()))) }
+                td { (when(rollout.created_at)) }
+                td.wide { @match rollout.created_at.zip(rollout.finished_at) {
                     Some((began, ended)) => (words::span(ended.0 - began.0)),
                     None => (widgets::nothing()),
                 } }
@@ -95,7 +95,7 @@ async fn history(visit: &Visit<'_>, name: &str) -> Result<Markup, ApiError> {
     Ok(panel("Recent rollouts", html! {}, table(&["Task definition", "Outcome", "Began", "~Took"], rows)))
 }
 
-/// With each task and node that it names as a short link.
+/// Renders an event's message, with a short link for each task and node that it names.
 fn message(visit: &Visit, message: &str) -> Markup {
     static NAMED: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\((task|container-instance) ([0-9a-f]{32})\)").expect("the pattern is sound")
@@ -135,7 +135,7 @@ fn details(
     deployment: Option<&DeploymentFacts>,
 ) -> Markup {
     let limits = service.deployment_configuration.clone().unwrap_or_default();
-    let breaker = match limits.deployment_circuit_breaker.map(|it| (it.enable, it.rollback)) {
+    let breaker = match limits.deployment_circuit_breaker.map(|breaker| (breaker.enable, breaker.rollback)) {
         Some((Some(true), Some(true))) => "Rolls back",
         Some((Some(true), _)) => "Stops the rollout",
         _ => "Off",
@@ -147,19 +147,21 @@ fn details(
         .placement_constraints
         .iter()
         .flatten()
-        .map(|it| rule(it.r#type.map(|it| it.as_str()), &it.expression));
+        .map(|constraint| rule(constraint.r#type.map(|kind| kind.as_str()), &constraint.expression));
     let strategy = service
         .placement_strategy
         .iter()
         .flatten()
-        .map(|it| rule(it.r#type.map(|it| it.as_str()), &it.field));
+        .map(|step| rule(step.r#type.map(|kind| kind.as_str()), &step.field));
     let lines = |rules: Vec<String>| html! { span.lines { (widgets::or_nothing(&rules.join("\n"))) } };
-    let pins =
-        deployment.iter().flat_map(|it| &it.pinned_images).map(|it| format!("{} {}", it.container, it.pin));
+    let pins = deployment
+        .iter()
+        .flat_map(|facts| &facts.pinned_images)
+        .map(|pinned| format!("{} {}", pinned.container, pinned.pin));
     let facts = html! {
         dl.facts {
-            (fact("Kind", html! { (words::sentence_case(service.scheduling_strategy.map_or("REPLICA", |it| it.as_str()))) }))
-            @if let Some(it) = stateful { (fact("Stateful", html! { "Its data is " (visible(&it.whereabouts())) })) }
+            (fact("Kind", html! { (words::sentence_case(service.scheduling_strategy.map_or("REPLICA", |strategy| strategy.as_str()))) }))
+            @if let Some(stateful) = stateful { (fact("Stateful", html! { "Its data is " (visible(&stateful.whereabouts())) })) }
             (fact("Pinned images", lines(pins.collect())))
             (fact("During a rollout", html! { (count(limits.minimum_healthy_percent)) "% to " (count(limits.maximum_percent)) "% of the desired count" }))
             (fact("Circuit breaker", html! { (breaker) }))
@@ -172,15 +174,15 @@ fn details(
     panel("Details", html! {}, facts)
 }
 
-pub(super) async fn show(visit: &Visit<'_>, name: &str) -> Shown {
+pub(super) async fn show(visit: &Visit<'_>, name: &str) -> PageResult {
     let service = services::describe(visit, &[name.to_owned()]).await?.pop();
     let service = service
-        .ok_or_else(|| Problem::missing(format!("Cluster {} has no service {name}.", visit.cluster)))?;
+        .ok_or_else(|| PageError::missing(format!("Cluster {} has no service {name}.", visit.cluster)))?;
     let diagnosis = visit
         .call(Diagnose { cluster: visit.cluster(), service: Some(name.to_owned()), ..Default::default() })
         .await;
     let stateful = services::stateful(visit, vec![name.to_owned()]).await?.pop();
-    let deployment = diagnosis.as_ref().ok().and_then(|it| it.deployment.as_ref());
+    let deployment = diagnosis.as_ref().ok().and_then(|diagnosis| diagnosis.deployment.as_ref());
     let (tasks, history) = (tasks::panel_of(visit, "service", name).await?, history(visit, name).await?);
     let state = match &diagnosis {
         Ok(found) if found.condition > Condition::Waiting => {

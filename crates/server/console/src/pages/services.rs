@@ -5,14 +5,14 @@ use stowline_gateway::ApiError;
 use stowline_wire::ecs::{self, DeploymentRolloutState, Service};
 use stowline_wire::stowline::diagnosis::{DescribeOverview, DescribeStatefulServices, StatefulService};
 
-use super::{Shown, definition};
+use super::{PageResult, definition};
 use crate::layout::{Page, Section};
 use crate::paging;
 use crate::visit::Visit;
 use crate::widgets::{self, Tone, badge};
 use crate::words::{self, count, text, visible};
 
-/// The most that DescribeServices takes.
+/// DescribeServices takes at most this many names.
 const BATCH: usize = 10;
 
 pub(super) async fn describe(visit: &Visit<'_>, names: &[String]) -> Result<Vec<Service>, ApiError> {
@@ -29,12 +29,12 @@ pub(super) async fn describe(visit: &Visit<'_>, names: &[String]) -> Result<Vec<
 }
 
 pub(super) fn primary(service: &Service) -> Option<&ecs::Deployment> {
-    service.deployments.iter().flatten().find(|it| text(&it.status) == "PRIMARY")
+    service.deployments.iter().flatten().find(|deployment| text(&deployment.status) == "PRIMARY")
 }
 
-/// What its counts alone say.
+/// Returns a service's state, judged by its status and counts alone.
 pub(super) fn state(service: &Service) -> (Tone, &'static str) {
-    match (text(&service.status), primary(service).and_then(|it| it.rollout_state)) {
+    match (text(&service.status), primary(service).and_then(|deployment| deployment.rollout_state)) {
         ("INACTIVE", _) => (Tone::Idle, "Deleted"),
         ("DRAINING", _) => (Tone::Warn, "Being deleted"),
         (_, Some(DeploymentRolloutState::Failed)) => (Tone::Bad, "Rollout failed"),
@@ -57,7 +57,7 @@ pub(super) async fn table(visit: &Visit<'_>, services: &[Service]) -> Result<Mar
     if services.is_empty() {
         return Ok(html! {});
     }
-    let names = Vec::from_iter(services.iter().filter_map(|it| it.service_name.clone()));
+    let names = Vec::from_iter(services.iter().filter_map(|service| service.service_name.clone()));
     let overview = DescribeOverview { cluster: visit.cluster(), services: Some(names.clone()) };
     let (unsteady, stateful) = (visit.call(overview).await?.unsteady, stateful(visit, names).await?);
     let rows = html! {
@@ -66,25 +66,25 @@ pub(super) async fn table(visit: &Visit<'_>, services: &[Service]) -> Result<Mar
             tr id={ "service-" (name) } {
                 td { a.name href=(visit.url_of("services", name)) { (name) } }
                 td.prose {
-                    @if let Some(trouble) = unsteady.iter().find(|it| it.name == name) {
+                    @if let Some(trouble) = unsteady.iter().find(|unsteady| unsteady.name == name) {
                         (badge(widgets::condition(trouble.condition, trouble.degraded))) small.remark { (visible(&trouble.summary)) }
                     } @else { (badge(state(service))) }
                 }
                 td { (widgets::progress(count(service.running_count), count(service.pending_count), count(service.desired_count))) }
                 td.wide { (definition::link(visit, &service.task_definition)) }
                 td.wide {
-                    @if let Some(it) = stateful.iter().find(|it| it.name == name) {
-                        "Stateful" small.remark { "data " (visible(&it.whereabouts())) }
-                    } @else { (words::sentence_case(service.scheduling_strategy.map_or("REPLICA", |it| it.as_str()))) }
+                    @if let Some(stateful) = stateful.iter().find(|candidate| candidate.name == name) {
+                        "Stateful" small.remark { "data " (visible(&stateful.whereabouts())) }
+                    } @else { (words::sentence_case(service.scheduling_strategy.map_or("REPLICA", |strategy| strategy.as_str()))) }
                 }
-                td.wide { (widgets::when(primary(service).and_then(|it| it.created_at))) }
+                td.wide { (widgets::when(primary(service).and_then(|deployment| deployment.created_at))) }
             }
         }
     };
     Ok(widgets::table(&["Service", "State", "Running", "~Task definition", "~Kind", "~Deployed"], rows))
 }
 
-pub(super) async fn show(visit: &Visit<'_>) -> Shown {
+pub(super) async fn show(visit: &Visit<'_>) -> PageResult {
     let request = ecs::ListServicesRequest {
         cluster: visit.cluster(),
         max_results: Some(paging::ROWS),

@@ -7,10 +7,10 @@ use stowline_wire::stowline::diagnosis::Diagnose;
 use stowline_wire::stowline::tasks::{DescribeTaskTimeline, TaskTimeline};
 
 use super::tasks::{self, Tasks};
-use super::{Shown, definition, diagnosis, logs};
+use super::{PageResult, definition, diagnosis, logs};
 use crate::layout::{Page, Section};
 use crate::pictures::{self, graph, timeline};
-use crate::reply::Problem;
+use crate::reply::PageError;
 use crate::visit::Visit;
 use crate::widgets::{self, Action, badge, fact, or_nothing, panel, when};
 use crate::words::{self, last_part, short_id, text, visible};
@@ -28,7 +28,7 @@ fn actions(visit: &Visit, task: &Task) -> Markup {
         label { "Reason (optional)" input name="reason" maxlength="255"; }
     };
     let subject = format!("task {}", short_id(arn));
-    Action { verb: "Stop", subject: &subject, page: visit.url_of("tasks", arn), is_harsh: true }
+    Action { verb: "Stop", subject: &subject, page: visit.url_of("tasks", arn), is_destructive: true }
         .ask(visit, question)
 }
 
@@ -36,19 +36,21 @@ fn ports(container: &Container) -> String {
     let side = |one: Option<i32>, range: &Option<String>| {
         one.map_or_else(|| text(range).to_owned(), |port| port.to_string())
     };
-    let binding = |it: &ecs::NetworkBinding| {
-        let (host, own) =
-            (side(it.host_port, &it.host_port_range), side(it.container_port, &it.container_port_range));
-        format!("{host} → {own}/{}", it.protocol.map_or("tcp", |it| it.as_str()))
+    let binding = |binding: &ecs::NetworkBinding| {
+        let (host, own) = (
+            side(binding.host_port, &binding.host_port_range),
+            side(binding.container_port, &binding.container_port_range),
+        );
+        format!("{host} → {own}/{}", binding.protocol.map_or("tcp", |protocol| protocol.as_str()))
     };
     let mut all: Vec<_> = container.network_bindings.iter().flatten().map(binding).collect();
     all.dedup();
     all.join(", ")
 }
 
-fn containers(story: &TaskTimeline) -> Markup {
+fn containers(task_timeline: &TaskTimeline) -> Markup {
     let rows = html! {
-        @for (container, steps) in pictures::containers(story) {
+        @for (container, steps) in pictures::containers(task_timeline) {
             @let (tone, state) = pictures::state(container, steps);
             tr {
                 td { b { (steps.name) } @if !steps.essential { " " span.tag.muted.wide { "not essential" } } }
@@ -63,14 +65,14 @@ fn containers(story: &TaskTimeline) -> Markup {
         }
     };
     let body = html! {
-        @if story.containers.iter().any(|it| !it.waits_for.is_empty()) { (graph::draw(story)) }
+        @if task_timeline.containers.iter().any(|container| !container.waits_for.is_empty()) { (graph::draw(task_timeline)) }
         (widgets::table(&["Container", "State", "~Image", "~Ports", "~Restarts"], rows))
     };
     panel("Containers", html! {}, body)
 }
 
-fn health_output(story: &TaskTimeline) -> Markup {
-    let outputs: Vec<_> = pictures::containers(story)
+fn health_output(task_timeline: &TaskTimeline) -> Markup {
+    let outputs: Vec<_> = pictures::containers(task_timeline)
         .filter_map(|(now, steps)| Some((now, steps.health_output.as_ref()?)))
         .collect();
     let body = html! {
@@ -86,8 +88,9 @@ fn health_output(story: &TaskTimeline) -> Markup {
 
 fn details(visit: &Visit, found: &Tasks, task: &Task) -> Markup {
     let amount = |member: &Option<String>| text(member).parse().unwrap_or(0);
-    let interfaces = task.containers.iter().flatten().flat_map(|it| it.network_interfaces.iter().flatten());
-    let address = interfaces.filter_map(|it| it.private_ipv4_address.as_deref()).next();
+    let interfaces =
+        task.containers.iter().flatten().flat_map(|container| container.network_interfaces.iter().flatten());
+    let address = interfaces.filter_map(|interface| interface.private_ipv4_address.as_deref()).next();
     html! {
         section.panel id="details" aria-label="Details" { dl.facts.across {
             (fact("Definition", definition::link(visit, &task.task_definition_arn)))
@@ -105,16 +108,16 @@ fn details(visit: &Visit, found: &Tasks, task: &Task) -> Markup {
     }
 }
 
-pub(super) async fn show(visit: &Visit<'_>, id: &str) -> Shown {
+pub(super) async fn show(visit: &Visit<'_>, id: &str) -> PageResult {
     let found = Tasks::describe(visit, vec![id.to_owned()]).await?;
     let missing = || {
-        Problem::missing(format!(
+        PageError::missing(format!(
             "Cluster {} has no task {id}. Stopped tasks are forgotten in time.",
             visit.cluster
         ))
     };
     let task = found.tasks.first().ok_or_else(missing)?;
-    let story = visit
+    let task_timeline = visit
         .call(DescribeTaskTimeline { cluster: visit.cluster(), task: id.to_owned(), after_version: None })
         .await?;
     let diagnosis = visit
@@ -123,10 +126,10 @@ pub(super) async fn show(visit: &Visit<'_>, id: &str) -> Shown {
     let body = html! {
         (diagnosis::show(visit, &diagnosis, Some(id)))
         (details(visit, &found, task))
-        (containers(&story))
-        (panel("Timeline", timeline::legend(), timeline::draw(&story, now().0)))
-        (health_output(&story))
-        (logs::panel(visit, id, &story))
+        (containers(&task_timeline))
+        (panel("Timeline", timeline::legend(), timeline::draw(&task_timeline, now().0)))
+        (health_output(&task_timeline))
+        (logs::panel(visit, id, &task_timeline))
     };
     let page = Page::titled(Some(Section::Tasks), &format!("Task {}", short_id(id)));
     Ok(page.badges(tasks::state(task)).actions(actions(visit, task)).show(visit, body))

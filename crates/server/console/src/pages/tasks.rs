@@ -7,7 +7,7 @@ use stowline_gateway::ApiError;
 use stowline_wire::ecs::{self, ContainerInstance, DesiredStatus, Task};
 use stowline_wire::stowline::tasks::ListStoppedTasks;
 
-use super::{Shown, definition, nodes};
+use super::{PageResult, definition, nodes};
 use crate::layout::{Page, Section};
 use crate::visit::Visit;
 use crate::widgets::{self, Tone, panel};
@@ -16,7 +16,7 @@ use crate::{fields, paging};
 
 const PANEL_ROWS: i32 = 10;
 
-/// Some tasks, with the nodes that they are on.
+/// This holds some tasks and the nodes that they are on.
 #[derive(Default)]
 pub(super) struct Tasks {
     pub(super) tasks: Vec<Task>,
@@ -66,12 +66,15 @@ impl Tasks {
 
 fn has_failed(task: &Task) -> bool {
     // The other containers give 137 or 143 when they are stopped in turn.
-    let by_itself = |it: &ecs::Container| {
-        !matches!(it.exit_code, None | Some(0 | 137 | 143)) || text(&it.reason).starts_with("OutOfMemory")
+    let failed_by_itself = |container: &ecs::Container| {
+        !matches!(container.exit_code, None | Some(0 | 137 | 143))
+            || text(&container.reason).starts_with("OutOfMemory")
     };
     match task.stop_code {
         Some(ecs::TaskStopCode::TaskFailedToStart) => true,
-        Some(ecs::TaskStopCode::EssentialContainerExited) => task.containers.iter().flatten().any(by_itself),
+        Some(ecs::TaskStopCode::EssentialContainerExited) => {
+            task.containers.iter().flatten().any(failed_by_itself)
+        }
         _ => false,
     }
 }
@@ -85,15 +88,19 @@ pub(super) fn state(task: &Task) -> Markup {
     html! { (widgets::status(status)) @if status != "STOPPED" { " " (widgets::health(task.health_status)) } }
 }
 
-/// Why it stops, or what it waits for.
+/// Returns why a task is stopping, or what it waits for.
 fn remark(task: &Task) -> Option<&str> {
-    let waiting = task.containers.iter().flatten().filter(|it| text(&it.last_status) == "PENDING");
-    task.stopped_reason.as_deref().or_else(|| waiting.filter_map(|it| it.reason.as_deref()).next())
+    let waiting =
+        task.containers.iter().flatten().filter(|container| text(&container.last_status) == "PENDING");
+    task.stopped_reason
+        .as_deref()
+        .or_else(|| waiting.filter_map(|container| container.reason.as_deref()).next())
 }
 
 pub(super) fn service_of(visit: &Visit, task: &Task) -> Markup {
     // Anybody who runs a task can write its group.
-    let is_name = |name: &&str| name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
+    let is_name =
+        |name: &&str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     match text(&task.group).strip_prefix("service:").filter(is_name) {
         Some(name) => html! { a.name href=(visit.url_of("services", name)) { (name) } },
         None => widgets::nothing(),
@@ -112,7 +119,7 @@ async fn list(
     Ok((Tasks::describe(visit, page.task_arns.unwrap_or_default()).await?, page.next_token))
 }
 
-/// The first few tasks of a `service` or a `node`.
+/// Renders the first few tasks of a `service` or a `node`.
 pub(super) async fn panel_of(visit: &Visit<'_>, owner: &str, name: &str) -> Result<Markup, ApiError> {
     let named = |kind| (owner == kind).then(|| name.to_owned());
     let request = ecs::ListTasksRequest {
@@ -155,7 +162,7 @@ fn filters(visit: &Visit, is_stopped: bool) -> Markup {
     }
 }
 
-pub(super) async fn show(visit: &Visit<'_>) -> Shown {
+pub(super) async fn show(visit: &Visit<'_>) -> PageResult {
     let query = &visit.query;
     let is_stopped = query.text("state") == "stopped";
     let request = ecs::ListTasksRequest {
@@ -171,12 +178,12 @@ pub(super) async fn show(visit: &Visit<'_>) -> Shown {
         Err(error) if error.body.kind == "ServiceNotFoundException" => Default::default(),
         other => other?,
     };
-    let is_narrowed = ["service", "family", "node", "after"].iter().any(|name| query.given(name).is_some());
+    let is_filtered = ["service", "family", "node", "after"].iter().any(|name| query.given(name).is_some());
     let body = html! {
         section.panel id="tasks" {
             (filters(visit, is_stopped))
             @if !found.tasks.is_empty() { (found.table(visit)) }
-            @else if is_narrowed { (widgets::empty("No task matches", html! { a href=(visit.url("/tasks")) { "Show all tasks" } })) }
+            @else if is_filtered { (widgets::empty("No task matches", html! { a href=(visit.url("/tasks")) { "Show all tasks" } })) }
             @else if is_stopped { (widgets::empty("No task has stopped lately", html! {})) }
             @else {
                 (widgets::empty("No tasks are running", html! {

@@ -9,7 +9,7 @@ use crate::words::{counted, number, visible};
 
 const NEAREST_SHOWN: usize = 3;
 
-/// A band that narrows from `before` to `after`, over the outline of what it removed.
+/// Draws a band that narrows from `before` to `after`, over the outline of what it removed.
 fn band(before: u32, after: u32, all: u32) -> Markup {
     // One node in ten thousand must still show.
     let half = |count: u32| if count == 0 { 0.0 } else { (50.0 * share(count.into(), all.into())).max(0.6) };
@@ -52,7 +52,7 @@ fn remedies(visit: &Visit, explanation: &Explanation) -> Markup {
                 ul { @for miss in explanation.nearest.iter().take(NEAREST_SHOWN) { li {
                     a.name href=(visit.url_of("nodes", &miss.instance.to_string())) { (visible(&miss.host_name)) }
                     @if miss.alike > 0 { span.muted { " and " (number(miss.alike)) " like it" } }
-                    small.remark { (visible(&Vec::from_iter(miss.lacks.iter().map(|it| it.detail.as_str())).join("; "))) }
+                    small.remark { (visible(&Vec::from_iter(miss.lacks.iter().map(|lack| lack.detail.as_str())).join("; "))) }
                 } } }
             } }
             @if !explanation.relaxations.is_empty() { div {

@@ -13,7 +13,7 @@ const ROW_GAP: usize = 18;
 /// Between columns an edge bends, and then runs straight under its label.
 const BEND: usize = 44;
 const LABEL: usize = 80;
-/// The room of one edge, where it enters a box or passes a column.
+/// Each edge gets this much height where it enters a box or passes a column.
 const LANE: usize = 22;
 const MARGIN: usize = 4;
 const NAME_CHARACTERS: usize = 18;
@@ -29,7 +29,7 @@ fn left(column: usize) -> usize {
     MARGIN + column * (WIDTH + BEND + LABEL)
 }
 
-/// How far down each column is filled.
+/// This records how far down each column is filled.
 struct Columns(Vec<usize>);
 
 impl Columns {
@@ -40,29 +40,29 @@ impl Columns {
     }
 }
 
-/// `waits` gives, for each container, those that it waits for. A definition has no cycle.
+/// Lays out the boxes. `waits` gives, for each container, those that it waits for. A definition has no cycle.
 fn place(waits: &[Vec<usize>]) -> (Vec<Place>, Columns) {
     let mut depths = vec![0; waits.len()];
     for _ in waits {
         for (waiter, awaited) in waits.iter().enumerate() {
-            depths[waiter] = awaited.iter().map(|&it| depths[it] + 1).max().unwrap_or(0);
+            depths[waiter] = awaited.iter().map(|&other| depths[other] + 1).max().unwrap_or(0);
         }
     }
     let mut columns = Columns(vec![MARGIN; depths.iter().max().map_or(0, |deepest| deepest + 1)]);
-    // Those whose edges skip a column go last in theirs, since such edges pass below.
+    // Containers whose edges skip a column go last in theirs, since such edges pass below.
     let skips = |awaited: usize| {
         waits.iter().zip(&depths).any(|(own, &depth)| own.contains(&awaited) && depth > depths[awaited] + 1)
     };
     let mut order: Vec<_> = (0..waits.len()).collect();
-    order.sort_by_key(|&it| skips(it));
+    order.sort_by_key(|&index| skips(index));
     let mut places = vec![Place::default(); waits.len()];
-    for it in order {
-        places[it] = columns.take(depths[it], HEIGHT.max(LANE * (waits[it].len() + 1)));
+    for index in order {
+        places[index] = columns.take(depths[index], HEIGHT.max(LANE * (waits[index].len() + 1)));
     }
     (places, columns)
 }
 
-/// An edge that skips a column passes below its boxes.
+/// Returns an edge's SVG path. An edge that skips a column passes below that column's boxes.
 fn route(from: Place, to: Place, entry: usize, columns: &mut Columns) -> String {
     let mut y = from.top + from.height / 2;
     let mut path = format!("M{} {y}", left(from.column) + WIDTH);
@@ -80,17 +80,17 @@ fn route(from: Place, to: Place, entry: usize, columns: &mut Columns) -> String 
 
 fn edge_state(
     condition: &str,
-    (now, steps): (&Container, &ContainerTimeline),
+    (container, steps): (&Container, &ContainerTimeline),
     waiter: &ContainerTimeline,
 ) -> (Tone, &'static str) {
     let has_held = match condition {
         "HEALTHY" => steps.healthy_at.is_some(),
-        "SUCCESS" => now.exit_code == Some(0),
-        "COMPLETE" => now.exit_code.is_some(),
-        "CREATE" => now.runtime_id.is_some(),
+        "SUCCESS" => container.exit_code == Some(0),
+        "COMPLETE" => container.exit_code.is_some(),
+        "CREATE" => container.runtime_id.is_some(),
         _ => steps.started_at.is_some(),
     };
-    match (has_held || waiter.unblocked_at.is_some(), text(&now.last_status)) {
+    match (has_held || waiter.unblocked_at.is_some(), text(&container.last_status)) {
         (true, _) => (Tone::Good, "met"),
         (false, "STOPPED") => (Tone::Bad, "never met"),
         (false, _) => (Tone::Warn, "not yet met"),
@@ -104,8 +104,8 @@ fn shortened(name: &str) -> String {
     }
 }
 
-pub(crate) fn draw(story: &TaskTimeline) -> Markup {
-    let all: Vec<_> = super::containers(story).collect();
+pub(crate) fn draw(task_timeline: &TaskTimeline) -> Markup {
+    let all: Vec<_> = super::containers(task_timeline).collect();
     let index = |name: &str| all.iter().position(|(_, steps)| steps.name == name);
     let edges_of = |steps: &ContainerTimeline| -> Vec<_> {
         steps
@@ -117,7 +117,7 @@ pub(crate) fn draw(story: &TaskTimeline) -> Markup {
     let mut edges: Vec<_> = all.iter().map(|(_, steps)| edges_of(steps)).collect();
     let waits: Vec<_> = edges.iter().map(|own| own.iter().map(|(awaited, _)| *awaited).collect()).collect();
     let (places, mut columns) = place(&waits);
-    // In the order that they arrive from above, so that they do not cross.
+    // Edges are sorted in the order that they arrive from above, so that they do not cross.
     for own in &mut edges {
         own.sort_by_key(|&(awaited, _)| (std::cmp::Reverse(places[awaited].column), places[awaited].top));
     }

@@ -10,11 +10,13 @@ use stowline_wire::stowline::tasks::{ContainerTimeline, TaskTimeline};
 use crate::widgets::Tone;
 use crate::words::text;
 
-pub(crate) fn containers(story: &TaskTimeline) -> impl Iterator<Item = (&Container, &ContainerTimeline)> {
-    story.task.containers.iter().flatten().zip(&story.containers)
+pub(crate) fn containers(
+    task_timeline: &TaskTimeline,
+) -> impl Iterator<Item = (&Container, &ContainerTimeline)> {
+    task_timeline.task.containers.iter().flatten().zip(&task_timeline.containers)
 }
 
-/// A container's state, in a word or two.
+/// Returns a container's state, in a word or two.
 pub(crate) fn state(container: &Container, steps: &ContainerTimeline) -> (Tone, String) {
     let (tone, words) = match (text(&container.last_status), container.exit_code, container.health_status) {
         ("STOPPED", Some(code), _) => {

@@ -8,13 +8,13 @@ use stowline_wire::stowline::tasks::{ContainerTimeline, TaskTimeline};
 use crate::widgets::percent;
 use crate::words::{span, text};
 
-/// Each is a class of the stylesheet too.
+/// Each phase's name is also a class in the stylesheet.
 const PHASES: [&str; 6] = ["wait", "pull", "start", "run", "healthy", "stop"];
 /// A stretch without events is never cut to less than this.
 const SHORTEST_CUT: i64 = 3000;
-/// As parts of the width.
+/// These two are fractions of the width.
 const TICK_GAP: f64 = 0.14;
-const THINNEST: f64 = 0.004;
+const MIN_BAR_WIDTH: f64 = 0.004;
 
 struct Phase {
     name: &'static str,
@@ -22,7 +22,7 @@ struct Phase {
     to: i64,
 }
 
-/// What has not ended lasts until `end`.
+/// Returns a container's phases. One that has not ended lasts until `end`.
 fn phases(container: &Container, steps: &ContainerTimeline, began: i64, end: i64) -> Vec<Phase> {
     let (began, last) = (Some(Timestamp(began)), steps.stopped_at.unwrap_or(Timestamp(end)));
     let waits = !steps.waits_for.is_empty();
@@ -30,7 +30,7 @@ fn phases(container: &Container, steps: &ContainerTimeline, began: i64, end: i64
     let ready = steps
         .unblocked_at
         .filter(|_| !is_pulling)
-        .map(|at| steps.pull_stopped_at.map_or(at, |it| it.max(at)));
+        .map(|at| steps.pull_stopped_at.map_or(at, |pulled| pulled.max(at)));
     // When a healthy container turned unhealthy is not recorded.
     let healthy_at = steps.healthy_at.filter(|_| container.health_status != Some(HealthStatus::Unhealthy));
     let bounds = [
@@ -48,9 +48,10 @@ fn phases(container: &Container, steps: &ContainerTimeline, began: i64, end: i64
     PHASES.into_iter().zip(bounds).filter_map(phase).collect()
 }
 
-/// Linear, but for the longest stretch without events. That is cut, or a start would vanish beside a week's run.
+/// The time scale is linear, except that the longest stretch without events is cut. Otherwise a start would
+/// vanish beside a week's run.
 struct Scale {
-    /// Each event, and how far along it is drawn.
+    /// Each event's time is paired with how far along it is drawn.
     events: Vec<(i64, i64)>,
 }
 
@@ -69,19 +70,19 @@ impl Scale {
         Self { events: times.iter().copied().zip(std::iter::once(0).chain(along)).collect() }
     }
 
-    /// Of an event, as a part of the width.
+    /// Returns an event's position as a fraction of the width.
     fn place(&self, at: i64) -> f64 {
         let along = self.events.iter().find(|(time, _)| *time >= at).map_or(0, |(_, along)| *along);
         along as f64 / self.events.last().map_or(1, |(_, whole)| (*whole).max(1)) as f64
     }
 
-    /// The middle of the stretch that was cut.
+    /// Returns the middle of the stretch that was cut.
     fn cut(&self) -> Option<f64> {
         let pair = self.events.windows(2).find(|pair| pair[1].0 - pair[0].0 > pair[1].1 - pair[0].1)?;
         Some(f64::midpoint(self.place(pair[0].0), self.place(pair[1].0)))
     }
 
-    /// The first and last events, and those between that have room for a label.
+    /// Returns the first and last events, and those between that have room for a label.
     fn ticks(&self) -> Vec<(i64, f64)> {
         let mut ticks: Vec<(i64, f64)> = Vec::new();
         for &(at, _) in &self.events {
@@ -99,14 +100,18 @@ pub(crate) fn legend() -> Markup {
     html! { span.legend { @for name in PHASES { span.phase.(name) { (name) } } } }
 }
 
-pub(crate) fn draw(story: &TaskTimeline, now: i64) -> Markup {
-    let task = &story.task;
+pub(crate) fn draw(task_timeline: &TaskTimeline, now: i64) -> Markup {
+    let task = &task_timeline.task;
     // The task was created on the server's clock, which may be ahead of the node's.
-    let firsts = story.containers.iter().flat_map(|it| [it.unblocked_at, it.pull_started_at]);
+    let firsts = task_timeline
+        .containers
+        .iter()
+        .flat_map(|container| [container.unblocked_at, container.pull_started_at]);
     let began = firsts.chain([task.created_at]).flatten().min().map_or(now, |at| at.0);
     let end = task.stopped_at.filter(|_| text(&task.last_status) == "STOPPED").map_or(now, |at| at.0);
-    let rows: Vec<_> =
-        super::containers(story).map(|(it, steps)| (&steps.name, phases(it, steps, began, end))).collect();
+    let rows: Vec<_> = super::containers(task_timeline)
+        .map(|(container, steps)| (&steps.name, phases(container, steps, began, end)))
+        .collect();
     let times = rows.iter().flat_map(|(_, phases)| phases).flat_map(|phase| [phase.from, phase.to]);
     let scale = Scale::new(times.chain([began]).collect());
     let ticks = scale.ticks();
@@ -118,10 +123,10 @@ pub(crate) fn draw(story: &TaskTimeline, now: i64) -> Markup {
                     svg.track aria-hidden="true" {
                         @for (_, place) in &ticks { line x1=(percent(*place)) x2=(percent(*place)) y2="100%" {} }
                         // A pull runs during a wait, so it is drawn over it.
-                        @for phase in phases.iter().filter(|it| it.name != "pull").chain(phases.iter().filter(|it| it.name == "pull")) {
-                            @let (from, to) = (scale.place(phase.from).min(1.0 - THINNEST), scale.place(phase.to));
+                        @for phase in phases.iter().filter(|phase| phase.name != "pull").chain(phases.iter().filter(|phase| phase.name == "pull")) {
+                            @let (from, to) = (scale.place(phase.from).min(1.0 - MIN_BAR_WIDTH), scale.place(phase.to));
                             @let inset = if phase.name == "pull" { 7 } else { 3 };
-                            rect.phase.(phase.name) x=(percent(from)) width=(percent((to - from).max(THINNEST))) y=(inset) height=(24 - 2 * inset) rx="2" {
+                            rect.phase.(phase.name) x=(percent(from)) width=(percent((to - from).max(MIN_BAR_WIDTH))) y=(inset) height=(24 - 2 * inset) rx="2" {
                                 title { (phase.name) " " (span(phase.to - phase.from)) }
                             }
                         }
