@@ -13,19 +13,20 @@ use tokio::time::timeout;
 
 use crate::ApiError;
 
-/// For all bodies together.
+/// This budget covers all request bodies together.
 const BUDGET_BYTES: usize = 64 << 20;
 /// This much of each body is outside the budget, so that large requests cannot shut out ordinary ones.
 const FREE_BYTES: usize = 16 << 10;
-const DRAIN_TIME: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone)]
 pub struct ClientLimits {
     /// Agents' links count too.
     pub max_connections: usize,
-    /// Operations that are under way.
+    /// This many operations may be under way at once.
     pub max_requests: usize,
-    /// For a request's head, again for its body, and for taking any more of a reply.
+    /// The timeout applies to a request's head, again to its body, and to each wait for the client to read
+    /// more of a reply.
     pub timeout: Duration,
 }
 
@@ -41,13 +42,13 @@ pub struct Admission {
     bytes: Arc<Semaphore>,
 }
 
-/// A request's body, which counts against the budget until it is dropped.
+/// A received body counts against the budget until it is dropped.
 pub struct Received {
     pub bytes: Bytes,
     _share: Option<OwnedSemaphorePermit>,
 }
 
-/// The SDKs know this kind, and retry with back-off.
+/// Returns the error for overload. The SDKs know its kind, and retry with back-off.
 pub fn throttled(cause: impl std::fmt::Display) -> ApiError {
     ApiError::new("ThrottlingException", format!("Rate exceeded: {cause}. Nothing was done; try again."))
 }
@@ -64,7 +65,8 @@ impl Admission {
         Self { limits, requests, bytes: Arc::new(Semaphore::new(BUDGET_BYTES)) }
     }
 
-    /// A place for one operation. It is asked for once the signature holds, so strangers get none.
+    /// Takes a permit for one operation. It is requested only after the signature is verified, so strangers
+    /// get none.
     pub fn enter(&self) -> Result<OwnedSemaphorePermit, ApiError> {
         Arc::clone(&self.requests).try_acquire_owned().map_err(|_| {
             throttled(format_args!("{} requests are under way (--max-requests)", self.limits.max_requests))
@@ -76,14 +78,17 @@ impl Admission {
     }
 
     pub async fn receive(&self, mut body: Body, limit: usize) -> Result<Received, ApiError> {
-        let patience = self.limits.timeout;
-        let received = timeout(patience, self.read(&mut body, limit)).await.map_err(|_| ApiError {
+        let allowed = self.limits.timeout;
+        let received = timeout(allowed, self.read(&mut body, limit)).await.map_err(|_| ApiError {
             status: StatusCode::REQUEST_TIMEOUT,
-            ..ApiError::new("RequestTimeoutException", format!("The body took over {patience:?} to arrive."))
+            ..ApiError::new("RequestTimeoutException", format!("The body took over {allowed:?} to arrive."))
         })?;
         if received.is_err() {
             // Hanging up on a client that is still sending would reset the connection and lose the refusal.
-            tokio::spawn(timeout(DRAIN_TIME, async move { while let Some(Ok(_)) = body.frame().await {} }));
+            tokio::spawn(timeout(
+                DRAIN_TIMEOUT,
+                async move { while let Some(Ok(_)) = body.frame().await {} },
+            ));
         }
         received
     }
@@ -106,7 +111,7 @@ impl Admission {
         }
     }
 
-    /// Undoes gzip. The limit and the budget apply to the result as they did to what was sent.
+    /// Decompresses a gzip body.. The limit and the budget apply to the result as they did to what was sent.
     pub fn inflate(&self, body: &Received, limit: usize) -> Result<Received, ApiError> {
         let (mut bytes, mut share) = (Vec::new(), None);
         MultiGzDecoder::new(&body.bytes[..]).take(limit as u64 + 1).read_to_end(&mut bytes).map_err(

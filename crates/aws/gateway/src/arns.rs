@@ -12,7 +12,7 @@ pub struct Arns {
 }
 
 impl Arns {
-    /// Gives the ARN of a resource of a service that has regions.
+    /// Returns the ARN of a resource of a service that has regions.
     pub fn of(&self, service: &str, resource: impl Display) -> String {
         self.in_region(&self.region, service, &resource.to_string())
     }
@@ -25,7 +25,7 @@ impl Arns {
         self.in_region("", "iam", resource)
     }
 
-    /// Gives the principal that the admin key stands for.
+    /// Returns the principal that the admin key stands for.
     pub fn root(&self) -> String {
         self.iam("root")
     }

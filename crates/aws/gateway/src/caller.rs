@@ -16,21 +16,21 @@ use crate::resource::{self, Member};
 use crate::route::Access;
 use crate::{ApiError, Leader, Route, permission, revocation};
 
-/// The holder of an access key.
+/// A principal is the holder of an access key.
 pub type Principal = stowline_wire::stowline::access::Key;
 
-/// The address of the client, also when a follower has forwarded its request.
+/// This is the client's own address, even when a follower has forwarded its request.
 #[derive(Debug, Clone, Copy)]
 pub struct ClientAddress(pub IpAddr);
 
-/// The sender of one request, whose signature or session has been verified.
+/// A caller is the sender of one request, whose signature or session has been verified.
 pub struct Caller {
     pub principal: Principal,
     pub address: ClientAddress,
     pub request_id: String,
     /// The audit entry waits here until it is handed to the core.
     audit: Mutex<Option<AuditEntry>>,
-    /// The path of each member of the request that has no effect, with the reason.
+    /// This maps the path of each request member that has no effect to the reason.
     pub(crate) without_effect: Mutex<BTreeMap<String, &'static str>>,
 }
 
@@ -44,7 +44,7 @@ impl Caller {
         let key = &self.principal.access_key_id;
         let handled = (route.handler)(leader, self, route, body);
         let reply = match route.access {
-            Access::Read => revocation::cut_short(leader, key, handled).await?,
+            Access::Read => revocation::cancel_on_revocation(leader, key, handled).await?,
             _ => handled.await?,
         };
         if self.audit.lock().is_some() {

@@ -7,7 +7,8 @@ use stowline_engine::vault::Unsealable;
 use stowline_trust::sigv4;
 use stowline_wire::ErrorBody;
 
-/// Messages quote what the caller sent, which may be as long as a request.
+/// Messages are cut to this length because they quote what the caller sent, which may be as long as a
+/// request.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -110,7 +111,7 @@ impl From<Unsealable> for ApiError {
     }
 }
 
-/// Requests are parsed elsewhere, so this is only ever a stored document or a reply.
+/// Requests are parsed elsewhere, so a JSON error here comes from a stored document or a reply.
 impl From<serde_json::Error> for ApiError {
     fn from(error: serde_json::Error) -> Self {
         Self::server(format!("A stored document is damaged: {error}"))

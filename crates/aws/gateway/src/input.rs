@@ -10,7 +10,7 @@ use crate::{ApiError, Caller, members};
 /// The deepest request of the APIs that are served has under ten levels.
 const MAX_NESTING: usize = 64;
 
-/// The parser skips unknown members at any depth, so it would not notice.
+/// Checks the nesting beforehand, because the parser skips unknown members at any depth and would not notice.
 fn is_nested_too_deeply(json: &[u8]) -> bool {
     let (mut depth, mut in_text, mut escaped) = (0usize, false, false);
     json.iter().any(|&byte| {
@@ -43,7 +43,7 @@ pub fn parse<R: Operation>(caller: &Caller, body: &[u8]) -> Result<R, ApiError> 
         if cause.classify() != Category::Data {
             return malformed(format!("The body is not valid JSON: {cause}."));
         }
-        // The parser's words would quote the secret.
+        // The parser's own message would quote the secret.
         if ["Value", "SecretString", "SecretBinary"].contains(&&*path.to_string()) {
             return malformed(format!("{path} must be a string."));
         }
@@ -73,7 +73,7 @@ pub fn required<T>(value: Option<T>, member: &str) -> Result<T, ApiError> {
     value.ok_or_else(|| ApiError::invalid(format!("{member} is required.")))
 }
 
-/// An empty string counts as absent, as scripts send it for a variable that is not set.
+/// Treats an empty string as absent, since scripts send one for a variable that is not set.
 pub fn present(value: Option<String>) -> Option<String> {
     value.filter(|text| !text.is_empty())
 }
@@ -82,7 +82,7 @@ pub fn required_text(value: Option<String>, member: &str) -> Result<String, ApiE
     required(present(value), member)
 }
 
-/// A list of one to `limit` items.
+/// Requires a list of one to `limit` items.
 pub fn batch<T>(items: Option<Vec<T>>, member: &str, limit: usize) -> Result<Vec<T>, ApiError> {
     match items.unwrap_or_default() {
         items if items.is_empty() => Err(ApiError::invalid(format!("{member} cannot be empty."))),

@@ -15,13 +15,13 @@ use crate::admission::Admission;
 use crate::keys::{AdminKey, AdminKeyStore};
 use crate::{ApiError, Arns, BoxError, Caller, Opening, Services, States, entry};
 
-/// What a node needs in order to find the server and know it.
+/// This is what a node needs in order to find the server and trust it.
 pub struct PublicEndpoint {
     pub url: String,
     pub ca: Option<Certificate>,
 }
 
-/// What a server keeps for as long as it runs, whether it leads or not.
+/// The context is what a server keeps for as long as it runs, whether it leads or not.
 pub struct ServerContext {
     pub services: Services,
     /// Each term's state begins as a copy of these.
@@ -49,7 +49,7 @@ pub enum StartError {
     Migration(String),
 }
 
-/// What every handler is given. A service's own state is behind [`Leader::state`].
+/// Every handler is given the leader. is given. A service's own state is behind [`Leader::state`].
 pub struct Leader {
     pub engine: Arc<Engine>,
     pub services: Services,
@@ -59,7 +59,7 @@ pub struct Leader {
     pub vault: Arc<Vault>,
     pub keyring: Arc<Keyring>,
     pub admin_key: Arc<AdminKey>,
-    /// This is cancelled when the term ends.
+    /// This token is cancelled when the term ends.
     pub closing: CancellationToken,
     states: States,
 }
@@ -86,13 +86,13 @@ impl Leader {
         })
     }
 
-    /// Gives the state or the settings of this type, which a service added when it was opened.
+    /// Returns the state or the settings of this type, which a service added when it was opened.
     pub fn state<T: Send + Sync + 'static>(&self) -> &Arc<T> {
         self.states.get()
     }
 
     /// Runs one step on the core, and commits the caller's audit entry with its first change. A refusal waits
-    /// for the store too, since it also tells of the state.
+    /// for the commit too, since it also reveals the state.
     pub async fn decide<T>(
         &self,
         caller: &Caller,
@@ -110,7 +110,7 @@ impl Leader {
     }
 }
 
-/// A leader whose services run, and its HTTP routes.
+/// A term holds a leader whose services are running, and its HTTP routes.
 #[derive(Clone)]
 pub struct Term {
     pub leader: Arc<Leader>,

@@ -33,5 +33,5 @@ pub use self::leader::{Leader, PublicEndpoint, ServerContext, StartError, Term};
 pub use self::route::{Route, Streamed};
 pub use self::service::{BoxError, Opening, Service, Services, States};
 
-/// What the handler of the request type `R` returns.
+/// The handler of the request type `R` returns this.
 pub type Reply<R> = Result<<R as stowline_wire::Operation>::Reply, ApiError>;

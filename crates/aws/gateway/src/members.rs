@@ -12,19 +12,19 @@ use stowline_wire::{Operation, SECRETS_MANAGER_PREFIX, SSM_PREFIX};
 use crate::{ApiError, Caller};
 
 const MAX_REPORTED: usize = 20;
-/// A client can make up any number of unknown members.
+/// The set of logged members is limited, since a client can make up any number of unknown ones.
 const MAX_REMEMBERED: usize = 1000;
 
-/// The operations and paths that the log has warned of.
+/// The log has already warned of these operations and paths.
 static LOGGED: Mutex<BTreeSet<(&str, String)>> = Mutex::new(BTreeSet::new());
 
-/// Gives the header that names the members without effect of a request that has been served, if it had any.
+/// Returns the header that names a served request's members without effect, if it had any.
 pub(crate) fn header(caller: &Caller) -> Option<[(&'static str, String); 1]> {
     let paths = Vec::from_iter(caller.without_effect.lock().keys().cloned());
     (!paths.is_empty()).then(|| [("x-stowline-no-effect", paths.join(", "))])
 }
 
-/// Gives a service an event for each member of the caller's request that has no effect.
+/// Adds an event to a service for each member of the caller's request that has no effect.
 pub fn remark(
     caller: &Caller,
     control: &mut Control,
@@ -59,7 +59,7 @@ pub(crate) fn check<R: Operation>(caller: &Caller, body: &[u8]) -> Result<(), Ap
     Ok(())
 }
 
-/// Takes the path of each member that has no effect, and the reason. The log warns of each only once, since
+/// Records the path of each member that has no effect, and the reason. The log warns of each only once, since
 /// tools send the same members again and again.
 pub fn report<R: Operation>(caller: &Caller, members: impl IntoIterator<Item = (String, &'static str)>) {
     for (path, reason) in members.into_iter().take(MAX_REPORTED) {

@@ -1,4 +1,4 @@
-//! Knows a node by its key, on the routes that only nodes may use.
+//! Authenticates a node by its key, on the routes that only nodes may use.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use stowline_trust::token;
 
 use crate::Leader;
 
-/// The registered node that sent the request.
+/// This extractor identifies the registered node that sent the request.
 pub struct Node(pub InstanceId);
 
 impl FromRequestParts<Arc<Leader>> for Node {
@@ -20,7 +20,7 @@ impl FromRequestParts<Arc<Leader>> for Node {
 
     async fn from_request_parts(head: &mut Parts, leader: &Arc<Leader>) -> Result<Self, Self::Rejection> {
         let refused = (StatusCode::UNAUTHORIZED, "this route needs the key of a registered node\n");
-        let key = head.headers.get(AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
+        let key = head.headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
         let digest = token::digest(key.ok_or(refused)?);
         let found = leader.engine.view(|control, _| control.instance_with_key(&digest)).await;
         found
@@ -30,7 +30,7 @@ impl FromRequestParts<Arc<Leader>> for Node {
     }
 }
 
-/// Gives an agent's other connections the limits of its link.
+/// Applies the size limits of an agent's link to its other WebSockets.
 pub fn limited(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
     upgrade
         .read_buffer_size(USUAL_AGENT_MESSAGE_BYTES)

@@ -16,7 +16,7 @@ pub struct Page<K> {
 }
 
 impl<K: Serialize + DeserializeOwned> Page<K> {
-    /// `limit` is both the default size and the largest.
+    /// Reads a request's page size and token. `limit` is both the default size and the largest.
     pub fn new<R: Operation>(size: Option<i32>, token: Option<&str>, limit: usize) -> Result<Self, ApiError> {
         let size = size
             .map_or(Some(limit), |size| usize::try_from(size).ok().filter(|size| (1..=limit).contains(size)));
@@ -31,7 +31,7 @@ impl<K: Serialize + DeserializeOwned> Page<K> {
         Ok(Self { operation: R::NAME, size, after: after.transpose()? })
     }
 
-    /// For a listing whose default size is less than its largest.
+    /// Does the same for a listing whose default size is less than its largest.
     pub fn sized<R: Operation>(
         size: Option<i32>,
         token: Option<&str>,
@@ -40,7 +40,7 @@ impl<K: Serialize + DeserializeOwned> Page<K> {
         Self::new::<R>(size.or(Some(default)), token, MAX_RESULTS)
     }
 
-    /// How many items it takes to know whether another page follows.
+    /// Returns how many items it takes to know whether another page follows.
     pub fn wanted(&self) -> usize {
         self.size + 1
     }

@@ -1,4 +1,4 @@
-//! Whether a key may make a request.
+//! Decides whether a key may make a request.
 
 use crate::resource::{self, Member, Resource};
 use crate::route::Scope;
@@ -7,7 +7,8 @@ use crate::{ApiError, Leader, Principal, Route};
 /// A request can name a resource that is as long as the request itself.
 const MAX_SHOWN_CHARACTERS: usize = 512;
 
-/// The members are read only for a limited key or a denial, so that other requests do not pay for it.
+/// Checks a key's role and clusters. The members are read only for a limited key or a denial, so that other
+/// requests do not pay for it.
 pub(crate) fn check(
     leader: &Leader,
     key: &Principal,

@@ -13,41 +13,43 @@ const MAX_SUBJECT_BYTES: usize = 512;
 pub struct Resource {
     /// The ARN is made from the request alone, so a denial that shows it reveals nothing.
     pub arn: String,
-    /// The cluster in which the handler will act on it. A resource that all clusters share has none.
+    /// The handler will act on the resource in this cluster. the handler will act on it. A resource that all
+    /// clusters share has none.
     pub cluster: Option<String>,
 }
 
-/// What a [`Kind`] knows of the request.
+/// The context is what a [`Kind`] knows of the request.
 pub struct Context<'a> {
     pub leader: &'a Leader,
-    /// The cluster that the field `cluster` names, or else the default one.
+    /// This is the cluster that the field `cluster` names, or else the default one.
     pub cluster: &'a str,
 }
 
 /// Finds the resource that a name or an ARN means. A field that is absent or empty is passed as empty text.
 pub type Kind = fn(&Context<'_>, &str) -> Result<Option<Resource>, ApiError>;
 
-/// A cluster, which is the default one unless another is named.
+/// The field names a cluster, which is the default one if the field is empty.
 pub const CLUSTER: Kind = |context, reference| {
     let name = cluster_name(Some(reference));
     Ok(Some(Resource { arn: context.leader.arns.cluster(name), cluster: Some(name.to_owned()) }))
 };
 
-/// A cluster, for a request that need not name one.
+/// The field names a cluster, or no resource if it is empty.
 pub const OPTIONAL_CLUSTER: Kind =
     |context, reference| if reference.is_empty() { Ok(None) } else { CLUSTER(context, reference) };
 
-/// Gives a resource that all clusters share, unless `reference` is empty. `arn` is asked only for a plain name.
+/// Returns a resource that all clusters share, unless `reference` is empty. `arn` is asked only for a plain
+/// name.
 pub fn shared(reference: &str, arn: impl FnOnce() -> String) -> Result<Option<Resource>, ApiError> {
     Ok((!reference.is_empty()).then(|| Resource { arn: as_arn(reference, arn), cluster: None }))
 }
 
-/// Gives the reference itself if it is an ARN, and otherwise the ARN that `arn` makes of it.
+/// Returns the reference itself if it is an ARN, and otherwise the ARN that `arn` makes of it.
 pub fn as_arn(reference: &str, arn: impl FnOnce() -> String) -> String {
     if stowline_wire::Arn::is_meant(reference) { reference.to_owned() } else { arn() }
 }
 
-/// One field of a request.
+/// A member is one field of a request.
 pub struct Member {
     field: &'static str,
     values: Vec<String>,
@@ -92,7 +94,7 @@ pub(crate) fn resources(leader: &Leader, members: &[Member]) -> Result<Vec<Resou
     Ok(resources)
 }
 
-/// Gives the audit log's `MEMBER=VALUE` for each value, with the member spelt as in its API.
+/// Returns the audit log's `MEMBER=VALUE` for each value, with the member spelt as in its API.
 pub(crate) fn subjects(route: &Route, members: &[Member]) -> Vec<String> {
     let plain_words = usize::from(![SSM_PREFIX, SECRETS_MANAGER_PREFIX].contains(&route.prefix));
     let subjects = members.iter().flat_map(|Member { field, values, .. }| {

@@ -1,7 +1,7 @@
 //! Ends what a key has left open once the key is revoked.
 //!
-//! Whatever is open looks for its key every second. So it makes no difference how the key went: by a request, by
-//! a commit that was in doubt, or with its node.
+//! Whatever is open looks for its key every second. So it makes no difference how the key was removed: by a
+//! request, by a commit that was in doubt, or with its node.
 
 use std::io;
 use std::sync::Arc;
@@ -41,12 +41,12 @@ pub fn of_key(leader: &Leader, id: &str) -> impl Future<Output = ()> + use<> {
 pub fn of_node(leader: &Leader, id: InstanceId) -> impl Future<Output = ()> + use<> {
     let engine = Arc::clone(&leader.engine);
     until(move || {
-        engine.peek(|control| control.any_instance(id).is_some_and(|it| it.is_registered())) == Ok(false)
+        engine.peek(|control| control.any_instance(id).is_some_and(|node| node.is_registered())) == Ok(false)
     })
 }
 
 /// Gives up a request that changes nothing, such as a long poll, when its key is revoked.
-pub(crate) async fn cut_short(
+pub(crate) async fn cancel_on_revocation(
     leader: &Leader,
     key: &str,
     reading: impl Future<Output = Result<Body, ApiError>>,
@@ -58,7 +58,7 @@ pub(crate) async fn cut_short(
     }
 }
 
-/// Breaks off a streamed reply when its key is revoked, so that no client takes it for whole.
+/// Breaks off a streamed reply when its key is revoked, so that no client takes it for complete.
 pub(crate) fn guard_stream(leader: &Leader, key: &str, reply: Body) -> Body {
     if reply.size_hint().exact().is_some() {
         return reply;

@@ -7,16 +7,16 @@ use stowline_wire::stowline::access::Role;
 
 use crate::{ApiError, Caller, Leader};
 
-/// What an operation does, which decides the role that it takes and whether it is audited.
+/// The access says what an operation does, which decides the role that it needs and whether it is audited.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     Read,
-    /// It changes nothing, but gives a secret's value.
+    /// The operation changes nothing, but returns a secret's value.
     Reveal,
-    /// It adds data such as log lines, and an audit entry for each batch would drown the rest.
+    /// The operation adds data such as log lines, and an audit entry for each batch would drown the rest.
     Ingest,
     Deploy,
-    /// It changes nothing, but only an admin may see the answer.
+    /// The operation changes nothing, but only an admin may see the answer.
     Inspect,
     Admin,
 }
@@ -38,14 +38,15 @@ impl Access {
     }
 }
 
-/// What an operation means for a key that is limited to some clusters.
+/// The scope says what an operation means for a key that is limited to some clusters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// It names at least one resource, and each one that is in a cluster must be in one of the key's.
+    /// The request names at least one resource, and each one that is in a cluster must be in one of the
+    /// key's.
     Cluster,
-    /// It may also name no resource, since it acts on what all clusters use.
+    /// The request may also name no resource, since it acts on what all clusters use.
     Shared,
-    /// It reaches beyond any one cluster, so such a key may not call it.
+    /// The operation reaches beyond any one cluster, so such a key may not call it.
     Global,
 }
 
@@ -62,7 +63,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// Gives the name of the API in the audit log, the server's log and the metrics.
+    /// Returns the name of the API in the audit log, the server's log and the metrics.
     pub fn api(&self) -> &'static str {
         match self.prefix {
             stowline_wire::EXTENSION_PREFIX => "stowline",
@@ -70,13 +71,13 @@ impl Route {
         }
     }
 
-    /// Gives the action as IAM writes it, such as `ecs:RunTask`.
+    /// Returns the action as IAM writes it, such as `ecs:RunTask`.
     pub fn action(&self) -> String {
         format!("{}:{}", self.api(), self.name)
     }
 }
 
-/// What a handler may return: its operation's reply, or a [`Streamed`] body.
+/// A handler may return its operation's reply, or a [`Streamed`] body.
 pub trait Answer<Reply> {
     fn into_body(self) -> Result<Body, ApiError>;
 }

@@ -13,7 +13,7 @@ use crate::{ApiError, Leader, Route};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// A family of operations, with the state and the background work that they need.
+/// A service is a family of operations, with the state and the background work that they need.
 #[async_trait]
 pub trait Service: Send + Sync {
     /// Lists the signed operations. Write the list with [`routes!`](crate::routes).
@@ -21,7 +21,7 @@ pub trait Service: Send + Sync {
         &[]
     }
 
-    /// Gives the HTTP routes that are not operations. Each must check its own credentials.
+    /// Returns the HTTP routes that are not operations. Each must check its own credentials.
     fn http(&self) -> Router<Arc<Leader>> {
         Router::new()
     }
@@ -45,7 +45,7 @@ pub trait Service: Send + Sync {
     }
 }
 
-/// What a service is given at the beginning of a term.
+/// A service is given this at the beginning of a term.
 pub struct Opening<'a> {
     pub store: &'a Store,
     pub keyring: &'a Arc<Keyring>,
@@ -67,18 +67,19 @@ impl States {
         self.0.insert(Arc::clone(state));
     }
 
-    /// Panics if there is no such value, which means that a service is missing from the server's list.
+    /// Returns the value of this type. Panics if there is none, which means that a service is missing from
+    /// the server's list.
     pub fn get<T: Send + Sync + 'static>(&self) -> &Arc<T> {
         self.0.get().unwrap_or_else(|| panic!("no service has registered {}", type_name::<T>()))
     }
 
-    /// Gives a service's settings, which are the default ones unless the server has others.
+    /// Returns a service's settings, which are the default ones unless the server has others.
     pub fn settings<T: Default + Send + Sync + 'static>(&mut self) -> Arc<T> {
         Arc::clone(self.0.get_or_insert_default::<Arc<T>>())
     }
 }
 
-/// All that one server serves.
+/// This lists all the services of one server.
 #[derive(Clone, Copy)]
 pub struct Services(pub &'static [&'static dyn Service]);
 

@@ -1,4 +1,4 @@
-//! ListAuditEntries.
+//! Reads the audit log, for ListAuditEntries.
 
 use stowline_gateway::{ApiError, Caller, Leader, Reply, output};
 use stowline_model::audit::AuditEntry;
@@ -23,7 +23,7 @@ pub(crate) async fn list(
     let more = rows.len() > size as usize;
     rows.truncate(size as usize);
     let next_token = rows.last().filter(|_| more).map(|(key, _)| key.to_string());
-    let shown = |(_, entry)| {
+    let render = |(_, entry)| {
         let AuditEntry { at, actor, actor_name, operation, subjects, source, request_id } = entry;
         access::AuditEntry {
             at: output::time(at),
@@ -35,5 +35,5 @@ pub(crate) async fn list(
             request_id,
         }
     };
-    Ok(access::AuditEntries { entries: rows.into_iter().map(shown).collect(), next_token })
+    Ok(access::AuditEntries { entries: rows.into_iter().map(render).collect(), next_token })
 }

@@ -1,4 +1,4 @@
-//! Why one container is where it is, followed through what it waits for to the root.
+//! Explains a container's state, and follows its dependencies to the root cause.
 
 use stowline_ecs::{health_output, render};
 use stowline_model::observation::{ContainerObservation, ContainerStatus, Health};
@@ -9,10 +9,10 @@ use stowline_wire::stowline::diagnosis::{Condition, Finding};
 
 use crate::counted;
 
-/// What was found at the end of a chain.
+/// A cause is what was found at the end of a chain of dependencies.
 pub(crate) struct Cause {
     pub(crate) condition: Condition,
-    /// A clause with no full stop, such as "db is failing its health check".
+    /// The text is a clause with no full stop, such as "db is failing its health check".
     pub(crate) text: String,
     pub(crate) advice: Option<String>,
     pub(crate) container: usize,
@@ -22,13 +22,13 @@ pub(crate) struct Containers<'a> {
     task: &'a LaunchedTask,
     pub(crate) all: Vec<(&'a ContainerSpec, ContainerObservation)>,
     edges: Vec<Edge>,
-    told: Vec<bool>,
+    reported: Vec<bool>,
     pub(crate) findings: Vec<Finding>,
 }
 
-type Verdict = (Condition, String, Option<String>);
+type Assessment = (Condition, String, Option<String>);
 
-fn failed(text: impl Into<String>, advice: &str) -> Verdict {
+fn failed(text: impl Into<String>, advice: &str) -> Assessment {
     (Condition::Failed, text.into(), (!advice.is_empty()).then(|| advice.to_owned()))
 }
 
@@ -42,11 +42,11 @@ fn goal(condition: Awaited) -> &'static str {
     }
 }
 
-/// From ECS's `Name: detail`, which the agent writes.
-fn never_started(reason: &str) -> Verdict {
+/// Explains why a container never started, from the `Name: detail` reason that the agent writes as ECS does.
+fn never_started(reason: &str) -> Assessment {
     let (kind, detail) = reason.split_once(": ").unwrap_or(("", reason));
     let detail = detail.trim().trim_end_matches('.');
-    let mentions = |words: &[&str]| words.iter().any(|it| detail.to_lowercase().contains(it));
+    let mentions = |words: &[&str]| words.iter().any(|word| detail.to_lowercase().contains(word));
     match kind {
         "CannotPullContainerError" if mentions(&["denied", "unauthorized", "auth"]) => failed(
             format!("could not pull its image: {detail}"),
@@ -81,17 +81,17 @@ fn ran_out_of_memory(limit: Option<u32>) -> String {
     )
 }
 
-fn exited(seen: &ContainerObservation, memory_limit: Option<u32>) -> Verdict {
-    let reason = seen.reason.as_deref().unwrap_or("its node gave no reason");
-    let Some(code) = seen.exit_code else {
+fn exited(observed: &ContainerObservation, memory_limit: Option<u32>) -> Assessment {
+    let reason = observed.reason.as_deref().unwrap_or("its node gave no reason");
+    let Some(code) = observed.exit_code else {
         return failed(format!("is gone, with no exit code: {reason}"), "");
     };
     if reason.starts_with("OutOfMemoryError") {
-        let fate = match code {
+        let outcome = match code {
             137 => " and was killed (exit code 137)".to_owned(),
             _ => format!(", had a process killed, and then exited with code {code}"),
         };
-        return failed(ran_out_of_memory(memory_limit) + &fate, MEMORY_ADVICE);
+        return failed(ran_out_of_memory(memory_limit) + &outcome, MEMORY_ADVICE);
     }
     let (meaning, advice) = match code {
         0 => return (Condition::Fine, "exited with code 0".to_owned(), None),
@@ -115,9 +115,9 @@ fn exited(seen: &ContainerObservation, memory_limit: Option<u32>) -> Verdict {
     failed(format!("exited with code {code}{meaning}"), advice)
 }
 
-fn pending(spec: &ContainerSpec, seen: &ContainerObservation) -> Verdict {
-    let timeline = &seen.timeline;
-    let reason = seen.reason.as_deref().unwrap_or_default();
+fn pending(spec: &ContainerSpec, observed: &ContainerObservation) -> Assessment {
+    let timeline = &observed.timeline;
+    let reason = observed.reason.as_deref().unwrap_or_default();
     // A start that was given up stays pending until the engine has confirmed that nothing runs.
     if reason.split_once(": ").is_some_and(|(kind, _)| kind.ends_with("Error") && !kind.contains(' ')) {
         return never_started(reason);
@@ -133,29 +133,29 @@ fn pending(spec: &ContainerSpec, seen: &ContainerObservation) -> Verdict {
     (Condition::Waiting, text, None)
 }
 
-/// Of a container that runs, or that ran until its task stopped it.
-fn ran(spec: &ContainerSpec, seen: &ContainerObservation) -> Verdict {
-    let unproven = spec.health_check.is_some() && seen.health != Health::Healthy;
-    let lacks_program = seen.health_output.as_deref().is_some_and(health_output::lacks_program);
+/// Explains a container that is running, or that ran until its task stopped it.
+fn ran(spec: &ContainerSpec, observed: &ContainerObservation) -> Assessment {
+    let is_not_healthy = spec.health_check.is_some() && observed.health != Health::Healthy;
+    let lacks_program = observed.health_output.as_deref().is_some_and(health_output::lacks_program);
     let advice = if lacks_program {
         "The health check runs inside the container, so its program must be in the image, and be executable."
     } else {
         "Fix what the health check reports. If the container is only slow to start, raise the check's \
          startPeriod, and its startTimeout if it has one."
     };
-    match (seen.status == ContainerStatus::Stopped, seen.health) {
+    match (observed.status == ContainerStatus::Stopped, observed.health) {
         (false, Health::Unhealthy) => failed("is failing its health check", advice),
         (true, Health::Unhealthy) => failed("failed its health check", advice),
-        (true, _) if unproven => failed("did not pass its health check in time", advice),
+        (true, _) if is_not_healthy => failed("did not pass its health check in time", advice),
         (true, _) => failed("did not finish in time", "If it only needs longer, raise its startTimeout."),
-        (false, _) if unproven => (
+        (false, _) if is_not_healthy => (
             Condition::Waiting,
             "has not passed its health check yet".to_owned(),
             lacks_program.then(|| advice.to_owned()),
         ),
-        (false, _) if seen.restarts > 0 => (
+        (false, _) if observed.restarts > 0 => (
             Condition::Fine,
-            format!("is running, after {}", counted(seen.restarts as usize, "restart")),
+            format!("is running, after {}", counted(observed.restarts as usize, "restart")),
             None,
         ),
         (false, _) => (Condition::Fine, "is still running".to_owned(), None),
@@ -167,7 +167,7 @@ impl<'a> Containers<'a> {
         let all = Vec::from_iter(render::containers(task));
         Self {
             task,
-            told: vec![false; all.len()],
+            reported: vec![false; all.len()],
             all,
             edges: task.launch.spec.edges(),
             findings: Vec::new(),
@@ -178,37 +178,37 @@ impl<'a> Containers<'a> {
         &self.all[index].0.name
     }
 
-    /// Whether the edge holds its waiter back now, or is the one that the agent gave up on.
+    /// Tells whether the edge holds its waiter back now, or is the one that the agent gave up on.
     fn blocks(&self, edge: &Edge) -> bool {
-        let (waiter, (spec, seen)) = (&self.all[edge.waiter].1, &self.all[edge.dependency]);
+        let (waiter, (spec, observed)) = (&self.all[edge.waiter].1, &self.all[edge.dependency]);
         if waiter.status != ContainerStatus::Pending {
             let named = format!("dependency graph: {}:{} ", spec.name, edge.condition.as_str());
             return waiter.reason.as_ref().is_some_and(|reason| reason.contains(&named));
         }
-        let started = seen.timeline.started_at.is_some();
-        let completed = started && seen.status == ContainerStatus::Stopped;
+        let started = observed.timeline.started_at.is_some();
+        let completed = started && observed.status == ContainerStatus::Stopped;
         !match edge.condition {
-            Awaited::Create => seen.runtime_id.is_some(),
+            Awaited::Create => observed.runtime_id.is_some(),
             Awaited::Start => started,
             Awaited::Complete => completed,
-            Awaited::Success => completed && seen.exit_code == Some(0),
-            Awaited::Healthy => seen.timeline.healthy_at.is_some(),
+            Awaited::Success => completed && observed.exit_code == Some(0),
+            Awaited::Healthy => observed.timeline.healthy_at.is_some(),
         }
     }
 
-    /// Whether another container is held back by this one, and so leads to it.
+    /// Tells whether another container is held back by this one, so that its trace leads here.
     pub(crate) fn is_awaited(&self, index: usize) -> bool {
         self.edges.iter().any(|edge| edge.dependency == index && self.blocks(edge))
     }
 
-    fn verdict(&self, index: usize) -> Verdict {
-        let (spec, seen) = &self.all[index];
+    fn assess(&self, index: usize) -> Assessment {
+        let (spec, observed) = &self.all[index];
         let memory_limit = spec.memory.or(self.task.launch.spec.memory).map(|limit| limit.0);
-        match (seen.status, seen.timeline.started_at, seen.timeline.signalled_at) {
-            (ContainerStatus::Pending, ..) => pending(spec, seen),
+        match (observed.status, observed.timeline.started_at, observed.timeline.signalled_at) {
+            (ContainerStatus::Pending, ..) => pending(spec, observed),
             (ContainerStatus::Running, ..) | (ContainerStatus::Stopped, Some(_), Some(_)) => {
-                let (condition, text, advice) = ran(spec, seen);
-                if seen.timeline.out_of_memory_at.is_none() {
+                let (condition, text, advice) = ran(spec, observed);
+                if observed.timeline.out_of_memory_at.is_none() {
                     return (condition, text, advice);
                 }
                 let text = format!(
@@ -217,14 +217,14 @@ impl<'a> Containers<'a> {
                 );
                 (condition, text, Some(MEMORY_ADVICE.to_owned()))
             }
-            (ContainerStatus::Stopped, Some(_), None) => exited(seen, memory_limit),
+            (ContainerStatus::Stopped, Some(_), None) => exited(observed, memory_limit),
             (ContainerStatus::Stopped, None, _) => {
-                never_started(seen.reason.as_deref().unwrap_or("its task stopped first"))
+                never_started(observed.reason.as_deref().unwrap_or("its task stopped first"))
             }
         }
     }
 
-    fn tell(&mut self, index: usize, text: &str) {
+    fn add_finding(&mut self, index: usize, text: &str) {
         self.findings.push(Finding {
             text: format!("{text}."),
             task: Some(self.task.task.id.to_string()),
@@ -234,29 +234,31 @@ impl<'a> Containers<'a> {
         });
     }
 
-    /// Adds a finding for each container on the way, and gives the worst root. `None` if it has been told of.
+    /// Adds a finding for each container on the way, and returns the worst root cause. Returns `None` if this
+    /// container has already been reported.
     pub(crate) fn trace(&mut self, index: usize) -> Option<Cause> {
-        if std::mem::replace(self.told.get_mut(index)?, true) {
+        if std::mem::replace(self.reported.get_mut(index)?, true) {
             return None;
         }
         let name = self.name(index);
-        let waits =
-            Vec::from_iter(self.edges.iter().filter(|it| it.waiter == index && self.blocks(it)).copied());
+        let waits = Vec::from_iter(
+            self.edges.iter().filter(|edge| edge.waiter == index && self.blocks(edge)).copied(),
+        );
         if waits.is_empty() {
-            let (condition, text, advice) = self.verdict(index);
+            let (condition, text, advice) = self.assess(index);
             let text = format!("{name} {text}");
-            self.tell(index, &text);
+            self.add_finding(index, &text);
             return Some(Cause { condition, text, advice, container: index });
         }
         let goals =
             waits.iter().map(|edge| format!("{} {}", self.name(edge.dependency), goal(edge.condition)));
         let verb = if self.all[index].1.status == ContainerStatus::Pending { "waits" } else { "waited" };
-        self.tell(index, &format!("{name} {verb} for {}", Vec::from_iter(goals).join(", and for ")));
+        self.add_finding(index, &format!("{name} {verb} for {}", Vec::from_iter(goals).join(", and for ")));
         let roots = Vec::from_iter(waits.iter().filter_map(|edge| self.trace(edge.dependency)));
         roots.into_iter().rev().max_by_key(|root| root.condition)
     }
 
-    /// As [`Self::trace`], with a text that begins at this container.
+    /// Works like [`Self::trace`], but the cause's text begins with this container.
     pub(crate) fn explain(&mut self, index: usize) -> Option<Cause> {
         let root = self.trace(index)?;
         if root.container == index {

@@ -1,4 +1,4 @@
-//! Where stateful services have their data, and letting one leave it.
+//! Reports where stateful services have their data, and releases a service from its node.
 
 use stowline_ecs::arns::{EcsArns, instance_id, service_name};
 use stowline_gateway::input::{batch, required_text};
@@ -10,7 +10,7 @@ use stowline_wire::stowline::diagnosis::{
     DataNode, DescribeStatefulServices, ReleaseService, ServiceReleased, StatefulService, StatefulServices,
 };
 
-/// The names of the nodes that have the service's data.
+/// Returns the names of the nodes that have the service's data.
 pub(crate) fn hosts(service: &Service) -> String {
     Vec::from_iter(service.data.homes.iter().map(|home| home.host_name.as_str())).join(", ")
 }
@@ -46,8 +46,13 @@ pub(crate) async fn describe(
         .view(|control, _| {
             control.cluster(cluster)?;
             let named = names.iter().filter_map(|name| control.service(cluster, service_name(name)).ok());
-            let housed = instances.iter().filter_map(|it| instance_id(it)).flat_map(|id| control.data_on(id));
-            let found = named.map(|state| &state.record).chain(housed.filter(|it| it.cluster == cluster));
+            let on_instances = instances
+                .iter()
+                .filter_map(|reference| instance_id(reference))
+                .flat_map(|id| control.data_on(id));
+            let found = named
+                .map(|state| &state.record)
+                .chain(on_instances.filter(|service| service.cluster == cluster));
             let mut services = Vec::from_iter(found.filter_map(|service| render(leader, service)));
             services.sort_by(|a, b| a.name.cmp(&b.name));
             services.dedup_by(|a, b| a.name == b.name);

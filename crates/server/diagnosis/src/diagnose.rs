@@ -1,6 +1,6 @@
 //! Diagnose: gathers what is known of a task, a service or a node, and has it put into words.
 //!
-//! All that it tells can be read through other operations of the same role and scope.
+//! Everything in a diagnosis can also be read through other operations of the same role and scope.
 
 use stowline_ecs::arns::{known_instance_id, service_name};
 use stowline_ecs::lookup::{find_tasks, named_task};
@@ -10,19 +10,20 @@ use stowline_model::record::LaunchedTask;
 use stowline_model::words::{command, counted};
 use stowline_wire::stowline::diagnosis::{Condition, Diagnose, Diagnosis};
 
-use crate::service::{Case, Witness};
-use crate::task::{self, Surroundings};
+use crate::service::{SampleTask, ServiceDiagnoser};
+use crate::task::{self, TaskContext};
 use crate::{data, node, output, pending};
 
 async fn of_task(leader: &Leader, caller: &Caller, task: &LaunchedTask) -> Result<Diagnosis, ApiError> {
     let look = leader.view(|control, now| {
         let stranded = control.any_instance(task.task.instance).map_or(0, |node| node.stranded().count());
-        // A task as the API shows it has no health while its node is away, and this tells what it last had.
+        // The API shows no health for a task whose node is unreachable. The live record still has the last
+        // one reported.
         let live = control.task_with_samples(task.task.id);
         let task = live.as_ref().unwrap_or(task);
         let own = pending::diagnose(control, task)
-            .unwrap_or_else(|| task::diagnose(task, Surroundings::of(control, task, now)));
-        Ok((node::qualify(control, task, own), stranded))
+            .unwrap_or_else(|| task::diagnose(task, TaskContext::of(control, task, now)));
+        Ok((node::account_for_node(control, task, own), stranded))
     });
     let (mut diagnosis, stranded) = look.await?;
     if stranded > 0 && diagnosis.condition == Condition::Failed {
@@ -42,20 +43,22 @@ async fn of_service(
     cluster: &str,
     name: &str,
 ) -> Result<Diagnosis, ApiError> {
-    let case = leader.decide(caller, |control, now| Case::of(control, cluster, name, now)).await?;
-    // One that ended long ago may have been pruned.
-    let witness = match find_tasks(leader, None, Vec::from_iter(case.witness())).await?.into_values().next() {
-        Some(task) => Some(Witness { diagnosis: of_task(leader, caller, &task).await?, task }),
-        None => None,
-    };
-    let key = case.service.key;
-    let events = if case.needs_event() {
+    let diagnoser =
+        leader.decide(caller, |control, now| ServiceDiagnoser::of(control, cluster, name, now)).await?;
+    // A task that ended long ago may have been pruned.
+    let sample =
+        match find_tasks(leader, None, Vec::from_iter(diagnoser.sample())).await?.into_values().next() {
+            Some(task) => Some(SampleTask { diagnosis: of_task(leader, caller, &task).await?, task }),
+            None => None,
+        };
+    let key = diagnoser.service.key;
+    let events = if diagnoser.needs_event() {
         leader.engine.read(move |store| store.events(key)).await?
     } else {
         Vec::new()
     };
-    let complaint = events.iter().find_map(|event| case.complaint(&event.message));
-    Ok(case.diagnose(witness, complaint, data::render(leader, &case.service)))
+    let complaint = events.iter().find_map(|event| diagnoser.complaint(&event.message));
+    Ok(diagnoser.diagnose(sample, complaint, data::render(leader, &diagnoser.service)))
 }
 
 pub(crate) async fn diagnose(leader: &Leader, caller: &Caller, request: Diagnose) -> Reply<Diagnose> {

@@ -8,14 +8,14 @@ use stowline_model::id::{InstanceId, TaskId};
 use stowline_wire::Arn;
 use stowline_wire::stowline::diagnosis::{FindResources, Resources};
 
-/// A host name wins over the start of an id.
+/// Finds the instances that `name` could mean. A host name wins over the start of an id.
 fn instances(control: &Control, cluster: &str, name: &str) -> Result<Vec<InstanceId>, ApiError> {
     if let Some(id) = instance_id(name) {
         return Ok(Vec::from_iter(control.instance(cluster, id).ok().map(|_| id)));
     }
     let all = control.cluster(cluster)?.instances.iter().copied();
     let is_host =
-        |id: &InstanceId| control.any_instance(*id).is_some_and(|it| it.record.facts.host_name == name);
+        |id: &InstanceId| control.any_instance(*id).is_some_and(|node| node.record.facts.host_name == name);
     let mut found = Vec::from_iter(all.clone().filter(is_host).take(MAX_FOUND));
     if found.is_empty() && name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         found.extend(all.filter(|id| id.to_string().starts_with(name)).take(MAX_FOUND));
@@ -28,7 +28,7 @@ fn stranded(control: &Control, cluster: &ClusterState, name: &str) -> Vec<String
     if start.len() < SHORTEST_PREFIX || !start.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         return Vec::new();
     }
-    let ids = control.stranded_in(cluster).map(|(_, it)| it.task.to_string());
+    let ids = control.stranded_in(cluster).map(|(_, stranded)| stranded.task.to_string());
     ids.filter(|id| id.starts_with(&start)).take(MAX_FOUND).collect()
 }
 
@@ -41,7 +41,7 @@ pub(crate) async fn resources(leader: &Leader, _: &Caller, request: FindResource
     let live = leader.view(|control, _| {
         let stranded = stranded(control, control.cluster(cluster)?, name);
         let service = control.service(cluster, service_name(name)).ok().filter(|_| !is_other_arn);
-        Ok((service.map(|it| it.record.name.clone()), instances(control, cluster, name)?, stranded))
+        Ok((service.map(|state| state.record.name.clone()), instances(control, cluster, name)?, stranded))
     });
     let (service, instances, stranded_tasks) = live.await?;
     Ok(Resources {

@@ -32,7 +32,7 @@ const ROUTES: &[Route] = routes! {
     Deploy Cluster diagnosis::StopStrandedTasks [cluster: CLUSTER, tasks: TASK] => stranded::stop,
 };
 
-/// Its handlers need the services of ECS and CloudWatch Logs beside it.
+/// This service's handlers need the ECS and CloudWatch Logs services beside it.
 pub struct Diagnostics;
 
 impl Service for Diagnostics {
@@ -41,7 +41,7 @@ impl Service for Diagnostics {
     }
 }
 
-/// In its largest unit, rounded down.
+/// Formats a duration in its largest unit, rounded down.
 fn span(duration: Duration) -> String {
     let seconds = duration.as_secs().max(1);
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];

@@ -20,8 +20,8 @@ fn advice(node: &InstanceState) -> String {
     }
 }
 
-/// The words that follow the node's name, if it is not well.
-fn trouble(node: &InstanceState) -> Option<String> {
+/// Returns the words that follow the node's name, if it is disconnected or impaired.
+fn problem(node: &InstanceState) -> Option<String> {
     match node.link() {
         None => Some("is disconnected".to_owned()),
         Some(_) => impairment(node).map(|reason| format!("is impaired: {reason}")),
@@ -33,8 +33,8 @@ pub(crate) fn release_advice(cluster: &str, service: &str) -> String {
     format!("{release} lets it move, without the data that is on its node.")
 }
 
-/// What becomes of a task if its node stays away.
-fn fate(control: &Control, node: &InstanceState, task: &LaunchedTask) -> &'static str {
+/// Says what becomes of a task if its node stays unreachable.
+fn outcome_if_node_stays_away(control: &Control, node: &InstanceState, task: &LaunchedTask) -> &'static str {
     let name = task.launch.owner.and(task.launch.group.strip_prefix("service:"));
     match name.and_then(|name| control.service(&task.launch.cluster, name).ok()) {
         _ if node.link().is_some() && needs_no_engine(task) => {
@@ -49,19 +49,19 @@ fn fate(control: &Control, node: &InstanceState, task: &LaunchedTask) -> &'stati
 }
 
 /// Corrects a live task's own diagnosis, which rests on what its node last reported.
-pub(crate) fn qualify(control: &Control, task: &LaunchedTask, mut own: Diagnosis) -> Diagnosis {
-    let node = control.any_instance(task.task.instance).filter(|it| it.is_registered());
-    let Some((node, trouble)) = node.and_then(|node| Some((node, trouble(node)?))) else { return own };
+pub(crate) fn account_for_node(control: &Control, task: &LaunchedTask, mut own: Diagnosis) -> Diagnosis {
+    let node = control.any_instance(task.task.instance).filter(|node| node.is_registered());
+    let Some((node, problem)) = node.and_then(|node| Some((node, problem(node)?))) else { return own };
     let (host, has_ended) = (&node.record.facts.host_name, task.task.ended_at.is_some());
     if has_ended || node.is_supervised() {
         if node.link().is_some() && (!has_ended || own.condition == Condition::Failed) {
-            own.note(format!("Its node {host} {trouble}"));
+            own.note(format!("Its node {host} {problem}"));
             own.advise(advice(node));
         }
         return own;
     }
-    let mut diagnosis = Diagnosis::new(Condition::Blocked, format!("Its node {host} {trouble}"));
-    diagnosis.note(fate(control, node, task));
+    let mut diagnosis = Diagnosis::new(Condition::Blocked, format!("Its node {host} {problem}"));
+    diagnosis.note(outcome_if_node_stays_away(control, node, task));
     diagnosis.advise(advice(node));
     own.headline = own.headline.replace(", and is healthy", "");
     diagnosis.include("When it was last heard of", None, own);
@@ -71,16 +71,16 @@ pub(crate) fn qualify(control: &Control, task: &LaunchedTask, mut own: Diagnosis
 pub(crate) fn diagnose(control: &Control, node: &InstanceState) -> Diagnosis {
     let (record, tasks) = (&node.record, counted(node.tasks.len(), "task"));
     let host = &record.facts.host_name;
-    let (condition, state) = match trouble(node) {
+    let (condition, state) = match problem(node) {
         _ if !node.is_registered() => (Condition::Fine, "has been deregistered".to_owned()),
-        Some(trouble) => (Condition::Blocked, trouble),
+        Some(problem) => (Condition::Blocked, problem),
         None if record.draining && node.tasks.is_empty() => (Condition::Fine, "is drained".to_owned()),
         None if record.draining => (Condition::Waiting, format!("is draining, with {tasks} left")),
         None => (Condition::Fine, format!("is connected, and has {tasks}")),
     };
     let mut diagnosis = Diagnosis::new(condition, format!("Node {host} {state}"));
     if condition == Condition::Blocked {
-        diagnosis.note(match node.link().and(node.impairments().next()).map(|it| it.kind) {
+        diagnosis.note(match node.link().and(node.impairments().next()).map(|impairment| impairment.kind) {
             None | Some(ImpairmentKind::Engine) => format!(
                 "It gets no new task, and the state of its {tasks} is unknown. Services replace theirs after the \
                  server's --lost-after, unless they are stateful"

@@ -16,12 +16,13 @@ use stowline_wire::stowline::diagnosis::Diagnosis;
 use stowline_wire::stowline::logs::{LogState, ReadTaskLogs};
 use tokio::time::timeout;
 
-const LINES: usize = 10;
-const LINE_CHARACTERS: usize = 500;
-/// For each source. A diagnosis without output is better than a late one.
-const DEADLINE: Duration = Duration::from_secs(2);
+const MAX_LINES: usize = 10;
+const MAX_LINE_CHARACTERS: usize = 500;
+/// This timeout applies to the store and again to the node.. A diagnosis without output is better than a late
+/// one.
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Also says whether no later line can be on its way.
+/// Returns the last stored lines, and whether no later line can still be on its way.
 async fn stored(
     leader: &Leader,
     caller: &Caller,
@@ -33,18 +34,19 @@ async fn stored(
         task: task.task.id.to_string(),
         container: container.to_owned(),
         start_time: None,
-        tail: Some(LINES as u32),
+        tail: Some(MAX_LINES as u32),
         next_token: None,
         wait: false,
     };
-    let reply = timeout(DEADLINE, stowline_logs::read_task_logs(leader, caller, request)).await.ok()?.ok()?;
-    let lines = Vec::from_iter(reply.lines.into_iter().take(LINES).map(|line| line.message));
-    let settled =
-        reply.state == LogState::Complete || (reply.state == LogState::Open && lines.len() == LINES);
-    Some((lines, settled))
+    let reply =
+        timeout(READ_TIMEOUT, stowline_logs::read_task_logs(leader, caller, request)).await.ok()?.ok()?;
+    let lines = Vec::from_iter(reply.lines.into_iter().take(MAX_LINES).map(|line| line.message));
+    let is_final =
+        reply.state == LogState::Complete || (reply.state == LogState::Open && lines.len() == MAX_LINES);
+    Some((lines, is_final))
 }
 
-/// The node sends from the start, so what has come before it has caught up is not the end.
+/// Reads the last lines from the node. It sends from the start, so they are known only once it has caught up.
 async fn from_node(leader: &Leader, task: &LaunchedTask, wanted: &str) -> Option<Vec<String>> {
     let open = |ticket| ServerMessage::OpenLogs { ticket, task: task.task.id };
     let mut socket =
@@ -55,7 +57,7 @@ async fn from_node(leader: &Leader, task: &LaunchedTask, wanted: &str) -> Option
         match serde_json::from_str(&frame).ok()? {
             LogFrame::Lines { container, lines } if container == wanted => {
                 last.extend(lines.into_iter().map(|line| line.text));
-                last.drain(..last.len().saturating_sub(LINES));
+                last.drain(..last.len().saturating_sub(MAX_LINES));
             }
             LogFrame::End { container, problem } if container == wanted => {
                 return problem.is_none().then(|| last.into());
@@ -79,9 +81,9 @@ async fn last_lines(
 ) -> Option<Vec<String>> {
     match stored(leader, caller, task, container).await {
         Some((lines, true)) => Some(lines),
-        unsettled => {
-            let fresh = timeout(DEADLINE, from_node(leader, task, container)).await.ok().flatten();
-            fresh.or(unsettled.map(|(lines, _)| lines))
+        partial => {
+            let fresh = timeout(READ_TIMEOUT, from_node(leader, task, container)).await.ok().flatten();
+            fresh.or(partial.map(|(lines, _)| lines))
         }
     }
 }
@@ -89,13 +91,17 @@ async fn last_lines(
 /// Fills in the findings about containers that have run.
 pub(crate) async fn attach(leader: &Leader, caller: &Caller, task: &LaunchedTask, diagnosis: &mut Diagnosis) {
     let has_run = |name: &str| {
-        let seen = task.launch.spec.position(name).and_then(|at| task.task.observation.containers.get(at));
-        seen.is_some_and(|it| it.timeline.started_at.is_some() && it.runtime != Some(RuntimeKind::Simulated))
+        let observed =
+            task.launch.spec.position(name).and_then(|at| task.task.observation.containers.get(at));
+        observed.is_some_and(|observed| {
+            observed.timeline.started_at.is_some() && observed.runtime != Some(RuntimeKind::Simulated)
+        })
     };
     let reads = diagnosis.findings.iter_mut().map(|finding| async move {
         let Some(container) = finding.container.as_deref().filter(|name| has_run(name)) else { return true };
         let Some(lines) = last_lines(leader, caller, task, container).await else { return false };
-        finding.log_lines = lines.iter().map(|line| line.chars().take(LINE_CHARACTERS).collect()).collect();
+        finding.log_lines =
+            lines.iter().map(|line| line.chars().take(MAX_LINE_CHARACTERS).collect()).collect();
         true
     });
     if join_all(reads).await.contains(&false) {

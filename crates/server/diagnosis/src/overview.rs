@@ -1,4 +1,4 @@
-//! DescribeOverview: one cluster in sum.
+//! Summarises one cluster, for DescribeOverview.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -21,8 +21,8 @@ use crate::{counted, data};
 
 const MAX_UNSTEADY: usize = 50;
 const MAX_IMPAIRED: usize = 10;
-/// Nothing can undo a loss of commits, so it stops being news.
-const REWIND_SHOWN: Duration = Duration::from_secs(7 * 86_400);
+/// A loss of commits is shown only this long, since nothing can undo it.
+const REWIND_NOTICE_TIME: Duration = Duration::from_secs(7 * 86_400);
 
 fn add(usage: &mut Usage, offered: u32, free: u32) {
     usage.offered += u64::from(offered);
@@ -64,7 +64,7 @@ fn impaired_nodes(leader: &Leader, control: &Control, cluster: &ClusterState) ->
     impaired.take(MAX_IMPAIRED).collect()
 }
 
-/// Whether the worst that can be said of it is that some of its tasks are on nodes that are away.
+/// Tells whether a service's only problem is that some of its tasks are on unreachable nodes.
 pub(crate) fn is_degraded(service: &Service, standing: &Standing) -> bool {
     standing.unsupervised > 0
         && standing.obstacle.is_none()
@@ -140,7 +140,7 @@ pub(crate) async fn describe(
             }
             unsteady.sort_by_key(|(condition, ..)| Reverse(*condition));
             let is_asked_for = |service: &Service| {
-                named.as_ref().is_none_or(|names| names.iter().any(|it| service_name(it) == service.name))
+                named.as_ref().is_none_or(|names| names.iter().any(|name| service_name(name) == service.name))
             };
             let shown = unsteady.iter().filter(|(_, service, _)| is_asked_for(service));
             let most = named.as_ref().map_or(MAX_UNSTEADY, Vec::len);
@@ -154,7 +154,8 @@ pub(crate) async fn describe(
                 summary: summary(service, standing),
             });
             let stranded_tasks = control.stranded_in(cluster).count() as u64;
-            let rewound_at = control.rewound_at().filter(|&at| stranded_tasks > 0 || now < at + REWIND_SHOWN);
+            let rewound_at =
+                control.rewound_at().filter(|&at| stranded_tasks > 0 || now < at + REWIND_NOTICE_TIME);
             Ok(Overview {
                 cluster: name.to_owned(),
                 server_version: env!("CARGO_PKG_VERSION").to_owned(),

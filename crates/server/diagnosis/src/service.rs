@@ -20,31 +20,32 @@ use crate::node::release_advice;
 use crate::overview::{is_degraded, summary};
 use crate::{counted, span};
 
-/// Of its oldest tasks, and of its newest, so that a huge service does not hold up the engine.
-const TASKS_SEEN: usize = 1000;
-/// How the reason of a rollout begins when its template had a defect.
+/// Only this many of a service's oldest tasks are examined, and as many of its newest, so that a huge service
+/// does not hold up the engine.
+const MAX_TASKS_EXAMINED: usize = 1000;
+/// A rollout's reason begins with this when its template had a defect.
 const FAILED_FOR_DEFECT: &str = "ECS deployment failed: ";
 
-pub(crate) struct Case {
+pub(crate) struct ServiceDiagnoser {
     pub(crate) service: Service,
     standing: Standing,
-    /// The live task that is furthest from well.
-    straggler: Option<TaskId>,
+    /// This is the live task that is in the worst state.
+    worst_task: Option<TaskId>,
     placement: Option<Box<Explanation>>,
     now: Timestamp,
 }
 
-/// A task that bears on the case, with its own diagnosis.
-pub(crate) struct Witness {
+/// A sample is a task that shows the service's problem, with its own diagnosis.
+pub(crate) struct SampleTask {
     pub(crate) task: LaunchedTask,
     pub(crate) diagnosis: Diagnosis,
 }
 
-/// What there is to tell, in the order that it matters.
+/// These are the things that a diagnosis can be about, most important first.
 #[derive(Clone, Copy)]
 enum Topic {
     Deleted,
-    GivenUp,
+    Stopped,
     Failing,
     Obstacle(Obstacle),
     RolledBack,
@@ -54,21 +55,26 @@ enum Topic {
     Progress,
 }
 
-fn straggler(control: &Control, state: &ServiceState) -> Option<TaskId> {
-    let trouble = |LaunchedTask { task, launch }: &LaunchedTask| {
-        let seen = &task.observation;
+fn worst_task(control: &Control, state: &ServiceState) -> Option<TaskId> {
+    let severity = |LaunchedTask { task, launch }: &LaunchedTask| {
+        let observed = &task.observation;
         match control.any_instance(task.instance) {
             Some(node) if !node.is_supervised() => 4,
             _ if task.stop.is_some() => 1,
-            _ if seen.health == Health::Unhealthy => 3,
-            _ if seen.status == TaskStatus::Pending => 2,
-            _ if launch.spec.is_health_checked() && seen.health != Health::Healthy => 2,
+            _ if observed.health == Health::Unhealthy => 3,
+            _ if observed.status == TaskStatus::Pending => 2,
+            _ if launch.spec.is_health_checked() && observed.health != Health::Healthy => 2,
             _ => 0,
         }
     };
-    let ids = state.tasks.iter().rev().take(TASKS_SEEN).chain(state.tasks.iter().take(TASKS_SEEN).rev());
-    let ranked = ids.filter_map(|&id| Some((trouble(control.task(id)?), id)));
-    ranked.max_by_key(|(trouble, _)| *trouble).filter(|(trouble, _)| *trouble > 0).map(|(_, id)| id)
+    let ids = state
+        .tasks
+        .iter()
+        .rev()
+        .take(MAX_TASKS_EXAMINED)
+        .chain(state.tasks.iter().take(MAX_TASKS_EXAMINED).rev());
+    let ranked = ids.filter_map(|&id| Some((severity(control.task(id)?), id)));
+    ranked.max_by_key(|(severity, _)| *severity).filter(|(severity, _)| *severity > 0).map(|(_, id)| id)
 }
 
 fn revision(deployment: &Deployment) -> String {
@@ -93,7 +99,7 @@ fn facts(Service { primary, settings, .. }: &Service) -> DeploymentFacts {
 
 fn shortage(explanation: &Explanation) -> String {
     match (&explanation.contradiction, explanation.nearest.first()) {
-        (Some(clash), _) => format!("no node can ever match, as {clash}"),
+        (Some(contradiction), _) => format!("no node can ever match, as {contradiction}"),
         (None, Some(node)) => {
             let lacks = Vec::from_iter(node.lacks.iter().map(|check| check.detail.as_str()));
             format!("the nearest node is {} ({})", node.host_name, lacks.join("; "))
@@ -102,7 +108,7 @@ fn shortage(explanation: &Explanation) -> String {
     }
 }
 
-impl Case {
+impl ServiceDiagnoser {
     pub(crate) fn of(
         control: &mut Control,
         cluster: &str,
@@ -111,12 +117,14 @@ impl Case {
     ) -> Result<Self, ApiError> {
         let state = control.service(cluster, name)?;
         let (service, standing) = (state.record.clone(), control.standing(state, now));
-        let straggler = straggler(control, state);
+        let worst_task = worst_task(control, state);
         let placement = match standing.obstacle {
-            Some(Obstacle::NoRoom) => control.explain_service(&service, now).filter(|it| !it.fits()),
+            Some(Obstacle::NoRoom) => {
+                control.explain_service(&service, now).filter(|explanation| !explanation.fits())
+            }
             _ => None,
         };
-        Ok(Self { service, standing, straggler, placement: placement.map(Box::new), now })
+        Ok(Self { service, standing, worst_task, placement: placement.map(Box::new), now })
     }
 
     fn topic(&self) -> Topic {
@@ -125,7 +133,7 @@ impl Case {
         let is_back = service.rollout.rollback.is_some() && still_back;
         match self.standing.obstacle {
             _ if service.status != ServiceStatus::Active => Topic::Deleted,
-            _ if service.primary.state == DeploymentState::Failed => Topic::GivenUp,
+            _ if service.primary.state == DeploymentState::Failed => Topic::Stopped,
             _ if service.primary.template.defect.is_some() => Topic::Defective,
             _ if self.standing.failing => Topic::Failing,
             Some(obstacle) => Topic::Obstacle(obstacle),
@@ -136,25 +144,26 @@ impl Case {
         }
     }
 
-    /// The defect for which its last rollout failed. A rollback soon forgets the deployment that had it.
+    /// Returns the defect for which the service's last rollout failed. its last rollout failed. A rollback
+    /// soon forgets the deployment that had it.
     fn defect(&self) -> Option<&str> {
         self.service.rollout.reason.as_deref()?.strip_prefix(FAILED_FOR_DEFECT)
     }
 
-    pub(crate) fn witness(&self) -> Option<TaskId> {
-        let casualty = self.service.primary.casualty.map(|it| it.task);
+    pub(crate) fn sample(&self) -> Option<TaskId> {
+        let casualty = self.service.primary.casualty.map(|failure| failure.task);
         match self.topic() {
-            Topic::GivenUp | Topic::RolledBack if self.defect().is_some() => None,
-            Topic::GivenUp | Topic::Failing => casualty.or(self.straggler),
+            Topic::Stopped | Topic::RolledBack if self.defect().is_some() => None,
+            Topic::Stopped | Topic::Failing => casualty.or(self.worst_task),
             Topic::RolledBack => self.service.rollout.failed_task,
-            Topic::Deleted | Topic::Obstacle(Obstacle::NodeGroup | Obstacle::LostNodes) => self.straggler,
-            Topic::Degraded | Topic::Obstacle(Obstacle::Data) => self.straggler,
+            Topic::Deleted | Topic::Obstacle(Obstacle::NodeGroup | Obstacle::LostNodes) => self.worst_task,
+            Topic::Degraded | Topic::Obstacle(Obstacle::Data) => self.worst_task,
             Topic::Defective | Topic::Obstacle(_) => None,
-            Topic::Progress => self.straggler.or(self.standing.casualty.map(|it| it.task)),
+            Topic::Progress => self.worst_task.or(self.standing.casualty.map(|failure| failure.task)),
         }
     }
 
-    /// Whether only the scheduler's own words say what is in the way.
+    /// Tells whether only a scheduler event says what is in the way.
     pub(crate) fn needs_event(&self) -> bool {
         matches!(
             self.topic(),
@@ -162,7 +171,7 @@ impl Case {
         ) && self.placement.is_none()
     }
 
-    /// What an event says of the obstacle, if anything.
+    /// Returns what an event says of the obstacle, if anything.
     pub(crate) fn complaint<'a>(&self, event: &'a str) -> Option<&'a str> {
         match self.standing.obstacle {
             Some(Obstacle::Data) => Some(event.split_once(" starts no other task, because ")?.1),
@@ -170,7 +179,7 @@ impl Case {
         }
     }
 
-    fn tally(&self) -> String {
+    fn running_count(&self) -> String {
         let (running, desired) = (self.standing.running, self.service.settings.desired as usize);
         format!("{running} of {} running", counted(desired, "task"))
     }
@@ -187,14 +196,14 @@ impl Case {
         }
     }
 
-    fn given_up(&self, cause: &str) -> Diagnosis {
+    fn stopped(&self, cause: &str) -> Diagnosis {
         let service = &self.service;
         let (failed, how) = (revision(&service.primary), self.how_it_ended());
         let mut diagnosis =
             Diagnosis::new(Condition::Failed, format!("The deployment of {failed} was stopped {how}{cause}"));
         diagnosis.note(match service.fallback() {
             Some(earlier) => {
-                format!("The service keeps to {} meanwhile, with {}", revision(earlier), self.tally())
+                format!("The service keeps to {} meanwhile, with {}", revision(earlier), self.running_count())
             }
             None => "There is no completed deployment to go back to, so it starts no more tasks".to_owned(),
         });
@@ -204,13 +213,17 @@ impl Case {
 
     fn failing(&self, cause: &str) -> Diagnosis {
         let Service { primary, settings, .. } = &self.service;
-        let streak = primary.casualty.map_or(1, |it| it.streak) as usize;
+        let streak = primary.casualty.map_or(1, |failure| failure.streak) as usize;
         let failed = match streak {
             1 => format!("A task of {} has failed", revision(primary)),
             _ => format!("Tasks of {} keep failing", revision(primary)),
         };
         let mut diagnosis = Diagnosis::new(Condition::Failed, failed + cause);
-        diagnosis.note(format!("It has {}, after {}", self.tally(), counted(streak, "recent failure")));
+        diagnosis.note(format!(
+            "It has {}, after {}",
+            self.running_count(),
+            counted(streak, "recent failure")
+        ));
         if let Some(at) = self.standing.next_launch {
             diagnosis.note(format!("It is backing off, and tries again in {}", span(at.since(self.now))));
         }
@@ -230,10 +243,11 @@ impl Case {
         diagnosis
     }
 
-    fn rolled_back(&self, witness: Option<&Witness>, cause: &str) -> Diagnosis {
+    fn rolled_back(&self, sample: Option<&SampleTask>, cause: &str) -> Diagnosis {
         let Service { primary, rollout, .. } = &self.service;
-        let failed =
-            witness.map(|it| &it.task.launch.spec).map(|it| format!(" of {}:{}", it.family, it.revision));
+        let failed = sample
+            .map(|sample| &sample.task.launch.spec)
+            .map(|spec| format!(" of {}:{}", spec.family, spec.revision));
         let (tense, unharmed) = if rollout.finished_at.is_some() {
             ("was", Condition::Fine)
         } else {
@@ -247,7 +261,7 @@ impl Case {
         );
         let has_failed = rollout.tripped || self.defect().is_some();
         let mut diagnosis = Diagnosis::new(if has_failed { Condition::Failed } else { unharmed }, headline);
-        diagnosis.note(format!("It has {}", self.tally()));
+        diagnosis.note(format!("It has {}", self.running_count()));
         diagnosis
     }
 
@@ -264,14 +278,14 @@ impl Case {
         let Service { cluster, name, .. } = &self.service;
         let headline = format!("It {}{cause}", summary(&self.service, &self.standing));
         let mut diagnosis = Diagnosis { degraded: true, ..Diagnosis::new(Condition::Blocked, headline) };
-        diagnosis.note(format!("It had {} when its nodes last reported", self.tally()));
+        diagnosis.note(format!("It had {} when its nodes last reported", self.running_count()));
         if self.service.storage().is_some() {
             diagnosis.advise(release_advice(cluster, name));
         }
         diagnosis
     }
 
-    fn obstructed(&self, obstacle: Obstacle, event: Option<&str>) -> Diagnosis {
+    fn blocked(&self, obstacle: Obstacle, event: Option<&str>) -> Diagnosis {
         let (settings, brief) = (&self.service.settings, summary(&self.service, &self.standing));
         let data_advice = match event {
             Some(cause) if cause.contains("stranded") => {
@@ -281,8 +295,11 @@ impl Case {
         };
         let (headline, advice) = match obstacle {
             Obstacle::NoRoom => {
-                let why =
-                    self.placement.as_deref().map(|it| format!(": {}", shortage(it))).unwrap_or_default();
+                let why = self
+                    .placement
+                    .as_deref()
+                    .map(|explanation| format!(": {}", shortage(explanation)))
+                    .unwrap_or_default();
                 (format!("It {brief}{why}"), "Add a node that suits the task, or have the task ask for less.")
             }
             Obstacle::Percentages => (
@@ -310,7 +327,9 @@ impl Case {
                 ("The server is at its limit of tasks".to_owned(), "Raise the server's --max-tasks.")
             }
             Obstacle::Data => {
-                let why = event.and_then(|it| it.split(". ").next()).map(|it| format!(", because {it}"));
+                let why = event
+                    .and_then(|event| event.split(". ").next())
+                    .map(|cause| format!(", because {cause}"));
                 (format!("It starts no task{}", why.unwrap_or_default()), data_advice.as_str())
             }
             Obstacle::Constraints => {
@@ -318,7 +337,7 @@ impl Case {
             }
         };
         let mut diagnosis = Diagnosis::new(Condition::Blocked, headline);
-        diagnosis.note(format!("It has {}", self.tally()));
+        diagnosis.note(format!("It has {}", self.running_count()));
         event.filter(|_| obstacle != Obstacle::Data).into_iter().for_each(|event| diagnosis.note(event));
         diagnosis.advise(advice);
         if obstacle == Obstacle::NoRoom
@@ -332,46 +351,49 @@ impl Case {
         Diagnosis { placement: self.placement.clone(), ..diagnosis }
     }
 
-    fn progress(&self, witness: Option<&Witness>, cause: &str) -> Diagnosis {
-        let (service, tally) = (&self.service, self.tally());
-        let (running, live) = (revision(&service.primary), witness.filter(|_| self.straggler.is_some()));
-        match live.map(|it| it.diagnosis.condition) {
-            Some(Condition::Blocked | Condition::Failed) => {
-                Diagnosis::new(Condition::Blocked, format!("It has {tally}, and one is in trouble{cause}"))
-            }
+    fn progress(&self, sample: Option<&SampleTask>, cause: &str) -> Diagnosis {
+        let (service, running_count) = (&self.service, self.running_count());
+        let (running, live) = (revision(&service.primary), sample.filter(|_| self.worst_task.is_some()));
+        match live.map(|sample| sample.diagnosis.condition) {
+            Some(Condition::Blocked | Condition::Failed) => Diagnosis::new(
+                Condition::Blocked,
+                format!("It has {running_count}, and one is in trouble{cause}"),
+            ),
             _ if service.steady => {
-                Diagnosis::new(Condition::Fine, format!("It is steady on {running}, with {tally}"))
+                Diagnosis::new(Condition::Fine, format!("It is steady on {running}, with {running_count}"))
             }
             _ if service.primary.state == DeploymentState::InProgress => {
-                Diagnosis::new(Condition::Waiting, format!("It is deploying {running}, with {tally}"))
+                Diagnosis::new(Condition::Waiting, format!("It is deploying {running}, with {running_count}"))
             }
-            _ => {
-                Diagnosis::new(Condition::Waiting, format!("It is starting or stopping tasks, with {tally}"))
-            }
+            _ => Diagnosis::new(
+                Condition::Waiting,
+                format!("It is starting or stopping tasks, with {running_count}"),
+            ),
         }
     }
 
     pub(crate) fn diagnose(
         &self,
-        witness: Option<Witness>,
+        sample: Option<SampleTask>,
         event: Option<&str>,
         stateful: Option<StatefulService>,
     ) -> Diagnosis {
-        let cause = witness.as_ref().map(|it| format!(". {}", it.diagnosis.headline)).unwrap_or_default();
+        let cause =
+            sample.as_ref().map(|sample| format!(". {}", sample.diagnosis.headline)).unwrap_or_default();
         let mut diagnosis = match self.topic() {
             Topic::Deleted if self.service.status == ServiceStatus::Draining => {
                 Diagnosis::new(Condition::Waiting, "It has been deleted, and its tasks are stopping")
             }
             Topic::Deleted => Diagnosis::new(Condition::Fine, "It has been deleted"),
-            Topic::GivenUp => self.given_up(&cause),
+            Topic::Stopped => self.stopped(&cause),
             Topic::Failing => self.failing(&cause),
-            Topic::Obstacle(obstacle) => self.obstructed(obstacle, event),
-            Topic::RolledBack => self.rolled_back(witness.as_ref(), &cause),
+            Topic::Obstacle(obstacle) => self.blocked(obstacle, event),
+            Topic::RolledBack => self.rolled_back(sample.as_ref(), &cause),
             Topic::Defective => self.defective(),
             Topic::Degraded => self.degraded(&cause),
-            Topic::Progress => self.progress(witness.as_ref(), &cause),
+            Topic::Progress => self.progress(sample.as_ref(), &cause),
         };
-        if let Some(Witness { task: LaunchedTask { task, .. }, diagnosis: own }) = witness {
+        if let Some(SampleTask { task: LaunchedTask { task, .. }, diagnosis: own }) = sample {
             let state = match task.ended_at {
                 Some(at) => format!("stopped {} ago", span(self.now.since(at))),
                 None => format!("is {}", task.last_status()),

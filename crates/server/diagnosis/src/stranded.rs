@@ -11,7 +11,7 @@ use stowline_model::id::TaskId;
 use stowline_model::link;
 use stowline_wire::stowline::diagnosis::{ListStrandedTasks, StopStrandedTasks, StrandedTask, StrandedTasks};
 
-/// Large, as each page costs a look at all of them.
+/// Pages are large, since each one costs a scan of all stranded tasks.
 const PAGE: usize = 1000;
 
 fn render(leader: &Leader, node: &InstanceState, stranded: &link::StrandedTask) -> StrandedTask {
@@ -35,10 +35,10 @@ pub(crate) async fn list(
     leader
         .view(|control, _| {
             let cluster = control.cluster(cluster_name(request.cluster.as_deref()))?;
-            let all = control.stranded_in(cluster).map(|(node, it)| (it.task, (node, it)));
+            let all = control.stranded_in(cluster).map(|(node, stranded)| (stranded.task, (node, stranded)));
             let later = BTreeMap::from_iter(all.filter(|(task, _)| Some(*task) > page.after));
-            let (found, next_token) = page.cut(later.into_values(), |(_, it)| it.task);
-            let tasks = found.into_iter().map(|(node, it)| render(leader, node, it)).collect();
+            let (found, next_token) = page.cut(later.into_values(), |(_, stranded)| stranded.task);
+            let tasks = found.into_iter().map(|(node, stranded)| render(leader, node, stranded)).collect();
             Ok(StrandedTasks { tasks, next_token })
         })
         .await
@@ -58,8 +58,9 @@ pub(crate) async fn stop(
     leader
         .decide(caller, |control, _| {
             let stopped = control.stop_stranded(cluster, &ids)?;
-            let tasks =
-                stopped.iter().filter_map(|(id, it)| Some(render(leader, control.any_instance(*id)?, it)));
+            let tasks = stopped
+                .iter()
+                .filter_map(|(id, stranded)| Some(render(leader, control.any_instance(*id)?, stranded)));
             Ok(StrandedTasks { tasks: tasks.collect(), next_token: None })
         })
         .await

@@ -11,9 +11,9 @@ use crate::containers::{Cause, Containers};
 use crate::node::agent_advice;
 use crate::span;
 
-/// What only the live state knows of a task.
-pub(crate) struct Surroundings {
-    /// Its host name, or its id once it has been forgotten.
+/// The context is what only the live state knows of a task.
+pub(crate) struct TaskContext {
+    /// This is the node's host name, or its id once it has been forgotten.
     node: String,
     connected: bool,
     draining: bool,
@@ -22,18 +22,19 @@ pub(crate) struct Surroundings {
     now: Timestamp,
 }
 
-impl Surroundings {
+impl TaskContext {
     pub(crate) fn of(control: &Control, task: &LaunchedTask, now: Timestamp) -> Self {
         let node = control.any_instance(task.task.instance);
         Self {
-            node: node.map_or_else(|| task.task.instance.to_string(), |it| it.record.facts.host_name.clone()),
-            connected: node.is_some_and(|it| it.link().is_some()),
-            draining: node.is_some_and(|it| it.record.draining),
+            node: node
+                .map_or_else(|| task.task.instance.to_string(), |node| node.record.facts.host_name.clone()),
+            connected: node.is_some_and(|node| node.link().is_some()),
+            draining: node.is_some_and(|node| node.record.draining),
             hindrance: task
                 .task
                 .capacity_provider
                 .as_ref()
-                .and_then(|it| control.hindrance(it))
+                .and_then(|provider| control.hindrance(provider))
                 .map(str::to_owned),
             placement: control.explain_wait(task).map(Box::new),
             now,
@@ -46,8 +47,8 @@ fn from_cause(cause: Cause, containers: Containers<'_>) -> Diagnosis {
     Diagnosis { findings: containers.findings, advice: Vec::from_iter(cause.advice), ..diagnosis }
 }
 
-/// The container whose end, or whose health, brought the task down.
-fn culprit(containers: &Containers<'_>, stop: &Stop) -> Option<usize> {
+/// Returns the container whose exit or health stopped the task.
+fn failed_container(containers: &Containers<'_>, stop: &Stop) -> Option<usize> {
     let mut all = containers.all.iter().enumerate();
     let found = match stop.code {
         StopCode::TaskFailedToStart => {
@@ -55,23 +56,23 @@ fn culprit(containers: &Containers<'_>, stop: &Stop) -> Option<usize> {
             all.find(|(_, (spec, _))| spec.name == blamed)
         }
         StopCode::EssentialContainerExited => all
-            .filter(|(_, (spec, seen))| spec.essential && seen.status == ContainerStatus::Stopped)
-            .filter(|(_, (_, seen))| {
-                seen.timeline.started_at.is_some() && seen.timeline.signalled_at.is_none()
+            .filter(|(_, (spec, observed))| spec.essential && observed.status == ContainerStatus::Stopped)
+            .filter(|(_, (_, observed))| {
+                observed.timeline.started_at.is_some() && observed.timeline.signalled_at.is_none()
             })
-            // One whose end was never seen went with its node, later.
-            .min_by_key(|(_, (_, seen))| seen.timeline.stopped_at.unwrap_or(Timestamp(i64::MAX))),
+            // A container whose exit was never seen was lost with its node, which was later.
+            .min_by_key(|(_, (_, observed))| observed.timeline.stopped_at.unwrap_or(Timestamp(i64::MAX))),
         StopCode::ServiceSchedulerInitiated if stop.reason.contains("health checks") => {
-            all.find(|(_, (spec, seen))| spec.essential && seen.health == Health::Unhealthy)
+            all.find(|(_, (spec, observed))| spec.essential && observed.health == Health::Unhealthy)
         }
         StopCode::ServiceSchedulerInitiated | StopCode::UserInitiated | StopCode::TerminationNotice => None,
     };
     found.map(|(index, _)| index)
 }
 
-fn cause_of_death(task: &LaunchedTask, stop: &Stop, around: &Surroundings) -> Diagnosis {
+fn stop_cause(task: &LaunchedTask, stop: &Stop, context: &TaskContext) -> Diagnosis {
     let mut containers = Containers::of(task);
-    if let Some(cause) = culprit(&containers, stop).and_then(|index| containers.explain(index)) {
+    if let Some(cause) = failed_container(&containers, stop).and_then(|index| containers.explain(index)) {
         let mut diagnosis = from_cause(cause, containers);
         if diagnosis.condition == Condition::Fine && task.launch.owner.is_some() {
             diagnosis.condition = Condition::Failed;
@@ -81,7 +82,7 @@ fn cause_of_death(task: &LaunchedTask, stop: &Stop, around: &Surroundings) -> Di
         }
         return diagnosis;
     }
-    let (node, reason) = (&around.node, stop.reason.as_str());
+    let (node, reason) = (&context.node, stop.reason.as_str());
     let says = |words| reason.contains(words);
     let (condition, headline) = match stop.code {
         StopCode::UserInitiated => {
@@ -110,23 +111,23 @@ fn cause_of_death(task: &LaunchedTask, stop: &Stop, around: &Surroundings) -> Di
         }
     };
     let mut diagnosis = Diagnosis::new(condition, headline);
-    if stop.code == StopCode::TerminationNotice && says("was lost") && !around.connected {
+    if stop.code == StopCode::TerminationNotice && says("was lost") && !context.connected {
         diagnosis.advise(agent_advice(node));
     }
     diagnosis
 }
 
-fn stopping(task: &LaunchedTask, stop: &Stop, around: &Surroundings) -> Diagnosis {
-    let mut diagnosis = cause_of_death(task, stop, around);
+fn stopping(task: &LaunchedTask, stop: &Stop, context: &TaskContext) -> Diagnosis {
+    let mut diagnosis = stop_cause(task, stop, context);
     if task.task.ended_at.is_some() {
         return diagnosis;
     }
     diagnosis.condition = diagnosis.condition.max(Condition::Waiting);
     let containers = Containers::of(task);
-    let running = containers.all.iter().filter(|(_, seen)| seen.status == ContainerStatus::Running);
+    let running = containers.all.iter().filter(|(_, observed)| observed.status == ContainerStatus::Running);
     let running = Vec::from_iter(running.map(|(spec, _)| spec.name.as_str())).join(" and ");
-    let stuck = containers.all.iter().find_map(|(spec, seen)| {
-        Some((&spec.name, seen.reason.as_ref()?.strip_prefix("CannotStopContainerError: ")?))
+    let stuck = containers.all.iter().find_map(|(spec, observed)| {
+        Some((&spec.name, observed.reason.as_ref()?.strip_prefix("CannotStopContainerError: ")?))
     });
     if let Some((name, problem)) = stuck {
         diagnosis.condition = diagnosis.condition.max(Condition::Blocked);
@@ -142,29 +143,30 @@ fn stopping(task: &LaunchedTask, stop: &Stop, around: &Surroundings) -> Diagnosi
     diagnosis
 }
 
-fn on_its_node(task: &LaunchedTask, around: &Surroundings) -> Diagnosis {
+fn on_its_node(task: &LaunchedTask, context: &TaskContext) -> Diagnosis {
     let (observation, mut containers) = (&task.task.observation, Containers::of(task));
     if observation.containers.is_empty() && observation.status == TaskStatus::Pending {
         return Diagnosis::new(
             Condition::Waiting,
-            format!("Its node {} has not reported on it yet", around.node),
+            format!("Its node {} has not reported on it yet", context.node),
         );
     }
-    let notable = containers.all.iter().enumerate().filter(|(index, (spec, seen))| {
+    let notable = containers.all.iter().enumerate().filter(|(index, (spec, observed))| {
         !containers.is_awaited(*index)
-            && match seen.status {
+            && match observed.status {
                 ContainerStatus::Pending => true,
                 ContainerStatus::Running => {
-                    seen.restarts > 0
-                        || seen.timeline.out_of_memory_at.is_some()
-                        || (spec.health_check.is_some() && seen.health != Health::Healthy)
+                    observed.restarts > 0
+                        || observed.timeline.out_of_memory_at.is_some()
+                        || (spec.health_check.is_some() && observed.health != Health::Healthy)
                 }
-                ContainerStatus::Stopped => seen.exit_code != Some(0),
+                ContainerStatus::Stopped => observed.exit_code != Some(0),
             }
     });
     // A task does without a container that is not essential, unless that has yet to start.
-    let notable = notable
-        .map(|(index, (spec, seen))| (index, spec.essential || seen.status == ContainerStatus::Pending));
+    let notable = notable.map(|(index, (spec, observed))| {
+        (index, spec.essential || observed.status == ContainerStatus::Pending)
+    });
     let notable = Vec::from_iter(notable);
     let causes =
         notable.into_iter().filter_map(|(index, matters)| containers.explain(index).filter(|_| matters));
@@ -173,35 +175,35 @@ fn on_its_node(task: &LaunchedTask, around: &Surroundings) -> Diagnosis {
         return from_cause(cause, containers);
     }
     let health = if observation.health == Health::Healthy { ", and is healthy" } else { "" };
-    let age = span(around.now.since(task.task.running_at.unwrap_or(around.now)));
-    let headline = format!("It has been running on {} for {age}{health}", around.node);
+    let age = span(context.now.since(task.task.running_at.unwrap_or(context.now)));
+    let headline = format!("It has been running on {} for {age}{health}", context.node);
     Diagnosis { findings: containers.findings, ..Diagnosis::new(Condition::Fine, headline) }
 }
 
-pub(crate) fn diagnose(task: &LaunchedTask, around: Surroundings) -> Diagnosis {
+pub(crate) fn diagnose(task: &LaunchedTask, context: TaskContext) -> Diagnosis {
     if let Some(wait) = &task.task.wait {
         let reason = wait.reason.replacen("Waiting", "It is waiting", 1);
-        let mut diagnosis = match &around.hindrance {
+        let mut diagnosis = match &context.hindrance {
             Some(why) => Diagnosis::new(Condition::Blocked, format!("{reason}, but {why}")),
             None => Diagnosis::new(Condition::Waiting, reason),
         };
-        diagnosis.note(format!("It fails if it has no node in {}", span(wait.until.since(around.now))));
+        diagnosis.note(format!("It fails if it has no node in {}", span(wait.until.since(context.now))));
         diagnosis.advise("See the group's machines and events with `stowline group show`.");
-        return Diagnosis { placement: around.placement, ..diagnosis };
+        return Diagnosis { placement: context.placement, ..diagnosis };
     }
     let mut diagnosis = match &task.task.stop {
-        Some(stop) => stopping(task, stop, &around),
-        None => on_its_node(task, &around),
+        Some(stop) => stopping(task, stop, &context),
+        None => on_its_node(task, &context),
     };
     if task.task.ended_at.is_some() {
         return diagnosis;
     }
-    if around.draining && task.task.stop.is_none() {
+    if context.draining && task.task.stop.is_none() {
         let fate = match task.launch.owner {
             Some(_) => "its service stops it when it can be spared",
             None => "it belongs to no service, so it stays until it ends or is stopped",
         };
-        diagnosis.note(format!("Its node {} is being drained: {fate}", around.node));
+        diagnosis.note(format!("Its node {} is being drained: {fate}", context.node));
     }
     diagnosis
 }

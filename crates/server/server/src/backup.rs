@@ -13,11 +13,11 @@ use tokio::sync::{Semaphore, mpsc};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const QUEUED_CHUNKS: usize = 8;
-/// A copy holds a transaction open, so a client that stops reading is given up on.
+/// A backup holds a transaction open, so a client that stops reading for this long is dropped.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Each copy takes one of the few connections that requests read through.
-static COPIES: Semaphore = Semaphore::const_new(2);
+/// Backups are limited because each takes one of the few connections that requests read through.
+static BACKUP_PERMITS: Semaphore = Semaphore::const_new(2);
 
 pub(crate) struct Backups;
 
@@ -29,7 +29,7 @@ impl Service for Backups {
     }
 }
 
-/// Lets a blocking writer feed a reply.
+/// A pipe lets a blocking writer feed a reply.
 struct Pipe(mpsc::Sender<io::Result<Vec<u8>>>);
 
 impl Write for Pipe {
@@ -44,7 +44,8 @@ impl Write for Pipe {
 }
 
 async fn create(leader: &Leader, _: &Caller, request: CreateBackup) -> Result<Streamed, ApiError> {
-    let permit = COPIES.try_acquire().map_err(|_| admission::throttled("two backups are being taken"))?;
+    let permit =
+        BACKUP_PERMITS.try_acquire().map_err(|_| admission::throttled("two backups are being taken"))?;
     let (sender, mut chunks) = mpsc::channel(QUEUED_CHUNKS);
     let engine = leader.engine.clone();
     tokio::spawn(async move {

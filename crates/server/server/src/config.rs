@@ -12,7 +12,7 @@ use stowline_trust::ServerUrl;
 
 use crate::{CertificateFiles, ClientLimits};
 
-/// It may hold a password, so it is not shown.
+/// The URL may hold a password, so `Debug` does not show it.
 #[derive(Clone)]
 pub struct StoreUrl(pub String);
 
@@ -25,35 +25,37 @@ impl fmt::Debug for StoreUrl {
 #[derive(Debug, Clone)]
 pub struct Config {
     pub data_dir: PathBuf,
-    /// A PostgreSQL URL. Without one the store is SQLite, in the data directory.
+    /// This is a PostgreSQL URL. Without one the store is SQLite, in the data directory.
     pub store: Option<StoreUrl>,
-    /// Encrypts what is private in the store. Without one it is `store.key` in the data directory.
+    /// This file's key encrypts what is private in the store. The default is `store.key` in the data
+    /// directory.
     pub key_file: Option<PathBuf>,
-    /// Takes a key file that does not fit the store, and gives up what the old one encrypted.
+    /// With this set, a key file that does not fit the store is accepted, and what the old one encrypted is
+    /// given up.
     pub replace_key: bool,
-    /// How long a leader on PostgreSQL may be silent before another server takes over.
+    /// A leader on PostgreSQL may be silent this long before another server takes over.
     pub lease_time: Duration,
-    /// Where the other servers reach this one.
+    /// The other servers reach this one at this address.
     pub peer_address: Option<SocketAddr>,
     pub listen: SocketAddr,
-    /// Asks for TLS on a loopback address. Any other always has it.
+    /// This turns TLS on for a loopback address. Any other address always has it.
     pub tls: bool,
-    /// Shown in place of one from the server's own CA.
+    /// This certificate is presented in place of one from the server's own CA.
     pub certificate: Option<CertificateFiles>,
-    /// Where other machines reach the server.
+    /// Other machines reach the server at this URL.
     pub advertise_url: Option<ServerUrl>,
-    /// Platforms and their executables, handed out beside or in place of the server's own.
+    /// These executables, each with its platform, are handed out beside or in place of the server's own.
     pub programs: Vec<(String, PathBuf)>,
     pub account_id: String,
     pub region: String,
     pub keep_stopped: Duration,
     pub keep_audit: Duration,
-    /// Refuses to register a definition whose constraints no node could meet.
+    /// With this set, a definition whose constraints no node could meet is refused.
     pub strict_constraints: bool,
     pub limits: Limits,
     pub clients: ClientLimits,
     pub logs: stowline_logs::Settings,
-    /// The programs that start and stop machines, by the name that a node group gives.
+    /// Drivers start and stop machines. They are keyed by the name that a node group gives.
     pub drivers: BTreeMap<String, Program>,
 }
 

@@ -47,7 +47,7 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
-    /// This and every method blocks.
+    /// Opens the credentials. This and every other method blocks.
     pub(crate) fn open(config: &Config, constants: Constants) -> Result<Self, Error> {
         let (directory, is_shared) = (config.data_dir.clone(), config.store.is_some());
         let settings = KeySettings {
@@ -83,13 +83,14 @@ impl Credentials {
         Ok(this)
     }
 
-    /// Whether the directory's own key file is the store's. The admin key may have changed since the move.
+    /// Tells whether the directory's own key file is the store's. The admin key may have changed since the
+    /// move.
     fn came_from_directory(&self) -> Result<bool, Error> {
         let key_file = self.directory.join(KEY_FILE);
         Ok(self.constants.get(CHECK)?.is_some_and(|check| vault::opens(&key_file, &check).unwrap_or(false)))
     }
 
-    /// What an earlier key file sealed counts as absent.
+    /// Reads a sealed constant. One that an earlier key file sealed counts as absent.
     fn get(&self, name: &str) -> Result<Option<String>, Error> {
         Ok(self.keyring.get(name)?)
     }
@@ -98,8 +99,9 @@ impl Credentials {
         Ok(self.keyring.put(name, value)?)
     }
 
-    /// The value that holds. `own` gives the one in this server's files, or a new one.
-    fn settle(&self, name: &str, own: impl FnOnce() -> Result<String, Error>) -> Result<String, Error> {
+    /// Returns the value in force, and stores it if need be.. `own` gives the one in this server's files, or
+    /// a new one.
+    fn reconcile(&self, name: &str, own: impl FnOnce() -> Result<String, Error>) -> Result<String, Error> {
         let stored = self.get(name)?;
         if let Some(stored) = stored.as_ref().filter(|_| self.is_shared) {
             return Ok(stored.clone());
@@ -119,7 +121,8 @@ impl Credentials {
         self.get(ADMIN_KEY)?.map(|text| read_key(&text)).transpose()
     }
 
-    /// A damaged file is written again from the store. Only a missing one asks for a new key.
+    /// Reads the admin key's file. A damaged file is written again from the store. Only a missing one leads
+    /// to a new key.
     fn admin_key_in_file(&self) -> Result<Option<AccessKey>, Error> {
         match data_dir::admin_key(&self.directory) {
             Err(data_dir::Error::Damaged(damage)) => {
@@ -132,25 +135,26 @@ impl Credentials {
         }
     }
 
-    /// Leaves it in the data directory too, for commands on this machine.
+    /// Returns the admin key, and writes it to the data directory for commands on this machine.
     pub(crate) fn admin_key(&self) -> Result<AccessKey, Error> {
         let in_file = self.admin_key_in_file()?;
         // A restore across a rotation leaves a key that cannot be read, and this server's may be a revoked one.
         let was_restored = self.is_shared && self.constants.get(RESTORED)?.is_some();
         let own =
             || Ok(key_text(&in_file.clone().filter(|_| !was_restored).unwrap_or_else(AccessKey::random)));
-        let key = read_key(&self.settle(ADMIN_KEY, own)?)?;
+        let key = read_key(&self.reconcile(ADMIN_KEY, own)?)?;
         if in_file.as_ref() != Some(&key) {
             data_dir::write_admin_key(&self.directory, &key)?;
         }
         Ok(key)
     }
 
-    /// On PostgreSQL the CA's key is never written to the data directory.
+    /// Returns the CA. On PostgreSQL its key is never written to the data directory.
     pub(crate) fn authority(&self) -> Result<tls::AuthorityPem, Error> {
         self.repair_authority()?;
         let own = || Ok(tls::AuthorityPem::find_or_make(&self.directory, !self.is_shared)?.join());
-        let pem = tls::AuthorityPem::split(&self.settle(AUTHORITY, own)?).ok_or(Error::Damaged(AUTHORITY))?;
+        let pem =
+            tls::AuthorityPem::split(&self.reconcile(AUTHORITY, own)?).ok_or(Error::Damaged(AUTHORITY))?;
         if self.is_shared {
             pem.write_certificate(&self.directory)?;
         }

@@ -16,11 +16,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::leader_proxy::unavailable;
 
-/// Each way, for each of thousands of links.
+/// The buffer is small because each of thousands of tunnelled links has one in each direction.
 const TUNNEL_BUFFER_BYTES: usize = 2048;
 
-/// Everything that it began ends with `replaced`, since a leader that is frozen or cut off closes nothing.
-/// Tunnels end with `closing` too.
+/// Forwards a request. All that it starts ends with `replaced`, since a leader that is frozen or cut off
+/// closes nothing. Tunnels also end with `closing`.
 pub(crate) async fn send(
     stream: Stream,
     mut request: Request,

@@ -14,10 +14,10 @@ use stowline_gateway::{ApiError, Caller, Leader, Reply, Route, Service, routes};
 use stowline_wire::stowline::store::{KeyFileRotated, RotateKeyFile};
 use tokio::time::{Instant, sleep, sleep_until};
 
-/// How often a server on PostgreSQL looks for a new or a proposed key.
-const POLL: Duration = Duration::from_millis(500);
-/// Long enough for every server to have looked, and for a request to open what it has read.
-const NOTICE: Duration = Duration::from_secs(2);
+/// A server on PostgreSQL looks this often for a new or a proposed key.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// This is long enough for every server to have looked, and for a request to decrypt what it has read.
+const PROPAGATION_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) struct KeyRotation;
 
@@ -29,16 +29,16 @@ impl Service for KeyRotation {
         }
     }
 
-    /// Finishes a rotation that its request or an earlier leader left.
+    /// Finishes a rotation that a request or an earlier leader left unfinished.
     async fn run(&self, leader: Arc<Leader>) {
         loop {
             if leader.keyring.is_rotating() {
-                let _turn = leader.keyring.rotating.lock().await;
+                let _guard = leader.keyring.rotating.lock().await;
                 if let Err(error) = finish(&leader).await {
                     tracing::warn!("cannot finish the rotation of the key file yet: {}", error.body.message);
                 }
             }
-            sleep(NOTICE).await;
+            sleep(PROPAGATION_TIME).await;
         }
     }
 }
@@ -51,11 +51,11 @@ async fn on_keyring<T: Send + 'static>(
     blocking(move || work(&keyring)).await.map_err(ApiError::server)
 }
 
-/// A rotation that was interrupted is finished, and no other is begun.
+/// Rotates the key. If an earlier rotation was interrupted, that one is finished and no other is begun.
 async fn rotate(leader: &Leader, _: &Caller, _: RotateKeyFile) -> Reply<RotateKeyFile> {
     let keyring = &leader.keyring;
     let was_rotating = keyring.is_rotating();
-    let _turn = keyring.rotating.lock().await;
+    let _guard = keyring.rotating.lock().await;
     if !was_rotating && !keyring.is_rotating() {
         begin(keyring).await?;
     }
@@ -82,38 +82,38 @@ async fn begin(keyring: &Arc<Keyring>) -> Result<(), ApiError> {
     }
     if keyring.is_shared {
         on_keyring(keyring, move |keyring| keyring.propose(next)).await?;
-        sleep(NOTICE).await;
+        sleep(PROPAGATION_TIME).await;
     }
     let objection = on_keyring(keyring, move |keyring| keyring.begin_rotation(next)).await?;
     objection.map_or(Ok(()), |objection| Err(refuse(objection)))
 }
 
 async fn finish(leader: &Leader) -> Result<(), ApiError> {
-    let (keys, noticed_at) = (leader.vault.keys(), Instant::now() + NOTICE);
+    let (keys, propagated_at) = (leader.vault.keys(), Instant::now() + PROPAGATION_TIME);
     if keys.previous.is_none() {
         return Ok(());
     }
     for service in leader.services.0 {
         service.reseal(leader).await?;
     }
-    sleep_until(noticed_at).await;
+    sleep_until(propagated_at).await;
     on_keyring(&leader.keyring, move |keyring| keyring.end_rotation(keys.current)).await?;
     tracing::info!("the rotation of the key file is finished");
     Ok(())
 }
 
-/// Runs on every server on PostgreSQL. `server` is its URL.
+/// Follows the store's key, on every server on PostgreSQL. `server` is this server's URL.
 pub(crate) async fn follow(keyring: Arc<Keyring>, server: String) {
     let mut was_lacking = false;
     loop {
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
         let (keyring, server) = (Arc::clone(&keyring), server.clone());
         match blocking(move || keyring.sync().and_then(|()| keyring.answer_proposal(&server))).await {
             Err(error @ Error::Rotated(_)) if !was_lacking => {
                 was_lacking = true;
                 tracing::error!("{error}. Until then it forwards requests, but cannot lead");
             }
-            // A database that is away is reported with the lease.
+            // An unreachable database is reported by the lease loop.
             Err(_) => {}
             Ok(()) => was_lacking = false,
         }

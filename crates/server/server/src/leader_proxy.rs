@@ -1,4 +1,5 @@
-//! The front of every server. It answers what needs no leader, and passes the rest to the one that leads.
+//! The entry point of every server. every server. It answers what needs no leader, and passes the rest to the
+//! one that leads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,16 +25,17 @@ use crate::{forward, metrics};
 /// A request waits this long for a leader, so that a client seldom notices a failover.
 const LEADER_WAIT: Duration = Duration::from_secs(10);
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
-/// The first client's address, sealed, which shows that another server of this store has forwarded.
+/// This header holds the client's address, sealed, which proves that another server of this store forwarded
+/// the request.
 const FORWARDED: &str = "stowline-forwarded";
-/// Believed only beside that.
+/// This header is believed only beside [`FORWARDED`].
 const FORWARDED_ID: &str = "stowline-request-id";
 const ROLE: &str = "stowline-role";
 
 pub(crate) struct LeaderProxy {
     pub(crate) context: Arc<ServerContext>,
     pub(crate) metrics_tokens: Arc<metrics::Tokens>,
-    /// The host name in `--advertise-url`.
+    /// This is the host name in `--advertise-url`.
     pub(crate) advertised: Option<String>,
     pub(crate) tls: Option<Arc<Tls>>,
     pub(crate) status: watch::Receiver<LeaderStatus>,
@@ -46,7 +48,7 @@ impl LeaderProxy {
             .route("/healthz", get(health))
             .route("/ca.pem", get(ca))
             .route("/metrics", get(metrics::serve))
-            .fallback(pass)
+            .fallback(dispatch)
             .with_state(self.into())
     }
 
@@ -61,10 +63,13 @@ impl LeaderProxy {
     }
 
     fn mark_forwarded(&self, request: &mut Request) {
-        let source =
-            request.extensions().get::<ClientAddress>().map(|it| it.0.to_string()).unwrap_or_default();
+        let client = request
+            .extensions()
+            .get::<ClientAddress>()
+            .map(|client| client.0.to_string())
+            .unwrap_or_default();
         if let Ok(sealed) =
-            HeaderValue::try_from(self.context.keyring.vault.seal(FORWARDED, source.as_bytes()))
+            HeaderValue::try_from(self.context.keyring.vault.seal(FORWARDED, client.as_bytes()))
         {
             request.headers_mut().insert(FORWARDED, sealed);
         }
@@ -101,10 +106,10 @@ pub(crate) fn unavailable(message: &str) -> ApiError {
     ApiError { status: StatusCode::SERVICE_UNAVAILABLE, ..ApiError::server(message) }
 }
 
-async fn pass(State(proxy): State<Arc<LeaderProxy>>, mut request: Request) -> Response {
+async fn dispatch(State(proxy): State<Arc<LeaderProxy>>, mut request: Request) -> Response {
     let forwarded = proxy.forwarded_for(&request);
-    if let Some(source) = forwarded {
-        request.extensions_mut().insert(source);
+    if let Some(client) = forwarded {
+        request.extensions_mut().insert(client);
     } else if let Some(refusal) = stowline_console::refuse_unknown_host(&request, || proxy.own_names()) {
         return refusal;
     }

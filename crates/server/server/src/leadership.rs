@@ -17,14 +17,15 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-/// Followers ask this many times in a lease, and the leader renews this many times.
-const CLAIMS: u32 = 15;
-const RENEWALS: u32 = 6;
-/// The leader gives up this part of each lease, for clocks that run at different rates.
-const MARGIN: u32 = 10;
-/// However long a lease is, one that was handed on should not lie idle.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-const KEY_REFRESH: Duration = Duration::from_secs(2);
+/// Within one lease time, followers try to claim the lease this many times, and the leader renews it this
+/// many times.
+const CLAIMS_PER_LEASE: u32 = 15;
+const RENEWALS_PER_LEASE: u32 = 6;
+/// The leader gives up one part in this many of each lease, to allow for clocks that run at different rates.
+const CLOCK_MARGIN_DIVISOR: u32 = 10;
+/// The pause between claims is capped, so that a long lease does not lie idle after it is released.
+const MAX_CLAIM_PAUSE: Duration = Duration::from_secs(1);
+const KEY_REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(crate) enum LeaderStatus {
@@ -37,11 +38,11 @@ pub(crate) enum LeaderStatus {
     },
 }
 
-/// What the lease says of its holder, so that the others can forward to it.
+/// The lease holds this description of its holder, so that the others can forward to it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Holder {
     pub(crate) url: String,
-    /// Dialled in place of the URL's host.
+    /// This address is dialled in place of the URL's host.
     pub(crate) address: Option<SocketAddr>,
 }
 
@@ -57,19 +58,20 @@ impl Candidate {
     /// Leads or follows until `stopping`, and then hands the lease on.
     pub(crate) async fn run(self, stopping: CancellationToken) {
         let ttl = self.lease_time;
-        let poll = (ttl / CLAIMS).min(LONGEST_PAUSE);
+        let poll = (ttl / CLAIMS_PER_LEASE).min(MAX_CLAIM_PAUSE);
         let holder = serde_json::to_string(&self.holder).unwrap_or_default();
         let (mut answered, mut refreshed) = (Instant::now(), Instant::now());
         while !stopping.is_cancelled() {
             let (asked, database, own) = (Instant::now(), self.database.clone(), holder.clone());
             let pause = match blocking(move || database.claim(&own, ttl)).await {
                 Ok(Claim::Won { epoch }) => {
-                    self.lead(LocalLease::leased(epoch, asked + ttl - ttl / MARGIN), &stopping).await
+                    self.lead(LocalLease::leased(epoch, asked + ttl - ttl / CLOCK_MARGIN_DIVISOR), &stopping)
+                        .await
                 }
                 Ok(Claim::Held(lease)) => {
                     answered = asked;
                     self.follow(&lease, &holder);
-                    if refreshed.elapsed() > KEY_REFRESH {
+                    if refreshed.elapsed() > KEY_REFRESH_INTERVAL {
                         refreshed = Instant::now();
                         let admin_key = Arc::clone(&self.context.admin_key);
                         // The leader may have replaced the key that local commands read from the data directory.
@@ -82,7 +84,7 @@ impl Candidate {
                     if answered.elapsed() > ttl
                         || !matches!(*self.status.borrow(), LeaderStatus::Following { .. })
                     {
-                        self.vacate(format!("this server cannot use the database: {error}"));
+                        self.report_no_leader(format!("this server cannot use the database: {error}"));
                     }
                     poll
                 }
@@ -91,14 +93,14 @@ impl Candidate {
         }
     }
 
-    fn vacate(&self, reason: String) {
+    fn report_no_leader(&self, reason: String) {
         self.status.send_if_modified(|status| {
-            let is_news = !matches!(status, LeaderStatus::Unknown(known) if **known == reason);
-            if is_news {
+            let has_changed = !matches!(status, LeaderStatus::Unknown(known) if **known == reason);
+            if has_changed {
                 tracing::warn!("no server is known to lead: {reason}");
                 *status = LeaderStatus::Unknown(reason.into());
             }
-            is_news
+            has_changed
         });
     }
 
@@ -108,8 +110,8 @@ impl Candidate {
         }
         let trust = Trust::in_certificates(self.context.endpoint.ca.iter().cloned().collect());
         let holder = serde_json::from_str::<Holder>(&lease.holder).ok().filter(|_| lease.holder != own);
-        match holder.and_then(|it| Some(Dialer::new(it.url.parse().ok()?, trust).via(it.address))) {
-            Some(leader) if leader.url().is_tls() && !self.holder.url.starts_with("https:") => self.vacate(format!(
+        match holder.and_then(|holder| Some(Dialer::new(holder.url.parse().ok()?, trust).via(holder.address))) {
+            Some(leader) if leader.url().is_tls() && !self.holder.url.starts_with("https:") => self.report_no_leader(format!(
                 "the leader at {} speaks TLS and this server does not; start it with --tls",
                 leader.url()
             )),
@@ -117,7 +119,7 @@ impl Candidate {
                 tracing::info!("following the leader at {} (epoch {})", leader.url(), lease.epoch);
                 self.status.send_replace(LeaderStatus::Following { leader, epoch: lease.epoch });
             }
-            None => self.vacate(
+            None => self.report_no_leader(
                 "the lease is held under this server's own address; it runs out shortly, unless another server \
                  has the same --advertise-url and no --peer-address"
                     .to_owned(),
@@ -125,14 +127,14 @@ impl Candidate {
         }
     }
 
-    /// One term. Gives the pause before the next claim.
+    /// Leads for one term, and returns the pause before the next claim.
     async fn lead(&self, lease: LocalLease, stopping: &CancellationToken) -> Duration {
         let (ttl, epoch) = (self.lease_time, lease.epoch);
         self.status.send_replace(LeaderStatus::Unknown(
             "this server has won the lease, and is loading the state".into(),
         ));
         let (database, renewed) = (self.database.clone(), lease.clone());
-        // A thread, so that neither a long load nor a busy runtime lets the lease run out.
+        // Renewal has its own thread, so that neither a long load nor a busy runtime lets the lease run out.
         let renewer = std::thread::Builder::new()
             .name("lease".to_owned())
             .spawn(move || renew(&database, &renewed, ttl));
@@ -148,36 +150,38 @@ impl Candidate {
                 tracing::info!("this server leads (epoch {epoch})");
                 self.status.send_replace(LeaderStatus::Leading(term.clone()));
                 if stopping.run_until_cancelled(lease.ended()).await.is_some() {
-                    self.vacate("this server's lease has run out".to_owned());
+                    self.report_no_leader("this server's lease has run out".to_owned());
                 }
                 term.end().await;
             }
-            Err(error) => self.vacate(format!("this server won the lease, but cannot lead: {error}")),
+            Err(error) => {
+                self.report_no_leader(format!("this server won the lease, but cannot lead: {error}"))
+            }
         }
         lease.set_end(Instant::now());
         let database = self.database.clone();
-        // Unreleased, it runs out by itself.
+        // If the release fails, the lease runs out by itself.
         let _ = blocking(move || database.release(epoch)).await;
         // A server that has just failed lets the others ask first.
-        LONGEST_PAUSE.min(ttl) / if term.is_ok() { 2 } else { 1 }
+        MAX_CLAIM_PAUSE.min(ttl) / if term.is_ok() { 2 } else { 1 }
     }
 }
 
 fn renew(database: &Postgres, lease: &LocalLease, ttl: Duration) {
-    let mut pause = ttl / RENEWALS;
+    let mut pause = ttl / RENEWALS_PER_LEASE;
     loop {
         std::thread::sleep(pause);
         if !lease.holds() {
             return;
         }
         let asked = Instant::now();
-        pause = ttl / RENEWALS;
+        pause = ttl / RENEWALS_PER_LEASE;
         match database.renew(lease.epoch, ttl) {
-            Ok(true) => lease.set_end(asked + ttl - ttl / MARGIN),
+            Ok(true) => lease.set_end(asked + ttl - ttl / CLOCK_MARGIN_DIVISOR),
             Ok(false) => lease.set_end(asked),
             Err(error) => {
                 tracing::debug!("cannot renew the lease: {error}");
-                pause = ttl / CLAIMS;
+                pause = ttl / CLAIMS_PER_LEASE;
             }
         }
     }

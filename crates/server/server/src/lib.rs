@@ -47,7 +47,7 @@ pub use crate::services::SERVICES;
 pub use crate::tls::CertificateFiles;
 use crate::tls::Tls;
 
-/// How long requests that are under way get to finish at shutdown.
+/// At shutdown, requests that are under way get this long to finish.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -72,13 +72,13 @@ pub enum StartError {
     Term(#[from] stowline_gateway::StartError),
 }
 
-/// A running server. It serves until [`Server::shutdown`].
+/// A running server serves until [`Server::shutdown`].
 pub struct Server {
     url: String,
     public_url: String,
     data_dir: PathBuf,
     status: watch::Receiver<LeaderStatus>,
-    /// Ends the listening, and `stopping` the leadership.
+    /// `closing` ends the listening, and `stopping` ends the leadership.
     closing: CancellationToken,
     serving: JoinHandle<()>,
     stopping: CancellationToken,
@@ -87,11 +87,11 @@ pub struct Server {
 
 enum Database {
     Sqlite(Box<Store>),
-    /// With the lock on the data directory.
+    /// The file holds the lock on the data directory.
     Postgres(Postgres, File),
 }
 
-/// Everything of a start that blocks.
+/// Does all the blocking work of a start.
 fn open(config: &Config) -> Result<(Database, Credentials, Option<Arc<Tls>>), StartError> {
     data_dir::create(&config.data_dir)?;
     let fresh = StoreIdentity { id: random::hex::<16>(), incarnation: random::hex::<16>() };
@@ -114,7 +114,7 @@ fn open(config: &Config) -> Result<(Database, Credentials, Option<Arc<Tls>>), St
 }
 
 impl Server {
-    /// On PostgreSQL it returns before it is known who leads, and requests wait for that.
+    /// Starts a server. On PostgreSQL this returns before a leader is known, and requests wait for one.
     pub async fn start(config: Config) -> Result<Self, StartError> {
         let programs = Arc::new(Programs::open(&config.data_dir, &config.programs)?);
         let (opened, config) = blocking(|| (open(&config), config)).await;
@@ -183,12 +183,12 @@ impl Server {
         Ok(server)
     }
 
-    /// For clients on this machine.
+    /// Returns the URL for clients on this machine.
     pub fn url(&self) -> &str {
         &self.url
     }
 
-    /// For other machines.
+    /// Returns the URL for other machines.
     pub fn public_url(&self) -> &str {
         &self.public_url
     }
@@ -197,7 +197,7 @@ impl Server {
     pub async fn shutdown(mut self) {
         data_dir::withdraw(&self.data_dir);
         self.closing.cancel();
-        // Requests that wait for news, and streams, end with this.
+        // Long polls and streams end with this.
         if let LeaderStatus::Leading(term) = &*self.status.borrow() {
             term.leader.closing.cancel();
         }
@@ -209,7 +209,8 @@ impl Server {
     }
 }
 
-/// Begins to lead, or to stand for it. The task ends after `stopping`, when the store has been let go.
+/// Begins to lead, or to compete for the lease. The task ends after `stopping`, once the store has been
+/// released.
 async fn lead_or_follow(
     context: Arc<ServerContext>,
     database: Database,
@@ -239,7 +240,7 @@ async fn lead_or_follow(
     Ok((seen, task))
 }
 
-/// Reads every file that a server keeps in its data directory. It changes nothing.
+/// Returns the damaged files among those that a server keeps in its data directory. It changes nothing.
 pub fn damaged_files(directory: &Path) -> Vec<Damage> {
     let errors =
         [data_dir::admin_key(directory).err(), data_dir::announcement(directory).err()].into_iter().flatten();

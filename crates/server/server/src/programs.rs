@@ -28,15 +28,15 @@ use tokio_util::io::ReaderStream;
 const DIRECTORY: &str = "programs";
 const CHUNK_BYTES: usize = 64 << 10;
 
-struct Source {
+struct Executable {
     file: File,
     copy: Option<Program>,
 }
 
 pub(crate) struct Programs {
     directory: PathBuf,
-    sources: BTreeMap<&'static str, Arc<Mutex<Source>>>,
-    /// The copies that matched their digests, with the time of their last change.
+    executables: BTreeMap<&'static str, Arc<Mutex<Executable>>>,
+    /// These copies matched their digests. Each has the time of its last change.
     verified: Arc<Mutex<BTreeMap<PathBuf, SystemTime>>>,
 }
 
@@ -60,7 +60,7 @@ fn platform_of(file: &mut (impl Read + Seek)) -> Option<&'static str> {
     }
 }
 
-/// The SHA-256 of all that is copied.
+/// Copies a file, and returns its SHA-256.
 fn digest(from: &mut File, to: &mut impl Write) -> io::Result<String> {
     let (mut digest, mut chunk) = (Sha256::new(), vec![0; CHUNK_BYTES]);
     while let length @ 1.. = from.read(&mut chunk)? {
@@ -70,7 +70,7 @@ fn digest(from: &mut File, to: &mut impl Write) -> io::Result<String> {
     Ok(hex::encode(digest.finalize()))
 }
 
-impl Source {
+impl Executable {
     fn copy_into(&mut self, directory: &Path) -> io::Result<Program> {
         data_dir::create(directory).map_err(io::Error::other)?;
         let mut copy = tempfile::NamedTempFile::new_in(directory)?;
@@ -101,27 +101,27 @@ impl Programs {
                 None => return Err(FileError::new(path, format!("it is not a program for {platform}"))),
             };
         }
-        let source = |(platform, file)| (platform, Arc::new(Mutex::new(Source { file, copy: None })));
+        let executable = |(platform, file)| (platform, Arc::new(Mutex::new(Executable { file, copy: None })));
         Ok(Self {
             directory: data_dir.join(DIRECTORY),
-            sources: files.into_iter().map(source).collect(),
+            executables: files.into_iter().map(executable).collect(),
             verified: Arc::default(),
         })
     }
 
     async fn current(&self, platform: &str) -> io::Result<Program> {
-        let source = self.sources.get(platform).ok_or(io::ErrorKind::NotFound)?;
-        let (mut source, directory) = (Arc::clone(source).lock_owned().await, self.directory.clone());
-        tokio::task::spawn_blocking(move || match &source.copy {
+        let executable = self.executables.get(platform).ok_or(io::ErrorKind::NotFound)?;
+        let (mut executable, directory) = (Arc::clone(executable).lock_owned().await, self.directory.clone());
+        tokio::task::spawn_blocking(move || match &executable.copy {
             Some(copy) if directory.join(&copy.sha256).exists() => Ok(copy.clone()),
-            _ => source.copy_into(&directory),
+            _ => executable.copy_into(&directory),
         })
         .await?
     }
 
     pub(crate) async fn list(&self) -> io::Result<Listing> {
         let mut listing = BTreeMap::new();
-        for &platform in self.sources.keys() {
+        for &platform in self.executables.keys() {
             listing.insert(platform, self.current(platform).await?);
         }
         Ok(listing)
@@ -164,27 +164,30 @@ impl Programs {
     }
 
     pub(crate) fn router(self: Arc<Self>) -> Router {
-        Router::new().route(PATH, get(list)).route(&format!("{PATH}/{{name}}"), get(one)).with_state(self)
+        Router::new()
+            .route(PATH, get(list))
+            .route(&format!("{PATH}/{{name}}"), get(download))
+            .with_state(self)
     }
 }
 
-async fn list(State(programs): State<Arc<Programs>>) -> Result<impl IntoResponse, Failure> {
+async fn list(State(programs): State<Arc<Programs>>) -> Result<impl IntoResponse, DownloadError> {
     let listing = serde_json::to_string(&programs.list().await?).map_err(io::Error::from)?;
     Ok(([(CONTENT_TYPE, "application/json")], listing))
 }
 
-async fn one(
+async fn download(
     State(programs): State<Arc<Programs>>,
     name: extract::Path<String>,
-) -> Result<Response, Failure> {
+) -> Result<Response, DownloadError> {
     Ok(programs.respond(&name).await?)
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot hand out a program: {0}")]
-struct Failure(#[from] io::Error);
+struct DownloadError(#[from] io::Error);
 
-impl IntoResponse for Failure {
+impl IntoResponse for DownloadError {
     fn into_response(self) -> Response {
         if self.0.kind() == io::ErrorKind::NotFound {
             let advice =

@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use tokio::sync::watch;
 
-/// It runs on this machine's monotonic clock, from before the lease was asked for, so it ends before
-/// the database lets another server in. Once it has ended it stays ended.
+/// The local view of the lease runs on this machine's monotonic clock, from before the lease was asked for,
+/// so it ends before the database lets another server in. Once it has ended it stays ended.
 #[derive(Clone)]
 pub struct LocalLease {
     pub epoch: u64,
-    /// `None` for a server that has its store to itself.
+    /// This is `None` for a server that has its store to itself.
     until: Option<Arc<watch::Sender<Instant>>>,
 }
 

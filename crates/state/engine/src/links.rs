@@ -21,7 +21,7 @@ pub struct AgentLinks {
 }
 
 impl AgentLinks {
-    /// The inbox ends when the link should close.
+    /// Registers a link. Its inbox ends when the link should close.
     pub fn open(&self) -> (LinkId, Inbox) {
         let id = LinkId(self.last_link.fetch_add(1, Ordering::Relaxed));
         let (sender, inbox) = mpsc::channel(QUEUE_LENGTH);

@@ -8,7 +8,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use stowline_model::record::Changes;
 
-/// The buckets of every histogram of durations.
+/// Every histogram of durations has these buckets.
 pub const SECONDS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
 pub static COMMITS: LazyLock<Commits> = LazyLock::new(|| Commits {

@@ -32,22 +32,22 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
-use self::stream::Watched;
+use self::stream::ClientStream;
 use crate::StartError;
 use crate::services::SERVICES;
 
-/// A whole fleet dials at once after a restart.
+/// The backlog is large because a whole fleet dials at once after a restart.
 const BACKLOG: u32 = 4096;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// Connections beyond the limit that are told so. Any more are closed without a word.
-const REFUSALS: usize = 64;
+/// This many connections beyond the limit are told so. Any more are closed without a reply.
+const MAX_REFUSALS: usize = 64;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 const USE_TLS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nThis server speaks TLS; write https://\n";
 
 pub(crate) struct Listener {
     tcp: TcpListener,
-    /// Where clients on this machine reach it.
+    /// Clients on this machine reach the listener at this address.
     pub(crate) local: SocketAddr,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Listener {
 struct Connection {
     tls: Option<TlsAcceptor>,
     router: Router,
-    patience: Duration,
+    client_timeout: Duration,
     closing: CancellationToken,
 }
 
@@ -83,7 +83,7 @@ impl Listener {
         Ok(Self { tcp, local })
     }
 
-    /// Until `closing`, and then until the requests that are under way have been answered.
+    /// Serves until `closing`, and then until the requests that are under way have been answered.
     pub(crate) async fn serve(
         mut self,
         tls: Option<TlsAcceptor>,
@@ -91,29 +91,29 @@ impl Listener {
         limits: ClientLimits,
         closing: CancellationToken,
     ) {
-        let places = Arc::new(Semaphore::new(limits.max_connections.min(Semaphore::MAX_PERMITS)));
-        let refusals = Arc::new(Semaphore::new(REFUSALS));
-        let admitted = Connection { tls, router, patience: limits.timeout, closing: closing.clone() };
+        let permits = Arc::new(Semaphore::new(limits.max_connections.min(Semaphore::MAX_PERMITS)));
+        let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
+        let admitted = Connection { tls, router, client_timeout: limits.timeout, closing: closing.clone() };
         let refused = Connection {
             router: refusal(limits.max_connections),
-            patience: REFUSAL_TIMEOUT,
+            client_timeout: REFUSAL_TIMEOUT,
             ..admitted.clone()
         };
         let connections = TaskTracker::new();
         while let Some((tcp, peer)) =
             closing.run_until_cancelled(axum::serve::Listener::accept(&mut self.tcp)).await
         {
-            let (connection, place) = match Arc::clone(&places).try_acquire_owned() {
-                Ok(place) => (admitted.clone(), place),
+            let (connection, permit) = match Arc::clone(&permits).try_acquire_owned() {
+                Ok(permit) => (admitted.clone(), permit),
                 Err(_) => {
                     EVENTS.refused_connections.inc();
-                    let Ok(place) = Arc::clone(&refusals).try_acquire_owned() else { continue };
-                    (refused.clone(), place)
+                    let Ok(permit) = Arc::clone(&refusals).try_acquire_owned() else { continue };
+                    (refused.clone(), permit)
                 }
             };
             let _ = tcp.set_nodelay(true);
             let streaming = Arc::new(AtomicBool::new(false));
-            let stream = Watched::new(tcp, connection.patience, Arc::clone(&streaming), place);
+            let stream = ClientStream::new(tcp, connection.client_timeout, Arc::clone(&streaming), permit);
             connections.spawn(connection.serve(stream, ClientAddress(peer.ip().to_canonical()), streaming));
         }
         drop(self);
@@ -133,7 +133,10 @@ fn refusal(limit: usize) -> Router {
     })
 }
 
-async fn shake_hands(tls: &TlsAcceptor, mut stream: Watched) -> io::Result<Box<TlsStream<Watched>>> {
+async fn tls_handshake(
+    tls: &TlsAcceptor,
+    mut stream: ClientStream,
+) -> io::Result<Box<TlsStream<ClientStream>>> {
     let mut first = [0];
     stream.tcp().peek(&mut first).await?;
     // An HTTP method begins with a letter, and a TLS record never does.
@@ -148,11 +151,12 @@ async fn shake_hands(tls: &TlsAcceptor, mut stream: Watched) -> io::Result<Box<T
 }
 
 impl Connection {
-    async fn serve(self, stream: Watched, source: ClientAddress, streaming: Arc<AtomicBool>) {
+    async fn serve(self, stream: ClientStream, client: ClientAddress, streaming: Arc<AtomicBool>) {
         let stream = match &self.tls {
             None => Either::Left(stream),
             Some(tls) => {
-                let handshake = timeout(HANDSHAKE_TIMEOUT.min(self.patience), shake_hands(tls, stream));
+                let handshake =
+                    timeout(HANDSHAKE_TIMEOUT.min(self.client_timeout), tls_handshake(tls, stream));
                 match self.closing.run_until_cancelled(Box::pin(handshake)).await {
                     Some(Ok(Ok(stream))) => Either::Right(stream),
                     Some(Ok(Err(error))) => return tracing::debug!("a TLS handshake failed: {error}"),
@@ -161,7 +165,7 @@ impl Connection {
             }
         };
         let service = hyper::service::service_fn(|mut request: Request<Incoming>| {
-            request.extensions_mut().insert(source);
+            request.extensions_mut().insert(client);
             let (reply, streaming) = (self.router.clone().oneshot(request), Arc::clone(&streaming));
             async move {
                 let reply = reply.await?;
@@ -171,7 +175,7 @@ impl Connection {
             }
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(self.patience);
+        http.timer(TokioTimer::new()).header_read_timeout(self.client_timeout);
         // One read can overfill the buffer, so its size alone would let a longer head through.
         http.max_buf_size(MAX_HEAD_BYTES).max_header_size(MAX_HEAD_BYTES);
         let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());

@@ -1,4 +1,5 @@
-//! One client's connection, which holds its place among the open ones and drops a client that stops reading.
+//! One client's connection, which counts against the limit on connections and drops a client that stops
+//! reading.
 
 use std::io;
 use std::pin::Pin;
@@ -12,31 +13,31 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Sleep, sleep};
 
-pub(super) struct Watched {
+pub(super) struct ClientStream {
     tcp: TcpStream,
-    patience: Duration,
-    /// Set while the reply is a stream. Those hold no memory, and a pager may sit on one for hours.
+    write_timeout: Duration,
+    /// This is set while the reply is a stream. Streams hold no memory, and a pager may sit on one for hours.
     streaming: Arc<AtomicBool>,
     stalled: Option<Pin<Box<Sleep>>>,
-    /// Here, because a WebSocket outlives the task that served its request.
-    _place: OwnedSemaphorePermit,
+    /// The permit is kept here because a WebSocket outlives the task that served its request.
+    _permit: OwnedSemaphorePermit,
 }
 
-impl Watched {
+impl ClientStream {
     pub(super) fn new(
         tcp: TcpStream,
-        patience: Duration,
+        write_timeout: Duration,
         streaming: Arc<AtomicBool>,
-        place: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> Self {
-        Self { tcp, patience, streaming, stalled: None, _place: place }
+        Self { tcp, write_timeout, streaming, stalled: None, _permit: permit }
     }
 
     pub(super) fn tcp(&mut self) -> &mut TcpStream {
         &mut self.tcp
     }
 
-    fn watch(
+    fn check_stall(
         &mut self,
         context: &mut Context<'_>,
         written: Poll<io::Result<usize>>,
@@ -45,13 +46,13 @@ impl Watched {
             self.stalled = None;
             return written;
         }
-        let patience = self.patience;
-        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
+        let write_timeout = self.write_timeout;
+        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(write_timeout))).as_mut().poll(context));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
-impl AsyncRead for Watched {
+impl AsyncRead for ClientStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -61,14 +62,14 @@ impl AsyncRead for Watched {
     }
 }
 
-impl AsyncWrite for Watched {
+impl AsyncWrite for ClientStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.tcp).poll_write(context, bytes);
-        self.watch(context, written)
+        self.check_stall(context, written)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

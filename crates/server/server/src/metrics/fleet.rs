@@ -8,28 +8,29 @@ use stowline_control::{Census, Control};
 use stowline_engine::now;
 use stowline_model::observation::TaskStatus;
 
-pub(super) struct Counted {
+pub(super) struct ClusterFigures {
     cluster: String,
     census: Census,
     tasks: [usize; 3],
 }
 
-/// This part runs under the engine's lock.
-pub(super) fn count(control: &Control) -> Vec<Counted> {
+/// Counts each cluster's nodes, tasks and services. This runs under the engine's lock.
+pub(super) fn count(control: &Control) -> Vec<ClusterFigures> {
     let clusters = control.cluster_names(None).filter_map(|name| control.cluster(name).ok());
-    let counted = clusters.map(|cluster| Counted {
+    let counted = clusters.map(|cluster| ClusterFigures {
         cluster: cluster.record.name.clone(),
         census: control.census(cluster, now()),
-        tasks: [TaskStatus::Pending, TaskStatus::Running, TaskStatus::Stopping].map(|it| cluster.count(it)),
+        tasks: [TaskStatus::Pending, TaskStatus::Running, TaskStatus::Stopping]
+            .map(|status| cluster.count(status)),
     });
     counted.collect()
 }
 
-pub(super) fn register(registry: &mut Registry, clusters: &[Counted]) {
+pub(super) fn register(registry: &mut Registry, clusters: &[ClusterFigures]) {
     type Labels = [(&'static str, String); 2];
     let [nodes, tasks, services] = [(); 3].map(|()| Family::<Labels, Gauge>::default());
     let refusals = Family::<Labels, Counter>::default();
-    for Counted { cluster, census, tasks: [pending, running, stopping] } in clusters {
+    for ClusterFigures { cluster, census, tasks: [pending, running, stopping] } in clusters {
         let labels = |name, value: &str| [("cluster", cluster.clone()), (name, value.to_owned())];
         for (family, state, count) in [
             (&nodes, "active", census.active),

@@ -6,10 +6,10 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-/// `USER_HZ`, which is the same on every architecture that Rust builds for.
+/// This is `USER_HZ`, which is the same on every architecture that Rust builds for.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-/// The first number on the line that begins with `label`.
+/// Returns the first number on the line that begins with `label`.
 fn labelled(path: &str, label: &str) -> Option<f64> {
     let text = fs::read_to_string(path).ok()?;
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()

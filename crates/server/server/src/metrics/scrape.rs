@@ -20,16 +20,19 @@ use super::{fleet, logs, process};
 use crate::leader_proxy::LeaderProxy;
 use crate::leadership::LeaderStatus;
 
-const NO_ENTRY: &str = "this needs the header `Authorization: Bearer TOKEN`, with a token from \
+const UNAUTHORIZED_MESSAGE: &str = "this needs the header `Authorization: Bearer TOKEN`, with a token from \
     `stowline metrics token`\n";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-/// With a store that is slower than this, a scrape goes without its figures.
-const STORE_WAIT: Duration = Duration::from_secs(2);
+/// A scrape omits the store's figures if they take longer than this.
+const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) async fn serve(State(proxy): State<Arc<LeaderProxy>>, headers: HeaderMap) -> Response {
     match bearer(&headers) {
-        Some(token) if proxy.metrics_tokens.admit(token).await => {}
-        _ => return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], NO_ENTRY).into_response(),
+        Some(token) if proxy.metrics_tokens.is_valid(token).await => {}
+        _ => {
+            return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], UNAUTHORIZED_MESSAGE)
+                .into_response();
+        }
     }
     let status = proxy.status.borrow().clone();
     let leader = match &status {
@@ -38,8 +41,8 @@ pub(crate) async fn serve(State(proxy): State<Arc<LeaderProxy>>, headers: Header
     };
     let engine = leader.map(|leader| &leader.engine);
     let (clusters, log_totals) = tokio::join!(
-        async { timeout(STORE_WAIT, engine?.view(|control, _| fleet::count(control))).await.ok()?.ok() },
-        async { timeout(STORE_WAIT, leader?.state::<Logs>().totals()).await.ok()?.ok() },
+        async { timeout(STORE_TIMEOUT, engine?.view(|control, _| fleet::count(control))).await.ok()?.ok() },
+        async { timeout(STORE_TIMEOUT, leader?.state::<Logs>().totals()).await.ok()?.ok() },
     );
     let gauges = [
         ("leader", "1 while this server leads and serves", engine.is_some().into()),
@@ -48,7 +51,11 @@ pub(crate) async fn serve(State(proxy): State<Arc<LeaderProxy>>, headers: Header
             "1 while this server follows a leader",
             matches!(status, LeaderStatus::Following { .. }).into(),
         ),
-        ("agent_links", "Agents that are linked to this server", engine.map_or(0, |it| it.links.count())),
+        (
+            "agent_links",
+            "Agents that are linked to this server",
+            engine.map_or(0, |engine| engine.links.count()),
+        ),
         ("requests_in_flight", "Operations that are under way", proxy.context.admission.under_way()),
     ];
     let render = move || {

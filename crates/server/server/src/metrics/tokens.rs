@@ -18,14 +18,14 @@ use tokio::time::timeout;
 
 const MAX_TOKENS: usize = 100;
 /// However many strangers ask, the store is read at most once in this time.
-const FRESH_FOR: Duration = Duration::from_secs(1);
-const READ_WAIT: Duration = Duration::from_secs(1);
+const CACHE_TIME: Duration = Duration::from_secs(1);
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Tokens {
     keyring: Arc<Keyring>,
     digests: Mutex<Vec<String>>,
-    /// When the store was last asked. Held while it is read or written.
-    asked: Arc<tokio::sync::Mutex<Instant>>,
+    /// This is when the store was last read. Its lock is held while the store is read or written.
+    last_read: Arc<tokio::sync::Mutex<Instant>>,
 }
 
 fn stored(keyring: &Keyring) -> Result<Vec<String>, vault::Error> {
@@ -33,25 +33,25 @@ fn stored(keyring: &Keyring) -> Result<Vec<String>, vault::Error> {
 }
 
 impl Tokens {
-    /// Blocks.
+    /// Loads the tokens. This blocks on the store.
     pub(crate) fn open(keyring: Arc<Keyring>) -> Result<Self, vault::Error> {
         let digests = Mutex::new(stored(&keyring)?);
-        Ok(Self { keyring, digests, asked: Arc::new(Instant::now().into()) })
+        Ok(Self { keyring, digests, last_read: Arc::new(Instant::now().into()) })
     }
 
-    pub(super) async fn admit(self: &Arc<Self>, token: &str) -> bool {
-        let _ = timeout(READ_WAIT, Arc::clone(self).refresh()).await;
+    pub(super) async fn is_valid(self: &Arc<Self>, token: &str) -> bool {
+        let _ = timeout(READ_TIMEOUT, Arc::clone(self).refresh()).await;
         self.digests.lock().contains(&token::digest(token))
     }
 
     async fn refresh(self: Arc<Self>) {
-        let mut asked = Arc::clone(&self.asked).lock_owned().await;
-        if asked.elapsed() > FRESH_FOR {
+        let mut last_read = Arc::clone(&self.last_read).lock_owned().await;
+        if last_read.elapsed() > CACHE_TIME {
             let read = spawn_blocking(move || {
                 if let Ok(digests) = stored(&self.keyring) {
                     *self.digests.lock() = digests;
                 }
-                *asked = Instant::now();
+                *last_read = Instant::now();
             });
             let _ = read.await;
         }
@@ -61,9 +61,9 @@ impl Tokens {
         self: Arc<Self>,
         change: impl FnOnce(&mut Vec<String>) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let turn = Arc::clone(&self.asked).lock_owned().await;
+        let guard = Arc::clone(&self.last_read).lock_owned().await;
         let write = spawn_blocking(move || {
-            let _turn = turn;
+            let _guard = guard;
             let mut digests = stored(&self.keyring).map_err(ApiError::server)?;
             let result = change(&mut digests)?;
             self.keyring.put(vault::METRICS_TOKENS, &digests.join("\n")).map_err(ApiError::server)?;

@@ -18,8 +18,8 @@ const KEY_FILE: &str = "ca-key.pem";
 const CERTIFICATE_FILE: &str = "ca.pem";
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
-const CA_LIFE: Duration = DAY.saturating_mul(30 * 365);
-pub(super) const SERVER_LIFE: Duration = DAY.saturating_mul(90);
+const CA_LIFETIME: Duration = DAY.saturating_mul(30 * 365);
+pub(super) const SERVER_LIFETIME: Duration = DAY.saturating_mul(90);
 
 pub(super) struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -27,12 +27,14 @@ pub(super) struct Authority {
     pub(super) file: PathBuf,
 }
 
-/// P-256 is known to every client, and many times quicker than P-384 when a fleet dials at once.
+/// Makes a P-256 key. That curve is known to every client, and is many times quicker than P-384 when a fleet
+/// dials at once.
 fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
-/// Begins a day early, for clients whose clocks are behind or in the wrong zone.
+/// Returns a certificate's parameters. Its validity begins a day early, for clients whose clocks are behind
+/// or in the wrong zone.
 fn parameters(
     names: Vec<String>,
     title: &str,
@@ -48,7 +50,7 @@ fn parameters(
 
 fn own_parameters(key: &KeyPair, now: SystemTime) -> Result<CertificateParams, Error> {
     let title = format!("Stowline CA {:.12}", token::digest(key.der_bytes()));
-    let mut parameters = parameters(Vec::new(), &title, now, CA_LIFE)?;
+    let mut parameters = parameters(Vec::new(), &title, now, CA_LIFETIME)?;
     parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     Ok(parameters)
@@ -59,14 +61,15 @@ fn read_key(path: &Path) -> Result<KeyPair, FileError> {
         .map_err(|_| FileError::new(path, "it is not a private key"))
 }
 
-/// A CA as text, for the store and for files.
+/// This is a CA as text, for the store and for files.
 pub(crate) struct AuthorityPem {
     key: String,
     certificate: String,
 }
 
 impl AuthorityPem {
-    /// The key is written first and the CA's name follows from it, so a lost certificate can be made again.
+    /// Reads the CA from the directory, or makes one. The key is written first and the CA's name follows from
+    /// it, so a lost certificate can be made again.
     pub(crate) fn find_or_make(directory: &Path, keep_key: bool) -> Result<Self, Error> {
         let (key_file, file) = (directory.join(KEY_FILE), directory.join(CERTIFICATE_FILE));
         let is_new = !key_file.exists();
@@ -118,20 +121,20 @@ impl AuthorityPem {
 }
 
 impl Authority {
-    /// The certificate is in the directory already.
+    /// Opens a CA whose certificate is already in the directory.
     pub(super) fn open(pem: &AuthorityPem, directory: &Path, now: SystemTime) -> Result<Self, Error> {
         let (key, file) = (KeyPair::from_pem(&pem.key)?, directory.join(CERTIFICATE_FILE));
         let certificate = certificate::read(&file)?.swap_remove(0);
         Ok(Self { issuer: Issuer::new(own_parameters(&key, now)?, key), certificate, file })
     }
 
-    /// A chain that ends with the CA, and its key, which never reaches the disk.
+    /// Issues a chain that ends with the CA, and its key, which never reaches the disk.
     pub(super) fn issue(
         &self,
         names: Vec<String>,
         now: SystemTime,
     ) -> Result<(Vec<Certificate>, PrivateKeyDer<'static>), Error> {
-        let mut parameters = parameters(names, "Stowline server", now, SERVER_LIFE)?;
+        let mut parameters = parameters(names, "Stowline server", now, SERVER_LIFETIME)?;
         // Strict verifiers want both key identifiers, and rcgen writes the subject's only with this.
         parameters.is_ca = IsCa::ExplicitNoCa;
         parameters.use_authority_key_identifier_extension = true;

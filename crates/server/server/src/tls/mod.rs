@@ -1,4 +1,4 @@
-//! The certificate that the server shows, from its own CA or from the operator, and its renewal.
+//! The certificate that the server presents, from its own CA or from the operator, and its renewal.
 
 mod authority;
 mod operator;
@@ -19,7 +19,7 @@ use stowline_trust::{ServerUrl, Trust, crypto, data_dir};
 use tokio_rustls::TlsAcceptor;
 
 pub(crate) use self::authority::AuthorityPem;
-use self::authority::{Authority, SERVER_LIFE};
+use self::authority::{Authority, SERVER_LIFETIME};
 pub use self::operator::CertificateFiles;
 use crate::Config;
 
@@ -47,25 +47,25 @@ pub enum Error {
     PlainUrl,
 }
 
-enum Source {
+enum CertificateSource {
     Generated(Box<Authority>),
     Operator(CertificateFiles),
 }
 
 pub(crate) struct Tls {
-    source: Source,
+    source: CertificateSource,
     listen: IpAddr,
     advertised: Option<ServerUrl>,
-    shown: Arc<Shown>,
-    /// `None` for a certificate from a public CA.
+    current: Arc<CurrentCertificate>,
+    /// This is `None` for a certificate from a public CA.
     pub(crate) ca: Option<Certificate>,
     pub(crate) ca_file: Option<PathBuf>,
 }
 
 #[derive(Debug)]
-struct Shown(RwLock<Arc<CertifiedKey>>);
+struct CurrentCertificate(RwLock<Arc<CertifiedKey>>);
 
-impl ResolvesServerCert for Shown {
+impl ResolvesServerCert for CurrentCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(Arc::clone(&self.0.read()))
     }
@@ -76,7 +76,7 @@ fn host_name() -> Option<String> {
     DnsName::try_from(name.as_str()).is_ok().then_some(name)
 }
 
-/// Every name by which a client may know this machine.
+/// Returns every name by which a client may know this machine.
 fn own_names(listen: IpAddr, advertised: Option<&ServerUrl>) -> BTreeSet<String> {
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter().map(|interface| interface.ip());
     let addresses = interfaces.chain([listen]).filter(|address| !address.is_unspecified());
@@ -91,13 +91,13 @@ fn names_of(key: &CertifiedKey) -> Vec<String> {
     key.cert.first().map(|leaf| certificate::names(leaf)).unwrap_or_default()
 }
 
-/// One host that a name of a certificate stands for.
+/// Returns one host that a certificate's name, which may be a wildcard, stands for.
 fn example_host(name: &str) -> String {
     name.replacen('*', "stowline", 1)
 }
 
-impl Source {
-    /// A key with its chain and CA, checked as clients will check them.
+impl CertificateSource {
+    /// Loads a key with its chain and CA, checked as clients will check them.
     fn load(
         &self,
         names: BTreeSet<String>,
@@ -136,7 +136,8 @@ impl Source {
 }
 
 impl Tls {
-    /// `None` when the server speaks plain HTTP. `authority` is asked only if a CA of its own is needed.
+    /// Returns `None` when the server speaks plain HTTP. `authority` is called only if the server needs a CA
+    /// of its own.
     pub(crate) fn open<E: From<Error>>(
         config: &Config,
         authority: impl FnOnce() -> Result<AuthorityPem, E>,
@@ -148,8 +149,8 @@ impl Tls {
             return Err(Error::PlainUrl.into());
         }
         let source = match &config.certificate {
-            Some(files) => Source::Operator(files.clone()),
-            None => Source::Generated(Box::new(Authority::open(
+            Some(files) => CertificateSource::Operator(files.clone()),
+            None => CertificateSource::Generated(Box::new(Authority::open(
                 &authority()?,
                 &config.data_dir,
                 SystemTime::now(),
@@ -158,42 +159,42 @@ impl Tls {
         Ok(Some(Arc::new(Self::with(source, config)?)))
     }
 
-    fn with(source: Source, config: &Config) -> Result<Self, Error> {
+    fn with(source: CertificateSource, config: &Config) -> Result<Self, Error> {
         let (listen, advertised, now) = (config.listen.ip(), config.advertise_url.clone(), SystemTime::now());
         let (key, ca) = source.load(own_names(listen, advertised.as_ref()), advertised.as_ref(), now)?;
         let ca_file = match (&source, &ca) {
-            (Source::Generated(authority), _) => {
+            (CertificateSource::Generated(authority), _) => {
                 Trust::in_certificates(vec![authority.certificate.clone()])
                     .check(&key.cert, &IpAddr::from([127, 0, 0, 1]).into())
                     .map_err(|_| Error::ForeignCa(authority.file.clone()))?;
                 Some(authority.file.clone())
             }
-            (Source::Operator(_), Some(ca)) => {
+            (CertificateSource::Operator(_), Some(ca)) => {
                 let text = certificate::to_pem(std::slice::from_ref(ca));
                 data_dir::write_text(&config.data_dir, OPERATOR_CA_FILE, &text)?;
                 Some(config.data_dir.join(OPERATOR_CA_FILE))
             }
-            (Source::Operator(_), None) => None,
+            (CertificateSource::Operator(_), None) => None,
         };
-        let shown = Arc::new(Shown(RwLock::new(Arc::new(key))));
-        Ok(Self { source, listen, advertised, shown, ca, ca_file })
+        let current = Arc::new(CurrentCertificate(RwLock::new(Arc::new(key))));
+        Ok(Self { source, listen, advertised, current, ca, ca_file })
     }
 
-    /// Those of the certificate that is shown now.
+    /// Returns the names in the current certificate.
     pub(crate) fn names(&self) -> Vec<String> {
-        names_of(&self.shown.0.read())
+        names_of(&self.current.0.read())
     }
 
     pub(crate) fn acceptor(&self) -> Result<TlsAcceptor, Error> {
         let mut config = ServerConfig::builder_with_provider(crypto().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
-            .with_cert_resolver(self.shown.clone());
+            .with_cert_resolver(self.current.clone());
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
     }
 
-    /// A URL that the certificate covers, for clients on this machine.
+    /// Returns a URL that the certificate covers, for clients on this machine.
     pub(crate) fn local_url(&self, local: SocketAddr) -> String {
         let names = self.names();
         let at = |host: &str| match host.parse() {
@@ -207,7 +208,7 @@ impl Tls {
         }
     }
 
-    /// The URL for other machines, if the operator names none.
+    /// Returns the URL for other machines, if the operator names none.
     pub(crate) fn public_url(&self, local: SocketAddr) -> String {
         match host_name().filter(|name| self.listen.is_unspecified() && self.names().contains(name)) {
             Some(name) => format!("https://{name}:{}", local.port()),
@@ -217,28 +218,28 @@ impl Tls {
 
     /// Takes up the operator's new files, or replaces a certificate that is ageing or lacks a new address.
     fn renew(&self, now: SystemTime) -> Result<(), Error> {
-        let (names, shown) =
-            (own_names(self.listen, self.advertised.as_ref()), Arc::clone(&self.shown.0.read()));
-        if matches!(self.source, Source::Generated(_)) {
-            let validity = shown.cert.first().and_then(|leaf| certificate::validity(leaf));
+        let (names, current) =
+            (own_names(self.listen, self.advertised.as_ref()), Arc::clone(&self.current.0.read()));
+        if matches!(self.source, CertificateSource::Generated(_)) {
+            let validity = current.cert.first().and_then(|leaf| certificate::validity(leaf));
             let holds_at = |time: SystemTime| {
                 let time = jiff::Timestamp::try_from(time).map(jiff::Timestamp::as_second);
                 validity.as_ref().zip(time.ok()).is_some_and(|(validity, time)| validity.contains(&time))
             };
             if holds_at(now)
-                && holds_at(now + SERVER_LIFE / 2)
-                && names.is_subset(&names_of(&shown).into_iter().collect())
+                && holds_at(now + SERVER_LIFETIME / 2)
+                && names.is_subset(&names_of(&current).into_iter().collect())
             {
                 return Ok(());
             }
         }
         let (key, ca) = self.source.load(names, self.advertised.as_ref(), now)?;
-        if let Source::Operator(files) = &self.source
+        if let CertificateSource::Operator(files) = &self.source
             && ca != self.ca
         {
             return Err(FileError::new(&files.chain, "it is from another CA, which takes a restart").into());
         }
-        *self.shown.0.write() = Arc::new(key);
+        *self.current.0.write() = Arc::new(key);
         Ok(())
     }
 
@@ -271,11 +272,11 @@ mod tests {
         let tls = open();
         let chain_after = |age| {
             tls.renew(SystemTime::now() + age).unwrap();
-            tls.shown.0.read().cert.clone()
+            tls.current.0.read().cert.clone()
         };
         let first = chain_after(Duration::ZERO);
-        assert_eq!(chain_after(SERVER_LIFE / 3), first);
-        let second = chain_after(SERVER_LIFE * 2 / 3);
+        assert_eq!(chain_after(SERVER_LIFETIME / 3), first);
+        let second = chain_after(SERVER_LIFETIME * 2 / 3);
         assert!(
             certificate::validity(&second[0]).unwrap().end()
                 > certificate::validity(&first[0]).unwrap().end()

@@ -8,15 +8,15 @@ use stowline_trust::certificate::{self, Certificate, FileError, is_issued_by};
 
 #[derive(Debug, Clone)]
 pub struct CertificateFiles {
-    /// The server's certificate, and then those that lead to its root.
+    /// This file holds the server's certificate, and then those that lead to its root.
     pub chain: PathBuf,
     pub key: PathBuf,
-    /// The root, if the chain lacks it.
+    /// This file holds the root, if the chain lacks it.
     pub ca: Option<PathBuf>,
 }
 
 impl CertificateFiles {
-    /// The chain, which ends with the CA if that is known; the CA; and the key.
+    /// Returns the chain, the CA and the key. The chain ends with the CA if that is known.
     pub(super) fn read(
         &self,
     ) -> Result<(Vec<Certificate>, Option<Certificate>, PrivateKeyDer<'static>), FileError> {

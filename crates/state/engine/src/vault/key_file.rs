@@ -12,7 +12,8 @@ use super::{Error, Key};
 const MIN_KEY_BYTES: usize = 32;
 const MAX_TEXT_BYTES: usize = 1 << 20;
 
-/// What a key that was saved as text says, whichever editor saved it. Any other file is its own bytes.
+/// Returns the text of a key that was saved as text, whichever editor saved it. Returns `None` for any other
+/// file, whose bytes are used as they are.
 ///
 /// This is part of the store's format. A change to it locks somebody out, so it shares no code with other readers.
 fn text(bytes: &[u8]) -> Option<String> {
@@ -48,7 +49,7 @@ pub(super) fn read(path: &Path) -> Result<Key, Error> {
     derive(&content(path)?).ok_or_else(|| Error::Short(path.to_owned()))
 }
 
-/// Only the store can tell a wrong key, so this finds just a file that is too short to hold one.
+/// Reports a key file that is too short to hold a key. Only the store can tell that a key is wrong.
 pub fn damage(path: &Path) -> Option<Damage> {
     let remedy = "put your copy of it back, or start the server with --replace-key and lose its secrets";
     matches!(read(path), Err(Error::Short(_)))
@@ -66,12 +67,12 @@ fn beside(path: &Path, ending: &str) -> PathBuf {
     name.into()
 }
 
-/// Where the next key waits for a rotation.
+/// Returns the file in which the next key waits for a rotation.
 pub(super) fn next(path: &Path) -> PathBuf {
     beside(path, ".new")
 }
 
-/// Gives the key of the store whose check this is, from the file or from the next one.
+/// Returns the key of the store whose check this is, from the file or from the next one.
 pub(super) fn find(path: &Path, check: &str) -> Result<Key, Error> {
     // In this order, since another server on the machine may be moving the one over the other.
     if let Some(key) = read(&next(path)).ok().filter(|key| key.fits(check)) {
@@ -135,7 +136,7 @@ mod tests {
         for file in [
             [b" \xff", KEY.as_bytes(), b"\r\n"].concat(),
             format!("{KEY}\0{KEY}\n").into_bytes(),
-            KEY.chars().flat_map(|it| u32::from(it).to_le_bytes()).collect(),
+            KEY.chars().flat_map(|character| u32::from(character).to_le_bytes()).collect(),
             [wide(KEY, u16::to_le_bytes), vec![b'\n']].concat(),
             [wide(KEY, u16::to_be_bytes), vec![0xd8, 0]].concat(),
             format!("{KEY}{}", " ".repeat(MAX_TEXT_BYTES)).into_bytes(),

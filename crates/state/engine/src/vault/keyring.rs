@@ -12,16 +12,16 @@ use stowline_store::Constants;
 
 use super::{CHECK, Error, KEY_FILE, Key, Keys, Vault, key_file};
 
-/// The old key, sealed under the new one, for as long as a rotation is unfinished.
+/// This constant holds the old key, sealed under the new one, for as long as a rotation is unfinished.
 const PREVIOUS: &str = "key-previous";
-/// A check of the key that the leader means to rotate to.
+/// This constant holds a check of the key that the leader means to rotate to.
 const PROPOSAL: &str = "key-proposal";
-/// Why some server could not follow that.
+/// This constant says why some server cannot use the proposed key.
 const OBJECTION: &str = "key-objection";
 
 type Texts = BTreeMap<String, String>;
 
-/// Where a server's key comes from.
+/// These settings say where a server's key comes from.
 #[derive(Debug, Clone, Copy)]
 pub struct KeySettings<'a> {
     pub data_dir: &'a Path,
@@ -41,9 +41,10 @@ pub struct Keyring {
     pub is_shared: bool,
     /// The server makes its own key files.
     is_generated: bool,
-    /// Held while the vault's keys are decided, so that an older reading cannot overwrite a newer one.
-    turn: Mutex<()>,
-    /// Held while a rotation is begun or finished.
+    /// This lock is held while the vault's keys are decided, so that an older reading cannot overwrite a
+    /// newer one.
+    sync_lock: Mutex<()>,
+    /// This lock is held while a rotation is begun or finished.
     pub rotating: tokio::sync::Mutex<()>,
 }
 
@@ -81,14 +82,15 @@ impl Keyring {
             Err(error) => return Err(Error::LostKey(named(error))),
         };
         let vault = Arc::new(Vault::new(key));
-        let (turn, rotating) = Default::default();
-        let this = Self { vault, constants, path, is_shared, is_generated, turn, rotating };
+        let (sync_lock, rotating) = Default::default();
+        let this = Self { vault, constants, path, is_shared, is_generated, sync_lock, rotating };
         this.promote(key);
         this.sync()?;
         Ok(this)
     }
 
-    /// A server that may not move the file goes on reading the key from where it is.
+    /// Moves the next key file into place if it holds `key`. A server that may not move it goes on reading
+    /// the key from where it is.
     fn promote(&self, key: Key) {
         if let Err(error) = key_file::promote(&self.path, key) {
             let (next, path) = (key_file::next(&self.path), self.path.display());
@@ -98,7 +100,7 @@ impl Keyring {
 
     /// Takes the keys that the store has now.
     pub fn sync(&self) -> Result<(), Error> {
-        let _turn = self.turn.lock();
+        let _guard = self.sync_lock.lock();
         let stored = self.constants.get_many(&[CHECK, PREVIOUS])?;
         let check = stored.get(CHECK).map_or("", String::as_str);
         let held = self.vault.keys().current;
@@ -117,7 +119,7 @@ impl Keyring {
         Ok(())
     }
 
-    /// Gives the file in which the next key waits for a rotation.
+    /// Returns the file in which the next key waits for a rotation.
     pub fn next_path(&self) -> PathBuf {
         key_file::next(&self.path)
     }
@@ -136,7 +138,7 @@ impl Keyring {
         edited?.ok_or_else(|| self.rotated())
     }
 
-    /// What a key file that was given up sealed counts as absent.
+    /// Reads a sealed constant. One that was sealed by a key file that has been given up counts as absent.
     pub fn get(&self, name: &str) -> Result<Option<String>, Error> {
         let read =
             || Ok::<_, Error>(self.constants.get(name)?.map(|sealed| self.vault.unseal(name, &sealed)));
@@ -152,7 +154,7 @@ impl Keyring {
         self.edit(|texts, key| drop(texts.insert(name.to_owned(), key.seal(name, value.as_bytes()))))
     }
 
-    /// The first writer wins, and every caller gets that writer's value.
+    /// Stores a constant unless it exists. The first writer wins, and every caller gets that writer's value.
     pub fn get_or_put(&self, name: &str, value: &str) -> Result<String, Error> {
         self.edit(|texts, key| {
             let first =
@@ -202,13 +204,14 @@ impl Keyring {
         })
     }
 
-    /// Makes `next` the store's key, unless a server has objected. Gives the objection.
+    /// Makes `next` the store's key, unless a server has objected. Returns the objection.
     pub fn begin_rotation(&self, next: Key) -> Result<Option<String>, Error> {
         let objection = self.edit(|texts, old| {
             texts.remove(PROPOSAL);
             let objection = texts.remove(OBJECTION);
             // A third key would lose what the first still seals.
-            let is_unfinished = texts.get(PREVIOUS).is_some_and(|it| old.unseal(PREVIOUS, it).is_ok());
+            let is_unfinished =
+                texts.get(PREVIOUS).is_some_and(|sealed| old.unseal(PREVIOUS, sealed).is_ok());
             if objection.is_none() && !is_unfinished {
                 for (name, text) in texts.iter_mut() {
                     if let Ok(plain) = old.unseal(name, text) {

@@ -19,17 +19,17 @@ use stowline_trust::{data_dir, random};
 pub use self::key_file::damage;
 pub use self::keyring::{KeySettings, Keyring};
 
-/// The key file of a server that names none, in its data directory.
+/// A server that names no key file uses this one, in its data directory.
 pub const KEY_FILE: &str = "store.key";
-/// The store's constant that only the right key file opens.
+/// Only the right key file can decrypt this constant of the store.
 pub const CHECK: &str = "key-check";
-/// The constant that a restore sets, so that the next server takes its admin key and CA from the store.
+/// A restore sets this constant sets, so that the next server takes its admin key and CA from the store.
 pub const RESTORED: &str = "restored";
-/// The constant that holds the data directory's admin key.
+/// This constant holds the data directory's admin key.
 pub const ADMIN_KEY: &str = "admin-key";
-/// The constant that holds the digests of the metrics tokens.
+/// This constant holds the digests of the metrics tokens.
 pub const METRICS_TOKENS: &str = "metrics-tokens";
-/// The constants that hold credentials, each with the kind and the name under which a restore lists it.
+/// These constants hold credentials. Each has the kind and the name under which a restore lists it.
 pub const CREDENTIAL_CONSTANTS: [(&str, Kind, &str); 2] =
     [(ADMIN_KEY, Kind::AccessKey, "admin"), (METRICS_TOKENS, Kind::MetricsToken, "all")];
 const NONCE_BYTES: usize = 24;
@@ -66,7 +66,7 @@ pub enum Error {
 #[error("A stored value cannot be decrypted with this server's key file.")]
 pub struct Unsealable;
 
-/// Whether a key file belongs to the store whose constant [`CHECK`] is given.
+/// Tells whether a key file belongs to the store whose constant [`CHECK`] is given.
 pub fn opens(key_file: &Path, check: &str) -> Result<bool, Error> {
     Ok(key_file::read(key_file)?.fits(check))
 }
@@ -97,7 +97,7 @@ impl Key {
 #[derive(Clone, Copy)]
 pub struct Keys {
     pub current: Key,
-    /// Until a rotation has finished, what this sealed still opens.
+    /// Until a rotation has finished, what the previous key sealed can still be decrypted.
     pub previous: Option<Key>,
 }
 
@@ -117,7 +117,7 @@ impl Vault {
         *self.0.read()
     }
 
-    /// `record` names where the text is kept, so that it cannot be moved to another place.
+    /// Encrypts a value. `record` names where the text is kept, so that it cannot be moved to another place.
     pub fn seal(&self, record: &str, plain: &[u8]) -> String {
         self.keys().current.seal(record, plain)
     }
@@ -127,7 +127,7 @@ impl Vault {
         current.unseal(record, sealed).or_else(|error| previous.ok_or(error)?.unseal(record, sealed))
     }
 
-    /// The same value under the current key, if it is under the previous one.
+    /// Returns the same value under the current key, if it is under the previous one.
     pub fn reseal(&self, record: &str, sealed: &str) -> Option<String> {
         let Keys { current, previous } = self.keys();
         Some(current.seal(record, &previous?.unseal(record, sealed).ok()?))
