@@ -10,6 +10,6 @@ static DEFAULTS: LazyLock<Config> = LazyLock::new(|| Config::new(String::new(), 
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let remarks =
-        DEFAULTS.clone().apply_ecs_config("ecs.config", text).unwrap_or_else(|it| vec![it.to_string()]);
+        DEFAULTS.clone().apply_ecs_config("ecs.config", text).unwrap_or_else(|error| vec![error.to_string()]);
     assert!(remarks.iter().all(|remark| remark.contains("ecs.config")), "{remarks:?}");
 });

@@ -15,7 +15,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     let name = ["task.json", "task.yaml", "-"][bytes.len() % 3];
     let checked = file::load(name, bytes, &inputs);
-    assert!(!checked.render(false).contains(|it: char| it.is_control() && !"\n\t".contains(it)));
+    assert!(
+        !checked
+            .render(false)
+            .contains(|character: char| character.is_control() && !"\n\t".contains(character))
+    );
     let all_read = checked.definitions.iter().all(|definition| definition.request().is_some());
     assert!(checked.has_errors() || (all_read && !checked.definitions.is_empty()));
     for normalised in checked.definitions.into_iter().filter_map(|definition| definition.normalised) {

@@ -1,4 +1,4 @@
-//! An expression is refused with a place, or can be evaluated. One that holds is no contradiction.
+//! An expression is refused with a position, or can be evaluated. One that matches is not called a contradiction.
 
 #![no_main]
 

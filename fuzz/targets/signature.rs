@@ -6,9 +6,9 @@
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderName, HeaderValue, Request};
 use http::request::Parts;
-use stowline_trust::sigv4::{AccessKey, TARGET_HEADER, self};
+use http::{HeaderName, HeaderValue, Request};
+use stowline_trust::sigv4::{self, AccessKey, TARGET_HEADER};
 
 const BODY: &[u8] = b"{}";
 
@@ -16,7 +16,7 @@ fn key() -> AccessKey {
     AccessKey { access_key_id: "ID".to_owned(), secret_access_key: "secret".to_owned() }
 }
 
-/// 20270115T080000Z, as in the seed.
+/// The time is 20270115T080000Z, as in the seed.
 fn time() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000)
 }

@@ -33,12 +33,27 @@ enum Target {
     EcsConfig,
     UserData,
     Signature,
+    AwsJson,
+    AwsQuery,
+    AwsEc2,
+    AwsCbor,
+    AwsRestJson,
+    AwsRestXml,
 }
 
 impl Target {
-    fn seeds(self) -> Result<Vec<String>> {
+    fn seeds(self, name: &str) -> Result<Vec<Vec<u8>>> {
         let read = |path: &str| fs::read_to_string(tools::workspace().join(path)).context(path.to_owned());
-        Ok(match self {
+        let texts = match self {
+            Self::AwsJson
+            | Self::AwsQuery
+            | Self::AwsEc2
+            | Self::AwsCbor
+            | Self::AwsRestJson
+            | Self::AwsRestXml => {
+                let path = tools::workspace().join("crates/core/wire/tests/protocol/seeds").join(name);
+                return Ok(vec![fs::read(path)?]);
+            }
             Self::Query => {
                 let file: serde_json::Value =
                     serde_json::from_str(&read("crates/core/query/tests/fixtures/query-language.json")?)?;
@@ -71,7 +86,8 @@ impl Target {
                 plain.iter().flat_map(|script| wrapped(script)).collect()
             }
             Self::Signature => vec![SIGNED_HEADERS.to_owned()],
-        })
+        };
+        Ok(texts.into_iter().map(String::into_bytes).collect())
     }
 }
 
@@ -107,7 +123,7 @@ fn fuzz(program: &Path, target: Target, name: &str, seconds: u32) -> Result<()> 
     let build = tools::target().join("fuzz");
     let corpus = build.join("corpus").join(name);
     fs::create_dir_all(&corpus)?;
-    for (number, seed) in target.seeds()?.iter().enumerate() {
+    for (number, seed) in target.seeds(name)?.iter().enumerate() {
         fs::write(corpus.join(format!("seed-{number}")), seed)?;
     }
     let mut command = Command::new(program);

@@ -38,6 +38,8 @@ enum Task {
     LintPython,
     /// Installs the Debian packages without which `cargo test` skips some tests.
     InstallTestTools,
+    /// Prints the codecs' table for the botocore model on standard input.
+    ShapeTable,
     Sim(sim::Args),
     /// Builds stowline.exe on Linux, and prints its path.
     Windows {
@@ -53,6 +55,7 @@ fn main() -> anyhow::Result<()> {
         Task::Interop { suite, pytest } => suites::run(suite, &pytest),
         Task::Dist(args) => dist::run(args),
         Task::Fuzz(args) => fuzz::run(&args),
+        Task::ShapeTable => codegen::print_table(),
         Task::Sim(args) => sim::run(&args),
         Task::Layers => layers::run(),
         Task::LintPython => suites::lint(),

@@ -202,17 +202,10 @@ impl Client {
         let (mut head, ()) = Request::post("/")
             .header(HOST, self.dialer.url().authority())
             .header(CONTENT_TYPE, stowline_wire::CONTENT_TYPE)
-            .header(sigv4::TARGET_HEADER, format!("{}.{}", R::PREFIX, R::NAME))
+            .header(sigv4::TARGET_HEADER, format!("{}.{}", R::API.target_prefix, R::NAME))
             .body(())?
             .into_parts();
-        sigv4::sign(
-            &mut head,
-            &body,
-            &self.key,
-            &self.region,
-            stowline_wire::service(R::PREFIX).0,
-            SystemTime::now(),
-        )?;
+        sigv4::sign(&mut head, &body, &self.key, &self.region, R::API.signing_name, SystemTime::now())?;
         let reply = transport::send(&self.dialer, Request::from_parts(head, Full::new(body))).await?;
         let status = reply.status();
         if status.is_success() {

@@ -22,7 +22,7 @@ use crate::tools;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Suite {
-    /// The AWS CLI and boto3.
+    /// The AWS CLI and boto3, and the codecs against botocore's.
     Aws,
     /// Every benchmark, at a tiny size.
     Bench,
@@ -49,7 +49,11 @@ pub(crate) enum Suite {
 impl Suite {
     fn prepare(self, pytest: &mut Command) -> Result<()> {
         match self {
-            Self::Aws => tools::debian(&["busybox-static"]),
+            Self::Aws => {
+                pytest.env("STOWLINE_TEST_XTASK", std::env::current_exe()?);
+                pytest.env("STOWLINE_TEST_CODEC", tools::target().join("debug/examples/codec"));
+                tools::debian(&["busybox-static"])
+            }
             Self::Bench => crate::bench::prepare(pytest),
             Self::Bootstrap => bootstrap::prepare(pytest),
             Self::Console => console::prepare(pytest),
@@ -74,6 +78,7 @@ pub(crate) fn run(only: Option<Suite>, arguments: &[String]) -> Result<()> {
         "xtask",
         "--tests",
         "--bins",
+        "--examples",
     ]))?;
     let python = tools::python_environment()?;
     for suite in only.as_ref().map_or(Suite::value_variants(), std::slice::from_ref) {

@@ -1,34 +1,33 @@
-//! Takes a signed request from HTTP to its route, and its reply or error back.
+//! Takes an AWS client's request from HTTP to its route, and its reply or error back.
+//!
+//! Such a request may have any method and any path, so it is told from the others before they are routed by path.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use axum::extract::{Request, State};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
-use axum::{Extension, Router};
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::StatusCode;
+use http::header::{CONTENT_ENCODING, EXPECT};
 use http::request::Parts;
-use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use stowline_trust::{random, sigv4};
+use stowline_wire::logs;
 
 use crate::admission::Received;
+use crate::target::{Routing, Target};
 use crate::trace::Trace;
-use crate::{ApiError, Caller, ClientAddress, Leader, Principal, keys, members, sts};
+use crate::{ApiError, Caller, ClientAddress, Leader, Principal, Route, Services, keys, members};
 
-/// Many times the largest request that ECS's own limits allow.
+/// This is many times the largest request that ECS's own limits allow.
 const MAX_BODY_BYTES: usize = 1 << 20;
 /// A batch of log events is up to 1 MiB before it is escaped.
 const MAX_LOGS_BODY_BYTES: usize = 4 << 20;
-const DRAIN_TIME: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(crate) fn router() -> Router<Arc<Leader>> {
-    Router::new().route("/", post(operation))
-}
-
-/// The token of an `Authorization: Bearer` header.
+/// Returns the token of an `Authorization: Bearer` header.
 pub fn bearer(headers: &http::HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(http::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
@@ -38,104 +37,120 @@ pub fn request_id() -> String {
     random::as_uuid(&format!("{:032x}", fastrand::u128(..)))
 }
 
-fn json_reply(outcome: Result<Body, ApiError>, request_id: String) -> Response {
-    let (status, body) = match outcome {
-        Ok(body) => (StatusCode::OK, body),
-        Err(ApiError { status, body }) => (status, serde_json::to_vec(&body).unwrap_or_default().into()),
-    };
-    (status, [(CONTENT_TYPE, stowline_wire::CONTENT_TYPE)], [("x-amzn-requestid", request_id)], body)
-        .into_response()
+/// Returns whether a request is an AWS client's. If so, it gets its target and begins its trace, unless it has them.
+///
+/// `id` gives the request id that a forwarding server has chosen.
+pub fn recognise(services: Services, head: &mut Parts, id: impl FnOnce(&Parts) -> Option<String>) -> bool {
+    if head.extensions.get::<Target>().is_none() {
+        let Some(target) = Target::of(services, head) else { return false };
+        let trace = Trace::begin(&target, head.extensions.get(), id(head));
+        head.extensions.insert(target);
+        head.extensions.insert(trace);
+    }
+    true
 }
 
-/// An error in the form that the request's client reads, for a request that was not served.
+/// Returns the error for a recognised request whose head shows that no leader would serve it.
+pub fn unserved(head: &Parts) -> Option<ApiError> {
+    match &head.extensions.get::<Target>()?.routing {
+        Routing::Refused(error) => Some(error.clone()),
+        Routing::Found(_) | Routing::NeedsBody => None,
+    }
+}
+
+/// Answers a request that was not served. The error is plain text unless the request has been recognised.
 pub fn refusal(head: &Parts, error: ApiError) -> Response {
-    if head.method != Method::POST {
+    let (Some(target), Some(trace)) = (head.extensions.get::<Target>(), head.extensions.get::<Trace>())
+    else {
         return (StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", error.body.message)).into_response();
-    }
-    let trace = Trace::of(head);
+    };
     trace.answered(None, Some(&error));
-    if sts::is_form(&head.headers) {
-        sts::reply(Err(error), &trace.id)
-    } else {
-        json_reply(Err(error), trace.id)
-    }
+    target.error(head, &error, &trace.id)
 }
 
 /// Takes in the body first, since closing on unread bytes would lose the reply.
 pub async fn refuse(request: Request, error: ApiError) -> Response {
     let (head, mut body) = request.into_parts();
-    let _ = tokio::time::timeout(DRAIN_TIME, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+    // Such a client sends its body only once the server begins to read.
+    if !head.headers.contains_key(EXPECT) {
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} })
+            .await;
+    }
     refusal(&head, error)
 }
 
-async fn operation(
-    State(leader): State<Arc<Leader>>,
-    Extension(source): Extension<ClientAddress>,
-    request: Request,
-) -> Response {
-    let (head, body) = request.into_parts();
-    let trace = Trace::of(&head);
-    if sts::is_form(&head.headers) {
-        let (answer, key) = match verified(&leader, &head, body, sts::SERVICE).await {
-            Ok((form, key)) => (sts::answer(&leader, &key, &form.bytes), Some(key)),
-            Err(error) => (Err(error), None),
-        };
-        trace.answered(key.as_ref(), answer.as_ref().err());
-        return sts::reply(answer, &trace.id);
-    }
+/// Serves the requests of AWS clients, and leaves the others to `next`.
+pub(crate) async fn intercept(State(leader): State<Arc<Leader>>, request: Request, next: Next) -> Response {
+    let (mut head, body) = request.into_parts();
+    recognise(leader.services, &mut head, |_| None);
+    let extensions = &head.extensions;
+    let (Some(target), Some(trace), Some(&source)) =
+        (extensions.get::<Target>(), extensions.get::<Trace>(), extensions.get())
+    else {
+        return next.run(Request::from_parts(head, body)).await;
+    };
+    let (target, trace, head) = (target.clone(), trace.clone(), Arc::new(head));
+    let exchange = Exchange { leader, head: Arc::clone(&head), source, target, trace, caller: None };
     // In a task of its own, a request runs to its end even if the client hangs up.
-    let own = trace.clone();
-    let served = tokio::spawn(async move {
-        let service = stowline_wire::service(target(&head.headers).split_once('.').unwrap_or_default().0).0;
-        let (outcome, caller) = match verified(&leader, &head, body, service).await {
-            Ok((body, key)) => {
-                let caller = Caller::new(key, source, own.id.clone());
-                (serve(&leader, &caller, &head, &body).await, Some(caller))
-            }
-            Err(error) => (Err(error), None),
-        };
-        own.answered(caller.as_ref().map(|caller| &caller.principal), outcome.as_ref().err());
-        (outcome, caller.as_ref().and_then(members::header))
-    });
-    let (outcome, no_effect) = served.await.unwrap_or_else(|_| {
-        let error = ApiError::server("The server met an internal fault.");
-        trace.answered(None, Some(&error));
-        (Err(error), None)
-    });
-    (no_effect, json_reply(outcome, trace.id)).into_response()
+    let answered = tokio::spawn(exchange.answer(body)).await;
+    answered.unwrap_or_else(|_| refusal(&head, ApiError::server("The server met an internal fault.")))
 }
 
-/// The request's body and who signed it, if it is signed for the service that it is meant for.
-async fn verified(
-    leader: &Leader,
-    head: &Parts,
-    body: Body,
-    expected: &str,
-) -> Result<(Received, Principal), ApiError> {
-    let limit = if expected == "logs" { MAX_LOGS_BODY_BYTES } else { MAX_BODY_BYTES };
-    let body = leader.admission.receive(body, limit).await?;
-    leader.engine.reloaded().await;
-    let (principal, key) = keys::find(leader, sigv4::key_id(head)?)?.ok_or(sigv4::Error::UnknownKey)?;
-    let service = sigv4::verify(head, &body.bytes, |_| Some(key.clone()), SystemTime::now())?;
-    if service != expected {
-        return Err(ApiError::unsupported(format!(
-            "The request is signed for the service {service:?}. Stowline serves ECS, CloudWatch Logs, \
-             Parameter Store, Secrets Manager, and GetCallerIdentity of STS."
-        )));
+/// One request on its way through the leader.
+struct Exchange {
+    leader: Arc<Leader>,
+    head: Arc<Parts>,
+    source: ClientAddress,
+    target: Target,
+    trace: Trace,
+    /// The caller is known once the signature has been verified.
+    caller: Option<Caller>,
+}
+
+impl Exchange {
+    async fn answer(mut self, body: Body) -> Response {
+        let outcome = self.serve(body).await;
+        self.trace.name_after(&self.target);
+        self.trace.answered(self.caller.as_ref().map(|caller| &caller.principal), outcome.as_ref().err());
+        let response = outcome.unwrap_or_else(|error| self.target.error(&self.head, &error, &self.trace.id));
+        (self.caller.as_ref().and_then(members::header), response).into_response()
     }
-    // The signature covers the compressed bytes, so no stranger can make the server inflate anything.
-    let is_gzip =
-        head.headers.get(CONTENT_ENCODING).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"gzip"));
-    Ok((if is_gzip { leader.admission.inflate(&body, limit)? } else { body }, principal))
-}
 
-/// Gives the value of `X-Amz-Target`, or empty text.
-pub(crate) fn target(headers: &http::HeaderMap) -> &str {
-    headers.get(sigv4::TARGET_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default()
-}
+    async fn serve(&mut self, body: Body) -> Result<Response, ApiError> {
+        let (route, principal, body) = self.receive(body).await?;
+        let caller = self.caller.insert(Caller::new(principal, self.source, self.trace.id.clone()));
+        let _place = self.leader.admission.enter()?;
+        let request = self.target.codec().decode_request(route.name, &self.head, &body.bytes);
+        let request = request.map_err(|error| ApiError::new("SerializationException", error))?;
+        let reply = caller.call(&self.leader, route, &request).await?;
+        self.target.reply(route, reply, &self.trace.id).await
+    }
 
-async fn serve(leader: &Leader, caller: &Caller, head: &Parts, body: &Received) -> Result<Body, ApiError> {
-    let route = leader.services.find(target(&head.headers))?;
-    let _place = leader.admission.enter()?;
-    caller.call(leader, route, &body.bytes).await
+    /// Returns the request's route, who signed it and its body, if it is signed for that route's service.
+    async fn receive(&mut self, body: Body) -> Result<(&'static Route, Principal, Received), ApiError> {
+        let Self { leader, head, target, .. } = self;
+        let limit = if target.api == Some(&logs::API) { MAX_LOGS_BODY_BYTES } else { MAX_BODY_BYTES };
+        let body = leader.admission.receive(body, limit).await?;
+        let is_gzip = head
+            .headers
+            .get(CONTENT_ENCODING)
+            .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"gzip"));
+        if !is_gzip {
+            // An operation that is not served is refused by name, even if its client does not sign it.
+            target.route(leader.services, head, &body.bytes)?;
+        }
+        leader.engine.reloaded().await;
+        let (principal, key) = keys::find(leader, sigv4::key_id(head)?)?.ok_or(sigv4::Error::UnknownKey)?;
+        let service = sigv4::verify(head, &body.bytes, |_| Some(key.clone()), SystemTime::now())?;
+        // The signature covers the compressed bytes, so no stranger can make the server inflate anything.
+        let body = if is_gzip { leader.admission.inflate(&body, limit)? } else { body };
+        let route = target.route(leader.services, head, &body.bytes)?;
+        if service != route.api.signing_name {
+            return Err(ApiError::unsupported(format!(
+                "The request is signed for the service {service:?}, but {} belongs to {:?}.",
+                route.name, route.api.signing_name
+            )));
+        }
+        Ok((route, principal, body))
+    }
 }

@@ -49,8 +49,7 @@ pub fn parse<R: Operation>(caller: &Caller, body: &[u8]) -> Result<R, ApiError> 
         }
         let cause = cause.to_string();
         let registering = R::NAME == ecs::RegisterTaskDefinitionRequest::NAME;
-        let is_of_secrets = [ssm::PutParameterRequest::PREFIX, secretsmanager::ListSecretsRequest::PREFIX]
-            .contains(&R::PREFIX);
+        let is_of_secrets = [ssm::API, secretsmanager::API].contains(R::API);
         match cause.strip_prefix("unknown variant") {
             Some(rest) if registering && rest.starts_with(" `distinctInstance`") => {
                 ApiError::client("constraint.type 'distinctInstance' is not supported.")

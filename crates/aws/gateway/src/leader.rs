@@ -132,11 +132,13 @@ impl Term {
             leader.engine.stop().await;
             return Err(StartError::Migration(error.body.message));
         }
-        let mut router = entry::router();
+        let mut router = Router::new();
         for service in services {
             router = router.merge(service.http());
             tokio::spawn(leader.closing.clone().run_until_cancelled_owned(service.run(Arc::clone(&leader))));
         }
+        let router =
+            router.layer(axum::middleware::from_fn_with_state(Arc::clone(&leader), entry::intercept));
         crate::metrics::EVENTS.terms.inc();
         Ok(Self { router: router.with_state(Arc::clone(&leader)), leader })
     }

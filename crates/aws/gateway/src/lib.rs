@@ -22,7 +22,7 @@ pub mod resource;
 pub mod revocation;
 pub mod route;
 mod service;
-mod sts;
+mod target;
 pub mod trace;
 
 pub use self::arns::{Arns, cluster_name};

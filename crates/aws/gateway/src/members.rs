@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use parking_lot::Mutex;
 use stowline_control::Control;
 use stowline_model::time::Timestamp;
-use stowline_wire::limits::{self, Excess};
-use stowline_wire::support::{Finding, Service};
-use stowline_wire::{Operation, SECRETS_MANAGER_PREFIX, SSM_PREFIX};
+use stowline_wire::limits::{self, LimitExceeded};
+use stowline_wire::support::Finding;
+use stowline_wire::{Operation, secretsmanager, ssm};
 
 use crate::{ApiError, Caller};
 
@@ -39,19 +39,19 @@ pub fn remark(
 }
 
 /// Each API has its own name for the same fault.
-fn too_large<R: Operation>(excess: &Excess) -> ApiError {
-    match R::PREFIX {
-        SSM_PREFIX | SECRETS_MANAGER_PREFIX => ApiError::new("ValidationException", excess),
-        _ => ApiError::invalid(excess),
+fn too_large<R: Operation>(excess: &LimitExceeded) -> ApiError {
+    if [ssm::API, secretsmanager::API].contains(R::API) {
+        ApiError::new("ValidationException", excess)
+    } else {
+        ApiError::invalid(excess)
     }
 }
 
 pub(crate) fn check<R: Operation>(caller: &Caller, body: &[u8]) -> Result<(), ApiError> {
     let request =
         serde_json::from_slice(body).map_err(|error| ApiError::new("SerializationException", error))?;
-    limits::check(R::PREFIX, R::NAME, &request).map_err(|excess| too_large::<R>(&excess))?;
-    let Some(service) = Service::find(R::PREFIX) else { return Ok(()) };
-    let findings = service.inspect(R::NAME, &request);
+    limits::check(R::API, R::NAME, &request).map_err(|excess| too_large::<R>(&excess))?;
+    let findings = R::API.inspect(R::NAME, &request);
     if let Some(Finding { path, reason, .. }) = findings.iter().find(|finding| finding.is_refused) {
         return Err(ApiError::unsupported(format!("Stowline does not support {path}: {reason}.")));
     }

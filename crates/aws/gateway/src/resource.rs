@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use stowline_wire::{SECRETS_MANAGER_PREFIX, SSM_PREFIX};
+use stowline_wire::{secretsmanager, ssm};
 
 use crate::{ApiError, Leader, Route, cluster_name};
 
@@ -96,7 +96,7 @@ pub(crate) fn resources(leader: &Leader, members: &[Member]) -> Result<Vec<Resou
 
 /// Returns the audit log's `MEMBER=VALUE` for each value, with the member spelt as in its API.
 pub(crate) fn subjects(route: &Route, members: &[Member]) -> Vec<String> {
-    let plain_words = usize::from(![SSM_PREFIX, SECRETS_MANAGER_PREFIX].contains(&route.prefix));
+    let plain_words = usize::from(![ssm::API, secretsmanager::API].contains(route.api));
     let subjects = members.iter().flat_map(|Member { field, values, .. }| {
         let spell = |(index, word): (usize, &str)| match word.split_at_checked(1) {
             Some((first, rest)) if index >= plain_words => first.to_ascii_uppercase() + rest,

@@ -3,6 +3,7 @@
 use axum::body::Body;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
+use stowline_wire::Api;
 use stowline_wire::stowline::access::Role;
 
 use crate::{ApiError, Caller, Leader};
@@ -54,7 +55,7 @@ type Handler =
     for<'a> fn(&'a Leader, &'a Caller, &'static Route, &'a [u8]) -> BoxFuture<'a, Result<Body, ApiError>>;
 
 pub struct Route {
-    pub prefix: &'static str,
+    pub api: &'static Api,
     pub name: &'static str,
     pub access: Access,
     pub scope: Scope,
@@ -63,17 +64,9 @@ pub struct Route {
 }
 
 impl Route {
-    /// Returns the name of the API in the audit log, the server's log and the metrics.
-    pub fn api(&self) -> &'static str {
-        match self.prefix {
-            stowline_wire::EXTENSION_PREFIX => "stowline",
-            prefix => stowline_wire::service(prefix).0,
-        }
-    }
-
     /// Returns the action as IAM writes it, such as `ecs:RunTask`.
     pub fn action(&self) -> String {
-        format!("{}:{}", self.api(), self.name)
+        format!("{}:{}", self.api.name, self.name)
     }
 }
 
@@ -109,7 +102,7 @@ impl<Reply: Serialize> Answer<Reply> for Streamed {
 macro_rules! routes {
     ($($access:ident $scope:ident $request:ty [$($($field:tt).+ $(: $kind:expr)?),*] => $handler:path,)*) => {&[$(
         $crate::Route {
-            prefix: <$request as stowline_wire::Operation>::PREFIX,
+            api: <$request as stowline_wire::Operation>::API,
             name: <$request as stowline_wire::Operation>::NAME,
             access: $crate::route::Access::$access,
             scope: $crate::route::Scope::$scope,

@@ -88,18 +88,9 @@ impl Services {
         self.0.iter().flat_map(|service| service.routes())
     }
 
-    /// Finds the route that a value of `X-Amz-Target` names.
-    pub fn find(self, target: &str) -> Result<&'static Route, ApiError> {
-        let (prefix, name) = target.split_once('.').unwrap_or_default();
-        self.routes().find(|route| (route.name, route.prefix) == (name, prefix)).ok_or_else(|| {
-            if stowline_wire::service(prefix).1.contains(&name) {
-                ApiError::unsupported(format!("Stowline does not support {name}."))
-            } else {
-                ApiError::new(
-                    "UnknownOperationException",
-                    format!("X-Amz-Target names no known operation: {target:?}."),
-                )
-            }
-        })
+    /// Finds the route of an operation, given the name of its API.
+    pub fn find(self, api: &str, operation: &str) -> Result<&'static Route, ApiError> {
+        let route = self.routes().find(|route| route.name == operation && route.api.name == api);
+        route.ok_or_else(|| ApiError::unsupported(format!("Stowline does not support {operation}.")))
     }
 }

@@ -6,14 +6,15 @@
 use std::net::IpAddr;
 use std::time::Instant;
 
+use http::StatusCode;
 use http::request::Parts;
-use http::{HeaderMap, StatusCode};
 use stowline_trust::sigv4;
 
 use crate::metrics::EVENTS;
-use crate::{ApiError, ClientAddress, Principal, Route, Services, entry, sts};
+use crate::target::{Routing, Target};
+use crate::{ApiError, ClientAddress, Principal, Route, entry};
 
-/// The target of these lines, so that they can be filtered apart from the rest.
+/// The log lines have this target, so that they can be filtered apart from the rest.
 pub const REQUEST_LOG: &str = "stowline::request";
 
 const DENIALS: [&str; 5] = [
@@ -24,12 +25,12 @@ const DENIALS: [&str; 5] = [
     "UnrecognizedClientException",
 ];
 
-/// It travels in the request's extensions.
+/// A trace travels in the request's extensions.
 #[derive(Clone)]
 pub struct Trace {
     pub id: String,
     route: Option<&'static Route>,
-    /// The API and the operation. All that is not served shares one name.
+    /// The name has the API and the operation. What is not served is called unknown, so clients cannot add names.
     name: (&'static str, &'static str),
     source: Option<IpAddr>,
     began: Instant,
@@ -47,31 +48,27 @@ struct Ending<'a> {
 
 impl Trace {
     /// `id` is the one that a forwarding server gave.
-    pub fn begin(
-        services: Services,
-        headers: &HeaderMap,
-        source: Option<&ClientAddress>,
-        id: Option<String>,
-    ) -> Self {
-        let route = services.find(entry::target(headers)).ok();
-        let name = match route {
-            Some(route) => (route.api(), route.name),
-            None if sts::is_form(headers) => (sts::SERVICE, "GetCallerIdentity"),
-            None => ("unknown", "Unknown"),
-        };
-        let id = id.unwrap_or_else(entry::request_id);
-        Self { id, route, name, source: source.map(|source| source.0), began: Instant::now() }
+    pub(crate) fn begin(target: &Target, source: Option<&ClientAddress>, id: Option<String>) -> Self {
+        let (id, source) = (id.unwrap_or_else(entry::request_id), source.map(|source| source.0));
+        let mut trace = Self { id, route: None, name: ("unknown", "Unknown"), source, began: Instant::now() };
+        trace.name_after(target);
+        trace
     }
 
-    /// For an operation that the console calls.
+    /// Begins the trace of an operation that the console calls.
     pub fn within(route: &'static Route, source: ClientAddress) -> Self {
-        let (id, name) = (entry::request_id(), (route.api(), route.name));
+        let (id, name) = (entry::request_id(), (route.api.name, route.name));
         Self { id, route: Some(route), name, source: Some(source.0), began: Instant::now() }
     }
 
-    pub fn of(head: &Parts) -> Self {
-        let begun = head.extensions.get().cloned();
-        begun.unwrap_or_else(|| Self::begin(Services(&[]), &head.headers, head.extensions.get(), None))
+    /// Takes what is known of the request by now. A form's operation is known only once its body has been read.
+    pub(crate) fn name_after(&mut self, target: &Target) {
+        if let Some(api) = target.api {
+            self.name.0 = api.name;
+        }
+        if let Routing::Found(route) = target.routing {
+            (self.route, self.name.1) = (Some(route), route.name);
+        }
     }
 
     /// This server has answered. `key` is given once its signature has been found to hold.

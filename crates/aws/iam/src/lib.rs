@@ -1,12 +1,14 @@
-//! Access keys, and the reading of the audit log. The gateway checks the keys and writes the log.
+//! Access keys, STS, and the reading of the audit log. The gateway checks the keys and writes the log.
 
 mod audit;
 mod keys;
+mod sts;
 
 use async_trait::async_trait;
 use stowline_gateway::{ApiError, Leader, Route, Service, reseal, routes};
 use stowline_model::shelf::Shelf;
 use stowline_wire::stowline::access;
+use stowline_wire::sts::GetCallerIdentityRequest;
 
 pub struct Iam;
 
@@ -18,6 +20,7 @@ impl Service for Iam {
             Inspect Global access::ListAccessKeys [] => keys::list,
             Admin Global access::RevokeAccessKey [key] => keys::revoke,
             Inspect Global access::ListAuditEntries [] => audit::list,
+            Read Shared GetCallerIdentityRequest [] => sts::get_caller_identity,
         }
     }
 

@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 use stowline_definition::{FIELDS, Field, Outcome, plan};
-use stowline_wire::support::{Ruling, Service, Status};
-use stowline_wire::{ECS_PREFIX, LOGS_PREFIX, SECRETS_MANAGER_PREFIX, SSM_PREFIX, Shape};
+use stowline_wire::support::{Ruling, Status};
+use stowline_wire::{Api, ECS_PREFIX, LOGS_PREFIX, SECRETS_MANAGER_PREFIX, SSM_PREFIX, Shape};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md");
 const COMMAND: &str = "STOWLINE_REWRITE=1 cargo test --test e2e compatibility";
@@ -37,7 +37,7 @@ fn members(shape: &Shape, prefix: &str) -> Vec<String> {
 }
 
 fn fields() -> Vec<String> {
-    let requests = Service::find(ECS_PREFIX).unwrap().requests;
+    let requests = Api::with_prefix(ECS_PREFIX).unwrap().requests;
     members(requests.iter().find(|(name, _)| *name == "RegisterTaskDefinition").unwrap().1, "")
 }
 
@@ -67,7 +67,7 @@ fn field_row(path: &str) -> String {
 }
 
 /// Each place under a shape that has a ruling, such as `a.b` for a member or `a.b=C` for a value.
-fn ruled(service: &Service, shape: &Shape, path: &str) -> Vec<(String, &'static Ruling)> {
+fn ruled(service: &Api, shape: &Shape, path: &str) -> Vec<(String, &'static Ruling)> {
     match *shape {
         Shape::Scalar => Vec::new(),
         Shape::List(item) | Shape::Map(item) => ruled(service, item, path),
@@ -99,12 +99,12 @@ fn members_section() -> String {
     );
     let quoted = |names: BTreeSet<&str>| Vec::from_iter(names.iter().map(|it| format!("`{it}`"))).join(", ");
     for (title, prefix) in SERVICES {
-        let service = Service::find(prefix).unwrap();
+        let service = Api::with_prefix(prefix).unwrap();
         write!(section, "\n### {title}\n\n| Member | Operations | Status | Note |\n|---|---|---|---|\n")
             .unwrap();
         let uses: Vec<_> =
             service.requests.iter().map(|(name, shape)| (*name, ruled(service, shape, ""))).collect();
-        for ruling in service.rulings {
+        for ruling in service.rulings() {
             let (mut paths, mut operations) = (BTreeSet::new(), BTreeSet::new());
             for (operation, places) in &uses {
                 for (path, _) in places.iter().filter(|(_, other)| std::ptr::eq(*other, ruling)) {
@@ -136,7 +136,7 @@ fn page() -> String {
          | Operation | Status | Note |\n|---|---|---|\n"
     );
     let served: BTreeSet<_> = crate::harness::operations().collect();
-    for &name in stowline_wire::service(ECS_PREFIX).1 {
+    for name in stowline_wire::ecs::API.operations() {
         let (status, note) = match served.contains(&(ECS_PREFIX, name)) {
             true if name.contains("AccountSetting") => {
                 (ECHOED, "only `defaultLogDriverMode` changes how tasks run")
@@ -149,7 +149,7 @@ fn page() -> String {
     }
     page += "\n## Other services\n\nThese operations are working, at the same address. Every other one is refused.\n\n\
              | Service | Operations |\n|---|---|\n";
-    for &(service, prefix) in &SERVICES[1..] {
+    for &(service, prefix) in SERVICES[1..].iter().chain(&[("STS", "sts")]) {
         let names: Vec<_> =
             served.iter().filter(|it| it.0 == prefix).map(|it| format!("`{}`", it.1)).collect();
         writeln!(page, "| {service} | {} |", names.join(", ")).unwrap();
@@ -182,7 +182,7 @@ fn the_page_is_what_the_code_says() {
     for (_, prefix) in SERVICES {
         let served: BTreeSet<_> =
             crate::harness::operations().filter(|it| it.0 == prefix).map(|it| it.1).collect();
-        let generated = Service::find(prefix).unwrap().requests.iter().map(|it| it.0).collect();
+        let generated = Api::with_prefix(prefix).unwrap().requests.iter().map(|it| it.0).collect();
         assert_eq!(served, generated, "an operation with no generated shape would escape the rulings");
     }
     assert!(FIELDS.iter().all(|field| fields().contains(&field.path())), "a row of FIELDS names no member");

@@ -270,7 +270,12 @@ impl Cluster {
     }
 }
 
-/// Gives the target prefix and the name of every operation that is served.
+/// Gives the target prefix and the name of every operation that is served. An API with no prefix gives its own name.
 pub(crate) fn operations() -> impl Iterator<Item = (&'static str, &'static str)> {
-    stowline_server::SERVICES.routes().map(|route| (route.prefix, route.name))
+    stowline_server::SERVICES.routes().map(|route| {
+        (
+            if route.api.target_prefix.is_empty() { route.api.name } else { route.api.target_prefix },
+            route.name,
+        )
+    })
 }

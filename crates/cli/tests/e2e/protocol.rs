@@ -1,8 +1,7 @@
 //! What the server does with requests and links that are not well formed.
 
 use serde_json::{Value, json};
-use stowline_wire::ECS_PREFIX;
-use stowline_wire::ecs::OPERATIONS;
+use stowline_wire::{ECS_PREFIX, ecs};
 use tokio_tungstenite::tungstenite::{self, Message};
 
 use crate::harness::{Cluster, exchange, text};
@@ -35,7 +34,7 @@ fn malformed_bodies_are_refused_with_the_place_of_the_fault() {
 #[test]
 fn every_operation_answers_an_empty_request_in_kind_or_says_that_it_is_unsupported() {
     let cluster = Cluster::server();
-    for &operation in OPERATIONS {
+    for operation in ecs::API.operations() {
         let (status, reply) = cluster.send(operation, b"{}").unwrap();
         assert!(status == 200 || status == 400, "{operation}: {reply}");
         let unsupported = reply["__type"] == "UnsupportedFeatureException";

@@ -1,31 +1,30 @@
 //! How large each member of a request may be.
 //!
-//! The model's limit comes first, then a row of [`WIDER`], and then the default. Only requests are judged, so
+//! The model's limit comes first, then a row of [`RAISED_LIMITS`], and then the default. Only requests are checked, so
 //! nothing that is already stored is affected. An operation may have tighter rules of its own.
 
 use std::fmt;
 
 use serde_json::{Map, Value};
 
-use crate::Shape;
-use crate::support::Service;
+use crate::{Api, STOWLINE_API, Shape};
 
-/// A structure, its member and the limit.
+/// A row has a structure, one of its members and the limit.
 pub(crate) type Row = (&'static str, &'static str, Limit);
 
 /// In a list or a map, the limits on texts and numbers apply to each item.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Limit {
     items: Option<usize>,
-    /// This and `text` count characters.
+    /// The limits on keys and texts count characters.
     key: Option<usize>,
     text: Option<usize>,
-    least: Option<i64>,
-    most: Option<i64>,
+    min: Option<i64>,
+    max: Option<i64>,
 }
 
 impl Limit {
-    pub(crate) const NONE: Self = Self { items: None, key: None, text: None, least: None, most: None };
+    pub(crate) const NONE: Self = Self { items: None, key: None, text: None, min: None, max: None };
 
     pub(crate) const fn items(self, items: usize) -> Self {
         Self { items: Some(items), ..self }
@@ -39,12 +38,12 @@ impl Limit {
         Self { text: Some(characters), ..self }
     }
 
-    pub(crate) const fn least(self, number: i64) -> Self {
-        Self { least: Some(number), ..self }
+    pub(crate) const fn min(self, number: i64) -> Self {
+        Self { min: Some(number), ..self }
     }
 
-    pub(crate) const fn most(self, number: i64) -> Self {
-        Self { most: Some(number), ..self }
+    pub(crate) const fn max(self, number: i64) -> Self {
+        Self { max: Some(number), ..self }
     }
 
     fn or(self, other: Self) -> Self {
@@ -62,13 +61,13 @@ const DEFAULT: Limit = Limit::NONE.items(100).key(2048).text(2048);
 /// ECS limits a task definition or its overrides as a whole, to 64 KiB at most, and no part of one.
 const DEFINITION: Limit = Limit::NONE.items(32 << 10).key(64 << 10).text(64 << 10);
 /// Stowline's own operations name nodes and tasks by the thousand.
-const OWN_DEFAULT: Limit = DEFAULT.items(10_000);
+const STOWLINE_DEFAULT: Limit = DEFAULT.items(10_000);
 /// A token holds the name of the last item, escaped and in hexadecimal.
 const TOKEN: Limit = Limit::NONE.text(16 << 10);
 
-/// Operations, or `*` for all, each with a member that needs more than the default. A row covers all that is inside
-/// its member.
-const WIDER: &[Row] = &[
+/// Each row has an operation, or `*` for all, and a member that needs more than the default. A row covers all that
+/// is inside its member.
+const RAISED_LIMITS: &[Row] = &[
     ("*", "nextToken", TOKEN),
     ("*", "NextToken", TOKEN),
     ("*", "overrides", DEFINITION),
@@ -81,26 +80,26 @@ const WIDER: &[Row] = &[
     ("PutLogEvents", "logEvents", Limit::NONE.text(1 << 20)),
     ("PutParameter", "Value", Limit::NONE.text(8 << 10)),
     ("PutNodeGroup", "file", Limit::NONE.text(1 << 20)),
-    // Linux takes no longer argument.
+    // Linux accepts no argument that is longer than this.
     ("StartExec", "command", Limit::NONE.text(128 << 10)),
 ];
 
-/// A member that is past its limit. It never quotes the value, which may be a secret.
+/// Says that a member is past its limit. It never quotes the value, which may be a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Excess {
-    /// Such as `networkConfiguration.awsvpcConfiguration.subnets`. It has no list positions.
+pub struct LimitExceeded {
+    /// The path has no list positions, as in `networkConfiguration.awsvpcConfiguration.subnets`.
     pub path: String,
     rule: String,
 }
 
-impl fmt::Display for Excess {
+impl fmt::Display for LimitExceeded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}.", self.path, self.rule)
     }
 }
 
-impl Excess {
-    fn of(rule: String) -> Self {
+impl LimitExceeded {
+    fn new(rule: String) -> Self {
         Self { path: String::new(), rule }
     }
 
@@ -110,16 +109,16 @@ impl Excess {
     }
 }
 
-/// Judges a request of any operation. Members that an AWS API lacks are passed over, since nothing reads them.
-pub fn check(prefix: &str, operation: &str, request: &Value) -> Result<(), Excess> {
-    let service = Service::find(prefix);
-    let shape = service.and_then(|service| service.request(operation));
-    let default = if service.is_some() { DEFAULT } else { OWN_DEFAULT };
+/// Checks a request of any operation. Members that an AWS API lacks are skipped, since nothing reads them.
+pub fn check(api: &Api, operation: &str, request: &Value) -> Result<(), LimitExceeded> {
+    let shape = api.request(operation);
+    let default = if *api == STOWLINE_API { STOWLINE_DEFAULT } else { DEFAULT };
     let default_of = |member: &str| {
-        let row = WIDER.iter().find(|(name, own, _)| *own == member && ["*", operation].contains(name));
+        let row =
+            RAISED_LIMITS.iter().find(|(name, own, _)| *own == member && ["*", operation].contains(name));
         row.map_or(default, |(.., wider)| wider.or(default))
     };
-    let walk = Walk { model: service.map_or(&[], |service| service.limits) };
+    let walk = Walk { model: api.limits };
     request.as_object().map_or(Ok(()), |members| walk.members(shape, members, &default_of))
 }
 
@@ -134,7 +133,7 @@ impl Walk {
         shape: Option<&Shape>,
         given: &Map<String, Value>,
         default_of: &dyn Fn(&str) -> Limit,
-    ) -> Result<(), Excess> {
+    ) -> Result<(), LimitExceeded> {
         given.iter().try_for_each(|(member, value)| {
             let default = default_of(member);
             let (inner, limit) = match shape {
@@ -157,7 +156,7 @@ impl Walk {
         value: &Value,
         limit: Limit,
         default: Limit,
-    ) -> Result<(), Excess> {
+    ) -> Result<(), LimitExceeded> {
         let item = match shape {
             Some(Shape::List(item) | Shape::Map(item)) => Some(*item),
             _ => None,
@@ -184,27 +183,27 @@ impl Walk {
     }
 }
 
-fn at_most(count: usize, limit: Option<usize>, unit: &str) -> Result<(), Excess> {
+fn at_most(count: usize, limit: Option<usize>, unit: &str) -> Result<(), LimitExceeded> {
     match limit {
-        Some(limit) if count > limit => Err(Excess::of(format!("can have at most {limit} {unit}"))),
+        Some(limit) if count > limit => Err(LimitExceeded::new(format!("can have at most {limit} {unit}"))),
         _ => Ok(()),
     }
 }
 
-fn characters(text: &str, limit: Option<usize>, unit: &str) -> Result<(), Excess> {
+fn characters(text: &str, limit: Option<usize>, unit: &str) -> Result<(), LimitExceeded> {
     at_most(text.chars().count(), limit, unit)
 }
 
-fn in_range(number: i64, Limit { least, most, .. }: Limit) -> Result<(), Excess> {
-    let rule = match (least, most) {
-        (Some(least), Some(most)) if !(least..=most).contains(&number) => {
-            format!("must be between {least} and {most}")
+fn in_range(number: i64, Limit { min, max, .. }: Limit) -> Result<(), LimitExceeded> {
+    let rule = match (min, max) {
+        (Some(min), Some(max)) if !(min..=max).contains(&number) => {
+            format!("must be between {min} and {max}")
         }
-        (Some(least), None) if number < least => format!("must be at least {least}"),
-        (None, Some(most)) if number > most => format!("must be at most {most}"),
+        (Some(min), None) if number < min => format!("must be at least {min}"),
+        (None, Some(max)) if number > max => format!("must be at most {max}"),
         _ => return Ok(()),
     };
-    Err(Excess::of(rule))
+    Err(LimitExceeded::new(rule))
 }
 
 #[cfg(test)]
@@ -212,36 +211,34 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::support::SERVICES;
-    use crate::{ECS_PREFIX, EXTENSION_PREFIX, LOGS_PREFIX, SECRETS_MANAGER_PREFIX};
+    use crate::{APIS, ecs, logs, secretsmanager};
 
-    /// For each text, list and map under the shape, a value in which only that is far too large.
+    /// Returns, for each text, list and map under the shape, a value in which only that is far too large.
     fn oversized(shape: &Shape) -> Vec<Value> {
         let wrapped =
             |shape, wrap: &dyn Fn(Value) -> Value| Vec::from_iter(oversized(shape).into_iter().map(wrap));
         match shape {
             Shape::Scalar => vec![json!("x".repeat((1 << 20) + 1))],
             Shape::Enumeration(..) => Vec::new(),
-            Shape::List(item) => [wrapped(item, &|it| json!([it])), vec![json!(vec![(); 40_000])]].concat(),
+            Shape::List(item) => {
+                [wrapped(item, &|value| json!([value])), vec![json!(vec![(); 40_000])]].concat()
+            }
             Shape::Map(item) => {
-                [wrapped(item, &|it| json!({"a": it})), vec![json!({"k".repeat(70_000): ""})]].concat()
+                [wrapped(item, &|value| json!({"a": value})), vec![json!({"k".repeat(70_000): ""})]].concat()
             }
-            Shape::Structure(_, members) => {
-                members.iter().flat_map(|&(name, shape)| wrapped(shape, &|it| json!({name: it}))).collect()
-            }
+            Shape::Structure(_, members) => members
+                .iter()
+                .flat_map(|&(name, shape)| wrapped(shape, &|value| json!({name: value})))
+                .collect(),
         }
     }
 
     #[test]
     fn no_member_of_any_request_is_without_a_limit() {
-        for service in SERVICES {
-            for &(operation, shape) in service.requests {
+        for api in APIS {
+            for &(operation, shape) in api.requests {
                 for request in oversized(shape) {
-                    assert!(
-                        check(service.prefix, operation, &request).is_err(),
-                        "{:.200}",
-                        request.to_string()
-                    );
+                    assert!(check(api, operation, &request).is_err(), "{:.200}", request.to_string());
                 }
             }
         }
@@ -251,23 +248,23 @@ mod tests {
     fn the_model_comes_before_the_default_and_the_limit_itself_passes() {
         let text = |length| "é".repeat(length);
         let cases: [(_, _, &dyn Fn(usize) -> Value, _); 8] = [
-            (ECS_PREFIX, "RunTask", &|n| json!({"platformVersion": text(n)}), 2048),
-            (ECS_PREFIX, "RunTask", &|n| json!({"tags": [{"key": text(n)}]}), 128),
-            (ECS_PREFIX, "RunTask", &|n| json!({"capacityProviderStrategy": [{"weight": n}]}), 1000),
+            (ecs::API, "RunTask", &|n| json!({"platformVersion": text(n)}), 2048),
+            (ecs::API, "RunTask", &|n| json!({"tags": [{"key": text(n)}]}), 128),
+            (ecs::API, "RunTask", &|n| json!({"capacityProviderStrategy": [{"weight": n}]}), 1000),
             (
-                ECS_PREFIX,
+                ecs::API,
                 "RegisterTaskDefinition",
                 &|n| json!({"containerDefinitions": [{"command": [text(n)]}]}),
                 65_536,
             ),
-            (LOGS_PREFIX, "TagResource", &|n| json!({"tags": {text(n): ""}}), 128),
-            (LOGS_PREFIX, "PutLogEvents", &|n| json!({"logEvents": vec![json!({}); n]}), 10_000),
-            (SECRETS_MANAGER_PREFIX, "CreateSecret", &|n| json!({"SecretBinary": "A".repeat(n)}), 87_384),
-            (EXTENSION_PREFIX, "CreateJoinToken", &|n| json!({"attributes": {"a": text(n)}}), 2048),
+            (logs::API, "TagResource", &|n| json!({"tags": {text(n): ""}}), 128),
+            (logs::API, "PutLogEvents", &|n| json!({"logEvents": vec![json!({}); n]}), 10_000),
+            (secretsmanager::API, "CreateSecret", &|n| json!({"SecretBinary": "A".repeat(n)}), 87_384),
+            (STOWLINE_API, "CreateJoinToken", &|n| json!({"attributes": {"a": text(n)}}), 2048),
         ];
-        for (prefix, operation, request, limit) in cases {
-            assert_eq!(check(prefix, operation, &request(limit)), Ok(()));
-            let excess = check(prefix, operation, &request(limit + 1)).unwrap_err().to_string();
+        for (api, operation, request, limit) in cases {
+            assert_eq!(check(&api, operation, &request(limit)), Ok(()));
+            let excess = check(&api, operation, &request(limit + 1)).unwrap_err().to_string();
             assert!(excess.contains(&format!(" {limit}")) && !excess.contains('é'), "{excess}");
         }
     }

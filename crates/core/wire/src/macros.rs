@@ -1,23 +1,45 @@
-//! The forms that generated code is written in.
+//! The macros that generated code is written in.
 
-/// Ties a request type to its operation name and reply type.
+/// Ties a request type to its API, its operation name and its reply type.
 #[macro_export]
 macro_rules! operation {
-    ($prefix:expr, $name:literal, $request:ty, $reply:ty) => {
+    ($api:expr, $name:literal, $request:ty, $reply:ty) => {
         impl $crate::Operation for $request {
-            const PREFIX: &'static str = $prefix;
+            const API: &'static $crate::Api = &$api;
             const NAME: &'static str = $name;
             type Reply = $reply;
         }
     };
 }
 
-/// Declares the served operations of one service.
-macro_rules! operations {
-    ($prefix:ident $($name:literal $request:ty => $reply:ty,)*) => {
-        $(operation!($crate::$prefix, $name, $request, $reply);)*
+/// Declares an API. The file is its table, which an API that speaks only JSON does not have.
+macro_rules! api {
+    (@table) => { $crate::protocol::Table::empty };
+    (@table $file:literal) => {
+        || {
+            static TABLE: std::sync::OnceLock<$crate::protocol::Table> = std::sync::OnceLock::new();
+            TABLE.get_or_init(|| $crate::protocol::Table::parse(include_str!($file)).expect("a test parses each table"))
+        }
+    };
+    ($name:literal $signing_name:literal $target_prefix:literal [$($protocol:ident)*] $($file:literal)?) => {
+        pub const API: $crate::Api = $crate::Api {
+            name: $name,
+            signing_name: $signing_name,
+            target_prefix: $target_prefix,
+            protocols: &[$($crate::protocol::Protocol::$protocol,)*],
+            requests: REQUESTS,
+            limits: LIMITS,
+            table: api!(@table $($file)?),
+        };
+    };
+}
 
-        pub(crate) const REQUESTS: &[(&str, &$crate::Shape)] =
+/// Declares the served operations of an API.
+macro_rules! operations {
+    ($($name:literal $request:ty => $reply:ty,)*) => {
+        $(operation!(API, $name, $request, $reply);)*
+
+        const REQUESTS: &[(&str, &$crate::Shape)] =
             &[$(($name, <$request as $crate::shape::Shaped>::SHAPE),)*];
     };
 }
@@ -25,7 +47,7 @@ macro_rules! operations {
 /// Declares the limits that the model puts on the members of requests.
 macro_rules! limits {
     ($($structure:ident $member:literal $(.$kind:ident($amount:literal))*,)*) => {
-        pub(crate) const LIMITS: &[$crate::limits::Row] =
+        const LIMITS: &[$crate::limits::Row] =
             &[$((stringify!($structure), $member, $crate::limits::Limit::NONE$(.$kind($amount))*),)*];
     };
 }
@@ -80,7 +102,7 @@ macro_rules! enumeration {
             }
         }
 
-        // Read as a string first: derived code calls a number here a syntax error.
+        // The value is read as a string first, because derived code would call a number here a syntax error.
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 let text = <String as serde::Deserialize>::deserialize(deserializer)?;

@@ -6,13 +6,13 @@ use crate::Timestamp;
 
 #[derive(Debug)]
 pub enum Shape {
-    /// A text, a number, a boolean or a free-form document.
+    /// A scalar is a text, a number, a boolean or a free-form document.
     Scalar,
-    /// Its name and its values.
+    /// An enumeration has its name and its values.
     Enumeration(&'static str, &'static [&'static str]),
     List(&'static Shape),
     Map(&'static Shape),
-    /// Its name and its members.
+    /// A structure has its name and its members.
     Structure(&'static str, &'static [(&'static str, &'static Shape)]),
 }
 

@@ -64,7 +64,7 @@ impl<'a> Visit<'a> {
     }
 
     fn route<R: Operation>(&self) -> Result<&'static Route, ApiError> {
-        self.leader.services.find(&format!("{}.{}", R::PREFIX, R::NAME))
+        self.leader.services.find(R::API.name, R::NAME)
     }
 
     /// Calls an operation, and returns the reply's body as it arrives.

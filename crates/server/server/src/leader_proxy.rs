@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Request, State};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Method, StatusCode};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, StatusCode};
 use stowline_gateway::trace::Trace;
 use stowline_gateway::{ApiError, ClientAddress, ServerContext, entry};
 use stowline_trust::certificate;
@@ -43,21 +45,25 @@ pub(crate) struct LeaderProxy {
 }
 
 impl LeaderProxy {
-    pub(crate) fn router(self) -> Router {
+    /// `others` has the further routes that need no leader.
+    pub(crate) fn router(self, others: Router) -> Router {
+        let proxy = Arc::new(self);
         Router::new()
             .route("/healthz", get(health))
             .route("/ca.pem", get(ca))
             .route("/metrics", get(metrics::serve))
-            .fallback(dispatch)
-            .with_state(self.into())
+            .fallback(dispatch_by_path)
+            .with_state(Arc::clone(&proxy))
+            .merge(others)
+            .layer(middleware::from_fn_with_state(proxy, dispatch_operations))
     }
 
     fn own_names(&self) -> Vec<String> {
         self.advertised.iter().cloned().chain(self.tls.iter().flat_map(|tls| tls.names())).collect()
     }
 
-    fn forwarded_for(&self, request: &Request) -> Option<ClientAddress> {
-        let sealed = request.headers().get(FORWARDED)?.to_str().ok()?;
+    fn forwarded_for(&self, headers: &HeaderMap) -> Option<ClientAddress> {
+        let sealed = headers.get(FORWARDED)?.to_str().ok()?;
         let address = self.context.keyring.vault.unseal(FORWARDED, sealed).ok()?;
         str::from_utf8(&address).ok()?.parse().ok().map(ClientAddress)
     }
@@ -106,19 +112,41 @@ pub(crate) fn unavailable(message: &str) -> ApiError {
     ApiError { status: StatusCode::SERVICE_UNAVAILABLE, ..ApiError::server(message) }
 }
 
-async fn dispatch(State(proxy): State<Arc<LeaderProxy>>, mut request: Request) -> Response {
-    let forwarded = proxy.forwarded_for(&request);
+/// Takes the requests of AWS clients, whatever their paths, and leaves the others to `next`.
+async fn dispatch_operations(
+    State(proxy): State<Arc<LeaderProxy>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (mut head, body) = request.into_parts();
+    let forwarded = proxy.forwarded_for(&head.headers);
     if let Some(client) = forwarded {
-        request.extensions_mut().insert(client);
-    } else if let Some(refusal) = stowline_console::refuse_unknown_host(&request, || proxy.own_names()) {
+        head.extensions.insert(client);
+    }
+    let forwarded_id = |head: &Parts| {
+        Some(head.headers.get(FORWARDED_ID).filter(|_| forwarded.is_some())?.to_str().ok()?.to_owned())
+    };
+    let is_operation = entry::recognise(proxy.context.services, &mut head, forwarded_id);
+    let (unserved, request) = (entry::unserved(&head), Request::from_parts(head, body));
+    match unserved {
+        Some(error) => entry::refuse(request, error).await,
+        None if is_operation => dispatch(&proxy, request, forwarded).await,
+        None => next.run(request).await,
+    }
+}
+
+async fn dispatch_by_path(State(proxy): State<Arc<LeaderProxy>>, request: Request) -> Response {
+    let forwarded = proxy.forwarded_for(request.headers());
+    if forwarded.is_none()
+        && let Some(refusal) = stowline_console::refuse_unknown_host(&request, || proxy.own_names())
+    {
         return refusal;
     }
-    if request.method() == Method::POST && request.uri().path() == "/" {
-        let given = request.headers().get(FORWARDED_ID).filter(|_| forwarded.is_some());
-        let id = given.and_then(|id| id.to_str().ok()).map(str::to_owned);
-        let trace = Trace::begin(proxy.context.services, request.headers(), request.extensions().get(), id);
-        request.extensions_mut().insert(trace);
-    }
+    dispatch(&proxy, request, forwarded).await
+}
+
+/// Hands a request to the leader. `forwarded` is the first client's address, if another server has sent it on.
+async fn dispatch(proxy: &LeaderProxy, mut request: Request, forwarded: Option<ClientAddress>) -> Response {
     let (mut statuses, deadline) = (proxy.status.clone(), Instant::now() + LEADER_WAIT);
     let mut problem = "No server leads; the servers' logs say why.".to_owned();
     loop {

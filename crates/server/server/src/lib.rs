@@ -172,8 +172,7 @@ impl Server {
             status: status.clone(),
             closing: closing.clone(),
         }
-        .router()
-        .merge(programs.router());
+        .router(programs.router());
         let serving = tokio::spawn(listener.serve(acceptor, router, clients, closing.clone()));
         let server = Self { url, public_url, data_dir, status, closing, serving, stopping, leading };
         if let Err(error) = data_dir::announce(&server.data_dir, &announced) {

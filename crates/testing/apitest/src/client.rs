@@ -42,12 +42,17 @@ pub struct Api {
 }
 
 impl Api {
+    /// `target` is an operation of ECS, a value of `X-Amz-Target`, or `sts.NAME`, which is sent in the query protocol.
     pub fn head(&self, target: &str, body: &[u8]) -> http::request::Parts {
-        let prefix = if target.contains('.') { "" } else { "AmazonEC2ContainerServiceV20141113." };
-        let request = http::Request::post("/").header("host", &self.address);
-        let mut head =
-            request.header("x-amz-target", format!("{prefix}{target}")).body(()).unwrap().into_parts().0;
-        let service = stowline_wire::service(target.split_once('.').map_or("", |(prefix, _)| prefix)).0;
+        let (prefix, name) = target.split_once('.').unwrap_or((stowline_wire::ECS_PREFIX, target));
+        let (request, service) = match prefix {
+            "sts" => (http::Request::post(format!("/?Action={name}")), prefix),
+            _ => (
+                http::Request::post("/").header("x-amz-target", format!("{prefix}.{name}")),
+                stowline_wire::Api::with_prefix(prefix).map_or("ecs", |api| api.signing_name),
+            ),
+        };
+        let mut head = request.header("host", &self.address).body(()).unwrap().into_parts().0;
         sigv4::sign(&mut head, body, &self.key, "us-east-1", service, SystemTime::now()).unwrap();
         head
     }

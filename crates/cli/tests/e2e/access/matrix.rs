@@ -15,6 +15,7 @@ const OWN: &str = "Stowline_V1";
 const LOGS: &str = "Logs_20140328";
 const SSM: &str = "AmazonSSM";
 const SECRETS: &str = "secretsmanager";
+const STS: &str = "sts";
 const ROLES: [&str; 3] = ["read-only", "deployer", "admin"];
 
 /// The least role; whether a key that is limited to some other cluster than `default` gets in; the target
@@ -61,6 +62,7 @@ const OPERATIONS: &[(&str, bool, &str, &str)] = &[
         ListStrandedTasks DescribeStatefulServices ListInstancesByHealth",
     ),
     ("read-only", true, OWN, "CreateConsoleLink"),
+    ("read-only", true, STS, "GetCallerIdentity"),
     ("deployer", false, OWN, "StartExec StopStrandedTasks ReleaseService"),
     (
         "admin",
@@ -119,6 +121,9 @@ fn with_node() -> (Cluster, Process, String) {
 fn outcome(address: &str, head: &http::request::Parts, body: &[u8]) -> String {
     match exchange(address, head, body).unwrap() {
         (200, _) => String::new(),
+        (_, reply) if reply.starts_with('<') => {
+            reply.split(['<', '>']).skip_while(|part| *part != "Code").nth(1).unwrap().to_owned()
+        }
         (_, reply) => text(&serde_json::from_str::<Value>(&reply).unwrap()["__type"]).to_owned(),
     }
 }
@@ -147,6 +152,8 @@ fn each_operation_lets_in_exactly_the_roles_that_it_should() {
         // Stowline's own operations have required members, and a request is read before its cluster is judged.
         let body: &[u8] = if prefix == OWN && name != "CreateAccessKey" {
             br#"{"task": "0", "name": "0", "container": "0", "command": ["true"]}"#
+        } else if prefix == STS {
+            b""
         } else {
             b"{}"
         };
@@ -219,8 +226,8 @@ fn each_route_lets_in_exactly_the_credential_that_it_should() {
         (&format!("/agent/secrets/{task}/0/create"), 401, Some(("node", 101))),
     ];
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    // The operations are one more route, `POST /`, and have a test of their own.
-    assert_eq!(routes.len() + 1, routes_in(&crates.join("aws")) + routes_in(&crates.join("server")));
+    // Operations are not routed by path, and have a test of their own.
+    assert_eq!(routes.len(), routes_in(&crates.join("aws")) + routes_in(&crates.join("server")));
 
     let (cluster, agent, node_key) = with_node();
     let feed_token = cluster.call("Stowline_V1.CreateFeedToken", json!({}))["token"].take();

@@ -4,37 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::Timestamp;
 
-/// Every operation of the API, served or not.
-pub const OPERATIONS: &[&str] = &[
-    "AssociateCrossAccountReplica",
-    "BatchGetSecretValue",
-    "CancelRotateSecret",
-    "CreateSecret",
-    "DeleteResourcePolicy",
-    "DeleteSecret",
-    "DescribeSecret",
-    "DisassociateCrossAccountReplica",
-    "GetRandomPassword",
-    "GetResourcePolicy",
-    "GetSecretValue",
-    "ListResourcePolicies",
-    "ListSecretVersionIds",
-    "ListSecrets",
-    "PutResourcePolicy",
-    "PutSecretValue",
-    "RemoveRegionsFromReplication",
-    "ReplicateSecretToRegions",
-    "RestoreSecret",
-    "RotateSecret",
-    "StopReplicationToReplica",
-    "TagResource",
-    "UntagResource",
-    "UpdateSecret",
-    "UpdateSecretVersionStage",
-    "ValidateResourcePolicy",
-];
+api! { "secretsmanager" "secretsmanager" "secretsmanager" [Json1_1] }
 
-operations! { SECRETS_MANAGER_PREFIX
+operations! {
     "CreateSecret" CreateSecretRequest => CreateSecretResponse,
     "DeleteSecret" DeleteSecretRequest => DeleteSecretResponse,
     "DescribeSecret" DescribeSecretRequest => DescribeSecretResponse,
@@ -68,9 +40,9 @@ limits! {
     GetSecretValueRequest "VersionId" .text(64),
     GetSecretValueRequest "VersionStage" .text(256),
     ListSecretVersionIdsRequest "SecretId" .text(2048),
-    ListSecretVersionIdsRequest "MaxResults" .least(1).most(100),
+    ListSecretVersionIdsRequest "MaxResults" .min(1).max(100),
     ListSecretVersionIdsRequest "NextToken" .text(4096),
-    ListSecretsRequest "MaxResults" .least(1).most(100),
+    ListSecretsRequest "MaxResults" .min(1).max(100),
     ListSecretsRequest "NextToken" .text(4096),
     ListSecretsRequest "Filters" .items(10),
     PutSecretValueRequest "SecretId" .text(2048),

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EXTENSION_PREFIX, Timestamp};
+use crate::{STOWLINE_API, Timestamp};
 
-operation!(EXTENSION_PREFIX, "CreateAccessKey", CreateAccessKey, CreatedKey);
-operation!(EXTENSION_PREFIX, "ListAccessKeys", ListAccessKeys, Keys);
-operation!(EXTENSION_PREFIX, "RevokeAccessKey", RevokeAccessKey, RevokedKey);
-operation!(EXTENSION_PREFIX, "ListAuditEntries", ListAuditEntries, AuditEntries);
+operation!(STOWLINE_API, "CreateAccessKey", CreateAccessKey, CreatedKey);
+operation!(STOWLINE_API, "ListAccessKeys", ListAccessKeys, Keys);
+operation!(STOWLINE_API, "RevokeAccessKey", RevokeAccessKey, RevokedKey);
+operation!(STOWLINE_API, "ListAuditEntries", ListAuditEntries, AuditEntries);
 
 /// Each role may do all that the roles before it may.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

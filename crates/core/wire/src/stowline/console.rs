@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EXTENSION_PREFIX, Timestamp};
+use crate::{STOWLINE_API, Timestamp};
 
 /// The console serves its pages under this path.
 pub const PATH: &str = "/console";
 
-operation!(EXTENSION_PREFIX, "CreateConsoleLink", CreateConsoleLink, ConsoleLink);
+operation!(STOWLINE_API, "CreateConsoleLink", CreateConsoleLink, ConsoleLink);
 
 /// Creates a link that signs one browser in with the caller's key.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

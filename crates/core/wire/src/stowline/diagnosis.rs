@@ -4,15 +4,15 @@ use serde::{Deserialize, Serialize};
 use stowline_model::id::TaskId;
 use stowline_placement::Explanation;
 
-use crate::{EXTENSION_PREFIX, Timestamp};
+use crate::{STOWLINE_API, Timestamp};
 
-operation!(EXTENSION_PREFIX, "DescribeOverview", DescribeOverview, Overview);
-operation!(EXTENSION_PREFIX, "FindResources", FindResources, Resources);
-operation!(EXTENSION_PREFIX, "Diagnose", Diagnose, Diagnosis);
-operation!(EXTENSION_PREFIX, "DescribeStatefulServices", DescribeStatefulServices, StatefulServices);
-operation!(EXTENSION_PREFIX, "ReleaseService", ReleaseService, ServiceReleased);
-operation!(EXTENSION_PREFIX, "ListStrandedTasks", ListStrandedTasks, StrandedTasks);
-operation!(EXTENSION_PREFIX, "StopStrandedTasks", StopStrandedTasks, StrandedTasks);
+operation!(STOWLINE_API, "DescribeOverview", DescribeOverview, Overview);
+operation!(STOWLINE_API, "FindResources", FindResources, Resources);
+operation!(STOWLINE_API, "Diagnose", Diagnose, Diagnosis);
+operation!(STOWLINE_API, "DescribeStatefulServices", DescribeStatefulServices, StatefulServices);
+operation!(STOWLINE_API, "ReleaseService", ReleaseService, ServiceReleased);
+operation!(STOWLINE_API, "ListStrandedTasks", ListStrandedTasks, StrandedTasks);
+operation!(STOWLINE_API, "StopStrandedTasks", StopStrandedTasks, StrandedTasks);
 
 /// Summarises one cluster.. Its cost grows with nodes and services, never with tasks.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

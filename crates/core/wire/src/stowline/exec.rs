@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use stowline_model::stream::Terminal;
 
-use crate::EXTENSION_PREFIX;
+use crate::STOWLINE_API;
 
-operation!(EXTENSION_PREFIX, "StartExec", StartExec, ExecTicket);
+operation!(STOWLINE_API, "StartExec", StartExec, ExecTicket);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::EXTENSION_PREFIX;
+use crate::STOWLINE_API;
 
-operation!(EXTENSION_PREFIX, "CreateFeedToken", CreateFeedToken, FeedToken);
-operation!(EXTENSION_PREFIX, "RevokeFeedTokens", RevokeFeedTokens, FeedTokensRevoked);
-operation!(EXTENSION_PREFIX, "DescribeFeeds", DescribeFeeds, Feeds);
+operation!(STOWLINE_API, "CreateFeedToken", CreateFeedToken, FeedToken);
+operation!(STOWLINE_API, "RevokeFeedTokens", RevokeFeedTokens, FeedTokensRevoked);
+operation!(STOWLINE_API, "DescribeFeeds", DescribeFeeds, Feeds);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct CreateFeedToken {

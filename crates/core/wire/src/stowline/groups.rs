@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 use stowline_model::attribute::Attributes;
 use stowline_model::capacity::MachineState;
 
-use crate::{EXTENSION_PREFIX, Timestamp};
+use crate::{STOWLINE_API, Timestamp};
 
-operation!(EXTENSION_PREFIX, "PutNodeGroup", PutNodeGroup, NodeGroupPut);
-operation!(EXTENSION_PREFIX, "ScaleNodeGroup", ScaleNodeGroup, Summary);
-operation!(EXTENSION_PREFIX, "DeleteNodeGroup", DeleteNodeGroup, NodeGroupDeleted);
-operation!(EXTENSION_PREFIX, "ListNodeGroups", ListNodeGroups, NodeGroups);
-operation!(EXTENSION_PREFIX, "DescribeNodeGroup", DescribeNodeGroup, Description);
+operation!(STOWLINE_API, "PutNodeGroup", PutNodeGroup, NodeGroupPut);
+operation!(STOWLINE_API, "ScaleNodeGroup", ScaleNodeGroup, Summary);
+operation!(STOWLINE_API, "DeleteNodeGroup", DeleteNodeGroup, NodeGroupDeleted);
+operation!(STOWLINE_API, "ListNodeGroups", ListNodeGroups, NodeGroups);
+operation!(STOWLINE_API, "DescribeNodeGroup", DescribeNodeGroup, Description);
 
 /// Creates the group or replaces its settings. Creates its cluster too, if that is missing.
 #[derive(Clone, Serialize, Deserialize)]

@@ -2,14 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EXTENSION_PREFIX, ecs};
+use crate::{STOWLINE_API, ecs};
 
-operation!(
-    EXTENSION_PREFIX,
-    "ListInstancesByHealth",
-    ListInstancesByHealth,
-    ecs::ListContainerInstancesResponse
-);
+operation!(STOWLINE_API, "ListInstancesByHealth", ListInstancesByHealth, ecs::ListContainerInstancesResponse);
 
 /// Returns why a connected instance is impaired, if it was described with `CONTAINER_INSTANCE_HEALTH`.
 pub fn impairment_of(instance: &ecs::ContainerInstance) -> Option<&str> {

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use stowline_model::id::TaskId;
 
-use crate::EXTENSION_PREFIX;
+use crate::STOWLINE_API;
 
-operation!(EXTENSION_PREFIX, "FindTasks", FindTasks, FoundTasks);
-operation!(EXTENSION_PREFIX, "ReadTaskLogs", ReadTaskLogs, TaskLogs);
+operation!(STOWLINE_API, "FindTasks", FindTasks, FoundTasks);
+operation!(STOWLINE_API, "ReadTaskLogs", ReadTaskLogs, TaskLogs);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::EXTENSION_PREFIX;
+use crate::STOWLINE_API;
 
-operation!(EXTENSION_PREFIX, "CreateMetricsToken", CreateMetricsToken, MetricsToken);
-operation!(EXTENSION_PREFIX, "RevokeMetricsTokens", RevokeMetricsTokens, MetricsTokensRevoked);
+operation!(STOWLINE_API, "CreateMetricsToken", CreateMetricsToken, MetricsToken);
+operation!(STOWLINE_API, "RevokeMetricsTokens", RevokeMetricsTokens, MetricsTokensRevoked);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct CreateMetricsToken {}

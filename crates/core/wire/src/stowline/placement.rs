@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use stowline_model::id::InstanceId;
 use stowline_placement::{Explanation, Verdict};
 
-use crate::{EXTENSION_PREFIX, ecs};
+use crate::{STOWLINE_API, ecs};
 
-operation!(EXTENSION_PREFIX, "ExplainPlacement", ExplainPlacement, PlacementExplained);
+operation!(STOWLINE_API, "ExplainPlacement", ExplainPlacement, PlacementExplained);
 
 /// Makes a dry run of RunTask, and takes the same members.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

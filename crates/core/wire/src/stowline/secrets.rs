@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::EXTENSION_PREFIX;
+use crate::STOWLINE_API;
 
-operation!(EXTENSION_PREFIX, "ListFormerSecretArns", ListFormerSecretArns, FormerSecretArns);
-operation!(EXTENSION_PREFIX, "AddFormerSecretArn", AddFormerSecretArn, FormerSecretArns);
-operation!(EXTENSION_PREFIX, "RemoveFormerSecretArn", RemoveFormerSecretArn, FormerSecretArns);
+operation!(STOWLINE_API, "ListFormerSecretArns", ListFormerSecretArns, FormerSecretArns);
+operation!(STOWLINE_API, "AddFormerSecretArn", AddFormerSecretArn, FormerSecretArns);
+operation!(STOWLINE_API, "RemoveFormerSecretArn", RemoveFormerSecretArn, FormerSecretArns);
 // Its reply is a stream of empty lines, and the values are held for as long as it is read.
-operation!(EXTENSION_PREFIX, "HoldRunSecrets", HoldRunSecrets, ());
+operation!(STOWLINE_API, "HoldRunSecrets", HoldRunSecrets, ());
 
 /// A held value's `valueFrom` is this, its run, a slash and its index.
 pub const RUN_PATH: &str = "/stowline-run/";

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::EXTENSION_PREFIX;
+use crate::STOWLINE_API;
 
 // Its reply is the backup file.
-operation!(EXTENSION_PREFIX, "CreateBackup", CreateBackup, ());
+operation!(STOWLINE_API, "CreateBackup", CreateBackup, ());
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -14,7 +14,7 @@ pub struct CreateBackup {
     pub without_logs: bool,
 }
 
-operation!(EXTENSION_PREFIX, "RotateKeyFile", RotateKeyFile, KeyFileRotated);
+operation!(STOWLINE_API, "RotateKeyFile", RotateKeyFile, KeyFileRotated);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RotateKeyFile {}

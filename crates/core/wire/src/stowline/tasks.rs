@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EXTENSION_PREFIX, Timestamp, ecs};
+use crate::{STOWLINE_API, Timestamp, ecs};
 
-operation!(EXTENSION_PREFIX, "DescribeTaskTimeline", DescribeTaskTimeline, TaskTimeline);
-operation!(EXTENSION_PREFIX, "ListStoppedTasks", ListStoppedTasks, ecs::ListTasksResponse);
+operation!(STOWLINE_API, "DescribeTaskTimeline", DescribeTaskTimeline, TaskTimeline);
+operation!(STOWLINE_API, "ListStoppedTasks", ListStoppedTasks, ecs::ListTasksResponse);
 // The reply is a stream of frames, one on each line.
-operation!(EXTENSION_PREFIX, "FollowTaskLogs", FollowTaskLogs, stowline_model::link::LogFrame);
+operation!(STOWLINE_API, "FollowTaskLogs", FollowTaskLogs, stowline_model::link::LogFrame);
 
 /// This is ListTasks for the tasks that are stopping or have stopped, but newest first.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 use stowline_model::attribute::Attributes;
 use stowline_model::record::JoinTokenStatus;
 
-use crate::{EXTENSION_PREFIX, Timestamp};
+use crate::{STOWLINE_API, Timestamp};
 
-operation!(EXTENSION_PREFIX, "CreateJoinToken", CreateJoinToken, JoinToken);
-operation!(EXTENSION_PREFIX, "ListJoinTokens", ListJoinTokens, JoinTokens);
-operation!(EXTENSION_PREFIX, "RevokeJoinToken", RevokeJoinToken, JoinTokenState);
+operation!(STOWLINE_API, "CreateJoinToken", CreateJoinToken, JoinToken);
+operation!(STOWLINE_API, "ListJoinTokens", ListJoinTokens, JoinTokens);
+operation!(STOWLINE_API, "RevokeJoinToken", RevokeJoinToken, JoinTokenState);
 
 /// Creates a join token, and its cluster too if that is missing.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -8,60 +8,36 @@ mod rulings;
 
 use serde_json::Value;
 
-use crate::{
-    ECS_PREFIX, LOGS_PREFIX, SECRETS_MANAGER_PREFIX, SSM_PREFIX, Shape, ecs, limits, logs, secretsmanager,
-    ssm,
-};
+use crate::{Api, Shape};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
-    /// It has nothing to do here, so the result is what it would be on AWS.
+    /// The member has nothing to do here, so the result is what it would be on AWS.
     NotNeeded,
-    /// It would change something on AWS. The request is served without it, and that is reported.
+    /// The member would change something on AWS. The request is served without it, and that is reported.
     NoEffect,
-    /// Serving the request without it would lose data or protection, or give a wrong result.
+    /// Serving the request without the member would lose data or protection, or give a wrong result.
     Refused,
 }
 
 /// A ruling on a member also covers everything inside that member.
 #[derive(Debug)]
 pub struct Ruling {
-    /// Structures or enumerations, separated by spaces.
+    /// The names of structures or enumerations are separated by spaces.
     pub shapes: &'static str,
-    /// The members or values that each of them has, separated by spaces.
+    /// The names of members or values, which each of those shapes has, are separated by spaces.
     pub names: &'static str,
     pub status: Status,
-    /// The one value that asks for nothing. Without it, the empty and false values do.
+    /// The ruling does not apply to this value. If none is given, it does not apply to empty and false values.
     pub unless: Option<&'static str>,
     pub reason: &'static str,
 }
 
-/// One of the AWS services that are served.
-pub struct Service {
-    pub prefix: &'static str,
-    /// The served operations, each with the shape of its request.
-    pub requests: &'static [(&'static str, &'static Shape)],
-    pub rulings: &'static [Ruling],
-    pub(crate) limits: &'static [limits::Row],
-}
-
-pub const SERVICES: &[Service] = &[
-    Service { prefix: ECS_PREFIX, requests: ecs::REQUESTS, rulings: rulings::ECS, limits: ecs::LIMITS },
-    Service { prefix: LOGS_PREFIX, requests: logs::REQUESTS, rulings: rulings::LOGS, limits: logs::LIMITS },
-    Service { prefix: SSM_PREFIX, requests: ssm::REQUESTS, rulings: rulings::SSM, limits: ssm::LIMITS },
-    Service {
-        prefix: SECRETS_MANAGER_PREFIX,
-        requests: secretsmanager::REQUESTS,
-        rulings: rulings::SECRETS_MANAGER,
-        limits: secretsmanager::LIMITS,
-    },
-];
-
-/// A part of a request that is not honoured.
+/// A finding is a part of a request that is not honoured.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Finding {
-    /// Such as `deploymentConfiguration.alarms`, or `deploymentController.type=EXTERNAL` for a value. It has no
-    /// list positions or map keys, and is printable ASCII.
+    /// The path is printable ASCII with no list positions or map keys, such as `deploymentConfiguration.alarms`, or
+    /// `deploymentController.type=EXTERNAL` for a value.
     pub path: String,
     pub is_refused: bool,
     pub reason: &'static str,
@@ -78,7 +54,7 @@ impl Ruling {
             (other, Some(harmless)) => harmless.parse::<Value>().ok().as_ref() != Some(other),
             (Value::Bool(set), None) => *set,
             (Value::Number(number), None) => number.as_f64() != Some(0.0),
-            // This also passes over an empty list that is written as JSON text.
+            // This also skips an empty list that is written as JSON text.
             (Value::String(text), None) => text.contains(char::is_alphanumeric),
             (Value::Array(items), None) => !items.is_empty(),
             (Value::Object(_), None) => value["enable"] != false && value["enabled"] != false,
@@ -86,24 +62,26 @@ impl Ruling {
     }
 }
 
-impl Service {
-    pub fn find(prefix: &str) -> Option<&'static Self> {
-        SERVICES.iter().find(|service| service.prefix == prefix)
+impl Api {
+    pub fn rulings(&self) -> &'static [Ruling] {
+        match self.name {
+            "ecs" => rulings::ECS,
+            "logs" => rulings::LOGS,
+            "secretsmanager" => rulings::SECRETS_MANAGER,
+            "ssm" => rulings::SSM,
+            _ => &[],
+        }
     }
 
-    pub(crate) fn request(&self, operation: &str) -> Option<&'static Shape> {
-        self.requests.iter().find(|(name, _)| *name == operation).map(|(_, shape)| *shape)
-    }
-
-    /// The ruling on a member of a structure, or on a value of an enumeration.
+    /// Finds the ruling on a member of a structure, or on a value of an enumeration.
     pub fn ruling(&self, shape: &str, name: &str) -> Option<&'static Ruling> {
-        let has = |words: &str, word| words.contains(word) && words.split(' ').any(|it| it == word);
-        self.rulings.iter().find(|ruling| has(ruling.names, name) && has(ruling.shapes, shape))
+        let has = |words: &str, word| words.contains(word) && words.split(' ').any(|listed| listed == word);
+        self.rulings().iter().find(|ruling| has(ruling.names, name) && has(ruling.shapes, shape))
     }
 
-    /// What a request asks for in vain, including members that the model lacks. Sorted, with no repeats.
+    /// Lists the parts of a request that are not honoured or that the model lacks, in order and with no repeats.
     pub fn inspect(&self, operation: &str, request: &Value) -> Vec<Finding> {
-        let mut walk = Walk { service: self, path: Vec::new(), found: Vec::new() };
+        let mut walk = Walk { api: self, path: Vec::new(), found: Vec::new() };
         if let Some(shape) = self.request(operation) {
             walk.visit(shape, request);
         }
@@ -114,7 +92,7 @@ impl Service {
 }
 
 struct Walk<'a> {
-    service: &'a Service,
+    api: &'a Api,
     path: Vec<&'static str>,
     found: Vec<Finding>,
 }
@@ -122,10 +100,14 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn visit(&mut self, shape: &Shape, value: &Value) {
         match (shape, value) {
-            (Shape::List(item), Value::Array(items)) => items.iter().for_each(|it| self.visit(item, it)),
-            (Shape::Map(item), Value::Object(items)) => items.values().for_each(|it| self.visit(item, it)),
+            (Shape::List(item), Value::Array(items)) => {
+                items.iter().for_each(|value| self.visit(item, value))
+            }
+            (Shape::Map(item), Value::Object(items)) => {
+                items.values().for_each(|value| self.visit(item, value))
+            }
             (Shape::Enumeration(name, _), Value::String(text)) => {
-                if let Some(ruling) = self.service.ruling(name, text) {
+                if let Some(ruling) = self.api.ruling(name, text) {
                     self.note(format!("{}={text}", self.path.join(".")), ruling);
                 }
             }
@@ -149,7 +131,7 @@ impl Walk<'_> {
 
     fn visit_member(&mut self, owner: &str, member: &'static str, shape: &Shape, value: &Value) {
         self.path.push(member);
-        if let Some(ruling) = self.service.ruling(owner, member).filter(|ruling| ruling.applies_to(value)) {
+        if let Some(ruling) = self.api.ruling(owner, member).filter(|ruling| ruling.applies_to(value)) {
             self.note(self.path.join("."), ruling);
         }
         self.visit(shape, value);

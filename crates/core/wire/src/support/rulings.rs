@@ -13,8 +13,8 @@ impl Ruling {
     }
 }
 
-const SERVICE: &str = "CreateServiceRequest UpdateServiceRequest";
-const OWN_KEY: &str = "values are sealed under the server's own key";
+const SERVICE_REQUESTS: &str = "CreateServiceRequest UpdateServiceRequest";
+const SEALED_BY_SERVER: &str = "values are sealed under the server's own key";
 
 #[rustfmt::skip]
 pub(super) const ECS: &[Ruling] = &[
@@ -27,11 +27,11 @@ pub(super) const ECS: &[Ruling] = &[
     row(Refused, "DeploymentStrategy", "BLUE_GREEN LINEAR CANARY", "use ROLLING"),
     row(Refused, "ListTasksRequest", "daemonName", "a daemon is a service here, so use serviceName"),
 
-    row(NoEffect, SERVICE, "loadBalancers vpcLatticeConfigurations gatewayConnectors",
+    row(NoEffect, SERVICE_REQUESTS, "loadBalancers vpcLatticeConfigurations gatewayConnectors",
         "tasks are not registered as targets"),
-    row(NoEffect, SERVICE, "serviceRegistries", "tasks are not registered in Cloud Map"),
-    row(NoEffect, SERVICE, "serviceConnectConfiguration", "there is no Service Connect"),
-    row(NoEffect, SERVICE, "monitoring", "no metrics are sent to CloudWatch"),
+    row(NoEffect, SERVICE_REQUESTS, "serviceRegistries", "tasks are not registered in Cloud Map"),
+    row(NoEffect, SERVICE_REQUESTS, "serviceConnectConfiguration", "there is no Service Connect"),
+    row(NoEffect, SERVICE_REQUESTS, "monitoring", "no metrics are sent to CloudWatch"),
     row(NoEffect, "DeploymentConfiguration", "alarms", "no alarm is watched"),
     row(NoEffect, "DeploymentConfiguration", "bakeTimeInMinutes earlySuccessCriteria",
         "a deployment completes when its tasks are healthy and the old ones have stopped"),
@@ -76,7 +76,7 @@ pub(super) const LOGS: &[Ruling] = &[
 pub(super) const SSM: &[Ruling] = &[
     row(Refused, "PutParameterRequest", "Policies", "without its policies, a parameter that should expire would live on"),
 
-    row(NoEffect, "PutParameterRequest", "KeyId", OWN_KEY).unless("alias/aws/ssm"),
+    row(NoEffect, "PutParameterRequest", "KeyId", SEALED_BY_SERVER).unless("alias/aws/ssm"),
     row(NoEffect, "PutParameterRequest", "DataType", "the value is not checked against AWS").unless("text"),
 ];
 
@@ -85,7 +85,7 @@ pub(super) const SECRETS_MANAGER: &[Ruling] = &[
     row(Refused, "CreateSecretRequest", "AddReplicaRegions CrossAccountPrimaryARN", "secrets are not replicated"),
     row(Refused, "CreateSecretRequest UpdateSecretRequest", "Type", "no partner would rotate the secret"),
 
-    row(NoEffect, "CreateSecretRequest UpdateSecretRequest", "KmsKeyId", OWN_KEY).unless("alias/aws/secretsmanager"),
+    row(NoEffect, "CreateSecretRequest UpdateSecretRequest", "KmsKeyId", SEALED_BY_SERVER).unless("alias/aws/secretsmanager"),
     row(NoEffect, "SortByType", "last-accessed-date", "reads are not dated, so the order is by name"),
 
     row(NotNeeded, "CreateSecretRequest", "ForceOverwriteReplicaSecret", "there are no replicas"),

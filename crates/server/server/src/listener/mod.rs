@@ -19,7 +19,6 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use stowline_gateway::admission::{ClientLimits, throttled};
 use stowline_gateway::metrics::EVENTS;
-use stowline_gateway::trace::Trace;
 use stowline_gateway::{ClientAddress, entry};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket};
@@ -123,11 +122,11 @@ impl Listener {
 }
 
 fn refusal(limit: usize) -> Router {
-    Router::new().fallback(move |mut request: axum::extract::Request| async move {
-        let trace = Trace::begin(SERVICES, request.headers(), request.extensions().get(), None);
-        request.extensions_mut().insert(trace);
+    Router::new().fallback(move |request: axum::extract::Request| async move {
+        let (mut head, body) = request.into_parts();
+        entry::recognise(SERVICES, &mut head, |_| None);
         let error = throttled(format_args!("{limit} connections are open (--max-connections)"));
-        let mut reply = entry::refuse(request, error).await;
+        let mut reply = entry::refuse(http::Request::from_parts(head, body), error).await;
         reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         reply
     })

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use stowline_apitest::{TestServer, merged, pluck, toolbox};
 use stowline_server::SERVICES;
-use stowline_wire::Shape;
-use stowline_wire::support::{self, Service, Status};
+use stowline_wire::support::Status;
+use stowline_wire::{APIS, Api, Shape};
 
 const INVALID: &str = "InvalidParameterException";
 
@@ -19,7 +19,7 @@ fn sample(shape: &Shape, other_than: Option<&str>) -> Value {
 }
 
 /// For each use of a refusal under the shape, a value that has only that, and the name that is refused.
-fn refused(service: &Service, shape: &Shape) -> Vec<(Value, &'static str)> {
+fn refused(service: &Api, shape: &Shape) -> Vec<(Value, &'static str)> {
     let refusal = |shape, name| service.ruling(shape, name).filter(|it| it.status == Status::Refused);
     match *shape {
         Shape::Scalar | Shape::Map(_) => Vec::new(),
@@ -45,9 +45,9 @@ fn refused(service: &Service, shape: &Shape) -> Vec<(Value, &'static str)> {
 #[test]
 fn every_refused_member_is_refused_by_name_in_every_operation_that_has_it() {
     let (server, mut tried) = (TestServer::start(SERVICES), Vec::new());
-    for service in support::SERVICES {
+    for service in APIS {
         for (operation, shape) in service.requests {
-            let target = format!("{}.{operation}", service.prefix);
+            let target = format!("{}.{operation}", service.target_prefix);
             for (request, name) in refused(service, shape) {
                 server.refuses(&target, request, "UnsupportedFeatureException", name);
                 tried.push(name);

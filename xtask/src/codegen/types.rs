@@ -1,30 +1,17 @@
 //! Writes Rust types for the shapes that the served operations reach.
-//!
-//! Only names, types, limits and enum values leave the model; its prose does not.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Display, Write};
-use std::fs;
-use std::process::Command;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use heck::{ToSnakeCase, ToUpperCamelCase};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::tools;
+use super::NO_OUTPUT;
 
-/// Each service's name in botocore, and the constant that holds its target prefix. Shapes cost compile
-/// time, so only the operations that `crates/core/wire/operations` lists get theirs.
-const SERVICES: [(&str, &str); 4] = [
-    ("ecs", "ECS_PREFIX"),
-    ("logs", "LOGS_PREFIX"),
-    ("secretsmanager", "SECRETS_MANAGER_PREFIX"),
-    ("ssm", "SSM_PREFIX"),
-];
-
-const READ_MODEL: &str = "import botocore.loaders, json, sys; \
-    json.dump(botocore.loaders.Loader().load_service_model(sys.argv[1], 'service-2'), sys.stdout)";
+/// Some members have these names, which a field can have only as a raw identifier.
+const KEYWORDS: [&str; 6] = ["loop", "match", "override", "return", "static", "type"];
 
 #[derive(Deserialize)]
 struct Model {
@@ -34,8 +21,8 @@ struct Model {
 
 #[derive(Deserialize)]
 struct Operation {
-    input: Option<Reference>,
-    output: Option<Reference>,
+    input: Reference,
+    output: Reference,
 }
 
 #[derive(Deserialize)]
@@ -49,7 +36,7 @@ enum Shape {
     /// A JSON map keeps the members in the model's order.
     Structure {
         members: Map<String, Value>,
-        /// Any JSON value.
+        /// A document is any JSON value.
         #[serde(default)]
         document: bool,
     },
@@ -70,7 +57,7 @@ enum Shape {
     Long(Range),
     Float,
     Double,
-    /// Kept as the base64 text that JSON carries.
+    /// A blob is kept as the base64 text that JSON carries.
     Blob {
         max: Option<u64>,
     },
@@ -95,7 +82,7 @@ impl Model {
         }
         match &self.shapes[name] {
             Shape::Structure { members, .. } => {
-                members.values().for_each(|m| self.reach(member_shape(m), reached))
+                members.values().for_each(|member| self.reach(member_shape(member), reached))
             }
             Shape::List { member: inner, .. } | Shape::Map { value: inner, .. } => {
                 self.reach(&inner.shape, reached)
@@ -106,6 +93,7 @@ impl Model {
 
     fn rust_type(&self, name: &str) -> String {
         match &self.shapes[name] {
+            _ if name == NO_OUTPUT => "crate::Empty".into(),
             Shape::Structure { document: true, .. } => "serde_json::Value".into(),
             Shape::Structure { .. } | Shape::String { r#enum: Some(_), .. } => name.to_upper_camel_case(),
             Shape::List { member, .. } => format!("Vec<{}>", self.rust_type(&member.shape)),
@@ -119,7 +107,7 @@ impl Model {
         }
     }
 
-    /// The model's limits on a shape, as calls that build a `Limit`.
+    /// Returns the model's limits on a shape, as calls that build a `Limit`.
     fn limit(&self, name: &str) -> String {
         fn call(method: &str, value: Option<impl Display>) -> String {
             value.map(|value| format!(".{method}({value})")).unwrap_or_default()
@@ -132,7 +120,7 @@ impl Model {
             }
             Shape::String { r#enum: None, max } => call("text", *max),
             Shape::Blob { max } => call("text", max.map(|bytes| bytes.div_ceil(3) * 4)),
-            Shape::Integer(range) | Shape::Long(range) => call("least", range.min) + &call("most", range.max),
+            Shape::Integer(range) | Shape::Long(range) => call("min", range.min) + &call("max", range.max),
             _ => String::new(),
         }
     }
@@ -151,25 +139,21 @@ impl Model {
         Ok(code + "}\n")
     }
 
-    fn generate(&self, prefix: &str, served: &str) -> Result<String> {
-        let mut code = String::from(
-            "/// Every operation of the API, served or not.\npub const OPERATIONS: &[&str] = &[\n",
-        );
-        for name in self.operations.keys() {
-            writeln!(code, "    {name:?},")?;
-        }
-        writeln!(code, "];\n\noperations! {{ {prefix}")?;
+    fn generate(&self, api: &str) -> Result<String> {
+        let mut code = format!("{api}\noperations! {{\n");
         let (mut reached, mut in_requests) = (BTreeSet::new(), BTreeSet::new());
-        for name in served.split_whitespace() {
-            let Some(Operation { input: Some(input), output }) = self.operations.get(name) else {
-                bail!("the model has no operation {name}");
-            };
-            output.iter().chain([input]).for_each(|it| self.reach(&it.shape, &mut reached));
+        for (name, Operation { input, output }) in &self.operations {
+            self.reach(&input.shape, &mut reached);
+            self.reach(&output.shape, &mut reached);
             self.reach(&input.shape, &mut in_requests);
-            let input = self.rust_type(&input.shape);
-            let output = output.as_ref().map_or("crate::Empty".to_owned(), |it| self.rust_type(&it.shape));
-            writeln!(code, "    {name:?} {input} => {output},")?;
+            writeln!(
+                code,
+                "    {name:?} {} => {},",
+                self.rust_type(&input.shape),
+                self.rust_type(&output.shape)
+            )?;
         }
+        reached.remove(NO_OUTPUT);
         code += "}\n";
         code += &self.limits(&in_requests)?;
         for name in reached {
@@ -178,10 +162,8 @@ impl Model {
                 Shape::Structure { members, document: false } => {
                     writeln!(code, "\nstructure! {{ {type_name}")?;
                     for (member, shape) in members {
-                        let field = match member.to_snake_case().as_str() {
-                            "type" => "r#type".to_owned(),
-                            other => other.to_owned(),
-                        };
+                        let field = member.to_snake_case();
+                        let field = if KEYWORDS.contains(&&*field) { format!("r#{field}") } else { field };
                         writeln!(code, "    {member:?} {field}: {},", self.rust_type(member_shape(shape)))?;
                     }
                     code += "}\n";
@@ -196,7 +178,7 @@ impl Model {
                 _ => {}
             }
         }
-        let mut head = String::from("// Written by `cargo xtask codegen`. Do not edit.\n\n");
+        let mut head = String::new();
         for (used, import) in
             [("BTreeMap<", "std::collections::BTreeMap"), (": Timestamp,", "crate::Timestamp")]
         {
@@ -208,19 +190,7 @@ impl Model {
     }
 }
 
-pub(crate) fn run(check: bool) -> Result<()> {
-    let python = tools::botocore_environment()?.join("python");
-    for (service, prefix) in SERVICES {
-        let model = tools::output(Command::new(&python).args(["-c", READ_MODEL, service]))?;
-        let wire = tools::workspace().join("crates/core/wire");
-        let served = fs::read_to_string(wire.join(format!("operations/{service}.txt")))?;
-        let code = serde_json::from_slice::<Model>(&model)?.generate(prefix, &served)?;
-        let path = wire.join(format!("src/generated/{service}.rs"));
-        // Writing what is already there would make every crate compile again.
-        if fs::read_to_string(&path).ok().as_ref() != Some(&code) {
-            ensure!(!check, "{} is out of date: run `cargo xtask codegen`", path.display());
-            fs::write(&path, code)?;
-        }
-    }
-    Ok(())
+/// Returns a module's code. `api` is its declaration of the API.
+pub(super) fn generate(model: &Value, api: &str) -> Result<String> {
+    Model::deserialize(model)?.generate(api)
 }

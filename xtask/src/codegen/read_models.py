@@ -1,0 +1,29 @@
+"""Prints the whole models of the services that the arguments name, and a summary of every service."""
+
+import json
+import sys
+from typing import Any
+
+from botocore.loaders import Loader
+
+
+def load(service: str) -> Any:
+    # Each model gets a new loader, because a loader keeps all that it has read.
+    return Loader().load_service_model(service, "service-2")
+
+
+def summary(model: Any) -> Any:
+    operations = {}
+    for name, operation in model["operations"].items():
+        shape = model["shapes"].get(operation.get("input", {}).get("shape"), {})
+        required = {name: shape["members"][name] for name in shape.get("required", [])}
+        operations[name] = operation["http"] | {
+            "deprecated": operation.get("deprecated", False),
+            "required": [(m.get("location", ""), m.get("locationName", n)) for n, m in required.items()],
+        }
+    return {"metadata": model["metadata"], "operations": operations}
+
+
+served = {service: load(service) for service in sys.argv[1:]}
+summaries = {service: summary(load(service)) for service in Loader().list_available_services("service-2")}
+json.dump({"served": served, "all": summaries}, sys.stdout)
