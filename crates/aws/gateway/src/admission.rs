@@ -111,8 +111,8 @@ impl Admission {
         }
     }
 
-    /// Decompresses a gzip body.. The limit and the budget apply to the result as they did to what was sent.
-    pub fn inflate(&self, body: &Received, limit: usize) -> Result<Received, ApiError> {
+    /// Decompresses a gzip body. The limit and the budget apply to the result as they did to what was sent.
+    pub(crate) fn inflate(&self, body: &Received, limit: usize) -> Result<Received, ApiError> {
         let (mut bytes, mut share) = (Vec::new(), None);
         MultiGzDecoder::new(&body.bytes[..]).take(limit as u64 + 1).read_to_end(&mut bytes).map_err(
             |error| ApiError::new("SerializationException", format!("The body is not valid gzip: {error}.")),

@@ -49,7 +49,7 @@ pub enum StartError {
     Migration(String),
 }
 
-/// Every handler is given the leader. is given. A service's own state is behind [`Leader::state`].
+/// Every handler is given the leader. A service's own state is behind [`Leader::state`].
 pub struct Leader {
     pub engine: Arc<Engine>,
     pub services: Services,

@@ -24,7 +24,7 @@ pub static EVENTS: LazyLock<Events> = LazyLock::new(|| Events {
 pub struct Events {
     requests: Family<Labels<3>, Counter>,
     request_seconds: Family<Labels<2>, Histogram>,
-    pub forwarded_requests: Counter,
+    pub(crate) forwarded_requests: Counter,
     pub refused_connections: Counter,
     pub terms: Counter,
 }

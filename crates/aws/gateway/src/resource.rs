@@ -13,8 +13,7 @@ const MAX_SUBJECT_BYTES: usize = 512;
 pub struct Resource {
     /// The ARN is made from the request alone, so a denial that shows it reveals nothing.
     pub arn: String,
-    /// The handler will act on the resource in this cluster. the handler will act on it. A resource that all
-    /// clusters share has none.
+    /// The handler will act on the resource in this cluster. A resource that all clusters share has none.
     pub cluster: Option<String>,
 }
 

@@ -31,7 +31,7 @@ impl Access {
         }
     }
 
-    pub fn is_audited(self) -> bool {
+    pub(crate) fn is_audited(self) -> bool {
         match self {
             Self::Read | Self::Ingest | Self::Inspect => false,
             Self::Reveal | Self::Deploy | Self::Admin => true,

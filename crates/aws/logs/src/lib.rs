@@ -153,7 +153,7 @@ impl Logs {
         self.call(|database| database.read(|sql| nest_refusal(work(sql)))).await?
     }
 
-    /// Runs `work` in one transaction.. A refusal undoes nothing, so it must come before any change.
+    /// Runs `work` in one transaction. A refusal undoes nothing, so it must come before any change.
     async fn write<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T, ApiError> {
         self.call(|database| database.write(|sql| nest_refusal(work(sql)))).await?
     }

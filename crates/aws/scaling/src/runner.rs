@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use crate::Settings;
 use crate::stored::Sealable;
 
-/// This limit covers all groups.. The core keeps one group from taking more than a quarter of them.
+/// This limit covers all groups. The core keeps one group from taking more than a quarter of them.
 const MAX_CONCURRENT_JOBS: usize = 68;
 const STORE_RETRY_DELAY: Duration = Duration::from_secs(1);
 

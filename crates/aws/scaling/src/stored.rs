@@ -1,5 +1,5 @@
-//! The documents that the core stores for a group without reading them. for a group without looking inside.
-//! Commands and drivers' settings may hold passwords, so they are sealed.
+//! The documents that the core stores for a group without reading them. Commands and drivers' settings may
+//! hold passwords, so they are sealed.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -50,8 +50,8 @@ pub(crate) trait Sealable: Serialize + DeserializeOwned + PartialEq {
     }
 }
 
-/// Seals a group's documents again during a rotation of the key file. of the key file. Copies of one document
-/// must stay equal, so each is sealed once.
+/// Seals a group's documents again during a rotation of the key file. Copies of one document must stay equal,
+/// so each is sealed once.
 pub(crate) fn reseal(
     vault: &Vault,
     control: &mut Control,

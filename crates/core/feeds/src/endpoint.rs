@@ -21,7 +21,7 @@ pub struct Endpoint {
     pub(crate) bindings: Vec<Binding>,
 }
 
-/// Returns a cluster's endpoints, oldest task first.. A node that gives no address came over loopback, so it
+/// Returns a cluster's endpoints, oldest task first. A node that gives no address came over loopback, so it
 /// is on the server's machine.
 pub fn endpoints(
     control: &Control,

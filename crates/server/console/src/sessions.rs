@@ -42,8 +42,8 @@ pub(crate) struct Session {
     /// Every form repeats this token, which another site cannot do.
     pub(crate) token: String,
     expires_at: Timestamp,
-    /// This is the store's restore time as of the sign-in. the sign-in. A store that has gone back in time
-    /// has forgotten sign-outs.
+    /// This is the store's restore time as of the sign-in. A store that has gone back in time has forgotten
+    /// sign-outs.
     restored_at: Option<Timestamp>,
 }
 

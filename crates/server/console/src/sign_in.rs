@@ -27,8 +27,8 @@ fn destination(fields: &Fields) -> &str {
     fields.text("next").strip_prefix(PATH).filter(is_own).unwrap_or_default()
 }
 
-/// Redirects to the sign-in form, which leads back to `page`. to sign in, and afterwards back to `page`.
-/// `ended` is the session that was asked for, if any.
+/// Redirects to the sign-in form, which leads back to `page`. `ended` is the session that was asked for, if
+/// any.
 pub(crate) fn redirect_to_form(head: &Parts, ended: &str, page: &[&str]) -> Response {
     let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     let next = match page {

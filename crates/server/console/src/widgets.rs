@@ -9,7 +9,7 @@ use crate::sessions::FORM_TOKEN;
 use crate::visit::Visit;
 use crate::words::{self, text, visible};
 
-/// Each tone is a class in the stylesheet. of the stylesheet. A word always goes with the colour.
+/// Each tone is a class in the stylesheet. A word always goes with the colour.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tone {
     Good,

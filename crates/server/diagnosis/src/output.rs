@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 const MAX_LINES: usize = 10;
 const MAX_LINE_CHARACTERS: usize = 500;
-/// This timeout applies to the store and again to the node.. A diagnosis without output is better than a late
+/// This timeout applies to the store and again to the node. A diagnosis without output is better than a late
 /// one.
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 

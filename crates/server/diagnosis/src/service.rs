@@ -144,8 +144,8 @@ impl ServiceDiagnoser {
         }
     }
 
-    /// Returns the defect for which the service's last rollout failed. its last rollout failed. A rollback
-    /// soon forgets the deployment that had it.
+    /// Returns the defect for which the service's last rollout failed. A rollback soon forgets the deployment
+    /// that had it.
     fn defect(&self) -> Option<&str> {
         self.service.rollout.reason.as_deref()?.strip_prefix(FAILED_FOR_DEFECT)
     }

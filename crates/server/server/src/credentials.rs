@@ -99,8 +99,8 @@ impl Credentials {
         Ok(self.keyring.put(name, value)?)
     }
 
-    /// Returns the value in force, and stores it if need be.. `own` gives the one in this server's files, or
-    /// a new one.
+    /// Returns the value in force, and stores it if need be. `own` gives the one in this server's files, or a
+    /// new one.
     fn reconcile(&self, name: &str, own: impl FnOnce() -> Result<String, Error>) -> Result<String, Error> {
         let stored = self.get(name)?;
         if let Some(stored) = stored.as_ref().filter(|_| self.is_shared) {

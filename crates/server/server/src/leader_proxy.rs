@@ -1,5 +1,5 @@
-//! The entry point of every server. every server. It answers what needs no leader, and passes the rest to the
-//! one that leads.
+//! The entry point of every server. It answers what needs no leader, and passes the rest to the one that
+//! leads.
 
 use std::sync::Arc;
 use std::time::Duration;

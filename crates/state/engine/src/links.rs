@@ -44,7 +44,7 @@ impl AgentLinks {
         self.links.lock().remove(&id);
     }
 
-    pub fn close_all(&self) {
+    pub(crate) fn close_all(&self) {
         self.links.lock().clear();
     }
 

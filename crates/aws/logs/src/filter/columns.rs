@@ -60,7 +60,7 @@ fn accepts(column: &Column, text: &str) -> bool {
     column.holds(&|comparison| comparison.as_ref().is_none_or(|comparison| comparison.accepts_field(text)))
 }
 
-/// Tells whether begin with what `columns` ask for.
+/// Tells whether `fields` begin with what `columns` ask for.
 fn fits(columns: &[Column], fields: &[Field<'_>]) -> bool {
     columns.len() <= fields.len()
         && columns.iter().zip(fields).all(|(column, field)| accepts(column, field.text))

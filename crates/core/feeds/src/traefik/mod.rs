@@ -28,12 +28,12 @@ const MAX_DEFAULT_NAME_CHARS: usize = 600;
 struct Merged<'a> {
     object: &'a Value,
     owner: &'a Endpoint,
-    /// The servers are keyed by address,, which removes repeats and fixes their order.
+    /// The servers are keyed by address, which removes repeats and fixes their order.
     servers: BTreeMap<String, Value>,
 }
 
-/// Returns the name that Traefik's ECS provider would give: provider has it: `service-web-app` for the
-/// container `app` of the service `web`.
+/// Returns the name that Traefik's ECS provider would give: `service-web-app` for the container `app` of the
+/// service `web`.
 fn default_name(group: &str, container: &ContainerSpec) -> String {
     let whole = format!("{group}-{}", container.name);
     let words: Vec<_> =

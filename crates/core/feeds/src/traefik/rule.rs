@@ -137,7 +137,7 @@ fn unescape(characters: &mut std::str::Chars<'_>) -> Option<char> {
         .and_then(char::from_u32)
 }
 
-/// Returns the rule's matchers.. How they combine does not matter here, so brackets are only counted.
+/// Returns the rule's matchers. How they combine does not matter here, so brackets are only counted.
 fn parse(rule: &str) -> Result<Vec<Matcher<'_>>, String> {
     let (mut scanner, mut matchers, mut depth) = (Scanner(rule), Vec::new(), 0_usize);
     loop {

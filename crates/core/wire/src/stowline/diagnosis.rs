@@ -14,7 +14,7 @@ operation!(STOWLINE_API, "ReleaseService", ReleaseService, ServiceReleased);
 operation!(STOWLINE_API, "ListStrandedTasks", ListStrandedTasks, StrandedTasks);
 operation!(STOWLINE_API, "StopStrandedTasks", StopStrandedTasks, StrandedTasks);
 
-/// Summarises one cluster.. Its cost grows with nodes and services, never with tasks.
+/// Summarises one cluster. Its cost grows with nodes and services, never with tasks.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct DescribeOverview {
     pub cluster: Option<String>,
@@ -36,8 +36,8 @@ pub struct Overview {
     pub pending_tasks: u64,
     #[serde(default)]
     pub stranded_tasks: u64,
-    /// The store was found to have lost commits at this time. found to have lost commits. It is shown for a
-    /// week, and while tasks are stranded.
+    /// The store was found to have lost commits at this time. It is shown for a week, and while tasks are
+    /// stranded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rewound_at: Option<Timestamp>,
     /// This says why nodes' output cannot be stored just now.
@@ -59,7 +59,7 @@ pub struct FleetPart {
     pub zone: Option<String>,
     pub nodes: u64,
     pub disconnected: u64,
-    /// These nodes are connected,, but their engine, their disk or their starts fail.
+    /// These nodes are connected, but their engine, their disk or their starts fail.
     #[serde(default)]
     pub impaired: u64,
     pub draining: u64,
@@ -94,7 +94,7 @@ pub struct UnsteadyService {
     pub desired: u64,
     pub running: u64,
     pub pending: u64,
-    /// The summary is a few words,, such as "cannot place 2 tasks".
+    /// The summary is a few words, such as "cannot place 2 tasks".
     pub summary: String,
 }
 
@@ -106,7 +106,7 @@ pub struct FindResources {
     pub name: String,
 }
 
-/// The reply has whole ids and names,, at most 10 of each kind.
+/// The reply has whole ids and names, at most 10 of each kind.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Resources {
     pub tasks: Vec<String>,

@@ -114,8 +114,8 @@ pub(crate) async fn scripts(visit: &Visit<'_>, form: &Fields) -> PageResult {
     for (platform, program) in (visit.leader.state::<ProgramListing>().0)().await.map_err(ApiError::server)? {
         join.programs.insert(platform.to_owned(), program.sha256.parse().map_err(ApiError::server)?);
     }
-    // The scripts are rendered with a placeholder token first, token first, so that a mistake in the form
-    // leaves no real one behind.
+    // The scripts are rendered with a placeholder token first, so that a mistake in the form leaves no real
+    // one behind.
     render_both(&join)?;
     let request = CreateJoinToken {
         cluster: visit.cluster(),

@@ -1,4 +1,4 @@
-//! A cluster's overview:: what needs attention, and the fleet by OS family and zone.
+//! A cluster's overview: what needs attention, and the fleet by OS family and zone.
 
 use maud::{Markup, html};
 use stowline_model::attribute::{AVAILABILITY_ZONE, OS_FAMILY};

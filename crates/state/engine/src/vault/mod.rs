@@ -23,7 +23,7 @@ pub use self::keyring::{KeySettings, Keyring};
 pub const KEY_FILE: &str = "store.key";
 /// Only the right key file can decrypt this constant of the store.
 pub const CHECK: &str = "key-check";
-/// A restore sets this constant sets, so that the next server takes its admin key and CA from the store.
+/// A restore sets this constant, so that the next server takes its admin key and CA from the store.
 pub const RESTORED: &str = "restored";
 /// This constant holds the data directory's admin key.
 pub const ADMIN_KEY: &str = "admin-key";
