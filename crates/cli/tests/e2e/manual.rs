@@ -75,7 +75,7 @@ exec 2>&1
 trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
 cargo() {
   case "$*" in
-    'run --release -- '*) "$PROGRAM" "${@:4}" ;;
+    'run -- '*) "$PROGRAM" "${@:3}" ;;
     'install --locked --path '*) grep -qx 'name = "stowline"' "$4/Cargo.toml" && ln -s "$PROGRAM" "$HOME/bin/" ;;
     'test --workspace') ;;
     *) echo "nothing stands in for cargo $*" && return 1 ;;
