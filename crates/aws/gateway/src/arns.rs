@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use stowline_control::DEFAULT_CLUSTER;
+use stowline_model::table::ResourceRow;
 use stowline_wire::Arn;
 
 #[derive(Debug, Clone)]
@@ -15,6 +16,10 @@ impl Arns {
     /// Returns the ARN of a resource of a service that has regions.
     pub fn of(&self, service: &str, resource: impl Display) -> String {
         self.in_region(&self.region, service, &resource.to_string())
+    }
+
+    pub fn of_row<R: ResourceRow>(&self, row: &R) -> String {
+        self.of(R::SERVICE, row.resource())
     }
 
     fn in_region(&self, region: &str, service: &str, resource: &str) -> String {

@@ -1,13 +1,14 @@
 //! Finds access keys. A signature is checked by making it again, so their secrets are sealed, not hashed.
 
+mod row;
+
 use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockUpgradableReadGuard};
-use serde::{Deserialize, Serialize};
-use stowline_model::shelf::Shelf;
 use stowline_trust::sigv4::AccessKey;
 use stowline_wire::stowline::access::{Key, Role};
 
+pub use self::row::{BY_NAME, StoredKey};
 use crate::{ApiError, BoxError, Leader, Principal};
 
 pub const ADMIN_NAME: &str = "admin";
@@ -53,18 +54,6 @@ impl AdminKey {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Stored {
-    pub key: Key,
-    pub sealed: String,
-}
-
-/// The role and the clusters are bound to the secret, so that editing the database widens no key.
-pub fn record_id(key: &Key) -> String {
-    let clusters = key.clusters.as_deref().map_or_else(|| "*".to_owned(), |names| names.join(","));
-    format!("access-key/{}/{}/{clusters}", key.access_key_id, key.role.as_str())
-}
-
 /// Finds a key by its id. This does not wait for the store: nobody knows a new key before it is durable, and a revocation may
 /// as well begin early.
 pub fn find(leader: &Leader, id: &str) -> Result<Option<(Principal, AccessKey)>, ApiError> {
@@ -72,11 +61,6 @@ pub fn find(leader: &Leader, id: &str) -> Result<Option<(Principal, AccessKey)>,
     if admin.access_key_id == id {
         return Ok(Some((Key { access_key_id: id.to_owned(), ..leader.admin_key.principal() }, admin)));
     }
-    let Some(body) = leader.engine.peek(|control| control.shelved(Shelf::AccessKeys, id).cloned())? else {
-        return Ok(None);
-    };
-    let Stored { key, sealed } = serde_json::from_str(&body.0)?;
-    let secret =
-        leader.vault.unseal(&record_id(&key), &sealed).ok().and_then(|it| String::from_utf8(it).ok());
-    Ok(secret.map(|secret_access_key| (key, AccessKey { access_key_id: id.to_owned(), secret_access_key })))
+    let stored = leader.engine.peek(|control| control.table::<StoredKey>().get(id).cloned())?;
+    Ok(stored.and_then(|stored| Some((stored.principal(), stored.unseal(&leader.vault)?))))
 }

@@ -72,9 +72,10 @@ impl Leader {
         let admin_key = Arc::new(AdminKey::load(Arc::clone(&context.admin_key))?);
         let mut opening = Opening { store: &store, keyring, states: context.settings.clone() };
         context.services.0.iter().try_for_each(|service| service.open(&mut opening))?;
+        let tables = context.services.tables().iter().map(|table| table.table_type).collect();
         Ok(Self {
             states: opening.states,
-            engine: Engine::start(store, context.limits.clone(), context.retention, lease)?,
+            engine: Engine::start(store, tables, context.limits.clone(), context.retention, lease)?,
             services: context.services,
             arns: context.arns.clone(),
             endpoint: Arc::clone(&context.endpoint),

@@ -17,11 +17,11 @@ pub mod node;
 pub mod output;
 pub mod page;
 mod permission;
-pub mod reseal;
 pub mod resource;
 pub mod revocation;
 pub mod route;
 mod service;
+mod tables;
 mod target;
 pub mod trace;
 
@@ -32,6 +32,7 @@ pub use self::error::ApiError;
 pub use self::leader::{Leader, PublicEndpoint, ServerContext, StartError, Term};
 pub use self::route::{Route, Streamed};
 pub use self::service::{BoxError, Opening, Service, Services, States};
+pub use self::tables::{ColdRows, RegisteredTable};
 
 /// The handler of the request type `R` returns this.
 pub type Reply<R> = Result<<R as stowline_wire::Operation>::Reply, ApiError>;

@@ -11,10 +11,10 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use futures_util::{FutureExt, StreamExt, stream};
 use stowline_model::id::InstanceId;
-use stowline_model::shelf::Shelf;
 use stowline_trust::sigv4;
 use tokio::time::sleep;
 
+use crate::keys::StoredKey;
 use crate::{ApiError, Leader};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ pub fn of_key(leader: &Leader, id: &str) -> impl Future<Output = ()> + use<> {
     let (engine, admin_key, id) = (Arc::clone(&leader.engine), Arc::clone(&leader.admin_key), id.to_owned());
     until(move || {
         !admin_key.has_id(&id)
-            && engine.peek(|control| control.shelved(Shelf::AccessKeys, &id).is_none()) == Ok(true)
+            && engine.peek(|control| control.table::<StoredKey>().get(&id).is_none()) == Ok(true)
     })
 }
 

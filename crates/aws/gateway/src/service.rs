@@ -9,7 +9,8 @@ use stowline_control::Control;
 use stowline_engine::vault::Keyring;
 use stowline_store::Store;
 
-use crate::{ApiError, Leader, Route};
+use crate::keys::StoredKey;
+use crate::{ApiError, Leader, RegisteredTable, Route};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -26,6 +27,11 @@ pub trait Service: Send + Sync {
         Router::new()
     }
 
+    /// Lists the typed tables that the service owns. A rotation of the key file seals their values again.
+    fn tables(&self) -> Vec<RegisteredTable> {
+        Vec::new()
+    }
+
     /// Adds the state that the service keeps for one term of leadership. It may block.
     fn open(&self, _opening: &mut Opening<'_>) -> Result<(), BoxError> {
         Ok(())
@@ -39,7 +45,7 @@ pub trait Service: Send + Sync {
     /// Does the background work. The future is dropped at any point when the term ends.
     async fn run(&self, _leader: Arc<Leader>) {}
 
-    /// Seals all that the service has stored again, under the new key of a rotation.
+    /// Seals again, under the new key of a rotation, what the service has stored outside its tables.
     async fn reseal(&self, _leader: &Leader) -> Result<(), ApiError> {
         Ok(())
     }
@@ -86,6 +92,23 @@ pub struct Services(pub &'static [&'static dyn Service]);
 impl Services {
     pub fn routes(self) -> impl Iterator<Item = &'static Route> {
         self.0.iter().flat_map(|service| service.routes())
+    }
+
+    /// The table of access keys is the gateway's own, since every request is checked against it.
+    pub(crate) fn tables(self) -> Vec<RegisteredTable> {
+        let of_services = self.0.iter().flat_map(|service| service.tables());
+        [RegisteredTable::of::<StoredKey>()].into_iter().chain(of_services).collect()
+    }
+
+    /// Seals all that the services have stored again, under the new key of a rotation.
+    pub async fn reseal(self, leader: &Leader) -> Result<(), ApiError> {
+        for table in self.tables() {
+            (table.reseal)(leader).await?;
+        }
+        for service in self.0 {
+            service.reseal(leader).await?;
+        }
+        Ok(())
     }
 
     /// Finds the route of an operation, given the name of its API.

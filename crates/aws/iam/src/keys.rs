@@ -2,36 +2,19 @@
 
 use std::sync::Arc;
 
-use stowline_control::Control;
-use stowline_engine::vault::Vault;
-use stowline_gateway::input::to_document;
-use stowline_gateway::keys::{ADMIN_NAME, Stored, record_id};
-use stowline_gateway::{ApiError, Caller, Leader, Reply, cluster_name, output};
-use stowline_model::record::Document;
-use stowline_model::shelf::Shelf;
+use stowline_gateway::keys::{ADMIN_NAME, BY_NAME, StoredKey};
+use stowline_gateway::{ApiError, Caller, Leader, Reply, cluster_name};
+use stowline_model::table::Row;
 use stowline_trust::sigv4::AccessKey;
 use stowline_wire::stowline::access::{
-    CreateAccessKey, CreatedKey, Key, Keys, ListAccessKeys, RevokeAccessKey, RevokedKey,
+    CreateAccessKey, CreatedKey, Keys, ListAccessKeys, RevokeAccessKey, RevokedKey,
 };
 
-const MAX_KEYS: usize = 1000;
 const MAX_CLUSTERS: usize = 100;
-
-/// For a rotation of the key file. `None` leaves the entry as it is.
-pub(crate) fn reseal(vault: &Vault, body: &Document) -> Result<Option<Document>, ApiError> {
-    let stored: Stored = serde_json::from_str(&body.0)?;
-    let sealed = vault.reseal(&record_id(&stored.key), &stored.sealed);
-    sealed.map(|sealed| to_document(&Stored { sealed, ..stored })).transpose()
-}
-
-fn stored(control: &Control) -> Result<Vec<Key>, ApiError> {
-    let bodies = control.shelf(Shelf::AccessKeys, "");
-    bodies.map(|(_, body)| Ok(serde_json::from_str::<Stored>(&body.0)?.key)).collect()
-}
 
 fn is_name(text: &str, longest: usize, marks: &[u8]) -> bool {
     (1..=longest).contains(&text.len())
-        && text.bytes().all(|it| it.is_ascii_alphanumeric() || marks.contains(&it))
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || marks.contains(&byte))
 }
 
 fn cluster_names(given: Vec<String>) -> Result<Vec<String>, ApiError> {
@@ -59,32 +42,23 @@ pub(crate) async fn create(
         )));
     }
     let clusters = clusters.map(cluster_names).transpose()?;
-    let AccessKey { access_key_id, secret_access_key } = AccessKey::random();
-    leader
-        .decide(caller, |control, now| {
-            if name == ADMIN_NAME || stored(control)?.iter().any(|key| key.name == name) {
-                return Err(ApiError::new(
-                    "ConflictException",
-                    format!("A key named {name} exists already."),
-                ));
-            }
-            if control.shelf_length(Shelf::AccessKeys) >= MAX_KEYS {
-                return Err(ApiError::new(
-                    "LimitExceededException",
-                    format!("There can be {MAX_KEYS} access keys."),
-                ));
-            }
-            let key = Key { access_key_id, name, role, clusters, created_at: Some(output::time(now)) };
-            let sealed = leader.vault.seal(&record_id(&key), secret_access_key.as_bytes());
-            let body = to_document(&Stored { key: key.clone(), sealed })?;
-            control.shelve(Shelf::AccessKeys, &key.access_key_id, Some(body));
-            Ok(CreatedKey { key, secret_access_key })
+    let new = AccessKey::random();
+    let stored = leader.decide(caller, |control, now| {
+        if name == ADMIN_NAME || control.table::<StoredKey>().find(&BY_NAME, &name).next().is_some() {
+            return Err(ApiError::new("ConflictException", format!("A key named {name} exists already.")));
+        }
+        control.put_row(StoredKey::new(&leader.vault, &new, name, role, clusters, now)).map_err(|_| {
+            let message = format!("There can be {} access keys.", StoredKey::LIMIT.rows);
+            ApiError::new("LimitExceededException", message)
         })
-        .await
+    });
+    Ok(CreatedKey { key: stored.await?.principal(), secret_access_key: new.secret_access_key.clone() })
 }
 
 pub(crate) async fn list(leader: &Leader, _: &Caller, _: ListAccessKeys) -> Reply<ListAccessKeys> {
-    let mut keys = leader.view(|control, _| stored(control)).await?;
+    let stored =
+        leader.view(|control, _| Ok(Vec::from_iter(control.table::<StoredKey>().rows(None).cloned())));
+    let mut keys = Vec::from_iter(stored.await?.iter().map(|key| key.principal()));
     keys.push(leader.admin_key.principal());
     keys.sort_by_key(|key| key.created_at);
     Ok(Keys { keys })
@@ -96,20 +70,21 @@ pub(crate) async fn revoke(
     caller: &Caller,
     request: RevokeAccessKey,
 ) -> Reply<RevokeAccessKey> {
-    let named = |key: &Key| [&key.access_key_id, &key.name].contains(&&request.key);
-    let first = leader.admin_key.principal();
-    if named(&first) {
+    let admin = leader.admin_key.principal();
+    if [&admin.access_key_id, &admin.name].contains(&&request.key) {
         let admin_key = Arc::clone(&leader.admin_key);
         let replaced = tokio::task::spawn_blocking(move || admin_key.replace()).await;
-        return Ok(RevokedKey { key: first, replaced_by: Some(replaced.map_err(ApiError::server)??) });
+        return Ok(RevokedKey { key: admin, replaced_by: Some(replaced.map_err(ApiError::server)??) });
     }
     leader
         .decide(caller, |control, _| {
-            let key = stored(control)?.into_iter().find(named).ok_or_else(|| {
+            let keys = control.table::<StoredKey>();
+            let found = keys.get(&request.key).or_else(|| keys.find(&BY_NAME, &request.key).next());
+            let key = found.map(|key| key.principal()).ok_or_else(|| {
                 // What was given may be a secret, pasted by mistake.
                 ApiError::new("ResourceNotFoundException", "No key has that id or name.")
             })?;
-            control.shelve(Shelf::AccessKeys, &key.access_key_id, None);
+            control.delete_row::<StoredKey>(&key.access_key_id);
             Ok(RevokedKey { key, replaced_by: None })
         })
         .await

@@ -4,15 +4,12 @@ mod audit;
 mod keys;
 mod sts;
 
-use async_trait::async_trait;
-use stowline_gateway::{ApiError, Leader, Route, Service, reseal, routes};
-use stowline_model::shelf::Shelf;
+use stowline_gateway::{Route, Service, routes};
 use stowline_wire::stowline::access;
 use stowline_wire::sts::GetCallerIdentityRequest;
 
 pub struct Iam;
 
-#[async_trait]
 impl Service for Iam {
     fn routes(&self) -> &'static [Route] {
         routes! {
@@ -22,9 +19,5 @@ impl Service for Iam {
             Inspect Global access::ListAuditEntries [] => audit::list,
             Read Shared GetCallerIdentityRequest [] => sts::get_caller_identity,
         }
-    }
-
-    async fn reseal(&self, leader: &Leader) -> Result<(), ApiError> {
-        reseal::shelf(leader, Shelf::AccessKeys, |vault, _, body| keys::reseal(vault, body)).await
     }
 }

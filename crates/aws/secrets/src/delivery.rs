@@ -11,20 +11,20 @@ use http::StatusCode;
 use stowline_control::Control;
 use stowline_definition::secret::NoMember;
 use stowline_gateway::node::{self, Node};
-use stowline_gateway::{ApiError, Leader};
+use stowline_gateway::{ApiError, ColdRows, Leader};
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::secrets::{Delivery, Login, Purpose, Values};
 use stowline_model::spec::ContainerSpec;
 use stowline_wire::Arn;
 
-use crate::held::{Held, HeldSecrets};
 use crate::manager::reference::Reference;
-use crate::manager::{self, Secret, former};
-use crate::parameters;
-use crate::source::{SECRET_AS_PARAMETER, Selection, Source};
+use crate::manager::{Secret, SecretVersion, former};
+use crate::parameters::{self, ParameterVersion};
+use crate::run_secrets::{RunSecrets, RunValue};
+use crate::value_from::{SECRET_AS_PARAMETER, SecretSelector, ValueFrom};
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
-/// For one container. Linux allows a program about this much environment.
+/// The values of one container may total this much, which is about as much environment as Linux allows a program.
 const MAX_VALUE_BYTES: usize = 2 << 20;
 
 pub(crate) async fn serve(
@@ -35,8 +35,8 @@ pub(crate) async fn serve(
 ) -> Response {
     let delivery = match gather(&leader, node, task, container, purpose).await {
         Ok(values) => Delivery::Given(values),
-        Err(Failure::Refused(reason)) => Delivery::Refused { reason },
-        Err(Failure::Unavailable) => return StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        Err(DeliveryError::Refused(reason)) => Delivery::Refused { reason },
+        Err(DeliveryError::Unavailable) => return StatusCode::SERVICE_UNAVAILABLE.into_response(),
     };
     let message = Message::text(serde_json::to_string(&delivery).unwrap_or_default());
     node::limited(upgrade).on_upgrade(|mut socket| async move {
@@ -48,7 +48,7 @@ pub(crate) async fn serve(
     })
 }
 
-enum Failure {
+enum DeliveryError {
     Refused(String),
     /// The node asks again.
     Unavailable,
@@ -60,13 +60,14 @@ async fn gather(
     task: TaskId,
     index: usize,
     purpose: Purpose,
-) -> Result<Values, Failure> {
+) -> Result<Values, DeliveryError> {
     let spec = leader.engine.view(|control, _| {
         let live = control.task(task).filter(|live| live.task.instance == node && live.task.stop.is_none());
         live.map(|live| Arc::clone(&live.launch.spec))
     });
-    let spec = spec.await.map_err(|_| Failure::Unavailable)?;
-    let unwanted = || Failure::Refused("the server does not want this container on this node".to_owned());
+    let spec = spec.await.map_err(|_| DeliveryError::Unavailable)?;
+    let unwanted =
+        || DeliveryError::Refused("the server does not want this container on this node".to_owned());
     let containers = &spec.as_ref().ok_or_else(unwanted)?.containers;
     let container = containers.get(index).ok_or_else(unwanted)?;
     match purpose {
@@ -82,11 +83,11 @@ async fn gather(
     }
 }
 
-fn refusal(container: &ContainerSpec, what: &str, problem: &str) -> Failure {
-    Failure::Refused(format!("{what} of container {}: {problem}", container.name))
+fn refusal(container: &ContainerSpec, what: &str, problem: &str) -> DeliveryError {
+    DeliveryError::Refused(format!("{what} of container {}: {problem}", container.name))
 }
 
-async fn settings(leader: &Leader, container: &ContainerSpec) -> Result<Values, Failure> {
+async fn settings(leader: &Leader, container: &ContainerSpec) -> Result<Values, DeliveryError> {
     let (mut values, mut bytes) = (Values::default(), 0);
     let log_options = container.log.as_ref().map(|log| &log.secret_options);
     for (kind, sources, found) in [
@@ -111,57 +112,68 @@ async fn settings(leader: &Leader, container: &ContainerSpec) -> Result<Values, 
     Ok(values)
 }
 
-async fn login(leader: &Leader, container: &ContainerSpec) -> Result<Option<Login>, Failure> {
+async fn login(leader: &Leader, container: &ContainerSpec) -> Result<Option<Login>, DeliveryError> {
     let Some(source) = container.repository_credentials.as_deref() else { return Ok(None) };
     let refuse = |problem: String| refusal(container, "repositoryCredentials", &problem);
     // On ECS a bare name here is a secret's, unlike in `valueFrom`. A parameter stands in only if there is none.
     let is_secret = leader.engine.view(|control, _| {
-        let is_parameter = || source.starts_with('/') || parameters::Found::look_up(control, source).is_ok();
-        let exists = || !matches!(Secret::by_ending(control, source, true), Ok(None));
+        let is_parameter = || {
+            source.starts_with('/')
+                || ParameterVersion::look_up(control, source, &mut ColdRows::default()).is_ok()
+        };
+        let exists = || Secret::by_ending(control, source, true).is_some();
         !Arn::is_meant(source) && (exists() || !is_parameter())
     });
-    let prefix = if is_secret.await.map_err(|_| Failure::Unavailable)? { SECRET_AS_PARAMETER } else { "" };
+    let prefix =
+        if is_secret.await.map_err(|_| DeliveryError::Unavailable)? { SECRET_AS_PARAMETER } else { "" };
     let text = resolve(leader, &format!("{prefix}{source}")).await?.map_err(refuse)?;
     let mark = if text.starts_with('\u{feff}') { ", with no byte-order mark" } else { "" };
-    let misshapen =
+    let malformed =
         |_| refuse(format!(r#"{source} must hold JSON such as {{"username":"…","password":"…"}}{mark}."#));
-    serde_json::from_str(&text).map(Some).map_err(misshapen)
+    serde_json::from_str(&text).map(Some).map_err(malformed)
 }
 
-enum Sealed<'a> {
-    Parameter(parameters::Found),
-    Secret(manager::Found, Option<&'a str>),
+enum StoredValue<'a> {
+    Parameter(ParameterVersion),
+    Secret(SecretVersion, Option<&'a str>),
 }
 
-/// The value, or sentences on why there is none. Each takes a step of its own, to keep the lock short.
-async fn resolve(leader: &Leader, source: &str) -> Result<Result<String, String>, Failure> {
-    let found = leader.engine.view(|control, _| look_up(control, source)).await;
-    let found = match (found.map_err(|_| Failure::Unavailable)?, leader.state::<HeldSecrets>().find(source)) {
-        (_, Some(Held::Value(value))) => return Ok(Ok(value)),
-        (Err(_), Some(Held::Awaited)) => return Err(Failure::Unavailable),
-        (Err(_), Some(Held::Gone)) => {
+/// Returns the value, or sentences on why there is none. Each value takes a step of its own, to keep the lock
+/// short.
+async fn resolve(leader: &Leader, source: &str) -> Result<Result<String, String>, DeliveryError> {
+    let viewed =
+        leader.view_with_cold_rows(|control, cold_rows| Ok(look_up(control, source, cold_rows))).await;
+    let (found, cold_rows) = viewed.map_err(|_| DeliveryError::Unavailable)?;
+    let found = match (found, leader.state::<RunSecrets>().find(source)) {
+        (_, Some(RunValue::Value(value))) => return Ok(Ok(value)),
+        (Err(_), Some(RunValue::Awaited)) => return Err(DeliveryError::Unavailable),
+        (Err(_), Some(RunValue::Gone)) => {
             return Ok(Err("The `stowline run` that gave its value has ended.".to_owned()));
         }
         (found, _) => found,
     };
     let value = found.and_then(|sealed| match sealed {
-        Sealed::Parameter(found) => found.value(leader),
-        Sealed::Secret(found, _) if found.is_binary() => Err(ApiError::client(format!(
+        StoredValue::Parameter(found) => found.value(leader, &cold_rows),
+        StoredValue::Secret(found, _) if found.is_binary() => Err(ApiError::client(format!(
             "The secret {} is binary; store it as a SecretString.",
             found.name()
         ))),
-        Sealed::Secret(found, None) => found.value(leader),
-        Sealed::Secret(found, Some(key)) => member(found.name(), &found.value(leader)?, key),
+        StoredValue::Secret(found, None) => found.value(leader, &cold_rows),
+        StoredValue::Secret(found, Some(key)) => member(found.name(), &found.value(leader, &cold_rows)?, key),
     });
     Ok(value.map_err(|error| error.body.message))
 }
 
-fn look_up<'a>(control: &Control, source: &'a str) -> Result<Sealed<'a>, ApiError> {
-    match Source::parse(source).map_err(|problem| ApiError::client(format!("{source:?} {problem}.")))? {
-        Source::Parameter(reference) => match parameters::Found::look_up(control, reference) {
+fn look_up<'a>(
+    control: &Control,
+    source: &'a str,
+    cold_rows: &mut ColdRows,
+) -> Result<StoredValue<'a>, ApiError> {
+    match ValueFrom::parse(source).map_err(|problem| ApiError::client(format!("{source:?} {problem}.")))? {
+        ValueFrom::Parameter(reference) => match ParameterVersion::look_up(control, reference, cold_rows) {
             Err(error) if error.body.kind == parameters::NOT_FOUND => {
                 let name = parameters::split(reference).0;
-                if Secret::named(control, name)?.is_some() {
+                if Secret::named(control, name).is_some() {
                     let advice = "Secrets Manager has a secret of that name; give its ARN in valueFrom.";
                     return Err(ApiError::client(format!("{} {advice}", error.body.message)));
                 }
@@ -172,21 +184,22 @@ fn look_up<'a>(control: &Control, source: &'a str) -> Result<Sealed<'a>, ApiErro
                     format!("aws ssm put-parameter --name {slash}{name} --type SecureString --value VALUE");
                 Err(ApiError::client(format!("{} Create it with `{command}`.", error.body.message)))
             }
-            found => found.map(Sealed::Parameter),
+            found => found.map(StoredValue::Parameter),
         },
-        Source::Secret(Selection { name, key, stage, version }) => {
-            Ok(Sealed::Secret(secret(control, source.trim(), name)?.version(control, stage, version)?, key))
-        }
-        Source::Reference(text) => {
+        ValueFrom::Secret(SecretSelector { name, key, stage, version }) => Ok(StoredValue::Secret(
+            secret(control, source.trim(), name)?.version(stage, version, cold_rows)?,
+            key,
+        )),
+        ValueFrom::Reference(text) => {
             let reference = Reference::new(text);
             let secret = secret(control, reference.id, reference.ending())?;
-            Ok(Sealed::Secret(reference.version(control, secret)?, None))
+            Ok(StoredValue::Secret(reference.version(secret, cold_rows)?, None))
         }
     }
 }
 
-fn secret(control: &Control, source: &str, ending: &str) -> Result<Secret, ApiError> {
-    if let Some(secret) = Secret::by_ending(control, ending, true)? {
+fn secret(control: &Control, source: &str, ending: &str) -> Result<Arc<Secret>, ApiError> {
+    if let Some(secret) = Secret::by_ending(control, ending, true) {
         return Ok(secret);
     }
     let advice = former::advice(control, source, ending)?;

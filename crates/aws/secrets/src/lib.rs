@@ -1,35 +1,30 @@
 //! Parameter Store and Secrets Manager, and the delivery of their values to nodes.
 //!
-//! Every value is sealed before it reaches a shelf. No message here may quote one, nor the error of a
-//! parser that has read one.
+//! Every value is sealed and kept in a cold row, so it is in memory only while a request uses it. No message here
+//! may quote a value, nor the error of a parser that has read one.
 
 mod delivery;
-mod held;
 mod manager;
 mod parameters;
-mod rack;
-mod source;
+mod run_secrets;
+mod storage;
 mod tags;
+mod value_from;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use async_trait::async_trait;
 use axum::Router;
 use axum::routing::get;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use stowline_control::Control;
 use stowline_gateway::page::Page;
 use stowline_gateway::resource::{self, Kind};
-use stowline_gateway::{ApiError, BoxError, Leader, Opening, Route, Service, reseal, routes};
+use stowline_gateway::{ApiError, BoxError, Leader, Opening, RegisteredTable, Route, Service, routes};
 use stowline_model::secrets::SECRETS_PATH;
-use stowline_model::shelf::Shelf;
 use stowline_wire::{Operation, secretsmanager as sm, ssm, stowline};
 
-use self::held::HeldSecrets;
+use self::run_secrets::RunSecrets;
 
-const PURGE_INTERVAL: Duration = Duration::from_secs(3600);
 const MAX_FILTERS: usize = 10;
 const MAX_FILTER_VALUES: usize = 50;
 
@@ -66,12 +61,11 @@ const ROUTES: &[Route] = routes! {
     Read Global stowline::secrets::ListFormerSecretArns [name: SECRET] => manager::former::list,
     Deploy Global stowline::secrets::AddFormerSecretArn [name: SECRET] => manager::former::add,
     Deploy Global stowline::secrets::RemoveFormerSecretArn [name: SECRET] => manager::former::remove,
-    Deploy Global stowline::secrets::HoldRunSecrets [name] => held::hold,
+    Deploy Global stowline::secrets::HoldRunSecrets [name] => run_secrets::hold,
 };
 
 pub struct Secrets;
 
-#[async_trait]
 impl Service for Secrets {
     fn routes(&self) -> &'static [Route] {
         ROUTES
@@ -83,40 +77,23 @@ impl Service for Secrets {
     }
 
     fn open(&self, opening: &mut Opening<'_>) -> Result<(), BoxError> {
-        opening.states.insert(HeldSecrets::new());
+        opening.states.insert(RunSecrets::new());
         Ok(())
     }
 
-    fn prepare(&self, leader: &Leader, control: &mut Control) -> Result<(), ApiError> {
-        manager::migration::record_former_arns(control, &leader.arns.account)
-    }
-
-    /// Requests purge too, so this only keeps a store that nobody asks from holding a deleted secret for ever.
-    async fn run(&self, leader: Arc<Leader>) {
-        loop {
-            if let Err(error) =
-                leader.engine.decide(manager::purge).await.unwrap_or_else(|error| Err(error.into()))
-            {
-                tracing::warn!("cannot remove deleted secrets: {}", error.body.message);
-            }
-            tokio::time::sleep(PURGE_INTERVAL).await;
-        }
-    }
-
-    async fn reseal(&self, leader: &Leader) -> Result<(), ApiError> {
-        reseal::shelf(leader, Shelf::Parameters, parameters::reseal).await?;
-        reseal::shelf(leader, Shelf::Secrets, manager::reseal).await
+    fn tables(&self) -> Vec<RegisteredTable> {
+        vec![RegisteredTable::of::<parameters::Parameter>(), RegisteredTable::of::<manager::Secret>()]
     }
 }
 
-/// What both services call a member of the wrong shape.
-fn malformed(message: impl ToString) -> ApiError {
+/// Returns the error that both services give for a member of the wrong shape.
+fn validation_error(message: impl ToString) -> ApiError {
     ApiError::new("ValidationException", message)
 }
 
-/// For the checks that are shared with ECS, which has another name for the same fault.
-fn shaped<T>(checked: Result<T, ApiError>) -> Result<T, ApiError> {
-    checked.map_err(|error| malformed(error.body.message))
+/// Renames the error of a check that is shared with ECS, which has another name for the same fault.
+fn validated<T>(checked: Result<T, ApiError>) -> Result<T, ApiError> {
+    checked.map_err(|error| validation_error(error.body.message))
 }
 
 fn page<R: Operation, K: Serialize + DeserializeOwned>(
@@ -125,14 +102,14 @@ fn page<R: Operation, K: Serialize + DeserializeOwned>(
     limit: usize,
     bad_token: &str,
 ) -> Result<Page<K>, ApiError> {
-    shaped(Page::<K>::new::<R>(size, None, limit))?;
+    validated(Page::<K>::new::<R>(size, None, limit))?;
     Page::new::<R>(size, token, limit).map_err(|error| ApiError::new(bad_token, error.body.message))
 }
 
-/// Each value of each filter is tried on every record.
+/// Limits the filters of a listing, since each value of each filter is tried on every row.
 fn check_filter_sizes(values: impl ExactSizeIterator<Item = usize>) -> Result<(), ApiError> {
     if values.len() > MAX_FILTERS || values.max() > Some(MAX_FILTER_VALUES) {
-        return Err(malformed(format!(
+        return Err(validation_error(format!(
             "A request can have at most {MAX_FILTERS} filters, each with at most {MAX_FILTER_VALUES} values."
         )));
     }

@@ -51,7 +51,8 @@ fn store(server: &Cluster) -> Connection {
 }
 
 fn sealed_rows(server: &Cluster) -> BTreeSet<String> {
-    let all = "SELECT group_concat(body, ' ') FROM (SELECT body FROM records UNION ALL SELECT value FROM constants)";
+    let all = "SELECT group_concat(body, ' ') FROM (
+        SELECT body FROM records UNION ALL SELECT body FROM cold_rows UNION ALL SELECT value FROM constants)";
     sealed_in(&store(server).query_row(all, [], |row| row.get::<_, String>(0)).unwrap())
 }
 
@@ -147,7 +148,8 @@ fn a_rotation_on_sqlite_leaves_nothing_under_the_old_key_and_disturbs_no_machine
 fn a_rotation_that_a_crash_cuts_short_is_finished_at_the_next_start() {
     let mut server = Cluster::start(Home::without_docker(), &["server"]);
     let (ci, before) = (fill(&server), sealed_rows(&server));
-    let stop = "CREATE TRIGGER stop BEFORE INSERT ON records WHEN new.body LIKE '%version/api%'
+    // Only the value of a secret is stored as a bare string.
+    let stop = "CREATE TRIGGER stop BEFORE INSERT ON cold_rows WHEN json_type(new.body) = 'text'
         BEGIN SELECT raise(FAIL, 'stopped halfway'); END";
     store(&server).execute_batch(stop).unwrap();
     assert_one_line(server.home.run(&["key-file", "rotate"]), 1, "stopped halfway");
@@ -166,6 +168,18 @@ fn a_rotation_that_a_crash_cuts_short_is_finished_at_the_next_start() {
     assert!(sealed_rows(&server).is_disjoint(&before) && !Path::new(&next).exists());
     server.restart();
     assert_readable(&ci);
+}
+
+#[test]
+fn a_store_with_an_unknown_table_is_served_but_keeps_its_key() {
+    let mut server = Cluster::start(Home::without_docker(), &["server"]);
+    let (ci, before) = (fill(&server), sealed_rows(&server));
+    server.server.kill();
+    store(&server).execute_batch("INSERT INTO records VALUES ('table/certificates/a', '{}')").unwrap();
+    server.restart();
+    assert_one_line(server.home.run(&["key-file", "rotate"]), 1, "has the table certificates");
+    assert_readable(&ci);
+    assert_eq!(sealed_rows(&server), before);
 }
 
 #[test]

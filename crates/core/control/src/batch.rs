@@ -9,7 +9,7 @@ use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::link::{Desired, Refusal, StateKey, StateUpdate};
 use stowline_model::record::{AccountSetting, Changes, Family, Launch, Receipt, Record, RecordKey, Task};
 use stowline_model::service::{History, ServiceKey};
-use stowline_model::shelf::Entry;
+use stowline_model::table::TableChanges;
 
 use crate::{Control, LinkId};
 
@@ -37,6 +37,7 @@ pub(crate) struct Pending {
     pub(crate) receipts: Vec<Receipt>,
     pub(crate) history: Vec<(ServiceKey, History)>,
     pub(crate) audit: Vec<AuditEntry>,
+    pub(crate) tables: TableChanges,
     /// `changed_tasks` holds the tasks that each agent must hear about.
     pub(crate) changed_tasks: BTreeMap<InstanceId, BTreeSet<TaskId>>,
     /// `changed_state` holds the keys of each node's state that its agent must hear about.
@@ -57,6 +58,7 @@ impl Control {
             receipts,
             history,
             audit,
+            tables,
             changed_tasks: _,
             changed_state: _,
             closes: _,
@@ -68,7 +70,8 @@ impl Control {
             && ended.is_empty()
             && receipts.is_empty()
             && history.is_empty()
-            && audit.is_empty())
+            && audit.is_empty()
+            && tables.is_empty())
     }
 
     pub fn has_batch(&self) -> bool {
@@ -91,6 +94,7 @@ impl Control {
             receipts,
             history,
             audit,
+            tables,
             changed_tasks,
             changed_state,
             closes: mut effects,
@@ -105,7 +109,10 @@ impl Control {
         );
         effects
             .extend(changed_tasks.into_iter().filter_map(|(instance, tasks)| self.desired(instance, &tasks)));
-        Batch { changes: Changes { records, launches, tasks: ended, receipts, history, audit }, effects }
+        Batch {
+            changes: Changes { records, launches, tasks: ended, receipts, history, audit, tables },
+            effects,
+        }
     }
 
     /// Makes a receipt durable together with the tasks that it lists.
@@ -131,11 +138,6 @@ impl Control {
             }
             RecordKey::Instance(id) => Record::Instance(Box::new(self.instances.get(id)?.record.clone())),
             RecordKey::Service(key) => Record::Service(Box::new(self.services.get(key)?.record.clone())),
-            RecordKey::Entry(shelf, name) => Record::Entry(Entry {
-                shelf: *shelf,
-                name: name.clone(),
-                body: self.shelved(*shelf, name)?.clone(),
-            }),
             RecordKey::NodeGroup(name) => {
                 Record::NodeGroup(Box::new(self.capacity.groups.get(name)?.record.clone()))
             }

@@ -7,6 +7,7 @@
 //! A method that fails has changed nothing.
 
 mod attributes;
+mod audit;
 mod batch;
 mod capacity;
 mod clusters;
@@ -31,8 +32,8 @@ mod orders;
 mod samples;
 mod services;
 mod settings;
-mod shelves;
 mod stranded;
+mod tables;
 mod tags;
 mod task_index;
 mod tasks;
@@ -52,20 +53,21 @@ pub use instances::InstanceState;
 pub use launch::{LaunchRequest, Launched};
 pub use link_messages::HELLO_TIMEOUT;
 pub use links::{Admission, Greeting, LinkId};
-pub use load::Orphan;
+pub use load::LoadError;
 pub use lost::needs_no_engine;
 pub use metrics::Census;
 pub use services::{Deploy, NewService, Obstacle, ServiceState, Standing};
 use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
-use stowline_model::record::{Counters, Document, JoinToken, LaunchedTask, Lineage};
+use stowline_model::record::{Counters, JoinToken, LaunchedTask, Lineage};
 use stowline_model::service::{Scheduling, ServiceKey};
-use stowline_model::shelf::Shelf;
 use stowline_model::time::Timestamp;
+pub use tables::{Table, TableFull, TableType};
 pub use tags::Resource;
 
 use crate::batch::Pending;
 use crate::capacity::CapacityState;
 use crate::definitions::FamilyState;
+use crate::tables::Tables;
 use crate::timers::Timers;
 
 pub const DEFAULT_CLUSTER: &str = "default";
@@ -134,7 +136,7 @@ pub struct Control {
     last_reconciled: ServiceKey,
     tokens: BTreeMap<String, JoinToken>,
     settings: BTreeMap<(Option<String>, String), String>,
-    shelves: BTreeMap<Shelf, BTreeMap<String, Document>>,
+    tables: Tables,
     capacity: CapacityState,
     timers: Timers,
     pending: Pending,

@@ -6,23 +6,34 @@ use std::sync::Arc;
 use stowline_model::id::TaskId;
 use stowline_model::record::{Counters, LaunchedTask, Lineage, Record, RecordKey, Snapshot};
 use stowline_model::service::ServiceKey;
+use stowline_model::stored::DecodeError;
 use stowline_model::time::Timestamp;
 
 use crate::lineage::new_term;
 use crate::timers::Timer;
-use crate::{ClusterState, Control, DEFAULT_CLUSTER, DELETED_RETENTION, Limits};
+use crate::{ClusterState, Control, DEFAULT_CLUSTER, DELETED_RETENTION, Limits, TableType};
 
 /// Every agent has to find a new server at once, so each gets this many times longer than usual.
 pub(crate) const STARTUP_GRACE_FACTOR: u32 = 3;
 
-/// The store holds a task without the launch or instance that it names.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("task {0} names a launch or container instance that is not stored")]
-pub struct Orphan(pub TaskId);
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("the store is damaged: task {0} names a launch or container instance that is not stored")]
+    Orphan(TaskId),
+    #[error(transparent)]
+    Row(#[from] DecodeError),
+}
 
 impl Control {
-    pub fn load(snapshot: Snapshot, limits: Limits, seed: u64, now: Timestamp) -> Result<Self, Orphan> {
-        let Snapshot { identity, mut records, launches, tasks } = snapshot;
+    /// `tables` lists the typed tables that will be used.
+    pub fn load(
+        snapshot: Snapshot,
+        tables: &[TableType],
+        limits: Limits,
+        seed: u64,
+        now: Timestamp,
+    ) -> Result<Self, LoadError> {
+        let Snapshot { identity, mut records, rows, launches, tasks } = snapshot;
         let mut control = Self {
             limits,
             identity,
@@ -45,11 +56,12 @@ impl Control {
             last_reconciled: ServiceKey(0),
             tokens: BTreeMap::new(),
             settings: BTreeMap::new(),
-            shelves: BTreeMap::new(),
+            tables: Default::default(),
             capacity: Default::default(),
             timers: Default::default(),
             pending: Default::default(),
         };
+        control.load_tables(tables, rows)?;
         if records.is_empty() {
             control.touch(RecordKey::Counters);
             control.add_cluster(DEFAULT_CLUSTER);
@@ -73,8 +85,8 @@ impl Control {
         for task in tasks {
             let has_instance = task.wait.is_some() || control.instances.contains_key(&task.instance);
             let launch = launches.get(&task.launch).filter(|_| has_instance);
-            let launch = Arc::clone(launch.ok_or(Orphan(task.id))?);
-            let cluster = control.clusters.get_mut(&launch.cluster).ok_or(Orphan(task.id))?;
+            let launch = Arc::clone(launch.ok_or(LoadError::Orphan(task.id))?);
+            let cluster = control.clusters.get_mut(&launch.cluster).ok_or(LoadError::Orphan(task.id))?;
             cluster.fleet.reserve(task.instance, &launch.demand, &launch.group);
             control.add_task(LaunchedTask { task, launch });
         }
@@ -119,9 +131,6 @@ impl Control {
                 self.add_instance(*instance);
             }
             Record::Service(service) => self.add_service(*service),
-            Record::Entry(entry) => {
-                self.shelves.entry(entry.shelf).or_default().insert(entry.name, entry.body);
-            }
             Record::NodeGroup(group) => self.add_group(*group, now),
             Record::Machine(machine) => self.add_machine(machine, now),
             Record::CapacityProvider(provider) => self.add_provider(provider),

@@ -28,6 +28,8 @@ pub(crate) enum Timer {
     ForgetCluster(String),
     ForgetRevision(String, u32),
     ForgetToken(String),
+    /// The earliest deadline of a row in the table of this name.
+    ExpireRow(&'static str),
 }
 
 #[derive(Default)]
@@ -98,6 +100,7 @@ impl Control {
                 Timer::ReconcileGroup(group) => self.mark_group_dirty(&group),
                 Timer::ListMachines(group) => self.time_to_list(&group, now),
                 Timer::ReconcileService(key) => self.mark_dirty(key),
+                Timer::ExpireRow(table) => self.expire_row(table),
                 Timer::ForgetService(key) => self.forget_service(key),
                 Timer::ForgetInstance(id) => self.forget_instance(id),
                 Timer::ForgetRevision(family, number) => self.forget_revision(family, number, now),

@@ -20,12 +20,12 @@ pub mod resources;
 pub mod rules;
 pub mod secrets;
 pub mod service;
-pub mod shelf;
 pub mod short_id;
 pub mod spec;
 pub mod stateful;
 pub mod stored;
 pub mod stream;
+pub mod table;
 pub mod time;
 pub mod words;
 

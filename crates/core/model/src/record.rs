@@ -15,8 +15,8 @@ use crate::node::NodeFacts;
 use crate::observation::{Stop, TaskObservation};
 use crate::resources::Demand;
 use crate::service::{History, Owner, Service, ServiceKey};
-use crate::shelf::{Entry, Shelf};
 use crate::spec::TaskSpec;
+use crate::table::{StoredRow, TableChanges};
 use crate::time::Timestamp;
 
 /// Text that the API layer wrote so that it can echo it. Nothing below that layer looks inside.
@@ -33,6 +33,8 @@ pub struct Tag {
 /// `Counters` is the last sequence numbers that were handed out.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cold_row: u64,
     pub instance: u64,
     pub launch: u64,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -54,6 +56,7 @@ impl Counters {
         let microseconds = u64::try_from(now.0).unwrap_or(0).saturating_mul(1000);
         let leap = |last: u64| last.saturating_add(SMALLEST_LEAP).max(microseconds);
         Self {
+            cold_row: leap(self.cold_row),
             instance: leap(self.instance),
             launch: leap(self.launch),
             machine: leap(self.machine),
@@ -234,7 +237,6 @@ pub enum Record {
     Service(Box<Service>),
     JoinToken(JoinToken),
     AccountSetting(AccountSetting),
-    Entry(Entry),
     NodeGroup(Box<NodeGroup>),
     Machine(Machine),
     CapacityProvider(CapacityProvider),
@@ -251,7 +253,6 @@ pub enum RecordKey {
     Service(ServiceKey),
     JoinToken(String),
     AccountSetting(Option<String>, String),
-    Entry(Shelf, String),
     NodeGroup(String),
     Machine(MachineKey),
     CapacityProvider(String),
@@ -260,7 +261,8 @@ pub enum RecordKey {
 impl RecordKey {
     /// Tells whether the text of a key belongs to a kind of record that this release knows.
     pub fn has_known_kind(text: &str) -> bool {
-        const KINDS: &str = "counters lineage cluster family revision instance service token setting shelf group machine provider";
+        const KINDS: &str =
+            "counters lineage cluster family revision instance service token setting group machine provider";
         KINDS.split(' ').any(|kind| text.split('/').next() == Some(kind))
     }
 
@@ -277,7 +279,6 @@ impl RecordKey {
             Self::JoinToken(digest) => format!("token/{digest}"),
             Self::AccountSetting(None, name) => format!("setting/{name}"),
             Self::AccountSetting(Some(principal), name) => format!("setting/{name}/{principal}"),
-            Self::Entry(shelf, name) => format!("shelf/{}/{name}", shelf.as_str()),
             Self::NodeGroup(name) => format!("group/{name}"),
             Self::Machine(key) => format!("machine/{}", key.0),
             Self::CapacityProvider(name) => format!("provider/{name}"),
@@ -444,6 +445,7 @@ pub struct Changes {
     pub receipts: Vec<Receipt>,
     pub history: Vec<(ServiceKey, History)>,
     pub audit: Vec<AuditEntry>,
+    pub tables: TableChanges,
 }
 
 impl Changes {
@@ -454,6 +456,7 @@ impl Changes {
             && self.receipts.is_empty()
             && self.history.is_empty()
             && self.audit.is_empty()
+            && self.tables.is_empty()
     }
 }
 
@@ -462,6 +465,8 @@ impl Changes {
 pub struct Snapshot {
     pub identity: StoreIdentity,
     pub records: Vec<Record>,
+    /// The rows of every typed table, whether or not this release knows it.
+    pub rows: Vec<StoredRow>,
     pub launches: Vec<Launch>,
     pub tasks: Vec<Task>,
 }

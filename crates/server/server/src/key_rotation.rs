@@ -57,6 +57,7 @@ async fn rotate(leader: &Leader, _: &Caller, _: RotateKeyFile) -> Reply<RotateKe
     let was_rotating = keyring.is_rotating();
     let _guard = keyring.rotating.lock().await;
     if !was_rotating && !keyring.is_rotating() {
+        check_tables(leader).await?;
         begin(keyring).await?;
     }
     finish(leader).await?;
@@ -64,6 +65,17 @@ async fn rotate(leader: &Leader, _: &Caller, _: RotateKeyFile) -> Reply<RotateKe
     Ok(KeyFileRotated {
         key_file: keyring.path.display().to_string(),
         left_in: next.exists().then(|| next.display().to_string()),
+    })
+}
+
+/// A table that this release does not know may hold sealed values, which would be lost with the old key.
+async fn check_tables(leader: &Leader) -> Result<(), ApiError> {
+    let unknown = leader.view(|control, _| Ok(control.unknown_tables().first().cloned())).await?;
+    unknown.map_or(Ok(()), |table| {
+        Err(ApiError::client(format!(
+            "The store has the table {table}, which this release does not know and cannot encrypt again. \
+             Rotate the key file with the newer release."
+        )))
     })
 }
 
@@ -93,9 +105,8 @@ async fn finish(leader: &Leader) -> Result<(), ApiError> {
     if keys.previous.is_none() {
         return Ok(());
     }
-    for service in leader.services.0 {
-        service.reseal(leader).await?;
-    }
+    check_tables(leader).await?;
+    leader.services.reseal(leader).await?;
     sleep_until(propagated_at).await;
     on_keyring(&leader.keyring, move |keyring| keyring.end_rotation(keys.current)).await?;
     tracing::info!("the rotation of the key file is finished");

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 pub use stowline_control::commit_loop::Unavailable;
 use stowline_control::commit_loop::{CommitLoop, Completion, Decision, Now};
-use stowline_control::{Control, Limits};
+use stowline_control::{Control, Limits, TableType};
 use stowline_model::time::Timestamp;
 use stowline_store::{Reader, Store};
 use stowline_trust::random;
@@ -29,8 +29,8 @@ const CONCURRENT_READS: usize = 8;
 pub enum StartError {
     #[error(transparent)]
     Store(#[from] stowline_store::Error),
-    #[error("the store is damaged: {0}")]
-    Damaged(#[from] stowline_control::Orphan),
+    #[error(transparent)]
+    Load(#[from] stowline_control::LoadError),
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
 }
@@ -88,8 +88,8 @@ pub struct Engine {
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
-fn load(store: &Store, limits: &Limits) -> Result<Control, StartError> {
-    Ok(Control::load(store.load()?, limits.clone(), u64::from_le_bytes(random::bytes()), now())?)
+fn load(store: &Store, tables: &[TableType], limits: &Limits) -> Result<Control, StartError> {
+    Ok(Control::load(store.load()?, tables, limits.clone(), u64::from_le_bytes(random::bytes()), now())?)
 }
 
 impl State {
@@ -113,22 +113,24 @@ impl State {
 impl Engine {
     pub fn start(
         store: Store,
+        tables: Vec<TableType>,
         limits: Limits,
         retention: Retention,
         lease: LocalLease,
     ) -> Result<Arc<Self>, StartError> {
-        Self::start_with_tick(store, limits, retention, lease, Control::tick)
+        Self::start_with_tick(store, tables, limits, retention, lease, Control::tick)
     }
 
     fn start_with_tick(
         store: Store,
+        tables: Vec<TableType>,
         limits: Limits,
         retention: Retention,
         lease: LocalLease,
         tick: fn(&mut Control, Timestamp),
     ) -> Result<Arc<Self>, StartError> {
         let state = State {
-            commit_loop: CommitLoop::new(load(&store, &limits)?),
+            commit_loop: CommitLoop::new(load(&store, &tables, &limits)?),
             started_at: Instant::now(),
             loaded: watch::Sender::new(true),
         };
@@ -146,6 +148,7 @@ impl Engine {
         let writer = Writer {
             engine: Arc::clone(&engine),
             store,
+            tables,
             limits,
             retention,
             tick,

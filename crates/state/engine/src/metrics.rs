@@ -33,9 +33,14 @@ impl Commits {
         let began = Instant::now();
         let done = commit().inspect_err(|_| _ = self.failed.inc())?;
         self.seconds.observe(began.elapsed().as_secs_f64());
-        let Changes { records, launches, tasks, receipts, history, audit } = changes;
-        let rows =
-            records.len() + launches.len() + tasks.len() + receipts.len() + history.len() + audit.len();
+        let Changes { records, launches, tasks, receipts, history, audit, tables } = changes;
+        let rows = records.len()
+            + launches.len()
+            + tasks.len()
+            + receipts.len()
+            + history.len()
+            + audit.len()
+            + tables.len();
         self.rows.observe(rows as f64);
         Ok(done)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::database::Database;
-use crate::sql::{Dialect, Sql, Value};
+use crate::sql::{Dialect, Sql, Value, placeholders};
 use crate::{Error, text};
 
 /// The store's constants, which can be read and written without the lease.
@@ -20,7 +20,7 @@ impl Constants {
 
     /// Returns the named constants that exist, as they were at one moment.
     pub fn get_many(&self, names: &[&str]) -> Result<BTreeMap<String, String>, Error> {
-        let places = Vec::from_iter((1..=names.len()).map(|place| format!("${place}"))).join(", ");
+        let places = placeholders(1, names.len());
         let query = format!("SELECT name, value FROM constants WHERE name IN ({places})");
         let names: Vec<Value> = names.iter().map(|&name| name.into()).collect();
         by_name(&self.0.read(|sql| sql.query(&query, &names))?)

@@ -22,6 +22,7 @@ mod schema;
 mod search;
 pub mod sql;
 mod sqlite;
+mod tables;
 mod write;
 
 use std::fs::File;

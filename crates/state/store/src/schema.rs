@@ -8,10 +8,7 @@ const _: () = assert!(SQLITE.len() == POSTGRES.len());
 
 /// A backup holds these tables, besides those of the stored logs.
 pub(crate) const TABLES: &[&str] =
-    &["identity", "constants", "records", "launches", "tasks", "receipts", "history", "audit"];
-
-/// A format that changes no table. Its rows have members that an older server would drop when it rewrote them.
-const NEW_RECORD_MEMBERS: &str = "";
+    &["identity", "constants", "records", "launches", "tasks", "receipts", "history", "cold_rows", "audit"];
 
 pub(crate) const SQLITE: &[&str] = &[
     "
@@ -61,7 +58,7 @@ pub(crate) const SQLITE: &[&str] = &[
     CREATE INDEX launches_by_group ON launches (task_group);
     CREATE INDEX launches_by_starter ON launches (started_by) WHERE started_by IS NOT NULL;
 ",
-    NEW_RECORD_MEMBERS,
+    "CREATE TABLE cold_rows (key INTEGER PRIMARY KEY, body TEXT NOT NULL) STRICT",
 ];
 
 /// A record's key has a hash index because a B-tree refuses keys of a few thousand bytes.
@@ -115,5 +112,5 @@ pub(crate) const POSTGRES: &[&str] = &[
     CREATE INDEX launches_by_group ON launches (task_group, key);
     CREATE INDEX launches_by_starter ON launches (started_by, key) WHERE started_by IS NOT NULL;
 "#,
-    NEW_RECORD_MEMBERS,
+    "CREATE TABLE cold_rows (key BIGINT PRIMARY KEY, body TEXT NOT NULL)",
 ];

@@ -80,3 +80,8 @@ pub trait Sql {
         Ok(rows)
     }
 }
+
+/// Returns `$first, $first + 1, ...` for `count` parameters.
+pub(crate) fn placeholders(first: usize, count: usize) -> String {
+    Vec::from_iter((first..first + count).map(|number| format!("${number}"))).join(", ")
+}

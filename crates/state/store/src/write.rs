@@ -7,7 +7,7 @@ use stowline_model::record::{Changes, Launch, Receipt, Record, RecordKey, Task};
 use stowline_model::time::Timestamp;
 
 use crate::sql::{Sql, Value};
-use crate::{Error, Store, audit, encode, history, integer, key};
+use crate::{Error, Store, audit, encode, history, integer, key, tables};
 
 /// One pass of pruning deletes at most this many rows, since it shares the writer with commits.
 pub(crate) const PRUNED_PER_PASS: i64 = 1000;
@@ -18,6 +18,7 @@ impl Store {
     pub fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
         self.state.write(|sql| {
             write_records(sql, &changes.records)?;
+            tables::write(sql, &changes.tables)?;
             write_launches(sql, &changes.launches)?;
             write_tasks(sql, &changes.tasks)?;
             write_receipts(sql, &changes.receipts)?;
@@ -60,15 +61,18 @@ fn rows<K: Ord, T>(
 }
 
 pub(crate) fn write_records(sql: &mut dyn Sql, records: &[(RecordKey, Option<Record>)]) -> Result<(), Error> {
-    let mut rows = rows(records.iter().map(|change| (&change.0, change)), |(key, record)| {
+    let rows = rows(records.iter().map(|change| (&change.0, change)), |(key, record)| {
         Ok(vec![Value::Text(key.text()), record.as_ref().map(encode).transpose()?.into()])
     })?;
-    sql.execute_each(
-        "DELETE FROM records WHERE key = $1",
-        rows.iter().map(|row| row[..1].to_vec()).collect(),
-    )?;
+    replace_rows(sql, "records", rows)
+}
+
+/// Writes rows that each have a key and a body. A null body deletes the row.
+pub(crate) fn replace_rows(sql: &mut dyn Sql, table: &str, mut rows: Vec<Vec<Value>>) -> Result<(), Error> {
+    let keys = rows.iter().map(|row| row[..1].to_vec()).collect();
+    sql.execute_each(&format!("DELETE FROM {table} WHERE key = $1"), keys)?;
     rows.retain(|row| row[1] != Value::Null);
-    sql.insert("records", "key, body", rows, "")
+    sql.insert(table, "key, body", rows, "")
 }
 
 fn write_launches(sql: &mut dyn Sql, launches: &[Arc<Launch>]) -> Result<(), Error> {

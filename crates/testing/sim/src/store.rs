@@ -58,6 +58,7 @@ impl Store {
         Snapshot {
             identity: StoreIdentity { id: "store".to_owned(), incarnation: "first".to_owned() },
             records: records.into_iter().map(|(_, record)| record.clone()).collect(),
+            rows: Vec::new(),
             launches: launches.iter().map(|key| Launch::clone(&self.launches[key])).collect(),
             tasks: self.live_tasks().map(|(task, _)| task.clone()).collect(),
         }

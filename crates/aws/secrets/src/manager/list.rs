@@ -1,15 +1,16 @@
 //! ListSecrets, with its filters and orders.
 
+use std::sync::Arc;
+
 use stowline_gateway::page::MAX_RESULTS;
 use stowline_gateway::{Caller, Leader, Reply};
 use stowline_wire::secretsmanager::{self as sm, FilterNameStringType as Key, SortByType, SortOrderType};
 
-use super::{BAD_TOKEN, Secret, decide, read};
-use crate::rack::{SECRETS, parse};
-use crate::{check_filter_sizes, malformed, page};
+use super::{BAD_TOKEN, Secret, read};
+use crate::{check_filter_sizes, page, validation_error};
 
 fn begins_a_word(text: &str, wanted: &str) -> bool {
-    let later = text.match_indices(|it: char| !it.is_alphanumeric()).map(|(at, mark)| at + mark.len());
+    let later = text.match_indices(|c: char| !c.is_alphanumeric()).map(|(at, mark)| at + mark.len());
     std::iter::once(0).chain(later).any(|start| text[start..].starts_with(wanted))
 }
 
@@ -41,21 +42,21 @@ fn passes(secret: &Secret, key: Key, values: &[String]) -> bool {
 
 pub(crate) async fn list(
     leader: &Leader,
-    caller: &Caller,
+    _: &Caller,
     request: sm::ListSecretsRequest,
 ) -> Reply<sm::ListSecretsRequest> {
     let (size, token) = (request.max_results, request.next_token.as_deref());
     let page = page::<sm::ListSecretsRequest, (i64, String)>(size, token, MAX_RESULTS, BAD_TOKEN)?;
     let filters = request.filters.into_iter().flatten().map(|filter| filter.key.zip(filter.values));
     let filters: Vec<_> =
-        filters.collect::<Option<_>>().ok_or_else(|| malformed("A filter needs Key and Values."))?;
+        filters.collect::<Option<_>>().ok_or_else(|| validation_error("A filter needs Key and Values."))?;
     check_filter_sizes(filters.iter().map(|(_, values)| values.len()))?;
-    let records = decide(leader, caller, |control, _| Ok(SECRETS.records(control, None))).await?;
-    let mut secrets: Vec<Secret> = records.iter().map(parse).collect::<Result<_, _>>()?;
+    let mut secrets =
+        leader.view(|control, _| Ok(Vec::from_iter(control.table::<Secret>().rows(None).cloned()))).await?;
     secrets.retain(|secret| secret.deletion.is_none() || request.include_planned_deletion == Some(true));
     secrets.retain(|secret| filters.iter().all(|(key, values)| passes(secret, *key, values)));
 
-    let key = |secret: &Secret| {
+    let key = |secret: &Arc<Secret>| {
         let time = match request.sort_by.unwrap_or(SortByType::CreatedDate) {
             SortByType::CreatedDate => secret.created_at.0,
             SortByType::LastChangedDate => secret.changed_at.0,
@@ -72,18 +73,19 @@ pub(crate) async fn list(
         secrets.retain(|secret| Some(key(secret)) > page.after);
     }
     let (secrets, next_token) = page.cut(secrets, key);
-    let entries =
-        secrets.into_iter().map(|secret| read::render(leader, secret)).map(|it| sm::SecretListEntry {
-            arn: it.arn,
-            name: it.name,
-            description: it.description,
-            kms_key_id: it.kms_key_id,
-            last_changed_date: it.last_changed_date,
-            deleted_date: it.deleted_date,
-            tags: it.tags,
-            secret_versions_to_stages: it.version_ids_to_stages,
-            created_date: it.created_date,
+    let entries = secrets.into_iter().map(|secret| read::render(leader, &secret)).map(|described| {
+        sm::SecretListEntry {
+            arn: described.arn,
+            name: described.name,
+            description: described.description,
+            kms_key_id: described.kms_key_id,
+            last_changed_date: described.last_changed_date,
+            deleted_date: described.deleted_date,
+            tags: described.tags,
+            secret_versions_to_stages: described.version_ids_to_stages,
+            created_date: described.created_date,
             ..Default::default()
-        });
+        }
+    });
     Ok(sm::ListSecretsResponse { secret_list: Some(entries.collect()), next_token })
 }

@@ -1,24 +1,26 @@
 //! A secret as Parameter Store shows it, under `/aws/reference/secretsmanager/`.
 
+use std::sync::Arc;
+
 use serde_json::json;
 use stowline_control::Control;
-use stowline_gateway::{ApiError, Leader};
+use stowline_gateway::{ApiError, ColdRows, Leader};
 use stowline_wire::{Timestamp, ssm};
 
 use super::former::split_arn;
-use super::{Found, Secret};
-use crate::source::SECRET_AS_PARAMETER;
-use crate::{malformed, parameters};
+use super::{Secret, SecretVersion};
+use crate::value_from::SECRET_AS_PARAMETER;
+use crate::{parameters, validation_error};
 
 pub(crate) struct Reference<'a> {
-    /// A name or an ARN.
+    /// The secret's name or ARN.
     pub(crate) id: &'a str,
-    /// A version's id, or else a stage.
+    /// The id of a version, or else a stage.
     selector: Option<&'a str>,
 }
 
 impl<'a> Reference<'a> {
-    /// `text` follows the prefix.
+    /// `text` is what follows the prefix.
     pub(crate) fn new(text: &'a str) -> Self {
         let id = split_arn(text).map_or_else(|| text.split(':').next().unwrap_or(text), |(arn, _)| arn);
         Self { id, selector: text[id.len()..].strip_prefix(':') }
@@ -28,19 +30,28 @@ impl<'a> Reference<'a> {
         split_arn(self.id).map_or(self.id, |(_, ending)| ending)
     }
 
-    pub(crate) fn version(&self, control: &Control, secret: Secret) -> Result<Found, ApiError> {
+    pub(crate) fn version(
+        &self,
+        secret: Arc<Secret>,
+        cold_rows: &mut ColdRows,
+    ) -> Result<SecretVersion, ApiError> {
         let id = self.selector.filter(|selector| secret.versions.get(selector).is_some());
-        secret.version(control, self.selector.filter(|_| id.is_none()), id)
+        secret.version(self.selector.filter(|_| id.is_none()), id, cold_rows)
     }
 
-    pub(crate) fn look_up(&self, control: &Control, decrypt: Option<bool>) -> Result<Found, ApiError> {
+    pub(crate) fn look_up(
+        &self,
+        control: &Control,
+        cold_rows: &mut ColdRows,
+        decrypt: Option<bool>,
+    ) -> Result<SecretVersion, ApiError> {
         if decrypt != Some(true) {
-            return Err(malformed(
+            return Err(validation_error(
                 "WithDecryption flag must be True for retrieving a Secret Manager secret.",
             ));
         }
-        let secret = Secret::to_read(control, &Some(self.id.to_owned()));
-        secret.and_then(|secret| self.version(control, secret)).map_err(|error| {
+        let secret = Secret::get_for_reading(control, &Some(self.id.to_owned()));
+        secret.and_then(|secret| self.version(secret, cold_rows)).map_err(|error| {
             match error.status.is_client_error() {
                 true => ApiError::new(parameters::NOT_FOUND, error.body.message),
                 false => error,
@@ -49,9 +60,17 @@ impl<'a> Reference<'a> {
     }
 
     /// A binary secret has its value only in `SourceResult`.
-    pub(crate) fn render(&self, leader: &Leader, found: &Found) -> Result<ssm::Parameter, ApiError> {
-        let (value, arn, at) =
-            (found.value(leader)?, found.secret.arn(leader), Timestamp(found.version.at.0));
+    pub(crate) fn render(
+        &self,
+        leader: &Leader,
+        found: &SecretVersion,
+        cold_rows: &ColdRows,
+    ) -> Result<ssm::Parameter, ApiError> {
+        let (value, arn, at) = (
+            found.value(leader, cold_rows)?,
+            leader.arns.of_row(&*found.secret),
+            Timestamp(found.version.at.0),
+        );
         let source = json!({
             "ARN": arn,
             "name": found.secret.name,

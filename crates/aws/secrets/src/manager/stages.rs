@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use stowline_gateway::ApiError;
+use stowline_model::table::Cold;
 use stowline_model::time::Timestamp;
 
 use super::NOT_FOUND;
-use crate::malformed;
-use crate::rack::MAX_VERSIONS;
+use crate::storage::MAX_VERSIONS;
+use crate::validation_error;
 
 pub(super) const CURRENT: &str = "AWSCURRENT";
 const PREVIOUS: &str = "AWSPREVIOUS";
@@ -21,22 +22,28 @@ pub(super) struct Version {
     pub(super) stages: BTreeSet<String>,
     pub(super) at: Timestamp,
     pub(super) binary: bool,
+    /// The sealed value, which is Base64 if it is binary.
+    pub(super) value: Cold<String>,
 }
 
 impl Version {
-    /// AWS leaves out an empty list.
+    /// Returns `None` for no stages, since AWS leaves out an empty list.
     pub(super) fn shown_stages(&self) -> Option<Vec<String>> {
         (!self.stages.is_empty()).then(|| self.stages.iter().cloned().collect())
     }
 }
 
-/// The oldest is first. After an error they may be half changed, and must not be saved.
+/// A secret's versions, oldest first. After an error they may be half changed, and must not be saved.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Versions(Vec<Version>);
 
 impl Versions {
     pub(super) fn iter(&self) -> impl Iterator<Item = &Version> {
         self.0.iter()
+    }
+
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut Cold<String>> {
+        self.0.iter_mut().map(|version| &mut version.value)
     }
 
     pub(super) fn get(&self, id: &str) -> Option<&Version> {
@@ -48,24 +55,28 @@ impl Versions {
         (!self.0.is_empty()).then(|| staged.collect())
     }
 
-    fn holder(&self, stage: &str) -> Option<String> {
+    fn version_with_stage(&self, stage: &str) -> Option<String> {
         self.iter().find(|version| version.stages.contains(stage)).map(|version| version.id.clone())
     }
 
-    /// The first version is current whatever it asks for. Gives the version that makes room for this one.
-    pub(super) fn add(&mut self, version: Version, stages: &[String]) -> Result<Option<Version>, ApiError> {
+    /// Adds a version, and drops the oldest one with no stage if there are too many. The first version is current
+    /// whatever it asks for.
+    pub(super) fn add(&mut self, version: Version, stages: &[String]) -> Result<(), ApiError> {
         let id = version.id.clone();
         self.0.push(version);
         if self.0.len() == 1 || stages.iter().any(|stage| stage == CURRENT) {
-            self.put(CURRENT, Some(&id))?;
+            self.set_stage(CURRENT, Some(&id))?;
         }
-        stages.iter().try_for_each(|stage| self.put(stage, Some(&id)))?;
+        stages.iter().try_for_each(|stage| self.set_stage(stage, Some(&id)))?;
         let unused = self.iter().position(|version| version.stages.is_empty());
-        Ok(unused.filter(|_| self.0.len() > MAX_VERSIONS).map(|oldest| self.0.remove(oldest)))
+        if let Some(oldest) = unused.filter(|_| self.0.len() > MAX_VERSIONS) {
+            self.0.remove(oldest);
+        }
+        Ok(())
     }
 
     /// The caller must know where the stage is now, so that two rotations cannot undo each other.
-    pub(super) fn shift(
+    pub(super) fn move_stage(
         &mut self,
         stage: &str,
         from: Option<&str>,
@@ -74,7 +85,7 @@ impl Versions {
         if let Some(id) = [from, to].into_iter().flatten().find(|id| self.get(id).is_none()) {
             return Err(ApiError::new(NOT_FOUND, format!("The secret has no version {id}.")));
         }
-        let holder = self.holder(stage);
+        let holder = self.version_with_stage(stage);
         let problem = match (holder.as_deref(), from, to) {
             (_, None, None) => "Give MoveToVersionId, RemoveFromVersionId or both.".to_owned(),
             (Some(holder), _, Some(to)) if holder == to => return Ok(()),
@@ -83,17 +94,21 @@ impl Versions {
             }
             (None, Some(from), _) => format!("The stage {stage} is not on version {from}."),
             (_, _, None) if stage == CURRENT => format!("{CURRENT} can be moved, but not removed."),
-            _ => return self.put(stage, to),
+            _ => return self.set_stage(stage, to),
         };
         Err(ApiError::invalid(problem))
     }
 
-    fn put(&mut self, stage: &str, to: Option<&str>) -> Result<(), ApiError> {
+    fn set_stage(&mut self, stage: &str, to: Option<&str>) -> Result<(), ApiError> {
         if !(1..=MAX_STAGE_CHARACTERS).contains(&stage.chars().count()) {
-            return Err(malformed(format!("A version stage has 1 to {MAX_STAGE_CHARACTERS} characters.")));
+            return Err(validation_error(format!(
+                "A version stage has 1 to {MAX_STAGE_CHARACTERS} characters."
+            )));
         }
-        if let Some(former) = self.holder(stage).filter(|holder| stage == CURRENT && Some(&**holder) != to) {
-            self.put(PREVIOUS, Some(&former))?;
+        if let Some(former) =
+            self.version_with_stage(stage).filter(|holder| stage == CURRENT && Some(&**holder) != to)
+        {
+            self.set_stage(PREVIOUS, Some(&former))?;
         }
         for version in &mut self.0 {
             version.stages.remove(stage);

@@ -1,143 +1,59 @@
 //! The operations that change secrets.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD;
 use stowline_control::Control;
-use stowline_definition::secret::SUFFIX_CHARACTERS;
 use stowline_gateway::input::{at_most, batch, present, required, required_text};
 use stowline_gateway::{ApiError, Caller, Leader, Reply};
 use stowline_model::time::Timestamp;
-use stowline_trust::random;
 use stowline_wire::{Empty, secretsmanager as sm};
 
 use super::former::split_arn;
+use super::new_version::{self, Existing, NewVersion, token};
+use super::row::Deletion;
 use super::stages::{CURRENT, MAX_STAGES, Version};
-use super::{Deletion, Secret, check_name, decide};
-use crate::rack::{Changes, SECRETS, record_key, version_key};
-use crate::{malformed, shaped, tags};
+use super::{EXISTS, Secret, check_name};
+use crate::{tags, validated};
 
-const MAX_VALUE_BYTES: usize = 65_536;
 const RECOVERY_DAYS: std::ops::RangeInclusive<i64> = 7..=30;
-const EXISTS: &str = "ResourceExistsException";
-
-struct Value {
-    /// In Base64, if it is binary.
-    text: String,
-    binary: bool,
-}
-
-fn value(string: Option<String>, binary: Option<String>) -> Result<Option<Value>, ApiError> {
-    let (bytes, value) = match (string, binary) {
-        (None, None) => return Ok(None),
-        (Some(_), Some(_)) => return Err(ApiError::invalid("Give SecretString or SecretBinary, not both.")),
-        (Some(text), None) => (text.len(), Value { text, binary: false }),
-        (None, Some(text)) => {
-            let bytes = STANDARD.decode(&text).map_err(|_| malformed("SecretBinary is not Base64."))?;
-            (bytes.len(), Value { text, binary: true })
-        }
-    };
-    if !(1..=MAX_VALUE_BYTES).contains(&bytes) {
-        return Err(malformed(format!("A secret's value has 1 to {MAX_VALUE_BYTES} bytes.")));
-    }
-    Ok(Some(value))
-}
-
-/// A request's token is the id of the version that it makes.
-fn token(given: Option<String>) -> Result<String, ApiError> {
-    match present(given) {
-        None => Ok(random::as_uuid(&random::hex::<16>())),
-        Some(token) if (32..=64).contains(&token.len()) && token.chars().all(|c| c.is_ascii_graphic()) => {
-            Ok(token)
-        }
-        Some(_) => Err(malformed("ClientRequestToken has 32 to 64 printable ASCII characters.")),
-    }
-}
 
 impl Secret {
-    pub(super) fn new(name: String, token: String, now: Timestamp) -> Self {
-        Self {
-            name,
-            suffix: std::iter::repeat_with(fastrand::alphanumeric).take(SUFFIX_CHARACTERS).collect(),
-            former_arns: Default::default(),
-            token,
-            description: None,
-            key_id: None,
-            tags: Default::default(),
-            created_at: now,
-            changed_at: now,
-            deletion: None,
-            versions: Default::default(),
-        }
-    }
-
     /// An empty text clears what an absent one keeps.
-    fn describe_as(&mut self, description: Option<String>, key_id: Option<String>) -> Result<(), ApiError> {
-        shaped(at_most(description.as_deref(), "Description", 2048))?;
-        shaped(at_most(key_id.as_deref(), "KmsKeyId", 2048))?;
-        self.description = present(description.or(self.description.take()));
-        self.key_id = present(key_id.or(self.key_id.take()));
+    fn set_description_and_key(
+        &mut self,
+        description: &Option<String>,
+        key_id: &Option<String>,
+    ) -> Result<(), ApiError> {
+        validated(at_most(description.as_deref(), "Description", 2048))?;
+        validated(at_most(key_id.as_deref(), "KmsKeyId", 2048))?;
+        self.description = present(description.clone().or(self.description.take()));
+        self.key_id = present(key_id.clone().or(self.key_id.take()));
         Ok(())
     }
 
-    fn add_tags(&mut self, given: Vec<sm::Tag>) -> Result<(), ApiError> {
-        tags::add(
-            &mut self.tags,
-            given.into_iter().map(|tag| (tag.key, tag.value)),
-            "InvalidParameterException",
-        )
-    }
-
-    fn holds(&self, leader: &Leader, control: &Control, id: &str, value: &Value) -> Result<bool, ApiError> {
-        if self.versions.get(id).is_none_or(|version| version.binary != value.binary) {
-            return Ok(false);
-        }
-        Ok(self.clone().version(control, None, Some(id))?.value(leader)? == value.text)
-    }
-
-    /// A repeated request changes nothing.
-    fn add_version(
-        &mut self,
-        leader: &Leader,
-        (control, now): (&Control, Timestamp),
-        id: &str,
-        value: &Value,
-        stages: &[String],
-    ) -> Result<Changes, ApiError> {
-        let mut changes = Changes::default();
-        if self.versions.get(id).is_none() {
-            let version =
-                Version { id: id.to_owned(), stages: Default::default(), at: now, binary: value.binary };
-            if let Some(dropped) = self.versions.add(version, stages)? {
-                changes.remove(version_key(&self.name, dropped.id));
-            }
-            let key = version_key(&self.name, id);
-            changes.put(key.clone(), &SECRETS.seal(&leader.vault, &key, &value.text))?;
-        } else if !self.holds(leader, control, id, value)? {
-            return Err(ApiError::new(EXISTS, format!("The version {id} exists, with another value.")));
-        }
-        Ok(changes)
-    }
-
-    fn save(&mut self, control: &mut Control, mut changes: Changes, now: Timestamp) -> Result<(), ApiError> {
-        self.changed_at = now;
-        changes.put(record_key(&self.name), self)?;
-        SECRETS.write(control, changes)
+    fn add_tags(&mut self, given: &[sm::Tag]) -> Result<(), ApiError> {
+        tags::add(self, given.iter().cloned().map(|tag| (tag.key, tag.value)), "InvalidParameterException")
     }
 }
 
-/// Changes a secret that is not marked for deletion. After an error nothing has changed.
+/// Changes a secret that is not marked for deletion, and adds any new version with its stages. After an error
+/// nothing has changed.
 async fn change(
     leader: &Leader,
     caller: &Caller,
     id: &Option<String>,
-    edit: impl FnOnce(&mut Secret, (&Control, Timestamp)) -> Result<Changes, ApiError>,
-) -> Result<Secret, ApiError> {
-    decide(leader, caller, |control, now| {
-        let mut secret = Secret::get(control, id)?.in_use()?;
-        let changes = edit(&mut secret, (control, now))?;
-        secret.save(control, changes, now).map(|()| secret)
+    new: Option<(&NewVersion, &[String])>,
+    edit: impl Fn(&mut Secret) -> Result<(), ApiError>,
+) -> Result<Arc<Secret>, ApiError> {
+    let find = |control: &Control| Secret::get(control, id).ok();
+    new_version::decide(leader, caller, new.map(|(version, _)| version), find, |control, now, existing| {
+        let mut secret = Arc::unwrap_or_clone(Secret::get(control, id)?.unless_deleted()?);
+        edit(&mut secret)?;
+        if let Some((version, stages)) = new {
+            version.add_to(&mut secret, existing, stages, leader, now)?;
+        }
+        Secret { changed_at: now, ..secret }.save(control)
     })
     .await
 }
@@ -147,36 +63,36 @@ pub(crate) async fn create(
     caller: &Caller,
     request: sm::CreateSecretRequest,
 ) -> Reply<sm::CreateSecretRequest> {
-    let name = shaped(required(request.name, "Name"))?;
+    let name = validated(required(request.name, "Name"))?;
     check_name(&name)?;
-    let (id, value) =
-        (token(request.client_request_token)?, value(request.secret_string, request.secret_binary)?);
-    let secret = decide(leader, caller, |control, now| {
-        if let Some(old) = Secret::named(control, &name)? {
+    let token = token(request.client_request_token)?;
+    let new = NewVersion::parse(&token, request.secret_string, request.secret_binary)?;
+    let find = |control: &Control| Secret::named(control, &name);
+    let secret = new_version::decide(leader, caller, new.as_ref(), find, |control, now, existing| {
+        if let Some(old) = find(control) {
             if old.deletion.is_some() {
                 let message = format!(
                     "A secret named {name} is already scheduled for deletion. Restore it, or delete it without recovery."
                 );
                 return Err(ApiError::new("InvalidRequestException", message));
             }
-            let repeated = match &value {
-                Some(value) => old.holds(leader, control, &id, value)?,
-                None => old.token == id,
-            };
+            let is_repeat = if new.is_some() { existing == Existing::SameValue } else { old.token == token };
             let taken = || ApiError::new(EXISTS, format!("The secret {name} already exists."));
-            return repeated.then_some(old).ok_or_else(taken);
+            return is_repeat.then_some(old).ok_or_else(taken);
         }
-        let mut secret = Secret::new(name, id.clone(), now);
-        secret.describe_as(request.description, request.kms_key_id)?;
-        secret.add_tags(request.tags.unwrap_or_default())?;
-        let changes = value.as_ref().map(|value| secret.add_version(leader, (control, now), &id, value, &[]));
-        secret.save(control, changes.transpose()?.unwrap_or_default(), now).map(|()| secret)
+        let mut secret = Secret::new(name.clone(), token.clone(), now);
+        secret.set_description_and_key(&request.description, &request.kms_key_id)?;
+        secret.add_tags(request.tags.as_deref().unwrap_or_default())?;
+        if let Some(version) = &new {
+            version.add_to(&mut secret, existing, &[], leader, now)?;
+        }
+        secret.save(control)
     })
     .await?;
     Ok(sm::CreateSecretResponse {
-        arn: Some(secret.arn(leader)),
-        name: Some(secret.name),
-        version_id: value.map(|_| id),
+        arn: Some(leader.arns.of_row(&*secret)),
+        name: Some(name),
+        version_id: new.map(|version| version.id),
         replication_status: None,
     })
 }
@@ -186,19 +102,20 @@ pub(crate) async fn update(
     caller: &Caller,
     request: sm::UpdateSecretRequest,
 ) -> Reply<sm::UpdateSecretRequest> {
-    let (id, value) =
-        (token(request.client_request_token)?, value(request.secret_string, request.secret_binary)?);
-    let secret = change(leader, caller, &request.secret_id, |secret, state| {
-        secret.describe_as(request.description, request.kms_key_id)?;
-        let changes =
-            value.as_ref().map(|it| secret.add_version(leader, state, &id, it, &[CURRENT.to_owned()]));
-        Ok(changes.transpose()?.unwrap_or_default())
-    })
-    .await?;
+    let new = NewVersion::parse(
+        &token(request.client_request_token)?,
+        request.secret_string,
+        request.secret_binary,
+    )?;
+    let stages = [CURRENT.to_owned()];
+    let staged = new.as_ref().map(|version| (version, &stages[..]));
+    let edit =
+        |secret: &mut Secret| secret.set_description_and_key(&request.description, &request.kms_key_id);
+    let secret = change(leader, caller, &request.secret_id, staged, edit).await?;
     Ok(sm::UpdateSecretResponse {
-        arn: Some(secret.arn(leader)),
-        name: Some(secret.name),
-        version_id: value.map(|_| id),
+        arn: Some(leader.arns.of_row(&*secret)),
+        name: Some(secret.name.clone()),
+        version_id: new.map(|version| version.id),
     })
 }
 
@@ -207,19 +124,20 @@ pub(crate) async fn put_value(
     caller: &Caller,
     request: sm::PutSecretValueRequest,
 ) -> Reply<sm::PutSecretValueRequest> {
-    let id = token(request.client_request_token)?;
-    let value =
-        required(value(request.secret_string, request.secret_binary)?, "SecretString or SecretBinary")?;
+    let new = NewVersion::parse(
+        &token(request.client_request_token)?,
+        request.secret_string,
+        request.secret_binary,
+    )?;
+    let new = required(new, "SecretString or SecretBinary")?;
     let stages = request.version_stages.or_else(|| Some(vec![CURRENT.to_owned()]));
-    let stages = shaped(batch(stages, "VersionStages", MAX_STAGES))?;
-    let add =
-        |secret: &mut Secret, state: (&Control, _)| secret.add_version(leader, state, &id, &value, &stages);
-    let secret = change(leader, caller, &request.secret_id, add).await?;
+    let stages = validated(batch(stages, "VersionStages", MAX_STAGES))?;
+    let secret = change(leader, caller, &request.secret_id, Some((&new, &stages)), |_| Ok(())).await?;
     Ok(sm::PutSecretValueResponse {
-        arn: Some(secret.arn(leader)),
-        version_stages: secret.versions.get(&id).and_then(Version::shown_stages),
-        name: Some(secret.name),
-        version_id: Some(id),
+        arn: Some(leader.arns.of_row(&*secret)),
+        version_stages: secret.versions.get(&new.id).and_then(Version::shown_stages),
+        name: Some(secret.name.clone()),
+        version_id: Some(new.id),
     })
 }
 
@@ -228,13 +146,14 @@ pub(crate) async fn move_stage(
     caller: &Caller,
     request: sm::UpdateSecretVersionStageRequest,
 ) -> Reply<sm::UpdateSecretVersionStageRequest> {
-    let stage = shaped(required_text(request.version_stage, "VersionStage"))?;
+    let stage = validated(required_text(request.version_stage, "VersionStage"))?;
     let (from, to) = (present(request.remove_from_version_id), present(request.move_to_version_id));
-    let secret = change(leader, caller, &request.secret_id, |secret, _| {
-        secret.versions.shift(&stage, from.as_deref(), to.as_deref()).map(|()| Changes::default())
+    let edit = |secret: &mut Secret| secret.versions.move_stage(&stage, from.as_deref(), to.as_deref());
+    let secret = change(leader, caller, &request.secret_id, None, edit).await?;
+    Ok(sm::UpdateSecretVersionStageResponse {
+        arn: Some(leader.arns.of_row(&*secret)),
+        name: Some(secret.name.clone()),
     })
-    .await?;
-    Ok(sm::UpdateSecretVersionStageResponse { arn: Some(secret.arn(leader)), name: Some(secret.name) })
 }
 
 pub(crate) async fn tag(
@@ -242,11 +161,8 @@ pub(crate) async fn tag(
     caller: &Caller,
     request: sm::TagResourceRequest,
 ) -> Reply<sm::TagResourceRequest> {
-    let given = shaped(required(request.tags, "Tags"))?;
-    change(leader, caller, &request.secret_id, |secret, _| {
-        secret.add_tags(given).map(|()| Changes::default())
-    })
-    .await?;
+    let given = validated(required(request.tags, "Tags"))?;
+    change(leader, caller, &request.secret_id, None, |secret| secret.add_tags(&given)).await?;
     Ok(Empty {})
 }
 
@@ -255,13 +171,17 @@ pub(crate) async fn untag(
     caller: &Caller,
     request: sm::UntagResourceRequest,
 ) -> Reply<sm::UntagResourceRequest> {
-    let keys = shaped(required(request.tag_keys, "TagKeys"))?;
-    change(leader, caller, &request.secret_id, |secret, _| {
-        secret.tags.retain(|key, _| !keys.contains(key));
-        Ok(Changes::default())
-    })
-    .await?;
-    Ok(Empty {})
+    let keys = validated(required(request.tag_keys, "TagKeys"))?;
+    let edit = |secret: &mut Secret| {
+        tags::remove(secret, &keys);
+        Ok(())
+    };
+    change(leader, caller, &request.secret_id, None, edit).await.map(|_| Empty {})
+}
+
+/// Schedules the deletion of a secret, or with `None` restores it. Both work when the table is full.
+fn set_deletion(control: &mut Control, secret: &Secret, deletion: Option<Deletion>) {
+    control.put_row_past_limit(Secret { deletion, ..secret.clone() });
 }
 
 pub(crate) async fn delete(
@@ -280,35 +200,40 @@ pub(crate) async fn delete(
             ));
         }
     };
-    decide(leader, caller, |control, now| {
-        let reply = |arn, name, at: Timestamp| sm::DeleteSecretResponse {
-            arn,
-            name,
-            deletion_date: Some(stowline_wire::Timestamp(at.0)),
-        };
-        let mut secret = match Secret::get(control, &request.secret_id) {
-            // As on AWS, so that a forced deletion can be repeated.
-            Err(error) if days.is_none() && error.body.kind == super::NOT_FOUND => {
-                let id = request.secret_id.unwrap_or_default();
-                let (arn, name) = match split_arn(&id) {
-                    Some((_, ending)) => (id.clone(), ending.to_owned()),
-                    None => (Secret::new(id.clone(), String::new(), now).arn(leader), id),
-                };
-                return Ok(reply(Some(arn), Some(name), now));
-            }
-            found => found?,
-        };
-        let due_at = match (days, secret.deletion) {
-            (None, _) => secret.remove(control).map(|()| now)?,
-            (Some(_), Some(deletion)) => deletion.due_at,
-            (Some(days), None) => {
-                let due_at = now + Duration::from_secs(days.unsigned_abs() * 86_400);
-                secret.schedule(control, Some(Deletion { asked_at: now, due_at })).map(|()| due_at)?
-            }
-        };
-        Ok(reply(Some(secret.arn(leader)), Some(secret.name), due_at))
-    })
-    .await
+    leader
+        .decide(caller, |control, now| {
+            let reply = |arn, name, at: Timestamp| sm::DeleteSecretResponse {
+                arn,
+                name,
+                deletion_date: Some(stowline_wire::Timestamp(at.0)),
+            };
+            let secret = match Secret::get(control, &request.secret_id) {
+                // A forced deletion of a missing secret succeeds, as on AWS, so that it can be repeated.
+                Err(error) if days.is_none() && error.body.kind == super::NOT_FOUND => {
+                    let id = request.secret_id.unwrap_or_default();
+                    let (arn, name) = match split_arn(&id) {
+                        Some((_, ending)) => (id.clone(), ending.to_owned()),
+                        None => (leader.arns.of_row(&Secret::new(id.clone(), String::new(), now)), id),
+                    };
+                    return Ok(reply(Some(arn), Some(name), now));
+                }
+                found => found?,
+            };
+            let due_at = match (days, secret.deletion) {
+                (None, _) => {
+                    control.delete_row::<Secret>(&secret.name);
+                    now
+                }
+                (Some(_), Some(deletion)) => deletion.due_at,
+                (Some(days), None) => {
+                    let due_at = now + Duration::from_secs(days.unsigned_abs() * 86_400);
+                    set_deletion(control, &secret, Some(Deletion { asked_at: now, due_at }));
+                    due_at
+                }
+            };
+            Ok(reply(Some(leader.arns.of_row(&*secret)), Some(secret.name.clone()), due_at))
+        })
+        .await
 }
 
 pub(crate) async fn restore(
@@ -316,10 +241,14 @@ pub(crate) async fn restore(
     caller: &Caller,
     request: sm::RestoreSecretRequest,
 ) -> Reply<sm::RestoreSecretRequest> {
-    decide(leader, caller, |control, _| {
-        let mut secret = Secret::get(control, &request.secret_id)?;
-        secret.schedule(control, None)?;
-        Ok(sm::RestoreSecretResponse { arn: Some(secret.arn(leader)), name: Some(secret.name) })
-    })
-    .await
+    leader
+        .decide(caller, |control, _| {
+            let secret = Secret::get(control, &request.secret_id)?;
+            set_deletion(control, &secret, None);
+            Ok(sm::RestoreSecretResponse {
+                arn: Some(leader.arns.of_row(&*secret)),
+                name: Some(secret.name.clone()),
+            })
+        })
+        .await
 }

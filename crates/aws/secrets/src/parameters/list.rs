@@ -1,25 +1,27 @@
 //! The operations that search parameters.
 
+use std::sync::Arc;
+
 use stowline_gateway::input::required_text;
 use stowline_gateway::{ApiError, Caller, Leader, Reply};
+use stowline_model::table::Row;
 use stowline_wire::Operation;
 use stowline_wire::ssm::{self, ParameterStringFilter, ParametersFilterKey};
 
 use super::read::{BAD_TOKEN, MAX_NAMES, MAX_RESULTS, render};
-use super::{Found, Parameter, arn, path, split};
-use crate::rack::{PARAMETERS, parse};
-use crate::{check_filter_sizes, malformed, page, shaped};
+use super::{Parameter, Path, split};
+use crate::{check_filter_sizes, page, validated, validation_error};
 
 type Test = fn(found: &str, wanted: &str) -> bool;
 
-/// Holds when one of a parameter's texts passes the test with one of the values.
+/// A filter holds when one of a parameter's texts passes the test with one of the values.
 struct Filter {
     key: String,
     test: Test,
     values: Vec<String>,
 }
 
-/// What follows `folder` in a path that is under it.
+/// Returns what follows `folder` in a path that is under it.
 fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     path.strip_prefix(folder.trim_end_matches('/'))?.strip_prefix('/')
 }
@@ -38,8 +40,8 @@ impl Filter {
             ("Path", Some("OneLevel") | None) => {
                 |found, folder| below(found, folder).is_some_and(|rest| !rest.contains('/'))
             }
-            ("Name", Some("Equals") | None) => |found, wanted| found == path(split(wanted).0),
-            ("Name", Some("BeginsWith")) => |found, wanted| found.starts_with(&path(wanted)),
+            ("Name", Some("Equals") | None) => |found, wanted| found == Path::of(split(wanted).0).as_str(),
+            ("Name", Some("BeginsWith")) => |found, wanted| found.starts_with(Path::of(wanted).as_str()),
             ("Name", Some("Contains")) => |found, wanted| found.contains(wanted),
             (key, Some("Equals") | None) if key != "Path" => |found, wanted| found == wanted,
             (key, Some("BeginsWith")) if key != "Path" => |found, wanted| found.starts_with(wanted),
@@ -52,19 +54,19 @@ impl Filter {
             return Err(ApiError::new("InvalidFilterValue", format!("The filter {key} needs a value.")));
         }
         if key == "Path" && values.iter().any(|folder| !folder.starts_with('/')) {
-            return Err(malformed("A path begins with a slash."));
+            return Err(validation_error("A path begins with a slash."));
         }
         Ok(Self { key, test, values })
     }
 
-    fn holds(&self, Parameter { name, latest, tags }: &Parameter) -> bool {
+    fn holds(&self, Parameter { name, latest, tags, .. }: &Parameter) -> bool {
         let passes =
-            |found: &str| self.values.is_empty() || self.values.iter().any(|it| (self.test)(found, it));
+            |found: &str| self.values.is_empty() || self.values.iter().any(|value| (self.test)(found, value));
         match &*self.key {
-            "Name" | "Path" => passes(&path(name)),
-            "Type" => passes(latest.kind.as_str()),
+            "Name" | "Path" => passes(Path::of(name).as_str()),
+            "Type" => passes(latest.kind.to_wire().as_str()),
             "KeyId" => latest.key_id.as_deref().is_some_and(passes),
-            "Tier" => passes(latest.tier.as_str()),
+            "Tier" => passes(latest.tier.to_wire().as_str()),
             "DataType" => passes(&latest.data_type),
             "tag-key" => tags.keys().any(|key| passes(key)),
             tag => tag.strip_prefix("tag:").and_then(|key| tags.get(key)).is_some_and(|value| passes(value)),
@@ -76,15 +78,17 @@ async fn search<R: Operation>(
     leader: &Leader,
     filters: Vec<ParameterStringFilter>,
     (size, token, limit): (Option<i32>, Option<&str>, usize),
-) -> Result<(Vec<Parameter>, Option<String>), ApiError> {
-    let page = page::<R, String>(size, token, limit, BAD_TOKEN)?;
+) -> Result<(Vec<Arc<Parameter>>, Option<String>), ApiError> {
+    let page = page::<R, Path>(size, token, limit, BAD_TOKEN)?;
     check_filter_sizes(filters.iter().map(|filter| filter.values.as_ref().map_or(0, Vec::len)))?;
     let filters: Vec<_> = filters.into_iter().map(Filter::new).collect::<Result<_, _>>()?;
-    let records = leader.view(|control, _| Ok(PARAMETERS.records(control, page.after.as_deref()))).await?;
-    let wanted = |parameter: &Parameter| filters.iter().all(|filter| filter.holds(parameter));
-    let found = records.iter().map(parse).filter(|parsed| parsed.as_ref().map_or(true, wanted));
-    let found: Vec<Parameter> = found.take(page.wanted()).collect::<Result<_, _>>()?;
-    Ok(page.cut(found, |parameter| path(&parameter.name)))
+    // The filters run outside the lock.
+    let rows = leader.view(|control, _| {
+        Ok(Vec::from_iter(control.table::<Parameter>().rows(page.after.as_ref()).cloned()))
+    });
+    let found =
+        rows.await?.into_iter().filter(|parameter| filters.iter().all(|filter| filter.holds(parameter)));
+    Ok(page.cut(found, |parameter| parameter.key()))
 }
 
 pub(crate) async fn describe(
@@ -92,31 +96,34 @@ pub(crate) async fn describe(
     _: &Caller,
     request: ssm::DescribeParametersRequest,
 ) -> Reply<ssm::DescribeParametersRequest> {
-    let older = request.filters.into_iter().flatten().map(|filter| ParameterStringFilter {
+    let deprecated = request.filters.into_iter().flatten().map(|filter| ParameterStringFilter {
         key: filter.key.map(|key| key.as_str().to_owned()),
         option: (filter.key == Some(ParametersFilterKey::Name)).then(|| "BeginsWith".to_owned()),
         values: filter.values,
     });
-    let filters = older.chain(request.parameter_filters.into_iter().flatten()).collect();
+    let filters = deprecated.chain(request.parameter_filters.into_iter().flatten()).collect();
     let paging = (request.max_results, request.next_token.as_deref(), MAX_RESULTS);
     // No other account shares anything with this one.
     let (found, next_token) = match request.shared {
         Some(true) => (Vec::new(), None),
         _ => search::<ssm::DescribeParametersRequest>(leader, filters, paging).await?,
     };
-    let entry = |Parameter { name, latest, .. }| ssm::ParameterMetadata {
-        arn: Some(arn(leader, &name)),
-        name: Some(name),
-        r#type: Some(latest.kind),
-        key_id: latest.key_id,
-        last_modified_date: Some(stowline_wire::Timestamp(latest.at.0)),
-        last_modified_user: Some(leader.arns.root()),
-        description: latest.description,
-        allowed_pattern: latest.pattern,
-        version: Some(latest.number),
-        tier: Some(latest.tier),
-        policies: Some(Vec::new()),
-        data_type: Some(latest.data_type),
+    let entry = |parameter: Arc<Parameter>| {
+        let latest = parameter.latest.clone();
+        ssm::ParameterMetadata {
+            arn: Some(leader.arns.of_row(&*parameter)),
+            name: Some(parameter.name.clone()),
+            r#type: Some(latest.kind.to_wire()),
+            key_id: latest.key_id,
+            last_modified_date: Some(stowline_wire::Timestamp(latest.at.0)),
+            last_modified_user: Some(leader.arns.root()),
+            description: latest.description,
+            allowed_pattern: latest.pattern,
+            version: Some(latest.number),
+            tier: Some(latest.tier.to_wire()),
+            policies: Some(Vec::new()),
+            data_type: Some(latest.data_type),
+        }
     };
     Ok(ssm::DescribeParametersResult { parameters: Some(found.into_iter().map(entry).collect()), next_token })
 }
@@ -130,16 +137,20 @@ pub(crate) async fn by_path(
     filters.push(ParameterStringFilter {
         key: Some("Path".to_owned()),
         option: (request.recursive == Some(true)).then(|| "Recursive".to_owned()),
-        values: Some(vec![shaped(required_text(request.path, "Path"))?]),
+        values: Some(vec![validated(required_text(request.path, "Path"))?]),
     });
     let paging = (request.max_results, request.next_token.as_deref(), MAX_NAMES);
     let (found, next_token) = search::<ssm::GetParametersByPathRequest>(leader, filters, paging).await?;
-    // One that has been deleted since the search is left out.
-    let versions: Vec<Found> = leader
-        .view(|control, _| {
-            found.iter().filter_map(|it| it.version(control, it.latest.number).transpose()).collect()
+    // A parameter that has been deleted since the search is left out.
+    let (versions, cold_rows) = leader
+        .view_with_cold_rows(|control, cold_rows| {
+            let current = found.iter().filter_map(|parameter| Parameter::find(control, &parameter.name));
+            Ok(Vec::from_iter(
+                current.filter_map(|parameter| parameter.version(parameter.latest.number, cold_rows)),
+            ))
         })
         .await?;
-    let parameters = versions.iter().map(|found| render(leader, found, None, request.with_decryption));
+    let parameters =
+        versions.iter().map(|version| render(leader, version, &cold_rows, request.with_decryption));
     Ok(ssm::GetParametersByPathResult { parameters: Some(parameters.collect::<Result<_, _>>()?), next_token })
 }

@@ -1,76 +1,43 @@
-//! Parameter Store: names, records and versions.
+//! Parameter Store: the names of parameters, and the ways to find one of their versions.
 
-pub(super) mod list;
-pub(super) mod read;
-pub(super) mod write;
+pub(crate) mod list;
+pub(crate) mod read;
+mod row;
+pub(crate) mod write;
 
-use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
 use stowline_control::Control;
-use stowline_engine::vault::Vault;
 use stowline_gateway::input::{required, required_text};
-use stowline_gateway::{ApiError, Leader};
-use stowline_model::record::Document;
-use stowline_model::time::Timestamp;
-use stowline_wire::ssm::{ParameterTier, ParameterType, ResourceTypeForTagging};
+use stowline_gateway::{ApiError, ColdRows, Leader};
+use stowline_model::table::{Cold, ResourceRow};
+use stowline_wire::ssm::ResourceTypeForTagging;
 
-use crate::rack::{MAX_VERSIONS, PARAMETERS, record_key, version_key};
-use crate::tags::Tags;
-use crate::{malformed, shaped, source};
+pub(crate) use self::row::Parameter;
+use self::row::{Kind, Metadata, Path, Version};
+use crate::storage::{associated_data, unseal};
+use crate::{validated, validation_error, value_from};
 
 pub(crate) const NOT_FOUND: &str = "ParameterNotFound";
 const MAX_NAME_CHARACTERS: usize = 1011;
 const MAX_LEVELS: usize = 15;
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Parameter {
-    /// As it was created, with or without a slash in front.
-    name: String,
-    latest: Details,
-    tags: Tags,
-}
-
-/// All of a version but its value.
-#[derive(Clone, Serialize, Deserialize)]
-struct Details {
+/// One version of one parameter. Its metadata and value are in a cold row.
+pub(crate) struct ParameterVersion {
+    parameter: Arc<Parameter>,
     number: i64,
-    at: Timestamp,
-    kind: ParameterType,
-    tier: ParameterTier,
-    data_type: String,
-    description: Option<String>,
-    key_id: Option<String>,
-    pattern: Option<String>,
+    cold: Cold<Version>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Version {
-    details: Details,
-    sealed: String,
-}
-
-/// One version of one parameter.
-pub(crate) struct Found {
-    name: String,
-    version: Version,
-}
-
-pub(crate) fn reseal(vault: &Vault, key: &str, body: &Document) -> Result<Option<Document>, ApiError> {
-    PARAMETERS.reseal(vault, (key, body), |version: &mut Version| &mut version.sealed)
-}
-
-/// `db` and `/db` have one ARN, so they are one parameter.
-fn path(name: &str) -> String {
-    format!("/{}", name.strip_prefix('/').unwrap_or(name))
-}
-
+/// Returns the ARN that a parameter of this name has, or would have.
 pub(crate) fn arn(leader: &Leader, name: &str) -> String {
-    leader.arns.of("ssm", format_args!("parameter{}", path(name)))
+    leader.arns.of(Parameter::SERVICE, Path::of(name).resource())
 }
 
-/// The name in a name or an ARN, and the version that follows it.
+/// Splits a name or an ARN into the parameter's name and the version that follows it.
 pub(crate) fn split(reference: &str) -> (&str, Option<&str>) {
     let reference = reference.trim_matches(' ');
-    let resource = source::arn(reference, "ssm").and_then(|(_, it)| it.strip_prefix("parameter"));
+    let resource = value_from::arn(reference, "ssm").and_then(|(_, it)| it.strip_prefix("parameter"));
     // `parameter/${name}` is a common way to build an ARN, also for names that begin with a slash.
     let resource = resource.map(|it| if it.starts_with("//") { &it[1..] } else { it });
     let name = resource.unwrap_or(reference);
@@ -78,12 +45,12 @@ pub(crate) fn split(reference: &str) -> (&str, Option<&str>) {
 }
 
 pub(crate) fn check_name(name: &str) -> Result<(), ApiError> {
-    let path = path(name).to_ascii_lowercase();
+    let path = Path::of(name).as_str().to_ascii_lowercase();
     let plain = |level: &str| {
         !level.is_empty() && level.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
     };
     let rule = if name.len() > MAX_NAME_CHARACTERS {
-        return Err(malformed(format!(
+        return Err(validation_error(format!(
             "A parameter's name can have at most {MAX_NAME_CHARACTERS} characters."
         )));
     } else if !path[1..].split('/').all(plain) {
@@ -98,36 +65,36 @@ pub(crate) fn check_name(name: &str) -> Result<(), ApiError> {
     } else {
         return Ok(());
     };
-    Err(malformed(format!("The parameter name {name:?} {rule}.")))
+    Err(validation_error(format!("The parameter name {name:?} {rule}.")))
 }
 
 impl Parameter {
-    fn find(control: &Control, name: &str) -> Result<Option<Self>, ApiError> {
-        PARAMETERS.get(control, &record_key(&path(name)))
+    fn find<'a>(control: &'a Control, name: &str) -> Option<&'a Arc<Self>> {
+        control.table::<Self>().get(&Path::of(name))
     }
 
-    fn named(control: &Control, name: &str) -> Result<Self, ApiError> {
+    fn named(control: &Control, name: &str) -> Result<Arc<Self>, ApiError> {
         let missing = || ApiError::new(NOT_FOUND, format!("The parameter {name} does not exist."));
-        Self::find(control, name)?.ok_or_else(missing)
+        Self::find(control, name).cloned().ok_or_else(missing)
     }
 
-    /// For the operations that take a name or an ARN, but no version.
-    fn whole(control: &Control, reference: &str) -> Result<Self, ApiError> {
+    /// Finds a parameter for the operations that take a name or an ARN, but no version.
+    fn by_name_or_arn(control: &Control, reference: &str) -> Result<Arc<Self>, ApiError> {
         match split(reference) {
             (name, None) => Self::named(control, name),
             _ => Self::named(control, reference),
         }
     }
 
-    fn tagged(
+    fn for_tagging(
         control: &Control,
         kind: Option<ResourceTypeForTagging>,
         id: Option<String>,
-    ) -> Result<Self, ApiError> {
-        if shaped(required(kind, "ResourceType"))? != ResourceTypeForTagging::Parameter {
+    ) -> Result<Arc<Self>, ApiError> {
+        if validated(required(kind, "ResourceType"))? != ResourceTypeForTagging::Parameter {
             return Err(ApiError::new("InvalidResourceType", "Only parameters have tags here."));
         }
-        Self::whole(control, &shaped(required_text(id, "ResourceId"))?).map_err(|error| {
+        Self::by_name_or_arn(control, &validated(required_text(id, "ResourceId"))?).map_err(|error| {
             match &*error.body.kind {
                 NOT_FOUND => ApiError::new("InvalidResourceId", error.body.message),
                 _ => error,
@@ -135,48 +102,46 @@ impl Parameter {
         })
     }
 
-    fn key(&self) -> String {
-        record_key(&path(&self.name))
-    }
-
-    fn version_key(&self, number: i64) -> String {
-        version_key(&path(&self.name), number)
-    }
-
-    /// Those of the versions that are still kept.
-    fn numbers(&self) -> std::ops::RangeInclusive<i64> {
-        (self.latest.number + 1 - MAX_VERSIONS as i64).max(1)..=self.latest.number
-    }
-
-    fn version(&self, control: &Control, number: i64) -> Result<Option<Found>, ApiError> {
-        let version = PARAMETERS.get(control, &self.version_key(number))?;
-        Ok(version.map(|version| Found { name: self.name.clone(), version }))
+    /// Finds one of the versions that are still kept, and requests its cold row.
+    fn version(self: &Arc<Self>, number: i64, cold_rows: &mut ColdRows) -> Option<ParameterVersion> {
+        let cold = self.cold_row(number)?.clone();
+        cold_rows.request(&cold);
+        Some(ParameterVersion { parameter: Arc::clone(self), number, cold })
     }
 }
 
-impl Found {
-    /// `reference` is a name or an ARN, with any version.
-    pub(crate) fn look_up(control: &Control, reference: &str) -> Result<Self, ApiError> {
+impl ParameterVersion {
+    /// Finds the version that a name or an ARN selects, and requests its cold row.
+    pub(crate) fn look_up(
+        control: &Control,
+        reference: &str,
+        cold_rows: &mut ColdRows,
+    ) -> Result<Self, ApiError> {
         let (name, selector) = split(reference);
         let parameter = Parameter::named(control, name)?;
         let number = selector.map_or(Some(parameter.latest.number), |text| text.parse().ok());
-        number.map(|number| parameter.version(control, number)).transpose()?.flatten().ok_or_else(|| {
+        number.and_then(|number| parameter.version(number, cold_rows)).ok_or_else(|| {
             let (asked, (first, last)) = (selector.unwrap_or_default(), parameter.numbers().into_inner());
             let message = format!("The parameter {name} has no version {asked:?}. It has {first} to {last}.");
             ApiError::new("ParameterVersionNotFound", message)
         })
     }
 
-    pub(crate) fn value(&self, leader: &Leader) -> Result<String, ApiError> {
-        let key = version_key(&path(&self.name), self.version.details.number);
-        Ok(PARAMETERS.unseal(&leader.vault, &key, &self.version.sealed)?)
+    pub(crate) fn value(&self, leader: &Leader, cold_rows: &ColdRows) -> Result<String, ApiError> {
+        Ok(self.open(leader, cold_rows, Some(true))?.1)
     }
 
-    /// A SecureString stays encrypted for a caller who does not ask otherwise.
-    fn shown(&self, leader: &Leader, decrypt: Option<bool>) -> Result<String, ApiError> {
-        if self.version.details.kind == ParameterType::SecureString && decrypt != Some(true) {
-            return Ok(self.version.sealed.clone());
+    /// Returns the metadata and the value. A SecureString stays encrypted unless the caller asks to decrypt it.
+    fn open(
+        &self,
+        leader: &Leader,
+        cold_rows: &ColdRows,
+        decrypt: Option<bool>,
+    ) -> Result<(Metadata, String), ApiError> {
+        let Version { metadata, sealed } = cold_rows.get(&self.cold)?;
+        if metadata.kind == Kind::SecureString && decrypt != Some(true) {
+            return Ok((metadata, sealed));
         }
-        self.value(leader)
+        Ok((metadata, unseal(&leader.vault, &associated_data(&*self.parameter, self.number), &sealed)?))
     }
 }

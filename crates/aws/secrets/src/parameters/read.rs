@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use stowline_control::Control;
 use stowline_gateway::input::{batch, required_text};
-use stowline_gateway::{ApiError, Caller, Leader, Reply};
+use stowline_gateway::{ApiError, Caller, ColdRows, Leader, Reply};
 use stowline_wire::{Arn, ssm};
 
-use super::{Found, Parameter, arn, split};
+use super::{Parameter, ParameterVersion, split};
+use crate::manager::SecretVersion;
 use crate::manager::reference::Reference;
-use crate::source::Source;
-use crate::{manager, page, shaped};
+use crate::value_from::ValueFrom;
+use crate::{page, validated};
 
 pub(super) const MAX_NAMES: usize = 10;
 pub(super) const MAX_RESULTS: usize = 50;
@@ -18,36 +19,42 @@ pub(super) const BAD_TOKEN: &str = "InvalidNextToken";
 
 pub(super) fn render(
     leader: &Leader,
-    found: &Found,
-    selector: Option<&str>,
+    version: &ParameterVersion,
+    cold_rows: &ColdRows,
     decrypt: Option<bool>,
 ) -> Result<ssm::Parameter, ApiError> {
-    let details = &found.version.details;
+    let (metadata, value) = version.open(leader, cold_rows, decrypt)?;
     Ok(ssm::Parameter {
-        name: Some(found.name.clone()),
-        r#type: Some(details.kind),
-        value: Some(found.shown(leader, decrypt)?),
-        version: Some(details.number),
-        selector: selector.map(|selector| format!(":{selector}")),
+        name: Some(version.parameter.name.clone()),
+        r#type: Some(metadata.kind.to_wire()),
+        value: Some(value),
+        version: Some(metadata.number),
+        selector: None,
         source_result: None,
-        last_modified_date: Some(stowline_wire::Timestamp(details.at.0)),
-        arn: Some(arn(leader, &found.name)),
-        data_type: Some(details.data_type.clone()),
+        last_modified_date: Some(stowline_wire::Timestamp(metadata.at.0)),
+        arn: Some(leader.arns.of_row(&*version.parameter)),
+        data_type: Some(metadata.data_type),
     })
 }
 
+/// What a name in a request leads to.
 enum Named<'a> {
-    Parameter(Found),
-    Secret(Reference<'a>, manager::Found),
+    Parameter(ParameterVersion),
+    Secret(Reference<'a>, SecretVersion),
 }
 
 impl<'a> Named<'a> {
-    fn look_up(control: &Control, asked: &'a str, decrypt: Option<bool>) -> Result<Self, ApiError> {
-        let Ok(Source::Reference(text)) = Source::parse(asked) else {
-            return Found::look_up(control, asked).map(Self::Parameter);
+    fn look_up(
+        control: &Control,
+        asked: &'a str,
+        cold_rows: &mut ColdRows,
+        decrypt: Option<bool>,
+    ) -> Result<Self, ApiError> {
+        let Ok(ValueFrom::Reference(text)) = ValueFrom::parse(asked) else {
+            return ParameterVersion::look_up(control, asked, cold_rows).map(Self::Parameter);
         };
         let reference = Reference::new(text);
-        reference.look_up(control, decrypt).map(|found| Self::Secret(reference, found))
+        reference.look_up(control, cold_rows, decrypt).map(|version| Self::Secret(reference, version))
     }
 
     /// A client that asks by name finds the parameter under that name, with or without its slash.
@@ -55,15 +62,20 @@ impl<'a> Named<'a> {
         &self,
         leader: &Leader,
         asked: &str,
+        cold_rows: &ColdRows,
         decrypt: Option<bool>,
     ) -> Result<ssm::Parameter, ApiError> {
-        let found = match self {
-            Self::Parameter(found) => found,
-            Self::Secret(reference, found) => return reference.render(leader, found),
+        let version = match self {
+            Self::Parameter(version) => version,
+            Self::Secret(reference, version) => return reference.render(leader, version, cold_rows),
         };
         let (name, selector) = split(asked);
-        let name = if Arn::is_meant(asked.trim_start()) { &found.name } else { name };
-        Ok(ssm::Parameter { name: Some(name.to_owned()), ..render(leader, found, selector, decrypt)? })
+        let name = if Arn::is_meant(asked.trim_start()) { &version.parameter.name } else { name };
+        Ok(ssm::Parameter {
+            name: Some(name.to_owned()),
+            selector: selector.map(|selector| format!(":{selector}")),
+            ..render(leader, version, cold_rows, decrypt)?
+        })
     }
 }
 
@@ -72,9 +84,11 @@ pub(crate) async fn get(
     _: &Caller,
     request: ssm::GetParameterRequest,
 ) -> Reply<ssm::GetParameterRequest> {
-    let (name, decrypt) = (shaped(required_text(request.name, "Name"))?, request.with_decryption);
-    let named = leader.view(|control, _| Named::look_up(control, &name, decrypt)).await?;
-    Ok(ssm::GetParameterResult { parameter: Some(named.render(leader, &name, decrypt)?) })
+    let (name, decrypt) = (validated(required_text(request.name, "Name"))?, request.with_decryption);
+    let (named, cold_rows) = leader
+        .view_with_cold_rows(|control, cold_rows| Named::look_up(control, &name, cold_rows, decrypt))
+        .await?;
+    Ok(ssm::GetParameterResult { parameter: Some(named.render(leader, &name, &cold_rows, decrypt)?) })
 }
 
 pub(crate) async fn get_many(
@@ -82,15 +96,17 @@ pub(crate) async fn get_many(
     _: &Caller,
     request: ssm::GetParametersRequest,
 ) -> Reply<ssm::GetParametersRequest> {
-    let names = BTreeSet::from_iter(shaped(batch(request.names, "Names", MAX_NAMES))?);
+    let names = BTreeSet::from_iter(validated(batch(request.names, "Names", MAX_NAMES))?);
     let decrypt = request.with_decryption;
-    let results: Vec<_> = leader
-        .view(|control, _| Ok(names.iter().map(|name| Named::look_up(control, name, decrypt)).collect()))
+    let (results, cold_rows) = leader
+        .view_with_cold_rows(|control, cold_rows| {
+            Ok(Vec::from_iter(names.iter().map(|name| Named::look_up(control, name, cold_rows, decrypt))))
+        })
         .await?;
     let (mut parameters, mut invalid) = (Vec::new(), Vec::new());
     for (name, result) in names.iter().zip(results) {
         match result {
-            Ok(named) => parameters.push(named.render(leader, name, decrypt)?),
+            Ok(named) => parameters.push(named.render(leader, name, &cold_rows, decrypt)?),
             Err(error) if error.body.kind.ends_with("NotFound") => invalid.push(name.clone()),
             Err(error) => return Err(error),
         }
@@ -103,34 +119,36 @@ pub(crate) async fn history(
     _: &Caller,
     request: ssm::GetParameterHistoryRequest,
 ) -> Reply<ssm::GetParameterHistoryRequest> {
-    let name = shaped(required_text(request.name, "Name"))?;
+    let name = validated(required_text(request.name, "Name"))?;
     let (size, token) = (request.max_results, request.next_token.as_deref());
     let page = page::<ssm::GetParameterHistoryRequest, i64>(size, token, MAX_RESULTS, BAD_TOKEN)?;
-    let (versions, next_token): (Vec<Found>, _) = leader
-        .view(|control, _| {
-            let parameter = Parameter::whole(control, &name)?;
-            let (numbers, token) =
-                page.cut(parameter.numbers().filter(|it| Some(*it) > page.after), |it| *it);
-            let versions = numbers.into_iter().filter_map(|it| parameter.version(control, it).transpose());
-            Ok((versions.collect::<Result<_, _>>()?, token))
+    let ((versions, next_token), cold_rows) = leader
+        .view_with_cold_rows(|control, cold_rows| {
+            let parameter = Parameter::by_name_or_arn(control, &name)?;
+            let later = parameter.numbers().filter(|number| Some(*number) > page.after);
+            let (numbers, token) = page.cut(later, |number| *number);
+            Ok((
+                Vec::from_iter(numbers.into_iter().filter_map(|number| parameter.version(number, cold_rows))),
+                token,
+            ))
         })
         .await?;
-    let entry = |found: Found| {
-        let (value, details) = (found.shown(leader, request.with_decryption)?, found.version.details);
+    let entry = |version: ParameterVersion| {
+        let (metadata, value) = version.open(leader, &cold_rows, request.with_decryption)?;
         Ok::<_, ApiError>(ssm::ParameterHistory {
-            name: Some(found.name),
-            r#type: Some(details.kind),
-            key_id: details.key_id,
-            last_modified_date: Some(stowline_wire::Timestamp(details.at.0)),
+            name: Some(version.parameter.name.clone()),
+            r#type: Some(metadata.kind.to_wire()),
+            key_id: metadata.key_id,
+            last_modified_date: Some(stowline_wire::Timestamp(metadata.at.0)),
             last_modified_user: Some(leader.arns.root()),
-            description: details.description,
+            description: metadata.description,
             value: Some(value),
-            allowed_pattern: details.pattern,
-            version: Some(details.number),
+            allowed_pattern: metadata.pattern,
+            version: Some(metadata.number),
             labels: Some(Vec::new()),
-            tier: Some(details.tier),
+            tier: Some(metadata.tier.to_wire()),
             policies: Some(Vec::new()),
-            data_type: Some(details.data_type),
+            data_type: Some(metadata.data_type),
         })
     };
     let parameters = Some(versions.into_iter().map(entry).collect::<Result<_, _>>()?);
@@ -143,7 +161,11 @@ pub(crate) async fn tags(
     request: ssm::ListTagsForResourceRequest,
 ) -> Reply<ssm::ListTagsForResourceRequest> {
     let (kind, id) = (request.resource_type, request.resource_id);
-    let parameter = leader.view(|control, _| Parameter::tagged(control, kind, id)).await?;
-    let tags = parameter.tags.into_iter().map(|(key, value)| ssm::Tag { key: Some(key), value: Some(value) });
+    let parameter = leader.view(|control, _| Parameter::for_tagging(control, kind, id)).await?;
+    let tags = parameter
+        .tags
+        .clone()
+        .into_iter()
+        .map(|(key, value)| ssm::Tag { key: Some(key), value: Some(value) });
     Ok(ssm::ListTagsForResourceResult { tag_list: Some(tags.collect()) })
 }

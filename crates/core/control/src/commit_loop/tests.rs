@@ -34,8 +34,14 @@ fn at(seconds: u64) -> Now {
 fn load() -> Control {
     let identity = StoreIdentity { id: "store".into(), incarnation: "first".into() };
     let (records, launches, tasks) = Default::default();
-    Control::load(Snapshot { identity, records, launches, tasks }, Limits::default(), 1, Timestamp(0))
-        .unwrap()
+    Control::load(
+        Snapshot { identity, records, rows: Vec::new(), launches, tasks },
+        &[],
+        Limits::default(),
+        1,
+        Timestamp(0),
+    )
+    .unwrap()
 }
 
 fn write(commits: &mut CommitLoop<Flag>, cluster: &str) -> Flag {

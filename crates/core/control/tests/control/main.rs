@@ -22,4 +22,5 @@ mod service_walk;
 mod services;
 mod stateful;
 mod strategies;
+mod tables;
 mod world;

@@ -34,10 +34,11 @@ impl FakeStore {
         let snapshot = Snapshot {
             identity: StoreIdentity { id: STORE.into(), incarnation: self.restores.to_string() },
             records: self.records.values().cloned().collect(),
+            rows: Vec::new(),
             launches: self.launches.values().cloned().collect(),
             tasks: self.tasks.values().filter(|task| task.ended_at.is_none()).cloned().collect(),
         };
-        Control::load(snapshot, limits, now.0.cast_unsigned(), now).unwrap()
+        Control::load(snapshot, &[], limits, now.0.cast_unsigned(), now).unwrap()
     }
 }
 

@@ -25,6 +25,7 @@ async fn start_with(
     let hour = Duration::from_secs(3600);
     let engine = Engine::start_with_tick(
         store,
+        Vec::new(),
         Limits::default(),
         Retention { stopped: hour, audit: hour },
         lease,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 use stowline_control::commit_loop::{Commit, RELOAD_PAUSE, Turn, Unavailable};
-use stowline_control::{Control, Limits};
+use stowline_control::{Control, Limits, TableType};
 use stowline_model::time::Timestamp;
 use stowline_store::Store;
 
@@ -21,6 +21,7 @@ const MIN_PRUNE_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Writer {
     pub(super) engine: Arc<Engine>,
     pub(super) store: Store,
+    pub(super) tables: Vec<TableType>,
     pub(super) limits: Limits,
     pub(super) retention: Retention,
     pub(super) tick: fn(&mut Control, Timestamp),
@@ -80,7 +81,7 @@ impl Writer {
     fn reload(&mut self, state: &mut MutexGuard<'_, State>, pause: Duration) {
         self.engine.links.close_all();
         self.wait_unless_stopping(state, pause);
-        match MutexGuard::unlocked(state, || load(&self.store, &self.limits)) {
+        match MutexGuard::unlocked(state, || load(&self.store, &self.tables, &self.limits)) {
             Ok(control) => state.step(|commit_loop, _| commit_loop.loaded(control)),
             Err(error) => {
                 tracing::error!("cannot reload the state, and will try again: {error}");

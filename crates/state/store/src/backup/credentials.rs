@@ -1,16 +1,15 @@
 //! The credentials that a store honours, and their revocation in a store that is being restored.
 
 use serde::{Deserialize, Serialize};
-use stowline_model::record::{JoinTokenStatus, Record, RecordKey};
-use stowline_model::shelf::Shelf;
+use stowline_model::record::{Changes, JoinTokenStatus, Record, RecordKey};
 use stowline_model::time::Timestamp;
 
-use crate::Error;
-use crate::read::bodies;
 use crate::sql::Sql;
+use crate::{Error, decode, tables, text};
 
-const RECORDS: &str = "SELECT body FROM records
-    WHERE key LIKE 'shelf/access_keys/%' OR key LIKE 'token/%' OR key LIKE 'cluster/%' OR key LIKE 'instance/%'
+const ACCESS_KEYS: &str = "access_keys";
+const HOLDERS: &str = "SELECT key, body FROM records
+    WHERE key LIKE 'table/access_keys/%' OR key LIKE 'token/%' OR key LIKE 'cluster/%' OR key LIKE 'instance/%'
     ORDER BY key";
 /// `stowline token list` shows this many digits of a digest.
 const SHOWN_DIGITS: usize = 12;
@@ -39,40 +38,46 @@ pub struct Credential {
     pub(super) made_at: Option<Timestamp>,
 }
 
-/// The part of an access key's entry that is in plain text.
-#[derive(Deserialize)]
-struct ShelvedKey {
-    key: Named,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Named {
+/// The members of an access key's row that a restore needs.
+#[derive(Clone, Deserialize)]
+pub(super) struct AccessKey {
+    id: String,
     name: String,
-    /// In seconds.
-    created_at: f64,
+    created_at: Timestamp,
 }
 
-/// Reads the records that may hold credentials.
-pub(super) fn records(sql: &mut dyn Sql) -> Result<Vec<Record>, Error> {
-    bodies(sql, RECORDS, &[])
+/// A stored row that may hold credentials.
+#[derive(Clone)]
+pub(super) enum Holder {
+    AccessKey(AccessKey),
+    Record(Record),
 }
 
-/// Lists the credentials in a record that are still valid.
-pub(super) fn of(record: &Record, now: Timestamp) -> Vec<Credential> {
+pub(super) fn holders(sql: &mut dyn Sql) -> Result<Vec<Holder>, Error> {
+    let mut holders = Vec::new();
+    sql.scan(HOLDERS, &[], &mut |row| {
+        let is_access_key = text(&row, 0)?.starts_with(&tables::record_key(ACCESS_KEYS, ""));
+        holders.push(if is_access_key {
+            Holder::AccessKey(decode(&row, 1)?)
+        } else {
+            Holder::Record(decode(&row, 1)?)
+        });
+        Ok(())
+    })?;
+    Ok(holders)
+}
+
+/// Lists the credentials in a row that are still valid.
+pub(super) fn of(holder: &Holder, now: Timestamp) -> Vec<Credential> {
     let one =
         |kind, name: &str, id: &str, made_at| Credential { kind, name: name.into(), id: id.into(), made_at };
-    match record {
-        Record::Entry(entry) if entry.shelf == Shelf::AccessKeys => {
-            let key = serde_json::from_str(&entry.body.0).ok().map(|it: ShelvedKey| it.key);
-            let made_at = key.as_ref().map(|key| Timestamp((key.created_at * 1000.0).round() as i64));
-            vec![one(
-                Kind::AccessKey,
-                key.as_ref().map_or(&entry.name, |key| &key.name),
-                &entry.name,
-                made_at,
-            )]
+    let record = match holder {
+        Holder::AccessKey(key) => {
+            return vec![one(Kind::AccessKey, &key.name, &key.id, Some(key.created_at))];
         }
+        Holder::Record(record) => record,
+    };
+    match record {
         Record::JoinToken(token) if token.status(now) == JoinTokenStatus::Active => {
             let name = token.digest.get(..SHOWN_DIGITS).unwrap_or(&token.digest);
             vec![one(Kind::JoinToken, name, &token.digest, Some(token.created_at))]
@@ -89,15 +94,14 @@ pub(super) fn of(record: &Record, now: Timestamp) -> Vec<Credential> {
     }
 }
 
-/// Returns the change that revokes these credentials of a record.
-pub(super) fn revoke(
-    record: Record,
-    revoked: &[Credential],
-    now: Timestamp,
-) -> Option<(RecordKey, Option<Record>)> {
-    Some(match record {
-        _ if revoked.is_empty() => return None,
-        Record::Entry(entry) => (RecordKey::Entry(entry.shelf, entry.name), None),
+/// Adds the change that revokes these credentials of a row.
+pub(super) fn revoke(holder: Holder, revoked: &[Credential], now: Timestamp, changes: &mut Changes) {
+    let record = match holder {
+        _ if revoked.is_empty() => return,
+        Holder::AccessKey(key) => return drop(changes.tables.rows.insert((ACCESS_KEYS, key.id), None)),
+        Holder::Record(record) => record,
+    };
+    changes.records.push(match record {
         Record::JoinToken(mut token) => {
             token.revoked = true;
             (RecordKey::JoinToken(token.digest.clone()), Some(Record::JoinToken(token)))
@@ -110,6 +114,6 @@ pub(super) fn revoke(
             node.deregistered_at = Some(now);
             (RecordKey::Instance(node.id), Some(Record::Instance(node)))
         }
-        _ => return None,
-    })
+        _ => return,
+    });
 }

@@ -40,7 +40,7 @@ pub(crate) fn renew(
 
 fn renew_records(sql: &mut dyn Sql, now: Timestamp) -> Result<(), Error> {
     let mut changed = Vec::new();
-    for record in load::records(sql)? {
+    for record in load::records(sql)?.0 {
         match record {
             Record::Counters(counters) => {
                 changed.push((RecordKey::Counters, Some(Record::Counters(counters.after_restore(now)))));

@@ -8,15 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use stowline_model::id::StoreIdentity;
-use stowline_model::record::{Record, RecordKey};
+use stowline_model::record::{Changes, Record, RecordKey};
 use stowline_model::time::Timestamp;
 
 use super::Renewal;
-use super::credentials::{self, Credential};
+use super::credentials::{self, Credential, Holder};
 use crate::read::identity;
 use crate::sql::Sql;
 use crate::write::write_records;
-use crate::{Error, constants, integer, text};
+use crate::{Error, constants, integer, tables, text};
 
 const LEDGER: &str = "restore-ledger";
 
@@ -40,7 +40,7 @@ pub struct Revocations {
 /// The credentials of one store, with what shows how recent they are.
 pub(crate) struct StoredCredentials {
     identity: StoreIdentity,
-    records: Vec<Record>,
+    holders: Vec<Holder>,
     constants: BTreeMap<String, String>,
     /// The times of its audit entries, in order.
     history: Vec<i64>,
@@ -56,14 +56,14 @@ impl StoredCredentials {
         sql.scan("SELECT at FROM audit", &[], &mut |row| integer(&row, 0).map(|at| history.push(at)))?;
         history.sort_unstable();
         let ledger = constants.get(LEDGER).map(|text| serde_json::from_str(text)).transpose()?;
-        let (identity, records) = (identity(sql)?, credentials::records(sql)?);
-        Ok(Self { identity, records, constants, history, ledger: ledger.unwrap_or_default() })
+        let (identity, holders) = (identity(sql)?, credentials::holders(sql)?);
+        Ok(Self { identity, holders, constants, history, ledger: ledger.unwrap_or_default() })
     }
 
     fn ids(&self, now: Timestamp) -> impl Iterator<Item = String> {
-        self.records
+        self.holders
             .iter()
-            .flat_map(move |record| credentials::of(record, now))
+            .flat_map(move |holder| credentials::of(holder, now))
             .map(|credential| credential.id)
     }
 
@@ -96,31 +96,34 @@ pub(super) fn carry_over(
         (replaced.as_ref().map_or(i64::MIN, |store| store.shared_until(&backup)), backup.end());
     let unrevoked: BTreeSet<_> =
         replaced.iter().flat_map(|store| store.ids(now).chain(store.ledger.dropped.clone())).collect();
-    let uses: BTreeMap<_, _> = (replaced.iter().flat_map(|store| &store.records))
-        .filter_map(|record| match record {
-            Record::JoinToken(token) => Some((&token.digest, token.uses)),
+    let uses: BTreeMap<_, _> = (replaced.iter().flat_map(|store| &store.holders))
+        .filter_map(|holder| match holder {
+            Holder::Record(Record::JoinToken(token)) => Some((&token.digest, token.uses)),
             _ => None,
         })
         .collect();
 
-    let (mut outcome, mut changes) = (Revocations::default(), Vec::new());
-    for mut record in backup.records.clone() {
-        if let Record::JoinToken(token) = &mut record
+    let (mut outcome, mut changes) = (Revocations::default(), Changes::default());
+    for mut holder in backup.holders.clone() {
+        if let Holder::Record(Record::JoinToken(token)) = &mut holder
             && let Some(&later) = uses.get(&token.digest).filter(|&&later| later > token.uses)
         {
             token.uses = later;
-            changes.push((RecordKey::JoinToken(token.digest.clone()), Some(record.clone())));
+            changes
+                .records
+                .push((RecordKey::JoinToken(token.digest.clone()), Some(Record::JoinToken(token.clone()))));
         }
-        let (known, unknown): (Vec<_>, _) = credentials::of(&record, now)
+        let (known, unknown): (Vec<_>, _) = credentials::of(&holder, now)
             .into_iter()
             .partition(|credential| credential.made_at.map_or(end, |at| at.0.min(end)) <= shared_until);
         let revoked: Vec<_> =
             known.into_iter().filter(|credential| !unrevoked.contains(&credential.id)).collect();
-        changes.extend(credentials::revoke(record, &revoked, now));
+        credentials::revoke(holder, &revoked, now, &mut changes);
         outcome.carried.extend(revoked);
         outcome.unchecked.extend(unknown);
     }
-    write_records(sql, &changes)?;
+    write_records(sql, &changes.records)?;
+    tables::write(sql, &changes.tables)?;
 
     let later = replaced.as_ref().filter(|_| shared_until >= end);
     for &(id, kind, name) in renewal.credential_constants {

@@ -8,7 +8,9 @@
 //! One that needs several rows reads them first. One that needs a rule of the core, such as planning a task
 //! definition, calls that crate.
 
+mod former_arns;
 mod rows;
+mod shelves;
 
 use rows::Rows;
 
@@ -22,7 +24,7 @@ type Step = fn(&mut Rows<'_>) -> Result<(), Error>;
 /// Entry N lists the steps that lead from format N to format N + 1, in the order in which they run.
 const STEPS: [&[Step]; schema::FORMAT_VERSION as usize] = [&[], &[], TO_FORMAT_3];
 
-const TO_FORMAT_3: &[Step] = &[];
+const TO_FORMAT_3: &[Step] = &[shelves::migrate, former_arns::migrate];
 
 /// Raises the cluster state from the format `from` to the format `to`. The caller records the new format.
 pub(crate) fn state(session: &mut dyn Session, from: usize, to: usize) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use crate::sql::{Sql, Value};
+use crate::sql::{Sql, Value, placeholders};
 use crate::{Error, decode, encode};
 
 const ROWS_PER_PAGE: usize = 2000;
@@ -48,11 +48,6 @@ pub(super) struct Rows<'a> {
     sql: &'a mut dyn Sql,
 }
 
-/// Returns `$first, $first + 1, ...` for `count` parameters.
-fn placeholders(first: usize, count: usize) -> String {
-    Vec::from_iter((first..first + count).map(|number| format!("${number}"))).join(", ")
-}
-
 impl<'a> Rows<'a> {
     pub(super) fn new(sql: &'a mut dyn Sql) -> Self {
         Self { sql }
@@ -90,6 +85,17 @@ impl<'a> Rows<'a> {
             }
             self.sql.execute_each(&update, changed)?;
         }
+    }
+
+    /// Adds rows that each have a key and a body to `records` or `cold_rows`.
+    pub(super) fn insert(&mut self, table: &str, rows: Vec<(Value, Json)>) -> Result<(), Error> {
+        let rows = rows.into_iter().map(|(key, body)| Ok(vec![key, encode(&body)?]));
+        self.sql.insert(table, "key, body", rows.collect::<Result<_, Error>>()?, "")
+    }
+
+    pub(super) fn delete(&mut self, selection: Selection<'_>) -> Result<(), Error> {
+        let (table, _, condition, parameters) = selection.source();
+        self.sql.execute(&format!("DELETE FROM {table} WHERE {condition}"), &parameters).map(drop)
     }
 
     /// Hands each selected body to `visit`. A step that needs several rows gathers them with this first.

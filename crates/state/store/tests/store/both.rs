@@ -14,7 +14,7 @@ use crate::backup::{
     a_backup_is_of_one_moment_while_commits_go_on, a_restore_that_is_refused_or_fails_leaves_the_old_store,
 };
 use crate::unknown::{
-    a_record_of_an_unknown_kind_survives_commits_a_backup_and_a_restore,
+    a_row_of_an_unknown_kind_or_table_survives_commits_a_backup_and_a_restore,
     a_row_with_an_unknown_member_is_refused_by_name_and_left_as_it_is,
 };
 use crate::{Place, audit_entry, counters, launch, set_counter, task};
@@ -39,7 +39,7 @@ on_both! {
     a_restore_that_is_refused_or_fails_leaves_the_old_store,
     a_reopened_store_loads_its_identity_and_live_tasks_and_finds_ended_ones,
     a_commit_that_fails_leaves_nothing_behind,
-    a_record_of_an_unknown_kind_survives_commits_a_backup_and_a_restore,
+    a_row_of_an_unknown_kind_or_table_survives_commits_a_backup_and_a_restore,
     a_row_with_an_unknown_member_is_refused_by_name_and_left_as_it_is,
     stopped_tasks_are_listed_by_filter_and_in_pages_and_filters_stay_text,
     tasks_are_found_by_the_start_of_their_ids,

@@ -150,13 +150,18 @@ impl Server {
         }
         judge::audit_ledger(scene);
         self.stepped_at = scene.date(self.clock);
-        let control =
-            match Control::load(scene.store.load(), Limits::default(), scene.rng.u64(..), self.stepped_at) {
-                Ok(control) => control,
-                Err(orphan) => {
-                    return scene.fail(Check::Durability, format!("the store cannot be loaded: {orphan}"));
-                }
-            };
+        let control = match Control::load(
+            scene.store.load(),
+            &[],
+            Limits::default(),
+            scene.rng.u64(..),
+            self.stepped_at,
+        ) {
+            Ok(control) => control,
+            Err(error) => {
+                return scene.fail(Check::Durability, format!("the store cannot be loaded: {error}"));
+            }
+        };
         judge::review_services(scene, &control);
         match &mut self.commits {
             Some(commits) => commits.loaded(control),

@@ -15,13 +15,13 @@ use stowline_wire::stowline::secrets::{HoldRunSecrets, MAX_RUN_VALUE_BYTES, RUN_
 const MAX_NAME_BYTES: usize = 64;
 const MAX_RUNS: usize = 10_000;
 const MAX_BYTES: usize = 64 << 20;
-/// A write shows whether the command's machine is still there.
-const BEAT: Duration = Duration::from_secs(2);
-/// How long a command has to connect again, after a break or to a new leader.
-const RETURN_TIME: Duration = Duration::from_secs(15);
+/// A write at this interval shows whether the command's machine is still there.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
+/// A command has this long to connect again, after a break or to a new leader.
+const RECONNECT_TIME: Duration = Duration::from_secs(15);
 
 struct Run {
-    /// The reply's stream owns them.
+    /// The stream of the reply owns the values, so they go when the command disconnects.
     values: Weak<Vec<String>>,
     bytes: usize,
     seen_at: Instant,
@@ -29,36 +29,38 @@ struct Run {
 
 impl Run {
     fn is_expected(&self) -> bool {
-        self.values.strong_count() > 0 || self.seen_at.elapsed() < RETURN_TIME
+        self.values.strong_count() > 0 || self.seen_at.elapsed() < RECONNECT_TIME
     }
 }
 
-pub(crate) struct HeldSecrets {
+pub(crate) struct RunSecrets {
     runs: Arc<Mutex<HashMap<String, Run>>>,
     term_began: Instant,
 }
 
-pub(crate) enum Held {
+pub(crate) enum RunValue {
     Value(String),
-    /// Its command may be about to connect again.
+    /// The value's command may be about to connect again.
     Awaited,
     Gone,
 }
 
-impl HeldSecrets {
+impl RunSecrets {
     pub(crate) fn new() -> Self {
         Self { runs: Arc::default(), term_began: Instant::now() }
     }
 
-    /// `None` for a `valueFrom` of another kind.
-    pub(crate) fn find(&self, source: &str) -> Option<Held> {
+    /// Looks for a run's value, and returns `None` for a `valueFrom` of another kind.
+    pub(crate) fn find(&self, source: &str) -> Option<RunValue> {
         let (name, index) = source.strip_prefix(RUN_PATH)?.split_once('/')?;
         let (runs, index) = (self.runs.lock(), index.parse::<usize>().ok()?);
         let run = runs.get(name);
         Some(match run.and_then(|run| run.values.upgrade()) {
-            Some(values) => values.get(index).cloned().map_or(Held::Gone, Held::Value),
-            None if run.map_or(self.term_began.elapsed() < RETURN_TIME, Run::is_expected) => Held::Awaited,
-            None => Held::Gone,
+            Some(values) => values.get(index).cloned().map_or(RunValue::Gone, RunValue::Value),
+            None if run.map_or(self.term_began.elapsed() < RECONNECT_TIME, Run::is_expected) => {
+                RunValue::Awaited
+            }
+            None => RunValue::Gone,
         })
     }
 }
@@ -68,14 +70,14 @@ pub(crate) async fn hold(
     _: &Caller,
     HoldRunSecrets { name, values }: HoldRunSecrets,
 ) -> Result<Streamed, ApiError> {
-    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(|it| it.is_ascii_alphanumeric()) {
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(|c| c.is_ascii_alphanumeric()) {
         return Err(ApiError::invalid(format!("name has 1 to {MAX_NAME_BYTES} letters and digits.")));
     }
     if values.iter().any(|value| value.len() > MAX_RUN_VALUE_BYTES) {
         return Err(ApiError::invalid(format!("A value can have at most {MAX_RUN_VALUE_BYTES} bytes.")));
     }
     let bytes = values.iter().map(|value| size_of::<String>() + value.len()).sum();
-    let (values, runs) = (Arc::new(values), Arc::clone(&leader.state::<HeldSecrets>().runs));
+    let (values, runs) = (Arc::new(values), Arc::clone(&leader.state::<RunSecrets>().runs));
     {
         let mut runs = runs.lock();
         runs.retain(|_, run| run.is_expected());
@@ -88,8 +90,9 @@ pub(crate) async fn hold(
         }
         runs.insert(name.clone(), Run { values: Arc::downgrade(&values), bytes, seen_at: Instant::now() });
     }
-    let beats =
-        stream::unfold(tokio::time::interval(BEAT), |mut beats| async { Some((beats.tick().await, beats)) });
+    let beats = stream::unfold(tokio::time::interval(HEARTBEAT_INTERVAL), |mut beats| async {
+        Some((beats.tick().await, beats))
+    });
     let lines = beats.map(move |_| {
         let _held = &values;
         runs.lock().entry(name.clone()).and_modify(|run| run.seen_at = Instant::now());
