@@ -97,8 +97,14 @@ fn restore(Args { file, data_dir, store, key_file, replace, json }: Args) -> Res
         credential_constants: &CREDENTIAL_CONSTANTS,
     };
     let (place, aside, advice, has_key, Revocations { carried, unchecked }) = if let Some(url) = store {
-        let (place, revocations) =
-            backup::restore_postgres(backup, &url, replace, &renewal).with_context(refused)?;
+        let (place, revocations) = backup::restore_postgres(
+            backup,
+            &url,
+            stowline_store::Environment::of_process(),
+            replace,
+            &renewal,
+        )
+        .with_context(refused)?;
         let advice = "start each server with this --store, and with the key file as --key-file";
         (place, None, Some(advice.to_owned()), key_file.is_some(), revocations)
     } else {

@@ -30,5 +30,5 @@ pub(crate) trait ContainerEngine: Runtime {
 
     async fn warm_up(&self);
 
-    async fn tidy_images(&self) -> Result<Vec<String>, Error>;
+    async fn remove_unused_images(&self) -> Result<Vec<String>, Error>;
 }

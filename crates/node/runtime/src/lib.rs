@@ -240,7 +240,7 @@ pub trait Runtime: Send + Sync {
 
     /// Returns whether `create` must be repeated before a start, because what was injected into it was held
     /// only in the memory of an earlier agent.
-    fn has_forgotten(&self, _context: &Context) -> bool {
+    fn needs_recreate(&self, _context: &Context) -> bool {
         false
     }
 

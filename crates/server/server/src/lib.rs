@@ -103,7 +103,7 @@ fn open(config: &Config) -> Result<(Database, Credentials, Option<Arc<Tls>>), St
         Some(url) => {
             let lock = data_dir::lock(&config.data_dir)?;
             let lock = lock.ok_or_else(|| stowline_store::Error::InUse(config.data_dir.clone()))?;
-            let database = Postgres::connect(&url.0, &fresh)?;
+            let database = Postgres::connect(&url.0, stowline_store::Environment::of_process(), &fresh)?;
             (database.constants(), Database::Postgres(database, lock))
         }
     };

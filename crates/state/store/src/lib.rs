@@ -33,7 +33,7 @@ pub use constants::Constants;
 use database::Database;
 pub use error::Error;
 use logs::{LogDatabase, LogFile};
-pub use postgres::{Claim, Lease, Postgres};
+pub use postgres::{Claim, Environment, Lease, Postgres};
 pub use read::Reader;
 pub use schema::FORMAT_VERSION;
 use sql::Value;

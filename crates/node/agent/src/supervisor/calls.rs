@@ -162,7 +162,7 @@ impl JobRunner {
             return Err(CallError { kind: ErrorKind::Refused, message, fault: Some(Fault::Node) });
         }
         let Target { runtime, context } = &self.target;
-        Ok(if runtime.has_forgotten(context) { Reply::CreateAgain } else { Reply::Done })
+        Ok(if runtime.needs_recreate(context) { Reply::CreateAgain } else { Reply::Done })
     }
 
     async fn report_oom_kill(&self, action: Action) -> Infallible {

@@ -235,7 +235,7 @@ impl Supervisor {
         if let Some(guard) = shared.guard.clone() {
             supervisor.background.spawn(guard.maintain());
         }
-        supervisor.background.spawn(shared.runtimes.clone().keep_images_tidy());
+        supervisor.background.spawn(shared.runtimes.clone().run_image_cleanup());
         supervisor.background.spawn(Arc::clone(&shared.metadata).serve());
         supervisor.background.spawn(shipper::run(Arc::clone(&shared)));
         supervisor.background.spawn(cleanup::sweep_strays(shared));

@@ -37,7 +37,7 @@ impl ContainerEngine for Docker {
         let _ = self.machine().await;
     }
 
-    async fn tidy_images(&self) -> Result<Vec<String>, Error> {
-        self.remove_unused_images().await
+    async fn remove_unused_images(&self) -> Result<Vec<String>, Error> {
+        self.run_cleanup_cycle().await
     }
 }

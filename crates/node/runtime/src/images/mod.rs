@@ -124,7 +124,7 @@ impl Settings {
 
 impl Runtimes {
     /// Removes unused images at each interval, for as long as the agent runs.
-    pub async fn keep_images_tidy(self) {
+    pub async fn run_image_cleanup(self) {
         let cleanup = &self.image_cleanup;
         if cleanup.disabled {
             return;
@@ -132,7 +132,7 @@ impl Runtimes {
         loop {
             tokio::time::sleep(cleanup.interval).await;
             if self.engine().is_ok()
-                && let Err(error) = self.tidy_images().await
+                && let Err(error) = self.remove_unused_images().await
             {
                 tracing::warn!("cannot remove unused images: {error}");
             }
@@ -140,8 +140,8 @@ impl Runtimes {
     }
 
     /// Runs one cycle of the clean-up. Returns a name of each image that it removed, in order.
-    pub async fn tidy_images(&self) -> Result<Vec<String>, Error> {
-        self.engine.tidy_images().await
+    pub async fn remove_unused_images(&self) -> Result<Vec<String>, Error> {
+        self.engine.remove_unused_images().await
     }
 }
 

@@ -23,7 +23,7 @@ use stowline_model::stream::stored_log;
 
 pub(crate) use self::capture::{Capture, FULL_POLL_INTERVAL};
 pub use self::reader::Reader;
-pub use self::spool::{Fate, Origin, Spool, Spools};
+pub use self::spool::{ImportState, Origin, Spool, Spools};
 use crate::{Context, Limits};
 
 /// A longer line is cut between characters.

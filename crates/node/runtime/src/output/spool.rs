@@ -56,7 +56,7 @@ pub struct Origin {
 
 /// What has become of the container whose lines are imported.
 #[derive(Debug, Clone, Copy)]
-pub enum Fate {
+pub enum ImportState {
     /// The container may have written more, which the engine has stamped after this time.
     ReadUntil(Timestamp),
     Ended,
@@ -180,14 +180,14 @@ impl Spool {
     }
 
     /// Replaces the spool's content with lines that were numbered elsewhere, up to `next`.
-    pub fn import(&self, batches: &[Batch], next: Position, fate: Fate) -> Result<(), Error> {
-        let read_until = if let Fate::ReadUntil(at) = fate { Some(at) } else { None };
+    pub fn import(&self, batches: &[Batch], next: Position, import_state: ImportState) -> Result<(), Error> {
+        let read_until = if let ImportState::ReadUntil(at) = import_state { Some(at) } else { None };
         let import = self.remove().and_then(|()| Writer::import(self, batches, next, read_until));
         import.map_err(|error| file_error("write", &self.0, &error))?;
-        match fate {
-            Fate::ReadUntil(_) => Ok(()),
-            Fate::Ended => self.mark(ENDED),
-            Fate::Released => self.mark(ENDED).and_then(|()| self.mark(RELEASED)),
+        match import_state {
+            ImportState::ReadUntil(_) => Ok(()),
+            ImportState::Ended => self.mark(ENDED),
+            ImportState::Released => self.mark(ENDED).and_then(|()| self.mark(RELEASED)),
         }
     }
 

@@ -237,7 +237,7 @@ impl Runtime for Processes {
         self.id(context)
     }
 
-    fn has_forgotten(&self, context: &Context) -> bool {
+    fn needs_recreate(&self, context: &Context) -> bool {
         !self.0.created.lock().contains_key(&(context.task, context.index))
     }
 

@@ -50,7 +50,7 @@ fn a_tag_that_moves_before_the_create_changes_nothing_and_its_old_image_is_kept(
     let mut app = script(&registry.publish("app"), "true");
     app.injected.image = node.pull(&app, Always).unwrap();
     node.pull(&script(&registry.publish("app"), "true"), Always).unwrap();
-    assert_eq!(node.block(node.runtimes.tidy_images()).unwrap(), [""; 0]);
+    assert_eq!(node.block(node.runtimes.remove_unused_images()).unwrap(), [""; 0]);
     let id = node.block(node.runtime(&app).create(&app)).unwrap();
     assert_eq!(engine::inspect(&id).unwrap()["Image"].as_str(), app.injected.image.id.as_deref());
 }

@@ -186,7 +186,7 @@ fn a_pull_is_shared_only_by_those_with_the_same_login() {
 }
 
 fn remove_unused(node: &Node) -> Vec<String> {
-    node.block(node.runtimes.tidy_images()).unwrap()
+    node.block(node.runtimes.remove_unused_images()).unwrap()
 }
 
 /// Pulls the image for a task that is then removed.

@@ -182,9 +182,9 @@ fn a_host_process_keeps_what_was_injected_for_as_long_as_its_agent_lives() {
     assert_eq!(node.wait(&app).code, Some(0));
     node.restart(&app);
     assert_eq!(node.wait(&app).code, Some(0));
-    assert!(!node.runtime(&app).has_forgotten(&app));
+    assert!(!node.runtime(&app).needs_recreate(&app));
     node.restart_agent();
-    assert!(node.runtime(&app).has_forgotten(&app) && matches!(node.inspect(&app), State::Exited { .. }));
+    assert!(node.runtime(&app).needs_recreate(&app) && matches!(node.inspect(&app), State::Exited { .. }));
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn on_each_database(check: impl Fn(&mut dyn Sql) -> Result<(), Error>) {
     let directory = tempfile::tempdir().unwrap();
     sqlite(directory.path()).write(&check).unwrap();
     let Some(server) = stowline_testkit::postgres::Postgres::start() else { return };
-    let postgres = Postgres::connect(&server.url(), &identity()).unwrap();
+    let postgres = Postgres::connect(&server.url(), Default::default(), &identity()).unwrap();
     let Claim::Won { epoch } = postgres.claim("test", stowline_testkit::DEADLINE).unwrap() else {
         panic!("the lease is held")
     };

@@ -39,8 +39,8 @@ pub(super) struct Hosts {
 }
 
 impl Hosts {
-    pub(super) fn new(url: &str) -> Result<Arc<Self>, Error> {
-        let targets = target::all(Settings::gather(url, Environment::of_process())?)?;
+    pub(super) fn new(url: &str, environment: Environment) -> Result<Arc<Self>, Error> {
+        let targets = target::all(Settings::gather(url, environment)?)?;
         Ok(Arc::new(Self { targets, primary: watch::Sender::new(0) }))
     }
 

@@ -22,6 +22,7 @@ use hosts::Hosts;
 pub use lease::{Claim, Lease};
 pub use restore::restore_postgres;
 use session::Connection;
+pub use settings::Environment;
 use stowline_model::id::StoreIdentity;
 use writes::WriteCount;
 
@@ -42,8 +43,8 @@ pub struct Postgres {
 
 impl Postgres {
     /// Brings the database to the current format. `fresh` becomes its identity if it has none yet.
-    pub fn connect(url: &str, fresh: &StoreIdentity) -> Result<Self, Error> {
-        let hosts = Hosts::new(url)?;
+    pub fn connect(url: &str, environment: Environment, fresh: &StoreIdentity) -> Result<Self, Error> {
+        let hosts = Hosts::new(url, environment)?;
         let mut session = hosts.connect()?;
         let migrated = migrate::prepare(&mut session, &hosts, fresh);
         finish(&mut session, migrated)?;

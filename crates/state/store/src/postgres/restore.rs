@@ -14,11 +14,12 @@ use crate::{Error, key, logs, schema};
 pub fn restore_postgres(
     backup: impl BufRead,
     url: &str,
+    environment: super::Environment,
     replace: bool,
     renewal: &Renewal<'_>,
 ) -> Result<(String, Revocations), Error> {
     let import = Import::begin(backup)?;
-    let hosts = Hosts::new(url)?;
+    let hosts = Hosts::new(url, environment)?;
     let session: &mut dyn Session = &mut hosts.connect()?;
     let restore = || {
         let (epoch, replaced) = match migrate::inspect(session, &hosts)? {

@@ -47,14 +47,15 @@ const UNSUPPORTED: [(&str, &[&str]); 6] = [
     ("sslcrldir", &[]),
 ];
 
-/// The process's variables and its user's home.
-pub(super) struct Environment {
+/// The variables and the home directory in which libpq's settings are looked up. The default has neither.
+#[derive(Default)]
+pub struct Environment {
     pub(super) variables: BTreeMap<String, String>,
     pub(super) home: Option<PathBuf>,
 }
 
 impl Environment {
-    pub(super) fn of_process() -> Self {
+    pub fn of_process() -> Self {
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         Self { variables: variables.collect(), home: std::env::home_dir() }

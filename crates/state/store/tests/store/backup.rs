@@ -72,7 +72,9 @@ pub(crate) fn restore(place: &Place, file: &str, replace: bool) -> Result<(), Er
         Place::Directory(directory) => {
             backup::restore_directory(file, directory.path(), replace, &[], &RENEWAL).map(drop)
         }
-        Place::Postgres(server) => backup::restore_postgres(file, &server.url(), replace, &RENEWAL).map(drop),
+        Place::Postgres(server) => {
+            backup::restore_postgres(file, &server.url(), Default::default(), replace, &RENEWAL).map(drop)
+        }
     }
 }
 

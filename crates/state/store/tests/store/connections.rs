@@ -13,7 +13,7 @@ use crate::{LONG, Server, connect, counters, identity, lead, set_counter};
 
 #[track_caller]
 fn refused(url: &str, words: &str) {
-    let error = Postgres::connect(url, &identity("other")).err().expect("it is refused");
+    let error = Postgres::connect(url, Default::default(), &identity("other")).err().expect("it is refused");
     let message = error.to_string();
     assert!(message.contains(words) && !message.contains(PASSWORD) && !error.is_passing(), "{message}");
 }
@@ -33,7 +33,12 @@ fn a_wrong_login_or_database_is_named_and_nothing_is_written() {
     server.sql("CREATE SCHEMA apart AUTHORIZATION stowline");
     let postgres = connect(&format!("{}?options=-csearch_path%3Dapart", server.url()));
     assert_eq!(postgres.to_string(), format!("postgres://127.0.0.1:{}/stowline", server.port()));
-    assert!(Postgres::connect(&url(&[free_port()]), &identity("x")).err().unwrap().is_passing());
+    assert!(
+        Postgres::connect(&url(&[free_port()]), Default::default(), &identity("x"))
+            .err()
+            .unwrap()
+            .is_passing()
+    );
 }
 
 #[test]

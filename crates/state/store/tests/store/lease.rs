@@ -37,7 +37,7 @@ fn a_lease_is_held_until_it_is_released_or_runs_out() {
 fn servers_that_start_together_make_one_store_and_one_leader() {
     let Some(server) = Server::start() else { return };
     let start = |name: &str| {
-        let postgres = Postgres::connect(&server.url(), &crate::identity(name)).unwrap();
+        let postgres = Postgres::connect(&server.url(), Default::default(), &crate::identity(name)).unwrap();
         wait_for_some("an answer", || postgres.claim(name, LONG).ok())
     };
     let claims = thread::scope(|scope| {

@@ -31,7 +31,7 @@ fn identity(name: &str) -> StoreIdentity {
 }
 
 fn connect(url: &str) -> Postgres {
-    Postgres::connect(url, &identity("first")).unwrap()
+    Postgres::connect(url, Default::default(), &identity("first")).unwrap()
 }
 
 /// Wins a lease that is free.
@@ -60,7 +60,11 @@ impl Place {
         match self {
             Self::Directory(directory) => Store::open(directory.path(), &identity(name)).unwrap(),
             Self::Postgres(server) => {
-                lead(&Postgres::connect(&server.url(), &identity(name)).unwrap(), Duration::ZERO).1
+                lead(
+                    &Postgres::connect(&server.url(), Default::default(), &identity(name)).unwrap(),
+                    Duration::ZERO,
+                )
+                .1
             }
         }
     }

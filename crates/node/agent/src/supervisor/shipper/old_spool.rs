@@ -7,7 +7,7 @@ use serde::Deserialize;
 use stowline_files::Damage;
 use stowline_model::stream::Batch;
 use stowline_model::time::Timestamp;
-use stowline_runtime::output::{Consumer, Fate, Lines, Origin, Position, Spools};
+use stowline_runtime::output::{Consumer, ImportState, Lines, Origin, Position, Spools};
 
 const FILE: &str = "log-spool.db";
 
@@ -67,14 +67,14 @@ fn import(path: &Path, spools: &Spools) -> Result<(), Fault> {
         let Progress { position: Read { stdout, stderr, gaps }, lines, ended } =
             serde_json::from_str(progress.as_deref().unwrap_or("{}"))?;
         let next = Position { epoch: gaps, line: lines };
-        let fate = match (is_released, ended) {
-            (true, _) => Fate::Released,
-            (false, true) => Fate::Ended,
+        let import_state = match (is_released, ended) {
+            (true, _) => ImportState::Released,
+            (false, true) => ImportState::Ended,
             (false, false) => {
-                Fate::ReadUntil(Timestamp(stdout.nanoseconds.max(stderr.nanoseconds) / 1_000_000))
+                ImportState::ReadUntil(Timestamp(stdout.nanoseconds.max(stderr.nanoseconds) / 1_000_000))
             }
         };
-        spool.import(&batches, next, fate)?;
+        spool.import(&batches, next, import_state)?;
         if let Some(Batch { task, container, runtime_id, first, gaps, .. }) = batches.into_iter().next() {
             spool.acknowledge(Consumer::Server, Position { epoch: gaps, line: first });
             spool.address(&Origin { task, container, runtime_id })?;

@@ -16,7 +16,7 @@ use crate::images::ledger::Entry;
 use crate::images::names::{locate, reference, repository};
 
 impl Docker {
-    pub(in crate::docker) async fn remove_unused_images(&self) -> Result<Vec<String>, Error> {
+    pub(in crate::docker) async fn run_cleanup_cycle(&self) -> Result<Vec<String>, Error> {
         let puller = &self.images.puller;
         let (outdated, current) = self.toolbox.history().await?;
         for name in outdated {
