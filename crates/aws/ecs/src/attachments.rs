@@ -6,13 +6,8 @@ use stowline_model::spec::NetworkMode;
 use stowline_trust::{random, token};
 use stowline_wire::{Arn, ecs};
 
-/// Fills in `attachments`, and each container's `networkInterfaces` and `gpuIds`. `network` is what the
-/// request or the service asked for.
-pub(crate) fn add(
-    shown: &mut ecs::Task,
-    launched: &LaunchedTask,
-    network: Option<&ecs::NetworkConfiguration>,
-) {
+/// Fills in `attachments`, and each container's `networkInterfaces` and `gpuIds`.
+pub(crate) fn add(shown: &mut ecs::Task, launched: &LaunchedTask) {
     let (task, observation) = (launched.task.id, &launched.task.observation);
     for (container, seen) in shown.containers.iter_mut().flatten().zip(&observation.containers) {
         container.gpu_ids = (!seen.gpus.is_empty()).then(|| seen.gpus.clone());
@@ -22,7 +17,8 @@ pub(crate) fn add(
     }
     let digits = token::digest(format!("{task}/~interface"));
     let id = random::as_uuid(&digits);
-    let subnet = network.and_then(|it| it.awsvpc_configuration.as_ref()?.subnets.as_ref()?.first());
+    let subnet =
+        launched.launch.options.network.as_ref().and_then(|network| network.subnets.as_ref()?.first());
     let mut details = Vec::from_iter(subnet.map(|subnet| ("subnetId", subnet.clone())));
     if let Some(interface) = &observation.network {
         let region = shown.task_arn.as_deref().and_then(Arn::parse).map_or("", |arn| arn.region);

@@ -2,35 +2,33 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
 use stowline_control::Control;
-use stowline_gateway::input::{
-    batch, from_document, includes, present, required, required_text, to_document,
-};
+use stowline_gateway::input::{batch, includes, present, required, required_text};
 use stowline_gateway::page::{MAX_RESULTS, Page};
 use stowline_gateway::resource::as_arn;
 use stowline_gateway::{ApiError, Caller, Leader, Reply, cluster_name, output};
 use stowline_model::observation::TaskStatus;
+use stowline_model::options::ClusterOptions;
 use stowline_model::record::Tag;
 use stowline_model::service::ServiceStatus;
 use stowline_wire::ecs::{self, ClusterField, ClusterSetting, ClusterSettingName, SettingName};
 
 use crate::arns::provider_name;
+use crate::stored::{Stored, show, store};
 use crate::{capacity, render, settings, tags};
 
-/// The members of a cluster that are stored and echoed.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Details {
+/// A request changes the members of a cluster that it gives.
+#[derive(Default)]
+struct Change {
     settings: Option<Vec<ClusterSetting>>,
     configuration: Option<ecs::ClusterConfiguration>,
     service_connect_namespace: Option<String>,
     capacity_providers: Option<Vec<String>>,
-    pub(crate) default_strategy: Option<Vec<ecs::CapacityProviderStrategyItem>>,
+    default_strategy: Option<Vec<ecs::CapacityProviderStrategyItem>>,
 }
 
-/// Creates the cluster if need be, and replaces the details that `new` has.
-fn apply(control: &mut Control, name: &str, mut new: Details, tags: Vec<Tag>) -> Result<(), ApiError> {
+/// Creates the cluster if need be, and replaces the members that `new` has.
+fn apply(control: &mut Control, name: &str, mut new: Change, tags: Vec<Tag>) -> Result<(), ApiError> {
     if let Some(providers) = &mut new.capacity_providers {
         let mut seen = BTreeSet::new();
         providers.iter_mut().for_each(|reference| *reference = provider_name(reference).to_owned());
@@ -46,24 +44,21 @@ fn apply(control: &mut Control, name: &str, mut new: Details, tags: Vec<Tag>) ->
             }
         }
     }
-    let puts_providers = new.capacity_providers.is_some() || new.default_strategy.is_some();
-    let old: Details =
-        control.cluster(name).map_or(Ok(Details::default()), |c| from_document(&c.record.details))?;
-    let details = Details {
-        settings: new.settings.filter(|settings| !settings.is_empty()).or(old.settings),
-        configuration: new.configuration.or(old.configuration),
-        service_connect_namespace: new.service_connect_namespace.or(old.service_connect_namespace),
-        capacity_providers: new.capacity_providers.or(old.capacity_providers),
-        default_strategy: new.default_strategy.or(old.default_strategy),
-    };
-    let document = Some(to_document(&details)?);
-    if !puts_providers {
-        return Ok(control.ensure_cluster(name, document, tags)?);
+    let old = control.cluster(name).ok().map(|cluster| &cluster.record);
+    let kept = old.map(|cluster| cluster.options.clone()).unwrap_or_default();
+    let options = Some(ClusterOptions {
+        settings: store(new.settings.filter(|settings| !settings.is_empty())).unwrap_or(kept.settings),
+        configuration: store(new.configuration).or(kept.configuration),
+        service_connect_namespace: new.service_connect_namespace.or(kept.service_connect_namespace),
+    });
+    if new.capacity_providers.is_none() && new.default_strategy.is_none() {
+        return Ok(control.ensure_cluster(name, options, tags)?);
     }
-    let providers = details.capacity_providers.unwrap_or_default();
-    let strategy = capacity::shares(&details.default_strategy.unwrap_or_default())?;
+    let providers = new.capacity_providers.or_else(|| Some(old?.providers.clone())).unwrap_or_default();
+    let strategy = new.default_strategy.as_deref().map(capacity::shares).transpose()?;
+    let strategy = strategy.or_else(|| Some(old?.default_strategy.clone())).unwrap_or_default();
     control.check_cluster_providers(name, &providers, &strategy)?;
-    control.ensure_cluster(name, document, tags)?;
+    control.ensure_cluster(name, options, tags)?;
     Ok(control.put_cluster_providers(name, providers, strategy)?)
 }
 
@@ -74,9 +69,9 @@ fn view(
     include: &Option<Vec<ClusterField>>,
 ) -> Result<ecs::Cluster, ApiError> {
     let cluster = control.any_cluster(name).ok_or(stowline_control::Error::ClusterNotFound)?;
-    let details: Details = from_document(&cluster.record.details)?;
+    let options = &cluster.record.options;
     let wants = |field| includes(include, field);
-    let settings = details.settings.unwrap_or_else(|| {
+    let settings = options.settings.to_wire().filter(|settings| !settings.is_empty()).unwrap_or_else(|| {
         let value = settings::effective(control, &leader.arns.root(), SettingName::ContainerInsights);
         vec![ClusterSetting { name: Some(ClusterSettingName::ContainerInsights), value }]
     });
@@ -96,15 +91,17 @@ fn view(
         running_tasks_count: output::int(running),
         pending_tasks_count: output::int(pending),
         active_services_count: output::int(active.count()),
-        configuration: details.configuration.filter(|_| wants(ClusterField::Configurations)),
+        configuration: show(&options.configuration).filter(|_| wants(ClusterField::Configurations)),
         statistics: Some(if wants(ClusterField::Statistics) { statistics.into() } else { Vec::new() }),
         tags: Some(if wants(ClusterField::Tags) { tags::render(&cluster.record.tags) } else { Vec::new() }),
         settings: Some(if wants(ClusterField::Settings) { settings } else { Vec::new() }),
         attachments: wants(ClusterField::Attachments).then(Vec::new),
         attachments_status: None,
-        capacity_providers: Some(details.capacity_providers.unwrap_or_default()),
-        default_capacity_provider_strategy: Some(details.default_strategy.unwrap_or_default()),
-        service_connect_defaults: present(details.service_connect_namespace)
+        capacity_providers: Some(cluster.record.providers.clone()),
+        default_capacity_provider_strategy: Some(
+            capacity::shown_strategy(&cluster.record.default_strategy).unwrap_or_default(),
+        ),
+        service_connect_defaults: present(options.service_connect_namespace.clone())
             .map(|namespace| ecs::ClusterServiceConnectDefaults { namespace: Some(namespace) }),
     })
 }
@@ -121,7 +118,7 @@ pub(crate) async fn create(
 ) -> Reply<ecs::CreateClusterRequest> {
     let name = request.cluster_name.as_deref().unwrap_or(stowline_control::DEFAULT_CLUSTER);
     let tags = tags::accept(request.tags)?;
-    let details = Details {
+    let members = Change {
         settings: request.settings,
         configuration: request.configuration,
         service_connect_namespace: request.service_connect_defaults.and_then(|defaults| defaults.namespace),
@@ -130,7 +127,7 @@ pub(crate) async fn create(
     };
     leader
         .decide(caller, |control, _| {
-            apply(control, name, details, tags)?;
+            apply(control, name, members, tags)?;
             Ok(ecs::CreateClusterResponse { cluster: whole(leader, control, name)? })
         })
         .await
@@ -140,14 +137,14 @@ async fn change(
     leader: &Leader,
     caller: &Caller,
     cluster: Option<String>,
-    details: Details,
+    members: Change,
 ) -> Result<Option<ecs::Cluster>, ApiError> {
     let cluster = required_text(cluster, "cluster")?;
     let name = cluster_name(Some(&cluster));
     leader
         .decide(caller, |control, _| {
             control.cluster(name)?;
-            apply(control, name, details, Vec::new())?;
+            apply(control, name, members, Vec::new())?;
             whole(leader, control, name)
         })
         .await
@@ -158,13 +155,13 @@ pub(crate) async fn update(
     caller: &Caller,
     request: ecs::UpdateClusterRequest,
 ) -> Reply<ecs::UpdateClusterRequest> {
-    let details = Details {
+    let members = Change {
         settings: request.settings,
         configuration: request.configuration,
         service_connect_namespace: request.service_connect_defaults.and_then(|defaults| defaults.namespace),
-        ..Details::default()
+        ..Change::default()
     };
-    Ok(ecs::UpdateClusterResponse { cluster: change(leader, caller, request.cluster, details).await? })
+    Ok(ecs::UpdateClusterResponse { cluster: change(leader, caller, request.cluster, members).await? })
 }
 
 pub(crate) async fn update_settings(
@@ -172,9 +169,9 @@ pub(crate) async fn update_settings(
     caller: &Caller,
     request: ecs::UpdateClusterSettingsRequest,
 ) -> Reply<ecs::UpdateClusterSettingsRequest> {
-    let details = Details { settings: Some(required(request.settings, "settings")?), ..Details::default() };
+    let members = Change { settings: Some(required(request.settings, "settings")?), ..Change::default() };
     Ok(ecs::UpdateClusterSettingsResponse {
-        cluster: change(leader, caller, request.cluster, details).await?,
+        cluster: change(leader, caller, request.cluster, members).await?,
     })
 }
 
@@ -184,13 +181,13 @@ pub(crate) async fn put_providers(
     request: ecs::PutClusterCapacityProvidersRequest,
 ) -> Reply<ecs::PutClusterCapacityProvidersRequest> {
     let strategy = required(request.default_capacity_provider_strategy, "defaultCapacityProviderStrategy")?;
-    let details = Details {
+    let members = Change {
         capacity_providers: Some(required(request.capacity_providers, "capacityProviders")?),
         default_strategy: Some(strategy),
-        ..Details::default()
+        ..Change::default()
     };
     Ok(ecs::PutClusterCapacityProvidersResponse {
-        cluster: change(leader, caller, request.cluster, details).await?,
+        cluster: change(leader, caller, request.cluster, members).await?,
     })
 }
 

@@ -3,10 +3,11 @@
 use std::ops::Bound::{Included, Unbounded};
 
 use stowline_control::{Control, Error as Refused};
-use stowline_definition::Normalised;
-use stowline_gateway::input::{batch, from_document, includes, present, required_text, to_document};
+use stowline_definition::{Normalised, document};
+use stowline_gateway::input::{batch, includes, present, required_text};
 use stowline_gateway::page::{MAX_RESULTS, Page};
 use stowline_gateway::{ApiError, Caller, Leader, Reply, members, output};
+use stowline_model::options::Roles;
 use stowline_model::record::{Revision, RevisionStatus};
 use stowline_wire::ecs::{
     self, SortOrder, TaskDefinitionFamilyStatus, TaskDefinitionField, TaskDefinitionStatus,
@@ -32,20 +33,10 @@ pub(crate) fn view(leader: &Leader, revision: &Revision) -> Result<ecs::TaskDefi
         registered_by: Some(revision.registered_by.clone()),
         deregistered_at: revision.deregistered_at.map(output::time),
         delete_requested_at: revision.delete_requested_at.map(output::time),
-        ..from_document(&revision.definition)?
+        task_role_arn: revision.roles.task_role_arn.clone(),
+        execution_role_arn: revision.roles.execution_role_arn.clone(),
+        ..document::read(&revision.definition.0)?
     })
-}
-
-/// For a core that has just been loaded. See [`Control::replan_services`].
-pub(crate) fn replan(control: &mut Control) {
-    control.replan_services(
-        |revision| {
-            let stored = from_document(&revision.definition).ok()?;
-            let definition = ecs::TaskDefinition { revision: output::int(revision.number), ..stored };
-            stowline_definition::plan(&definition, None, &[], &[]).ok().map(|plan| (plan.spec, plan.rules))
-        },
-        super::services::is_public,
-    );
 }
 
 pub(crate) fn normalise(request: ecs::RegisterTaskDefinitionRequest) -> Result<Normalised, ApiError> {
@@ -80,7 +71,7 @@ pub(crate) async fn register(
     caller: &Caller,
     request: ecs::RegisterTaskDefinitionRequest,
 ) -> Reply<ecs::RegisterTaskDefinitionRequest> {
-    let Normalised { definition, tags } = normalise(request)?;
+    let Normalised { mut definition, tags } = normalise(request)?;
     if let Some(clash) = leader
         .state::<Settings>()
         .strict_constraints
@@ -95,11 +86,15 @@ pub(crate) async fn register(
         caller,
         stowline_definition::without_effect(&definition),
     );
-    let (document, tags) = (to_document(&definition)?, tags::accept(Some(tags))?);
+    let roles = Roles {
+        task_role_arn: definition.task_role_arn.take(),
+        execution_role_arn: definition.execution_role_arn.take(),
+    };
+    let (document, tags) = (document::write(&definition)?, tags::accept(Some(tags))?);
     let family = definition.family.unwrap_or_default();
     let revision = leader
         .decide(caller, |control, now| {
-            Ok(control.register_definition(&family, document, tags, leader.arns.root(), now)?)
+            Ok(control.register_definition(&family, document, roles, tags, leader.arns.root(), now)?)
         })
         .await?;
     Ok(ecs::RegisterTaskDefinitionResponse {

@@ -15,7 +15,7 @@ use futures_util::{SinkExt, StreamExt};
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde::Serialize;
-use stowline_gateway::input::{at_most, from_document, present};
+use stowline_gateway::input::{at_most, present};
 use stowline_gateway::{ApiError, Caller, Leader, Reply, keys, node, revocation};
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::link::ServerMessage;
@@ -29,7 +29,6 @@ use tokio::time::timeout;
 
 use crate::lookup::named_task;
 use crate::node_streams;
-use crate::render::Echo;
 
 const MAX_SESSIONS: usize = 256;
 const MAX_COMMAND_BYTES: usize = 128 << 10;
@@ -99,7 +98,7 @@ pub(crate) async fn start(leader: &Leader, caller: &Caller, request: StartExec) 
     }
     at_most(terminal.as_ref().map(|it| it.kind.as_str()), "terminal.kind", 255)?;
     let task = named_task(leader, cluster.as_deref(), &task).await?;
-    if from_document::<Echo>(&task.launch.details)?.enable_execute_command != Some(true) {
+    if !task.launch.options.execute_command {
         return Err(ApiError::invalid(
             "The task was started without enableExecuteCommand. Start one with `aws ecs run-task \
              --enable-execute-command`, or for a service use `aws ecs update-service \

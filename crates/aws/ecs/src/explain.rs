@@ -46,7 +46,7 @@ pub(crate) async fn explain(
     let (_, placement, _) = launch::plan(&definition, &as_run)?;
     leader
         .decide(caller, |control, now| {
-            let strategy = capacity::shares(&capacity::strategy(control, cluster, None, None)?)?;
+            let strategy = capacity::strategy(control, cluster, None, None)?;
             let Some(name) = present(request.container_instance) else {
                 let explanation = control.explain(cluster, &strategy, &placement, count, now)?;
                 return Ok(PlacementExplained::Explanation(Box::new(explanation)));

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_control::{Control, LaunchRequest, Launched};
+use stowline_control::{Control, LaunchRequest, Launched, stored_failure};
 use stowline_definition::Plan;
 use stowline_engine::now;
-use stowline_gateway::input::{at_most, batch, from_document, present, required_text, to_document};
+use stowline_gateway::input::{at_most, batch, present, required_text};
 use stowline_gateway::resource::as_arn;
 use stowline_gateway::{ApiError, Caller, Leader, Reply, cluster_name};
-use stowline_model::id::InstanceId;
+use stowline_model::capacity::ProviderShare;
+use stowline_model::event::StoredFailure;
+use stowline_model::options::{Drain, LaunchOptions};
 use stowline_model::record::{LaunchedTask, Receipt, Revision, Tag};
 use stowline_model::spec::{NetworkMode, TaskSpec};
 use stowline_placement::Request;
@@ -18,8 +20,9 @@ use stowline_wire::ecs::{self, LaunchType, PropagateTags};
 
 use crate::arns::{EcsArns, instance_id};
 use crate::lookup::find_tasks;
-use crate::render::{self, Echo};
+use crate::render::{self};
 use crate::retries::InFlight;
+use crate::stored::{store, store_network};
 use crate::{capacity, definitions, tags};
 
 const MAX_COUNT: u32 = 10;
@@ -38,23 +41,15 @@ pub(crate) fn plan(
         request.placement_strategy.as_deref().unwrap_or_default(),
     )
     .map_err(ApiError::invalid)?;
-    spec.public = is_public(request.network_configuration.as_ref());
+    let network = request.network_configuration.as_ref().and_then(store_network);
+    spec.public = network.is_some_and(|network| network.assign_public_ip);
     let group = present(request.group.clone()).unwrap_or_else(|| spec.default_group());
     let placement = Request::new(spec.demand(), &group, &rules).map_err(ApiError::invalid)?;
     Ok((spec, placement, group))
 }
 
-pub(crate) fn is_public(network: Option<&ecs::NetworkConfiguration>) -> bool {
-    let awsvpc = network.and_then(|network| network.awsvpc_configuration.as_ref());
-    awsvpc.is_some_and(|awsvpc| awsvpc.assign_public_ip == Some(ecs::AssignPublicIp::Enabled))
-}
-
-pub(crate) fn check_network(
-    mode: NetworkMode,
-    network: Option<&ecs::NetworkConfiguration>,
-) -> Result<(), ApiError> {
-    match (mode == NetworkMode::Awsvpc, network.is_some_and(|network| network.awsvpc_configuration.is_some()))
-    {
+pub(crate) fn check_network(mode: NetworkMode, has_network: bool) -> Result<(), ApiError> {
+    match (mode == NetworkMode::Awsvpc, has_network) {
         (true, false) => Err(ApiError::invalid(
             "Network Configuration must be provided when networkMode 'awsvpc' is specified.",
         )),
@@ -78,7 +73,7 @@ pub(crate) fn check_client_token(token: &str, limit: usize) -> Result<(), ApiErr
 #[derive(PartialEq)]
 struct Basis {
     revision: Revision,
-    strategy: Vec<ecs::CapacityProviderStrategyItem>,
+    strategy: Vec<ProviderShare>,
 }
 
 impl Basis {
@@ -120,8 +115,8 @@ fn draft(
     let definition = definitions::view(leader, revision)?;
     let (spec, placement, group) = plan(&definition, &request)?;
     at_most(request.started_by.as_deref(), "startedBy", 128)?;
-    check_network(spec.network_mode, request.network_configuration.as_ref())?;
-    let strategy = capacity::shares(strategy)?;
+    let network = request.network_configuration.as_ref().and_then(store_network);
+    check_network(spec.network_mode, network.is_some())?;
 
     let mut tags = match request.propagate_tags {
         Some(PropagateTags::TaskDefinition) => revision.tags.clone(),
@@ -134,13 +129,12 @@ fn draft(
     if request.enable_ecs_managed_tags == Some(true) {
         tags.push(Tag { key: "aws:ecs:clusterName".to_owned(), value: cluster.to_owned() });
     }
-    let launch_type = capacity::launch_type(request.launch_type, &strategy);
-    let echo = Echo {
-        overrides: request.overrides,
-        enable_execute_command: request.enable_execute_command,
+    let options = LaunchOptions {
+        network,
+        execute_command: request.enable_execute_command == Some(true),
+        drain: Drain::for_feeds(&spec),
         platform_version: request.platform_version,
-        capacity_provider: None,
-        network_configuration: request.network_configuration,
+        overrides: store(request.overrides).map(Box::new),
     };
     Ok(LaunchRequest {
         cluster: cluster.to_owned(),
@@ -148,27 +142,28 @@ fn draft(
         placement,
         group,
         started_by: present(request.started_by),
-        launch_type,
-        strategy,
+        launch_type: capacity::launch_type(request.launch_type, strategy),
+        strategy: strategy.clone(),
         tags,
-        details: to_document(&echo)?,
+        options,
     })
 }
 
-fn failures(leader: &Leader, cluster: &str, launched: &Launched) -> Vec<ecs::Failure> {
-    let render = |failure: &stowline_placement::PlacementFailure| {
-        // A capacity provider's refusal concerns no one instance.
-        let arn = match failure.instance {
-            InstanceId::UNPLACED => leader.arns.cluster(cluster),
-            instance => leader.arns.instance(cluster, instance),
-        };
-        render::failure(arn, failure.reason, Some(failure.detail.clone()))
-    };
-    launched.failures.iter().map(render).collect()
+fn stored_failures(launched: &Launched) -> Vec<StoredFailure> {
+    launched.failures.iter().map(stored_failure).collect()
 }
 
-fn views(leader: &Leader, tasks: &[LaunchedTask]) -> Result<Option<Vec<ecs::Task>>, ApiError> {
-    tasks.iter().map(|task| render::task(&leader.arns, task, true)).collect::<Result<_, _>>().map(Some)
+fn failure_views(leader: &Leader, cluster: &str, failures: Vec<StoredFailure>) -> Vec<ecs::Failure> {
+    let view = |StoredFailure { instance, reason, detail }| {
+        let arn =
+            instance.map_or_else(|| leader.arns.cluster(cluster), |id| leader.arns.instance(cluster, id));
+        render::failure(arn, &reason, Some(detail))
+    };
+    failures.into_iter().map(view).collect()
+}
+
+fn task_views(leader: &Leader, tasks: &[LaunchedTask]) -> Vec<ecs::Task> {
+    tasks.iter().map(|task| render::task(&leader.arns, task, true)).collect()
 }
 
 /// Answers a request whose client token has been seen: with the same tasks, as they are now.
@@ -184,8 +179,8 @@ async fn repeat(leader: &Leader, receipt: Receipt, request_digest: &str) -> Repl
     }
     let tasks: Vec<_> = find_tasks(leader, None, receipt.tasks).await?.into_values().collect();
     Ok(ecs::RunTaskResponse {
-        tasks: views(leader, &tasks)?,
-        failures: Some(from_document(&receipt.failures)?),
+        tasks: Some(task_views(leader, &tasks)),
+        failures: Some(failure_views(leader, &receipt.cluster, receipt.failures)),
     })
 }
 
@@ -217,10 +212,9 @@ pub(crate) async fn run(
     }
 
     let launch = prepare(leader, &cluster, request);
-    let (launched, failures) = leader
+    let launched = leader
         .decide(caller, |control, now| {
             let launched = control.run_tasks(launch(control)?, count, now)?;
-            let failures = failures(leader, &cluster, &launched);
             if let Some((_, client_token, request_digest)) = &retry {
                 control.keep_receipt(Receipt {
                     cluster: cluster.clone(),
@@ -228,13 +222,14 @@ pub(crate) async fn run(
                     request_digest: request_digest.clone(),
                     expires_at: now + RECEIPT_LIFE,
                     tasks: launched.tasks.iter().map(|launched| launched.task.id).collect(),
-                    failures: to_document(&failures)?,
+                    failures: stored_failures(&launched),
                 });
             }
-            Ok((launched, failures))
+            Ok(launched)
         })
         .await?;
-    Ok(ecs::RunTaskResponse { tasks: views(leader, &launched.tasks)?, failures: Some(failures) })
+    let failures = failure_views(leader, &cluster, stored_failures(&launched));
+    Ok(ecs::RunTaskResponse { tasks: Some(task_views(leader, &launched.tasks)), failures: Some(failures) })
 }
 
 pub(crate) async fn start(
@@ -268,6 +263,6 @@ pub(crate) async fn start(
     let launched = leader
         .decide(caller, |control, now| Ok(control.start_tasks(launch(control)?, &instances, now)?))
         .await?;
-    unknown.extend(failures(leader, cluster, &launched));
-    Ok(ecs::StartTaskResponse { tasks: views(leader, &launched.tasks)?, failures: Some(unknown) })
+    unknown.extend(failure_views(leader, cluster, stored_failures(&launched)));
+    Ok(ecs::StartTaskResponse { tasks: Some(task_views(leader, &launched.tasks)), failures: Some(unknown) })
 }

@@ -23,6 +23,7 @@ mod retries;
 mod routes;
 mod services;
 mod settings;
+mod stored;
 mod tags;
 mod tasks;
 mod tokens;
@@ -31,10 +32,11 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::get;
-use stowline_control::Control;
-use stowline_gateway::{ApiError, BoxError, Leader, Opening, Route, Service};
+use stowline_gateway::{BoxError, Leader, Opening, Route, Service};
 use stowline_model::link::STREAM_PATH;
 use stowline_model::stream::EXEC_PATH;
+
+pub use self::services::messages::{data_cause, event_message};
 
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
@@ -61,11 +63,6 @@ impl Service for Ecs {
         states.insert(retries::InFlight::default());
         states.insert(node_streams::Tickets::default());
         states.insert(exec::Sessions::default());
-        Ok(())
-    }
-
-    fn prepare(&self, _: &Leader, control: &mut Control) -> Result<(), ApiError> {
-        definitions::replan(control);
         Ok(())
     }
 }

@@ -1,9 +1,7 @@
 //! Tasks, and the small values that all replies share, as ECS shows them.
 
-use serde::{Deserialize, Serialize};
-use stowline_gateway::input::from_document;
+use stowline_gateway::Arns;
 use stowline_gateway::output::time;
-use stowline_gateway::{ApiError, Arns};
 use stowline_model::observation::{Binding, ContainerObservation, Health, StopCode};
 use stowline_model::record::LaunchedTask;
 use stowline_model::resources::Protocol;
@@ -13,23 +11,8 @@ use stowline_wire::ecs::{self, HealthStatus, TaskStopCode, TransportProtocol};
 use stowline_wire::stowline::tasks::{ContainerTimeline, Wait};
 
 use crate::arns::EcsArns;
+use crate::stored::Stored;
 use crate::{health_output, tags};
-
-/// The members of a RunTask request that are stored only to be shown again.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Echo {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) overrides: Option<ecs::TaskOverride>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) enable_execute_command: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) platform_version: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) capacity_provider: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) network_configuration: Option<ecs::NetworkConfiguration>,
-}
 
 pub(crate) fn failure(arn: String, reason: &str, detail: Option<String>) -> ecs::Failure {
     ecs::Failure { arn: Some(arn), reason: Some(reason.to_owned()), detail }
@@ -79,14 +62,14 @@ pub fn containers(task: &LaunchedTask) -> impl Iterator<Item = (&ContainerSpec, 
     task.launch.spec.containers.iter().zip(observed)
 }
 
-pub(crate) fn task(arns: &Arns, launched: &LaunchedTask, with_tags: bool) -> Result<ecs::Task, ApiError> {
+pub(crate) fn task(arns: &Arns, launched: &LaunchedTask, with_tags: bool) -> ecs::Task {
     let LaunchedTask { task, launch } = launched;
     let (cluster, spec, observation) = (&launch.cluster, &launch.spec, &task.observation);
     let task_arn = arns.task(cluster, task.id);
-    let echo: Echo = from_document(&launch.details)?;
 
     // ECS lists an override for every container, if only with its name.
-    let mut overrides = echo.overrides.unwrap_or_default();
+    let given = launch.options.overrides.as_deref().and_then(Stored::to_wire);
+    let mut overrides: ecs::TaskOverride = given.unwrap_or_default();
     let listed = overrides.container_overrides.get_or_insert_default();
     for container in &spec.containers {
         if listed.iter().all(|listed| listed.name.as_ref() != Some(&container.name)) {
@@ -125,14 +108,10 @@ pub(crate) fn task(arns: &Arns, launched: &LaunchedTask, with_tags: bool) -> Res
         task_definition_arn: Some(arns.definition(&spec.family, spec.revision)),
         container_instance_arn: task.placed_on().map(|id| arns.instance(cluster, id)),
         availability_zone: task.zone.clone(),
-        capacity_provider_name: task
-            .capacity_provider
-            .as_deref()
-            .map(str::to_owned)
-            .or(echo.capacity_provider),
+        capacity_provider_name: task.capacity_provider.as_deref().map(str::to_owned),
         launch_type: ecs::LaunchType::parse(&launch.launch_type),
-        platform_version: echo.platform_version,
-        enable_execute_command: Some(echo.enable_execute_command.unwrap_or(false)),
+        platform_version: launch.options.platform_version.clone(),
+        enable_execute_command: Some(launch.options.execute_command),
         group: Some(launch.group.clone()),
         started_by: launch.started_by.clone(),
         cpu: Some(launch.demand.cpu.0.to_string()),
@@ -161,8 +140,8 @@ pub(crate) fn task(arns: &Arns, launched: &LaunchedTask, with_tags: bool) -> Res
         version: Some(task.version.cast_signed()),
         ..Default::default()
     };
-    super::attachments::add(&mut shown, launched, echo.network_configuration.as_ref());
-    Ok(shown)
+    super::attachments::add(&mut shown, launched);
+    shown
 }
 
 pub(crate) fn timelines(task: &LaunchedTask) -> Vec<ContainerTimeline> {

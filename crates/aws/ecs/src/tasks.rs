@@ -33,7 +33,7 @@ pub(crate) async fn describe(
     for reference in &references {
         match task_id(reference).and_then(|id| found.get(&id)) {
             Some(task) if task.launch.cluster == cluster => {
-                tasks.push(render::task(&leader.arns, task, includes(&request.include, TaskField::Tags))?);
+                tasks.push(render::task(&leader.arns, task, includes(&request.include, TaskField::Tags)));
             }
             elsewhere => failures.push(ecs::Failure {
                 detail: elsewhere.map(|task| format!("The task is in cluster {}.", task.launch.cluster)),
@@ -63,7 +63,7 @@ pub(crate) async fn stop(
     } else if task.task.ended_at.is_none() {
         task = named_task(leader, Some(cluster), &task.task.id.to_string()).await?;
     }
-    Ok(ecs::StopTaskResponse { task: Some(render::task(&leader.arns, &task, true)?) })
+    Ok(ecs::StopTaskResponse { task: Some(render::task(&leader.arns, &task, true)) })
 }
 
 pub(crate) async fn list(
@@ -153,7 +153,7 @@ pub(crate) async fn timeline(
             }
         }
         return Ok(TaskTimeline {
-            task: render::task(&leader.arns, &task, false)?,
+            task: render::task(&leader.arns, &task, false),
             containers: render::timelines(&task),
         });
     }

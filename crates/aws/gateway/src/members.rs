@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 use stowline_control::Control;
+use stowline_model::event::EventKind;
 use stowline_model::time::Timestamp;
 use stowline_wire::limits::{self, LimitExceeded};
 use stowline_wire::support::Finding;
@@ -33,7 +34,8 @@ pub fn remark(
     now: Timestamp,
 ) -> Result<(), ApiError> {
     for (path, reason) in caller.without_effect.lock().iter() {
-        control.remark(cluster, name, &format!("was given {path}, which has no effect: {reason}"), now)?;
+        let event = EventKind::MemberWithoutEffect { path: path.clone(), reason: (*reason).to_owned() };
+        control.add_service_event(cluster, name, event, now)?;
     }
     Ok(())
 }

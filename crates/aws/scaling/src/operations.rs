@@ -15,7 +15,7 @@ use stowline_wire::stowline::groups::{
 };
 
 use crate::Settings;
-use crate::stored::{Sealable, driver_name};
+use crate::stored::Sealable;
 
 fn summary(leader: &Leader, control: &Control, group: &NodeGroup) -> Summary {
     let spec = &group.spec;
@@ -39,7 +39,7 @@ fn summary(leader: &Leader, control: &Control, group: &NodeGroup) -> Summary {
         cluster: spec.cluster.clone(),
         status: status.to_owned(),
         os_family: spec.shape.attributes.get(OS_FAMILY).cloned().flatten().unwrap_or_default(),
-        driver: driver_name(&spec.driver),
+        driver: spec.driver.label.to_string(),
         capacity_provider: control.provider_of_group(&spec.name).map(|provider| provider.name.clone()),
         revision: group.revision,
         minimum: spec.minimum,

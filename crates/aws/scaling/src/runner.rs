@@ -11,8 +11,8 @@ use stowline_gateway::{ApiError, Leader};
 use stowline_groups::program::quote;
 use stowline_groups::protocol::{Launch, List, Terminate, Verb};
 use stowline_groups::{Driver, Launcher};
+use stowline_model::capacity::SealedSettings;
 use stowline_model::capacity::{GroupSpec, Machine};
-use stowline_model::record::Document;
 use stowline_trust::token;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -89,7 +89,12 @@ impl Runner {
         };
     }
 
-    async fn call<V: Verb>(&self, group: &str, driver: &Document, details: V) -> Result<V::Reply, String> {
+    async fn call<V: Verb>(
+        &self,
+        group: &str,
+        driver: &SealedSettings,
+        details: V,
+    ) -> Result<V::Reply, String> {
         let outcome = async {
             let driver = Driver::unseal(&self.leader.vault, group, driver).map_err(message)?;
             let program = self.leader.state::<Settings>().program(&driver.name)?;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use stowline_wire::ecs::{self, DeploymentRolloutState, HealthStatus};
-use stowline_wire::stowline::diagnosis::{Condition, Diagnosis, PinnedImage};
+use stowline_wire::stowline::diagnosis::{Condition, DeploymentFacts, Diagnosis, PinnedImage};
 use stowline_wire::stowline::tasks::{ContainerTimeline, DescribeTaskTimeline};
 
 use super::events::EventCursors;
@@ -85,22 +85,15 @@ struct Rollout<'a> {
     blocked_since: BlockedSince,
 }
 
-/// Whether the service is steady. The counts say only that tasks run; the steady state says that the new ones
-/// are healthy.
-fn has_settled(service: &ecs::Service) -> bool {
-    let messages = service.events.iter().flatten().map(|event| text(&event.message));
-    let mut since_steady = messages.take_while(|message| !message.ends_with("has reached a steady state."));
+/// The counts say that tasks run, and only the steady state says that the new ones are healthy.
+fn has_settled(service: &ecs::Service, facts: &DeploymentFacts) -> bool {
     service.running_count == service.desired_count
         && number(service.pending_count) == 0
-        && !since_steady.any(|message| message.contains(") has started "))
+        && !facts.has_new_tasks
 }
 
-/// Whether the deployment failed. After a rollback has completed, only an event tells of it.
-fn has_failed(deployment: &ecs::Deployment, service: &ecs::Service) -> bool {
-    let event = format!("(deployment {}) deployment failed", text(&deployment.id));
-    deployments(service).any(|listed| {
-        listed.id == deployment.id && listed.rollout_state == Some(DeploymentRolloutState::Failed)
-    }) || service.events.iter().flatten().any(|entry| text(&entry.message).contains(&event))
+fn has_failed(deployment: &ecs::Deployment) -> bool {
+    deployment.rollout_state == Some(DeploymentRolloutState::Failed)
 }
 
 /// Returns the deployment that a change began. One that failed at once may already have been rolled back.
@@ -108,16 +101,14 @@ fn started_deployment<'a>(
     before: Option<&ecs::Service>,
     after: &'a ecs::Service,
 ) -> Option<&'a ecs::Deployment> {
-    let is_new = |new: &ecs::Deployment| {
-        before.into_iter().flat_map(deployments).all(|deployment| deployment.id != new.id)
-    };
-    let undone = deployments(after).find(|deployment| is_new(deployment) && has_failed(deployment, after));
+    let is_new = |new: &ecs::Deployment| before.into_iter().flat_map(deployments).all(|old| old.id != new.id);
+    let undone = deployments(after).find(|deployment| is_new(deployment) && has_failed(deployment));
     primary(after).filter(|deployment| is_new(deployment)).or(undone).or(primary(after))
 }
 
 /// Whether the reply to a change already shows that its deployment has failed.
 pub(super) fn failed_at_once(before: Option<&ecs::Service>, after: &ecs::Service) -> bool {
-    started_deployment(before, after).is_some_and(|deployment| has_failed(deployment, after))
+    started_deployment(before, after).is_some_and(has_failed)
 }
 
 /// Returns how the `followed` deployment ended, or `None` while it is under way.
@@ -125,21 +116,21 @@ fn outcome_of(followed: &ecs::Deployment, service: &ecs::Service, diagnosis: &Di
     let Some(now) = primary(service).filter(|_| text(&service.status) == "ACTIVE") else {
         return Some(Outcome::Deleted);
     };
+    let facts = diagnosis.deployment.as_ref()?;
     if now.id != followed.id {
         // An update may return to an earlier deployment too.
-        let is_rollback = now.created_at < followed.created_at && has_failed(followed, service);
+        let is_rollback = facts.rolled_back_from == followed.id;
         return Some(if is_rollback { Outcome::RolledBack } else { Outcome::Replaced });
     }
     match now.rollout_state? {
         DeploymentRolloutState::Failed => Some(Outcome::Failed),
         DeploymentRolloutState::InProgress => {
-            let facts = diagnosis.deployment.as_ref()?;
             let is_failing =
                 breaker(service).is_none() && number(now.failed_tasks) >= facts.failure_threshold;
             facts.defect.as_ref().map(|_| Outcome::Failed).or(is_failing.then_some(Outcome::Failing))
         }
         DeploymentRolloutState::Completed => (followed.rollout_state != now.rollout_state
-            || has_settled(service))
+            || has_settled(service, facts))
         .then_some(Outcome::Completed),
     }
 }

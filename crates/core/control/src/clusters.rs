@@ -5,7 +5,8 @@ use std::ops::Bound;
 
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::observation::TaskStatus;
-use stowline_model::record::{Cluster, Document, RecordKey, Tag};
+use stowline_model::options::ClusterOptions;
+use stowline_model::record::{Cluster, RecordKey, Tag};
 use stowline_model::service::{ServiceKey, ServiceStatus};
 use stowline_model::time::Timestamp;
 use stowline_placement::Fleet;
@@ -124,11 +125,11 @@ impl Control {
         clusters.filter(|(_, cluster)| cluster.is_active()).map(|(name, _)| name.as_str())
     }
 
-    /// Creates the cluster if it is missing, then adds the tags and replaces the settings, if given.
+    /// Creates the cluster if it is missing, then adds the tags and replaces the options, if given.
     pub fn ensure_cluster(
         &mut self,
         name: &str,
-        details: Option<Document>,
+        options: Option<ClusterOptions>,
         new_tags: Vec<Tag>,
     ) -> Result<(), Error> {
         if !is_name(name) {
@@ -142,8 +143,8 @@ impl Control {
         }
         let record = &mut self.cluster_mut(name)?.record;
         record.tags = tags;
-        if let Some(details) = details {
-            record.details = details;
+        if let Some(options) = options {
+            record.options = options;
         }
         self.touch(RecordKey::Cluster(name.to_owned()));
         Ok(())
@@ -152,10 +153,11 @@ impl Control {
     pub(crate) fn add_cluster(&mut self, name: &str) {
         let record = Cluster {
             name: name.to_owned(),
-            details: Document::default(),
+            options: ClusterOptions::default(),
             tags: Vec::new(),
             feed_tokens: Vec::new(),
             providers: Vec::new(),
+            default_strategy: Vec::new(),
             deleted_at: None,
         };
         self.clusters.insert(name.to_owned(), ClusterState::new(record));
@@ -180,7 +182,6 @@ impl Control {
         self.check_groups_at_rest(name)?;
         let cluster = self.cluster_mut(name)?;
         cluster.record.deleted_at = Some(now);
-        cluster.record.providers.clear();
         cluster.record.tags.clear();
         self.touch(RecordKey::Cluster(name.to_owned()));
         self.timers.set(Timer::ForgetCluster(name.to_owned()), now + DELETED_RETENTION);

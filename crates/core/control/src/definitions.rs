@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::{Arc, Weak};
 
+use stowline_model::options::Roles;
 use stowline_model::record::{Document, RecordKey, Revision, RevisionStatus, Tag};
 use stowline_model::spec::TaskSpec;
 use stowline_model::time::Timestamp;
@@ -29,6 +30,7 @@ impl Control {
         &mut self,
         family: &str,
         definition: Document,
+        roles: Roles,
         new_tags: Vec<Tag>,
         registered_by: String,
         now: Timestamp,
@@ -40,6 +42,7 @@ impl Control {
             family: family.to_owned(),
             number: state.last_revision,
             definition,
+            roles,
             tags,
             registered_at: now,
             registered_by,

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use stowline_model::capacity::{ProviderShare, Wait};
+use stowline_model::event::StoredFailure;
 use stowline_model::id::InstanceId;
-use stowline_model::record::{Document, Launch, LaunchedTask, RecordKey, Tag, Task};
+use stowline_model::options::LaunchOptions;
+use stowline_model::record::{Launch, LaunchedTask, RecordKey, Tag, Task};
 use stowline_model::service::Owner;
 use stowline_model::short_id::ShortIds;
 use stowline_model::spec::TaskSpec;
@@ -29,7 +31,7 @@ pub struct LaunchRequest {
     pub strategy: Vec<ProviderShare>,
     /// Of two tags with one key, the later wins.
     pub tags: Vec<Tag>,
-    pub details: Document,
+    pub options: LaunchOptions,
 }
 
 /// A request may succeed in part.
@@ -43,14 +45,14 @@ pub struct Launched {
 #[derive(Clone)]
 pub(crate) struct Assignment {
     pub(crate) instance: InstanceId,
-    provider: Option<Arc<str>>,
-    wait: Option<Arc<Wait>>,
+    pub(crate) provider: Option<Arc<str>>,
+    pub(crate) wait: Option<Arc<Wait>>,
 }
 
-impl Assignment {
-    pub(crate) fn on(instance: InstanceId) -> Self {
-        Self { instance, provider: None, wait: None }
-    }
+/// Returns a failure in the form in which events and receipts keep it.
+pub fn stored_failure(PlacementFailure { instance, reason, detail }: &PlacementFailure) -> StoredFailure {
+    let instance = Some(*instance).filter(|id| *id != InstanceId::UNPLACED);
+    StoredFailure { instance, reason: (*reason).to_owned(), detail: detail.clone() }
 }
 
 impl Control {
@@ -151,7 +153,7 @@ impl Control {
                 }
             };
             match outcome {
-                Ok(()) => placed.push(Assignment::on(instance)),
+                Ok(()) => placed.push(Assignment { instance, provider: None, wait: None }),
                 Err(failure) => failures.push(failure),
             }
         }
@@ -192,7 +194,7 @@ impl Control {
             started_by: request.started_by,
             launch_type: request.launch_type,
             tags: request.tags,
-            details: request.details,
+            options: request.options,
         });
         self.pending.launches.push(Arc::clone(&launch));
         let ids = ShortIds::of(&self.identity);

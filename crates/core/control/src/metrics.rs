@@ -37,7 +37,7 @@ impl Census {
             DeploymentState::Failed => &mut self.failed,
             _ if service.steady && degraded => &mut self.degraded,
             _ if service.steady => &mut self.steady,
-            _ if service.complaints.is_empty() => &mut self.changing,
+            _ if service.reported_blockers.is_empty() => &mut self.changing,
             DeploymentState::InProgress | DeploymentState::Completed => &mut self.blocked,
         }
     }

@@ -5,12 +5,14 @@
 
 use std::ops::Bound;
 use std::sync::Arc;
+use std::time::Duration;
 
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::link::StateKey;
 use stowline_model::observation::{
     ContainerObservation, ContainerStatus, Health, Stop, StopCode, TaskObservation, TaskReport, TaskStatus,
 };
+use stowline_model::options::Drain;
 use stowline_model::record::{Launch, LaunchedTask, Task, TaskFilter};
 use stowline_model::resources::{HostPort, PortRange, Protocol};
 use stowline_model::service::Scheduling;
@@ -72,8 +74,12 @@ impl Control {
                 end(task, containers, None, now);
             });
         }
-        let delay = self.limits.deactivation_delay;
-        let serving = live.task.observation.status == TaskStatus::Running && live.launch.spec.is_advertised();
+        let delay = match live.launch.options.drain {
+            Drain::None => Duration::ZERO,
+            Drain::ServerDelay => self.limits.deactivation_delay,
+            Drain::Seconds(seconds) => Duration::from_secs(seconds.into()),
+        };
+        let serving = live.task.observation.status == TaskStatus::Running;
         let signal_at = (serving && !delay.is_zero()).then(|| now + delay);
         match signal_at {
             Some(at) => self.timers.set(Timer::Signal(id), at),
@@ -109,8 +115,7 @@ impl Control {
         now: Timestamp,
     ) -> Option<Timestamp> {
         if launch.spec.is_health_checked() {
-            // A task from an earlier release lacks the time.
-            task.healthy_at.or(task.running_at.filter(|_| task.observation.health == Health::Healthy))
+            task.healthy_at
         } else {
             task.running_at.map(|at| at + self.limits.settle_time).filter(|at| *at <= now)
         }
@@ -269,7 +274,7 @@ impl Control {
         });
         let (launch, has_run) = (Arc::clone(&live.launch), live.task.running_at.is_some());
         let is_unasked = live.task.stop.is_none();
-        self.learn_builds(&launch, &observation.containers, true);
+        self.learn_builds(&launch, &observation.containers);
         if has_started(&observation) {
             self.note_data(id);
         }

@@ -6,6 +6,8 @@
 mod capabilities;
 mod compatibility;
 mod constraints;
+pub mod document;
+pub mod feed_labels;
 mod fields;
 pub mod file;
 mod firelens;

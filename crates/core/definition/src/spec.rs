@@ -11,7 +11,7 @@ use stowline_model::spec::{
 use stowline_wire::ecs;
 
 use crate::members::{self, declares_windows, given, list, map, port, positive, text};
-use crate::{fields, firelens, size};
+use crate::{feed_labels, fields, firelens, size};
 
 pub(crate) const HEALTH_INTERVAL_SECONDS: i32 = 30;
 pub(crate) const HEALTH_TIMEOUT_SECONDS: i32 = 5;
@@ -116,6 +116,7 @@ fn container(container: &ecs::ContainerDefinition, network_mode: NetworkMode) ->
         name: owned(&container.name),
         image: owned(&container.image),
         pin: None,
+        advertised: feed_labels::is_advertised(&map(&container.docker_labels)),
         follows_tag: container.version_consistency == Some(ecs::VersionConsistency::Disabled),
         essential: members::is_essential(container),
         cpu: CpuUnits(positive(container.cpu).unwrap_or(0)),

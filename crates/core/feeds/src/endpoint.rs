@@ -39,7 +39,7 @@ pub fn endpoints(
             let serving = observed.status == ContainerStatus::Running
                 && observed.runtime != Some(RuntimeKind::Simulated)
                 && (spec.health_check.is_none() || observed.health == Health::Healthy);
-            if serving && spec.is_advertised() {
+            if serving && spec.advertised {
                 found.push(Endpoint {
                     task: live.task.id,
                     launch: live.launch.clone(),

@@ -1,8 +1,8 @@
 //! Prometheus's HTTP service discovery: one target for each labelled container.
 
 use serde_json::{Value, json};
+use stowline_definition::feed_labels::PROMETHEUS_LABELS;
 use stowline_model::resources::Protocol;
-use stowline_model::spec::PROMETHEUS_LABELS;
 
 use crate::endpoint::{self, Endpoint};
 use crate::{LabelError, Refusals};

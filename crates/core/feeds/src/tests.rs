@@ -25,6 +25,7 @@ fn task(service: u64, revision: u32, node: u8, labels: &str) -> Endpoint {
         let root = if name.starts_with('.') { "traefik" } else { "" };
         container.docker.labels.insert(format!("{root}{name}"), value.replace('↵', "\n"));
     }
+    container.advertised = stowline_definition::feed_labels::is_advertised(&container.docker.labels);
     let spec = TaskSpec {
         family: format!("f{service}"),
         revision,
@@ -47,7 +48,7 @@ fn task(service: u64, revision: u32, node: u8, labels: &str) -> Endpoint {
         started_by: None,
         launch_type: "EC2".into(),
         tags: Vec::new(),
-        details: Default::default(),
+        options: Default::default(),
     };
     Endpoint {
         task: TaskId::new(node.into(), 0),

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::attribute::Attributes;
 use crate::id::InstanceId;
-use crate::record::{Document, Tag};
+use crate::record::Tag;
 use crate::resources::Capacity;
 use crate::rules::Rules;
-use crate::service::{BackOff, Event};
+use crate::service::BackOff;
 use crate::time::Timestamp;
 
 /// Every node that a group launched has this attribute pinned, with the group's name as its value.
@@ -46,9 +46,25 @@ pub struct GroupSpec {
     /// `wait_seconds` is how long a task may be PROVISIONING.
     pub wait_seconds: u32,
     /// The driver's settings are all that it takes to list and terminate machines. Each machine keeps a copy.
-    pub driver: Document,
+    pub driver: SealedSettings,
     /// The bootstrap settings are what else it takes to launch a machine.
-    pub bootstrap: Document,
+    pub bootstrap: SealedSettings,
+}
+
+/// A group's settings may hold passwords, so they are sealed. The core only compares them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SealedSettings {
+    /// The label is what anyone may know of the settings, such as the driver's name.
+    pub label: Arc<str>,
+    pub sealed: Arc<str>,
+}
+
+/// An event of a node group is one line of text, which may quote its driver.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupEvent {
+    pub sequence: u64,
+    pub at: Timestamp,
+    pub message: String,
 }
 
 impl Default for GroupSpec {
@@ -62,8 +78,8 @@ impl Default for GroupSpec {
             join_seconds: 900,
             idle_seconds: 300,
             wait_seconds: 1800,
-            driver: Document::default(),
-            bootstrap: Document::default(),
+            driver: SealedSettings::default(),
+            bootstrap: SealedSettings::default(),
         }
     }
 }
@@ -79,14 +95,13 @@ pub struct NodeGroup {
     pub automatic: bool,
     /// A restore sets this, and the user's next change clears it. Meanwhile the group removes no machine that is older
     /// than the restore, since it may run tasks that the backup knows nothing of.
-    #[serde(default)]
     pub held: bool,
     /// `learned` is what the last node to join really was. Scaling trusts it over the declared shape.
     pub learned: Option<Shape>,
     /// Machines have failed this many times in a row.
     pub back_off: Option<BackOff>,
     /// The newest few events are kept, oldest first.
-    pub events: Vec<Event>,
+    pub events: Vec<GroupEvent>,
     pub created_at: Timestamp,
     /// A deleted group is shown until its last machine has gone.
     pub deleted_at: Option<Timestamp>,
@@ -148,7 +163,7 @@ pub struct Machine {
     pub group: String,
     /// The group had this revision when the machine was launched.
     pub revision: u32,
-    pub driver: Document,
+    pub driver: SealedSettings,
     /// The token has at most 64 lower-case letters, digits and hyphens. A driver makes one machine for each token.
     pub client_token: String,
     /// The driver knows the machine by this name.
@@ -161,7 +176,6 @@ pub struct Machine {
     /// The deadline is `None` until a launch has been handed to the driver.
     pub join_by: Option<Timestamp>,
     /// Tasks were given up while the machine's node was lost, and it has not yet had time to stop them.
-    #[serde(default)]
     pub has_leftovers: bool,
 }
 
@@ -172,17 +186,31 @@ impl Machine {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct CapacityProvider {
     pub name: String,
     /// The provider binds to this node group, which need not exist.
     pub group: String,
-    /// `None` when managed scaling is off.
-    pub scaling: Option<ManagedScaling>,
+    /// The request named the group by this ARN or name.
+    pub group_arn: String,
+    pub scaling_enabled: bool,
+    /// The settings are kept while managed scaling is off.
+    pub scaling: ManagedScaling,
     /// Not even scaling by hand removes a node that has tasks other than daemons.
     pub protects_busy_nodes: bool,
-    pub details: Document,
+    /// `managedDraining` is DISABLED. It is only described back, since nodes always drain.
+    pub draining_disabled: bool,
+    /// The request named this cluster. It is only described back, since any cluster can use the provider.
+    pub cluster: Option<String>,
+    pub was_updated: bool,
     pub tags: Vec<Tag>,
+}
+
+impl CapacityProvider {
+    /// Returns the settings of managed scaling, if it is on.
+    pub fn managed_scaling(&self) -> Option<ManagedScaling> {
+        self.scaling_enabled.then_some(self.scaling)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -222,8 +250,19 @@ impl ManagedScaling {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProviderShare {
     pub provider: String,
-    pub base: u32,
-    pub weight: u32,
+    /// An absent base or weight counts as zero, and is described as absent.
+    pub base: Option<u32>,
+    pub weight: Option<u32>,
+}
+
+impl ProviderShare {
+    pub fn base(&self) -> u32 {
+        self.base.unwrap_or(0)
+    }
+
+    pub fn weight(&self) -> u32 {
+        self.weight.unwrap_or(0)
+    }
 }
 
 /// `Wait` is what a PROVISIONING task needs in order to be placed later.

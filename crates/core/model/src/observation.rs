@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::TaskId;
 use crate::resources::{PortRange, Protocol};
+use crate::spec::ImagePin;
 use crate::time::Timestamp;
 use crate::{deserialize_exact_capacity, is_default};
 
@@ -195,6 +196,18 @@ pub struct ContainerObservation {
     pub gpus: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub timeline: Timeline,
+}
+
+impl ContainerObservation {
+    /// Returns the build that the container runs, if that is known. One node's report goes into every other node's
+    /// orders, so anything but a digest is ignored.
+    pub fn image_pin(&self) -> Option<ImagePin> {
+        let is_digest = |text: &&String| {
+            text.len() <= 200 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b':')
+        };
+        let by_id = || self.image_id.as_ref().filter(is_digest).cloned().map(ImagePin::Id);
+        self.image_digest.as_ref().filter(is_digest).cloned().map(ImagePin::Digest).or_else(by_id)
+    }
 }
 
 /// `Binding` is a published port, or a block of them; both ranges have the same length.

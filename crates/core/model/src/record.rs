@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::attribute::Attributes;
 use crate::audit::AuditEntry;
-use crate::capacity::{CapacityProvider, Machine, MachineKey, NodeGroup, Wait};
+use crate::capacity::{CapacityProvider, Machine, MachineKey, NodeGroup, ProviderShare, Wait};
+use crate::event::StoredFailure;
 use crate::id::{InstanceId, StoreIdentity, TaskId};
 use crate::is_default;
 use crate::link::StorePosition;
 use crate::node::NodeFacts;
 use crate::observation::{Stop, TaskObservation};
+use crate::options::{ClusterOptions, LaunchOptions, Roles};
 use crate::resources::Demand;
 use crate::service::{History, Owner, Service, ServiceKey};
 use crate::spec::TaskSpec;
@@ -80,14 +82,16 @@ pub struct Lineage {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {
     pub name: String,
-    /// Settings and configuration.
-    pub details: Document,
+    pub options: ClusterOptions,
     pub tags: Vec<Tag>,
     /// `feed_tokens` holds digests of the tokens that may read its endpoint feeds.
     pub feed_tokens: Vec<String>,
     /// `providers` holds the capacity providers that its strategies may name, beside the built-in ones.
     #[serde(default, skip_serializing_if = "is_default")]
     pub providers: Vec<String>,
+    /// A request that names neither a strategy nor a launch type gets this strategy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default_strategy: Vec<ProviderShare>,
     pub deleted_at: Option<Timestamp>,
 }
 
@@ -102,7 +106,12 @@ pub struct Family {
 pub struct Revision {
     pub family: String,
     pub number: u32,
+    /// The definition is the user's own document in ECS's published format, which AWS only ever adds to, and is
+    /// described back as it was registered. What a task runs is planned from it once, into a [`TaskSpec`].
     pub definition: Document,
+    /// The document leaves the roles out, since they are kept here.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub roles: Roles,
     pub tags: Vec<Tag>,
     pub registered_at: Timestamp,
     pub registered_by: String,
@@ -172,13 +181,10 @@ pub struct JoinToken {
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
     /// `uses` is how many nodes have joined with it.
-    #[serde(default)]
     pub uses: u32,
     pub max_uses: Option<u32>,
-    #[serde(default)]
     pub revoked: bool,
     /// These attributes are pinned on each node that joins with the token.
-    #[serde(default)]
     pub attributes: Attributes,
 }
 
@@ -300,8 +306,8 @@ pub struct Launch {
     pub started_by: Option<String>,
     pub launch_type: String,
     pub tags: Vec<Tag>,
-    /// Overrides and the other members of the request that are only echoed.
-    pub details: Document,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: LaunchOptions,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -432,7 +438,7 @@ pub struct Receipt {
     pub request_digest: String,
     pub expires_at: Timestamp,
     pub tasks: Vec<TaskId>,
-    pub failures: Document,
+    pub failures: Vec<StoredFailure>,
 }
 
 /// `Changes` is changes that become durable together or not at all.

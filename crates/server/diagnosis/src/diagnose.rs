@@ -51,14 +51,7 @@ async fn of_service(
             Some(task) => Some(SampleTask { diagnosis: of_task(leader, caller, &task).await?, task }),
             None => None,
         };
-    let key = diagnoser.service.key;
-    let events = if diagnoser.needs_event() {
-        leader.engine.read(move |store| store.events(key)).await?
-    } else {
-        Vec::new()
-    };
-    let complaint = events.iter().find_map(|event| diagnoser.complaint(&event.message));
-    Ok(diagnoser.diagnose(sample, complaint, data::render(leader, &diagnoser.service)))
+    Ok(diagnoser.diagnose(sample, data::render(leader, &diagnoser.service)))
 }
 
 pub(crate) async fn diagnose(leader: &Leader, caller: &Caller, request: Diagnose) -> Reply<Diagnose> {

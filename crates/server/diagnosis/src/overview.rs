@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stowline_control::{ClusterState, Control, Obstacle, Standing};
+use stowline_control::{ClusterState, Control, Standing};
 use stowline_ecs::arns::{EcsArns, service_name};
 use stowline_ecs::impairment::impairment;
 use stowline_gateway::input::batch;
 use stowline_gateway::page::MAX_RESULTS;
 use stowline_gateway::{Caller, Leader, Reply, cluster_name, output};
 use stowline_model::attribute::{AVAILABILITY_ZONE, OS_FAMILY};
+use stowline_model::event::Blocker;
 use stowline_model::observation::TaskStatus;
 use stowline_model::service::{DeploymentState, RolloutStatus, Service, ServiceStatus};
 use stowline_wire::stowline::diagnosis::{
@@ -67,7 +68,7 @@ fn impaired_nodes(leader: &Leader, control: &Control, cluster: &ClusterState) ->
 /// Tells whether a service's only problem is that some of its tasks are on unreachable nodes.
 pub(crate) fn is_degraded(service: &Service, standing: &Standing) -> bool {
     standing.unsupervised > 0
-        && standing.obstacle.is_none()
+        && standing.blocker.is_none()
         && condition(service, standing) == Condition::Blocked
 }
 
@@ -78,7 +79,7 @@ fn condition(service: &Service, standing: &Standing) -> Condition {
         ServiceStatus::Active if service.primary.state == DeploymentState::Failed || standing.failing => {
             Condition::Failed
         }
-        ServiceStatus::Active if standing.obstacle.is_some() || standing.unsupervised > 0 => {
+        ServiceStatus::Active if standing.blocker.is_some() || standing.unsupervised > 0 => {
             Condition::Blocked
         }
         ServiceStatus::Active if service.steady => Condition::Fine,
@@ -88,22 +89,23 @@ fn condition(service: &Service, standing: &Standing) -> Condition {
 
 pub(crate) fn summary(service: &Service, standing: &Standing) -> String {
     let (desired, present) = (service.settings.desired as usize, standing.running + standing.pending);
-    let words = match standing.obstacle {
+    let words = match standing.blocker {
         _ if service.status != ServiceStatus::Active => "being deleted",
         _ if service.primary.state == DeploymentState::Failed => "deployment failed",
         _ if standing.failing => "tasks are failing",
-        Some(Obstacle::NoRoom) if desired > present => {
+        Some(Blocker::NoRoom(_) | Blocker::EmptyCluster) if desired > present => {
             return format!("cannot place {}", counted(desired - present, "task"));
         }
-        Some(Obstacle::NoRoom) => "cannot place its new tasks",
-        Some(Obstacle::NodeGroup) => "its node group cannot grow",
-        Some(Obstacle::Percentages) => "held by its minimum and maximum percent",
-        Some(Obstacle::Protection) => "held by protected tasks",
-        Some(Obstacle::LostNodes) => "too many nodes are disconnected",
-        Some(Obstacle::TaskLimit) => "the server is at its limit of tasks",
-        Some(Obstacle::Constraints) => "its constraints cannot be read",
-        Some(Obstacle::Data) if service.data.homes.is_empty() => "waits for a task that may still write",
-        Some(Obstacle::Data) => return format!("is stateful, and waits for {}", data::hosts(service)),
+        Some(Blocker::NoRoom(_) | Blocker::EmptyCluster) => "cannot place its new tasks",
+        Some(Blocker::NodeGroup { .. }) => "its node group cannot grow",
+        Some(Blocker::Percentages) => "held by its minimum and maximum percent",
+        Some(Blocker::ProtectedTasks { .. }) => "held by protected tasks",
+        Some(Blocker::LostNodes) => "too many nodes are disconnected",
+        Some(Blocker::TaskLimit { .. }) => "the server is at its limit of tasks",
+        Some(Blocker::InvalidConstraints { .. }) => "its constraints cannot be read",
+        Some(Blocker::Data(_)) if service.data.homes.is_empty() => "waits for a task that may still write",
+        Some(Blocker::Data(_)) => return format!("is stateful, and waits for {}", data::hosts(service)),
+        Some(Blocker::DataOnDrainingNode(_)) => "stays on the draining node that has its data",
         None if standing.unsupervised == 1 => "has 1 task on a node that is away",
         None if standing.unsupervised > 1 => {
             return format!("has {} tasks on nodes that are away", standing.unsupervised);

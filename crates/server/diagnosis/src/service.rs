@@ -1,12 +1,14 @@
 //! What keeps a service from running as it was asked to.
 
-use stowline_control::{Control, Obstacle, ServiceState, Standing};
+use stowline_control::{Control, ServiceState, Standing};
+use stowline_ecs::{data_cause, event_message};
 use stowline_gateway::ApiError;
+use stowline_model::event::{Blocker, DataBlocker, EventKind, FailureCause};
 use stowline_model::id::TaskId;
 use stowline_model::observation::{Health, TaskStatus};
 use stowline_model::record::LaunchedTask;
 use stowline_model::service::{
-    Deployment, DeploymentState, OnFailure, RolloutStatus, Service, ServiceStatus,
+    Deployment, DeploymentState, OnFailure, RolloutStatus, Service, ServiceStatus, StopReason,
 };
 use stowline_model::spec::ImagePin;
 use stowline_model::time::Timestamp;
@@ -23,8 +25,6 @@ use crate::{counted, span};
 /// Only this many of a service's oldest tasks are examined, and as many of its newest, so that a huge service
 /// does not hold up the engine.
 const MAX_TASKS_EXAMINED: usize = 1000;
-/// A rollout's reason begins with this when its template had a defect.
-const FAILED_FOR_DEFECT: &str = "ECS deployment failed: ";
 
 pub(crate) struct ServiceDiagnoser {
     pub(crate) service: Service,
@@ -43,11 +43,11 @@ pub(crate) struct SampleTask {
 
 /// These are the things that a diagnosis can be about, most important first.
 #[derive(Clone, Copy)]
-enum Topic {
+enum Topic<'a> {
     Deleted,
     Stopped,
     Failing,
-    Obstacle(Obstacle),
+    Blocked(&'a Blocker),
     RolledBack,
     /// The deployment is under way, and is sure to fail.
     Defective,
@@ -81,7 +81,7 @@ fn revision(deployment: &Deployment) -> String {
     format!("{}:{}", deployment.template.spec.family, deployment.template.spec.revision)
 }
 
-fn facts(Service { primary, settings, .. }: &Service) -> DeploymentFacts {
+fn facts(Service { primary, settings, rollout, has_new_tasks, .. }: &Service) -> DeploymentFacts {
     let pinned = primary.template.spec.containers.iter().filter_map(|container| {
         let (ImagePin::Digest(pin) | ImagePin::Id(pin)) = primary.pins.images.get(&container.name)?;
         Some(PinnedImage {
@@ -94,6 +94,8 @@ fn facts(Service { primary, settings, .. }: &Service) -> DeploymentFacts {
         failure_threshold: settings.threshold().into(),
         defect: primary.template.defect.clone(),
         pinned_images: pinned.collect(),
+        has_new_tasks: *has_new_tasks,
+        rolled_back_from: rollout.rollback.as_ref().map(|_| rollout.target.to_string()),
     }
 }
 
@@ -118,8 +120,8 @@ impl ServiceDiagnoser {
         let state = control.service(cluster, name)?;
         let (service, standing) = (state.record.clone(), control.standing(state, now));
         let worst_task = worst_task(control, state);
-        let placement = match standing.obstacle {
-            Some(Obstacle::NoRoom) => {
+        let placement = match standing.blocker {
+            Some(Blocker::NoRoom(_) | Blocker::EmptyCluster) => {
                 control.explain_service(&service, now).filter(|explanation| !explanation.fits())
             }
             _ => None,
@@ -127,16 +129,16 @@ impl ServiceDiagnoser {
         Ok(Self { service, standing, worst_task, placement: placement.map(Box::new), now })
     }
 
-    fn topic(&self) -> Topic {
+    fn topic(&self) -> Topic<'_> {
         let service = &self.service;
         let still_back = service.rollout.status == RolloutStatus::RollingBack || service.steady;
         let is_back = service.rollout.rollback.is_some() && still_back;
-        match self.standing.obstacle {
+        match &self.standing.blocker {
             _ if service.status != ServiceStatus::Active => Topic::Deleted,
             _ if service.primary.state == DeploymentState::Failed => Topic::Stopped,
             _ if service.primary.template.defect.is_some() => Topic::Defective,
             _ if self.standing.failing => Topic::Failing,
-            Some(obstacle) => Topic::Obstacle(obstacle),
+            Some(blocker) => Topic::Blocked(blocker),
             None if is_back && (service.rollout.tripped || self.defect().is_some()) => Topic::RolledBack,
             None if is_degraded(service, &self.standing) => Topic::Degraded,
             None if is_back => Topic::RolledBack,
@@ -147,7 +149,10 @@ impl ServiceDiagnoser {
     /// Returns the defect for which the service's last rollout failed. A rollback soon forgets the deployment
     /// that had it.
     fn defect(&self) -> Option<&str> {
-        self.service.rollout.reason.as_deref()?.strip_prefix(FAILED_FOR_DEFECT)
+        match &self.service.rollout.reason {
+            Some(StopReason::Failed(FailureCause::Defect(defect))) => Some(defect),
+            _ => None,
+        }
     }
 
     pub(crate) fn sample(&self) -> Option<TaskId> {
@@ -156,26 +161,12 @@ impl ServiceDiagnoser {
             Topic::Stopped | Topic::RolledBack if self.defect().is_some() => None,
             Topic::Stopped | Topic::Failing => casualty.or(self.worst_task),
             Topic::RolledBack => self.service.rollout.failed_task,
-            Topic::Deleted | Topic::Obstacle(Obstacle::NodeGroup | Obstacle::LostNodes) => self.worst_task,
-            Topic::Degraded | Topic::Obstacle(Obstacle::Data) => self.worst_task,
-            Topic::Defective | Topic::Obstacle(_) => None,
+            Topic::Deleted | Topic::Blocked(Blocker::NodeGroup { .. } | Blocker::LostNodes) => {
+                self.worst_task
+            }
+            Topic::Degraded | Topic::Blocked(Blocker::Data(_)) => self.worst_task,
+            Topic::Defective | Topic::Blocked(_) => None,
             Topic::Progress => self.worst_task.or(self.standing.casualty.map(|failure| failure.task)),
-        }
-    }
-
-    /// Tells whether only a scheduler event says what is in the way.
-    pub(crate) fn needs_event(&self) -> bool {
-        matches!(
-            self.topic(),
-            Topic::Obstacle(Obstacle::NoRoom | Obstacle::TaskLimit | Obstacle::Constraints | Obstacle::Data)
-        ) && self.placement.is_none()
-    }
-
-    /// Returns what an event says of the obstacle, if anything.
-    pub(crate) fn complaint<'a>(&self, event: &'a str) -> Option<&'a str> {
-        match self.standing.obstacle {
-            Some(Obstacle::Data) => Some(event.split_once(" starts no other task, because ")?.1),
-            _ => event.contains(" unable to ").then_some(event),
         }
     }
 
@@ -233,7 +224,7 @@ impl ServiceDiagnoser {
             );
         }
         if primary.state == DeploymentState::InProgress {
-            diagnosis.note(match settings.on_failure {
+            diagnosis.note(match settings.on_failure() {
                 OnFailure::KeepTrying => "Its circuit breaker is off, so it will go on trying".to_owned(),
                 OnFailure::Stop | OnFailure::RollBack => {
                     format!("Its circuit breaker trips at {} failures", settings.threshold())
@@ -285,16 +276,16 @@ impl ServiceDiagnoser {
         diagnosis
     }
 
-    fn blocked(&self, obstacle: Obstacle, event: Option<&str>) -> Diagnosis {
+    fn blocked(&self, blocker: &Blocker) -> Diagnosis {
         let (settings, brief) = (&self.service.settings, summary(&self.service, &self.standing));
-        let data_advice = match event {
-            Some(cause) if cause.contains("stranded") => {
+        let data_advice = match blocker {
+            Blocker::Data(DataBlocker::StrandedTask { .. }) => {
                 format!("Stop that task with {}.", command(&self.service.cluster, "tasks stranded"))
             }
             _ => release_advice(&self.service.cluster, &self.service.name),
         };
-        let (headline, advice) = match obstacle {
-            Obstacle::NoRoom => {
+        let (headline, advice) = match blocker {
+            Blocker::NoRoom(_) | Blocker::EmptyCluster => {
                 let why = self
                     .placement
                     .as_deref()
@@ -302,7 +293,7 @@ impl ServiceDiagnoser {
                     .unwrap_or_default();
                 (format!("It {brief}{why}"), "Add a node that suits the task, or have the task ask for less.")
             }
-            Obstacle::Percentages => (
+            Blocker::Percentages => (
                 format!(
                     "Its rollout is stuck: minimumHealthyPercent {} keeps {} healthy, and maximumPercent {} allows {} \
                      at once, so none can be stopped or started",
@@ -313,37 +304,39 @@ impl ServiceDiagnoser {
                 ),
                 "Lower minimumHealthyPercent or raise maximumPercent, enough to leave room for one task.",
             ),
-            Obstacle::NodeGroup => ("Its tasks wait for a node group that cannot grow".to_owned(), ""),
-            Obstacle::Protection => (
+            Blocker::NodeGroup { .. } => ("Its tasks wait for a node group that cannot grow".to_owned(), ""),
+            Blocker::ProtectedTasks { .. } => (
                 "The tasks that it must stop are protected from scale-in".to_owned(),
                 "Wait for the protection to expire, or lift it with `aws ecs update-task-protection`.",
             ),
-            Obstacle::LostNodes => (
+            Blocker::LostNodes => (
                 "It is not replacing its lost tasks, because more than a third of the nodes are disconnected"
                     .to_owned(),
                 "Bring the nodes back, or deregister those that are gone for good.",
             ),
-            Obstacle::TaskLimit => {
+            Blocker::TaskLimit { .. } => {
                 ("The server is at its limit of tasks".to_owned(), "Raise the server's --max-tasks.")
             }
-            Obstacle::Data => {
-                let why = event
-                    .and_then(|event| event.split(". ").next())
-                    .map(|cause| format!(", because {cause}"));
-                (format!("It starts no task{}", why.unwrap_or_default()), data_advice.as_str())
+            Blocker::Data(cause) => {
+                (format!("It starts no task, because {}", data_cause(cause)), data_advice.as_str())
             }
-            Obstacle::Constraints => {
+            Blocker::DataOnDrainingNode(_) => {
+                ("It stays on the draining node that has its data".to_owned(), data_advice.as_str())
+            }
+            Blocker::InvalidConstraints { .. } => {
                 ("Its placement constraints cannot be read".to_owned(), "Correct them, and deploy again.")
             }
         };
         let mut diagnosis = Diagnosis::new(Condition::Blocked, headline);
         diagnosis.note(format!("It has {}", self.running_count()));
-        event.filter(|_| obstacle != Obstacle::Data).into_iter().for_each(|event| diagnosis.note(event));
+        let lacks_room = matches!(blocker, Blocker::NoRoom(_) | Blocker::EmptyCluster);
+        let has_details =
+            lacks_room || matches!(blocker, Blocker::TaskLimit { .. } | Blocker::InvalidConstraints { .. });
+        if has_details && self.placement.is_none() {
+            diagnosis.note(event_message(&self.service.name, &EventKind::Blocked(blocker.clone())));
+        }
         diagnosis.advise(advice);
-        if obstacle == Obstacle::NoRoom
-            && !self.service.earlier.is_empty()
-            && self.standing.running <= settings.floor()
-        {
+        if lacks_room && !self.service.earlier.is_empty() && self.standing.running <= settings.floor() {
             diagnosis.advise(
                 "If an old task's room would do, lower minimumHealthyPercent so that it can stop first.",
             );
@@ -375,7 +368,6 @@ impl ServiceDiagnoser {
     pub(crate) fn diagnose(
         &self,
         sample: Option<SampleTask>,
-        event: Option<&str>,
         stateful: Option<StatefulService>,
     ) -> Diagnosis {
         let cause =
@@ -387,7 +379,7 @@ impl ServiceDiagnoser {
             Topic::Deleted => Diagnosis::new(Condition::Fine, "It has been deleted"),
             Topic::Stopped => self.stopped(&cause),
             Topic::Failing => self.failing(&cause),
-            Topic::Obstacle(obstacle) => self.blocked(obstacle, event),
+            Topic::Blocked(blocker) => self.blocked(blocker),
             Topic::RolledBack => self.rolled_back(sample.as_ref(), &cause),
             Topic::Defective => self.defective(),
             Topic::Degraded => self.degraded(&cause),

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::DeserializeOwned;
-use stowline_model::service::{Event, HISTORY_KEPT, History, Rollout, ServiceKey, ServiceRevision};
+use stowline_model::event::ServiceEvent;
+use stowline_model::service::{HISTORY_KEPT, History, Rollout, ServiceKey, ServiceRevision};
 
 use crate::read::bodies;
 use crate::sql::{Sql, Value};
@@ -57,7 +58,7 @@ impl Reader {
         self.state.read(|sql| bodies(sql, query, &[key(service.0), kind.into()]))
     }
 
-    pub fn events(&self, service: ServiceKey) -> Result<Vec<Event>, Error> {
+    pub fn events(&self, service: ServiceKey) -> Result<Vec<ServiceEvent>, Error> {
         self.history(service, EVENT)
     }
 

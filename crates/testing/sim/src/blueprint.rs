@@ -12,7 +12,7 @@ use stowline_model::resources::{Capacity, CpuUnits, Mebibytes, PortRange, Protoc
 use stowline_model::rules::{Rules, Strategy};
 use stowline_model::spec::{
     Condition, ContainerSpec, Dependency, HealthCheck, HealthCommand, Mount, Namespace, NetworkMode,
-    PortMapping, RestartPolicy, TRAEFIK_LABEL, TaskSpec, Volume, VolumeDriver, VolumeSource,
+    PortMapping, RestartPolicy, TaskSpec, Volume, VolumeDriver, VolumeSource,
 };
 use stowline_model::stateful::Storage;
 
@@ -203,7 +203,7 @@ impl Blueprint {
         let mapping = PortMapping { container: PortRange::single(80), host: port, protocol: Protocol::Tcp };
         containers[last].ports.push(mapping);
         if scene.one_in(4) {
-            containers[last].docker.labels.insert(TRAEFIK_LABEL.to_owned(), "true".to_owned());
+            containers[last].advertised = true;
         }
 
         let volumes = Vec::from_iter(storage.map(|storage| volume(scene, storage)));

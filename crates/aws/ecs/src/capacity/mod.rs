@@ -3,12 +3,10 @@
 pub(crate) mod providers;
 
 use stowline_control::Control;
-use stowline_gateway::ApiError;
-use stowline_gateway::input::{from_document, required_text};
+use stowline_gateway::input::required_text;
+use stowline_gateway::{ApiError, output};
 use stowline_model::capacity::{ProviderShare, is_built_in};
 use stowline_wire::ecs::{CapacityProviderStrategyItem, LaunchType};
-
-use crate::clusters;
 
 /// The strategy of a request: its own, else none if it names a launch type, else the cluster's default.
 pub(crate) fn strategy(
@@ -16,25 +14,24 @@ pub(crate) fn strategy(
     cluster: &str,
     own: Option<Vec<CapacityProviderStrategyItem>>,
     launch_type: Option<LaunchType>,
-) -> Result<Vec<CapacityProviderStrategyItem>, ApiError> {
+) -> Result<Vec<ProviderShare>, ApiError> {
     match (own.unwrap_or_default(), launch_type) {
-        (own, None) if own.is_empty() => {
-            let details: clusters::Details = from_document(&control.cluster(cluster)?.record.details)?;
-            Ok(details.default_strategy.unwrap_or_default())
-        }
+        (own, None) if own.is_empty() => Ok(control.cluster(cluster)?.record.default_strategy.clone()),
         (own, Some(_)) if !own.is_empty() => Err(ApiError::invalid(
             "Specifying both a launch type and capacity provider strategy is not supported.",
         )),
-        (own, _) => Ok(own),
+        (own, _) => shares(&own),
     }
 }
 
 /// A strategy in the core's terms. The core checks it against the cluster.
 pub(crate) fn shares(strategy: &[CapacityProviderStrategyItem]) -> Result<Vec<ProviderShare>, ApiError> {
     let bounded = |value: Option<i32>, most| {
-        u32::try_from(value.unwrap_or(0)).ok().filter(|value| *value <= most).ok_or_else(|| {
-            ApiError::invalid("A capacity provider's weight is 0 to 1000, and its base 0 to 100000.")
-        })
+        let refusal =
+            || ApiError::invalid("A capacity provider's weight is 0 to 1000, and its base 0 to 100000.");
+        value
+            .map(|value| u32::try_from(value).ok().filter(|value| *value <= most).ok_or_else(refusal))
+            .transpose()
     };
     let share = |item: &CapacityProviderStrategyItem| {
         Ok(ProviderShare {
@@ -58,9 +55,17 @@ pub(crate) fn launch_type(named: Option<LaunchType>, strategy: &[ProviderShare])
     named.unwrap_or(implied).as_str().to_owned()
 }
 
-/// The provider that tasks show when they have none of their own, as those of a deployment stored in
-/// format 1 do not: the one with a base, else the heaviest.
-pub(crate) fn label(strategy: &[ProviderShare]) -> Option<String> {
-    let chosen = strategy.iter().rev().max_by_key(|share| (share.base, share.weight));
-    chosen.map(|share| share.provider.clone()).filter(|name| is_built_in(name))
+/// Returns the `launchType` of a service or its deployment, which has none beside a strategy.
+pub(crate) fn shown_launch_type(launch_type: &str, strategy: &[ProviderShare]) -> Option<LaunchType> {
+    LaunchType::parse(launch_type).filter(|_| strategy.is_empty())
+}
+
+/// Returns a strategy as ECS shows it, or `None` for an empty one.
+pub(crate) fn shown_strategy(strategy: &[ProviderShare]) -> Option<Vec<CapacityProviderStrategyItem>> {
+    let item = |share: &ProviderShare| CapacityProviderStrategyItem {
+        capacity_provider: Some(share.provider.clone()),
+        base: share.base.and_then(output::int),
+        weight: share.weight.and_then(output::int),
+    };
+    (!strategy.is_empty()).then(|| strategy.iter().map(item).collect())
 }

@@ -1,15 +1,11 @@
 //! Capacity provider operations.
 
-use serde::{Deserialize, Serialize};
 use stowline_control::{Control, Error as Refused};
-use stowline_gateway::input::{
-    at_most, batch, from_document, includes, present, required, required_text, to_document,
-};
+use stowline_gateway::input::{at_most, batch, includes, present, required, required_text};
 use stowline_gateway::page::Page;
 use stowline_gateway::resource::as_arn;
 use stowline_gateway::{ApiError, Caller, Leader, Reply, cluster_name, output};
 use stowline_model::capacity::{CapacityProvider, ManagedScaling, is_built_in};
-use stowline_model::record::Tag;
 use stowline_wire::Arn;
 use stowline_wire::ecs::{
     self, CapacityProviderField, CapacityProviderStatus as Status, CapacityProviderType as Kind,
@@ -21,16 +17,6 @@ use crate::arns::{EcsArns, provider_name};
 use crate::{render, tags};
 
 const MAX_RESULTS: usize = 10;
-
-/// What is stored to be shown again.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Details {
-    group: ecs::AutoScalingGroupProvider,
-    update_status: Option<UpdateStatus>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cluster: Option<String>,
-}
 
 /// The node group that an Auto Scaling group's ARN ends with. As on ECS, a bare name will do.
 fn group_name(arn: &str) -> Result<&str, ApiError> {
@@ -44,68 +30,56 @@ fn group_name(arn: &str) -> Result<&str, ApiError> {
     })
 }
 
-/// Applies what a request gives to a provider's settings, and fills in ECS's defaults.
-fn resolve(
-    name: String,
-    mut details: Details,
+/// Applies what a request gives to a provider's settings.
+fn apply(
+    provider: &mut CapacityProvider,
     given: ecs::AutoScalingGroupProviderUpdate,
-    tags: Vec<Tag>,
-) -> Result<CapacityProvider, ApiError> {
-    let group = &mut details.group;
-    let (new, old) =
-        (given.managed_scaling.unwrap_or_default(), group.managed_scaling.take().unwrap_or_default());
-    let number = |new: Option<i32>, old: Option<i32>, default| {
-        // A negative number is made too large, and is refused with the others that are out of bounds.
-        new.or(old).map_or(default, i32::cast_unsigned)
+) -> Result<(), ApiError> {
+    let (new, old) = (given.managed_scaling.unwrap_or_default(), provider.scaling);
+    // A negative number is made too large, and is refused with the others that are out of bounds.
+    let number = |new: Option<i32>, old| new.map_or(old, i32::cast_unsigned);
+    provider.scaling = ManagedScaling {
+        target_capacity: number(new.target_capacity, old.target_capacity),
+        minimum_step: number(new.minimum_scaling_step_size, old.minimum_step),
+        maximum_step: number(new.maximum_scaling_step_size, old.maximum_step),
+        warm_up_seconds: number(new.instance_warmup_period, old.warm_up_seconds),
     };
-    let default = ManagedScaling::default();
-    let scaling = ManagedScaling {
-        target_capacity: number(new.target_capacity, old.target_capacity, default.target_capacity),
-        minimum_step: number(
-            new.minimum_scaling_step_size,
-            old.minimum_scaling_step_size,
-            default.minimum_step,
-        ),
-        maximum_step: number(
-            new.maximum_scaling_step_size,
-            old.maximum_scaling_step_size,
-            default.maximum_step,
-        ),
-        warm_up_seconds: number(
-            new.instance_warmup_period,
-            old.instance_warmup_period,
-            default.warm_up_seconds,
-        ),
-    };
-    scaling.check().map_err(ApiError::invalid)?;
-    let status = new.status.or(old.status).unwrap_or(ManagedScalingStatus::Disabled);
-    let protection = given
-        .managed_termination_protection
-        .or(group.managed_termination_protection)
-        .unwrap_or(Protection::Disabled);
-    if protection == Protection::Enabled && status == ManagedScalingStatus::Disabled {
+    provider.scaling.check().map_err(ApiError::invalid)?;
+    if let Some(status) = new.status {
+        provider.scaling_enabled = status == ManagedScalingStatus::Enabled;
+    }
+    if let Some(protection) = given.managed_termination_protection {
+        provider.protects_busy_nodes = protection == Protection::Enabled;
+    }
+    if let Some(draining) = given.managed_draining {
+        provider.draining_disabled = draining == ManagedDraining::Disabled;
+    }
+    if provider.protects_busy_nodes && !provider.scaling_enabled {
         return Err(ApiError::invalid(
             "managedTerminationProtection can be ENABLED only with managed scaling.",
         ));
     }
-    group.managed_scaling = Some(ecs::ManagedScaling {
-        status: Some(status),
-        target_capacity: output::int(scaling.target_capacity),
-        minimum_scaling_step_size: output::int(scaling.minimum_step),
-        maximum_scaling_step_size: output::int(scaling.maximum_step),
-        instance_warmup_period: output::int(scaling.warm_up_seconds),
-    });
-    group.managed_termination_protection = Some(protection);
-    group.managed_draining =
-        given.managed_draining.or(group.managed_draining).or(Some(ManagedDraining::Enabled));
-    Ok(CapacityProvider {
-        name,
-        group: group_name(group.auto_scaling_group_arn.as_deref().unwrap_or_default())?.to_owned(),
-        scaling: (status == ManagedScalingStatus::Enabled).then_some(scaling),
-        protects_busy_nodes: protection == Protection::Enabled,
-        details: to_document(&details)?,
-        tags,
-    })
+    Ok(())
+}
+
+fn group_view(provider: &CapacityProvider) -> ecs::AutoScalingGroupProvider {
+    let status =
+        if provider.scaling_enabled { ManagedScalingStatus::Enabled } else { ManagedScalingStatus::Disabled };
+    let protection = if provider.protects_busy_nodes { Protection::Enabled } else { Protection::Disabled };
+    let draining =
+        if provider.draining_disabled { ManagedDraining::Disabled } else { ManagedDraining::Enabled };
+    ecs::AutoScalingGroupProvider {
+        auto_scaling_group_arn: Some(provider.group_arn.clone()),
+        managed_scaling: Some(ecs::ManagedScaling {
+            status: Some(status),
+            target_capacity: output::int(provider.scaling.target_capacity),
+            minimum_scaling_step_size: output::int(provider.scaling.minimum_step),
+            maximum_scaling_step_size: output::int(provider.scaling.maximum_step),
+            instance_warmup_period: output::int(provider.scaling.warm_up_seconds),
+        }),
+        managed_termination_protection: Some(protection),
+        managed_draining: Some(draining),
+    }
 }
 
 fn view(
@@ -125,12 +99,11 @@ fn view(
         return Ok(ecs::CapacityProvider { r#type: Kind::parse(name), ..common });
     }
     let provider = control.provider(name)?;
-    let Details { group, update_status, cluster } = from_document(&provider.details)?;
     Ok(ecs::CapacityProvider {
         r#type: Some(Kind::Ec2Autoscaling),
-        auto_scaling_group_provider: Some(group),
-        update_status,
-        cluster,
+        auto_scaling_group_provider: Some(group_view(provider)),
+        update_status: provider.was_updated.then_some(UpdateStatus::UpdateComplete),
+        cluster: provider.cluster.clone(),
         tags: Some(if with_tags { tags::render(&provider.tags) } else { Vec::new() }),
         ..common
     })
@@ -144,15 +117,21 @@ pub(crate) async fn create(
     let name = required_text(request.name, "name")?;
     let given = required(request.auto_scaling_group_provider, "autoScalingGroupProvider")?;
     at_most(request.cluster.as_deref(), "cluster", 2048)?;
-    let mut details = Details { cluster: present(request.cluster), ..Details::default() };
-    details.group.auto_scaling_group_arn =
-        Some(required_text(given.auto_scaling_group_arn, "autoScalingGroupArn")?);
+    let group_arn = required_text(given.auto_scaling_group_arn, "autoScalingGroupArn")?;
+    let mut provider = CapacityProvider {
+        name: name.clone(),
+        group: group_name(&group_arn)?.to_owned(),
+        group_arn,
+        cluster: present(request.cluster),
+        tags: tags::accept(request.tags)?,
+        ..CapacityProvider::default()
+    };
     let given = ecs::AutoScalingGroupProviderUpdate {
         managed_scaling: given.managed_scaling,
         managed_termination_protection: given.managed_termination_protection,
         managed_draining: given.managed_draining,
     };
-    let provider = resolve(name.clone(), details, given, tags::accept(request.tags)?)?;
+    apply(&mut provider, given)?;
     leader
         .decide(caller, |control, _| {
             control.create_provider(provider)?;
@@ -173,10 +152,9 @@ pub(crate) async fn update(
     let given = required(request.auto_scaling_group_provider, "autoScalingGroupProvider")?;
     leader
         .decide(caller, |control, _| {
-            let old = control.provider(name)?;
-            let details =
-                Details { update_status: Some(UpdateStatus::UpdateComplete), ..from_document(&old.details)? };
-            control.update_provider(resolve(name.to_owned(), details, given, old.tags.clone())?)?;
+            let mut provider = CapacityProvider { was_updated: true, ..control.provider(name)?.clone() };
+            apply(&mut provider, given)?;
+            control.update_provider(provider)?;
             Ok(ecs::UpdateCapacityProviderResponse {
                 capacity_provider: Some(view(leader, control, name, true)?),
             })

@@ -1,6 +1,7 @@
 //! Service operations.
 
 mod configuration;
+pub(crate) mod messages;
 pub(super) mod rollouts;
 mod view;
 
@@ -9,13 +10,13 @@ use stowline_gateway::input::{batch, includes, present, required_text};
 use stowline_gateway::page::Page;
 use stowline_gateway::resource::as_arn;
 use stowline_gateway::{ApiError, Caller, Leader, Reply, cluster_name, members};
+use stowline_model::event::EventKind;
 use stowline_model::service::{Scheduling, ServiceKey, ServiceStatus};
 use stowline_model::time::Timestamp;
 use stowline_trust::token;
 use stowline_wire::ecs::{self, LaunchType, SchedulingStrategy, ServiceField};
 
 use self::configuration::Configuration;
-pub(crate) use self::configuration::is_public;
 use crate::arns::{self, EcsArns, service_name};
 use crate::{capacity, definitions, launch, render, tags};
 
@@ -34,7 +35,12 @@ fn warn_of_labels(control: &mut Control, cluster: &str, name: &str, now: Timesta
     let new = control.active_service(cluster, name)?.deployments().filter(|it| it.created_at == now);
     let refused = new.flat_map(|deployment| stowline_feeds::refused_labels(&deployment.template.spec));
     for refusal in refused.collect::<Vec<_>>() {
-        control.remark(cluster, name, &format!("is unable to offer Traefik {refusal}"), now)?;
+        control.add_service_event(
+            cluster,
+            name,
+            EventKind::TraefikLabelRefused { refusal: refusal.to_string() },
+            now,
+        )?;
     }
     Ok(())
 }
@@ -45,7 +51,8 @@ async fn with_events(
     (key, mut service): (ServiceKey, ecs::Service),
 ) -> Result<ecs::Service, ApiError> {
     let events = leader.engine.read(move |store| store.events(key)).await?;
-    service.events = Some(events.into_iter().map(|event| view::event(key, event)).collect());
+    let name = service.service_name.as_deref().unwrap_or_default();
+    service.events = Some(events.into_iter().map(|event| view::event(key, name, &event)).collect());
     Ok(service)
 }
 
@@ -70,12 +77,12 @@ pub(crate) async fn create(
         let everywhere =
             own.is_none() && request.scheduling_strategy == Some(ecs::SchedulingStrategy::Daemon);
         let mut strategy = capacity::strategy(control, &cluster, own, request.launch_type)?;
-        if everywhere && capacity::confines(&capacity::shares(&strategy)?) {
+        if everywhere && capacity::confines(&strategy) {
             strategy.clear();
         }
         let configuration = Configuration::new(request, strategy)?;
+        let scheduling = configuration.scheduling;
         let (settings, template) = configuration.resolve(&definition)?;
-        let scheduling = configuration.scheduling();
         let new = NewService {
             cluster: cluster.clone(),
             name: name.clone(),
@@ -109,16 +116,12 @@ pub(crate) async fn update(
             None => definitions::view(leader, control.revision(&running.family, Some(running.revision))?)?,
         };
         let forced = request.force_new_deployment == Some(true);
-        let before = Configuration::of(service)?;
-        let after = before.clone().changed(request)?;
-        let (settings, mut template) = after.resolve(&definition)?;
+        let (settings, mut template) = Configuration::of(service).changed(request)?.resolve(&definition)?;
         template.defect =
             template.defect.or_else(|| stowline_feeds::undefined_name(control, service, &template.spec, now));
-        let same_definition =
-            (&template.spec.family, template.spec.revision) == (&running.family, running.revision);
         let deploy = match forced {
             true => Deploy::Forced(template),
-            false if same_definition && before.revision == after.revision => Deploy::No,
+            false if template.is_same_revision(&service.primary.template) => Deploy::No,
             false => Deploy::Changed(template),
         };
         control.update_service(&cluster, name, settings, deploy, now)?;

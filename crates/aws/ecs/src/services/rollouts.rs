@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use stowline_gateway::input::{batch, from_document, present, required_text};
+use stowline_gateway::input::{batch, present, required_text};
 use stowline_gateway::page::Page;
 use stowline_gateway::{ApiError, Caller, Leader, Reply, cluster_name, output};
 use stowline_model::service::{DeploymentId, OnFailure, Rollout, RolloutStatus, Service};
@@ -12,6 +12,7 @@ use stowline_wire::ecs::{
     StopServiceDeploymentStopType,
 };
 
+use super::messages::status_reason;
 use super::view::{self, Counts};
 use crate::arns::{self, EcsArns, ROLLOUT, SERVICE_REVISION, service_cluster, service_name};
 use crate::render;
@@ -64,11 +65,7 @@ fn status(rollout: &Rollout) -> Status {
     }
 }
 
-fn whole(
-    leader: &Leader,
-    Present { service, counts }: &Present,
-    rollout: Rollout,
-) -> Result<ecs::ServiceDeployment, ApiError> {
+fn whole(leader: &Leader, Present { service, counts }: &Present, rollout: Rollout) -> ecs::ServiceDeployment {
     let revision_arn = |id: DeploymentId| Some(leader.arns.under_service(SERVICE_REVISION, service, id.0));
     let summary = |id| {
         let counts = counts.get(&id).copied().unwrap_or_default();
@@ -80,14 +77,14 @@ fn whole(
             ..Default::default()
         }
     };
-    let monitor = match (rollout.settings.on_failure, rollout.finished_at) {
+    let monitor = match (rollout.settings.on_failure(), rollout.finished_at) {
         _ if rollout.tripped => Monitor::Triggered,
         (OnFailure::KeepTrying, _) => Monitor::Disabled,
         (OnFailure::Stop | OnFailure::RollBack, None) => Monitor::Monitoring,
         (OnFailure::Stop | OnFailure::RollBack, Some(_)) => Monitor::MonitoringComplete,
     };
     let rolled_back_at = rollout.rollback.as_ref().map(|rollback| rollback.at);
-    Ok(ecs::ServiceDeployment {
+    ecs::ServiceDeployment {
         service_deployment_arn: Some(leader.arns.under_service(ROLLOUT, service, &rollout.id)),
         service_arn: Some(leader.arns.service(&service.cluster, &service.name)),
         cluster_arn: Some(leader.arns.cluster(&service.cluster)),
@@ -102,21 +99,20 @@ fn whole(
         source_service_revisions: Some(rollout.sources.iter().copied().map(summary).collect()),
         target_service_revision: Some(summary(rollout.target)),
         status: Some(status(&rollout)),
-        deployment_configuration: from_document::<ecs::CreateServiceRequest>(&rollout.settings.details)?
-            .deployment_configuration,
+        deployment_configuration: Some(view::deployment_configuration(&rollout.settings)),
         deployment_circuit_breaker: Some(ecs::ServiceDeploymentCircuitBreaker {
             status: Some(monitor),
             failure_count: output::int(rollout.failed_tasks),
             threshold: output::int(rollout.settings.threshold()),
         }),
         rollback: rollout.rollback.map(|rollback| ecs::Rollback {
-            reason: rollout.reason.clone(),
+            reason: rollout.reason.as_ref().map(status_reason),
             started_at: Some(output::time(rollback.at)),
             service_revision_arn: revision_arn(rollback.to),
         }),
-        status_reason: rollout.reason,
+        status_reason: rollout.reason.as_ref().map(status_reason),
         ..Default::default()
-    })
+    }
 }
 
 pub(crate) async fn list(
@@ -154,7 +150,7 @@ pub(crate) async fn list(
             rollout.target.0,
         )),
         status: Some(status(&rollout)),
-        status_reason: rollout.reason,
+        status_reason: rollout.reason.as_ref().map(status_reason),
     };
     Ok(ecs::ListServiceDeploymentsResponse {
         service_deployments: Some(rollouts.into_iter().map(brief).collect()),
@@ -170,7 +166,7 @@ pub(crate) async fn describe(
     let (mut found, mut failures) = (Vec::new(), Vec::new());
     for arn in batch(request.service_deployment_arns, "serviceDeploymentArns", 20)? {
         match find(leader, &arn).await? {
-            Some((present, rollout)) => found.push(whole(leader, &present, rollout)?),
+            Some((present, rollout)) => found.push(whole(leader, &present, rollout)),
             None => failures.push(render::missing(arn)),
         }
     }
@@ -217,7 +213,7 @@ async fn revision(leader: &Leader, arn: &str) -> Result<Option<ecs::ServiceRevis
         task_definition: Some(leader.arns.definition(&revision.family, revision.revision)),
         container_images: Some(revision.images.into_iter().map(image).collect()),
         created_at: Some(output::time(revision.created_at)),
-        ..from_document(&revision.details)?
+        ..view::revision(&revision.launch_type, &revision.strategy, &revision.options)
     }))
 }
 

@@ -1,16 +1,26 @@
 //! Services as ECS shows them.
 
 use stowline_control::{Control, ServiceState};
-use stowline_gateway::input::from_document;
 use stowline_gateway::{ApiError, Leader, output};
+use stowline_model::capacity::ProviderShare;
+use stowline_model::event::ServiceEvent;
 use stowline_model::observation::TaskStatus;
-use stowline_model::service::{Deployment, DeploymentId, DeploymentState, Event, ServiceKey, ServiceStatus};
+use stowline_model::options::RevisionOptions;
+use stowline_model::service::{
+    Deployment, DeploymentId, DeploymentState, Scheduling, ServiceKey, ServiceStatus, Settings, TagSource,
+    Template, Threshold,
+};
 use stowline_trust::{random, token};
-use stowline_wire::ecs::{self, DeploymentRolloutState};
+use stowline_wire::ecs::{
+    self, AvailabilityZoneRebalancing as Rebalancing, DeploymentRolloutState, PropagateTags,
+    SchedulingStrategy, ThresholdType,
+};
 
-use super::configuration::Configuration;
+use super::configuration::effective_settings;
+use super::messages;
 use crate::arns::{EcsArns, ROLLOUT, SERVICE_REVISION};
-use crate::tags;
+use crate::stored::{show, show_network};
+use crate::{capacity, tags};
 
 /// A deployment's tasks.
 #[derive(Clone, Copy, Default)]
@@ -36,20 +46,69 @@ pub(super) fn counts(control: &Control, state: &ServiceState, of: DeploymentId) 
     counts
 }
 
-pub(super) fn event(service: ServiceKey, event: Event) -> ecs::ServiceEvent {
+pub(super) fn event(service: ServiceKey, name: &str, event: &ServiceEvent) -> ecs::ServiceEvent {
     let id = random::as_uuid(&token::digest(format!("{}/{}/{}", service.0, event.sequence, event.at.0)));
-    ecs::ServiceEvent { id: Some(id), created_at: Some(output::time(event.at)), message: Some(event.message) }
+    ecs::ServiceEvent {
+        id: Some(id),
+        created_at: Some(output::time(event.at)),
+        message: Some(messages::event_message(name, &event.kind)),
+    }
 }
 
-fn deployment(
-    leader: &Leader,
-    deployment: &Deployment,
-    status: &str,
-    counts: Counts,
-) -> Result<ecs::Deployment, ApiError> {
-    let (spec, revision) =
-        (&deployment.template.spec, from_document::<ecs::ServiceRevision>(&deployment.template.details)?);
-    Ok(ecs::Deployment {
+pub(super) fn deployment_configuration(settings: &Settings) -> ecs::DeploymentConfiguration {
+    let (breaker, options) = (settings.circuit_breaker, &settings.options);
+    let threshold = breaker.threshold.map(|threshold| {
+        let (kind, value) = match threshold {
+            Threshold::Count(count) => (ThresholdType::Count, count),
+            Threshold::BoundedPercent(percent) => (ThresholdType::BoundedPercent, percent),
+            Threshold::UnboundedPercent(percent) => (ThresholdType::UnboundedPercent, percent),
+        };
+        ecs::ThresholdConfiguration { r#type: Some(kind), value: output::int(value) }
+    });
+    ecs::DeploymentConfiguration {
+        deployment_circuit_breaker: Some(ecs::DeploymentCircuitBreaker {
+            enable: breaker.enable,
+            rollback: breaker.rollback,
+            reset_on_healthy_task: breaker.reset_on_healthy_task,
+            threshold_configuration: threshold,
+        }),
+        maximum_percent: output::int(settings.maximum_percent),
+        minimum_healthy_percent: output::int(settings.minimum_percent),
+        alarms: show(&options.alarms),
+        strategy: show(&options.deployment_strategy),
+        bake_time_in_minutes: options.bake_time_in_minutes,
+        lifecycle_hooks: None,
+        linear_configuration: show(&options.linear_configuration),
+        canary_configuration: show(&options.canary_configuration),
+        early_success_criteria: show(&options.early_success_criteria),
+    }
+}
+
+/// Returns the members that a service, its deployments and its revisions all take from a template.
+pub(super) fn revision(
+    launch_type: &str,
+    strategy: &[ProviderShare],
+    options: &RevisionOptions,
+) -> ecs::ServiceRevision {
+    ecs::ServiceRevision {
+        launch_type: capacity::shown_launch_type(launch_type, strategy),
+        capacity_provider_strategy: capacity::shown_strategy(strategy),
+        platform_version: options.platform_version.clone(),
+        network_configuration: options.network.as_deref().map(show_network),
+        load_balancers: show(&options.load_balancers),
+        service_registries: show(&options.service_registries),
+        service_connect_configuration: show(&options.service_connect_configuration),
+        vpc_lattice_configurations: show(&options.vpc_lattice_configurations),
+        gateway_connectors: show(&options.gateway_connectors),
+        monitoring: show(&options.monitoring),
+        ..Default::default()
+    }
+}
+
+fn deployment(leader: &Leader, deployment: &Deployment, status: &str, counts: Counts) -> ecs::Deployment {
+    let Template { spec, launch_type, strategy, options, .. } = &*deployment.template;
+    let revision = revision(launch_type, strategy, options);
+    ecs::Deployment {
         id: Some(deployment.id.to_string()),
         status: Some(status.to_owned()),
         task_definition: Some(leader.arns.definition(&spec.family, spec.revision)),
@@ -64,7 +123,7 @@ fn deployment(
             DeploymentState::Completed => DeploymentRolloutState::Completed,
             DeploymentState::Failed => DeploymentRolloutState::Failed,
         }),
-        rollout_state_reason: Some(deployment.reason.clone()),
+        rollout_state_reason: Some(messages::rollout_state_reason(deployment)),
         capacity_provider_strategy: revision.capacity_provider_strategy,
         launch_type: revision.launch_type,
         platform_version: revision.platform_version,
@@ -72,7 +131,7 @@ fn deployment(
         service_connect_configuration: revision.service_connect_configuration,
         vpc_lattice_configurations: revision.vpc_lattice_configurations,
         ..Default::default()
-    })
+    }
 }
 
 /// All but its events.
@@ -85,7 +144,8 @@ pub(super) fn service(
 ) -> Result<(ServiceKey, ecs::Service), ApiError> {
     let state = control.service(cluster, name)?;
     let service = &state.record;
-    let Configuration { own, revision, .. } = Configuration::of(service)?;
+    let Template { spec, launch_type, strategy, options, .. } = &*service.primary.template;
+    let (settings, revision) = (effective_settings(service), revision(launch_type, strategy, options));
     let inactive = matches!(service.status, ServiceStatus::Inactive { .. });
     let shown: Vec<_> =
         service.deployments().filter(|_| !inactive).map(|it| (it, counts(control, state, it.id))).collect();
@@ -96,7 +156,6 @@ pub(super) fn service(
         running_task_count: output::int(counts.running),
         pending_task_count: output::int(counts.pending),
     };
-    let spec = &service.primary.template.spec;
     let view = ecs::Service {
         service_arn: Some(leader.arns.service(cluster, name)),
         service_name: Some(name.to_owned()),
@@ -114,10 +173,7 @@ pub(super) fn service(
         pending_count: output::int(shown.iter().map(|(_, counts)| counts.pending).sum::<u32>()),
         task_definition: Some(leader.arns.definition(&spec.family, spec.revision)),
         deployments: Some(
-            shown
-                .iter()
-                .map(|&(it, counts)| deployment(leader, it, status(it), counts))
-                .collect::<Result<_, _>>()?,
+            shown.iter().map(|&(it, counts)| deployment(leader, it, status(it), counts)).collect(),
         ),
         current_service_deployment: Some(leader.arns.under_service(ROLLOUT, service, &service.rollout.id)),
         current_service_revisions: Some(shown.iter().map(summary).collect()),
@@ -133,16 +189,27 @@ pub(super) fn service(
         capacity_provider_strategy: revision.capacity_provider_strategy,
         platform_version: revision.platform_version,
         network_configuration: revision.network_configuration,
-        deployment_configuration: own.deployment_configuration,
-        role_arn: own.role,
-        placement_constraints: Some(own.placement_constraints.unwrap_or_default()),
-        placement_strategy: Some(own.placement_strategy.unwrap_or_default()),
-        health_check_grace_period_seconds: own.health_check_grace_period_seconds,
-        scheduling_strategy: own.scheduling_strategy,
-        enable_ecs_managed_tags: own.enable_ecs_managed_tags,
-        propagate_tags: own.propagate_tags,
-        enable_execute_command: own.enable_execute_command,
-        availability_zone_rebalancing: own.availability_zone_rebalancing,
+        deployment_configuration: Some(deployment_configuration(&settings)),
+        role_arn: settings.options.role.clone(),
+        placement_constraints: Some(show(&settings.options.placement_constraints).unwrap_or_default()),
+        placement_strategy: Some(show(&settings.options.placement_strategy).unwrap_or_default()),
+        health_check_grace_period_seconds: output::int(settings.grace_seconds),
+        scheduling_strategy: Some(match service.scheduling {
+            Scheduling::Daemon => SchedulingStrategy::Daemon,
+            Scheduling::Replica => SchedulingStrategy::Replica,
+        }),
+        enable_ecs_managed_tags: Some(settings.managed_tags),
+        propagate_tags: Some(match settings.tags_from {
+            Some(TagSource::Service) => PropagateTags::Service,
+            Some(TagSource::Definition) => PropagateTags::TaskDefinition,
+            None => PropagateTags::None,
+        }),
+        enable_execute_command: Some(settings.execute_command),
+        availability_zone_rebalancing: Some(if settings.rebalance {
+            Rebalancing::Enabled
+        } else {
+            Rebalancing::Disabled
+        }),
         ..Default::default()
     };
     Ok((service.key, view))

@@ -7,8 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use stowline_model::capacity::{Machine, MachineKey, MachineState};
-use stowline_model::record::Document;
+use stowline_model::capacity::{Machine, MachineKey, MachineState, SealedSettings};
 use stowline_model::time::Timestamp;
 use stowline_model::words::counted;
 
@@ -30,7 +29,7 @@ const MAX_UNKNOWN_MACHINES_NAMED: usize = 10;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Listing {
     pub group: String,
-    pub driver: Document,
+    pub driver: SealedSettings,
     pub issued_at: Timestamp,
 }
 
@@ -67,7 +66,7 @@ impl GroupState {
 
 impl TrackedMachine {
     /// Returns whether this launch never gave a machine, and had settings other than the `present` ones.
-    pub(super) fn is_superseded_launch(&self, present: &Document) -> bool {
+    pub(super) fn is_superseded_launch(&self, present: &SealedSettings) -> bool {
         let Machine { state, provider_id, instance, driver, .. } = &self.record;
         *state == MachineState::Terminating
             && provider_id.is_none()
@@ -144,13 +143,18 @@ impl Control {
     }
 
     /// Replaces the first settings of each pair by the second, which say the same. The change launches no machine.
-    pub fn rewrite_group_documents(&mut self, name: &str, pairs: &[(Document, Document)], now: Timestamp) {
+    pub fn reseal_group_settings(
+        &mut self,
+        name: &str,
+        pairs: &[(SealedSettings, SealedSettings)],
+        now: Timestamp,
+    ) {
         let Some(group) = self.capacity.groups.get_mut(name).filter(|_| !pairs.is_empty()) else { return };
         let (was_listing, machines) = (!group.listings.in_flight.is_empty(), group.machines.clone());
         group.listings.obsolete.append(&mut group.listings.in_flight);
-        let rewrite = |document: &mut Document| {
-            if let Some((_, new)) = pairs.iter().find(|(old, _)| old == document) {
-                *document = new.clone();
+        let rewrite = |settings: &mut SealedSettings| {
+            if let Some((_, new)) = pairs.iter().find(|(old, _)| old == settings) {
+                *settings = new.clone();
             }
         };
         self.change_group(name, |group| {

@@ -20,10 +20,9 @@ use std::time::Duration;
 pub use groups::Removal;
 pub use jobs::DriverJob;
 pub use listing::{Listed, Listing};
-use stowline_model::capacity::{CapacityProvider, Machine, MachineKey, NodeGroup};
+use stowline_model::capacity::{CapacityProvider, GroupEvent, Machine, MachineKey, NodeGroup};
 use stowline_model::id::InstanceId;
 use stowline_model::record::RecordKey;
-use stowline_model::service::Event;
 use stowline_model::time::Timestamp;
 pub(crate) use strategy::{Pool, last_turn, split};
 pub(crate) use waiting::Queue;
@@ -154,7 +153,7 @@ impl Control {
         let message = one_line(text);
         self.change_group(name, |group| {
             let sequence = group.events.last().map_or(0, |event| event.sequence) + 1;
-            group.events.push(Event { sequence, at: now, message });
+            group.events.push(GroupEvent { sequence, at: now, message });
             group.events.drain(..group.events.len().saturating_sub(EVENTS_KEPT));
         });
     }

@@ -16,11 +16,6 @@ const MAX_PROVIDERS: usize = 1000;
 const MAX_IN_A_CLUSTER: usize = 20;
 const RESERVED_PREFIXES: [&str; 3] = ["aws", "ecs", "fargate"];
 
-fn check_scaling(provider: &CapacityProvider) -> Result<(), Error> {
-    let Some(scaling) = provider.scaling else { return Ok(()) };
-    scaling.check().map_err(Error::Capacity)
-}
-
 fn check_not_built_in(name: &str) -> Result<(), Error> {
     if is_built_in(name) {
         return Err(Error::Capacity(format!(
@@ -65,7 +60,7 @@ impl Control {
                  underscores, and cannot begin with aws, ecs or fargate."
             )));
         }
-        check_scaling(&provider)?;
+        provider.scaling.check().map_err(Error::Capacity)?;
         if self.capacity.providers.contains_key(&name) {
             return Err(Error::ProviderExists(name));
         }
@@ -92,7 +87,7 @@ impl Control {
     /// Replaces a provider's settings, but keeps its node group.
     pub fn update_provider(&mut self, provider: CapacityProvider) -> Result<(), Error> {
         let group = self.provider(&provider.name)?.group.clone();
-        check_scaling(&provider)?;
+        provider.scaling.check().map_err(Error::Capacity)?;
         self.touch(RecordKey::CapacityProvider(provider.name.clone()));
         self.add_provider(CapacityProvider { group: group.clone(), ..provider });
         self.refresh_potential_nodes_of_group(&group);
@@ -104,6 +99,7 @@ impl Control {
         if let Some(cluster) = self
             .clusters
             .values()
+            .filter(|cluster| cluster.is_active())
             .find(|cluster| cluster.record.providers.iter().any(|provider| provider == name))
         {
             return Err(Error::Capacity(format!(
@@ -173,7 +169,8 @@ impl Control {
     ) -> Result<(), Error> {
         self.cluster(cluster)?;
         self.check_cluster_providers(cluster, &providers, &default_strategy)?;
-        self.cluster_mut(cluster)?.record.providers = providers;
+        let record = &mut self.cluster_mut(cluster)?.record;
+        (record.providers, record.default_strategy) = (providers, default_strategy);
         self.touch(RecordKey::Cluster(cluster.to_owned()));
         self.refresh_potential_nodes(cluster);
         Ok(())

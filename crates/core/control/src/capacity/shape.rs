@@ -39,7 +39,7 @@ impl Control {
             .record
             .providers
             .contains(&record.name)
-            .then_some((group, record.scaling?))
+            .then_some((group, record.managed_scaling()?))
     }
 
     fn next_node(&self, group: &NodeGroup, now: Timestamp) -> Node {

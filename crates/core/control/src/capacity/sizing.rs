@@ -41,7 +41,7 @@ impl Control {
             .map(|(_, how)| how);
         // Turning managed scaling off keeps the size. Taking the provider away leaves nothing to keep it for.
         let automatic = managed.is_some()
-            || (group.automatic && provider.is_none_or(|provider| provider.scaling.is_some()));
+            || (group.automatic && provider.is_none_or(|provider| provider.scaling_enabled));
         let was = (group.desired, group.automatic);
         let desired =
             if automatic { self.apply_managed_scaling(name, managed, deadline) } else { group.desired };

@@ -48,7 +48,7 @@ impl Turn {
 /// Returns the turn of the last of a provider's `held` tasks. The provider with the latest turn is the first to lose a
 /// task.
 pub(crate) fn last_turn(share: &ProviderShare, held: usize) -> Turn {
-    Turn::after(held.saturating_sub(1), share.base, share.weight)
+    Turn::after(held.saturating_sub(1), share.base(), share.weight())
 }
 
 /// Returns how many of `count` more tasks each pool gets, when they hold so many already.
@@ -81,10 +81,10 @@ pub(super) fn check_shares(strategy: &[ProviderShare], associated: &[String]) ->
         (0, _) => return Ok(()),
         (own, all) if own < all => "cannot mix FARGATE or FARGATE_SPOT with other capacity providers",
         (_, all) if (0..all).any(repeats) => "cannot contain a capacity provider twice",
-        _ if own().filter(|share| share.base > 0).count() > 1 => {
+        _ if own().filter(|share| share.base() > 0).count() > 1 => {
             "can give a base to only one capacity provider"
         }
-        (_, 2..) if own().all(|share| share.weight == 0) => {
+        (_, 2..) if own().all(|share| share.weight() == 0) => {
             "needs a capacity provider with a weight above zero"
         }
         _ => return Ok(()),
@@ -93,9 +93,10 @@ pub(super) fn check_shares(strategy: &[ProviderShare], associated: &[String]) ->
 }
 
 impl Pool {
-    fn of(&ProviderShare { ref provider, base, weight }: &ProviderShare, request: &Request) -> Self {
+    fn of(share: &ProviderShare, request: &Request) -> Self {
+        let provider = &share.provider;
         let request = if is_built_in(provider) { request.clone() } else { request.within(&[provider]) };
-        Self { provider: Some(provider.as_str().into()), request, base, weight }
+        Self { provider: Some(provider.as_str().into()), request, base: share.base(), weight: share.weight() }
     }
 
     /// Returns the pool's provider, unless that is a built-in one.

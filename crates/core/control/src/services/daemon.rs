@@ -1,7 +1,9 @@
 //! A daemon service's next step: one task on each instance that suits it, never two.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use stowline_model::capacity::ProviderShare;
 use stowline_model::id::InstanceId;
 use stowline_model::resources::Demand;
 use stowline_model::service::Deployment;
@@ -13,6 +15,13 @@ use crate::launch::Assignment;
 
 /// With no `minimumHealthyPercent`, one node in this many is without its daemon at a time.
 const NODES_PER_REPLACEMENT: usize = 10;
+
+/// Returns the provider that a daemon's tasks show: the one with a base, else the heaviest. A daemon's strategy has
+/// only built-in providers, which do not confine it.
+fn daemon_provider(strategy: &[ProviderShare]) -> Option<Arc<str>> {
+    let chosen = strategy.iter().rev().max_by_key(|share| (share.base(), share.weight()));
+    chosen.map(|share| share.provider.as_str().into())
+}
 
 impl ServiceState {
     /// Returns whether this daemon's task has failed on the instance, and will be tried there again.
@@ -82,9 +91,9 @@ impl ServiceReconciler<'_> {
             task.stopping || task.is_starting() || self.control.is_expected_back(task.instance)
         };
         if refusal.is_some() {
-            self.complain_of_room(refusal.as_ref());
+            self.report_no_room(refusal.as_ref());
         } else if !held_back.is_empty() && self.count(is_changing) == 0 && !self.is_halted() {
-            self.complain_of_stall(held_back.iter().filter(|&&index| self.tasks[index].protected).count());
+            self.report_stall(held_back.iter().filter(|&&index| self.tasks[index].protected).count());
         }
     }
 
@@ -200,7 +209,9 @@ impl ServiceReconciler<'_> {
                 (Ok(()), _) => placed.push(instance),
             }
         }
-        self.start(deployment, request, placed.into_iter().map(Assignment::on).collect());
+        let provider = daemon_provider(&deployment.template.strategy);
+        let assignment = |instance| Assignment { instance, provider: provider.clone(), wait: None };
+        self.start(deployment, request, placed.into_iter().map(assignment).collect());
         refusals
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use stowline_model::event::EventKind;
 use stowline_model::id::{InstanceId, TaskId};
 
 use stowline_model::link::StrandedTask;
@@ -131,11 +132,9 @@ impl Control {
         let released =
             placed.chain(service.data.released.last().filter(|_| tasks.is_empty())).copied().collect();
         let left = std::mem::replace(&mut service.data, Data { homes: Vec::new(), released }).homes;
-        service.complaints.clear();
-        let names = Vec::from_iter(left.iter().map(|home| home.host_name.as_str())).join(", ");
-        let kept =
-            if left.is_empty() { String::new() } else { format!(" Its data on {names} does not follow.") };
-        self.event(&mut service, &format!("was released, and may move to another node.{kept}"), now);
+        service.reported_blockers.clear();
+        let data_hosts = left.iter().map(|home| home.host_name.clone()).collect();
+        self.event(&mut service, EventKind::Released { data_hosts }, now);
         self.save_service(service);
         for instance in away {
             let reason = "Its service was released while its container instance was away";

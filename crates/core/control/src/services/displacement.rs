@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use stowline_model::event::{EventKind, TaskList};
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::record::{Launch, LaunchedTask};
 use stowline_model::service::{Scheduling, Settings};
@@ -66,8 +67,8 @@ impl ServiceReconciler<'_> {
                     unhelped.get_or_insert(refusal);
                     continue;
                 };
-                let moved = super::progress::listed(&Vec::from_iter(to_stop.iter().map(|(id, _)| *id)));
-                self.event(&format!("is moving {moved} to make room on (container-instance {instance})."));
+                let tasks = TaskList::of(&Vec::from_iter(to_stop.iter().map(|(id, _)| *id)));
+                self.event(EventKind::MakingRoom { tasks, instance });
                 for (id, launch) in to_stop {
                     self.control.displaced.insert(id, self.service.key);
                     launch.owner.inspect(|owner| self.control.mark_dirty(owner.service));

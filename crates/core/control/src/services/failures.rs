@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use stowline_model::event::{EventKind, FailureCause};
 use stowline_model::id::TaskId;
 use stowline_model::service::{
     BackOff, Deployment, DeploymentState, EarlyDeaths, OnFailure, Owner, Scheduling, ServiceStatus,
@@ -68,7 +69,7 @@ impl Control {
         }
         deployment.casualty = Some(super::summary::casualty(deployment, task, healthy_since.is_some(), now));
         if rounds == ROUNDS_BEFORE_EVENT {
-            self.event(&mut service, "is unable to consistently start tasks successfully.", now);
+            self.event(&mut service, EventKind::TasksKeepFailing, now);
         }
         self.change_task(id, |task| task.blamed = true);
         self.save_service(service);
@@ -91,12 +92,12 @@ impl Control {
             if owner.deployment == service.rollout.target {
                 service.rollout.failed_task = Some(id);
             }
-            let on_failure = service.settings.on_failure;
+            let on_failure = service.settings.on_failure();
             if on_failure != OnFailure::KeepTrying
                 && service.primary.failed_tasks >= service.settings.threshold()
             {
                 service.rollout.tripped = true;
-                let cause = ("ECS deployment circuit breaker", "tasks failed to start");
+                let cause = FailureCause::CircuitBreaker;
                 self.fail(&mut service, cause, on_failure == OnFailure::RollBack, now);
             }
         }
@@ -161,8 +162,8 @@ impl ServiceReconciler<'_> {
                 .take_if(|back_off| healthy.iter().any(|&(created_at, _)| back_off.since < created_at));
         }
 
-        let resets =
-            !self.service.settings.keeps_failure_count && deployment.state == DeploymentState::InProgress;
+        let resets = self.service.settings.circuit_breaker.reset_on_healthy_task != Some(false)
+            && deployment.state == DeploymentState::InProgress;
         if resets && healthy.iter().any(|&(_, since)| failed_at < since) {
             // Becoming healthy proves nothing for tasks that did so too before they died.
             let cleared = deployment

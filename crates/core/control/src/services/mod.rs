@@ -19,24 +19,25 @@ mod stop_order;
 mod summary;
 mod trial_placement;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stowline_model::event::{Blocker, EventKind};
 use stowline_model::id::{InstanceId, TaskId};
-use stowline_model::record::{RecordKey, Revision, Tag};
+use stowline_model::record::{RecordKey, Tag};
 use stowline_model::resources::Demand;
-use stowline_model::rules::Rules;
-use stowline_model::service::{History, Scheduling, Service, ServiceKey, ServiceStatus, Settings, Template};
-use stowline_model::spec::TaskSpec;
+use stowline_model::service::{
+    History, Scheduling, Service, ServiceKey, ServiceStatus, Settings, StopReason, Template,
+};
 use stowline_model::time::Timestamp;
 
 pub(crate) use self::data::check_tags;
 pub(crate) use self::progress::RECONNECTION_TIME;
 use self::reconciler::ServiceReconciler;
 pub(crate) use self::reconciler::request;
-pub use self::summary::{Obstacle, Standing};
+pub use self::summary::Standing;
 use crate::clusters::is_name;
 use crate::error::{Limited, within};
 use crate::timers::Timer;
@@ -183,7 +184,7 @@ impl Control {
             template.as_ref().map(|_| service.primary.settings.take().unwrap_or(before));
         service.moving = None;
         // Whoever changed something wants to hear if it has not helped.
-        service.complaints.clear();
+        service.reported_blockers.clear();
         if let Some(template) = template {
             self.deploy(&mut service, template, forced, now);
         }
@@ -206,7 +207,7 @@ impl Control {
         if service.scheduling == Scheduling::Replica && service.settings.desired > 0 && !force {
             return Err(Error::ServiceScaled);
         }
-        rollout::interrupt(&mut service, "The service was deleted.", now);
+        rollout::interrupt(&mut service, StopReason::ServiceDeleted, now);
         service.status = ServiceStatus::Draining;
         service.settings.desired = 0;
         self.mark_dirty(service.key);
@@ -215,43 +216,17 @@ impl Control {
     }
 
     /// Adds an event about something that only the API layer knows.
-    pub fn remark(&mut self, cluster: &str, name: &str, text: &str, now: Timestamp) -> Result<(), Error> {
+    pub fn add_service_event(
+        &mut self,
+        cluster: &str,
+        name: &str,
+        kind: EventKind,
+        now: Timestamp,
+    ) -> Result<(), Error> {
         let mut service = self.active_service(cluster, name)?.clone();
-        self.event(&mut service, text, now);
+        self.event(&mut service, kind, now);
         self.save_service(service);
         Ok(())
-    }
-
-    /// Brings each deployment's template up to what `plan` makes of its stored definition, since an
-    /// earlier release may have left out what it did not support. Running tasks stay as they are.
-    pub fn replan_services(
-        &mut self,
-        mut plan: impl FnMut(&Revision) -> Option<(TaskSpec, Rules)>,
-        is_public: impl Fn(&Template) -> bool,
-    ) {
-        let mut plans = BTreeMap::new();
-        for key in Vec::from_iter(self.services.keys().copied()) {
-            let mut service = self.services[&key].record.clone();
-            for deployment in std::iter::once(&mut service.primary).chain(&mut service.earlier) {
-                let old = &deployment.template;
-                let planned =
-                    plans.entry((old.spec.family.clone(), old.spec.revision)).or_insert_with(|| {
-                        let (spec, rules) =
-                            plan(self.revision(&old.spec.family, Some(old.spec.revision)).ok()?)?;
-                        Some((Arc::new(spec), rules))
-                    });
-                let Some((mut spec, rules)) = planned.clone() else { continue };
-                if is_public(old) {
-                    Arc::make_mut(&mut spec).public = true;
-                }
-                if (&spec, &rules) != (&old.spec, &old.rules) {
-                    let template = Arc::make_mut(&mut deployment.template);
-                    (template.spec, template.rules) = (self.share_spec(spec), rules);
-                }
-            }
-            self.save_service(service);
-            self.pin_to_running_tasks(key);
-        }
     }
 
     pub(crate) fn add_service(&mut self, record: Service) {
@@ -342,7 +317,13 @@ impl Control {
     /// A steady service has no task to start or stop, so it makes no difference to it which of its nodes
     /// can be reached. That spares a pass for every task when a whole fleet dials again.
     pub(crate) fn link_changed(&mut self, id: InstanceId) {
-        self.mark_dependents_dirty(id, |service| !service.steady || service.complaints.contains_key("data"));
+        self.mark_dependents_dirty(id, |service| {
+            !service.steady
+                || service
+                    .reported_blockers
+                    .iter()
+                    .any(|reported| matches!(reported.blocker, Blocker::Data(_)))
+        });
     }
 
     fn mark_dependents_dirty(&mut self, id: InstanceId, is_affected: impl Fn(&Service) -> bool) {

@@ -8,26 +8,17 @@ use std::sync::Arc;
 use stowline_model::id::TaskId;
 use stowline_model::observation::{ContainerObservation, TaskStatus};
 use stowline_model::record::{Launch, LaunchedTask};
-use stowline_model::service::{Deployment, DeploymentId, History, Pins, ServiceKey};
-use stowline_model::spec::{ContainerSpec, ImageKind, ImagePin, TaskSpec};
+use stowline_model::service::{Deployment, DeploymentId, History, Pins};
+use stowline_model::spec::{ImagePin, TaskSpec};
 
 use super::reconciler::{ServiceReconciler, ServiceTask};
 use super::rollout::revision;
 use crate::Control;
 
-/// An image that is named by its digest needs no pin.
-fn can_move(container: &ContainerSpec) -> bool {
-    container.image_kind() == ImageKind::Ordinary && !container.follows_tag && !container.image.contains('@')
-}
-
 fn lacks_pins(deployment: &Deployment) -> bool {
     let mut containers = deployment.template.spec.containers.iter();
-    containers.any(|container| can_move(container) && !deployment.pins.images.contains_key(&container.name))
-}
-
-/// One node's report goes into every other node's orders, so it must be no more than a digest.
-fn is_digest(text: &&String) -> bool {
-    text.len() <= 200 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b':')
+    containers
+        .any(|container| container.is_pinnable() && !deployment.pins.images.contains_key(&container.name))
 }
 
 /// Returns the build that each of a task's containers runs, as far as that is known.
@@ -35,15 +26,8 @@ fn builds<'a>(
     spec: &'a TaskSpec,
     seen: &'a [ContainerObservation],
 ) -> impl Iterator<Item = (&'a String, ImagePin)> {
-    spec.containers.iter().zip(seen).filter(|(container, _)| can_move(container)).filter_map(
-        |(container, seen)| {
-            let by_id = || seen.image_id.as_ref().filter(is_digest).cloned().map(ImagePin::Id);
-            Some((
-                &container.name,
-                seen.image_digest.as_ref().filter(is_digest).cloned().map(ImagePin::Digest).or_else(by_id)?,
-            ))
-        },
-    )
+    let pinnable = spec.containers.iter().zip(seen).filter(|(container, _)| container.is_pinnable());
+    pinnable.filter_map(|(container, seen)| Some((&container.name, seen.image_pin()?)))
 }
 
 impl Control {
@@ -72,14 +56,9 @@ impl Control {
         spec
     }
 
-    /// Pins what a task has reported. The first report of each image wins. With `replaces_others`, the tasks that
+    /// Pins what a task has reported. The first report of each image wins. The tasks that
     /// have pulled another build by then are replaced.
-    pub(crate) fn learn_builds(
-        &mut self,
-        launch: &Launch,
-        seen: &[ContainerObservation],
-        replaces_others: bool,
-    ) {
+    pub(crate) fn learn_builds(&mut self, launch: &Launch, seen: &[ContainerObservation]) {
         let (Some(owner), Some(deployment)) = (launch.owner, self.deployment_of(launch)) else { return };
         if !lacks_pins(deployment) {
             return;
@@ -90,7 +69,7 @@ impl Control {
             return;
         }
         let mut service = self.services[&owner.service].record.clone();
-        let newest = self.services[&owner.service].tasks.last().copied().filter(|_| replaces_others);
+        let newest = self.services[&owner.service].tasks.last().copied();
         let is_target = service.rollout.target == owner.deployment;
         service.history += u64::from(!is_target);
         let sequence = if is_target { service.rollout.sequence } else { service.history };
@@ -100,20 +79,6 @@ impl Control {
             self.pending.history.push((owner.service, History::Revision(sequence, revision(deployment))));
         }
         self.save_service(service);
-    }
-
-    /// A deployment from a release that did not pin takes the builds of its newest tasks.
-    pub(super) fn pin_to_running_tasks(&mut self, key: ServiceKey) {
-        let Some(state) = self.services.get(&key).filter(|state| state.record.deployments().any(lacks_pins))
-        else {
-            return;
-        };
-        let running = state.tasks.iter().rev().filter_map(|&id| self.task(id));
-        let running =
-            running.filter(|live| builds(&live.launch.spec, &live.task.observation.containers).count() > 0);
-        for live in Vec::from_iter(running.cloned()) {
-            self.learn_builds(&live.launch, &live.task.observation.containers, false);
-        }
     }
 }
 

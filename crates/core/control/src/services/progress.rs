@@ -2,34 +2,28 @@
 
 use std::time::Duration;
 
-use stowline_model::id::{InstanceId, TaskId};
+use stowline_model::event::{Blocker, EventKind, ReportedBlocker, TaskList};
+use stowline_model::id::TaskId;
 use stowline_model::service::{DeploymentState, OnFailure, Scheduling};
-use stowline_placement::{PlacementFailure, reason};
+use stowline_placement::PlacementFailure;
 
 use super::failures::is_crash_looping;
 use super::reconciler::{ServiceReconciler, TaskCondition};
+use crate::launch::stored_failure;
 use crate::metrics::NO_INSTANCES;
 
 const BLOCKER_REPEAT_INTERVAL: Duration = Duration::from_secs(6 * 3600);
 /// Agents redial within 5 s, so by then a server that has just started has all that are alive.
 pub(crate) const RECONNECTION_TIME: Duration = Duration::from_secs(15);
-const IDS_IN_AN_EVENT: usize = 10;
-pub(super) const NO_ROOM: &str =
-    "was unable to place a task because no container instance met all of its requirements.";
-
-pub(super) fn listed(ids: &[TaskId]) -> String {
-    let mut words: Vec<_> = ids.iter().take(IDS_IN_AN_EVENT).map(|id| format!("(task {id})")).collect();
-    words.extend((ids.len() > IDS_IN_AN_EVENT).then(|| format!("and {} more", ids.len() - IDS_IN_AN_EVENT)));
-    words.join(" ")
-}
 
 impl ServiceReconciler<'_> {
-    pub(super) fn event(&mut self, text: &str) {
-        self.control.event(&mut self.service, text, self.now);
+    pub(super) fn event(&mut self, kind: EventKind) {
+        self.control.event(&mut self.service, kind, self.now);
     }
 
     pub(super) fn report_starts(&mut self, ids: &[TaskId]) {
-        self.event(&format!("has started {} tasks: {}.", ids.len(), listed(ids)));
+        self.service.has_new_tasks = true;
+        self.event(EventKind::StartedTasks(TaskList::of(ids)));
     }
 
     pub(super) fn report_stops(&mut self) {
@@ -40,10 +34,10 @@ impl ServiceReconciler<'_> {
             .map(|(id, _)| *id)
             .collect();
         if !running.is_empty() {
-            self.event(&format!("has stopped {} running tasks: {}.", running.len(), listed(&running)));
+            self.event(EventKind::StoppedRunningTasks(TaskList::of(&running)));
         }
         if self.stopped.len() > running.len() {
-            self.event(&format!("stopped {} pending tasks.", self.stopped.len() - running.len()));
+            self.event(EventKind::StoppedPendingTasks { count: self.stopped.len() - running.len() });
         }
     }
 
@@ -56,7 +50,7 @@ impl ServiceReconciler<'_> {
         // With the breaker on, a task's early death keeps the way back open until one has lasted.
         let on_trial = primary.state == DeploymentState::InProgress
             && primary.early_deaths.is_some()
-            && self.service.settings.on_failure != OnFailure::KeepTrying;
+            && self.service.settings.on_failure() != OnFailure::KeepTrying;
         let arrived = healthy >= desired
             && !untried
             && !on_trial
@@ -71,11 +65,7 @@ impl ServiceReconciler<'_> {
         }
         let spared_instances = !self.spared_instances().is_empty();
         if spared_instances {
-            self.complain(
-                "lost nodes",
-                "is not replacing its tasks on lost container instances, because more than a third of the \
-                 cluster is disconnected. Deregister the instances that are gone for good.",
-            );
+            self.report_blocker(Blocker::LostNodes);
         }
         let settled = self.tasks.len() == desired && self.tasks.iter().all(|task| !task.draining);
         let steady = arrived
@@ -85,62 +75,46 @@ impl ServiceReconciler<'_> {
             && self.service.primary.state == DeploymentState::Completed;
         if steady && !self.service.steady {
             // These two last through a steady state, and the stateful pass ends them itself.
-            self.service.complaints.retain(|about, _| about == "data" || about == "drain");
-            self.event("has reached a steady state.");
+            self.service.reported_blockers.retain(|reported| {
+                matches!(reported.blocker, Blocker::Data(_) | Blocker::DataOnDrainingNode(_))
+            });
+            self.service.has_new_tasks = false;
+            self.event(EventKind::SteadyState);
         }
         self.service.steady = steady;
     }
 
-    /// An event that is not repeated while the trouble that it is `about` lasts.
-    pub(super) fn complain(&mut self, about: &str, text: &str) {
-        if self.service.complaints.get(about).is_none_or(|&said| said + BLOCKER_REPEAT_INTERVAL <= self.now) {
-            self.service.complaints.insert(about.to_owned(), self.now);
-            self.event(text);
+    /// Adds an event for a blocker, unless one with the same cause has had an event recently.
+    pub(super) fn report_blocker(&mut self, blocker: Blocker) {
+        let (reported, now) = (&mut self.service.reported_blockers, self.now);
+        let is_same = |earlier: &ReportedBlocker| earlier.blocker.has_same_cause(&blocker);
+        reported.retain(|earlier| !is_same(earlier) || now < earlier.at + BLOCKER_REPEAT_INTERVAL);
+        if !reported.iter().any(is_same) {
+            reported.push(ReportedBlocker { blocker: blocker.clone(), at: now });
+            self.event(EventKind::Blocked(blocker));
         }
     }
 
-    /// ECS's words, which clients match on, and then the explanation. `None` is an empty cluster.
-    pub(super) fn complain_of_room(&mut self, nearest: Option<&PlacementFailure>) {
+    /// Forgets the blockers that have ended, so that they are reported again if they return.
+    pub(super) fn clear_blockers(&mut self, has_ended: fn(&Blocker) -> bool) {
+        self.service.reported_blockers.retain(|reported| !has_ended(&reported.blocker));
+    }
+
+    /// Reports that a task found no instance. An empty cluster has no `nearest` failure.
+    pub(super) fn report_no_room(&mut self, nearest: Option<&PlacementFailure>) {
         let all_back_at = self.control.loaded_at + RECONNECTION_TIME;
         if self.now < all_back_at && self.cluster().connected < self.cluster().instances.len() {
             return self.wake_at(all_back_at);
         }
         self.cluster().count_refusal(nearest.map_or(NO_INSTANCES, |failure| failure.reason));
-        let Some(PlacementFailure { instance, reason, detail }) = nearest else {
-            return self.complain(
-                "empty",
-                &format!("{NO_ROOM} Reason: No Container Instances were found in your cluster."),
-            );
-        };
-        if *instance == InstanceId::UNPLACED {
-            return self.complain(reason, &format!("{NO_ROOM} Reason: {reason}. {detail}"));
-        }
-        let cause = match *reason {
-            reason::MEMORY => "has insufficient memory available".to_owned(),
-            reason::CPU => "has insufficient CPU units available".to_owned(),
-            reason::PORTS | reason::UDP_PORTS => "is already using a port required by your task".to_owned(),
-            reason::ATTRIBUTE => "is missing an attribute required by your task".to_owned(),
-            other => format!("encountered error \"{other}\""),
-        };
-        self.complain(
-            reason,
-            &format!("{NO_ROOM} The closest matching (container-instance {instance}) {cause}. {detail}"),
-        );
+        self.report_blocker(nearest.map(stored_failure).map_or(Blocker::EmptyCluster, Blocker::NoRoom));
     }
 
-    /// The tasks that are in the way cannot be stopped, for protection or for the floor.
-    pub(super) fn complain_of_stall(&mut self, protected: usize) {
-        if protected > 0 {
-            let id = self.service.primary.id;
-            return self.complain(
-                "protection",
-                &format!("(deployment {id}) was unable to scale in due to (reason {protected} tasks under protection)."),
-            );
-        }
-        self.complain(
-            "stall",
-            "was unable to stop or start tasks during a deployment because of the service deployment \
-             configuration. Update the minimumHealthyPercent or maximumPercent value and try again.",
-        );
+    /// Reports that the tasks in the way cannot be stopped, because they are protected or hold the floor.
+    pub(super) fn report_stall(&mut self, protected: usize) {
+        self.report_blocker(match protected {
+            0 => Blocker::Percentages,
+            count => Blocker::ProtectedTasks { deployment: self.service.primary.id, count },
+        });
     }
 }

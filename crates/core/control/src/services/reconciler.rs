@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stowline_model::event::{Blocker, DataBlocker};
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::observation::{Health, Stop, StopCode, TaskStatus};
+use stowline_model::options::LaunchOptions;
 use stowline_model::record::{Launch, LaunchedTask, Tag};
 use stowline_model::rules::Rules;
 use stowline_model::service::{
@@ -96,8 +98,8 @@ pub(super) struct ServiceReconciler<'a> {
     pub(super) now: Timestamp,
     /// More room in the cluster would let the service do more.
     pub(super) wants_room: bool,
-    /// `data_obstacle` says why a stateful service starts no task.
-    pub(super) data_obstacle: Option<String>,
+    /// `data_blocker` says why a stateful service starts no task.
+    pub(super) data_blocker: Option<DataBlocker>,
     wake_at: Option<Timestamp>,
     /// Every instance is connected and none drains, so none need be looked up.
     all_in_service: bool,
@@ -122,7 +124,7 @@ impl ServiceReconciler<'_> {
             tasks: Vec::with_capacity(ids.len()),
             now,
             wants_room: false,
-            data_obstacle: None,
+            data_blocker: None,
             wake_at: None,
             started: 0,
             stopped: Vec::new(),
@@ -289,7 +291,7 @@ impl ServiceReconciler<'_> {
     pub(super) fn request(&mut self, deployment: &Deployment) -> Option<Request> {
         request(&self.service, deployment)
             .inspect_err(|error| {
-                self.complain("rules", &format!("is unable to read its placement constraints: {error}."))
+                self.report_blocker(Blocker::InvalidConstraints { error: error.to_string() })
             })
             .ok()
     }
@@ -310,10 +312,7 @@ impl ServiceReconciler<'_> {
             self.wants_room = true;
             // Room may come in another cluster, whose tasks do not mark this service as dirty.
             self.wake_at(self.now + Duration::from_secs(30));
-            self.complain(
-                "limit",
-                &format!("was unable to place a task: this server is limited to {limit} tasks."),
-            );
+            self.report_blocker(Blocker::TaskLimit { limit });
         }
         wanted.min(free).min(self.change_limit().saturating_sub(self.started))
     }
@@ -356,7 +355,13 @@ impl ServiceReconciler<'_> {
             launch_type: deployment.template.launch_type.clone(),
             strategy: Vec::new(),
             tags: self.tags(deployment),
-            details: self.service.launch_settings(deployment).task_details.clone(),
+            options: LaunchOptions {
+                network: deployment.template.options.network.clone(),
+                execute_command: self.service.launch_settings(deployment).execute_command,
+                drain: deployment.template.drain,
+                platform_version: deployment.template.options.platform_version.clone(),
+                overrides: None,
+            },
         };
         let owner = Owner { service: self.service.key, deployment: deployment.id };
         let tasks = self.control.create_tasks(request, Some(owner), assignments, self.now);

@@ -10,13 +10,13 @@ use std::collections::BTreeMap;
 
 use stowline_model::attribute::AVAILABILITY_ZONE;
 use stowline_model::capacity::is_built_in;
+use stowline_model::event::{Blocker, EventKind};
 use stowline_model::id::InstanceId;
 use stowline_model::rules::Strategy;
 use stowline_model::service::{Deployment, DeploymentState};
 use stowline_placement::Request;
 
 use super::failures::keeps_failing;
-use super::progress::NO_ROOM;
 use super::provider_shares::LaunchAttempt;
 use super::reconciler::{MAX_LAUNCHES, ServiceReconciler, ServiceTask, TaskCondition};
 
@@ -99,7 +99,7 @@ impl ServiceReconciler<'_> {
 
         let protected = self.count(|task| task.protected && !task.stopping);
         if blocked > 0 && protected > 0 && self.count(|task| task.stopping) == 0 {
-            self.complain_of_stall(protected.min(blocked));
+            self.report_stall(protected.min(blocked));
         }
     }
 
@@ -149,12 +149,12 @@ impl ServiceReconciler<'_> {
         }
         let could_stop_one = self.spare_healthy() > 0 || self.count(ServiceTask::is_healthy) == 0;
         if refused {
-            self.complain_of_room(failures.first());
+            self.report_no_room(failures.first());
         } else if unplaceable == missing && could_stop_one {
             let nearest = self.simulate_placement(&pools[0].request, 1).failures;
-            self.complain_of_room(nearest.first());
+            self.report_no_room(nearest.first());
         } else {
-            self.complain_of_stall(self.count(|task| task.protected && self.is_outgoing(task)));
+            self.report_stall(self.count(|task| task.protected && self.is_outgoing(task)));
         }
         false
     }
@@ -186,7 +186,7 @@ impl ServiceReconciler<'_> {
         }
         self.drain_to_floor(unplaceable);
         if unplaceable > 0 && !self.is_changing() {
-            self.complain("capacity", &format!("{NO_ROOM} Reason: tasks are PROVISIONING, but {why}."));
+            self.report_blocker(Blocker::NodeGroup { reason: why });
         }
     }
 
@@ -270,7 +270,7 @@ impl ServiceReconciler<'_> {
             return;
         };
         self.service.moving = Some(id);
-        let [from, to] = [from, to].map(|instance| self.zone(instance).map_or("no zone", String::as_str));
-        self.event(&format!("is not AZ balanced, and moves (task {id}) from {from} to {to}."));
+        let [from, to] = [from, to].map(|instance| self.zone(instance).cloned());
+        self.event(EventKind::Rebalancing { task: id, from, to });
     }
 }

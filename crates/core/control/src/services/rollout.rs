@@ -2,24 +2,30 @@
 
 use std::sync::Arc;
 
+use stowline_model::event::{EventKind, FailureCause, ServiceEvent};
 use stowline_model::service::{
-    Deployment, DeploymentId, DeploymentState, Event, History, OnFailure, Pins, Rollback, Rollout,
-    RolloutStatus, Service, ServiceKey, ServiceRevision, ServiceStatus, Settings, Template,
+    Deployment, DeploymentId, DeploymentState, History, OnFailure, Pins, Rollback, Rollout, RolloutStatus,
+    Service, ServiceKey, ServiceRevision, ServiceStatus, Settings, StopReason, Template,
 };
 use stowline_model::time::Timestamp;
 
 use super::NewService;
 use crate::{Control, Error};
 
-fn set_state(deployment: &mut Deployment, state: DeploymentState, reason: String, now: Timestamp) {
+fn set_state(
+    deployment: &mut Deployment,
+    state: DeploymentState,
+    cause: Option<FailureCause>,
+    now: Timestamp,
+) {
     deployment.state = state;
-    deployment.reason = reason;
+    deployment.cause = cause;
     deployment.updated_at = now;
 }
 
 /// Makes an earlier deployment the one that is under way, with a clean record.
-fn resume(mut deployment: Deployment, reason: String, now: Timestamp) -> Deployment {
-    set_state(&mut deployment, DeploymentState::InProgress, reason, now);
+fn resume(mut deployment: Deployment, cause: Option<FailureCause>, now: Timestamp) -> Deployment {
+    set_state(&mut deployment, DeploymentState::InProgress, cause, now);
     Deployment { failed_tasks: 0, back_off: None, early_deaths: None, ..deployment }
 }
 
@@ -29,15 +35,15 @@ fn finish(service: &mut Service, status: RolloutStatus, now: Timestamp) {
 }
 
 /// Ends the service deployment, if it is still under way.
-pub(super) fn interrupt(service: &mut Service, reason: &str, now: Timestamp) {
+pub(super) fn interrupt(service: &mut Service, reason: StopReason, now: Timestamp) {
     if service.rollout.finished_at.is_none() {
-        service.rollout.reason = Some(reason.to_owned());
+        service.rollout.reason = Some(reason);
         finish(service, RolloutStatus::Stopped, now);
     }
 }
 
 pub(super) fn revision(deployment: &Deployment) -> ServiceRevision {
-    let Template { spec, details, .. } = deployment.template.as_ref();
+    let Template { spec, launch_type, strategy, options, .. } = deployment.template.as_ref();
     ServiceRevision {
         id: deployment.id,
         family: spec.family.clone(),
@@ -48,19 +54,17 @@ pub(super) fn revision(deployment: &Deployment) -> ServiceRevision {
             .map(|container| (container.name.clone(), container.image.clone()))
             .collect(),
         pins: deployment.pins.images.clone(),
-        details: details.clone(),
+        launch_type: launch_type.clone(),
+        strategy: strategy.clone(),
+        options: options.clone(),
         created_at: deployment.created_at,
     }
 }
 
 impl Control {
-    pub(super) fn event(&mut self, service: &mut Service, text: &str, now: Timestamp) {
+    pub(super) fn event(&mut self, service: &mut Service, kind: EventKind, now: Timestamp) {
         service.history += 1;
-        let event = Event {
-            sequence: service.history,
-            at: now,
-            message: format!("(service {}) {text}", service.name),
-        };
+        let event = ServiceEvent { sequence: service.history, at: now, kind };
         self.pending.history.push((service.key, History::Event(event)));
     }
 
@@ -71,7 +75,7 @@ impl Control {
             id,
             template: Arc::new(template),
             state: DeploymentState::InProgress,
-            reason: format!("ECS deployment {id} in progress."),
+            cause: None,
             proven: false,
             failed_tasks: 0,
             back_off: None,
@@ -132,7 +136,8 @@ impl Control {
             rollout,
             history: 1,
             steady: false,
-            complaints: Default::default(),
+            has_new_tasks: false,
+            reported_blockers: Vec::new(),
             moving: None,
             data: Default::default(),
         }
@@ -140,21 +145,17 @@ impl Control {
 
     /// Unless it is `forced`, a return to what an earlier deployment runs keeps that deployment's tasks and builds.
     pub(super) fn deploy(&mut self, service: &mut Service, template: Template, forced: bool, now: Timestamp) {
-        interrupt(service, "A newer deployment replaced it.", now);
+        interrupt(service, StopReason::Replaced, now);
         self.pending.history.push((service.key, History::Rollout(Box::new(service.rollout.clone()))));
         let is_same = |earlier: &Deployment| {
-            let identity = |template: &Template| {
-                (template.spec.family.clone(), template.spec.revision, template.details.clone())
-            };
             !forced
                 && earlier.state != DeploymentState::Failed
-                && identity(&earlier.template) == identity(&template)
+                && earlier.template.is_same_revision(&template)
         };
         let primary = match service.earlier.iter().position(is_same) {
             Some(index) => {
                 let earlier = service.earlier.remove(index);
-                let reason = format!("ECS deployment {} in progress.", earlier.id);
-                Deployment { settings: None, ..resume(earlier, reason, now) }
+                Deployment { settings: None, ..resume(earlier, None, now) }
             }
             None => self.new_deployment(template, now),
         };
@@ -173,45 +174,38 @@ impl Control {
     }
 
     pub(super) fn fail_for_defect(&mut self, service: &mut Service, defect: &str, now: Timestamp) {
-        let roll_back = service.settings.on_failure == OnFailure::RollBack && service.fallback().is_some();
-        self.fail(service, ("ECS deployment failed", defect), roll_back, now);
+        let roll_back = service.settings.on_failure() == OnFailure::RollBack && service.fallback().is_some();
+        self.fail(service, FailureCause::Defect(defect.to_owned()), roll_back, now);
     }
 
     pub(super) fn complete(&mut self, service: &mut Service, now: Timestamp) {
         let id = service.primary.id;
-        set_state(
-            &mut service.primary,
-            DeploymentState::Completed,
-            format!("ECS deployment {id} completed."),
-            now,
-        );
+        set_state(&mut service.primary, DeploymentState::Completed, None, now);
         service.primary.proven = true;
         service.primary.failed_tasks = 0;
         service.earlier.clear();
         let returned = service.rollout.rollback.is_some();
         finish(service, if returned { RolloutStatus::RolledBack } else { RolloutStatus::Successful }, now);
-        self.event(service, &format!("(deployment {id}) deployment completed."), now);
+        self.event(service, EventKind::DeploymentCompleted(id), now);
     }
 
     /// Gives up on the primary deployment, and goes back to the last proven one if asked to and able.
-    /// `by` and `because` make up ECS's reasons.
     pub(super) fn fail(
         &mut self,
         service: &mut Service,
-        (by, because): (&str, &str),
+        cause: FailureCause,
         roll_back: bool,
         now: Timestamp,
     ) {
-        let (id, reason) = (service.primary.id, format!("{by}: {because}."));
-        set_state(&mut service.primary, DeploymentState::Failed, reason.clone(), now);
-        self.event(service, &format!("(deployment {id}) deployment failed: {because}."), now);
-        service.rollout.reason = Some(reason.clone());
-        service.complaints.clear();
+        let id = service.primary.id;
+        set_state(&mut service.primary, DeploymentState::Failed, Some(cause.clone()), now);
+        self.event(service, EventKind::DeploymentFailed { deployment: id, cause: cause.clone() }, now);
+        service.rollout.reason = Some(StopReason::Failed(cause.clone()));
+        service.reported_blockers.clear();
         match service.earlier.iter().position(|deployment| deployment.proven) {
             Some(index) if roll_back => {
                 let to = service.earlier[index].id;
-                let reason = format!("{by}: rolling back to deploymentId {to}.");
-                let target = resume(service.earlier.remove(index), reason, now);
+                let target = resume(service.earlier.remove(index), Some(cause), now);
                 // Entered again, so that it is not the first to be trimmed from the history.
                 service.history += 1;
                 self.pending
@@ -220,13 +214,12 @@ impl Control {
                 service.earlier.insert(0, std::mem::replace(&mut service.primary, target));
                 service.rollout.status = RolloutStatus::RollingBack;
                 service.rollout.rollback = Some(Rollback { to, at: now });
-                self.event(service, &format!("rolling back to deployment {to}."), now);
+                self.event(service, EventKind::RollingBack { to }, now);
             }
             None if roll_back => {
-                let why = "there is no completed deployment to roll back to.";
-                service.rollout.reason = Some(format!("{reason} It stays failed: {why}"));
+                service.rollout.reason = Some(StopReason::NothingToRollBackTo(cause));
                 finish(service, RolloutStatus::RollbackFailed, now);
-                self.event(service, &format!("(deployment {id}) stays failed: {why}"), now);
+                self.event(service, EventKind::NothingToRollBackTo(id), now);
             }
             _ if service.rollout.rollback.is_some() => finish(service, RolloutStatus::RollbackFailed, now),
             _ => finish(service, RolloutStatus::Stopped, now),
@@ -254,12 +247,7 @@ impl Control {
             RolloutStatus::RollingBack if roll_back != Some(false) => return Ok(()),
             _ => return Err(Error::RolloutOver),
         }
-        self.fail(
-            &mut service,
-            ("ECS deployment stopped", "stopped by user"),
-            roll_back.unwrap_or(possible),
-            now,
-        );
+        self.fail(&mut service, FailureCause::StoppedByUser, roll_back.unwrap_or(possible), now);
         self.mark_dirty(service.key);
         self.save_service(service);
         Ok(())

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use stowline_model::attribute::capability::HANDOVER;
+use stowline_model::event::{Blocker, DataBlocker, EventKind};
 use stowline_model::id::InstanceId;
 use stowline_model::resources::Demand;
 use stowline_model::service::Deployment;
@@ -62,25 +63,15 @@ impl ServiceReconciler<'_> {
                 && !self.control.is_expected_back(task.instance)
         };
         if let Some(&ServiceTask { id, instance, .. }) = self.tasks.iter().find(is_lost) {
-            self.wait_for_node(&format!(
-                "(task {id}) may still be running on (container-instance {instance})"
-            ));
+            self.data_blocker = Some(DataBlocker::TaskOnLostNode { task: id, instance });
         }
-        match self.data_obstacle.take() {
+        match self.data_blocker.take() {
             Some(cause) => {
                 self.wants_room = true;
-                self.complain("data", &format!("is stateful, and starts no other task, because {cause}"));
+                self.report_blocker(Blocker::Data(cause));
             }
-            None => _ = self.service.complaints.remove("data"),
+            None => self.clear_blockers(|blocker| matches!(blocker, Blocker::Data(_))),
         }
-    }
-
-    fn wait_for_node(&mut self, cause: &str) {
-        let name = &self.service.name;
-        self.data_obstacle = Some(format!(
-            "{cause}, which is away. `stowline services release {name}` lets it move, without data that is on that \
-             node."
-        ));
     }
 
     /// Returns whether the task's agent holds it back for another of the service's tasks.
@@ -167,15 +158,10 @@ impl ServiceReconciler<'_> {
             |id: &InstanceId| self.control.instances.get(id).is_some_and(|node| node.record.draining);
         let mut occupied = self.tasks.iter().map(|task| task.instance);
         let Some(instance) = occupied.find(|id| self.service.data.is_on(*id) && is_draining(id)) else {
-            self.service.complaints.remove("drain");
+            self.clear_blockers(|blocker| matches!(blocker, Blocker::DataOnDrainingNode(_)));
             return;
         };
-        let name = &self.service.name;
-        let text = format!(
-            "is stateful, and stays on draining (container-instance {instance}), which has its data. `stowline \
-             services release {name}` lets it move, without that data."
-        );
-        self.complain("drain", &text);
+        self.report_blocker(Blocker::DataOnDrainingNode(instance));
     }
 
     /// Takes the next step in replacing a task, if it needs that.
@@ -189,7 +175,7 @@ impl ServiceReconciler<'_> {
         if self.is_current(&task) || task.protected {
             successor.inspect(|&successor| self.stop(successor));
             if !self.is_current(&task) {
-                self.complain_of_stall(1);
+                self.report_stall(1);
             }
             return;
         }
@@ -231,7 +217,7 @@ impl ServiceReconciler<'_> {
             (_, Some(Ok(()))) => self.stop_writer(index),
             (_, Some(Err(nearest))) | (Some(Err(nearest)), None) => {
                 self.wants_room = true;
-                self.complain_of_room(nearest.as_ref());
+                self.report_no_room(nearest.as_ref());
             }
             (None, None) => {}
         }
@@ -243,9 +229,7 @@ impl ServiceReconciler<'_> {
 
     fn stop_writer(&mut self, index: usize) {
         let id = self.tasks[index].id;
-        self.event(&format!(
-            "is stateful, so it stops (task {id}) before the next one starts. Its data never has two writers."
-        ));
+        self.event(EventKind::StoppingStatefulTask(id));
         self.stop(index);
         // Proxies have no other task to turn to, so time for them to notice would only lengthen the gap.
         self.control.signal(id);
@@ -309,9 +293,7 @@ impl ServiceReconciler<'_> {
         let Some((node, task)) = own.map(|(node, stranded)| (node.record.id, stranded.task)) else {
             return false;
         };
-        self.data_obstacle = Some(format!(
-            "its stranded (task {task}) runs on (container-instance {node}). `stowline tasks stranded` can stop it."
-        ));
+        self.data_blocker = Some(DataBlocker::StrandedTask { task, instance: node });
         true
     }
 
@@ -331,14 +313,14 @@ impl ServiceReconciler<'_> {
             if !self.control.instances.get(instance).is_some_and(|node| node.is_supervised()) {
                 self.wants_room = true;
                 if !self.control.is_expected_back(*instance) {
-                    self.wait_for_node(&format!("its data is on {host_name}"));
+                    self.data_blocker = Some(DataBlocker::DataOnLostNode { host_name: host_name.clone() });
                 }
             } else if !self.awaits_stranded(*instance) && self.admit(1) == 1 {
                 match self.reserve_on(*instance, target, request) {
                     Ok(assignment) => self.start(target, request, vec![assignment]),
                     Err(refusal) => {
                         self.wants_room = true;
-                        self.complain_of_room(refusal.as_ref());
+                        self.report_no_room(refusal.as_ref());
                     }
                 }
             }
@@ -347,7 +329,7 @@ impl ServiceReconciler<'_> {
             let pools = self.pools(target, request);
             let attempt = self.launch(target, &pools, missing - homes.len());
             if attempt.started < attempt.tried {
-                self.complain_of_room(attempt.failures.first());
+                self.report_no_room(attempt.failures.first());
             }
         }
     }

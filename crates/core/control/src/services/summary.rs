@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use stowline_model::event::Blocker;
 use stowline_model::observation::TaskStatus;
 use stowline_model::record::Task;
-use stowline_model::service::{Casualty, Deployment};
+use stowline_model::service::{Casualty, Deployment, Threshold};
 use stowline_model::time::Timestamp;
 
 use super::failures::next_launch;
@@ -14,29 +15,14 @@ use crate::{ClusterState, Control};
 /// The window is longer than the longest back-off, so that a crash loop is one streak.
 const FAILURE_STREAK_WINDOW: Duration = Duration::from_secs(600);
 
-/// What the scheduler last complained of.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Obstacle {
-    NoRoom,
-    /// Its tasks wait for a node group that cannot grow.
-    NodeGroup,
-    /// The minimum and maximum percent leave no move.
-    Percentages,
-    Protection,
-    LostNodes,
-    TaskLimit,
-    Constraints,
-    /// It is stateful, and waits for the node that has its data or for a task that may still write to it.
-    Data,
-}
-
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Standing {
     pub running: usize,
     pub pending: usize,
     /// This many of the service's tasks are on nodes whose agent or engine is away. With any, the service is degraded.
     pub unsupervised: usize,
-    pub obstacle: Option<Obstacle>,
+    /// The scheduler reported this blocker last, and its cause may still last.
+    pub blocker: Option<Blocker>,
     /// The primary deployment's last failure is given if it was recent.
     pub casualty: Option<Casualty>,
     /// The service's launches fail, or its tasks die soon after them.
@@ -73,13 +59,14 @@ impl Control {
         let primary = &service.primary;
         let casualty = recent_casualty(primary, now);
         let looping = casualty.is_some_and(|failure| {
-            failure.streak >= service.settings.desired.div_ceil(2).clamp(3, 200) && now < failure.doubt_until
+            failure.streak >= Threshold::default().count(service.settings.desired)
+                && now < failure.doubt_until
         });
         Standing {
             running,
             pending,
             unsupervised: self.unsupervised(state, now),
-            obstacle: self.obstacle(state),
+            blocker: self.current_blocker(state).cloned(),
             casualty,
             failing: service.settings.desired > 0
                 && (looping || (primary.back_off.is_some() && !service.steady)),
@@ -99,25 +86,25 @@ impl Control {
             .count()
     }
 
-    /// Complaints are kept until the service is steady, so each counts only while its cause may last.
-    fn obstacle(&self, ServiceState { record: service, .. }: &ServiceState) -> Option<Obstacle> {
+    /// Reported blockers are kept until the service is steady, so each counts only while its cause may last.
+    fn current_blocker<'a>(&self, state: &'a ServiceState) -> Option<&'a Blocker> {
+        let service = &state.record;
         let cluster = self.clusters.get(&service.cluster)?;
         let wants_room = cluster.waiting.contains(&service.key)
             || self.dirty_services.contains(&(service.scheduling, service.key));
-        let lasting = service.complaints.iter().filter_map(|(about, at)| {
-            let (obstacle, lasts) = match about.as_str() {
-                "stall" => (Obstacle::Percentages, wants_room || cluster.daemons.contains(&service.key)),
-                "protection" => (Obstacle::Protection, true),
-                "lost nodes" => (Obstacle::LostNodes, !cluster.spared_instances.is_empty()),
-                "limit" => (Obstacle::TaskLimit, wants_room),
-                "rules" => (Obstacle::Constraints, true),
-                "data" => (Obstacle::Data, true),
-                "drain" => return None,
-                "capacity" => (Obstacle::NodeGroup, wants_room),
-                _ => (Obstacle::NoRoom, wants_room),
-            };
-            lasts.then_some((at, obstacle))
+        let lasting = service.reported_blockers.iter().filter(|reported| match reported.blocker {
+            Blocker::Percentages => wants_room || cluster.daemons.contains(&service.key),
+            Blocker::LostNodes => !cluster.spared_instances.is_empty(),
+            Blocker::ProtectedTasks { .. } | Blocker::InvalidConstraints { .. } | Blocker::Data(_) => true,
+            Blocker::EmptyCluster
+            | Blocker::NoRoom(_)
+            | Blocker::NodeGroup { .. }
+            | Blocker::TaskLimit { .. } => wants_room,
+            Blocker::DataOnDrainingNode(_) => false,
         });
-        lasting.max_by_key(|(at, _)| **at).map(|(_, obstacle)| obstacle).filter(|_| !service.steady)
+        // Of two that one pass reported, a lack of room says the least.
+        let newest =
+            lasting.max_by_key(|reported| (reported.at, !matches!(reported.blocker, Blocker::NoRoom(_))));
+        newest.map(|reported| &reported.blocker).filter(|_| !service.steady)
     }
 }

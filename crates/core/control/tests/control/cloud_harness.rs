@@ -6,10 +6,10 @@ use std::ops::{Deref, DerefMut};
 use stowline_control::{DriverJob, Greeting, LaunchRequest, Launched, Listed};
 use stowline_model::attribute::{OS_FAMILY, OS_TYPE};
 use stowline_model::capacity::{
-    CapacityProvider, GroupSpec, MachineState, ManagedScaling, ProviderShare, Shape,
+    CapacityProvider, GroupSpec, MachineState, ManagedScaling, ProviderShare, SealedSettings, Shape,
 };
 use stowline_model::id::TaskId;
-use stowline_model::record::{Document, Task};
+use stowline_model::record::Task;
 use stowline_model::service::{Scheduling, Settings, Template};
 use stowline_placement::Request;
 
@@ -35,7 +35,7 @@ pub(crate) fn windows_group(name: &str) -> GroupSpec {
 }
 
 pub(crate) fn share(provider: &str, base: u32, weight: u32) -> ProviderShare {
-    ProviderShare { provider: provider.into(), base, weight }
+    ProviderShare { provider: provider.into(), base: Some(base), weight: Some(weight) }
 }
 
 /// Returns a task for the provider `rack`.
@@ -59,7 +59,7 @@ pub(crate) struct CloudHarness {
     /// `fault` is what every call of the driver fails with.
     pub(crate) fault: Option<&'static str>,
     /// `wrong_settings` is the driver's settings with which every call fails.
-    pub(crate) wrong_settings: Option<Document>,
+    pub(crate) wrong_settings: Option<SealedSettings>,
 }
 
 impl Deref for CloudHarness {
@@ -116,10 +116,9 @@ impl CloudHarness {
         let provider = CapacityProvider {
             name: name.into(),
             group: name.into(),
-            scaling,
-            protects_busy_nodes: false,
-            details: Document::default(),
-            tags: vec![],
+            scaling_enabled: scaling.is_some(),
+            scaling: scaling.unwrap_or_default(),
+            ..CapacityProvider::default()
         };
         self.control.create_provider(provider).unwrap();
         let mut providers = self.control.cluster(CLUSTER).unwrap().record.providers.clone();
@@ -137,7 +136,7 @@ impl CloudHarness {
             launch_type: "EC2".into(),
             strategy: template.strategy.clone(),
             tags: vec![],
-            details: Document::default(),
+            options: Default::default(),
         };
         let now = self.now;
         self.control.run_tasks(request, count, now).unwrap()

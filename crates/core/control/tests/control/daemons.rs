@@ -5,6 +5,7 @@ use stowline_model::observation::TaskStatus::{Running, Stopped, Stopping};
 use stowline_model::service::DeploymentState::{Completed, Failed, InProgress};
 use stowline_model::service::{OnFailure, Scheduling};
 
+use crate::events::is_unable_to_place;
 use crate::service_harness::{ServiceHarness, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY};
 
@@ -52,7 +53,7 @@ fn a_daemon_revision_that_fits_or_suits_no_instance_leaves_the_old_one_running()
         lab.deploy("logs", bad);
         lab.converge();
         assert_eq!(
-            (lab.primary("logs").1, lab.wanted("logs", 1).len(), lab.said("unable to place")),
+            (lab.primary("logs").1, lab.wanted("logs", 1).len(), lab.count_events(is_unable_to_place)),
             (InProgress, 2, 1)
         );
     }
@@ -92,7 +93,7 @@ fn in_a_drain_the_daemon_is_signalled_only_after_the_replica_has_stopped() {
 fn a_crashing_daemon_revision_is_not_completed_by_a_restart_and_gives_way_to_the_last_good_one() {
     for (on_failure, primary) in [(OnFailure::RollBack, (1, Completed)), (OnFailure::Stop, (2, Failed))] {
         let mut lab = with_daemon(&["a1"], 0, 100);
-        lab.change("logs", Some(template(2, 100)), |settings| settings.on_failure = on_failure);
+        lab.change("logs", Some(template(2, 100)), |settings| settings.circuit_breaker = on_failure.into());
         for _ in 0..3 {
             lab.converge_but_crash(|revision| revision == 2);
             lab.restart();
@@ -151,7 +152,13 @@ fn replicas_move_to_make_room_for_a_daemon_once_they_can_start_elsewhere() {
     let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(4, 100, 200), 1024);
     lab.create("logs", Scheduling::Daemon, settings(0, 0, 100), template(1, 1500));
     lab.converge();
-    assert_eq!((lab.layout("logs").as_str(), lab.said("web")), ("", 0));
+    assert_eq!(
+        (
+            lab.layout("logs").as_str(),
+            lab.events.iter().filter(|(service, _)| *service == lab.service("web").key).count()
+        ),
+        ("", 0)
+    );
 
     lab.join("a2");
     lab.settle();

@@ -1,10 +1,13 @@
 //! The circuit breaker, back-off, and what going back restores.
 
+use std::sync::Arc;
+
 use stowline_control::Deploy;
+use stowline_model::event::{EventKind, FailureCause};
 use stowline_model::observation::Fault;
 use stowline_model::observation::Health::{Healthy, Unknown};
 use stowline_model::observation::TaskStatus::{Running, Stopped};
-use stowline_model::record::Document;
+use stowline_model::options::VpcConfiguration;
 use stowline_model::service::DeploymentState::{Completed, Failed, InProgress};
 use stowline_model::service::{OnFailure, Scheduling, Settings, Template, Threshold};
 
@@ -12,7 +15,7 @@ use crate::service_harness::{ServiceHarness, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY};
 
 fn with_rollback(desired: u32) -> Settings {
-    Settings { on_failure: OnFailure::RollBack, ..settings(desired, 100, 200) }
+    Settings { circuit_breaker: OnFailure::RollBack.into(), ..settings(desired, 100, 200) }
 }
 
 fn pending(lab: &ServiceHarness) -> stowline_model::id::TaskId {
@@ -23,7 +26,8 @@ fn pending(lab: &ServiceHarness) -> stowline_model::id::TaskId {
 fn a_healthy_task_resets_the_breaker_unless_that_is_turned_off() {
     for (keeps_failure_count, expected) in [(false, InProgress), (true, Failed)] {
         let mut lab = ServiceHarness::new(&["a1"]);
-        let settings = Settings { keeps_failure_count, ..with_rollback(5) };
+        let mut settings = with_rollback(5);
+        settings.circuit_breaker.reset_on_healthy_task = keeps_failure_count.then_some(false);
         lab.create("web", Scheduling::Replica, settings, template(1, 100));
         for step in 0..5 {
             lab.wait(10);
@@ -38,8 +42,11 @@ fn a_healthy_task_resets_the_breaker_unless_that_is_turned_off() {
 
 #[test]
 fn the_threshold_is_a_count_or_a_share_of_the_desired_count() {
-    let of =
-        |desired, failure_threshold| Settings { failure_threshold, ..with_rollback(desired) }.threshold();
+    let of = |desired, threshold| {
+        let mut settings = with_rollback(desired);
+        settings.circuit_breaker.threshold = Some(threshold);
+        settings.threshold()
+    };
     assert_eq!([1, 25, 1000].map(|desired| of(desired, Threshold::default())), [3, 13, 200]);
     assert_eq!([0, 25, 1000].map(|desired| of(desired, Threshold::UnboundedPercent(50))), [1, 13, 500]);
     assert_eq!(of(1000, Threshold::Count(2)), 2);
@@ -70,7 +77,10 @@ fn tasks_that_keep_dying_early_are_started_ever_later_until_one_lasts() {
         gaps.push((0..).find(|_| !lab.tasks("web").is_empty() || (lab.wait(1), false).1).unwrap());
         lab.converge();
     }
-    assert_eq!((gaps, lab.said("steady state")), (vec![0, 1, 2, 4, 8, 16], 1));
+    assert_eq!(
+        (gaps, lab.count_events(|event| matches!(event, EventKind::SteadyState))),
+        (vec![0, 1, 2, 4, 8, 16], 1)
+    );
     lab.wait(60);
     assert!(lab.service("web").steady);
     lab.see(lab.wanted("web", 1)[0], Stopped, Unknown);
@@ -88,16 +98,27 @@ fn going_back_to_what_still_runs_replaces_nothing() {
         lab.converge();
     }
     assert_eq!((lab.primary("web"), lab.wanted("web", 1)), ((1, Completed), good));
-    assert_eq!(lab.said("has started"), 0);
+    assert_eq!(lab.count_events(|event| matches!(event, EventKind::StartedTasks(_))), 0);
 }
 
 #[test]
 fn a_rollback_restores_all_that_tasks_are_launched_with() {
-    let network = |name: &str| Document(name.into());
-    let mut lab = ServiceHarness::new(&["a1"])
-        .with_web(Settings { task_details: network("old"), ..with_rollback(1) }, 100);
-    lab.change("web", Some(template(2, 100)), |settings| {
-        settings.task_details = network("new");
+    let in_subnet = |revision, subnet: &str| {
+        let mut template = template(revision, 100);
+        let subnets = Some(vec![subnet.to_owned()]);
+        template.options.network = Some(Arc::new(VpcConfiguration { subnets, ..Default::default() }));
+        template
+    };
+    let mut lab = ServiceHarness::new(&["a1"]);
+    lab.create(
+        "web",
+        Scheduling::Replica,
+        Settings { execute_command: true, ..with_rollback(1) },
+        in_subnet(1, "old"),
+    );
+    lab.converge();
+    lab.change("web", Some(in_subnet(2, "new")), |settings| {
+        settings.execute_command = false;
         settings.rules.member_of = vec!["attribute:rack == nowhere".into()];
     });
     let (rollout, now) = (lab.service("web").rollout.id.clone(), lab.now);
@@ -109,7 +130,8 @@ fn a_rollback_restores_all_that_tasks_are_launched_with() {
     lab.stop(stopped, "test").unwrap();
     lab.converge();
     let replacement = lab.tasks("web")[0];
-    assert!(replacement.task.id != stopped && replacement.launch.details == network("old"));
+    assert!(replacement.task.id != stopped && replacement.launch.options.execute_command);
+    assert_eq!(replacement.launch.options.network, in_subnet(1, "old").options.network);
 }
 
 #[test]
@@ -123,5 +145,5 @@ fn a_revision_that_could_never_serve_fails_and_replaces_nothing() {
 
     lab.create("new", Scheduling::Replica, settings(1, 100, 200), flawed(1));
     lab.converge();
-    assert_eq!((lab.primary("new").1, lab.said("deployment failed: a label is wrong")), (Failed, 2));
+    assert_eq!((lab.primary("new").1, lab.count_events(|event| matches!(event, EventKind::DeploymentFailed { cause: FailureCause::Defect(defect), .. } if defect == "a label is wrong"))), (Failed, 2));
 }

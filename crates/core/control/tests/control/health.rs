@@ -7,7 +7,6 @@ use stowline_model::observation::Health::Healthy;
 use stowline_model::observation::TaskStatus::Running;
 use stowline_model::service::DeploymentState::{Completed, Failed};
 use stowline_model::service::{OnFailure, Scheduling, Settings};
-use stowline_model::spec::TRAEFIK_LABEL;
 
 use crate::service_harness::{ServiceHarness, edited, settings, template};
 use crate::world::CLUSTER;
@@ -30,7 +29,7 @@ fn unsupervised(lab: &ServiceHarness) -> usize {
 }
 
 fn with_breaker(desired: u32) -> Settings {
-    Settings { on_failure: OnFailure::Stop, ..settings(desired, 100, 200) }
+    Settings { circuit_breaker: OnFailure::Stop.into(), ..settings(desired, 100, 200) }
 }
 
 #[test]
@@ -135,9 +134,7 @@ fn a_task_that_stands_alone_is_not_drawn_to_the_node_where_it_just_failed() {
 #[test]
 fn the_feeds_drop_what_may_be_dead_unless_nothing_else_is_left() {
     let mut lab = ServiceHarness::new(&["a1", "a2"]);
-    let routed = edited(template(1, 100), |container| {
-        _ = container.docker.labels.insert(TRAEFIK_LABEL.into(), "true".into())
-    });
+    let routed = edited(template(1, 100), |container| container.advertised = true);
     lab.create("web", Scheduling::Replica, settings(2, 100, 200), routed);
     lab.converge();
     let listed = |lab: &ServiceHarness| {

@@ -4,12 +4,17 @@ use stowline_control::{DriverJob, Error, Greeting, Removal};
 use stowline_model::attribute::{OS_FAMILY, OS_TYPE};
 use stowline_model::capacity::GroupSpec;
 use stowline_model::capacity::MachineState::{Joining, Launching, Running, Terminating};
+use stowline_model::capacity::SealedSettings;
 use stowline_model::link::RefusalCode;
-use stowline_model::record::{Document, JoinToken, Record, RecordKey};
+use stowline_model::record::{JoinToken, Record, RecordKey};
 
 use crate::cloud_harness::{CloudHarness, Host, IDLE, JOIN, WINDOWS, group, task};
 use crate::service_harness::template;
 use crate::world::{CLUSTER, STORE, greeting};
+
+fn sealed(text: &str) -> SealedSettings {
+    SealedSettings { sealed: text.into(), ..SealedSettings::default() }
+}
 
 fn by_hand(desired: u32) -> CloudHarness {
     let mut cloud = CloudHarness::empty();
@@ -230,12 +235,12 @@ fn a_connected_node_is_kept_whatever_a_list_says() {
 fn a_machine_is_terminated_by_the_driver_that_launched_it() {
     let mut cloud = by_hand(1);
     cloud.run_on();
-    cloud.put(GroupSpec { driver: Document("another".into()), ..group("rack") }, Some(0));
+    cloud.put(GroupSpec { driver: sealed("another"), ..group("rack") }, Some(0));
     cloud.settle();
     cloud.restart();
     let drivers = cloud.jobs().into_iter().map(|job| match job {
-        DriverJob::List(listing) => format!("list {}", listing.driver.0),
-        DriverJob::Terminate { machine, .. } => format!("terminate {}", machine.driver.0),
+        DriverJob::List(listing) => format!("list {}", listing.driver.sealed),
+        DriverJob::Terminate { machine, .. } => format!("terminate {}", machine.driver.sealed),
         DriverJob::Launch { .. } => unreachable!(),
     });
     assert_eq!(Vec::from_iter(drivers), ["list ", "list another", "terminate "]);
@@ -249,7 +254,7 @@ fn a_group_whose_settings_are_corrected_launches_at_once_and_forgets_its_false_s
     cloud.put(single.clone(), Some(1));
     cloud.drive();
     assert!(cloud.control.is_failing("rack"));
-    cloud.put(GroupSpec { driver: Document("corrected".into()), ..single }, None);
+    cloud.put(GroupSpec { driver: sealed("corrected"), ..single }, None);
     cloud.run_on();
     assert_eq!((cloud.states(), cloud.control.is_failing("rack")), (vec![Terminating, Running], false));
     cloud.pass(3500);
@@ -263,7 +268,7 @@ fn a_machine_is_terminated_with_newer_settings_once_they_have_listed_it() {
     let mut cloud = by_hand(1);
     cloud.run_on();
     cloud.wrong_settings = Some(group("rack").driver);
-    cloud.put(GroupSpec { driver: Document("a new password".into()), ..group("rack") }, None);
+    cloud.put(GroupSpec { driver: sealed("a new password"), ..group("rack") }, None);
     cloud.pass(1);
     cloud.reload();
     cloud.scale(0);

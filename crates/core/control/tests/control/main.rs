@@ -6,6 +6,7 @@ mod accounting;
 mod cloud_harness;
 mod continuity;
 mod daemons;
+mod events;
 mod failures;
 mod health;
 mod links;

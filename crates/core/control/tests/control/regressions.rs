@@ -6,6 +6,7 @@ use std::time::Duration;
 use stowline_control::{AttributeChange, Greeting, Resource};
 use stowline_model::attribute::capability::HANDOVER;
 use stowline_model::capacity::{MachineState, ManagedScaling};
+use stowline_model::event::{Blocker, DataBlocker, EventKind};
 use stowline_model::id::TaskId;
 use stowline_model::link::StrandedTask;
 use stowline_model::observation::Health::{Healthy, Unknown};
@@ -112,7 +113,15 @@ fn a_waiting_task_that_is_stopped_is_not_said_to_be_on_a_lost_node() {
     cloud.serve("db", 1, with_data(task(100)));
     cloud.settle();
     cloud.deploy("db", with_data(task(200)));
-    assert_eq!(cloud.said("which is away"), 0);
+    assert_eq!(
+        cloud.count_events(|event| matches!(
+            event,
+            EventKind::Blocked(Blocker::Data(
+                DataBlocker::TaskOnLostNode { .. } | DataBlocker::DataOnLostNode { .. }
+            ))
+        )),
+        0
+    );
 }
 
 #[test]
@@ -232,7 +241,7 @@ fn a_service_that_becomes_stateful_keeps_the_task_that_is_up_to_date() {
 #[test]
 fn a_stop_whose_order_the_store_has_lost_is_no_failure_of_the_deployment() {
     let mut lab = ServiceHarness::new(&["a1"]);
-    let settings = Settings { on_failure: OnFailure::Stop, ..settings(3, 100, 200) };
+    let settings = Settings { circuit_breaker: OnFailure::Stop.into(), ..settings(3, 100, 200) };
     lab.create("web", Scheduling::Replica, settings, template(1, 100));
     lab.settle();
     let codes = [StopCode::ServiceSchedulerInitiated, StopCode::UserInitiated, StopCode::TerminationNotice];
@@ -267,7 +276,13 @@ fn no_task_is_moved_for_a_zone_that_its_replacement_would_avoid() {
     lab.see(tried, Stopped, Unknown);
     lab.change("web", None, |settings| (settings.desired, settings.rebalance) = (2, true));
     lab.wait(2);
-    assert_eq!((lab.layout("web").as_str(), lab.said("is not AZ balanced")), ("a1 a1", 0));
+    assert_eq!(
+        (
+            lab.layout("web").as_str(),
+            lab.count_events(|event| matches!(event, EventKind::Rebalancing { .. }))
+        ),
+        ("a1 a1", 0)
+    );
 }
 
 #[test]

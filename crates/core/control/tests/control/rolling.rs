@@ -1,18 +1,18 @@
 //! Rolling deployments, and what happens when they go wrong.
 
 use stowline_control::Error;
+use stowline_model::event::{Blocker, EventKind, FailureCause};
 use stowline_model::observation::Health::{Healthy, Unhealthy, Unknown};
 use stowline_model::observation::TaskStatus::{Running, Stopped, Stopping};
 use stowline_model::service::DeploymentState::{Completed, Failed, InProgress};
 use stowline_model::service::{OnFailure, RolloutStatus, Scheduling, Settings};
 
+use crate::events::{is_unable, is_unable_to_place, no_room};
 use crate::service_harness::{ServiceHarness, edited, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY};
 
-const NO_ROOM: &str = "was unable to place a task because no container instance met all of its requirements.";
-
 fn guarded(desired: u32, on_failure: OnFailure) -> Settings {
-    Settings { on_failure, ..settings(desired, 100, 200) }
+    Settings { circuit_breaker: on_failure.into(), ..settings(desired, 100, 200) }
 }
 
 #[test]
@@ -27,7 +27,11 @@ fn an_old_task_stops_only_once_a_new_one_is_healthy_even_where_the_floor_would_a
     lab.converge();
     assert_eq!((lab.primary("web"), lab.service("web").earlier.len()), ((2, Completed), 0));
     assert_eq!(
-        (lab.said("deployment completed."), lab.said("has reached a steady state."), lab.said("unable")),
+        (
+            lab.count_events(|event| matches!(event, EventKind::DeploymentCompleted(_))),
+            lab.count_events(|event| matches!(event, EventKind::SteadyState)),
+            lab.count_events(is_unable)
+        ),
         (1, 1, 0)
     );
 }
@@ -49,7 +53,13 @@ fn percentages_that_leave_no_play_stall_with_one_event_until_they_are_changed() 
     lab.deploy("web", template(2, 100));
     lab.join("a2");
     lab.converge();
-    assert_eq!((lab.wanted("web", 1).len(), lab.said("Update the minimumHealthyPercent")), (3, 1));
+    assert_eq!(
+        (
+            lab.wanted("web", 1).len(),
+            lab.count_events(|event| matches!(event, EventKind::Blocked(Blocker::Percentages)))
+        ),
+        (3, 1)
+    );
     lab.change("web", None, |settings| settings.maximum_percent = 134);
     lab.converge();
     assert_eq!(lab.primary("web"), (2, Completed));
@@ -63,8 +73,11 @@ fn a_revision_that_fits_nowhere_says_why_and_costs_no_old_task() {
         lab.converge();
         assert_eq!((lab.wanted("web", 1).len(), lab.primary("web")), (2, (2, InProgress)));
         assert_eq!(
-            [NO_ROOM, "has insufficient memory available. ", "needs 4097 MiB"].map(|words| lab.said(words)),
-            [1; 3]
+            [
+                lab.count_events(is_unable_to_place),
+                lab.count_events(no_room("RESOURCE:MEMORY", "needs 4097 MiB"))
+            ],
+            [1; 2]
         );
     }
 }
@@ -80,7 +93,7 @@ fn distinct_instance_on_one_node_blocks_a_rollout_unless_the_floor_is_zero() {
         let blocked = usize::from(expected == InProgress);
         assert_eq!((lab.primary("web").1, lab.wanted("web", 1).len()), (expected, blocked));
         assert_eq!(
-            lab.said("encountered error \"DistinctInstance placement constraint unsatisfied.\""),
+            lab.count_events(no_room("DistinctInstance placement constraint unsatisfied.", "")),
             blocked
         );
     }
@@ -94,7 +107,7 @@ fn on_a_full_node_the_release_itself_starts_the_next_task() {
     lab.see(leaving, Stopping, Unknown);
     assert_eq!((lab.wanted("web", 1).len(), lab.wanted("web", 2).len()), (1, 0));
     lab.see(leaving, Stopped, Unknown);
-    assert_eq!((lab.wanted("web", 2).len(), lab.said("unable")), (1, 0));
+    assert_eq!((lab.wanted("web", 2).len(), lab.count_events(is_unable)), (1, 0));
 }
 
 #[test]
@@ -126,8 +139,11 @@ fn tasks_that_start_and_then_crash_trip_the_breaker_and_roll_back() {
     assert_eq!(lab.wanted("web", 1), old);
     assert_eq!(
         [
-            lab.said("deployment failed: tasks failed to start."),
-            lab.said(&format!("rolling back to deployment {first}."))
+            lab.count_events(|event| matches!(
+                event,
+                EventKind::DeploymentFailed { cause: FailureCause::CircuitBreaker, .. }
+            )),
+            lab.count_events(|event| *event == EventKind::RollingBack { to: first })
         ],
         [1, 1]
     );
@@ -164,7 +180,7 @@ fn failing_health_checks_roll_back_too_or_say_that_there_is_nothing_to_return_to
     let launched = lab.disk.tasks.len();
     lab.wait(1000);
     assert_eq!((lab.primary("web"), lab.disk.tasks.len()), ((1, Failed), launched));
-    assert_eq!(lab.said("no completed deployment to roll back to"), 1);
+    assert_eq!(lab.count_events(|event| matches!(event, EventKind::NothingToRollBackTo(_))), 1);
 }
 
 #[test]
@@ -193,7 +209,7 @@ fn failed_launches_are_retried_at_doubling_pauses_that_a_success_ends() {
         lab.wait(1);
         assert_eq!(lab.tasks("web").len(), 3, "{pause}");
     }
-    assert_eq!(lab.said("is unable to consistently start tasks successfully."), 1);
+    assert_eq!(lab.count_events(|event| matches!(event, EventKind::TasksKeepFailing)), 1);
     lab.converge();
     lab.see(lab.wanted("web", 1)[0], Stopped, Unknown);
     assert_eq!(lab.tasks("web").len(), 3);
@@ -223,7 +239,7 @@ fn a_drain_goes_through_while_a_deployment_is_stuck_or_has_failed() {
         (100, OnFailure::Stop, 50, 100),
     ] {
         let mut lab = ServiceHarness::new(&["a1", "a2"])
-            .with_web(Settings { on_failure, ..settings(2, minimum, maximum) }, 100);
+            .with_web(Settings { circuit_breaker: on_failure.into(), ..settings(2, minimum, maximum) }, 100);
         lab.deploy("web", template(2, memory));
         for _ in 0..3 {
             lab.wait(10);
@@ -245,7 +261,7 @@ fn a_task_on_a_silent_node_is_not_trusted_to_hold_the_floor() {
     let mut lab = ServiceHarness::new(&["a1", "a2"]).with_web(settings(2, 50, 200), NODE_MEMORY);
     lab.cut_off("a2");
     lab.deploy("web", template(2, NODE_MEMORY));
-    assert_eq!((lab.layout("web").as_str(), lab.said("unable")), ("a1 a2", 0));
+    assert_eq!((lab.layout("web").as_str(), lab.count_events(is_unable)), ("a1 a2", 0));
     lab.join("a2");
     lab.converge();
     assert_eq!(lab.primary("web"), (2, Completed));

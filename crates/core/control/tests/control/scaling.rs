@@ -6,12 +6,14 @@ use stowline_control::Error;
 use stowline_model::attribute::capability;
 use stowline_model::capacity::MachineState::{Draining, Running};
 use stowline_model::capacity::{CapacityProvider, GroupSpec, ManagedScaling};
+use stowline_model::event::{Blocker, EventKind};
 use stowline_model::observation::{Health, StopCode, TaskStatus};
 use stowline_model::resources::{Mebibytes, PortRange, Protocol};
 use stowline_model::service::{DeploymentState, Scheduling, Template};
 use stowline_model::spec::PortMapping;
 
 use crate::cloud_harness::{CloudHarness, IDLE, WINDOWS, group, share, task, windows_group};
+use crate::events::is_unable;
 use crate::service_harness::{edited, settings, template};
 use crate::world::CLUSTER;
 
@@ -172,7 +174,7 @@ fn a_task_that_no_node_of_the_group_could_hold_fails_at_once() {
     }
     cloud.serve("web", 1, task(5000));
     cloud.run_on();
-    assert_eq!((cloud.made, cloud.said("Growing node group rack would not help")), (0, 1));
+    assert_eq!((cloud.made, cloud.count_events(|event| matches!(event, EventKind::Blocked(Blocker::NoRoom(failure)) if failure.detail.contains("Growing node group rack would not help")))), (0, 1));
 
     cloud.start(&needs(capability::DOCKER), 1);
     let mut larger = group("rack");
@@ -268,7 +270,7 @@ fn a_deployment_at_the_maximum_takes_the_room_of_old_tasks_down_to_the_floor() {
         cloud.deploy("web", next.clone());
         cloud.run_on();
         assert_eq!((cloud.primary("web"), cloud.made), ((2, state), 2));
-        assert_eq!(cloud.said("unable"), usize::from(minimum == 100), "{:#?}", cloud.events);
+        assert_eq!(cloud.count_events(is_unable), usize::from(minimum == 100), "{:#?}", cloud.events);
     }
 }
 
@@ -281,7 +283,7 @@ fn a_deployment_at_its_ceiling_grows_the_group_for_tasks_that_fit_nowhere_else()
     cloud.deploy("web", Template { strategy: task(1).strategy, ..template(2, 4000) });
     cloud.run_on();
     assert_eq!(
-        (cloud.primary("web"), cloud.made, cloud.said("unable")),
+        (cloud.primary("web"), cloud.made, cloud.count_events(is_unable)),
         ((2, DeploymentState::Completed), 3, 0)
     );
 }
@@ -371,7 +373,8 @@ fn turning_managed_scaling_off_keeps_the_nodes_and_fails_what_waits() {
     let mut cloud = rack_of(1);
     let tasks = cloud.start(&task(3000), 2);
     cloud.run_on();
-    let provider = CapacityProvider { scaling: None, ..cloud.control.provider("rack").unwrap().clone() };
+    let provider =
+        CapacityProvider { scaling_enabled: false, ..cloud.control.provider("rack").unwrap().clone() };
     cloud.control.update_provider(provider).unwrap();
     cloud.run_on();
     assert!(cloud.stored(tasks[1]).stop.as_ref().unwrap().reason.contains("managed scaling is off"));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use stowline_control::{Deploy, NewService};
 use stowline_model::attribute::AVAILABILITY_ZONE;
+use stowline_model::event::EventKind;
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::node::NodeHealth;
 use stowline_model::observation::{Fault, Health, Stop, StopCode, TaskObservation, TaskReport, TaskStatus};
@@ -179,8 +180,8 @@ impl ServiceHarness {
         names.join(" ")
     }
 
-    pub(crate) fn said(&self, words: &str) -> usize {
-        self.events.iter().filter(|event| event.contains(words)).count()
+    pub(crate) fn count_events(&self, selects: impl Fn(&EventKind) -> bool) -> usize {
+        self.events.iter().filter(|(_, event)| selects(event)).count()
     }
 
     /// Returns whether the task's agent is connected, and so could say it.

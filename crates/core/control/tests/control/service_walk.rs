@@ -24,8 +24,8 @@ fn random_settings(rng: &mut Rng) -> Settings {
         let (floor, ceiling) = limits(desired, minimum, maximum);
         if floor < ceiling || desired == 0 {
             let mut settings = settings(desired, minimum, maximum);
-            settings.on_failure =
-                [OnFailure::KeepTrying, OnFailure::Stop, OnFailure::RollBack][rng.usize(..3)];
+            settings.circuit_breaker =
+                [OnFailure::KeepTrying, OnFailure::Stop, OnFailure::RollBack][rng.usize(..3)].into();
             settings.rebalance = rng.bool();
             settings.grace_seconds = rng.u32(..2) * 20;
             settings.rules.strategies.extend(

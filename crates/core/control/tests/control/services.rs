@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use stowline_control::{Effect, Error};
+use stowline_model::event::{Blocker, EventKind};
 use stowline_model::observation::Health::{Healthy, Unhealthy, Unknown};
 use stowline_model::observation::TaskStatus::{Running, Stopped, Stopping};
+use stowline_model::options::Drain;
 use stowline_model::rules::Strategy;
-use stowline_model::service::{DeploymentState, Scheduling, ServiceStatus, Settings};
-use stowline_model::spec::TRAEFIK_LABEL;
+use stowline_model::service::{DeploymentState, Scheduling, ServiceStatus, Settings, Template};
 
+use crate::events::{is_unable, no_room};
 use crate::service_harness::{ServiceHarness, edited, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY};
 
@@ -76,7 +78,16 @@ fn a_protected_task_outlasts_scale_in_and_a_deployment_until_its_time_is_up() {
     lab.converge();
     lab.deploy("web", template(2, 100));
     lab.converge();
-    assert_eq!((lab.wanted("web", 1), lab.said("1 tasks under protection")), (vec![kept], 1));
+    assert_eq!(
+        (
+            lab.wanted("web", 1),
+            lab.count_events(|event| matches!(
+                event,
+                EventKind::Blocked(Blocker::ProtectedTasks { count: 1, .. })
+            ))
+        ),
+        (vec![kept], 1)
+    );
     lab.wait(60);
     assert_eq!(lab.wanted("web", 1), []);
 }
@@ -165,7 +176,13 @@ fn a_waiting_service_places_as_soon_as_there_is_room_and_sets_no_timer() {
     let idle = lab.control.next_deadline();
     lab.create("web", Scheduling::Replica, settings(2, 100, 200), template(1, NODE_MEMORY));
     lab.settle();
-    assert_eq!((lab.said("No Container Instances were found"), lab.control.next_deadline()), (1, idle));
+    assert_eq!(
+        (
+            lab.count_events(|event| matches!(event, EventKind::Blocked(Blocker::EmptyCluster))),
+            lab.control.next_deadline()
+        ),
+        (1, idle)
+    );
     lab.join("a1");
     lab.join("a2");
     let other = lab.run(1, None);
@@ -194,7 +211,11 @@ fn with_nowhere_to_go_a_drain_stops_at_the_floor() {
         let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(2, minimum, maximum), 100);
         lab.drain("a1", true);
         lab.converge();
-        assert_eq!((lab.layout("web").as_str(), lab.said("unable")), (left, 1), "{minimum}/{maximum}");
+        assert_eq!(
+            (lab.layout("web").as_str(), lab.count_events(is_unable)),
+            (left, 1),
+            "{minimum}/{maximum}"
+        );
     }
 }
 
@@ -215,7 +236,13 @@ fn replacement_pauses_while_over_a_third_of_a_large_fleet_is_gone() {
         .with_web(settings(10, 100, 200), 100);
     names[..4].iter().for_each(|name| lab.cut_off(name));
     lab.wait(600);
-    assert_eq!((lab.layout("web"), lab.said("more than a third")), (names.join(" "), 1));
+    assert_eq!(
+        (
+            lab.layout("web"),
+            lab.count_events(|event| matches!(event, EventKind::Blocked(Blocker::LostNodes)))
+        ),
+        (names.join(" "), 1)
+    );
     lab.join("a0");
     lab.wait(59);
     assert_eq!(lab.layout("web"), names.join(" "));
@@ -226,9 +253,10 @@ fn replacement_pauses_while_over_a_third_of_a_large_fleet_is_gone() {
 #[test]
 fn a_task_leaves_the_feed_a_delay_before_it_is_signalled_even_across_a_restart() {
     let mut lab = ServiceHarness::new(&["a1"]);
-    let exposed = edited(template(1, 100), |container| {
-        drop(container.docker.labels.insert(TRAEFIK_LABEL.into(), "true".into()))
-    });
+    let exposed = Template {
+        drain: Drain::ServerDelay,
+        ..edited(template(1, 100), |container| container.advertised = true)
+    };
     lab.create("web", Scheduling::Replica, settings(1, 100, 200), exposed);
     lab.settle();
     let task = lab.wanted("web", 1)[0];
@@ -288,9 +316,9 @@ fn a_server_that_has_just_started_waits_for_its_agents_before_it_says_that_there
     lab.commit();
     lab.restart();
     lab.wait(14);
-    assert_eq!(lab.said("unable"), 0);
+    assert_eq!(lab.count_events(is_unable), 0);
     lab.wait(1);
-    assert_eq!(lab.said("encountered error \"AGENT\""), 1);
+    assert_eq!(lab.count_events(no_room("AGENT", "")), 1);
 }
 
 #[test]
@@ -304,7 +332,13 @@ fn two_troubles_are_each_reported_once_and_neither_keeps_a_service_from_being_de
         lab.join("a9");
         lab.wait(60);
     }
-    assert_eq!((lab.said("more than a third"), lab.said("insufficient memory")), (1, 1));
+    assert_eq!(
+        (
+            lab.count_events(|event| matches!(event, EventKind::Blocked(Blocker::LostNodes))),
+            lab.count_events(no_room("RESOURCE:MEMORY", ""))
+        ),
+        (1, 1)
+    );
     let now = lab.now;
     lab.control.delete_service(CLUSTER, "web", true, now).unwrap();
     lab.converge();
@@ -312,18 +346,14 @@ fn two_troubles_are_each_reported_once_and_neither_keeps_a_service_from_being_de
 }
 
 #[test]
-fn planning_again_changes_new_tasks_without_a_deployment() {
-    let mut lab = ServiceHarness::new(&["a"]).with_web(settings(1, 100, 200), 100);
-    let deployment = lab.service("web").primary.id;
-    lab.control.replan_services(
-        |revision| Some((template(revision.number, 200).spec.as_ref().clone(), Default::default())),
-        |_| false,
-    );
-    lab.commit();
-    lab.restart();
-    lab.join("a");
-    lab.change("web", None, |settings| settings.desired = 2);
-    lab.converge();
-    let sizes = Vec::from_iter(lab.tasks("web").iter().map(|live| live.launch.demand.memory.0));
-    assert_eq!((sizes, lab.service("web").primary.id), (vec![100, 200], deployment));
+fn a_task_drains_for_as_long_as_its_launch_says() {
+    for (drain, seconds) in [(Drain::None, 0), (Drain::ServerDelay, 10), (Drain::Seconds(25), 25)] {
+        let mut lab = ServiceHarness::new(&["a1"]);
+        lab.create("web", Scheduling::Replica, settings(1, 100, 200), Template { drain, ..template(1, 100) });
+        lab.converge();
+        let (task, now) = (lab.wanted("web", 1)[0], lab.now);
+        lab.stop(task, "test").unwrap();
+        let signal_at = lab.control.task(task).unwrap().task.signal_at.unwrap_or(now);
+        assert_eq!(signal_at.since(now).as_secs(), seconds, "{drain:?}");
+    }
 }

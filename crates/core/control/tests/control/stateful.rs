@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use stowline_control::{Error, Removal, Resource};
 use stowline_model::attribute::capability::HANDOVER;
+use stowline_model::event::{Blocker, DataBlocker, EventKind};
 use stowline_model::link::StrandedTask;
 use stowline_model::node::NodeHealth;
 use stowline_model::observation::Health::Unknown;
@@ -16,6 +17,7 @@ use stowline_model::spec::{Mount, Volume, VolumeDriver, VolumeSource};
 use stowline_model::stateful::{STATEFUL_TAG, Storage};
 
 use crate::cloud_harness::{CloudHarness, IDLE, JOIN, task};
+use crate::events::is_unable_to_place;
 use crate::service_harness::{ServiceHarness, settings, template};
 use crate::world::{CLUSTER, NODE_MEMORY, greeting};
 
@@ -95,7 +97,7 @@ fn the_old_task_stops_only_when_its_successor_has_its_images_and_room() {
     let mut lab = with_db(database(1, 3000));
     let old = lab.wanted("db", 1)[0];
     lab.deploy("db", database(2, NODE_MEMORY + 1));
-    assert_eq!((lab.tasks("db").len(), lab.said("unable to place")), (1, 1));
+    assert_eq!((lab.tasks("db").len(), lab.count_events(is_unable_to_place)), (1, 1));
 
     lab.deploy("db", database(3, 3000));
     lab.fail_to_start(lab.wanted("db", 3)[0], Some(Fault::Task));
@@ -104,7 +106,10 @@ fn the_old_task_stops_only_when_its_successor_has_its_images_and_room() {
     assert_eq!((lab.layout("db").as_str(), &lab.orders[&new].replaces), ("a1 a1", &vec![old]));
     lab.tell_of(new, TaskObservation { images_ready: true, ..Default::default() });
     lab.settle();
-    assert_eq!((lab.wanted("db", 1), lab.said("is stateful, so it stops")), (vec![], 1));
+    assert_eq!(
+        (lab.wanted("db", 1), lab.count_events(|event| matches!(event, EventKind::StoppingStatefulTask(_)))),
+        (vec![], 1)
+    );
     lab.converge();
     assert_eq!((lab.primary("db"), lab.remaining(lab.nodes["a1"]).1), ((3, Completed), NODE_MEMORY - 3000));
 }
@@ -126,7 +131,13 @@ fn it_stays_through_a_drain_a_crash_and_a_count_of_zero_until_it_is_released() {
     let first = lab.wanted("db", 1)[0];
     lab.drain("a1", true);
     lab.converge();
-    assert_eq!((lab.wanted("db", 1), lab.said("stays on draining")), (vec![first], 1));
+    assert_eq!(
+        (
+            lab.wanted("db", 1),
+            lab.count_events(|event| matches!(event, EventKind::Blocked(Blocker::DataOnDrainingNode(_))))
+        ),
+        (vec![first], 1)
+    );
     lab.see(first, Stopped, Unknown);
     assert_eq!(lab.layout("db"), "a1");
     lab.change("db", None, |settings| settings.desired = 0);
@@ -139,7 +150,13 @@ fn it_stays_through_a_drain_a_crash_and_a_count_of_zero_until_it_is_released() {
 
     release(&mut lab);
     assert_eq!(
-        (lab.tasks("db").len(), lab.layout("db").as_str(), lab.said("a1 does not follow")),
+        (
+            lab.tasks("db").len(),
+            lab.layout("db").as_str(),
+            lab.count_events(
+                |event| matches!(event, EventKind::Released { data_hosts } if data_hosts == &["a1"])
+            )
+        ),
         (1, "", 1)
     );
     lab.converge();
@@ -159,7 +176,14 @@ fn a_node_that_is_away_causes_no_second_copy() {
         lab.wait(3600);
         lab.deploy("db", mounting(template(2, 100), shared(kind), false));
         assert_eq!(
-            (lab.wanted("db", 1), lab.tasks("db").len(), lab.said("may still be running")),
+            (
+                lab.wanted("db", 1),
+                lab.tasks("db").len(),
+                lab.count_events(|event| matches!(
+                    event,
+                    EventKind::Blocked(Blocker::Data(DataBlocker::TaskOnLostNode { .. }))
+                ))
+            ),
             (old.clone(), 1, 2)
         );
         release(&mut lab);
@@ -184,7 +208,16 @@ fn a_stranded_task_of_its_own_holds_it_back() {
     let stranded = StrandedTask { task, definition: None, service: Some("db".into()) };
     lab.control.report_stranded(node.link, node.id, vec![stranded]);
     lab.see(task, Stopped, Unknown);
-    assert_eq!((lab.tasks("db").len(), lab.said("its stranded")), (0, 1));
+    assert_eq!(
+        (
+            lab.tasks("db").len(),
+            lab.count_events(|event| matches!(
+                event,
+                EventKind::Blocked(Blocker::Data(DataBlocker::StrandedTask { .. }))
+            ))
+        ),
+        (0, 1)
+    );
     lab.control.report_stranded(node.link, node.id, vec![]);
     lab.settle();
     assert_eq!(lab.layout("db"), "a1");

@@ -6,6 +6,7 @@ use stowline_model::service::{DeploymentState, Template};
 use stowline_placement::Request;
 
 use crate::cloud_harness::{CloudHarness, group, share};
+use crate::events::no_room;
 use crate::service_harness::{settings, template};
 use crate::world::{CLUSTER, greeting};
 
@@ -74,7 +75,7 @@ fn a_full_provider_neither_spills_over_nor_holds_up_the_others() {
     cloud.start(&using(&[share("a", 0, 1)], 1, 4096), 1);
     cloud.serve_with("web", settings(4, 100, 100), using(&[share("a", 0, 1), share("b", 0, 1)], 1, 1));
     cloud.converge();
-    assert_eq!((cloud.layout("web"), cloud.said("has insufficient memory")), ("b b".into(), 1));
+    assert_eq!((cloud.layout("web"), cloud.count_events(no_room("RESOURCE:MEMORY", ""))), ("b b".into(), 1));
 }
 
 #[test]

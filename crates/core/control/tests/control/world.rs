@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use stowline_control::{Control, Effect, Error, Greeting, LaunchRequest, Launched, Limits, LinkId};
 use stowline_model::attribute::{OS_FAMILY, OS_TYPE};
+use stowline_model::event::EventKind;
 use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
 use stowline_model::link::{Desired, Refusal};
 use stowline_model::node::NodeFacts;
@@ -11,7 +12,7 @@ use stowline_model::observation::{Stop, StopCode, TaskObservation, TaskReport, T
 use stowline_model::record::{Document, JoinToken, Launch, Record, RecordKey, Snapshot, Task};
 use stowline_model::resources::{Capacity, CpuUnits, Mebibytes, PortRange, Protocol};
 use stowline_model::rules::Rules;
-use stowline_model::service::History;
+use stowline_model::service::{History, ServiceKey};
 use stowline_model::spec::{ContainerSpec, PortMapping, TaskSpec};
 use stowline_model::time::Timestamp;
 use stowline_placement::Request;
@@ -53,7 +54,7 @@ pub(crate) struct World {
     pub(crate) disk: FakeStore,
     pub(crate) now: Timestamp,
     /// The events of every service are kept here, oldest first.
-    pub(crate) events: Vec<String>,
+    pub(crate) events: Vec<(ServiceKey, EventKind)>,
     /// `orders` holds every run order that has been sent, by task.
     pub(crate) orders: BTreeMap<TaskId, Arc<TaskSpec>>,
     links: u64,
@@ -106,7 +107,14 @@ impl World {
 
     pub(crate) fn register(&mut self) -> u32 {
         self.control
-            .register_definition("app", Document::default(), vec![], "me".into(), self.now)
+            .register_definition(
+                "app",
+                Document::default(),
+                Default::default(),
+                vec![],
+                "me".into(),
+                self.now,
+            )
             .unwrap()
             .number
     }
@@ -123,9 +131,9 @@ impl World {
             .launches
             .extend(batch.changes.launches.iter().map(|launch| (launch.key, Launch::clone(launch))));
         self.disk.tasks.extend(batch.changes.tasks.into_iter().map(|task| (task.id, task)));
-        for (_, entry) in batch.changes.history {
+        for (service, entry) in batch.changes.history {
             if let History::Event(event) = entry {
-                self.events.push(event.message);
+                self.events.push((service, event.kind));
             }
         }
         for effect in &batch.effects {
@@ -193,7 +201,7 @@ impl World {
             launch_type: "EC2".into(),
             strategy: vec![],
             tags: vec![],
-            details: Document::default(),
+            options: Default::default(),
         };
         self.control.run_tasks(request, count, self.now)
     }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
+use stowline_definition::feed_labels::TRAEFIK_LABEL;
 use stowline_model::resources::Protocol;
-use stowline_model::spec::{ContainerSpec, TRAEFIK_LABEL, TaskSpec};
+use stowline_model::spec::{ContainerSpec, TaskSpec};
 
 use super::options;
 use crate::{LabelError, endpoint};

@@ -6,7 +6,8 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use stowline_model::spec::{ContainerSpec, TRAEFIK_LABEL, TaskSpec};
+use stowline_definition::feed_labels::TRAEFIK_LABEL;
+use stowline_model::spec::{ContainerSpec, TaskSpec};
 
 use super::labels::{self, Definitions, Key};
 use super::values::{self, texts};

@@ -206,6 +206,10 @@ pub struct DeploymentFacts {
     /// A defect is a reason why the deployment cannot succeed, whatever its tasks do.
     pub defect: Option<String>,
     pub pinned_images: Vec<PinnedImage>,
+    /// The service has started tasks since it was last steady, so they may not be healthy yet.
+    pub has_new_tasks: bool,
+    /// The deployment with this id has failed, and the service has gone back from it to the primary one.
+    pub rolled_back_from: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

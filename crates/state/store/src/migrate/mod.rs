@@ -10,7 +10,9 @@
 
 mod former_arns;
 mod rows;
+mod service_templates;
 mod shelves;
+mod typed_records;
 
 use rows::Rows;
 
@@ -24,7 +26,8 @@ type Step = fn(&mut Rows<'_>) -> Result<(), Error>;
 /// Entry N lists the steps that lead from format N to format N + 1, in the order in which they run.
 const STEPS: [&[Step]; schema::FORMAT_VERSION as usize] = [&[], &[], TO_FORMAT_3];
 
-const TO_FORMAT_3: &[Step] = &[shelves::migrate, former_arns::migrate];
+const TO_FORMAT_3: &[Step] =
+    &[shelves::migrate, former_arns::migrate, typed_records::migrate, service_templates::migrate];
 
 /// Raises the cluster state from the format `from` to the format `to`. The caller records the new format.
 pub(crate) fn state(session: &mut dyn Session, from: usize, to: usize) -> Result<(), Error> {

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 use stowline_model::capacity::{GroupSpec, NodeGroup};
+use stowline_model::event::{EventKind, ServiceEvent};
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::record::{Changes, Record, RecordKey, Task};
-use stowline_model::service::{Event, History, ServiceKey};
+use stowline_model::service::{History, ServiceKey};
 use stowline_model::time::Timestamp;
 use stowline_store::backup::{self, Renewal};
 use stowline_store::{Error, Store};
@@ -28,7 +29,8 @@ fn waiting() -> Task {
 }
 
 fn fill(store: &mut Store) {
-    let event = Event { sequence: 1, at: Timestamp(0), message: "a\0\r\n\u{1}é".into() };
+    let event =
+        ServiceEvent { sequence: 1, at: Timestamp(0), kind: EventKind::Text("a\0\r\n\u{1}é".into()) };
     let changes = Changes {
         launches: vec![launch(1, "by\0")],
         tasks: (1..=3000).map(|sequence| task(sequence, 1, (sequence > 2).then_some(5))).collect(),

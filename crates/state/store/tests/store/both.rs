@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use stowline_model::event::{EventKind, ServiceEvent};
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::record::{Changes, Family, Launch, Receipt, Record, RecordKey, Task, TaskFilter};
-use stowline_model::service::{Event, History, ServiceKey};
+use stowline_model::service::{History, ServiceKey};
 use stowline_model::short_id::ShortIds;
 use stowline_model::time::Timestamp;
 use stowline_store::Error;
@@ -169,7 +170,9 @@ fn pruning_takes_old_tasks_their_last_launch_and_expired_receipts_in_bounded_pas
 
 fn a_service_keeps_its_newest_hundred_events_until_it_is_forgotten(place: &Place) {
     let mut store = place.open("first");
-    let event = |sequence| History::Event(Event { sequence, at: Timestamp(0), message: String::new() });
+    let event = |sequence| {
+        History::Event(ServiceEvent { sequence, at: Timestamp(0), kind: EventKind::Text(String::new()) })
+    };
     let history = (1..=130).map(|n| (ServiceKey(1), event(n))).chain([(ServiceKey(2), event(1))]).collect();
     store.commit(&Changes { history, ..Changes::default() }).unwrap();
     let reader = store.reader();
@@ -184,8 +187,9 @@ fn a_large_commit_is_whole_and_the_last_change_of_a_row_wins(place: &Place) {
     let mut tasks: Vec<_> = (1..=5000).map(|sequence| task(sequence, 1, None)).collect();
     let moved = Task { instance: InstanceId::new(0, 0), ..task(1, 1, Some(5)) };
     tasks.push(moved.clone());
-    let event = |message: &str| Event { sequence: 1, at: Timestamp(0), message: message.into() };
-    let history = [History::Event(Event { sequence: 2, ..event("gone") }), History::Forget]
+    let event =
+        |message: &str| ServiceEvent { sequence: 1, at: Timestamp(0), kind: EventKind::Text(message.into()) };
+    let history = [History::Event(ServiceEvent { sequence: 2, ..event("gone") }), History::Forget]
         .into_iter()
         .chain(["old", "new"].map(|message| History::Event(event(message))));
     let changes = Changes {

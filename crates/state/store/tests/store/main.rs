@@ -96,7 +96,7 @@ fn launch(key: u64, started_by: &str) -> Arc<Launch> {
         started_by: Some(started_by.into()),
         launch_type: "EC2".into(),
         tags: vec![],
-        details: Default::default(),
+        options: Default::default(),
     })
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use stowline_control::Control;
+use stowline_model::event::{Blocker, DataBlocker, EventKind};
 use stowline_model::observation::TaskStatus;
 use stowline_model::record::{Changes, Record, Task};
 use stowline_model::service::{DeploymentState, History};
@@ -12,10 +13,7 @@ use crate::scene::{Name, Scene, trace};
 use crate::tally::Path;
 
 /// These phrases in events and in reasons for stops show that a path was taken.
-const PATH_PHRASES: [(&str, Path); 14] = [
-    ("deployment completed", Path::Deployed),
-    ("rolling back", Path::RolledBack),
-    ("is not replacing its tasks", Path::Spared),
+const PATH_PHRASES: [(&str, Path); 9] = [
     ("in DRAINING state", Path::Drained),
     ("failed container health checks", Path::ReplacedUnhealthy),
     ("dependency graph", Path::Blocked),
@@ -24,8 +22,6 @@ const PATH_PHRASES: [(&str, Path); 14] = [
     ("did not join within", Path::NotJoined),
     ("is left over from a launch", Path::Unrecorded),
     ("to make room for a daemon", Path::MovedForDaemon),
-    ("stays on draining", Path::StayedOnDrain),
-    ("which is away", Path::AwaitedData),
     ("is kept for the stateful service", Path::KeptForData),
 ];
 
@@ -163,10 +159,10 @@ pub(crate) fn commit(scene: &mut Scene, changes: Changes) {
         new_stop.inspect(|stop| note(scene, &stop.reason));
         fault.inspect(|fault| scene.fail(Check::Forward, format!("in the store, {name} {fault}")));
     }
-    for (_, entry) in &changes.history {
+    for (service, entry) in &changes.history {
         if let History::Event(event) = entry {
-            trace!(scene, "store {}", event.message);
-            note(scene, &event.message);
+            trace!(scene, "store service {} {:?}", service.0, event.kind);
+            path_of(&event.kind).inspect(|&path| scene.saw(path));
         }
     }
     scene.store.apply(changes);
@@ -179,4 +175,18 @@ pub(crate) fn commit(scene: &mut Scene, changes: Changes) {
 
 pub(super) fn note(scene: &mut Scene, text: &str) {
     PATH_PHRASES.iter().filter(|(words, _)| text.contains(words)).for_each(|&(_, path)| scene.saw(path));
+}
+
+/// Returns the path that a service event shows to have been taken.
+fn path_of(event: &EventKind) -> Option<Path> {
+    Some(match event {
+        EventKind::DeploymentCompleted(_) => Path::Deployed,
+        EventKind::RollingBack { .. } => Path::RolledBack,
+        EventKind::Blocked(Blocker::LostNodes) => Path::Spared,
+        EventKind::Blocked(Blocker::DataOnDrainingNode(_)) => Path::StayedOnDrain,
+        EventKind::Blocked(Blocker::Data(
+            DataBlocker::TaskOnLostNode { .. } | DataBlocker::DataOnLostNode { .. },
+        )) => Path::AwaitedData,
+        _ => return None,
+    })
 }

@@ -1,9 +1,9 @@
 //! What clients ask of node groups. Each has a capacity provider of the same name.
 
 use stowline_control::{DEFAULT_CLUSTER, Error, Removal};
+use stowline_model::capacity::SealedSettings;
 use stowline_model::capacity::{self, CapacityProvider, GroupSpec, ManagedScaling, ProviderShare};
 use stowline_model::platform::OsType;
-use stowline_model::record::Document;
 
 use super::{Client, Outcome};
 use crate::blueprint::{Blueprint, Shape};
@@ -36,10 +36,10 @@ impl Client<'_> {
             self.control.create_provider(CapacityProvider {
                 name: name.clone(),
                 group: name.clone(),
-                scaling: Some(scaling),
+                scaling_enabled: true,
+                scaling,
                 protects_busy_nodes: group.protects_busy_nodes,
-                details: Document::default(),
-                tags: Vec::new(),
+                ..CapacityProvider::default()
             })?;
             scene.cloud.groups.push(group);
             self.put_group(&name)?;
@@ -53,7 +53,8 @@ impl Client<'_> {
 
     fn put_group(&mut self, name: &str) -> Result<Vec<Claim>, Error> {
         let (minimum, maximum) = (self.scene.pick(&[0, 0, 1]), self.scene.rng.u32(1..=5));
-        let bootstrap = Document(self.scene.pick(&["one", "another"]).into());
+        let bootstrap =
+            SealedSettings { sealed: self.scene.pick(&["one", "another"]).into(), ..Default::default() };
         trace!(self.scene, "client gives {name} {minimum} to {maximum} machines, and {bootstrap:?}");
         let &Group { shape, join_seconds, idle_seconds, wait_seconds, .. } = self.scene.cloud.group(name);
         let facts = shape.facts(String::new());
@@ -115,8 +116,8 @@ impl Client<'_> {
     pub(super) fn strategy(&mut self, blueprint: &Blueprint) -> Vec<ProviderShare> {
         let share = |(index, name): (usize, &String)| ProviderShare {
             provider: name.clone(),
-            base: if index == 0 { self.scene.pick(&[0, 0, 2]) } else { 0 },
-            weight: self.scene.rng.u32(1..=3),
+            base: (index == 0).then(|| self.scene.pick(&[0, 0, 2])),
+            weight: Some(self.scene.rng.u32(1..=3)),
         };
         blueprint.providers.iter().enumerate().map(share).collect()
     }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use stowline_control::{AttributeChange, Control, DEFAULT_CLUSTER, Error, LaunchRequest, Removal};
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::observation::{Stop, StopCode};
+use stowline_model::options::{Drain, LaunchOptions};
 use stowline_model::record::{Document, JoinToken};
 use stowline_model::rules::Rules;
 use stowline_model::service::{Scheduling, Service, ServiceStatus};
@@ -146,8 +147,14 @@ impl Client<'_> {
         let blueprint = Blueprint::add(self.scene, finishes, providers, storage);
         trace!(self.scene, "client registers {}", blueprint.describe());
         let (family, by) = (&blueprint.spec.family, String::new());
-        let registered =
-            self.control.register_definition(family, Document::default(), Vec::new(), by, self.now);
+        let registered = self.control.register_definition(
+            family,
+            Document::default(),
+            Default::default(),
+            Vec::new(),
+            by,
+            self.now,
+        );
         registered.expect("a definition without tags is accepted");
         blueprint
     }
@@ -172,7 +179,7 @@ impl Client<'_> {
             launch_type: "EC2".to_owned(),
             strategy: self.strategy(&blueprint),
             tags: Vec::new(),
-            details: Document::default(),
+            options: LaunchOptions { drain: Drain::for_feeds(&blueprint.spec), ..Default::default() },
         };
         Some(self.control.run_tasks(request, count, self.now).map(|launched| {
             if !launched.failures.is_empty() {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use stowline_control::{DEFAULT_CLUSTER, Deploy, NewService, Resource};
+use stowline_model::options::Drain;
 use stowline_model::record::Tag;
 use stowline_model::service::{OnFailure, Scheduling, Service, Settings, Template};
 use stowline_model::stateful::{STATEFUL_TAG, Storage};
@@ -27,6 +28,7 @@ impl Client<'_> {
             spec: Arc::clone(&blueprint.spec),
             rules: blueprint.rules.clone(),
             strategy,
+            drain: Drain::for_feeds(&blueprint.spec),
             ..Template::default()
         }
     }
@@ -53,8 +55,11 @@ impl Client<'_> {
         let (template, scene) = (self.template(scheduling, storage), &mut *self.scene);
         let is_tagged = scene.one_in(10);
         let on_failure = scene.pick(&[OnFailure::KeepTrying, OnFailure::Stop, OnFailure::RollBack]);
-        let mut settings =
-            Settings { on_failure, grace_seconds: scene.pick(&[0, 30]), ..Settings::default() };
+        let mut settings = Settings {
+            circuit_breaker: on_failure.into(),
+            grace_seconds: scene.pick(&[0, 30]),
+            ..Settings::default()
+        };
         if scheduling == Scheduling::Daemon {
             (settings.minimum_percent, settings.maximum_percent) = (scene.pick(&[0, 0, 50]), 100);
             settings.minimum_is_given = settings.minimum_percent > 0 || scene.one_in(3);

@@ -3,10 +3,13 @@
 //! Only what has an effect is here. An agent ignores fields that are newer than it, so a new field
 //! whose loss would matter must come with a capability that older agents lack.
 
+mod docker;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::docker::*;
 use crate::firelens::{self, Router};
 use crate::id::TaskId;
 use crate::is_default;
@@ -146,6 +149,9 @@ pub struct ContainerSpec {
     pub working_directory: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub ports: Vec<PortMapping>,
+    /// The container appears in an endpoint feed, so its ports must be reachable from other machines.
+    #[serde(skip_serializing_if = "is_default")]
+    pub advertised: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub mounts: Vec<Mount>,
     #[serde(skip_serializing_if = "is_default")]
@@ -193,19 +199,10 @@ pub enum ImageKind {
     Host,
 }
 
-/// The label that puts a container in the Traefik feed, when it is `true`.
-pub const TRAEFIK_LABEL: &str = "traefik.enable";
-/// The labels that put a container in the Prometheus feed. Each holds a container port.
-pub const PROMETHEUS_LABELS: [&str; 2] = ["ECS_PROMETHEUS_EXPORTER_PORT", "prometheus.io/port"];
-
 impl ContainerSpec {
-    /// Whether its labels put it in an endpoint feed.
-    pub fn is_advertised(&self) -> bool {
-        self.docker.labels.iter().any(|(name, value)| {
-            PROMETHEUS_LABELS.contains(&name.as_str())
-                || (name.eq_ignore_ascii_case(TRAEFIK_LABEL)
-                    && ["true", "t", "1"].iter().any(|yes| value.trim().eq_ignore_ascii_case(yes)))
-        })
+    /// Returns whether a deployment pins the image. One that is named by its digest needs no pin.
+    pub fn is_pinnable(&self) -> bool {
+        self.image_kind() == ImageKind::Ordinary && !self.follows_tag && !self.image.contains('@')
     }
 
     pub fn image_kind(&self) -> ImageKind {
@@ -313,62 +310,6 @@ pub struct LogConfiguration {
     pub secret_options: BTreeMap<String, String>,
 }
 
-/// `DockerOptions` is settings that only mean something to a container engine.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct DockerOptions {
-    pub labels: BTreeMap<String, String>,
-    pub hostname: Option<String>,
-    pub user: Option<String>,
-    pub disable_networking: bool,
-    pub privileged: bool,
-    pub read_only_root: bool,
-    pub interactive: bool,
-    pub terminal: bool,
-    pub init: bool,
-    pub dns_servers: Vec<String>,
-    pub dns_search_domains: Vec<String>,
-    pub extra_hosts: Vec<ExtraHost>,
-    pub security_options: Vec<String>,
-    pub ulimits: Vec<Ulimit>,
-    pub sysctls: BTreeMap<String, String>,
-    pub add_capabilities: Vec<String>,
-    pub drop_capabilities: Vec<String>,
-    pub devices: Vec<Device>,
-    pub tmpfs: Vec<Tmpfs>,
-    pub shared_memory: Option<Mebibytes>,
-    pub max_swap: Option<Mebibytes>,
-    pub swappiness: Option<u32>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ExtraHost {
-    pub name: String,
-    pub address: String,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ulimit {
-    pub name: String,
-    pub soft: i64,
-    pub hard: i64,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Device {
-    pub host_path: String,
-    pub container_path: String,
-    /// The permissions are some of the letters `r`, `w` and `m`.
-    pub permissions: String,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tmpfs {
-    pub path: String,
-    pub size: Mebibytes,
-    pub options: Vec<String>,
-}
-
 impl TaskSpec {
     /// Returns the group of a task whose request names none.
     pub fn default_group(&self) -> String {
@@ -376,7 +317,7 @@ impl TaskSpec {
     }
 
     pub fn is_advertised(&self) -> bool {
-        self.containers.iter().any(ContainerSpec::is_advertised)
+        self.containers.iter().any(|container| container.advertised)
     }
 
     /// Returns whether the task has a health of its own, which only essential containers give it.
@@ -396,7 +337,7 @@ impl TaskSpec {
     pub fn publishes(&self, container: &ContainerSpec) -> bool {
         match self.network_mode {
             NetworkMode::Bridge | NetworkMode::Host => true,
-            NetworkMode::Awsvpc => self.public || container.is_advertised(),
+            NetworkMode::Awsvpc => self.public || container.advertised,
             NetworkMode::None => false,
         }
     }
