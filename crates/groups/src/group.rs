@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stowline_bootstrap::{Error, Join, Plan, ServerUrl, UserData, render};
 use stowline_model::attribute::{self, capability};
-use stowline_model::capacity::Shape;
+use stowline_model::capacity::NodeShape;
 use stowline_model::platform::OsType;
 use stowline_model::resources::{Capacity, HostPort, PortRange, Protocol};
 
@@ -68,7 +68,7 @@ impl Launcher {
     }
 
     /// Returns what a node will offer, as far as the file decides it.
-    pub fn shape(&self) -> Shape {
+    pub fn shape(&self) -> NodeShape {
         let (node, settings) = (&self.node, &self.plan.settings);
         let (dynamic_ports, detailed) = match node.os {
             OsType::Linux => (PortRange { first: 32768, last: 60999 }, None),
@@ -95,6 +95,6 @@ impl Launcher {
             dynamic_ports: dynamic_ports.count(),
             dynamic_range: None,
         };
-        Shape { capacity, attributes }
+        NodeShape { capacity, attributes }
     }
 }

@@ -10,7 +10,7 @@ use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::service::Service;
 use stowline_wire::Arn;
 
-pub const ROLLOUT: &str = "service-deployment";
+pub const SERVICE_DEPLOYMENT: &str = "service-deployment";
 pub const SERVICE_REVISION: &str = "service-revision";
 
 /// Adds the ARNs of ECS's resources to [`Arns`].
@@ -41,7 +41,7 @@ pub trait EcsArns {
         self.ecs(format_args!("service/{cluster}/{name}"))
     }
 
-    /// `kind` is [`ROLLOUT`] or [`SERVICE_REVISION`].
+    /// `kind` is [`SERVICE_DEPLOYMENT`] or [`SERVICE_REVISION`].
     fn under_service(&self, kind: &str, service: &Service, id: impl Display) -> String {
         self.ecs(format_args!("{kind}/{}/{}/{id}", service.cluster, service.name))
     }
@@ -58,7 +58,7 @@ fn split(arn: &str) -> Option<(&str, &str)> {
     Arn::of("ecs", arn)?.resource.split_once('/')
 }
 
-/// A reference without its ARN prefix. An ARN of another kind stays whole, and so matches nothing.
+/// Returns a reference without its ARN prefix. An ARN of another kind stays whole, and so matches nothing.
 fn short<'a>(reference: &'a str, kind: &str) -> &'a str {
     split(reference).filter(|(found, _)| *found == kind).map_or(reference, |(_, rest)| rest)
 }
@@ -81,12 +81,12 @@ pub fn service_name(reference: &str) -> &str {
     short(reference, "service").rsplit('/').next().unwrap_or_default()
 }
 
-/// The cluster in a service's long ARN.
+/// Returns the cluster in a service's long ARN.
 pub fn service_cluster(reference: &str) -> Option<&str> {
     Some(split(reference).filter(|(kind, _)| *kind == "service")?.1.split_once('/')?.0)
 }
 
-/// The cluster, service and id in an ARN that [`EcsArns::under_service`] wrote.
+/// Returns the cluster, service and id in an ARN that [`EcsArns::under_service`] wrote.
 pub fn under_service<'a>(arn: &'a str, kind: &str) -> Result<[&'a str; 3], ApiError> {
     let parts =
         split(arn).filter(|(found, _)| *found == kind).map(|(_, rest)| rest.split('/').collect::<Vec<_>>());
@@ -108,7 +108,7 @@ pub fn known_instance_id(reference: &str) -> Result<InstanceId, ApiError> {
     })
 }
 
-/// A family, and a revision if one is named.
+/// Returns a family, and a revision if one is named.
 pub fn definition(reference: &str) -> Result<(&str, Option<u32>), ApiError> {
     match short(reference, "task-definition").split_once(':') {
         None => Ok((short(reference, "task-definition"), None)),

@@ -1,4 +1,4 @@
-//! What a node has attached to a task, as ECS shows it: the network interface of `awsvpc`, and GPUs.
+//! Renders what a node has attached to a task: the network interface of `awsvpc`, and GPUs.
 
 use stowline_model::observation::TaskStatus;
 use stowline_model::record::LaunchedTask;

@@ -106,7 +106,7 @@ fn view(
     })
 }
 
-fn whole(leader: &Leader, control: &Control, name: &str) -> Result<Option<ecs::Cluster>, ApiError> {
+fn full_view(leader: &Leader, control: &Control, name: &str) -> Result<Option<ecs::Cluster>, ApiError> {
     let include = vec![ClusterField::Configurations, ClusterField::Settings, ClusterField::Tags];
     view(leader, control, name, &Some(include)).map(Some)
 }
@@ -128,7 +128,7 @@ pub(crate) async fn create(
     leader
         .decide(caller, |control, _| {
             apply(control, name, members, tags)?;
-            Ok(ecs::CreateClusterResponse { cluster: whole(leader, control, name)? })
+            Ok(ecs::CreateClusterResponse { cluster: full_view(leader, control, name)? })
         })
         .await
 }
@@ -145,7 +145,7 @@ async fn change(
         .decide(caller, |control, _| {
             control.cluster(name)?;
             apply(control, name, members, Vec::new())?;
-            whole(leader, control, name)
+            full_view(leader, control, name)
         })
         .await
 }
@@ -201,7 +201,7 @@ pub(crate) async fn delete(
     leader
         .decide(caller, |control, now| {
             control.delete_cluster(name, now)?;
-            Ok(ecs::DeleteClusterResponse { cluster: whole(leader, control, name)? })
+            Ok(ecs::DeleteClusterResponse { cluster: full_view(leader, control, name)? })
         })
         .await
 }

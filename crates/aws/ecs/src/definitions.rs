@@ -44,7 +44,7 @@ pub(crate) fn normalise(request: ecs::RegisterTaskDefinitionRequest) -> Result<N
         .map_err(|problems| ApiError::client(problems.first().map(ToString::to_string).unwrap_or_default()))
 }
 
-/// The revision that a new task would use, and what it holds.
+/// Returns the revision that a new task would use, and what it holds.
 pub(crate) async fn active(
     leader: &Leader,
     cluster: &str,

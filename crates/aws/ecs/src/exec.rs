@@ -35,27 +35,27 @@ const MAX_COMMAND_BYTES: usize = 128 << 10;
 const TICKET_LIFE: Duration = Duration::from_secs(30);
 /// A quiet connection is pinged this often, so that a peer that has gone without a word is found out.
 const PING_EVERY: Duration = Duration::from_secs(15);
-/// How long a client gets to hear why its command was ended.
-const FAREWELL_TIME: Duration = Duration::from_secs(2);
+/// A client gets this long to hear why its command was ended.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Session {
-    /// The id of the access key that asked for it.
+    /// The access key with this id asked for the session.
     key: String,
     task: TaskId,
     instance: InstanceId,
     order: ExecOrder,
     granted: Instant,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 pub(crate) struct Sessions {
     unclaimed: Mutex<HashMap<String, Session>>,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Default for Sessions {
     fn default() -> Self {
-        Self { unclaimed: Mutex::default(), places: Arc::new(Semaphore::new(MAX_SESSIONS)) }
+        Self { unclaimed: Mutex::default(), permits: Arc::new(Semaphore::new(MAX_SESSIONS)) }
     }
 }
 
@@ -68,9 +68,9 @@ impl Sessions {
 }
 
 fn running_container(task: &LaunchedTask, name: Option<String>) -> Result<String, ApiError> {
-    let names: Vec<_> = task.launch.spec.containers.iter().map(|it| it.name.as_str()).collect();
+    let names: Vec<_> = task.launch.spec.containers.iter().map(|container| container.name.as_str()).collect();
     let index = match &name {
-        Some(name) => names.iter().position(|it| it == name),
+        Some(name) => names.iter().position(|other| other == name),
         None => (names.len() == 1).then_some(0),
     };
     let index = index.ok_or_else(|| {
@@ -79,7 +79,8 @@ fn running_container(task: &LaunchedTask, name: Option<String>) -> Result<String
             names.join(", ")
         ))
     })?;
-    let status = task.task.observation.containers.get(index).map(|it| it.status).unwrap_or_default();
+    let status =
+        task.task.observation.containers.get(index).map(|container| container.status).unwrap_or_default();
     match if task.task.ended_at.is_some() { ContainerStatus::Stopped } else { status } {
         ContainerStatus::Running => Ok(names[index].to_owned()),
         other => {
@@ -96,7 +97,7 @@ pub(crate) async fn start(leader: &Leader, caller: &Caller, request: StartExec) 
     if command.iter().map(|word| word.len() + 1).sum::<usize>() > MAX_COMMAND_BYTES {
         return Err(ApiError::invalid(format!("command can have at most {MAX_COMMAND_BYTES} bytes.")));
     }
-    at_most(terminal.as_ref().map(|it| it.kind.as_str()), "terminal.kind", 255)?;
+    at_most(terminal.as_ref().map(|terminal| terminal.kind.as_str()), "terminal.kind", 255)?;
     let task = named_task(leader, cluster.as_deref(), &task).await?;
     if !task.launch.options.execute_command {
         return Err(ApiError::invalid(
@@ -109,13 +110,13 @@ pub(crate) async fn start(leader: &Leader, caller: &Caller, request: StartExec) 
     node_streams::link_of(leader, task.task.instance).await?;
     let sessions = leader.state::<Sessions>();
     let mut unclaimed = sessions.unexpired();
-    let place = Arc::clone(&sessions.places).try_acquire_owned().map_err(|_| {
+    let permit = Arc::clone(&sessions.permits).try_acquire_owned().map_err(|_| {
         ApiError::new("LimitExceededException", format!("The server already runs {MAX_SESSIONS} commands."))
     })?;
     let (ticket, instance, key) =
         (random::hex::<32>(), task.task.instance, caller.principal.access_key_id.clone());
     let session =
-        Session { key, task: task.task.id, instance, order, granted: Instant::now(), _place: place };
+        Session { key, task: task.task.id, instance, order, granted: Instant::now(), _permit: permit };
     unclaimed.insert(ticket.clone(), session);
     Ok(ExecTicket { ticket })
 }
@@ -126,7 +127,8 @@ pub(crate) async fn claim(
     upgrade: WebSocketUpgrade,
 ) -> Response {
     let session = leader.state::<Sessions>().unexpired().remove(&ticket);
-    let Some(session) = session.filter(|it| matches!(keys::find(&leader, &it.key), Ok(Some(_)))) else {
+    let Some(session) = session.filter(|session| matches!(keys::find(&leader, &session.key), Ok(Some(_))))
+    else {
         return (StatusCode::NOT_FOUND, "the ticket is unknown, used, expired or revoked\n").into_response();
     };
     node::limited(upgrade).read_buffer_size(64 << 10).on_upgrade(|client| async move {
@@ -145,17 +147,17 @@ async fn join(leader: &Leader, session: Session, client: WebSocket) -> Option<()
         biased;
         () = revocation::of_key(leader, &session.key) => "its access key was revoked".to_owned(),
         () = revocation::of_node(leader, session.instance) => "its node was deregistered".to_owned(),
-        failure = carry(leader, &session, &mut from_client, &mut to_client) => failure.err()?.body.message,
+        failure = relay(leader, &session, &mut from_client, &mut to_client) => failure.err()?.body.message,
     };
-    let farewell = async {
+    let close = async {
         to_client.send(text(&ExecEvent::Failed { reason })?).await.ok()?;
         hang_up(&mut from_client, &mut to_client).await
     };
-    timeout(FAREWELL_TIME, farewell).await.ok()?
+    timeout(CLOSE_TIMEOUT, close).await.ok()?
 }
 
-/// An error says why the command did not start.
-async fn carry(
+/// Connects the client to the node. An error says why the command did not start.
+async fn relay(
     leader: &Leader,
     session: &Session,
     from_client: &mut SplitStream<WebSocket>,
@@ -167,8 +169,8 @@ async fn carry(
     node.send(Message::text(serde_json::to_string(&session.order)?)).await.map_err(ApiError::server)?;
     let (mut to_node, mut from_node) = node.split();
     tokio::select! {
-        _ = pass(from_client, &mut to_node) => {}
-        _ = pass(&mut from_node, to_client) => {
+        _ = forward(from_client, &mut to_node) => {}
+        _ = forward(&mut from_node, to_client) => {
             let _ = timeout(PING_EVERY, hang_up(from_client, to_client)).await;
         }
     }
@@ -182,8 +184,8 @@ async fn hang_up(from: &mut SplitStream<WebSocket>, to: &mut SplitSink<WebSocket
     Some(())
 }
 
-/// Until `from` ends, or `to` takes no more.
-async fn pass(from: &mut SplitStream<WebSocket>, to: &mut SplitSink<WebSocket, Message>) -> Option<()> {
+/// Forwards messages until `from` ends, or `to` takes no more.
+async fn forward(from: &mut SplitStream<WebSocket>, to: &mut SplitSink<WebSocket, Message>) -> Option<()> {
     loop {
         let message = match timeout(PING_EVERY, from.next()).await {
             Ok(received) => received?.ok()?,

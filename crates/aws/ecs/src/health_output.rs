@@ -1,25 +1,25 @@
-//! What a failed health check's output says about its container.
+//! Decides what a failed health check's output says about its container.
 
 use stowline_model::observation::{ContainerObservation, ContainerStatus, Health};
 
 const ENGINE: &str = "OCI runtime exec failed";
 
-/// Whether the engine could not find or execute the check's own program.
+/// Returns whether the engine could not find or execute the check's own program.
 pub fn lacks_program(output: &str) -> bool {
     output.starts_with(ENGINE) && output.contains("exec: \"")
 }
 
-/// Whether this is what a check leaves when its container exits under it, before the exit is reported.
+/// Returns whether this is what a check leaves when its container exits under it, before the exit is reported.
 fn is_cut_short(output: &str) -> bool {
     output == "exit code 137" || (output.starts_with(ENGINE) && !lacks_program(output))
 }
 
-/// What the last failed check said, unless it never got to say anything.
+/// Returns what the last failed check said, unless it never got to say anything.
 pub fn check_output(seen: &ContainerObservation) -> Option<&str> {
     seen.health_output.as_deref().filter(|output| seen.health == Health::Unhealthy || !is_cut_short(output))
 }
 
-/// The output, unless it would put the blame on a check that had no part in the trouble.
+/// Returns the output, unless it would blame a check that had no part in the failure.
 pub fn evidence(seen: &ContainerObservation) -> Option<&str> {
     let exited = seen.status == ContainerStatus::Stopped && seen.timeline.signalled_at.is_none();
     check_output(seen).filter(|_| seen.health == Health::Unhealthy || !exited)

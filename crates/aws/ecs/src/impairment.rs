@@ -1,4 +1,4 @@
-//! Why a container instance is impaired, in words.
+//! Says in words why a container instance is impaired.
 
 use stowline_control::{Impairment, ImpairmentKind, InstanceState};
 
@@ -10,7 +10,7 @@ pub fn cause(Impairment { kind, reason }: Impairment<'_>) -> String {
     }
 }
 
-/// Why a connected node is impaired. What a disconnected one last said may no longer be true.
+/// Returns why a connected node is impaired. What a disconnected one last said may no longer be true.
 pub fn impairment(node: &InstanceState) -> Option<String> {
     node.link()?;
     Some(Vec::from_iter(node.impairments().map(cause)).join("; ")).filter(|reasons| !reasons.is_empty())

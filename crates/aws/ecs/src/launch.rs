@@ -26,9 +26,9 @@ use crate::stored::{store, store_network};
 use crate::{capacity, definitions, tags};
 
 const MAX_COUNT: u32 = 10;
-const RECEIPT_LIFE: Duration = Duration::from_secs(24 * 3600);
+const RECEIPT_RETENTION: Duration = Duration::from_secs(24 * 3600);
 
-/// What a definition and the request that runs it ask of placement, and the task's group.
+/// Returns what a definition and the request that runs it ask of placement, and the task's group.
 pub(crate) fn plan(
     definition: &ecs::TaskDefinition,
     request: &ecs::RunTaskRequest,
@@ -69,14 +69,14 @@ pub(crate) fn check_client_token(token: &str, limit: usize) -> Result<(), ApiErr
     Ok(())
 }
 
-/// The part of the cluster's state that a launch is planned from.
+/// A launch is planned from this part of the cluster's state.
 #[derive(PartialEq)]
-struct Basis {
+struct PlanInputs {
     revision: Revision,
     strategy: Vec<ProviderShare>,
 }
 
-impl Basis {
+impl PlanInputs {
     fn read(control: &Control, cluster: &str, request: &ecs::RunTaskRequest) -> Result<Self, ApiError> {
         let reference = required_text(request.task_definition.clone(), "taskDefinition")?;
         let own = request.capacity_provider_strategy.clone();
@@ -88,29 +88,29 @@ impl Basis {
 }
 
 /// Plans at once, which is too slow to do under the engine's lock every time. Call the result under the lock: it
-/// gives that outcome if its basis still holds, and otherwise plans again.
+/// gives that outcome if its inputs are unchanged, and otherwise plans again.
 fn prepare(
     leader: &Leader,
     cluster: &str,
     request: ecs::RunTaskRequest,
 ) -> impl FnOnce(&Control) -> Result<LaunchRequest, ApiError> {
-    let basis =
-        leader.engine.peek(|control| Basis::read(control, cluster, &request)).ok().and_then(Result::ok);
-    let early = basis.map(|basis| (draft(leader, cluster, request.clone(), &basis), basis));
+    let inputs =
+        leader.engine.peek(|control| PlanInputs::read(control, cluster, &request)).ok().and_then(Result::ok);
+    let early = inputs.map(|inputs| (plan_launch(leader, cluster, request.clone(), &inputs), inputs));
     move |control| {
-        let current = Basis::read(control, cluster, &request)?;
+        let current = PlanInputs::read(control, cluster, &request)?;
         match early {
-            Some((outcome, basis)) if basis == current => outcome,
-            _ => draft(leader, cluster, request, &current),
+            Some((outcome, inputs)) if inputs == current => outcome,
+            _ => plan_launch(leader, cluster, request, &current),
         }
     }
 }
 
-fn draft(
+fn plan_launch(
     leader: &Leader,
     cluster: &str,
     request: ecs::RunTaskRequest,
-    Basis { revision, strategy }: &Basis,
+    PlanInputs { revision, strategy }: &PlanInputs,
 ) -> Result<LaunchRequest, ApiError> {
     let definition = definitions::view(leader, revision)?;
     let (spec, placement, group) = plan(&definition, &request)?;
@@ -167,7 +167,11 @@ fn task_views(leader: &Leader, tasks: &[LaunchedTask]) -> Vec<ecs::Task> {
 }
 
 /// Answers a request whose client token has been seen: with the same tasks, as they are now.
-async fn repeat(leader: &Leader, receipt: Receipt, request_digest: &str) -> Reply<ecs::RunTaskRequest> {
+async fn reply_from_receipt(
+    leader: &Leader,
+    receipt: Receipt,
+    request_digest: &str,
+) -> Reply<ecs::RunTaskRequest> {
     if receipt.request_digest != request_digest {
         let mut conflict = ApiError::new(
             "ConflictException",
@@ -206,7 +210,7 @@ pub(crate) async fn run(
         leader.engine.peek(|_| ())?;
         let key = (cluster.clone(), client_token.clone());
         if let Some(receipt) = leader.engine.read(move |store| store.receipt(&key.0, &key.1, now())).await? {
-            return repeat(leader, receipt, &request_digest).await;
+            return reply_from_receipt(leader, receipt, &request_digest).await;
         }
         retry = Some((turn, client_token, request_digest));
     }
@@ -220,7 +224,7 @@ pub(crate) async fn run(
                     cluster: cluster.clone(),
                     client_token: client_token.clone(),
                     request_digest: request_digest.clone(),
-                    expires_at: now + RECEIPT_LIFE,
+                    expires_at: now + RECEIPT_RETENTION,
                     tasks: launched.tasks.iter().map(|launched| launched.task.id).collect(),
                     failures: stored_failures(&launched),
                 });

@@ -11,10 +11,10 @@ use stowline_model::record::LaunchedTask;
 use crate::arns::task_id;
 
 pub const MAX_FOUND: usize = 10;
-/// Fewer digits are more likely a name, and leave too many keys to try.
+/// A prefix with fewer digits is more likely a name, and leaves too many keys to try.
 pub const SHORTEST_PREFIX: usize = 3;
 
-/// The store has live tasks too, so the engine is not held up.
+/// Finds tasks in the store, which has live tasks too, so that the engine is not held up.
 pub async fn tasks_by_prefix(leader: &Leader, cluster: &str, name: &str) -> Result<Vec<TaskId>, ApiError> {
     let (cluster, prefix) = (cluster.to_owned(), name.to_owned());
     Ok(match task_id(name) {
@@ -32,7 +32,7 @@ pub async fn tasks_by_prefix(leader: &Leader, cluster: &str, name: &str) -> Resu
     })
 }
 
-/// A live task. It has no health while its node's agent or engine is away, since nobody checks it then.
+/// Returns a live task. It has no health while its node's agent or engine is away, since nobody checks it then.
 pub(crate) fn as_known(control: &Control, id: TaskId) -> Option<LaunchedTask> {
     let mut live = control.task_with_samples(id)?;
     if control.any_instance(live.task.instance).is_some_and(|node| !node.is_supervised()) {

@@ -29,7 +29,7 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Tickets {
-    /// The requests that wait for an agent to dial.
+    /// These requests wait for an agent to dial.
     awaited: Mutex<HashMap<String, oneshot::Sender<WebSocket>>>,
 }
 

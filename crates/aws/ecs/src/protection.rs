@@ -16,7 +16,7 @@ use crate::render;
 type Outcome = (Option<Vec<ecs::ProtectedTask>>, Option<Vec<ecs::Failure>>);
 
 /// Applies `change` to each task, and shows how each is left.
-async fn each(
+async fn change_each(
     leader: &Leader,
     caller: &Caller,
     cluster: Option<String>,
@@ -59,9 +59,14 @@ pub(crate) async fn get(
     caller: &Caller,
     request: ecs::GetTaskProtectionRequest,
 ) -> Reply<ecs::GetTaskProtectionRequest> {
-    let (protected_tasks, failures) =
-        each(leader, caller, request.cluster, batch(request.tasks, "tasks", 100)?, |_, _, _, _| Ok(()))
-            .await?;
+    let (protected_tasks, failures) = change_each(
+        leader,
+        caller,
+        request.cluster,
+        batch(request.tasks, "tasks", 100)?,
+        |_, _, _, _| Ok(()),
+    )
+    .await?;
     Ok(ecs::GetTaskProtectionResponse { protected_tasks, failures })
 }
 
@@ -78,6 +83,6 @@ pub(crate) async fn update(
         control.protect_task(cluster, id, enabled.then(|| now + Duration::from_secs(minutes * 60)))
     };
     let (protected_tasks, failures) =
-        each(leader, caller, request.cluster, batch(request.tasks, "tasks", 10)?, protect).await?;
+        change_each(leader, caller, request.cluster, batch(request.tasks, "tasks", 10)?, protect).await?;
     Ok(ecs::UpdateTaskProtectionResponse { protected_tasks, failures })
 }

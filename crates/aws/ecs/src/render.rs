@@ -1,4 +1,4 @@
-//! Tasks, and the small values that all replies share, as ECS shows them.
+//! Renders tasks and failures as ECS shows them.
 
 use stowline_gateway::Arns;
 use stowline_gateway::output::time;
@@ -55,7 +55,7 @@ fn binding(binding: &Binding) -> ecs::NetworkBinding {
     }
 }
 
-/// Each container with what is known of it, which is nothing until the agent's first report.
+/// Returns each container with what is known of it, which is nothing until the agent's first report.
 pub fn containers(task: &LaunchedTask) -> impl Iterator<Item = (&ContainerSpec, ContainerObservation)> {
     let observed =
         task.task.observation.containers.iter().cloned().chain(std::iter::repeat_with(Default::default));

@@ -23,7 +23,7 @@ pub const INSTANCE: Kind = |&Context { leader, cluster }, reference| {
     Ok(in_cluster(cluster, reference, || leader.arns.instance(cluster, reference)))
 };
 
-/// A family, with or without a revision.
+/// A request names a family, with or without a revision.
 pub(crate) const DEFINITION: Kind = |context, reference| {
     shared(reference, || context.leader.arns.ecs(format_args!("task-definition/{reference}")))
 };
@@ -31,14 +31,14 @@ pub(crate) const DEFINITION: Kind = |context, reference| {
 pub(crate) const PROVIDER: Kind =
     |context, reference| shared(reference, || context.leader.arns.provider(reference));
 
-/// A service whose ARN may stand in for the request's cluster.
+/// A request names a service, whose ARN may stand in for the request's cluster.
 pub(crate) const SERVICE_OR_ITS_CLUSTER: Kind = |context, reference| match arns::service_cluster(reference) {
     _ if reference.is_empty() => CLUSTER(context, context.cluster),
     Some(cluster) => SERVICE(&Context { cluster, ..*context }, reference),
     None => SERVICE(context, reference),
 };
 
-/// A service's deployment or revision, which is looked up in the cluster that its ARN names.
+/// A request names a service's deployment or revision, which is looked up in the cluster that its ARN names.
 pub(crate) const UNDER_SERVICE: Kind = |context, arn| match arn {
     "" => CLUSTER(context, ""),
     _ => Ok(Some(Resource {
@@ -47,7 +47,7 @@ pub(crate) const UNDER_SERVICE: Kind = |context, arn| match arn {
     })),
 };
 
-/// Anything that has tags, by its ARN.
+/// A request names anything that has tags, by its ARN.
 pub(crate) const TAGGED: Kind = |context, arn| match arn {
     "" => CLUSTER(context, ""),
     _ => Ok(Some(Resource { arn: arn.to_owned(), cluster: real_cluster(context, arn)? })),

@@ -13,7 +13,7 @@ type Key = (String, String);
 #[derive(Default)]
 pub(crate) struct InFlight(Mutex<HashMap<Key, watch::Sender<()>>>);
 
-/// The next request with this token goes ahead when this is dropped.
+/// The next request with the same token goes ahead when the turn is dropped.
 pub(crate) struct Turn<'a> {
     of: &'a InFlight,
     key: Key,

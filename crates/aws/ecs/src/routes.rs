@@ -8,7 +8,7 @@ use crate::capacity::providers;
 use crate::resources::{
     DEFINITION, INSTANCE, PROVIDER, SERVICE, SERVICE_OR_ITS_CLUSTER, TAGGED, TASK, UNDER_SERVICE,
 };
-use crate::services::rollouts;
+use crate::services::deployments;
 use crate::{
     attributes, clusters, definitions, exec, explain, feeds, instances, launch, node_streams, protection,
     services, settings, tags, tasks, tokens,
@@ -60,12 +60,12 @@ pub(crate) const ROUTES: &[Route] = routes! {
     Read Cluster ecs::DescribeServicesRequest [cluster: CLUSTER, services: SERVICE] => services::describe,
     Read Cluster ecs::ListServicesRequest [cluster: CLUSTER] => services::list,
     Read Cluster ecs::ListServiceDeploymentsRequest [cluster: OPTIONAL_CLUSTER, service: SERVICE_OR_ITS_CLUSTER]
-        => rollouts::list,
+        => deployments::list,
     Read Cluster ecs::DescribeServiceDeploymentsRequest [service_deployment_arns: UNDER_SERVICE]
-        => rollouts::describe,
+        => deployments::describe,
     Read Cluster ecs::DescribeServiceRevisionsRequest [service_revision_arns: UNDER_SERVICE]
-        => rollouts::describe_revisions,
-    Deploy Cluster ecs::StopServiceDeploymentRequest [service_deployment_arn: UNDER_SERVICE] => rollouts::stop,
+        => deployments::describe_revisions,
+    Deploy Cluster ecs::StopServiceDeploymentRequest [service_deployment_arn: UNDER_SERVICE] => deployments::stop,
 
     Admin Cluster ecs::DeregisterContainerInstanceRequest [cluster: CLUSTER, container_instance: INSTANCE]
         => instances::deregister,

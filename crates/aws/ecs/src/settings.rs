@@ -7,7 +7,7 @@ use stowline_gateway::{ApiError, Caller, Leader, Reply};
 use stowline_wire::Arn;
 use stowline_wire::ecs::{self, SettingName, SettingType};
 
-/// The values that a setting takes, its default first.
+/// Returns the values that a setting takes, its default first.
 fn values(name: SettingName) -> &'static [&'static str] {
     match name {
         SettingName::ServiceLongArnFormat
@@ -35,7 +35,7 @@ pub(crate) fn check(name: SettingName, value: &str) -> Result<(), ApiError> {
     )))
 }
 
-/// The principal's own value, else the account's default, else the built-in one.
+/// Returns the principal's own value, else the account's default, else the built-in one.
 pub(crate) fn effective(control: &Control, principal: &str, name: SettingName) -> Option<String> {
     let stored =
         control.setting(Some(principal), name.as_str()).or_else(|| control.setting(None, name.as_str()));

@@ -20,7 +20,7 @@ const DAY: u64 = 24 * 3600;
 const MAX_TTL_SECONDS: u64 = 3650 * DAY;
 /// An id is this many of the first digits of a token's digest.
 const ID_DIGITS: usize = 12;
-/// As an agent names them, including those for which it must be built from source.
+/// The architectures have the names that an agent gives them, and include those for which it must be built from source.
 const ARCHITECTURES: [&str; 8] =
     ["x86_64", "arm64", "i386", "arm", "riscv64", "powerpc64", "s390x", "loongarch64"];
 
@@ -67,7 +67,7 @@ fn check_platform(pins: &Attributes) -> Result<(), String> {
     let systems = [OsType::Linux, OsType::Windows].map(OsType::as_str);
     for (name, known) in [(OS_TYPE, &systems[..]), (CPU_ARCHITECTURE, &ARCHITECTURES)] {
         if let Some(given) =
-            value(name).filter(|given| !known.iter().any(|it| it.eq_ignore_ascii_case(given)))
+            value(name).filter(|given| !known.iter().any(|candidate| candidate.eq_ignore_ascii_case(given)))
         {
             return Err(format!("{name} is one of {}, not {given}", known.join(", ")));
         }
@@ -149,8 +149,9 @@ pub(crate) async fn revoke(
     leader
         .decide(caller, |control, now| {
             let found = control.tokens_from(&start).next().map(|token| token.digest.clone());
-            let revoked =
-                found.filter(|digest| digest.starts_with(&start)).and_then(|it| control.revoke_token(&it));
+            let revoked = found
+                .filter(|digest| digest.starts_with(&start))
+                .and_then(|digest| control.revoke_token(&digest));
             revoked.map(|token| describe(token, now)).ok_or_else(|| {
                 ApiError::invalid("There is no such join token; give a whole token, or an id from the list.")
             })

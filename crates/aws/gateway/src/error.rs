@@ -58,7 +58,7 @@ impl From<Refused> for ApiError {
             Refused::ProviderExists(_) | Refused::ProviderNotFound(_) => "ClientException",
             Refused::ServiceNotFound => "ServiceNotFoundException",
             Refused::ServiceNotActive => "ServiceNotActiveException",
-            Refused::RolloutOver | Refused::NothingToRollBackTo => "ConflictException",
+            Refused::ServiceDeploymentEnded | Refused::NothingToRollBackTo => "ConflictException",
             Refused::TooManyAttributes(_) => "AttributeLimitExceededException",
             Refused::Limit { .. } => "LimitExceededException",
             Refused::DefinitionNotFound | Refused::DefinitionActive | Refused::DefinitionBeingDeleted => {

@@ -1,7 +1,7 @@
 //! PutNodeGroup, ScaleNodeGroup, DeleteNodeGroup, ListNodeGroups and DescribeNodeGroup.
 
 use stowline_bootstrap::Join;
-use stowline_control::{Control, Removal};
+use stowline_control::{Control, GroupRemoval};
 use stowline_ecs::arns::EcsArns;
 use stowline_gateway::page::{MAX_RESULTS, Page};
 use stowline_gateway::{ApiError, Caller, Leader, Reply, cluster_name, output};
@@ -136,9 +136,9 @@ pub(crate) async fn delete(
     request: DeleteNodeGroup,
 ) -> Reply<DeleteNodeGroup> {
     let how = match (request.abandon, request.force) {
-        (true, _) => Removal::Abandon,
-        (false, true) => Removal::StopTasks,
-        (false, false) => Removal::IfIdle,
+        (true, _) => GroupRemoval::Abandon,
+        (false, true) => GroupRemoval::StopTasks,
+        (false, false) => GroupRemoval::IfIdle,
     };
     leader
         .decide(caller, |control, now| {

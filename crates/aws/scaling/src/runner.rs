@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_control::{DriverJob, Listed, Listing};
+use stowline_control::{DriverJob, ListedMachine, Listing};
 use stowline_gateway::{ApiError, Leader};
 use stowline_groups::program::quote;
 use stowline_groups::protocol::{Launch, List, Terminate, Verb};
@@ -119,9 +119,9 @@ impl Runner {
         Ok(id)
     }
 
-    async fn list(&self, listing: &Listing) -> Result<Vec<Listed>, String> {
+    async fn list(&self, listing: &Listing) -> Result<Vec<ListedMachine>, String> {
         let machines = self.call(&listing.group, &listing.driver, List {}).await?.machines.into_iter();
-        let listed = machines.map(|machine| Listed {
+        let listed = machines.map(|machine| ListedMachine {
             provider_id: machine.id,
             client_token: machine.client_token,
             stopped: machine.stopped.as_deref().map(quote),

@@ -1,5 +1,6 @@
 //! The data directory of each released format opens whole.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use rusqlite::Connection;
@@ -145,6 +146,82 @@ fn a_server_carries_on_from_a_database_of_format_2() {
         .unwrap();
     assert!(load.status.success(), "{load:?}");
     serves_all_of_format_2(home, &["--store", &postgres.url(), "--key-file", &format_2("store.key")]);
+}
+
+/// Lists where `new` differs from `old`, leaving out the members that are named in `changed`.
+fn differences(path: &str, old: &Value, new: &Value, changed: &[Value]) -> Vec<String> {
+    match (old, new) {
+        (Value::Object(old_members), Value::Object(new_members)) => {
+            let names = BTreeSet::from_iter(old_members.keys().chain(new_members.keys()));
+            let compared = names.into_iter().filter(|name| !changed.iter().any(|other| other == *name));
+            compared
+                .flat_map(|name| differences(&format!("{path}.{name}"), &old[name], &new[name], changed))
+                .collect()
+        }
+        // A service may have newer events, which come first.
+        (Value::Array(old), Value::Array(new))
+            if old.len() == new.len() || (path.ends_with(".events") && old.len() < new.len()) =>
+        {
+            let pairs = old.iter().rev().zip(new.iter().rev());
+            pairs.flat_map(|(old, new)| differences(path, old, new, changed)).collect()
+        }
+        _ if old == new => Vec::new(),
+        _ => vec![format!("{path} was {old}, and is {new}")],
+    }
+}
+
+/// Starts a server on the store that `fixtures/make-members.sh` wrote, after `edit` has been run on it.
+fn server_with_every_member(edit: &str) -> Cluster {
+    let home = Home::without_docker();
+    fs::create_dir(home.path("stowline")).unwrap();
+    let database = Connection::open(home.path("stowline/stowline.db")).unwrap();
+    database.execute_batch(&(read("members/stowline.sql") + edit)).unwrap();
+    drop(database);
+    for name in ["store.key", "admin-key.json"] {
+        home.file(&format!("stowline/{name}"), read(&format!("members/{name}")));
+    }
+    Cluster::start(home, &["server", "--keep-stopped", "36500d"])
+}
+
+#[test]
+fn every_member_of_format_2_is_described_as_its_server_described_it() {
+    let (cluster, mut found) = (server_with_every_member(""), Vec::new());
+    let replies = read("members/replies.jsonl");
+    for line in replies.lines() {
+        let old: Value = serde_json::from_str(line).unwrap();
+        let new = cluster.call(text(&old["operation"]), old["request"].clone());
+        found.extend(differences(
+            text(&old["operation"]),
+            &old["reply"],
+            &new,
+            old["changed"].as_array().unwrap(),
+        ));
+    }
+    assert!(replies.lines().count() > 10 && found.is_empty(), "{found:#?}");
+}
+
+#[test]
+fn a_deployment_of_format_2_is_planned_again_and_pinned_to_the_build_that_runs() {
+    let report_build =
+        "UPDATE tasks SET body = json_set(body, '$.observation.containers[0].image_digest', 'sha256:ab')";
+    let cluster = server_with_every_member(report_build);
+    let request = json!({"cluster": "lab", "services": ["full"]});
+    let service = cluster.call("DescribeServices", request)["services"][0].take();
+    let arns = pluck(&service["currentServiceRevisions"], "arn");
+    let revisions = cluster.call("DescribeServiceRevisions", json!({"serviceRevisionArns": arns}));
+    assert_eq!(pluck(&service["deployments"], "rolloutState"), json!(["COMPLETED"]));
+    assert_eq!(revisions["serviceRevisions"][0]["containerImages"][0]["imageDigest"], "sha256:ab");
+
+    let query =
+        "SELECT body -> '$.service.primary.template' FROM records WHERE body ->> '$.service.name' = 'full'";
+    let database = Connection::open(cluster.home.path("stowline/stowline.db")).unwrap();
+    let template: String = database.query_row(query, [], |row| row.get(0)).unwrap();
+    let template: Value = serde_json::from_str(&template).unwrap();
+    let spec = &template["spec"];
+    assert_eq!(
+        json!([spec["open_files"], spec["public"], spec["containers"][0]["advertised"], template["drain"]]),
+        json!([65535, true, true, "server_delay"])
+    );
 }
 
 #[test]

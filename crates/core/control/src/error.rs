@@ -54,7 +54,7 @@ pub enum Error {
     #[error("The service is not stateful, so nothing keeps it on a node.")]
     NotStateful,
     #[error("The service deployment is not in progress.")]
-    RolloutOver,
+    ServiceDeploymentEnded,
     #[error("The service has no completed deployment to roll back to.")]
     NothingToRollBackTo,
     #[error("The task does not belong to a service, or is stopping.")]

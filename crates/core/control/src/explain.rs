@@ -33,7 +33,7 @@ impl Control {
             let Some(provider) = pool.own_provider() else { continue };
             let fit = self.cluster(cluster)?.fleet.explain(&pool.request, share as u32).placed as usize;
             let rest = match self.wait_in(cluster, pool, now).filter(|_| fit < share) {
-                Some(Ok(_)) => match self.hindrance(provider) {
+                Some(Ok(_)) => match self.scale_out_blocker(provider) {
                     Some(why) => format!(" The rest would wait in PROVISIONING, but {why}."),
                     None => {
                         waiting += (share - fit) as u32;
@@ -73,7 +73,7 @@ impl Control {
         let (provider, fleet) =
             (task.capacity_provider.as_deref()?, &self.cluster(&launch.cluster).ok()?.fleet);
         let explanation = fleet.explain(&request.within(&[provider]), 1);
-        let grows = self.hindrance(provider).is_none();
+        let grows = self.scale_out_blocker(provider).is_none();
         (!explanation.fits()).then(|| Explanation { waiting: grows.into(), ..explanation })
     }
 

@@ -9,7 +9,7 @@ use stowline_model::link::{
 };
 use stowline_model::time::Timestamp;
 
-use crate::{Admission, Control, Effect, Greeting, Limits, LinkId};
+use crate::{Admission, AgentHello, Control, Effect, Limits, LinkId};
 
 /// The server waits this long for a new connection's hello.
 pub const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ impl Limits {
     }
 }
 
-impl Greeting {
+impl AgentHello {
     /// Checks the form of a hello. `digest` is applied to its key and to its token.
     pub fn new(hello: Hello, digest: impl Fn(&str) -> String) -> Result<Self, Refusal> {
         let Hello { protocol, key, token, cluster, store, seen, session, health, subscriptions, facts } =
@@ -58,7 +58,7 @@ impl Control {
     pub fn welcome(
         &mut self,
         link: LinkId,
-        greeting: Greeting,
+        greeting: AgentHello,
         epoch: u64,
         heartbeat: Duration,
         now: Timestamp,

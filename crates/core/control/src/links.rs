@@ -39,9 +39,9 @@ pub(crate) struct Link {
     pub(crate) samples: Samples,
 }
 
-/// `Greeting` is an agent's `Hello`, with its secrets replaced by their digests.
+/// `AgentHello` is an agent's `Hello`, with its secrets replaced by their digests.
 #[derive(Debug, Clone)]
-pub struct Greeting {
+pub struct AgentHello {
     pub key_digest: String,
     pub token_digest: Option<String>,
     pub cluster: Option<String>,
@@ -141,7 +141,7 @@ impl Control {
     pub fn connect(
         &mut self,
         link: LinkId,
-        mut greeting: Greeting,
+        mut greeting: AgentHello,
         now: Timestamp,
     ) -> Result<Admission<'_>, Refusal> {
         if greeting.store.as_ref().is_some_and(|store| *store != self.identity.id) {
@@ -216,7 +216,7 @@ impl Control {
 
     /// Returns whether a node that this store does not know may join again, as one that a backup lacks may. It takes a
     /// token from after the restore, which shows that an operator has decided so.
-    fn may_rejoin(&self, greeting: &Greeting, is_ahead: bool, now: Timestamp) -> Result<bool, Refusal> {
+    fn may_rejoin(&self, greeting: &AgentHello, is_ahead: bool, now: Timestamp) -> Result<bool, Refusal> {
         // A loss is found only when an agent shows it, which may be after the operator has made the token.
         let found_late = self.counters.restored_at == self.rewound_at();
         let restored_at =
@@ -253,7 +253,7 @@ impl Control {
         }
     }
 
-    fn join(&mut self, mut greeting: Greeting, now: Timestamp) -> Result<InstanceId, Refusal> {
+    fn join(&mut self, mut greeting: AgentHello, now: Timestamp) -> Result<InstanceId, Refusal> {
         let digest = greeting.token_digest.as_deref();
         let (machine, token) = digest.and_then(|digest| self.launch_token(digest)).unzip();
         let token = token

@@ -11,7 +11,7 @@ use crate::{ClusterState, Control};
 pub(crate) const NO_INSTANCES: &str = "NO_INSTANCES";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct ClusterMetrics {
     /// Each instance is counted as active, draining, impaired or disconnected: the last of these that is true of it.
     pub active: usize,
     pub draining: usize,
@@ -31,7 +31,7 @@ pub struct Census {
     pub refusals: BTreeMap<&'static str, u64>,
 }
 
-impl Census {
+impl ClusterMetrics {
     fn counter_for(&mut self, service: &Service, degraded: bool) -> &mut usize {
         match service.primary.state {
             DeploymentState::Failed => &mut self.failed,
@@ -50,20 +50,20 @@ impl ClusterState {
 }
 
 impl Control {
-    pub fn census(&self, cluster: &ClusterState, now: Timestamp) -> Census {
-        let mut census = Census { refusals: cluster.refusals.clone(), ..Census::default() };
+    pub fn cluster_metrics(&self, cluster: &ClusterState, now: Timestamp) -> ClusterMetrics {
+        let mut metrics = ClusterMetrics { refusals: cluster.refusals.clone(), ..ClusterMetrics::default() };
         for instance in cluster.instances.iter().filter_map(|&id| self.any_instance(id)) {
             *match instance.link() {
-                None => &mut census.disconnected,
-                Some(_) if instance.impairments().next().is_some() => &mut census.impaired,
-                Some(_) if instance.record.draining => &mut census.draining,
-                Some(_) => &mut census.active,
+                None => &mut metrics.disconnected,
+                Some(_) if instance.impairments().next().is_some() => &mut metrics.impaired,
+                Some(_) if instance.record.draining => &mut metrics.draining,
+                Some(_) => &mut metrics.active,
             } += 1;
         }
         for state in self.service_states(cluster).filter(|state| state.record.status == ServiceStatus::Active)
         {
-            *census.counter_for(&state.record, self.unsupervised(state, now) > 0) += 1;
+            *metrics.counter_for(&state.record, self.unsupervised(state, now) > 0) += 1;
         }
-        census
+        metrics
     }
 }

@@ -22,9 +22,9 @@ pub fn is_built_in(provider: &str) -> bool {
     BUILT_IN_PROVIDERS.contains(&provider)
 }
 
-/// `Shape` is what an empty node offers to placement.
+/// `NodeShape` is what an empty node offers to placement.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shape {
+pub struct NodeShape {
     pub capacity: Capacity,
     /// The attributes include `ecs.os-type` and `ecs.os-family`. Until a node has joined, every capability but host
     /// processes is assumed.
@@ -36,7 +36,7 @@ pub struct Shape {
 pub struct GroupSpec {
     pub name: String,
     pub cluster: String,
-    pub shape: Shape,
+    pub shape: NodeShape,
     pub minimum: u32,
     pub maximum: u32,
     /// `join_seconds` is how long a machine has to join, and a lost node to come back.
@@ -72,7 +72,7 @@ impl Default for GroupSpec {
         Self {
             name: String::new(),
             cluster: String::new(),
-            shape: Shape::default(),
+            shape: NodeShape::default(),
             minimum: 0,
             maximum: 0,
             join_seconds: 900,
@@ -97,7 +97,7 @@ pub struct NodeGroup {
     /// than the restore, since it may run tasks that the backup knows nothing of.
     pub held: bool,
     /// `learned` is what the last node to join really was. Scaling trusts it over the declared shape.
-    pub learned: Option<Shape>,
+    pub learned: Option<NodeShape>,
     /// Machines have failed this many times in a row.
     pub back_off: Option<BackOff>,
     /// The newest few events are kept, oldest first.

@@ -348,8 +348,8 @@ pub struct Task {
     #[serde(default, skip_serializing_if = "is_default")]
     pub awaits_daemons: bool,
     /// The task's failure has been counted against its deployment.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub blamed: bool,
+    #[serde(rename = "blamed", default, skip_serializing_if = "is_default")]
+    pub failure_counted: bool,
     /// The store has gone back in time since the task was placed, so it may have ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restored: bool,
@@ -383,7 +383,7 @@ impl Task {
             healthy_at: None,
             protected_until: None,
             awaits_daemons: false,
-            blamed: false,
+            failure_counted: false,
             restored: false,
             ended_at: None,
             reported: 0,

@@ -23,24 +23,24 @@ pub enum Storage {
     Node,
 }
 
-/// `Data` is what is remembered of a stateful service, whatever its count.
+/// `StatefulData` is what is remembered of a stateful service, whatever its count.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Data {
+pub struct StatefulData {
     /// These nodes have the service's data. There is one, unless the tag has made a larger service stateful.
-    pub homes: Vec<Home>,
+    pub homes: Vec<DataHost>,
     /// The service had these tasks when it was last released. They bind it to no node.
     pub released: Vec<TaskId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Home {
+pub struct DataHost {
     pub instance: InstanceId,
     /// The name is stored, since a deregistered instance is soon forgotten.
     pub host_name: String,
 }
 
-impl Data {
+impl StatefulData {
     pub fn is_on(&self, instance: InstanceId) -> bool {
         self.homes.iter().any(|home| home.instance == instance)
     }

@@ -4,7 +4,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use stowline_model::firelens::{Router, SOCKET_DIRECTORY, SOCKET_NAME, Surroundings};
+use stowline_model::firelens::{Router, RouterContext, SOCKET_DIRECTORY, SOCKET_NAME};
 use stowline_model::id::TaskId;
 
 use crate::common::{file_error, remove_directory};
@@ -32,8 +32,11 @@ impl RouterFiles {
         context: &Context,
         router: &Router,
     ) -> Result<[(PathBuf, &'static str); 2], Error> {
-        let around =
-            Surroundings { cluster: &context.cluster, task_arn: &context.task_arn, agent_is_root: is_root() };
+        let around = RouterContext {
+            cluster: &context.cluster,
+            task_arn: &context.task_arn,
+            agent_is_root: is_root(),
+        };
         let text = router.configuration(&context.spec, around).map_err(Error::Unsupported)?;
         let directory = self.directory(context.task);
         let target = directory.clone();

@@ -5,7 +5,7 @@ use stowline_gateway::input::{batch, required_text};
 use stowline_gateway::page::MAX_RESULTS;
 use stowline_gateway::{ApiError, Caller, Leader, Reply, cluster_name};
 use stowline_model::service::Service;
-use stowline_model::stateful::{Home, Storage};
+use stowline_model::stateful::{DataHost, Storage};
 use stowline_wire::stowline::diagnosis::{
     DataNode, DescribeStatefulServices, ReleaseService, ServiceReleased, StatefulService, StatefulServices,
 };
@@ -15,8 +15,8 @@ pub(crate) fn hosts(service: &Service) -> String {
     Vec::from_iter(service.data.homes.iter().map(|home| home.host_name.as_str())).join(", ")
 }
 
-fn nodes(leader: &Leader, cluster: &str, homes: &[Home]) -> Vec<DataNode> {
-    let node = |home: &Home| DataNode {
+fn nodes(leader: &Leader, cluster: &str, homes: &[DataHost]) -> Vec<DataNode> {
+    let node = |home: &DataHost| DataNode {
         container_instance_arn: leader.arns.instance(cluster, home.instance),
         host_name: home.host_name.clone(),
     };

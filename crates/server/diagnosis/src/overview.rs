@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stowline_control::{ClusterState, Control, Standing};
+use stowline_control::{ClusterState, Control, ServiceSummary};
 use stowline_ecs::arns::{EcsArns, service_name};
 use stowline_ecs::impairment::impairment;
 use stowline_gateway::input::batch;
@@ -13,7 +13,7 @@ use stowline_gateway::{Caller, Leader, Reply, cluster_name, output};
 use stowline_model::attribute::{AVAILABILITY_ZONE, OS_FAMILY};
 use stowline_model::event::Blocker;
 use stowline_model::observation::TaskStatus;
-use stowline_model::service::{DeploymentState, RolloutStatus, Service, ServiceStatus};
+use stowline_model::service::{DeploymentState, Service, ServiceDeploymentStatus, ServiceStatus};
 use stowline_wire::stowline::diagnosis::{
     Condition, DescribeOverview, FleetPart, ImpairedNode, Overview, UnsteadyService, Usage,
 };
@@ -66,20 +66,22 @@ fn impaired_nodes(leader: &Leader, control: &Control, cluster: &ClusterState) ->
 }
 
 /// Tells whether a service's only problem is that some of its tasks are on unreachable nodes.
-pub(crate) fn is_degraded(service: &Service, standing: &Standing) -> bool {
-    standing.unsupervised > 0
-        && standing.blocker.is_none()
-        && condition(service, standing) == Condition::Blocked
+pub(crate) fn is_degraded(service: &Service, state_summary: &ServiceSummary) -> bool {
+    state_summary.unsupervised > 0
+        && state_summary.blocker.is_none()
+        && condition(service, state_summary) == Condition::Blocked
 }
 
-fn condition(service: &Service, standing: &Standing) -> Condition {
+fn condition(service: &Service, state_summary: &ServiceSummary) -> Condition {
     match service.status {
         ServiceStatus::Inactive { .. } => Condition::Fine,
         ServiceStatus::Draining => Condition::Waiting,
-        ServiceStatus::Active if service.primary.state == DeploymentState::Failed || standing.failing => {
+        ServiceStatus::Active
+            if service.primary.state == DeploymentState::Failed || state_summary.failing =>
+        {
             Condition::Failed
         }
-        ServiceStatus::Active if standing.blocker.is_some() || standing.unsupervised > 0 => {
+        ServiceStatus::Active if state_summary.blocker.is_some() || state_summary.unsupervised > 0 => {
             Condition::Blocked
         }
         ServiceStatus::Active if service.steady => Condition::Fine,
@@ -87,12 +89,13 @@ fn condition(service: &Service, standing: &Standing) -> Condition {
     }
 }
 
-pub(crate) fn summary(service: &Service, standing: &Standing) -> String {
-    let (desired, present) = (service.settings.desired as usize, standing.running + standing.pending);
-    let words = match standing.blocker {
+pub(crate) fn summary(service: &Service, state_summary: &ServiceSummary) -> String {
+    let (desired, present) =
+        (service.settings.desired as usize, state_summary.running + state_summary.pending);
+    let words = match state_summary.blocker {
         _ if service.status != ServiceStatus::Active => "being deleted",
         _ if service.primary.state == DeploymentState::Failed => "deployment failed",
-        _ if standing.failing => "tasks are failing",
+        _ if state_summary.failing => "tasks are failing",
         Some(Blocker::NoRoom(_) | Blocker::EmptyCluster) if desired > present => {
             return format!("cannot place {}", counted(desired - present, "task"));
         }
@@ -106,14 +109,14 @@ pub(crate) fn summary(service: &Service, standing: &Standing) -> String {
         Some(Blocker::Data(_)) if service.data.homes.is_empty() => "waits for a task that may still write",
         Some(Blocker::Data(_)) => return format!("is stateful, and waits for {}", data::hosts(service)),
         Some(Blocker::DataOnDrainingNode(_)) => "stays on the draining node that has its data",
-        None if standing.unsupervised == 1 => "has 1 task on a node that is away",
-        None if standing.unsupervised > 1 => {
-            return format!("has {} tasks on nodes that are away", standing.unsupervised);
+        None if state_summary.unsupervised == 1 => "has 1 task on a node that is away",
+        None if state_summary.unsupervised > 1 => {
+            return format!("has {} tasks on nodes that are away", state_summary.unsupervised);
         }
-        None if service.rollout.status == RolloutStatus::RollingBack => "rolling back",
+        None if service.service_deployment.status == ServiceDeploymentStatus::RollingBack => "rolling back",
         None if service.primary.state == DeploymentState::InProgress => "deploying",
-        None if standing.running < desired => {
-            return format!("starting {}", counted(desired - standing.running, "task"));
+        None if state_summary.running < desired => {
+            return format!("starting {}", counted(desired - state_summary.running, "task"));
         }
         None if present > desired => "replacing or stopping tasks",
         None => "settling",
@@ -133,11 +136,11 @@ pub(crate) async fn describe(
             let cluster = control.cluster(name)?;
             let (mut services, mut unsteady) = (0, Vec::new());
             for state in control.service_states(cluster) {
-                let (service, standing) = (&state.record, control.standing(state, now));
+                let (service, state_summary) = (&state.record, control.service_summary(state, now));
                 services += u64::from(service.status == ServiceStatus::Active);
-                match condition(service, &standing) {
+                match condition(service, &state_summary) {
                     Condition::Fine => {}
-                    condition => unsteady.push((condition, service, standing)),
+                    condition => unsteady.push((condition, service, state_summary)),
                 }
             }
             unsteady.sort_by_key(|(condition, ..)| Reverse(*condition));
@@ -146,14 +149,14 @@ pub(crate) async fn describe(
             };
             let shown = unsteady.iter().filter(|(_, service, _)| is_asked_for(service));
             let most = named.as_ref().map_or(MAX_UNSTEADY, Vec::len);
-            let worst = shown.take(most).map(|(condition, service, standing)| UnsteadyService {
+            let worst = shown.take(most).map(|(condition, service, state_summary)| UnsteadyService {
                 name: service.name.clone(),
                 condition: *condition,
-                degraded: is_degraded(service, standing),
+                degraded: is_degraded(service, state_summary),
                 desired: service.settings.desired.into(),
-                running: standing.running as u64,
-                pending: standing.pending as u64,
-                summary: summary(service, standing),
+                running: state_summary.running as u64,
+                pending: state_summary.pending as u64,
+                summary: summary(service, state_summary),
             });
             let stranded_tasks = control.stranded_in(cluster).count() as u64;
             let rewound_at =

@@ -1,6 +1,6 @@
 //! What keeps a service from running as it was asked to.
 
-use stowline_control::{Control, ServiceState, Standing};
+use stowline_control::{Control, ServiceState, ServiceSummary};
 use stowline_ecs::{data_cause, event_message};
 use stowline_gateway::ApiError;
 use stowline_model::event::{Blocker, DataBlocker, EventKind, FailureCause};
@@ -8,7 +8,7 @@ use stowline_model::id::TaskId;
 use stowline_model::observation::{Health, TaskStatus};
 use stowline_model::record::LaunchedTask;
 use stowline_model::service::{
-    Deployment, DeploymentState, OnFailure, RolloutStatus, Service, ServiceStatus, StopReason,
+    Deployment, DeploymentState, OnFailure, Service, ServiceDeploymentStatus, ServiceStatus, StopReason,
 };
 use stowline_model::spec::ImagePin;
 use stowline_model::time::Timestamp;
@@ -28,7 +28,7 @@ const MAX_TASKS_EXAMINED: usize = 1000;
 
 pub(crate) struct ServiceDiagnoser {
     pub(crate) service: Service,
-    standing: Standing,
+    state_summary: ServiceSummary,
     /// This is the live task that is in the worst state.
     worst_task: Option<TaskId>,
     placement: Option<Box<Explanation>>,
@@ -81,7 +81,9 @@ fn revision(deployment: &Deployment) -> String {
     format!("{}:{}", deployment.template.spec.family, deployment.template.spec.revision)
 }
 
-fn facts(Service { primary, settings, rollout, has_new_tasks, .. }: &Service) -> DeploymentFacts {
+fn facts(
+    Service { primary, settings, service_deployment: rollout, has_new_tasks, .. }: &Service,
+) -> DeploymentFacts {
     let pinned = primary.template.spec.containers.iter().filter_map(|container| {
         let (ImagePin::Digest(pin) | ImagePin::Id(pin)) = primary.pins.images.get(&container.name)?;
         Some(PinnedImage {
@@ -118,29 +120,32 @@ impl ServiceDiagnoser {
         now: Timestamp,
     ) -> Result<Self, ApiError> {
         let state = control.service(cluster, name)?;
-        let (service, standing) = (state.record.clone(), control.standing(state, now));
+        let (service, state_summary) = (state.record.clone(), control.service_summary(state, now));
         let worst_task = worst_task(control, state);
-        let placement = match standing.blocker {
+        let placement = match state_summary.blocker {
             Some(Blocker::NoRoom(_) | Blocker::EmptyCluster) => {
                 control.explain_service(&service, now).filter(|explanation| !explanation.fits())
             }
             _ => None,
         };
-        Ok(Self { service, standing, worst_task, placement: placement.map(Box::new), now })
+        Ok(Self { service, state_summary, worst_task, placement: placement.map(Box::new), now })
     }
 
     fn topic(&self) -> Topic<'_> {
         let service = &self.service;
-        let still_back = service.rollout.status == RolloutStatus::RollingBack || service.steady;
-        let is_back = service.rollout.rollback.is_some() && still_back;
-        match &self.standing.blocker {
+        let still_back =
+            service.service_deployment.status == ServiceDeploymentStatus::RollingBack || service.steady;
+        let is_back = service.service_deployment.rollback.is_some() && still_back;
+        match &self.state_summary.blocker {
             _ if service.status != ServiceStatus::Active => Topic::Deleted,
             _ if service.primary.state == DeploymentState::Failed => Topic::Stopped,
             _ if service.primary.template.defect.is_some() => Topic::Defective,
-            _ if self.standing.failing => Topic::Failing,
+            _ if self.state_summary.failing => Topic::Failing,
             Some(blocker) => Topic::Blocked(blocker),
-            None if is_back && (service.rollout.tripped || self.defect().is_some()) => Topic::RolledBack,
-            None if is_degraded(service, &self.standing) => Topic::Degraded,
+            None if is_back && (service.service_deployment.tripped || self.defect().is_some()) => {
+                Topic::RolledBack
+            }
+            None if is_degraded(service, &self.state_summary) => Topic::Degraded,
             None if is_back => Topic::RolledBack,
             None => Topic::Progress,
         }
@@ -149,34 +154,36 @@ impl ServiceDiagnoser {
     /// Returns the defect for which the service's last rollout failed. A rollback soon forgets the deployment
     /// that had it.
     fn defect(&self) -> Option<&str> {
-        match &self.service.rollout.reason {
+        match &self.service.service_deployment.reason {
             Some(StopReason::Failed(FailureCause::Defect(defect))) => Some(defect),
             _ => None,
         }
     }
 
     pub(crate) fn sample(&self) -> Option<TaskId> {
-        let casualty = self.service.primary.casualty.map(|failure| failure.task);
+        let last_failure = self.service.primary.last_failure.map(|failure| failure.task);
         match self.topic() {
             Topic::Stopped | Topic::RolledBack if self.defect().is_some() => None,
-            Topic::Stopped | Topic::Failing => casualty.or(self.worst_task),
-            Topic::RolledBack => self.service.rollout.failed_task,
+            Topic::Stopped | Topic::Failing => last_failure.or(self.worst_task),
+            Topic::RolledBack => self.service.service_deployment.failed_task,
             Topic::Deleted | Topic::Blocked(Blocker::NodeGroup { .. } | Blocker::LostNodes) => {
                 self.worst_task
             }
             Topic::Degraded | Topic::Blocked(Blocker::Data(_)) => self.worst_task,
             Topic::Defective | Topic::Blocked(_) => None,
-            Topic::Progress => self.worst_task.or(self.standing.casualty.map(|failure| failure.task)),
+            Topic::Progress => {
+                self.worst_task.or(self.state_summary.last_failure.map(|failure| failure.task))
+            }
         }
     }
 
     fn running_count(&self) -> String {
-        let (running, desired) = (self.standing.running, self.service.settings.desired as usize);
+        let (running, desired) = (self.state_summary.running, self.service.settings.desired as usize);
         format!("{running} of {} running", counted(desired, "task"))
     }
 
     fn how_it_ended(&self) -> String {
-        match &self.service.rollout {
+        match &self.service.service_deployment {
             rollout if rollout.tripped => {
                 format!(
                     "by the circuit breaker, after {}",
@@ -204,7 +211,7 @@ impl ServiceDiagnoser {
 
     fn failing(&self, cause: &str) -> Diagnosis {
         let Service { primary, settings, .. } = &self.service;
-        let streak = primary.casualty.map_or(1, |failure| failure.streak) as usize;
+        let streak = primary.last_failure.map_or(1, |failure| failure.streak) as usize;
         let failed = match streak {
             1 => format!("A task of {} has failed", revision(primary)),
             _ => format!("Tasks of {} keep failing", revision(primary)),
@@ -215,7 +222,7 @@ impl ServiceDiagnoser {
             self.running_count(),
             counted(streak, "recent failure")
         ));
-        if let Some(at) = self.standing.next_launch {
+        if let Some(at) = self.state_summary.next_launch {
             diagnosis.note(format!("It is backing off, and tries again in {}", span(at.since(self.now))));
         }
         if primary.early_deaths.is_some() {
@@ -235,7 +242,7 @@ impl ServiceDiagnoser {
     }
 
     fn rolled_back(&self, sample: Option<&SampleTask>, cause: &str) -> Diagnosis {
-        let Service { primary, rollout, .. } = &self.service;
+        let Service { primary, service_deployment: rollout, .. } = &self.service;
         let failed = sample
             .map(|sample| &sample.task.launch.spec)
             .map(|spec| format!(" of {}:{}", spec.family, spec.revision));
@@ -267,7 +274,7 @@ impl ServiceDiagnoser {
 
     fn degraded(&self, cause: &str) -> Diagnosis {
         let Service { cluster, name, .. } = &self.service;
-        let headline = format!("It {}{cause}", summary(&self.service, &self.standing));
+        let headline = format!("It {}{cause}", summary(&self.service, &self.state_summary));
         let mut diagnosis = Diagnosis { degraded: true, ..Diagnosis::new(Condition::Blocked, headline) };
         diagnosis.note(format!("It had {} when its nodes last reported", self.running_count()));
         if self.service.storage().is_some() {
@@ -277,7 +284,7 @@ impl ServiceDiagnoser {
     }
 
     fn blocked(&self, blocker: &Blocker) -> Diagnosis {
-        let (settings, brief) = (&self.service.settings, summary(&self.service, &self.standing));
+        let (settings, brief) = (&self.service.settings, summary(&self.service, &self.state_summary));
         let data_advice = match blocker {
             Blocker::Data(DataBlocker::StrandedTask { .. }) => {
                 format!("Stop that task with {}.", command(&self.service.cluster, "tasks stranded"))
@@ -336,7 +343,7 @@ impl ServiceDiagnoser {
             diagnosis.note(event_message(&self.service.name, &EventKind::Blocked(blocker.clone())));
         }
         diagnosis.advise(advice);
-        if lacks_room && !self.service.earlier.is_empty() && self.standing.running <= settings.floor() {
+        if lacks_room && !self.service.earlier.is_empty() && self.state_summary.running <= settings.floor() {
             diagnosis.advise(
                 "If an old task's room would do, lower minimumHealthyPercent so that it can stop first.",
             );
@@ -392,8 +399,8 @@ impl ServiceDiagnoser {
             };
             diagnosis.include(&format!("Task {:.8} {state}", task.id.to_string()), Some(task.id), own);
         }
-        if self.standing.unsupervised > 0 && !diagnosis.degraded {
-            let tasks = counted(self.standing.unsupervised, "task");
+        if self.state_summary.unsupervised > 0 && !diagnosis.degraded {
+            let tasks = counted(self.state_summary.unsupervised, "task");
             diagnosis.note(format!(
                 "It is degraded: a node's agent or engine is away, so the state of {tasks} is unknown"
             ));

@@ -17,7 +17,7 @@ pub(crate) struct TaskContext {
     node: String,
     connected: bool,
     draining: bool,
-    hindrance: Option<String>,
+    scale_out_blocker: Option<String>,
     placement: Option<Box<Explanation>>,
     now: Timestamp,
 }
@@ -30,11 +30,11 @@ impl TaskContext {
                 .map_or_else(|| task.task.instance.to_string(), |node| node.record.facts.host_name.clone()),
             connected: node.is_some_and(|node| node.link().is_some()),
             draining: node.is_some_and(|node| node.record.draining),
-            hindrance: task
+            scale_out_blocker: task
                 .task
                 .capacity_provider
                 .as_ref()
-                .and_then(|provider| control.hindrance(provider))
+                .and_then(|provider| control.scale_out_blocker(provider))
                 .map(str::to_owned),
             placement: control.explain_wait(task).map(Box::new),
             now,
@@ -52,8 +52,9 @@ fn failed_container(containers: &Containers<'_>, stop: &Stop) -> Option<usize> {
     let mut all = containers.all.iter().enumerate();
     let found = match stop.code {
         StopCode::TaskFailedToStart => {
-            let blamed = stop.reason.strip_prefix("Task failed to start: container ")?.split_once(':')?.0;
-            all.find(|(_, (spec, _))| spec.name == blamed)
+            let failure_counted =
+                stop.reason.strip_prefix("Task failed to start: container ")?.split_once(':')?.0;
+            all.find(|(_, (spec, _))| spec.name == failure_counted)
         }
         StopCode::EssentialContainerExited => all
             .filter(|(_, (spec, observed))| spec.essential && observed.status == ContainerStatus::Stopped)
@@ -183,7 +184,7 @@ fn on_its_node(task: &LaunchedTask, context: &TaskContext) -> Diagnosis {
 pub(crate) fn diagnose(task: &LaunchedTask, context: TaskContext) -> Diagnosis {
     if let Some(wait) = &task.task.wait {
         let reason = wait.reason.replacen("Waiting", "It is waiting", 1);
-        let mut diagnosis = match &context.hindrance {
+        let mut diagnosis = match &context.scale_out_blocker {
             Some(why) => Diagnosis::new(Condition::Blocked, format!("{reason}, but {why}")),
             None => Diagnosis::new(Condition::Waiting, reason),
         };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::DeserializeOwned;
 use stowline_model::event::ServiceEvent;
-use stowline_model::service::{HISTORY_KEPT, History, Rollout, ServiceKey, ServiceRevision};
+use stowline_model::service::{HISTORY_KEPT, History, ServiceDeployment, ServiceKey, ServiceRevision};
 
 use crate::read::bodies;
 use crate::sql::{Sql, Value};
@@ -21,7 +21,7 @@ pub(crate) fn write(sql: &mut dyn Sql, entries: &[(ServiceKey, History)]) -> Res
         let (kind, sequence, body) = match entry {
             _ if forgotten.contains(service) => continue,
             History::Event(event) => (EVENT, event.sequence, encode(event)?),
-            History::Rollout(rollout) => (ROLLOUT, rollout.sequence, encode(rollout)?),
+            History::ServiceDeployment(rollout) => (ROLLOUT, rollout.sequence, encode(rollout)?),
             History::Revision(sequence, revision) => (REVISION, *sequence, encode(revision)?),
             History::Forget => {
                 forgotten.insert(*service);
@@ -62,7 +62,7 @@ impl Reader {
         self.history(service, EVENT)
     }
 
-    pub fn rollouts(&self, service: ServiceKey) -> Result<Vec<Rollout>, Error> {
+    pub fn service_deployments(&self, service: ServiceKey) -> Result<Vec<ServiceDeployment>, Error> {
         self.history(service, ROLLOUT)
     }
 

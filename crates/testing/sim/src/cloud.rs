@@ -1,7 +1,7 @@
 //! A provider of machines, as its driver shows it. It makes one machine for each client token, and a call
 //! takes effect when it arrives, whether or not the server that made it is still there.
 
-use stowline_control::{DriverJob, Listed, Listing};
+use stowline_control::{DriverJob, ListedMachine, Listing};
 use stowline_model::capacity::Machine;
 
 use crate::blueprint::Shape;
@@ -61,7 +61,7 @@ pub(crate) struct Call {
 pub(crate) enum Answer {
     Launched(Machine, Result<String, String>),
     Terminated(Machine, Result<(), String>),
-    Listed(Listing, Result<Vec<Listed>, String>),
+    ListedMachine(Listing, Result<Vec<ListedMachine>, String>),
 }
 
 impl Cloud {
@@ -103,7 +103,7 @@ pub(crate) fn call(scene: &mut Scene, caller: u64, job: DriverJob, join_token: S
         let failure = match job.clone() {
             DriverJob::Launch { machine, .. } => Answer::Launched(machine, Err(cause)),
             DriverJob::Terminate { machine, .. } => Answer::Terminated(machine, Err(cause)),
-            DriverJob::List(listing) => Answer::Listed(listing, Err(cause)),
+            DriverJob::List(listing) => Answer::ListedMachine(listing, Err(cause)),
         };
         answer(scene, delay, caller, failure);
     }
@@ -140,13 +140,13 @@ pub(crate) fn arrive(scene: &mut Scene, nodes: &mut Vec<Node>, Call { job, join_
         DriverJob::List(listing) => {
             let vms = scene.cloud.vms.iter().enumerate();
             let shown = vms.filter(|(_, vm)| vm.group == listing.group && vm.listed.contains(&scene.now));
-            let listed = shown.map(|(index, vm)| Listed {
+            let listed = shown.map(|(index, vm)| ListedMachine {
                 provider_id: format!("m{index}"),
                 client_token: vm.client_token.clone(),
                 stopped: vm.has_halted.then(|| "its user data failed".to_owned()),
             });
             let listed = listed.collect();
-            Answer::Listed(listing, Ok(listed))
+            Answer::ListedMachine(listing, Ok(listed))
         }
     };
     if let Some(caller) = caller {

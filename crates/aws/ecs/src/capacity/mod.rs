@@ -8,7 +8,7 @@ use stowline_gateway::{ApiError, output};
 use stowline_model::capacity::{ProviderShare, is_built_in};
 use stowline_wire::ecs::{CapacityProviderStrategyItem, LaunchType};
 
-/// The strategy of a request: its own, else none if it names a launch type, else the cluster's default.
+/// Returns the strategy of a request: its own, else none if it names a launch type, else the cluster's default.
 pub(crate) fn strategy(
     control: &Control,
     cluster: &str,
@@ -24,7 +24,7 @@ pub(crate) fn strategy(
     }
 }
 
-/// A strategy in the core's terms. The core checks it against the cluster.
+/// Puts a strategy in the core's terms. The core checks it against the cluster.
 pub(crate) fn shares(strategy: &[CapacityProviderStrategyItem]) -> Result<Vec<ProviderShare>, ApiError> {
     let bounded = |value: Option<i32>, most| {
         let refusal =
@@ -43,12 +43,12 @@ pub(crate) fn shares(strategy: &[CapacityProviderStrategyItem]) -> Result<Vec<Pr
     strategy.iter().map(share).collect()
 }
 
-/// Whether a strategy confines tasks to some nodes, as FARGATE and FARGATE_SPOT do not.
+/// Returns whether a strategy confines tasks to some nodes, as FARGATE and FARGATE_SPOT do not.
 pub(crate) fn confines(strategy: &[ProviderShare]) -> bool {
     strategy.iter().any(|share| !is_built_in(&share.provider))
 }
 
-/// The launch type that tasks show.
+/// Returns the launch type that tasks show.
 pub(crate) fn launch_type(named: Option<LaunchType>, strategy: &[ProviderShare]) -> String {
     let implied =
         if strategy.is_empty() || confines(strategy) { LaunchType::Ec2 } else { LaunchType::Fargate };

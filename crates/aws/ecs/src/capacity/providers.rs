@@ -18,7 +18,7 @@ use crate::{render, tags};
 
 const MAX_RESULTS: usize = 10;
 
-/// The node group that an Auto Scaling group's ARN ends with. As on ECS, a bare name will do.
+/// Returns the node group that an Auto Scaling group's ARN ends with. As on ECS, a bare name will do.
 fn group_name(arn: &str) -> Result<&str, ApiError> {
     at_most(Some(arn), "autoScalingGroupArn", 1600)?;
     let name = if Arn::is_meant(arn) { arn.rsplit_once('/').map(|(_, name)| name) } else { Some(arn) };
@@ -195,10 +195,14 @@ pub(crate) async fn describe(
     let cluster = present(request.cluster);
     leader
         .view(|control, _| {
-            let cluster = cluster.as_deref().map(|it| control.cluster(cluster_name(Some(it)))).transpose()?;
+            let cluster = cluster
+                .as_deref()
+                .map(|reference| control.cluster(cluster_name(Some(reference))))
+                .transpose()?;
             let shown = |name: &&str| {
                 !matches!(control.provider(name), Err(Refused::ProviderNotFound(_)))
-                    && cluster.is_none_or(|it| it.record.providers.iter().any(|other| other == name))
+                    && cluster
+                        .is_none_or(|cluster| cluster.record.providers.iter().any(|other| other == name))
             };
             let (references, next_token) = match &named {
                 Some(references) => (references.iter().map(String::as_str).collect(), None),

@@ -1,8 +1,8 @@
 //! Service operations.
 
 mod configuration;
+pub(super) mod deployments;
 pub(crate) mod messages;
-pub(super) mod rollouts;
 mod view;
 
 use stowline_control::{Control, Deploy, NewService};
@@ -20,7 +20,7 @@ use self::configuration::Configuration;
 use crate::arns::{self, EcsArns, service_name};
 use crate::{capacity, definitions, launch, render, tags};
 
-/// The definition that a request names, which must be active.
+/// Returns the definition that a request names, which must be active.
 fn named_definition(
     leader: &Leader,
     control: &Control,
@@ -30,9 +30,12 @@ fn named_definition(
     definitions::view(leader, control.active_revision(family, number).map_err(ApiError::client)?)
 }
 
-/// The deployment fails for the first such label, and the user needs them all.
+/// Adds an event for each label that Traefik refuses. The deployment fails for the first, and the user needs them all.
 fn warn_of_labels(control: &mut Control, cluster: &str, name: &str, now: Timestamp) -> Result<(), ApiError> {
-    let new = control.active_service(cluster, name)?.deployments().filter(|it| it.created_at == now);
+    let new = control
+        .active_service(cluster, name)?
+        .deployments()
+        .filter(|deployment| deployment.created_at == now);
     let refused = new.flat_map(|deployment| stowline_feeds::refused_labels(&deployment.template.spec));
     for refusal in refused.collect::<Vec<_>>() {
         control.add_service_event(
@@ -45,7 +48,7 @@ fn warn_of_labels(control: &mut Control, cluster: &str, name: &str, now: Timesta
     Ok(())
 }
 
-/// Adds what only the store has.
+/// Adds the service's events, which only the store has.
 async fn with_events(
     leader: &Leader,
     (key, mut service): (ServiceKey, ecs::Service),

@@ -1,4 +1,4 @@
-//! Services as ECS shows them.
+//! Renders services as ECS shows them.
 
 use stowline_control::{Control, ServiceState};
 use stowline_gateway::{ApiError, Leader, output};
@@ -18,11 +18,11 @@ use stowline_wire::ecs::{
 
 use super::configuration::effective_settings;
 use super::messages;
-use crate::arns::{EcsArns, ROLLOUT, SERVICE_REVISION};
+use crate::arns::{EcsArns, SERVICE_DEPLOYMENT, SERVICE_REVISION};
 use crate::stored::{show, show_network};
 use crate::{capacity, tags};
 
-/// A deployment's tasks.
+/// The counts are those of one deployment's tasks.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Counts {
     pub(super) requested: u32,
@@ -134,7 +134,7 @@ fn deployment(leader: &Leader, deployment: &Deployment, status: &str, counts: Co
     }
 }
 
-/// All but its events.
+/// Returns a service without its events.
 pub(super) fn service(
     leader: &Leader,
     control: &Control,
@@ -147,11 +147,15 @@ pub(super) fn service(
     let Template { spec, launch_type, strategy, options, .. } = &*service.primary.template;
     let (settings, revision) = (effective_settings(service), revision(launch_type, strategy, options));
     let inactive = matches!(service.status, ServiceStatus::Inactive { .. });
-    let shown: Vec<_> =
-        service.deployments().filter(|_| !inactive).map(|it| (it, counts(control, state, it.id))).collect();
-    let status = |it: &Deployment| if it.id == service.primary.id { "PRIMARY" } else { "ACTIVE" };
-    let summary = |(it, counts): &(&Deployment, Counts)| ecs::ServiceCurrentRevisionSummary {
-        arn: Some(leader.arns.under_service(SERVICE_REVISION, service, it.id.0)),
+    let shown: Vec<_> = service
+        .deployments()
+        .filter(|_| !inactive)
+        .map(|deployment| (deployment, counts(control, state, deployment.id)))
+        .collect();
+    let status =
+        |deployment: &Deployment| if deployment.id == service.primary.id { "PRIMARY" } else { "ACTIVE" };
+    let summary = |(deployment, counts): &(&Deployment, Counts)| ecs::ServiceCurrentRevisionSummary {
+        arn: Some(leader.arns.under_service(SERVICE_REVISION, service, deployment.id.0)),
         requested_task_count: output::int(counts.requested),
         running_task_count: output::int(counts.running),
         pending_task_count: output::int(counts.pending),
@@ -173,9 +177,16 @@ pub(super) fn service(
         pending_count: output::int(shown.iter().map(|(_, counts)| counts.pending).sum::<u32>()),
         task_definition: Some(leader.arns.definition(&spec.family, spec.revision)),
         deployments: Some(
-            shown.iter().map(|&(it, counts)| deployment(leader, it, status(it), counts)).collect(),
+            shown
+                .iter()
+                .map(|&(listed, counts)| deployment(leader, listed, status(listed), counts))
+                .collect(),
         ),
-        current_service_deployment: Some(leader.arns.under_service(ROLLOUT, service, &service.rollout.id)),
+        current_service_deployment: Some(leader.arns.under_service(
+            SERVICE_DEPLOYMENT,
+            service,
+            &service.service_deployment.id,
+        )),
         current_service_revisions: Some(shown.iter().map(summary).collect()),
         created_at: Some(output::time(service.created_at)),
         created_by: Some(leader.arns.root()),

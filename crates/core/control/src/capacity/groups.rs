@@ -18,9 +18,9 @@ const MAX_GROUPS: usize = 1000;
 /// A group's name is also the value of an attribute.
 const MAX_NAME_BYTES: usize = 128;
 
-/// `Removal` says what becomes of the machines of a group that is deleted.
+/// `GroupRemoval` says what becomes of the machines of a group that is deleted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Removal {
+pub enum GroupRemoval {
     /// The machines drain and are terminated. The deletion is refused while they have tasks other than daemons.
     IfIdle,
     StopTasks,
@@ -170,19 +170,19 @@ impl Control {
         Ok(())
     }
 
-    pub fn delete_group(&mut self, name: &str, how: Removal, now: Timestamp) -> Result<(), Error> {
+    pub fn delete_group(&mut self, name: &str, how: GroupRemoval, now: Timestamp) -> Result<(), Error> {
         let cluster = self.group(name)?.spec.cluster.clone();
         let nodes = self.machines(name).filter_map(|machine| self.instances.get(&machine.instance?));
         let mut tasks: Vec<_> = nodes.flat_map(|node| node.tasks.iter().copied()).collect();
         tasks.retain(|&id| self.task(id).is_some_and(|live| !self.is_daemon(&live.launch)));
         match how {
-            Removal::IfIdle if !tasks.is_empty() => {
+            GroupRemoval::IfIdle if !tasks.is_empty() => {
                 return Err(Error::InUse(format!(
                     "Node group {name} still runs {}. Stop what it runs, or force the deletion.",
                     counted(tasks.len(), "task")
                 )));
             }
-            Removal::IfIdle | Removal::StopTasks => {
+            GroupRemoval::IfIdle | GroupRemoval::StopTasks => {
                 let reason = format!("Node group {name} was deleted");
                 let stop = Stop { code: StopCode::TerminationNotice, reason };
                 tasks.into_iter().for_each(|id| self.request_stop(id, stop.clone(), now));
@@ -194,7 +194,7 @@ impl Control {
                 self.mark_group_dirty(name);
                 self.list_by(name, now, now);
             }
-            Removal::Abandon => {
+            GroupRemoval::Abandon => {
                 let keys: Vec<_> = self.machines(name).map(|machine| machine.key).collect();
                 keys.into_iter().for_each(|key| self.forget_machine(key, now));
                 self.forget_group(name);

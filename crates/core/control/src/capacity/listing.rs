@@ -35,7 +35,7 @@ pub struct Listing {
 
 /// A machine that the driver lists for the group has not been terminated.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Listed {
+pub struct ListedMachine {
     pub provider_id: String,
     /// The token is empty if the machine has none.
     pub client_token: String,
@@ -172,7 +172,7 @@ impl Control {
     pub fn machines_listed(
         &mut self,
         listing: &Listing,
-        outcome: Result<Vec<Listed>, String>,
+        outcome: Result<Vec<ListedMachine>, String>,
         now: Timestamp,
     ) {
         let name = &listing.group;
@@ -242,7 +242,7 @@ impl Control {
 
     /// A driver that forgets a client token with its machine can make another for a late try at the launch.
     /// That one may have joined, so it takes the place of the first, and is no double.
-    fn adopt_recreated_machines(&mut self, listing: &Listing, listed: &[Listed]) {
+    fn adopt_recreated_machines(&mut self, listing: &Listing, listed: &[ListedMachine]) {
         let ids: BTreeSet<_> = listed.iter().map(|item| &item.provider_id).collect();
         let by_token: BTreeMap<_, _> =
             listed.iter().map(|item| (&item.client_token, &item.provider_id)).collect();
@@ -260,7 +260,7 @@ impl Control {
 
     /// Deals with a listed machine that is not stored under its id. Returns the key that it was launched
     /// under, or `None` if it is not this store's.
-    fn claim(&mut self, listing: &Listing, item: &Listed, now: Timestamp) -> Option<MachineKey> {
+    fn claim(&mut self, listing: &Listing, item: &ListedMachine, now: Timestamp) -> Option<MachineKey> {
         let key = MachineKey(item.client_token.split('-').nth(2)?.parse().ok()?);
         let group = self.capacity.groups.get(&listing.group)?;
         let stored = self.capacity.machines.get(&key).map(|machine| &machine.record);
@@ -294,7 +294,7 @@ impl Control {
         Some(key)
     }
 
-    fn check_halted(&mut self, key: MachineKey, item: &Listed, now: Timestamp) {
+    fn check_halted(&mut self, key: MachineKey, item: &ListedMachine, now: Timestamp) {
         let (Some(why), Some(tracked)) = (&item.stopped, self.capacity.machines.get(&key)) else { return };
         let machine = &tracked.record;
         if machine.provider_id.as_ref() == Some(&item.provider_id)

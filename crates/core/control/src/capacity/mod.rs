@@ -17,9 +17,9 @@ mod waiting;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use groups::Removal;
+pub use groups::GroupRemoval;
 pub use jobs::DriverJob;
-pub use listing::{Listed, Listing};
+pub use listing::{ListedMachine, Listing};
 use stowline_model::capacity::{CapacityProvider, GroupEvent, Machine, MachineKey, NodeGroup};
 use stowline_model::id::InstanceId;
 use stowline_model::record::RecordKey;

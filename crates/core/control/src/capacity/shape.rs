@@ -1,7 +1,7 @@
 //! The node that a group would launch next, and what it could hold.
 
 use stowline_model::attribute::{Attributes, OS_TYPE};
-use stowline_model::capacity::{GROUP_ATTRIBUTE, Machine, ManagedScaling, NodeGroup, Shape};
+use stowline_model::capacity::{GROUP_ATTRIBUTE, Machine, ManagedScaling, NodeGroup, NodeShape};
 use stowline_model::id::InstanceId;
 use stowline_model::service::ServiceStatus;
 use stowline_model::time::Timestamp;
@@ -11,9 +11,10 @@ use crate::Control;
 use crate::attributes::is_writable;
 
 /// Returns how a real node falls short of its group's declared shape.
-fn shortfalls(declared: &Shape, real: &Shape) -> Vec<String> {
-    let amounts =
-        |Shape { capacity, .. }: &Shape| [capacity.cpu.0, capacity.memory.0, capacity.gpus.len() as u32];
+fn shortfalls(declared: &NodeShape, real: &NodeShape) -> Vec<String> {
+    let amounts = |NodeShape { capacity, .. }: &NodeShape| {
+        [capacity.cpu.0, capacity.memory.0, capacity.gpus.len() as u32]
+    };
     let amounts = amounts(real).into_iter().zip(amounts(declared)).zip(["CPU units", "MiB", "GPUs"]);
     let smaller = amounts.filter(|((real, declared), _)| real < declared);
     let smaller = smaller.map(|((real, declared), unit)| format!("{real} {unit}, not {declared}"));
@@ -43,7 +44,8 @@ impl Control {
     }
 
     fn next_node(&self, group: &NodeGroup, now: Timestamp) -> Node {
-        let Shape { capacity, mut attributes } = group.learned.as_ref().unwrap_or(&group.spec.shape).clone();
+        let NodeShape { capacity, mut attributes } =
+            group.learned.as_ref().unwrap_or(&group.spec.shape).clone();
         attributes.insert(GROUP_ATTRIBUTE.to_owned(), Some(group.spec.name.clone()));
         let node = Node {
             host_name: format!("a new node of group {}", group.spec.name),
@@ -131,7 +133,7 @@ impl Control {
             return;
         };
         let facts = &node.record.facts;
-        let real = Shape { capacity: facts.capacity.clone(), attributes: facts.attributes.clone() };
+        let real = NodeShape { capacity: facts.capacity.clone(), attributes: facts.attributes.clone() };
         if group.learned.as_ref() == Some(&real) {
             return;
         }

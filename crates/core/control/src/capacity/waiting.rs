@@ -92,7 +92,7 @@ impl Control {
     }
 
     /// Returns why a provider's waiting tasks will get no new node.
-    pub fn hindrance(&self, provider: &str) -> Option<&str> {
+    pub fn scale_out_blocker(&self, provider: &str) -> Option<&str> {
         self.capacity.groups.get(&self.capacity.providers.get(provider)?.group)?.scale_out_blocker.as_deref()
     }
 
@@ -176,7 +176,7 @@ impl Control {
         let Some(LaunchedTask { task, .. }) = self.task(id) else { return };
         let (Some(wait), Some(provider)) = (&task.wait, &task.capacity_provider) else { return };
         let group = self.capacity.providers.get(&**provider).map_or("", |provider| &provider.group);
-        let why = self.hindrance(provider).map(str::to_owned);
+        let why = self.scale_out_blocker(provider).map(str::to_owned);
         let why = why.unwrap_or_else(|| format!("see the events of node group {group}"));
         let waited = wait.until.since(task.created_at).as_secs();
         let reason =

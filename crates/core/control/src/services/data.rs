@@ -8,7 +8,7 @@ use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::link::StrandedTask;
 use stowline_model::record::{Launch, LaunchedTask, Tag};
 use stowline_model::service::{Service, ServiceKey};
-use stowline_model::stateful::{Data, Home, STATEFUL_TAG, Storage, parse_tag};
+use stowline_model::stateful::{DataHost, STATEFUL_TAG, StatefulData, Storage, parse_tag};
 use stowline_model::time::Timestamp;
 
 use crate::{Control, Error};
@@ -41,18 +41,18 @@ impl Control {
         &self,
         service: &Service,
         LaunchedTask { task, launch }: &LaunchedTask,
-    ) -> Option<Home> {
+    ) -> Option<DataHost> {
         self.home_on(service, task.instance, task.id)
             .filter(|_| service.storage_of(&launch.spec) == Some(Storage::Node))
     }
 
-    fn home_on(&self, service: &Service, instance: InstanceId, writer: TaskId) -> Option<Home> {
+    fn home_on(&self, service: &Service, instance: InstanceId, writer: TaskId) -> Option<DataHost> {
         let data = &service.data;
         let is_new = data.homes.len() < service.settings.desired.max(1) as usize
             && !data.is_on(instance)
             && !data.released.contains(&writer);
         let node = self.instances.get(&instance).filter(|_| is_new)?;
-        Some(Home { instance, host_name: node.record.facts.host_name.clone() })
+        Some(DataHost { instance, host_name: node.record.facts.host_name.clone() })
     }
 
     /// A store that has gone back in time may not know where a service first ran, and its stranded task shows that.
@@ -120,7 +120,12 @@ impl Control {
 
     /// Lets a stateful service move, and gives up its tasks on nodes that are away. Returns the nodes that keep
     /// its data.
-    pub fn release_service(&mut self, cluster: &str, name: &str, now: Timestamp) -> Result<Vec<Home>, Error> {
+    pub fn release_service(
+        &mut self,
+        cluster: &str,
+        name: &str,
+        now: Timestamp,
+    ) -> Result<Vec<DataHost>, Error> {
         let mut service = self.active_service(cluster, name)?.clone();
         service.storage().ok_or(Error::NotStateful)?;
         let (key, tasks) = (service.key, &self.services[&service.key].tasks);
@@ -131,7 +136,7 @@ impl Control {
         // Tasks from the last time that the service was released may still run on a node that has been away since.
         let released =
             placed.chain(service.data.released.last().filter(|_| tasks.is_empty())).copied().collect();
-        let left = std::mem::replace(&mut service.data, Data { homes: Vec::new(), released }).homes;
+        let left = std::mem::replace(&mut service.data, StatefulData { homes: Vec::new(), released }).homes;
         service.reported_blockers.clear();
         let data_hosts = left.iter().map(|home| home.host_name.clone()).collect();
         self.event(&mut service, EventKind::Released { data_hosts }, now);

@@ -44,7 +44,7 @@ impl Control {
     /// Slows the next launch, unless the task had lasted or is the first to die early. Returns its deployment,
     /// unless it has been noted before.
     pub(crate) fn back_off_after_failure(&mut self, id: TaskId, now: Timestamp) -> Option<Owner> {
-        let live = self.tasks.get(&id).filter(|live| !live.task.blamed)?;
+        let live = self.tasks.get(&id).filter(|live| !live.task.failure_counted)?;
         let (owner, task, healthy_since) = (live.launch.owner?, &live.task, self.healthy_since(live, now));
         let state = self.services.get_mut(&owner.service)?;
         let mut service = state.record.clone();
@@ -67,11 +67,12 @@ impl Control {
                 deployment.back_off = Some(BackOff { rounds, since: now });
             }
         }
-        deployment.casualty = Some(super::summary::casualty(deployment, task, healthy_since.is_some(), now));
+        deployment.last_failure =
+            Some(super::summary::next_failure(deployment, task, healthy_since.is_some(), now));
         if rounds == ROUNDS_BEFORE_EVENT {
             self.event(&mut service, EventKind::TasksKeepFailing, now);
         }
-        self.change_task(id, |task| task.blamed = true);
+        self.change_task(id, |task| task.failure_counted = true);
         self.save_service(service);
         Some(owner)
     }
@@ -88,15 +89,15 @@ impl Control {
             _ => return,
         }
         if owner.deployment == service.primary.id && service.status == ServiceStatus::Active {
-            service.rollout.failed_tasks += 1;
-            if owner.deployment == service.rollout.target {
-                service.rollout.failed_task = Some(id);
+            service.service_deployment.failed_tasks += 1;
+            if owner.deployment == service.service_deployment.target {
+                service.service_deployment.failed_task = Some(id);
             }
             let on_failure = service.settings.on_failure();
             if on_failure != OnFailure::KeepTrying
                 && service.primary.failed_tasks >= service.settings.threshold()
             {
-                service.rollout.tripped = true;
+                service.service_deployment.tripped = true;
                 let cause = FailureCause::CircuitBreaker;
                 self.fail(&mut service, cause, on_failure == OnFailure::RollBack, now);
             }
@@ -142,7 +143,7 @@ impl ServiceReconciler<'_> {
         };
         let own = self.tasks.iter().filter(|task| task.deployment == deployment.id);
         let healthy: Vec<_> = own.filter_map(healthy).collect();
-        let failed_at = deployment.casualty.map_or(Timestamp(0), |casualty| casualty.at);
+        let failed_at = deployment.last_failure.map_or(Timestamp(0), |last_failure| last_failure.at);
 
         if deployment.early_deaths.is_some() {
             // The service may have been scaled in, and then no successor comes to prove anything.
@@ -171,7 +172,8 @@ impl ServiceReconciler<'_> {
                 .saturating_sub(deployment.early_deaths.map_or(0, |deaths| deaths.count));
             deployment.failed_tasks -= cleared;
             if deployment.id == self.service.primary.id {
-                self.service.rollout.failed_tasks = self.service.rollout.failed_tasks.saturating_sub(cleared);
+                self.service.service_deployment.failed_tasks =
+                    self.service.service_deployment.failed_tasks.saturating_sub(cleared);
             }
         }
         if let Some(stored) = self.service.deployment_mut(deployment.id) {

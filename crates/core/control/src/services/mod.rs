@@ -37,7 +37,7 @@ pub(crate) use self::data::check_tags;
 pub(crate) use self::progress::RECONNECTION_TIME;
 use self::reconciler::ServiceReconciler;
 pub(crate) use self::reconciler::request;
-pub use self::summary::Standing;
+pub use self::summary::ServiceSummary;
 use crate::clusters::is_name;
 use crate::error::{Limited, within};
 use crate::timers::Timer;
@@ -257,14 +257,17 @@ impl Control {
 
     /// Saves a service's record. Every change goes through here, so that the store always follows.
     pub(crate) fn save_service(&mut self, mut service: Service) {
-        if service.rollout.finished_at.is_none() {
-            service.rollout.settings.clone_from(&service.settings);
+        if service.service_deployment.finished_at.is_none() {
+            service.service_deployment.settings.clone_from(&service.settings);
         }
         let Some(state) = self.services.get_mut(&service.key).filter(|state| state.record != service) else {
             return;
         };
-        if state.record.rollout != service.rollout {
-            self.pending.history.push((service.key, History::Rollout(Box::new(service.rollout.clone()))));
+        if state.record.service_deployment != service.service_deployment {
+            self.pending.history.push((
+                service.key,
+                History::ServiceDeployment(Box::new(service.service_deployment.clone())),
+            ));
         }
         self.pending.records.insert(RecordKey::Service(service.key));
         // What a new node could hold depends on the daemons that it would run.

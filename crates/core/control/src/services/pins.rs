@@ -70,9 +70,9 @@ impl Control {
         }
         let mut service = self.services[&owner.service].record.clone();
         let newest = self.services[&owner.service].tasks.last().copied();
-        let is_target = service.rollout.target == owner.deployment;
+        let is_target = service.service_deployment.target == owner.deployment;
         service.history += u64::from(!is_target);
-        let sequence = if is_target { service.rollout.sequence } else { service.history };
+        let sequence = if is_target { service.service_deployment.sequence } else { service.history };
         if let Some(deployment) = service.deployment_mut(owner.deployment) {
             deployment.pins.images.extend(new);
             deployment.pins.last_unpinned = deployment.pins.last_unpinned.max(newest);

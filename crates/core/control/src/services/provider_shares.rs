@@ -81,13 +81,13 @@ impl ServiceReconciler<'_> {
     }
 
     /// Returns why a waiting task will get no new node.
-    pub(super) fn hindrance(&self, task: &ServiceTask) -> Option<&str> {
-        self.control.hindrance(task.provider.as_deref().filter(|_| task.is_waiting())?)
+    pub(super) fn scale_out_blocker(&self, task: &ServiceTask) -> Option<&str> {
+        self.control.scale_out_blocker(task.provider.as_deref().filter(|_| task.is_waiting())?)
     }
 
     /// Returns whether a task that found no room in the pool would get a new node.
     pub(super) fn would_grow(&mut self, pool: &Pool) -> bool {
-        pool.own_provider().is_some_and(|provider| self.control.hindrance(provider).is_none())
+        pool.own_provider().is_some_and(|provider| self.control.scale_out_blocker(provider).is_none())
             && matches!(self.control.wait_in(&self.service.cluster, pool, self.now), Some(Ok(_)))
     }
 

@@ -109,7 +109,7 @@ impl ServiceReconciler<'_> {
         let draining = self.select(|task| task.draining && !task.stopping);
         let reserved = self.count(|task| {
             task.is_starting()
-                && self.hindrance(task).is_none()
+                && self.scale_out_blocker(task).is_none()
                 && (self.is_current(task) || self.is_fallback_task(task))
         });
         let count = draining.len().saturating_sub(reserved).min(unreplaced);
@@ -164,7 +164,7 @@ impl ServiceReconciler<'_> {
     fn is_changing(&self) -> bool {
         let outgoing = self.count(|task| self.is_outgoing(task));
         let is_changing = |task: &ServiceTask| {
-            (task.is_starting() && self.hindrance(task).is_none())
+            (task.is_starting() && self.scale_out_blocker(task).is_none())
                 || self.control.is_expected_back(task.instance)
         };
         self.count(|task| task.stopping) > 0 || (outgoing > 0 && self.count(is_changing) > 0)
@@ -173,13 +173,15 @@ impl ServiceReconciler<'_> {
     /// Tasks that wait for a node group that cannot grow get their room as if there were no group.
     fn make_room_for_waiting(&mut self, target: &Deployment) {
         self.wants_room |= self.tasks.iter().any(ServiceTask::is_waiting);
-        let Some(why) = self.tasks.iter().find_map(|task| self.hindrance(task)).map(str::to_owned) else {
+        let Some(why) = self.tasks.iter().find_map(|task| self.scale_out_blocker(task)).map(str::to_owned)
+        else {
             return;
         };
         let Some(request) = self.replacement(target) else { return };
         let mut unplaceable = 0;
         for pool in self.pools(target, &request) {
-            let stuck = self.count(|task| task.provider == pool.provider && self.hindrance(task).is_some());
+            let stuck =
+                self.count(|task| task.provider == pool.provider && self.scale_out_blocker(task).is_some());
             let considered = stuck.min(MAX_LAUNCHES);
             unplaceable +=
                 considered - self.free_instances(&pool.request, considered, &mut self.stoppable_early());
@@ -194,7 +196,8 @@ impl ServiceReconciler<'_> {
     fn stoppable_early(&self) -> Vec<usize> {
         // Unhealthy tasks that are up to date go one at a time, as they may still be of some use.
         let mut turn = self.count(|task| {
-            task.stopping || (self.is_current(task) && task.is_starting() && self.hindrance(task).is_none())
+            task.stopping
+                || (self.is_current(task) && task.is_starting() && self.scale_out_blocker(task).is_none())
         }) == 0;
         let mut candidates =
             self.select(|task| self.is_outgoing(task) && !task.protected && !self.is_fallback_task(task));

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use stowline_model::event::{EventKind, FailureCause, ServiceEvent};
 use stowline_model::service::{
-    Deployment, DeploymentId, DeploymentState, History, OnFailure, Pins, Rollback, Rollout, RolloutStatus,
-    Service, ServiceKey, ServiceRevision, ServiceStatus, Settings, StopReason, Template,
+    Deployment, DeploymentId, DeploymentState, History, OnFailure, Pins, Rollback, Service,
+    ServiceDeployment, ServiceDeploymentStatus, ServiceKey, ServiceRevision, ServiceStatus, Settings,
+    StopReason, Template,
 };
 use stowline_model::time::Timestamp;
 
@@ -29,16 +30,16 @@ fn resume(mut deployment: Deployment, cause: Option<FailureCause>, now: Timestam
     Deployment { failed_tasks: 0, back_off: None, early_deaths: None, ..deployment }
 }
 
-fn finish(service: &mut Service, status: RolloutStatus, now: Timestamp) {
-    service.rollout.status = status;
-    service.rollout.finished_at = Some(now);
+fn finish(service: &mut Service, status: ServiceDeploymentStatus, now: Timestamp) {
+    service.service_deployment.status = status;
+    service.service_deployment.finished_at = Some(now);
 }
 
 /// Ends the service deployment, if it is still under way.
 pub(super) fn interrupt(service: &mut Service, reason: StopReason, now: Timestamp) {
-    if service.rollout.finished_at.is_none() {
-        service.rollout.reason = Some(reason);
-        finish(service, RolloutStatus::Stopped, now);
+    if service.service_deployment.finished_at.is_none() {
+        service.service_deployment.reason = Some(reason);
+        finish(service, ServiceDeploymentStatus::Stopped, now);
     }
 }
 
@@ -82,27 +83,27 @@ impl Control {
             early_deaths: None,
             pins: Pins::default(),
             settings: None,
-            casualty: None,
+            last_failure: None,
             created_at: now,
             updated_at: now,
         }
     }
 
     /// Enters a new service deployment and its target in the history at `sequence`.
-    fn new_rollout(
+    fn new_service_deployment(
         &mut self,
         (key, sequence): (ServiceKey, u64),
         target: &Deployment,
         settings: &Settings,
         sources: Vec<DeploymentId>,
         now: Timestamp,
-    ) -> Rollout {
-        let rollout = Rollout {
+    ) -> ServiceDeployment {
+        let rollout = ServiceDeployment {
             sequence,
             id: std::iter::repeat_with(|| self.rng.alphanumeric()).take(21).collect(),
             target: target.id,
             sources,
-            status: RolloutStatus::InProgress,
+            status: ServiceDeploymentStatus::InProgress,
             reason: None,
             rollback: None,
             failed_tasks: 0,
@@ -113,14 +114,14 @@ impl Control {
             finished_at: None,
         };
         self.pending.history.push((key, History::Revision(sequence, revision(target))));
-        self.pending.history.push((key, History::Rollout(Box::new(rollout.clone()))));
+        self.pending.history.push((key, History::ServiceDeployment(Box::new(rollout.clone()))));
         rollout
     }
 
     pub(super) fn begin_service(&mut self, key: ServiceKey, new: NewService, now: Timestamp) -> Service {
         let NewService { cluster, name, scheduling, settings, template, tags, creation_digest } = new;
         let primary = self.new_deployment(template, now);
-        let rollout = self.new_rollout((key, 1), &primary, &settings, Vec::new(), now);
+        let rollout = self.new_service_deployment((key, 1), &primary, &settings, Vec::new(), now);
         Service {
             key,
             cluster,
@@ -133,7 +134,7 @@ impl Control {
             creation_digest,
             primary,
             earlier: Vec::new(),
-            rollout,
+            service_deployment: rollout,
             history: 1,
             steady: false,
             has_new_tasks: false,
@@ -146,7 +147,9 @@ impl Control {
     /// Unless it is `forced`, a return to what an earlier deployment runs keeps that deployment's tasks and builds.
     pub(super) fn deploy(&mut self, service: &mut Service, template: Template, forced: bool, now: Timestamp) {
         interrupt(service, StopReason::Replaced, now);
-        self.pending.history.push((service.key, History::Rollout(Box::new(service.rollout.clone()))));
+        self.pending
+            .history
+            .push((service.key, History::ServiceDeployment(Box::new(service.service_deployment.clone()))));
         let is_same = |earlier: &Deployment| {
             !forced
                 && earlier.state != DeploymentState::Failed
@@ -161,8 +164,13 @@ impl Control {
         };
         service.history += 1;
         let sources = service.deployments().map(|deployment| deployment.id).collect();
-        service.rollout =
-            self.new_rollout((service.key, service.history), &primary, &service.settings, sources, now);
+        service.service_deployment = self.new_service_deployment(
+            (service.key, service.history),
+            &primary,
+            &service.settings,
+            sources,
+            now,
+        );
         service.earlier.insert(0, std::mem::replace(&mut service.primary, primary));
 
         // Tasks that work are not replaced by ones that cannot.
@@ -184,8 +192,12 @@ impl Control {
         service.primary.proven = true;
         service.primary.failed_tasks = 0;
         service.earlier.clear();
-        let returned = service.rollout.rollback.is_some();
-        finish(service, if returned { RolloutStatus::RolledBack } else { RolloutStatus::Successful }, now);
+        let returned = service.service_deployment.rollback.is_some();
+        finish(
+            service,
+            if returned { ServiceDeploymentStatus::RolledBack } else { ServiceDeploymentStatus::Successful },
+            now,
+        );
         self.event(service, EventKind::DeploymentCompleted(id), now);
     }
 
@@ -200,7 +212,7 @@ impl Control {
         let id = service.primary.id;
         set_state(&mut service.primary, DeploymentState::Failed, Some(cause.clone()), now);
         self.event(service, EventKind::DeploymentFailed { deployment: id, cause: cause.clone() }, now);
-        service.rollout.reason = Some(StopReason::Failed(cause.clone()));
+        service.service_deployment.reason = Some(StopReason::Failed(cause.clone()));
         service.reported_blockers.clear();
         match service.earlier.iter().position(|deployment| deployment.proven) {
             Some(index) if roll_back => {
@@ -212,22 +224,24 @@ impl Control {
                     .history
                     .push((service.key, History::Revision(service.history, revision(&target))));
                 service.earlier.insert(0, std::mem::replace(&mut service.primary, target));
-                service.rollout.status = RolloutStatus::RollingBack;
-                service.rollout.rollback = Some(Rollback { to, at: now });
+                service.service_deployment.status = ServiceDeploymentStatus::RollingBack;
+                service.service_deployment.rollback = Some(Rollback { to, at: now });
                 self.event(service, EventKind::RollingBack { to }, now);
             }
             None if roll_back => {
-                service.rollout.reason = Some(StopReason::NothingToRollBackTo(cause));
-                finish(service, RolloutStatus::RollbackFailed, now);
+                service.service_deployment.reason = Some(StopReason::NothingToRollBackTo(cause));
+                finish(service, ServiceDeploymentStatus::RollbackFailed, now);
                 self.event(service, EventKind::NothingToRollBackTo(id), now);
             }
-            _ if service.rollout.rollback.is_some() => finish(service, RolloutStatus::RollbackFailed, now),
-            _ => finish(service, RolloutStatus::Stopped, now),
+            _ if service.service_deployment.rollback.is_some() => {
+                finish(service, ServiceDeploymentStatus::RollbackFailed, now)
+            }
+            _ => finish(service, ServiceDeploymentStatus::Stopped, now),
         }
     }
 
     /// Stops a service deployment. If `roll_back` is `None`, it rolls back where there is something to roll back to.
-    pub fn stop_rollout(
+    pub fn stop_service_deployment(
         &mut self,
         cluster: &str,
         name: &str,
@@ -237,15 +251,15 @@ impl Control {
     ) -> Result<(), Error> {
         let mut service = self.active_service(cluster, name)?.clone();
         let possible = service.fallback().is_some();
-        match service.rollout.status {
-            _ if service.rollout.id != id => return Err(Error::RolloutOver),
-            RolloutStatus::InProgress if roll_back == Some(true) && !possible => {
+        match service.service_deployment.status {
+            _ if service.service_deployment.id != id => return Err(Error::ServiceDeploymentEnded),
+            ServiceDeploymentStatus::InProgress if roll_back == Some(true) && !possible => {
                 return Err(Error::NothingToRollBackTo);
             }
-            RolloutStatus::InProgress => {}
+            ServiceDeploymentStatus::InProgress => {}
             // It is already doing what was asked, as after a retry.
-            RolloutStatus::RollingBack if roll_back != Some(false) => return Ok(()),
-            _ => return Err(Error::RolloutOver),
+            ServiceDeploymentStatus::RollingBack if roll_back != Some(false) => return Ok(()),
+            _ => return Err(Error::ServiceDeploymentEnded),
         }
         self.fail(&mut service, FailureCause::StoppedByUser, roll_back.unwrap_or(possible), now);
         self.mark_dirty(service.key);

@@ -12,7 +12,7 @@ use stowline_model::id::InstanceId;
 use stowline_model::resources::Demand;
 use stowline_model::service::Deployment;
 use stowline_model::spec::TaskSpec;
-use stowline_model::stateful::{Home, Storage};
+use stowline_model::stateful::{DataHost, Storage};
 use stowline_placement::{Placement, PlacementFailure, Request};
 
 use super::reconciler::{ServiceReconciler, ServiceTask, TaskCondition};
@@ -309,7 +309,7 @@ impl ServiceReconciler<'_> {
         }
         let homes = self.service.data.homes.iter().filter(|home| !occupied.contains(&home.instance));
         let homes: Vec<_> = homes.take(missing).cloned().collect();
-        for Home { instance, host_name } in &homes {
+        for DataHost { instance, host_name } in &homes {
             if !self.control.instances.get(instance).is_some_and(|node| node.is_supervised()) {
                 self.wants_room = true;
                 if !self.control.is_expected_back(*instance) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use stowline_model::event::Blocker;
 use stowline_model::observation::TaskStatus;
 use stowline_model::record::Task;
-use stowline_model::service::{Casualty, Deployment, Threshold};
+use stowline_model::service::{Deployment, LastFailure, Threshold};
 use stowline_model::time::Timestamp;
 
 use super::failures::next_launch;
@@ -16,7 +16,7 @@ use crate::{ClusterState, Control};
 const FAILURE_STREAK_WINDOW: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone)]
-pub struct Standing {
+pub struct ServiceSummary {
     pub running: usize,
     pub pending: usize,
     /// This many of the service's tasks are on nodes whose agent or engine is away. With any, the service is degraded.
@@ -24,21 +24,26 @@ pub struct Standing {
     /// The scheduler reported this blocker last, and its cause may still last.
     pub blocker: Option<Blocker>,
     /// The primary deployment's last failure is given if it was recent.
-    pub casualty: Option<Casualty>,
+    pub last_failure: Option<LastFailure>,
     /// The service's launches fail, or its tasks die soon after them.
     pub failing: bool,
     /// The back-off ends at this time.
     pub next_launch: Option<Timestamp>,
 }
 
-fn recent_casualty(deployment: &Deployment, now: Timestamp) -> Option<Casualty> {
-    deployment.casualty.filter(|casualty| now < casualty.at + FAILURE_STREAK_WINDOW)
+fn recent_failure(deployment: &Deployment, now: Timestamp) -> Option<LastFailure> {
+    deployment.last_failure.filter(|last_failure| now < last_failure.at + FAILURE_STREAK_WINDOW)
 }
 
-pub(super) fn casualty(deployment: &Deployment, task: &Task, was_healthy: bool, now: Timestamp) -> Casualty {
-    let streak = recent_casualty(deployment, now).map_or(0, |failure| failure.streak).saturating_add(1);
-    let doubt_until = if was_healthy { now + now.since(task.created_at).saturating_mul(2) } else { now };
-    Casualty { task: task.id, at: now, streak, doubt_until }
+pub(super) fn next_failure(
+    deployment: &Deployment,
+    task: &Task,
+    was_healthy: bool,
+    now: Timestamp,
+) -> LastFailure {
+    let streak = recent_failure(deployment, now).map_or(0, |failure| failure.streak).saturating_add(1);
+    let unstable_until = if was_healthy { now + now.since(task.created_at).saturating_mul(2) } else { now };
+    LastFailure { task: task.id, at: now, streak, unstable_until }
 }
 
 impl ServiceState {
@@ -54,20 +59,20 @@ impl Control {
         cluster.services.values().filter_map(|key| self.services.get(key))
     }
 
-    pub fn standing(&self, state: &ServiceState, now: Timestamp) -> Standing {
+    pub fn service_summary(&self, state: &ServiceState, now: Timestamp) -> ServiceSummary {
         let (service, [pending, running]) = (&state.record, state.counts);
         let primary = &service.primary;
-        let casualty = recent_casualty(primary, now);
-        let looping = casualty.is_some_and(|failure| {
+        let last_failure = recent_failure(primary, now);
+        let looping = last_failure.is_some_and(|failure| {
             failure.streak >= Threshold::default().count(service.settings.desired)
-                && now < failure.doubt_until
+                && now < failure.unstable_until
         });
-        Standing {
+        ServiceSummary {
             running,
             pending,
             unsupervised: self.unsupervised(state, now),
             blocker: self.current_blocker(state).cloned(),
-            casualty,
+            last_failure,
             failing: service.settings.desired > 0
                 && (looping || (primary.back_off.is_some() && !service.steady)),
             next_launch: next_launch(primary).filter(|at| *at > now),

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
-use stowline_control::{DriverJob, Greeting, LaunchRequest, Launched, Listed};
+use stowline_control::{AgentHello, DriverJob, LaunchRequest, Launched, ListedMachine};
 use stowline_model::attribute::{OS_FAMILY, OS_TYPE};
 use stowline_model::capacity::{
-    CapacityProvider, GroupSpec, MachineState, ManagedScaling, ProviderShare, SealedSettings, Shape,
+    CapacityProvider, GroupSpec, MachineState, ManagedScaling, NodeShape, ProviderShare, SealedSettings,
 };
 use stowline_model::id::TaskId;
 use stowline_model::record::Task;
@@ -23,7 +23,7 @@ pub(crate) const JOIN: u64 = 900;
 /// Returns a group of up to ten nodes of 4,096 MiB.
 pub(crate) fn group(name: &str) -> GroupSpec {
     let facts = greeting(name).facts;
-    let shape = Shape { capacity: facts.capacity, attributes: facts.attributes };
+    let shape = NodeShape { capacity: facts.capacity, attributes: facts.attributes };
     GroupSpec { name: name.into(), cluster: CLUSTER.into(), shape, maximum: 10, ..GroupSpec::default() }
 }
 
@@ -46,7 +46,7 @@ pub(crate) fn task(memory: u32) -> Template {
 pub(crate) struct Host {
     pub(crate) group: String,
     pub(crate) client_token: String,
-    pub(crate) greeting: Greeting,
+    pub(crate) greeting: AgentHello,
     pub(crate) stopped: Option<String>,
 }
 
@@ -187,7 +187,7 @@ impl CloudHarness {
                 }
                 self.made += 1;
                 let id = format!("m{:02}", self.made);
-                let mut greeting = Greeting { token_digest: Some(token), ..greeting(&id) };
+                let mut greeting = AgentHello { token_digest: Some(token), ..greeting(&id) };
                 greeting.facts.capacity = group.shape.capacity.clone();
                 greeting.facts.attributes = group.shape.attributes.clone();
                 let (group, client_token) = (group.name.clone(), machine.client_token.clone());
@@ -223,7 +223,7 @@ impl CloudHarness {
                     }
                     DriverJob::List(listing) => {
                         let hosts = self.hosts.iter().filter(|(_, host)| host.group == listing.group);
-                        let listed = Vec::from_iter(hosts.map(|(id, host)| Listed {
+                        let listed = Vec::from_iter(hosts.map(|(id, host)| ListedMachine {
                             provider_id: id.clone(),
                             client_token: host.client_token.clone(),
                             stopped: host.stopped.clone(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stowline_control::{Effect, Greeting, LinkId};
+use stowline_control::{AgentHello, Effect, LinkId};
 use stowline_model::link::{RefusalCode, StorePosition};
 use stowline_model::observation::TaskStatus::{Running, Stopped};
 
@@ -36,7 +36,7 @@ fn a_server_that_is_merely_idle_is_not_paused() {
 }
 
 fn is_rewound(world: &mut World, key: &str, seen: Option<StorePosition>) -> bool {
-    let greeting = Greeting { store: Some(STORE.into()), seen, ..greeting(key) };
+    let greeting = AgentHello { store: Some(STORE.into()), seen, ..greeting(key) };
     world.control.connect(LinkId(1000), greeting, world.now).unwrap().rewound
 }
 
@@ -98,7 +98,7 @@ fn a_node_whose_joining_was_lost_is_not_told_that_it_was_deregistered() {
     let seen = world.desired().position;
     world.disk = old;
     restart_later(&mut world);
-    let returning = Greeting { store: Some(STORE.into()), seen, token_digest: None, ..greeting("a") };
+    let returning = AgentHello { store: Some(STORE.into()), seen, token_digest: None, ..greeting("a") };
     assert_eq!(world.greet(returning).unwrap_err().code, RefusalCode::OtherStore);
     assert_eq!(world.control.rewound_at(), None, "a stranger's word changes nothing");
 }
@@ -106,7 +106,7 @@ fn a_node_whose_joining_was_lost_is_not_told_that_it_was_deregistered() {
 #[test]
 fn a_copy_of_a_connected_agent_is_refused_and_the_agent_itself_is_not() {
     let mut world = World::new();
-    let of = |session| Greeting { session: Some(session), ..greeting("a") };
+    let of = |session| AgentHello { session: Some(session), ..greeting("a") };
     let first = world.greet(of(1)).unwrap();
     world.commit();
     assert_eq!(world.greet(of(2)).unwrap_err().code, RefusalCode::InUse);

@@ -121,8 +121,8 @@ fn a_rollback_restores_all_that_tasks_are_launched_with() {
         settings.execute_command = false;
         settings.rules.member_of = vec!["attribute:rack == nowhere".into()];
     });
-    let (rollout, now) = (lab.service("web").rollout.id.clone(), lab.now);
-    lab.control.stop_rollout(CLUSTER, "web", &rollout, Some(true), now).unwrap();
+    let (rollout, now) = (lab.service("web").service_deployment.id.clone(), lab.now);
+    lab.control.stop_service_deployment(CLUSTER, "web", &rollout, Some(true), now).unwrap();
     lab.converge();
     lab.restart();
     lab.join("a1");

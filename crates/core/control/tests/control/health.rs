@@ -25,7 +25,7 @@ fn faults(lab: &ServiceHarness, node: &str) -> Vec<ImpairmentKind> {
 }
 
 fn unsupervised(lab: &ServiceHarness) -> usize {
-    lab.control.standing(lab.control.service(CLUSTER, "web").unwrap(), lab.now).unsupervised
+    lab.control.service_summary(lab.control.service(CLUSTER, "web").unwrap(), lab.now).unsupervised
 }
 
 fn with_breaker(desired: u32) -> Settings {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use stowline_control::{AttributeChange, Effect, Error, Greeting};
+use stowline_control::{AgentHello, AttributeChange, Effect, Error};
 use stowline_model::attribute::{OS_FAMILY, OS_TYPE};
 use stowline_model::id::TaskId;
 use stowline_model::link::{RefusalCode, StrandedTask};
@@ -16,7 +16,7 @@ fn the_same_key_is_the_same_node_and_needs_no_token_again() {
     world.commit();
     world.restart();
     let again =
-        world.greet(Greeting { token_digest: None, store: Some(STORE.into()), ..greeting("a") }).unwrap();
+        world.greet(AgentHello { token_digest: None, store: Some(STORE.into()), ..greeting("a") }).unwrap();
     assert_eq!(again.id, first.id);
     assert!(!world.control.has_changes(), "a plain reconnection writes nothing");
     assert_ne!(world.connect("b").id, first.id);
@@ -33,11 +33,15 @@ fn each_kind_of_stranger_is_refused_with_its_reason() {
     let mut crowded = greeting("a");
     crowded.facts.attributes.extend((0..10).map(|n| (format!("custom{n}"), None)));
     for (greeting, code, words) in [
-        (Greeting { token_digest: None, ..greeting("a") }, RefusalCode::Token, "needs a join token"),
-        (Greeting { token_digest: Some("other".into()), ..greeting("a") }, RefusalCode::Token, "not one of"),
-        (Greeting { cluster: Some("lab".into()), ..greeting("a") }, RefusalCode::Invalid, "\"lab\""),
+        (AgentHello { token_digest: None, ..greeting("a") }, RefusalCode::Token, "needs a join token"),
         (
-            Greeting { store: Some("other".into()), ..greeting("a") },
+            AgentHello { token_digest: Some("other".into()), ..greeting("a") },
+            RefusalCode::Token,
+            "not one of",
+        ),
+        (AgentHello { cluster: Some("lab".into()), ..greeting("a") }, RefusalCode::Invalid, "\"lab\""),
+        (
+            AgentHello { store: Some("other".into()), ..greeting("a") },
             RefusalCode::OtherStore,
             "different store",
         ),
@@ -179,7 +183,7 @@ fn deregistering_revokes_a_key_for_good() {
     );
     world.control.deregister_instance(CLUSTER, node.id, true, world.now).unwrap();
     assert_eq!(world.status(task), TaskStatus::Stopped);
-    let returning = || Greeting { store: Some(STORE.into()), ..greeting("a") };
+    let returning = || AgentHello { store: Some(STORE.into()), ..greeting("a") };
     assert_eq!(world.greet(returning()).unwrap_err().code, RefusalCode::Deregistered);
     world.advance(3600);
     assert!(world.control.any_instance(node.id).is_none());
@@ -211,7 +215,7 @@ fn a_node_that_has_joined_is_refused_only_with_a_live_token_of_another_cluster()
         world.control.create_token(token).unwrap();
     }
     world.control.revoke_token("revoked").unwrap();
-    let with = |digest: &str| Greeting { token_digest: Some(digest.into()), ..greeting("a") };
+    let with = |digest: &str| AgentHello { token_digest: Some(digest.into()), ..greeting("a") };
     let message = world.greet(with("live")).unwrap_err().message;
     assert!(message.contains("\"other\"") && message.contains(&format!("{CLUSTER:?}")), "{message}");
     world.greet(with("revoked")).unwrap();

@@ -1,6 +1,6 @@
 //! Machines under faults: none leaks, none is doubled, and no stranger is terminated.
 
-use stowline_control::{DriverJob, Error, Greeting, Removal};
+use stowline_control::{AgentHello, DriverJob, Error, GroupRemoval};
 use stowline_model::attribute::{OS_FAMILY, OS_TYPE};
 use stowline_model::capacity::GroupSpec;
 use stowline_model::capacity::MachineState::{Joining, Launching, Running, Terminating};
@@ -46,7 +46,7 @@ fn a_crash_after_a_launch_repeats_it_for_the_same_machine_and_admits_one_node() 
     assert_eq!((cloud.tries, cloud.made, cloud.states()), (2, 1, vec![Running]));
     for token in ["token1", "token2"] {
         let refusal =
-            cloud.greet(Greeting { token_digest: Some(token.into()), ..greeting("other") }).unwrap_err();
+            cloud.greet(AgentHello { token_digest: Some(token.into()), ..greeting("other") }).unwrap_err();
         assert_eq!(refusal.message, "the join token is used up");
     }
 }
@@ -148,7 +148,7 @@ fn lists_find_doubles_and_late_launches_and_leave_strangers_alone() {
     assert_eq!(cloud.reported("left alone: another-stores, stranger"), 1);
 
     let now = cloud.now;
-    cloud.control.delete_group("rack", Removal::IfIdle, now).unwrap();
+    cloud.control.delete_group("rack", GroupRemoval::IfIdle, now).unwrap();
     cloud.drive();
     assert_eq!(cloud.control.groups().count(), 0);
     plant(&mut cloud, "late", &token);
@@ -278,7 +278,7 @@ fn a_machine_is_terminated_with_newer_settings_once_they_have_listed_it() {
 
 #[test]
 fn a_new_group_of_the_same_name_terminates_late_launches_but_not_abandoned_machines() {
-    for (how, left) in [(Removal::Abandon, 2), (Removal::IfIdle, 0)] {
+    for (how, left) in [(GroupRemoval::Abandon, 2), (GroupRemoval::IfIdle, 0)] {
         let mut cloud = by_hand(1);
         cloud.run_on();
         let (token, now) = (cloud.hosts["m01"].client_token.clone(), cloud.now);
@@ -316,24 +316,27 @@ fn a_restored_store_terminates_nothing_until_its_user_says_so() {
     cloud.pass(IDLE + 1);
     assert_eq!(Vec::from_iter(cloud.hosts.keys()), ["m02"]);
 
-    let unknown = Greeting { store: Some(STORE.into()), ..greeting("m02") };
+    let unknown = AgentHello { store: Some(STORE.into()), ..greeting("m02") };
     assert_eq!(cloud.greet(unknown.clone()).unwrap_err().code, RefusalCode::OtherStore);
     let (created_at, cluster) = (cloud.now, CLUSTER.into());
     let expires_at = created_at + std::time::Duration::from_secs(1);
     let token = JoinToken { digest: "new".into(), cluster, created_at, expires_at, ..JoinToken::default() };
     cloud.control.create_token(token).unwrap();
-    cloud.greet(Greeting { token_digest: Some("new".into()), ..unknown }).unwrap();
+    cloud.greet(AgentHello { token_digest: Some("new".into()), ..unknown }).unwrap();
 }
 
 #[test]
 fn a_group_in_use_is_deleted_only_by_force() {
-    for (how, hosts) in [(Removal::StopTasks, 0), (Removal::Abandon, 1)] {
+    for (how, hosts) in [(GroupRemoval::StopTasks, 0), (GroupRemoval::Abandon, 1)] {
         let mut cloud = by_hand(1);
         let now = cloud.now;
         assert_eq!(cloud.control.delete_cluster(CLUSTER, now), Err(Error::ClusterHasMachines("rack".into())));
         cloud.run_on();
         cloud.start(&template(1, 1), 1);
-        assert!(matches!(cloud.control.delete_group("rack", Removal::IfIdle, now), Err(Error::InUse(_))));
+        assert!(matches!(
+            cloud.control.delete_group("rack", GroupRemoval::IfIdle, now),
+            Err(Error::InUse(_))
+        ));
         let moved = GroupSpec { cluster: "other".into(), ..group("rack") };
         assert!(matches!(cloud.control.put_group(moved, None, now), Err(Error::InUse(_))));
         cloud.control.delete_group("rack", how, now).unwrap();

@@ -1,6 +1,6 @@
 //! What agents are told apart from their tasks, and the samples that they send.
 
-use stowline_control::{AttributeChange, Effect, Greeting, Resource};
+use stowline_control::{AgentHello, AttributeChange, Effect, Resource};
 use stowline_model::attribute::AVAILABILITY_ZONE;
 use stowline_model::id::TaskId;
 use stowline_model::link::{MAX_KEYS_PER_UPDATE, NodeState, Sample, StateKey, StateKind, StateUpdate};
@@ -13,7 +13,7 @@ use stowline_model::time::Timestamp;
 use crate::world::{CLUSTER, Node, World, greeting};
 
 fn subscribe(world: &mut World, key: &str, kinds: &[StateKind]) -> Node {
-    let mut greeting = Greeting { subscriptions: kinds.iter().copied().collect(), ..greeting(key) };
+    let mut greeting = AgentHello { subscriptions: kinds.iter().copied().collect(), ..greeting(key) };
     greeting.facts.capacity.cpu = CpuUnits(1 << 20);
     world.greet(greeting).unwrap()
 }

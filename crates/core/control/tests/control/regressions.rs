@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_control::{AttributeChange, Greeting, Resource};
+use stowline_control::{AgentHello, AttributeChange, Resource};
 use stowline_model::attribute::capability::HANDOVER;
 use stowline_model::capacity::{MachineState, ManagedScaling};
 use stowline_model::event::{Blocker, DataBlocker, EventKind};
@@ -31,8 +31,8 @@ fn with_data(mut template: Template) -> Template {
 }
 
 /// An agent of this release connects again, and has yet to list its stranded tasks.
-fn reconnect(lab: &mut ServiceHarness, name: &str, greeting: Greeting) {
-    let node = lab.greet(Greeting { store: Some(STORE.into()), session: Some(1), ..greeting }).unwrap();
+fn reconnect(lab: &mut ServiceHarness, name: &str, greeting: AgentHello) {
+    let node = lab.greet(AgentHello { store: Some(STORE.into()), session: Some(1), ..greeting }).unwrap();
     lab.nodes.insert(name.into(), node);
     lab.settle();
 }
@@ -145,8 +145,8 @@ fn a_successor_does_not_wait_for_ever_once_its_deployment_has_failed() {
     let old = lab.wanted("db", 1);
     lab.see(old[0], Running, Unknown);
     lab.deploy("db", with_data(template(2, 100)));
-    let (rollout, now) = (lab.service("db").rollout.id.clone(), lab.now);
-    lab.control.stop_rollout(CLUSTER, "db", &rollout, None, now).unwrap();
+    let (rollout, now) = (lab.service("db").service_deployment.id.clone(), lab.now);
+    lab.control.stop_service_deployment(CLUSTER, "db", &rollout, None, now).unwrap();
     lab.settle();
     assert_eq!((lab.wanted("db", 1), lab.wanted("db", 2)), (old, vec![]));
 }
@@ -313,7 +313,7 @@ fn a_machine_whose_joining_the_store_has_lost_joins_again_with_its_launch_token(
     let seen = cloud.desired().position;
     cloud.disk = old;
     cloud.restart();
-    let greeting = Greeting { seen, ..cloud.hosts[&name].greeting.clone() };
+    let greeting = AgentHello { seen, ..cloud.hosts[&name].greeting.clone() };
     reconnect(&mut cloud, &name, greeting);
     assert_eq!((cloud.states(), cloud.control.rewound_at()), (vec![MachineState::Running], Some(cloud.now)));
 }

@@ -5,7 +5,7 @@ use stowline_model::event::{Blocker, EventKind, FailureCause};
 use stowline_model::observation::Health::{Healthy, Unhealthy, Unknown};
 use stowline_model::observation::TaskStatus::{Running, Stopped, Stopping};
 use stowline_model::service::DeploymentState::{Completed, Failed, InProgress};
-use stowline_model::service::{OnFailure, RolloutStatus, Scheduling, Settings};
+use stowline_model::service::{OnFailure, Scheduling, ServiceDeploymentStatus, Settings};
 
 use crate::events::{is_unable, is_unable_to_place, no_room};
 use crate::service_harness::{ServiceHarness, edited, settings, template};
@@ -133,8 +133,8 @@ fn tasks_that_start_and_then_crash_trip_the_breaker_and_roll_back() {
     }
     let service = lab.service("web");
     assert_eq!(
-        (service.primary.id, service.primary.state, service.rollout.status),
-        (first, Completed, RolloutStatus::RolledBack)
+        (service.primary.id, service.primary.state, service.service_deployment.status),
+        (first, Completed, ServiceDeploymentStatus::RolledBack)
     );
     assert_eq!(lab.wanted("web", 1), old);
     assert_eq!(
@@ -189,8 +189,8 @@ fn behind_a_failed_deployment_the_last_good_one_still_replaces_its_tasks() {
     lab.deploy("web", template(2, 100));
     fail_health_checks(&mut lab, 2, 3);
     assert_eq!(
-        (lab.primary("web"), lab.service("web").rollout.status),
-        ((2, Failed), RolloutStatus::Stopped)
+        (lab.primary("web"), lab.service("web").service_deployment.status),
+        ((2, Failed), ServiceDeploymentStatus::Stopped)
     );
     lab.wanted("web", 2).into_iter().for_each(|task| lab.see(task, Stopped, Unknown));
     lab.see(lab.wanted("web", 1)[0], Stopped, Unknown);
@@ -218,15 +218,18 @@ fn failed_launches_are_retried_at_doubling_pauses_that_a_success_ends() {
 #[test]
 fn an_operator_can_stop_a_rollout_and_go_back() {
     let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 100);
-    let finished = lab.service("web").rollout.id.clone();
+    let finished = lab.service("web").service_deployment.id.clone();
     lab.deploy("web", template(2, 100));
-    let (id, now) = (lab.service("web").rollout.id.clone(), lab.now);
-    assert_eq!(lab.control.stop_rollout(CLUSTER, "web", &finished, None, now), Err(Error::RolloutOver));
-    lab.control.stop_rollout(CLUSTER, "web", &id, Some(true), now).unwrap();
+    let (id, now) = (lab.service("web").service_deployment.id.clone(), lab.now);
+    assert_eq!(
+        lab.control.stop_service_deployment(CLUSTER, "web", &finished, None, now),
+        Err(Error::ServiceDeploymentEnded)
+    );
+    lab.control.stop_service_deployment(CLUSTER, "web", &id, Some(true), now).unwrap();
     lab.converge();
     assert_eq!(
-        (lab.primary("web"), lab.service("web").rollout.status),
-        ((1, Completed), RolloutStatus::RolledBack)
+        (lab.primary("web"), lab.service("web").service_deployment.status),
+        ((1, Completed), ServiceDeploymentStatus::RolledBack)
     );
 }
 
@@ -279,7 +282,7 @@ fn a_deployment_spreads_its_own_tasks_wherever_the_old_ones_are() {
 #[test]
 fn a_service_stands_as_failing_only_until_a_task_has_outlasted_the_failures() {
     let failing = |lab: &ServiceHarness| {
-        lab.control.standing(lab.control.service(CLUSTER, "web").unwrap(), lab.now).failing
+        lab.control.service_summary(lab.control.service(CLUSTER, "web").unwrap(), lab.now).failing
     };
     let mut lab = ServiceHarness::new(&["a1"]).with_web(settings(1, 100, 200), 1);
     for deaths in 1..=3 {

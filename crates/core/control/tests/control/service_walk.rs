@@ -58,7 +58,7 @@ fn checked_tick(lab: &mut ServiceHarness, seconds: u64) -> usize {
     lab.advance(seconds);
     lab.commit();
     for name in REPLICAS {
-        let standing = lab.control.standing(lab.control.service(CLUSTER, name).unwrap(), lab.now);
+        let standing = lab.control.service_summary(lab.control.service(CLUSTER, name).unwrap(), lab.now);
         let count =
             |status| lab.tasks(name).iter().filter(|live| live.task.observation.status == status).count();
         assert_eq!(

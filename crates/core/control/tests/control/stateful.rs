@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stowline_control::{Error, Removal, Resource};
+use stowline_control::{Error, GroupRemoval, Resource};
 use stowline_model::attribute::capability::HANDOVER;
 use stowline_model::event::{Blocker, DataBlocker, EventKind};
 use stowline_model::link::StrandedTask;
@@ -313,7 +313,7 @@ fn a_node_group_keeps_the_machine_that_has_the_data() {
     let now = cloud.now;
     cloud.change("db", Some(mounting(template(2, 100), shared(None), false)), |_| ());
     cloud.run_on();
-    cloud.control.delete_group("rack", Removal::StopTasks, now).unwrap();
+    cloud.control.delete_group("rack", GroupRemoval::StopTasks, now).unwrap();
     cloud.pass(3 * IDLE);
     assert!(cloud.hosts.contains_key("m01") && cloud.reported("kept for the stateful service db") > 0);
     release(&mut cloud);

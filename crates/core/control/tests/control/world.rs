@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_control::{Control, Effect, Error, Greeting, LaunchRequest, Launched, Limits, LinkId};
+use stowline_control::{AgentHello, Control, Effect, Error, LaunchRequest, Launched, Limits, LinkId};
 use stowline_model::attribute::{OS_FAMILY, OS_TYPE};
 use stowline_model::event::EventKind;
 use stowline_model::id::{InstanceId, StoreIdentity, TaskId};
@@ -60,9 +60,9 @@ pub(crate) struct World {
     links: u64,
 }
 
-pub(crate) fn greeting(key: &str) -> Greeting {
+pub(crate) fn greeting(key: &str) -> AgentHello {
     let attributes = [(OS_TYPE, "linux"), (OS_FAMILY, "LINUX"), ("rack", "r1")];
-    Greeting {
+    AgentHello {
         key_digest: key.into(),
         token_digest: Some(TOKEN.into()),
         cluster: None,
@@ -163,7 +163,7 @@ impl World {
         self.control.tick(self.now);
     }
 
-    pub(crate) fn greet(&mut self, greeting: Greeting) -> Result<Node, Refusal> {
+    pub(crate) fn greet(&mut self, greeting: AgentHello) -> Result<Node, Refusal> {
         self.links += 1;
         let link = LinkId(self.links);
         Ok(Node { id: self.control.connect(link, greeting, self.now)?.instance.id, link })

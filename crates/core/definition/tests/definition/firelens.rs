@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 use stowline_definition::{Plan, plan};
 use stowline_model::attribute::capability;
-use stowline_model::firelens::Surroundings;
+use stowline_model::firelens::RouterContext;
 
 use crate::{register, registered, task, windows, wire, with};
 
-const SURROUNDINGS: Surroundings =
-    Surroundings { cluster: "lab", task_arn: "arn:task/1", agent_is_root: true };
+const SURROUNDINGS: RouterContext =
+    RouterContext { cluster: "lab", task_arn: "arn:task/1", agent_is_root: true };
 
 fn router(kind: &str, options: Value) -> Value {
     json!({"firelensConfiguration": {"type": kind, "options": options}})
@@ -23,7 +23,7 @@ fn planned(request: Value) -> Plan {
 }
 
 /// Returns the router's configuration without its empty lines.
-fn configuration(request: Value, surroundings: Surroundings) -> String {
+fn configuration(request: Value, surroundings: RouterContext) -> String {
     let spec = planned(request).spec;
     let text = spec.router().expect("there is a router").1.configuration(&spec, surroundings);
     text.expect("the options can be written").replace("\n\n", "\n")
@@ -130,7 +130,7 @@ fn fluentd_gets_the_sections_that_ecs_gives_it() {
 "##;
     let request = with(full("fluentd", "@type"), json!({"networkMode": "awsvpc"}));
     assert_eq!(configuration(request.clone(), SURROUNDINGS), expected);
-    let open = configuration(request.clone(), Surroundings { agent_is_root: false, ..SURROUNDINGS });
+    let open = configuration(request.clone(), RouterContext { agent_is_root: false, ..SURROUNDINGS });
     assert_eq!(
         open,
         expected.replace("/var/run/fluent.sock", r##""#{File.umask(0); '/var/run/fluent.sock'}""##)
@@ -145,7 +145,7 @@ fn a_router_without_a_network_of_its_own_has_only_its_socket() {
             [router("fluentbit", json!({"enable-ecs-log-metadata": "false"})), routed(json!({}))];
         let request = with(task(containers), json!({"networkMode": mode}));
         assert_eq!(
-            configuration(request, Surroundings { agent_is_root: false, ..SURROUNDINGS }),
+            configuration(request, RouterContext { agent_is_root: false, ..SURROUNDINGS }),
             "[INPUT]\n    Name forward\n    Mem_Buf_Limit 32MB\n    unix_path /var/run/fluent.sock\n    unix_perm 0666\n"
         );
     }

@@ -10,9 +10,9 @@ const HEALTH_PORT: u16 = 8877;
 /// A router that has no memory setting of its own gets a buffer of this size.
 const DEFAULT_BUFFER_MEGABYTES: u32 = 25;
 
-/// `Surroundings` says what the configuration says beyond the task's specification.
+/// `RouterContext` says what the configuration says beyond the task's specification.
 #[derive(Debug, Clone, Copy)]
-pub struct Surroundings<'a> {
+pub struct RouterContext<'a> {
     pub cluster: &'a str,
     pub task_arn: &'a str,
     /// An agent that is not root can reach only a socket that is open to all.
@@ -21,7 +21,7 @@ pub struct Surroundings<'a> {
 
 impl Router {
     /// Returns the router's configuration file. The error names an option that cannot be written.
-    pub fn configuration(&self, task: &TaskSpec, around: Surroundings) -> Result<String, String> {
+    pub fn configuration(&self, task: &TaskSpec, context: RouterContext) -> Result<String, String> {
         if let Some(rule) = self.config_file_flaw() {
             return Err(format!("the FireLens option config-file-value {rule}"));
         }
@@ -31,12 +31,12 @@ impl Router {
             }
         }
         let mut file = File { kind: self.kind, text: String::new() };
-        file.inputs(task, around);
+        file.inputs(task, context);
         for option in [INCLUDE_PATTERN, EXCLUDE_PATTERN] {
             self.routes.iter().for_each(|route| file.filter(route, option));
         }
         if self.adds_metadata {
-            file.metadata(task, around);
+            file.metadata(task, context);
         }
         // It comes before the outputs, since Fluentd applies no filter that follows a match.
         self.config_file.iter().for_each(|path| file.include(path));
@@ -82,13 +82,13 @@ impl File {
         }
     }
 
-    fn inputs(&mut self, task: &TaskSpec, around: Surroundings) {
+    fn inputs(&mut self, task: &TaskSpec, context: RouterContext) {
         let socket = format!("{SOCKET_DIRECTORY}/{SOCKET_NAME}");
         let address = if task.network_mode == NetworkMode::Bridge { "0.0.0.0" } else { "127.0.0.1" };
         if self.kind == Kind::Fluentd {
             // This input has no option for the socket's mode, but Fluentd runs the Ruby in a quoted value.
             let path =
-                if around.agent_is_root { socket } else { format!("\"#{{File.umask(0); '{socket}'}}\"") };
+                if context.agent_is_root { socket } else { format!("\"#{{File.umask(0); '{socket}'}}\"") };
             self.section("<source>", ["@type unix".to_owned(), format!("path {path}")]);
             if task.router_has_port() {
                 let lines = ["@type forward".to_owned(), format!("bind {address}"), format!("port {PORT}")];
@@ -103,7 +103,7 @@ impl File {
         let forward = || "Name forward".to_owned();
         let lines = [forward(), format!("Mem_Buf_Limit {buffer}MB"), format!("unix_path {socket}")];
         // Old releases refuse this option, so it is there only where it is needed.
-        let permission = (!around.agent_is_root).then(|| "unix_perm 0666".to_owned());
+        let permission = (!context.agent_is_root).then(|| "unix_perm 0666".to_owned());
         self.section("[INPUT]", lines.into_iter().chain(permission));
         if task.router_has_port() {
             self.section("[INPUT]", [forward(), format!("Listen {address}"), format!("Port {PORT}")]);
@@ -128,10 +128,10 @@ impl File {
         }
     }
 
-    fn metadata(&mut self, task: &TaskSpec, around: Surroundings) {
+    fn metadata(&mut self, task: &TaskSpec, context: RouterContext) {
         let fields = [
-            format!("ecs_cluster {}", around.cluster),
-            format!("ecs_task_arn {}", around.task_arn),
+            format!("ecs_cluster {}", context.cluster),
+            format!("ecs_task_arn {}", context.task_arn),
             format!("ecs_task_definition {}:{}", task.family, task.revision),
         ];
         match self.kind {

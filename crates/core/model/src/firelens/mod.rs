@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::config::Surroundings;
+pub use self::config::RouterContext;
 use crate::is_default;
 use crate::spec::{NetworkMode, TaskSpec};
 
@@ -56,10 +56,10 @@ pub enum Setting {
     Variable(String),
 }
 
-/// `Flaw` is an option that cannot go into the configuration.
+/// `InvalidOption` is an option that cannot go into the configuration.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("option {option:?} {rule}")]
-pub struct Flaw {
+pub struct InvalidOption {
     pub option: String,
     pub rule: &'static str,
 }
@@ -112,7 +112,7 @@ impl Route {
         options.filter(|(name, _)| ![INCLUDE_PATTERN, EXCLUDE_PATTERN].contains(name))
     }
 
-    pub fn flaws(&self, kind: Kind) -> Vec<Flaw> {
+    pub fn flaws(&self, kind: Kind) -> Vec<InvalidOption> {
         let in_name = |character: char| character.is_ascii_alphanumeric() || "_-.@/:".contains(character);
         let mut flaws = Vec::new();
         for (name, setting) in &self.options {
@@ -123,11 +123,11 @@ impl Route {
                 Setting::Text(value) => kind.broken_rule(value),
                 Setting::Variable(_) => None,
             };
-            flaws.extend(rule.map(|rule| Flaw { option: name.clone(), rule }));
+            flaws.extend(rule.map(|rule| InvalidOption { option: name.clone(), rule }));
         }
         if self.output_options().next().is_some() && !self.options.contains_key(kind.plugin_option()) {
             let rule = "is missing; it names the output plugin that the other options are for";
-            flaws.push(Flaw { option: kind.plugin_option().to_owned(), rule });
+            flaws.push(InvalidOption { option: kind.plugin_option().to_owned(), rule });
         }
         flaws
     }

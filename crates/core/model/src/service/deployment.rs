@@ -60,8 +60,8 @@ pub struct Deployment {
     /// The service had these settings when a newer deployment replaced this one. See [`super::Service::launch_settings`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub settings: Option<Arc<Settings>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub casualty: Option<Casualty>,
+    #[serde(rename = "casualty", default, skip_serializing_if = "Option::is_none")]
+    pub last_failure: Option<LastFailure>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }
@@ -105,26 +105,27 @@ pub struct Pins {
     pub last_unpinned: Option<TaskId>,
 }
 
-/// `Casualty` is the latest task that failed.
+/// `LastFailure` is the latest task that failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Casualty {
+pub struct LastFailure {
     pub task: TaskId,
     pub at: Timestamp,
     /// This many tasks have failed with no long gap between them.
     pub streak: u32,
     /// If the task had become healthy, its successor proves nothing until this time.
-    pub doubt_until: Timestamp,
+    #[serde(rename = "doubt_until")]
+    pub unstable_until: Timestamp,
 }
 
 /// A service deployment is one move of a service to a new deployment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rollout {
+pub struct ServiceDeployment {
     /// The sequence number is its place in the service's history.
     pub sequence: u64,
     pub id: String,
     pub target: DeploymentId,
     pub sources: Vec<DeploymentId>,
-    pub status: RolloutStatus,
+    pub status: ServiceDeploymentStatus,
     pub reason: Option<StopReason>,
     pub rollback: Option<Rollback>,
     pub failed_tasks: u32,
@@ -140,7 +141,7 @@ pub struct Rollout {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum RolloutStatus {
+pub enum ServiceDeploymentStatus {
     InProgress,
     Successful,
     Stopped,

@@ -13,7 +13,7 @@ use crate::is_default;
 use crate::options::ServiceOptions;
 use crate::record::Tag;
 use crate::rules::Rules;
-use crate::stateful::Data;
+use crate::stateful::StatefulData;
 use crate::time::Timestamp;
 
 /// The key tells a service from an earlier one of the same name.
@@ -75,7 +75,9 @@ pub struct Service {
     /// The earlier deployments are those that still have tasks, and the one that a rollback would return to, newest
     /// first.
     pub earlier: Vec<Deployment>,
-    pub rollout: Rollout,
+    /// The latest service deployment leads to the primary deployment.
+    #[serde(rename = "rollout")]
+    pub service_deployment: ServiceDeployment,
     /// `history` is the last sequence number used in its history.
     pub history: u64,
     /// The service has been reported steady, and nothing has changed since.
@@ -89,7 +91,7 @@ pub struct Service {
     /// `moving` is the task that is being replaced to even out the zones.
     pub moving: Option<TaskId>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub data: Data,
+    pub data: StatefulData,
 }
 
 /// `Settings` is what can change without a new deployment.
@@ -208,7 +210,7 @@ pub enum TagSource {
 pub enum History {
     Event(ServiceEvent),
     /// A service deployment replaces the entry with the same sequence number.
-    Rollout(Box<Rollout>),
+    ServiceDeployment(Box<ServiceDeployment>),
     Revision(u64, ServiceRevision),
     /// The service's whole history is deleted.
     Forget,

@@ -10,7 +10,7 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Router};
-use stowline_control::{Greeting, HELLO_TIMEOUT, LinkId};
+use stowline_control::{AgentHello, HELLO_TIMEOUT, LinkId};
 use stowline_ecs::arns::EcsArns;
 use stowline_engine::links::Inbox;
 use stowline_gateway::{ClientAddress, Leader, Service, entry};
@@ -68,14 +68,14 @@ fn invalid(message: impl ToString) -> Refusal {
     Refusal { code: RefusalCode::Invalid, message: message.to_string() }
 }
 
-fn greeting(text: &str) -> Result<Greeting, Refusal> {
+fn greeting(text: &str) -> Result<AgentHello, Refusal> {
     let hello = match serde_json::from_str(text) {
         Ok(AgentMessage::Hello(hello)) => *hello,
         Ok(_) => return Err(invalid("the first message must be a hello")),
         Err(error) => return Err(invalid(format!("the hello cannot be read: {error}"))),
     };
     let credential = hello.token.as_deref().map(|token| token::credential(token).to_owned());
-    let greeting = Greeting::new(Hello { token: credential, ..hello }, |secret| token::digest(secret))?;
+    let greeting = AgentHello::new(Hello { token: credential, ..hello }, |secret| token::digest(secret))?;
     let tags = greeting.facts.tags.iter();
     let tags = tags.map(|(key, value)| Tag { key: Some(key.clone()), value: Some(value.clone()) });
     stowline_definition::validate_tags(&tags.collect::<Vec<_>>()).map_err(invalid)?;

@@ -4,13 +4,13 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use stowline_control::{Census, Control};
+use stowline_control::{ClusterMetrics, Control};
 use stowline_engine::now;
 use stowline_model::observation::TaskStatus;
 
 pub(super) struct ClusterFigures {
     cluster: String,
-    census: Census,
+    counts: ClusterMetrics,
     tasks: [usize; 3],
 }
 
@@ -19,7 +19,7 @@ pub(super) fn count(control: &Control) -> Vec<ClusterFigures> {
     let clusters = control.cluster_names(None).filter_map(|name| control.cluster(name).ok());
     let counted = clusters.map(|cluster| ClusterFigures {
         cluster: cluster.record.name.clone(),
-        census: control.census(cluster, now()),
+        counts: control.cluster_metrics(cluster, now()),
         tasks: [TaskStatus::Pending, TaskStatus::Running, TaskStatus::Stopping]
             .map(|status| cluster.count(status)),
     });
@@ -30,25 +30,25 @@ pub(super) fn register(registry: &mut Registry, clusters: &[ClusterFigures]) {
     type Labels = [(&'static str, String); 2];
     let [nodes, tasks, services] = [(); 3].map(|()| Family::<Labels, Gauge>::default());
     let refusals = Family::<Labels, Counter>::default();
-    for ClusterFigures { cluster, census, tasks: [pending, running, stopping] } in clusters {
+    for ClusterFigures { cluster, counts, tasks: [pending, running, stopping] } in clusters {
         let labels = |name, value: &str| [("cluster", cluster.clone()), (name, value.to_owned())];
         for (family, state, count) in [
-            (&nodes, "active", census.active),
-            (&nodes, "draining", census.draining),
-            (&nodes, "impaired", census.impaired),
-            (&nodes, "disconnected", census.disconnected),
+            (&nodes, "active", counts.active),
+            (&nodes, "draining", counts.draining),
+            (&nodes, "impaired", counts.impaired),
+            (&nodes, "disconnected", counts.disconnected),
             (&tasks, "pending", *pending),
             (&tasks, "running", *running),
             (&tasks, "stopping", *stopping),
-            (&services, "steady", census.steady),
-            (&services, "degraded", census.degraded),
-            (&services, "changing", census.changing),
-            (&services, "blocked", census.blocked),
-            (&services, "failed", census.failed),
+            (&services, "steady", counts.steady),
+            (&services, "degraded", counts.degraded),
+            (&services, "changing", counts.changing),
+            (&services, "blocked", counts.blocked),
+            (&services, "failed", counts.failed),
         ] {
             family.get_or_create(&labels("state", state)).set(count as i64);
         }
-        for (reason, &count) in &census.refusals {
+        for (reason, &count) in &counts.refusals {
             refusals.get_or_create(&labels("reason", reason)).inc_by(count);
         }
     }

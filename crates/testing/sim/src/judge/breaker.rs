@@ -62,8 +62,8 @@ pub(super) fn taken(scene: &mut Scene, changes: &Changes) {
     }
     for (_, record) in &changes.records {
         if let Some(Record::Service(service)) = record
-            && service.rollout.tripped
-            && scene.store.service(service.key).is_none_or(|before| !before.rollout.tripped)
+            && service.service_deployment.tripped
+            && scene.store.service(service.key).is_none_or(|before| !before.service_deployment.tripped)
         {
             check_trip(scene, service);
         }

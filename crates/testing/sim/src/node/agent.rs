@@ -50,7 +50,7 @@ pub(crate) struct BarrierId(u64);
 pub(super) enum Writer {
     Nobody,
     Barrier(TaskId, BarrierId),
-    Removal(TaskId),
+    GroupRemoval(TaskId),
 }
 
 pub(super) struct Task {
@@ -276,7 +276,7 @@ impl Agent {
             match writer {
                 Writer::Nobody => {}
                 Writer::Barrier(task, barrier) => self.pass_barrier(scene, host, task, barrier),
-                Writer::Removal(task) => {
+                Writer::GroupRemoval(task) => {
                     self.tasks.remove(&task);
                     self.session.roster.forget(task);
                 }
@@ -298,7 +298,7 @@ impl Agent {
 
     /// The task's containers are gone.
     pub(super) fn removed(&mut self, scene: &mut Scene, host: &Host, task: TaskId) {
-        self.journal.submit(scene, host, Change::Remove(task), Writer::Removal(task));
+        self.journal.submit(scene, host, Change::Remove(task), Writer::GroupRemoval(task));
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) struct Link {
 #[derive(Clone, Copy)]
 enum Stage {
     Pausing,
-    Greeting(ConnectionId),
+    AgentHello(ConnectionId),
     Open { connection: ConnectionId, heartbeat: Heartbeat, interval: u64 },
 }
 
@@ -33,12 +33,12 @@ impl Link {
     pub(super) fn connection(&self) -> Option<ConnectionId> {
         match self.stage {
             Stage::Pausing => None,
-            Stage::Greeting(connection) | Stage::Open { connection, .. } => Some(connection),
+            Stage::AgentHello(connection) | Stage::Open { connection, .. } => Some(connection),
         }
     }
 
     fn is_greeting_on(&self, connection: ConnectionId) -> bool {
-        matches!(self.stage, Stage::Greeting(own) if own == connection)
+        matches!(self.stage, Stage::AgentHello(own) if own == connection)
     }
 }
 
@@ -80,7 +80,7 @@ impl Agent {
 
     pub(super) fn dial(&mut self, scene: &mut Scene, host: &Host) {
         let connection = scene.network.dial(host.index, false);
-        self.link.stage = Stage::Greeting(connection);
+        self.link.stage = Stage::AgentHello(connection);
         let at = scene.network.passable_at(host.index).max(scene.now) + scene.rng.u64(1..=20);
         scene.at(at, scene::Event::Node(host.index, super::Event::Dialled(connection)));
         host.after(scene, milliseconds(GREETING_TIMEOUT), Event::GreetingTimeout(connection));

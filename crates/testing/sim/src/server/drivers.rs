@@ -32,7 +32,7 @@ impl Server {
         self.decide(scene, |_, control, now| match answer {
             Answer::Launched(machine, outcome) => control.machine_launched(&machine, outcome, now),
             Answer::Terminated(machine, outcome) => control.machine_terminated(&machine, outcome, now),
-            Answer::Listed(listing, outcome) => control.machines_listed(&listing, outcome, now),
+            Answer::ListedMachine(listing, outcome) => control.machines_listed(&listing, outcome, now),
         });
     }
 }

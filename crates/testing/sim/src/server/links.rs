@@ -1,6 +1,6 @@
 //! The server's sockets and their timers. The product's `Control` reads and writes the messages.
 
-use stowline_control::{Effect, Greeting, HELLO_TIMEOUT, Limits, LinkId};
+use stowline_control::{AgentHello, Effect, HELLO_TIMEOUT, Limits, LinkId};
 use stowline_model::id::InstanceId;
 use stowline_model::link::{
     AgentMessage, Hello, MISSED_HEARTBEATS, Refusal, RefusalCode, ServerMessage, Welcome,
@@ -26,7 +26,7 @@ pub(super) struct Session {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    Greeting,
+    AgentHello,
     Admitting,
     Relaying(InstanceId),
 }
@@ -40,7 +40,7 @@ impl Server {
     pub(crate) fn accept(&mut self, scene: &mut Scene, connection: ConnectionId) -> bool {
         if self.is_up() {
             let session =
-                Session { stage: Stage::Greeting, heard: scene.now, inbox: Vec::new(), is_closed: false };
+                Session { stage: Stage::AgentHello, heard: scene.now, inbox: Vec::new(), is_closed: false };
             self.sessions.insert(connection, session);
             scene.after(milliseconds(HELLO_TIMEOUT), scene::Event::Server(Event::Silence(connection)));
         }
@@ -55,12 +55,12 @@ impl Server {
     ) {
         let Some(session) = self.sessions.get_mut(&connection) else { return };
         match (session.stage, frame) {
-            (Stage::Greeting, Frame::Message(AgentMessage::Hello(hello))) => {
+            (Stage::AgentHello, Frame::Message(AgentMessage::Hello(hello))) => {
                 session.stage = Stage::Admitting;
                 self.admit(scene, connection, *hello);
             }
             (Stage::Admitting, frame) => session.is_closed |= matches!(frame, Frame::Close),
-            (Stage::Greeting, _) | (_, Frame::Close) => self.end(scene, connection),
+            (Stage::AgentHello, _) | (_, Frame::Close) => self.end(scene, connection),
             (Stage::Relaying(instance), frame) => {
                 session.heard = scene.now;
                 judge::heard(scene, connection);
@@ -91,7 +91,7 @@ impl Server {
         hello.session.take_if(|_| scene.sabotage == Some(Sabotage::IgnoreSessions));
         let (health, token, epoch) = (hello.health.clone(), hello.token.clone(), scene.store.epoch);
         let decided = self.decide(scene, |_, control, now| {
-            let greeting = Greeting::new(hello, str::to_owned)?;
+            let greeting = AgentHello::new(hello, str::to_owned)?;
             control.welcome(link(connection), greeting, epoch, Limits::default().heartbeat(), now)
         });
         let Some((verdict, batch)) = decided else { return self.refuse(scene, connection, unavailable()) };
@@ -153,7 +153,7 @@ impl Server {
         let again = scene::Event::Server(Event::Silence(connection));
         let silent_at = session.heard + milliseconds(Limits::default().heartbeat() * MISSED_HEARTBEATS);
         match session.stage {
-            Stage::Greeting => self.end(scene, connection),
+            Stage::AgentHello => self.end(scene, connection),
             Stage::Admitting => scene.after(milliseconds(HELLO_TIMEOUT), again),
             Stage::Relaying(_) if scene.now < silent_at => scene.at(silent_at, again),
             Stage::Relaying(_) => {

@@ -1,6 +1,6 @@
 //! What clients ask of node groups. Each has a capacity provider of the same name.
 
-use stowline_control::{DEFAULT_CLUSTER, Error, Removal};
+use stowline_control::{DEFAULT_CLUSTER, Error, GroupRemoval};
 use stowline_model::capacity::SealedSettings;
 use stowline_model::capacity::{self, CapacityProvider, GroupSpec, ManagedScaling, ProviderShare};
 use stowline_model::platform::OsType;
@@ -61,7 +61,7 @@ impl Client<'_> {
         let spec = GroupSpec {
             name: name.to_owned(),
             cluster: DEFAULT_CLUSTER.to_owned(),
-            shape: capacity::Shape { capacity: facts.capacity, attributes: facts.attributes },
+            shape: capacity::NodeShape { capacity: facts.capacity, attributes: facts.attributes },
             minimum,
             maximum,
             join_seconds,
@@ -89,13 +89,13 @@ impl Client<'_> {
             }
             3..5 => self.put_group(&name),
             _ => {
-                let how = self.scene.pick(&[Removal::IfIdle, Removal::StopTasks]);
+                let how = self.scene.pick(&[GroupRemoval::IfIdle, GroupRemoval::StopTasks]);
                 self.delete_group(name, how)?
             }
         })
     }
 
-    pub(super) fn delete_group(&mut self, name: String, how: Removal) -> Outcome {
+    pub(super) fn delete_group(&mut self, name: String, how: GroupRemoval) -> Outcome {
         trace!(self.scene, "client deletes {name}: {how:?}");
         let nodes =
             self.control.machines(&name).filter_map(|machine| self.control.any_instance(machine.instance?));

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowline_control::{AttributeChange, Control, DEFAULT_CLUSTER, Error, LaunchRequest, Removal};
+use stowline_control::{AttributeChange, Control, DEFAULT_CLUSTER, Error, GroupRemoval, LaunchRequest};
 use stowline_model::id::{InstanceId, TaskId};
 use stowline_model::observation::{Stop, StopCode};
 use stowline_model::options::{Drain, LaunchOptions};
@@ -67,7 +67,7 @@ pub(crate) fn request(scene: &mut Scene, control: &mut Control, now: Timestamp) 
         50..62 => client.scale(),
         62..76 => client.deploy(),
         76..80 => client.any_service().and_then(|service| client.delete_service(&service)),
-        80..82 => client.stop_rollout(),
+        80..82 => client.stop_service_deployment(),
         82..85 => client.protect(),
         85..93 => client.drain(),
         93..99 => client.rack(),
@@ -93,7 +93,7 @@ pub(crate) fn tear_down(scene: &mut Scene, control: &mut Control, now: Timestamp
     outcomes.extend(tasks.into_iter().map(|task| client.stop_task(task)));
     for name in client.group_names() {
         if client.scene.rng.bool() {
-            outcomes.push(client.delete_group(name, Removal::StopTasks));
+            outcomes.push(client.delete_group(name, GroupRemoval::StopTasks));
         }
     }
     outcomes.into_iter().flat_map(|outcome| client.claims(outcome)).collect()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stowline_control::{Control, DEFAULT_CLUSTER, Removal};
+use stowline_control::{Control, DEFAULT_CLUSTER, GroupRemoval};
 use stowline_model::capacity::NodeGroup;
 use stowline_model::id::InstanceId;
 use stowline_model::time::Timestamp;
@@ -94,7 +94,7 @@ impl Client<'_> {
     fn confirm(&mut self, group: NodeGroup) -> Outcome {
         trace!(self.scene, "client confirms {}", group.spec.name);
         match group.deleted_at {
-            Some(_) => self.delete_group(group.spec.name, Removal::StopTasks),
+            Some(_) => self.delete_group(group.spec.name, GroupRemoval::StopTasks),
             None => Some(self.control.put_group(group.spec, None, self.now).map(|()| Vec::new())),
         }
     }

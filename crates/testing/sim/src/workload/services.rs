@@ -127,12 +127,12 @@ impl Client<'_> {
         Some(updated.map(|()| vec![claim]))
     }
 
-    pub(super) fn stop_rollout(&mut self) -> Outcome {
-        let Service { name, rollout, .. } = self.any_service()?;
+    pub(super) fn stop_service_deployment(&mut self) -> Outcome {
+        let Service { name, service_deployment: rollout, .. } = self.any_service()?;
         trace!(self.scene, "client stops the deployment of {name}");
         Some(
             self.control
-                .stop_rollout(DEFAULT_CLUSTER, &name, &rollout.id, None, self.now)
+                .stop_service_deployment(DEFAULT_CLUSTER, &name, &rollout.id, None, self.now)
                 .map(|()| Vec::new()),
         )
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stowline_gateway::input::{batch, present, required_text};
 use stowline_gateway::page::Page;
 use stowline_gateway::{ApiError, Caller, Leader, Reply, cluster_name, output};
-use stowline_model::service::{DeploymentId, OnFailure, Rollout, RolloutStatus, Service};
+use stowline_model::service::{DeploymentId, OnFailure, Service, ServiceDeployment, ServiceDeploymentStatus};
 use stowline_model::spec::ImagePin;
 use stowline_wire::ecs::{
     self, ServiceDeploymentRollbackMonitorsStatus as Monitor, ServiceDeploymentStatus as Status,
@@ -14,58 +14,62 @@ use stowline_wire::ecs::{
 
 use super::messages::status_reason;
 use super::view::{self, Counts};
-use crate::arns::{self, EcsArns, ROLLOUT, SERVICE_REVISION, service_cluster, service_name};
+use crate::arns::{self, EcsArns, SERVICE_DEPLOYMENT, SERVICE_REVISION, service_cluster, service_name};
 use crate::render;
 
-/// A service as it is now, with the task counts of its deployments.
-struct Present {
+/// The current state is a service as it is now, with the task counts of its deployments.
+struct CurrentState {
     service: Service,
     counts: BTreeMap<DeploymentId, Counts>,
 }
 
-async fn present_state(
+async fn current_state(
     leader: &Leader,
     cluster: &str,
     name: &str,
-) -> Result<Result<Present, stowline_control::Error>, ApiError> {
+) -> Result<Result<CurrentState, stowline_control::Error>, ApiError> {
     leader
         .view(|control, _| {
-            Ok(control.service(cluster, name).map(|state| Present {
+            Ok(control.service(cluster, name).map(|state| CurrentState {
                 service: state.record.clone(),
                 counts: state
                     .record
                     .deployments()
-                    .map(|it| (it.id, view::counts(control, state, it.id)))
+                    .map(|deployment| (deployment.id, view::counts(control, state, deployment.id)))
                     .collect(),
             }))
         })
         .await
 }
 
-async fn history(leader: &Leader, service: &Service) -> Result<Vec<Rollout>, ApiError> {
+async fn history(leader: &Leader, service: &Service) -> Result<Vec<ServiceDeployment>, ApiError> {
     let key = service.key;
-    Ok(leader.engine.read(move |store| store.rollouts(key)).await?)
+    Ok(leader.engine.read(move |store| store.service_deployments(key)).await?)
 }
 
-async fn find(leader: &Leader, arn: &str) -> Result<Option<(Present, Rollout)>, ApiError> {
-    let [cluster, name, id] = arns::under_service(arn, ROLLOUT)?;
-    let Ok(present) = present_state(leader, cluster, name).await? else { return Ok(None) };
-    let found = history(leader, &present.service).await?.into_iter().find(|rollout| rollout.id == id);
-    Ok(found.map(|rollout| (present, rollout)))
+async fn find(leader: &Leader, arn: &str) -> Result<Option<(CurrentState, ServiceDeployment)>, ApiError> {
+    let [cluster, name, id] = arns::under_service(arn, SERVICE_DEPLOYMENT)?;
+    let Ok(current) = current_state(leader, cluster, name).await? else { return Ok(None) };
+    let found = history(leader, &current.service).await?.into_iter().find(|rollout| rollout.id == id);
+    Ok(found.map(|rollout| (current, rollout)))
 }
 
-fn status(rollout: &Rollout) -> Status {
+fn status(rollout: &ServiceDeployment) -> Status {
     match rollout.status {
-        RolloutStatus::InProgress => Status::InProgress,
-        RolloutStatus::Successful => Status::Successful,
-        RolloutStatus::Stopped => Status::Stopped,
-        RolloutStatus::RollingBack => Status::RollbackInProgress,
-        RolloutStatus::RolledBack => Status::RollbackSuccessful,
-        RolloutStatus::RollbackFailed => Status::RollbackFailed,
+        ServiceDeploymentStatus::InProgress => Status::InProgress,
+        ServiceDeploymentStatus::Successful => Status::Successful,
+        ServiceDeploymentStatus::Stopped => Status::Stopped,
+        ServiceDeploymentStatus::RollingBack => Status::RollbackInProgress,
+        ServiceDeploymentStatus::RolledBack => Status::RollbackSuccessful,
+        ServiceDeploymentStatus::RollbackFailed => Status::RollbackFailed,
     }
 }
 
-fn whole(leader: &Leader, Present { service, counts }: &Present, rollout: Rollout) -> ecs::ServiceDeployment {
+fn full_view(
+    leader: &Leader,
+    CurrentState { service, counts }: &CurrentState,
+    rollout: ServiceDeployment,
+) -> ecs::ServiceDeployment {
     let revision_arn = |id: DeploymentId| Some(leader.arns.under_service(SERVICE_REVISION, service, id.0));
     let summary = |id| {
         let counts = counts.get(&id).copied().unwrap_or_default();
@@ -85,7 +89,7 @@ fn whole(leader: &Leader, Present { service, counts }: &Present, rollout: Rollou
     };
     let rolled_back_at = rollout.rollback.as_ref().map(|rollback| rollback.at);
     ecs::ServiceDeployment {
-        service_deployment_arn: Some(leader.arns.under_service(ROLLOUT, service, &rollout.id)),
+        service_deployment_arn: Some(leader.arns.under_service(SERVICE_DEPLOYMENT, service, &rollout.id)),
         service_arn: Some(leader.arns.service(&service.cluster, &service.name)),
         cluster_arn: Some(leader.arns.cluster(&service.cluster)),
         created_at: Some(output::time(rollout.created_at)),
@@ -93,7 +97,7 @@ fn whole(leader: &Leader, Present { service, counts }: &Present, rollout: Rollou
         finished_at: rollout.finished_at.map(output::time),
         stopped_at: rollout
             .finished_at
-            .filter(|_| rollout.status == RolloutStatus::Stopped)
+            .filter(|_| rollout.status == ServiceDeploymentStatus::Stopped)
             .map(output::time),
         updated_at: Some(output::time(rollout.finished_at.or(rolled_back_at).unwrap_or(rollout.created_at))),
         source_service_revisions: Some(rollout.sources.iter().copied().map(summary).collect()),
@@ -127,7 +131,7 @@ pub(crate) async fn list(
     )?;
     let (reference, cluster) = (required_text(request.service, "service")?, present(request.cluster));
     let cluster = cluster_name(cluster.as_deref().or(service_cluster(&reference)));
-    let Present { service, .. } = present_state(leader, cluster, service_name(&reference)).await??;
+    let CurrentState { service, .. } = current_state(leader, cluster, service_name(&reference)).await??;
     let (window, statuses) = (request.created_at.unwrap_or_default(), request.status.unwrap_or_default());
     let selected = history(leader, &service).await?.into_iter().filter(|rollout| {
         let at = output::time(rollout.created_at);
@@ -137,8 +141,8 @@ pub(crate) async fn list(
             && window.before.is_none_or(|before| at <= before)
     });
     let (rollouts, next_token) = page.cut(selected, |rollout| rollout.sequence);
-    let brief = |rollout: Rollout| ecs::ServiceDeploymentBrief {
-        service_deployment_arn: Some(leader.arns.under_service(ROLLOUT, &service, &rollout.id)),
+    let brief = |rollout: ServiceDeployment| ecs::ServiceDeploymentBrief {
+        service_deployment_arn: Some(leader.arns.under_service(SERVICE_DEPLOYMENT, &service, &rollout.id)),
         service_arn: Some(leader.arns.service(cluster, &service.name)),
         cluster_arn: Some(leader.arns.cluster(cluster)),
         started_at: Some(output::time(rollout.created_at)),
@@ -166,7 +170,7 @@ pub(crate) async fn describe(
     let (mut found, mut failures) = (Vec::new(), Vec::new());
     for arn in batch(request.service_deployment_arns, "serviceDeploymentArns", 20)? {
         match find(leader, &arn).await? {
-            Some((present, rollout)) => found.push(whole(leader, &present, rollout)),
+            Some((current, rollout)) => found.push(full_view(leader, &current, rollout)),
             None => failures.push(render::missing(arn)),
         }
     }
@@ -179,13 +183,19 @@ pub(crate) async fn stop(
     request: ecs::StopServiceDeploymentRequest,
 ) -> Reply<ecs::StopServiceDeploymentRequest> {
     let arn = required_text(request.service_deployment_arn, "serviceDeploymentArn")?;
-    let (Present { service, .. }, rollout) = find(leader, &arn).await?.ok_or_else(|| {
+    let (CurrentState { service, .. }, rollout) = find(leader, &arn).await?.ok_or_else(|| {
         ApiError::new("ServiceDeploymentNotFoundException", "Service deployment not found.")
     })?;
     let roll_back = request.stop_type.map(|kind| kind == StopServiceDeploymentStopType::Rollback);
     leader
         .decide(caller, |control, now| {
-            Ok(control.stop_rollout(&service.cluster, &service.name, &rollout.id, roll_back, now)?)
+            Ok(control.stop_service_deployment(
+                &service.cluster,
+                &service.name,
+                &rollout.id,
+                roll_back,
+                now,
+            )?)
         })
         .await?;
     Ok(ecs::StopServiceDeploymentResponse { service_deployment_arn: Some(arn) })
@@ -193,7 +203,9 @@ pub(crate) async fn stop(
 
 async fn revision(leader: &Leader, arn: &str) -> Result<Option<ecs::ServiceRevision>, ApiError> {
     let [cluster, name, id] = arns::under_service(arn, SERVICE_REVISION)?;
-    let Ok(Present { service, .. }) = present_state(leader, cluster, name).await? else { return Ok(None) };
+    let Ok(CurrentState { service, .. }) = current_state(leader, cluster, name).await? else {
+        return Ok(None);
+    };
     let revisions = leader.engine.read(move |store| store.service_revisions(service.key)).await?;
     let Some(revision) = revisions.into_iter().find(|revision| id.parse() == Ok(revision.id.0)) else {
         return Ok(None);
