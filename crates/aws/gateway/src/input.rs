@@ -1,8 +1,6 @@
 //! Reading requests, and the checks that many operations share.
 
-use serde::de::DeserializeOwned;
 use serde_json::error::Category;
-use stowline_model::record::Document;
 use stowline_wire::{Operation, ecs, secretsmanager, ssm};
 
 use crate::{ApiError, Caller, members};
@@ -101,12 +99,4 @@ pub fn at_most(text: Option<&str>, member: &str, limit: usize) -> Result<(), Api
 
 pub fn includes<T: PartialEq>(include: &Option<Vec<T>>, field: T) -> bool {
     include.as_ref().is_some_and(|fields| fields.contains(&field))
-}
-
-pub fn to_document(value: &impl serde::Serialize) -> Result<Document, ApiError> {
-    Ok(Document(serde_json::to_string(value)?.into()))
-}
-
-pub fn from_document<T: DeserializeOwned + Default>(document: &Document) -> Result<T, ApiError> {
-    if document.0.is_empty() { Ok(T::default()) } else { Ok(serde_json::from_str(&document.0)?) }
 }

@@ -51,7 +51,7 @@ pub struct ClusterState {
     /// `unattributed_failures` holds recent failed starts for which neither the node nor the task has been shown to be
     /// at fault.
     pub(crate) unattributed_failures: Vec<FailedStart>,
-    /// Refused placements are counted for the cluster's [metrics](crate::Census).
+    /// Refused placements are counted for the cluster's [metrics](crate::ClusterMetrics).
     pub(crate) refusals: BTreeMap<&'static str, u64>,
 }
 

@@ -21,7 +21,7 @@ use crate::spec::TaskSpec;
 use crate::table::{StoredRow, TableChanges};
 use crate::time::Timestamp;
 
-/// Text that the API layer wrote so that it can echo it. Nothing below that layer looks inside.
+/// A document is the JSON of a registered task definition. The core never looks inside.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Document(pub Arc<str>);
