@@ -140,12 +140,13 @@ def test_sts_answers_a_query_string_and_names_what_it_cannot_read(start):
     reply = send(stowline, "sts", "GET", "/?Action=GetCallerIdentity&Version=2011-06-15&New=1")
     assert "<Arn>arn:aws:iam::123456789012:root</Arn>" in reply.text
     assert reply.headers["x-stowline-no-effect"] == "New"
-    for service, path, code in [
-        ("sts", "/?Action=GetCallerIdentity&New=%FF", "SerializationException"),
-        ("sts", "/?Action=Frobnicate", "UnknownOperationException"),
-        ("ec2", "/?Action=GetCallerIdentity", "UnknownOperationException"),
+    for service, form, code in [
+        ("sts", "Action=GetCallerIdentity&New=%FF", "SerializationException"),
+        ("sts", "Action=Frobnicate", "UnknownOperationException"),
+        ("ec2", "Action=GetCallerIdentity", "UnknownOperationException"),
     ]:
-        reply = send(stowline, service, "GET", path)
+        headers = {"content-type": "application/x-www-form-urlencoded"}
+        reply = send(stowline, service, "POST", "/", headers=headers, data=form)
         assert reply.status_code == 400 and f"<Code>{code}</Code>" in reply.text, reply.text
 
 

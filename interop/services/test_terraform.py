@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from services.fleet import NO_DELAYS, service, simulate
 from terraform_cli import Terraform, apply_update_and_destroy
 
@@ -30,6 +32,13 @@ def test_both_configurations_apply_update_and_destroy_with_empty_plans_between(s
         everyday = pool.submit(everyday_arguments_on_simulated_nodes, start("server", *NO_DELAYS))
         apply_update_and_destroy(start("server"))
         everyday.result()
+
+
+def test_the_provider_prints_the_name_of_an_ec2_operation_that_is_not_served(start):
+    with pytest.raises(
+        AssertionError, match="UnsupportedFeatureException: Stowline does not support CreateVpc"
+    ):
+        Terraform(start("server"), "services/unserved").run("apply", "-auto-approve")
 
 
 def test_a_definition_gains_the_defaults_that_the_provider_expects_and_no_others(start):

@@ -53,8 +53,8 @@ pub fn recognise(services: Services, head: &mut Parts, id: impl FnOnce(&Parts) -
 /// Returns the error for a recognised request whose head shows that no leader would serve it.
 pub fn unserved(head: &Parts) -> Option<ApiError> {
     match &head.extensions.get::<Target>()?.routing {
-        Routing::Refused(error) => Some(error.clone()),
-        Routing::Found(_) | Routing::NeedsBody => None,
+        Routing::Unserved(error) => Some(error.clone()),
+        Routing::Found(_) | Routing::Unknown => None,
     }
 }
 
@@ -137,14 +137,14 @@ impl Exchange {
             .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"gzip"));
         if !is_gzip {
             // An operation that is not served is refused by name, even if its client does not sign it.
-            target.route(leader.services, head, &body.bytes)?;
+            target.resolve(leader.services, head, &body.bytes)?;
         }
         leader.engine.reloaded().await;
         let (principal, key) = keys::find(leader, sigv4::key_id(head)?)?.ok_or(sigv4::Error::UnknownKey)?;
         let service = sigv4::verify(head, &body.bytes, |_| Some(key.clone()), SystemTime::now())?;
         // The signature covers the compressed bytes, so no stranger can make the server inflate anything.
         let body = if is_gzip { leader.admission.inflate(&body, limit)? } else { body };
-        let route = target.route(leader.services, head, &body.bytes)?;
+        let route = target.resolve(leader.services, head, &body.bytes)?;
         if service != route.api.signing_name {
             return Err(ApiError::unsupported(format!(
                 "The request is signed for the service {service:?}, but {} belongs to {:?}.",

@@ -23,9 +23,9 @@ pub(crate) struct Target {
 #[derive(Clone)]
 pub(crate) enum Routing {
     Found(&'static Route),
-    /// A form may name its operation in its body.
-    NeedsBody,
-    Refused(ApiError),
+    /// The head names no known operation. A form may name one in its body.
+    Unknown,
+    Unserved(ApiError),
 }
 
 fn find_route(
@@ -60,20 +60,22 @@ impl Target {
     /// Returns `None` for a request of a browser or an agent.
     pub(crate) fn of(services: Services, head: &Parts) -> Option<Self> {
         let protocol = Protocol::of(head)?;
-        let mut target = Self { protocol, api: None, routing: Routing::NeedsBody };
+        let mut target = Self { protocol, api: None, routing: Routing::Unknown };
         if protocol.is_form() {
             let signing_name = protocol::signing_name(head);
             let is_meant =
                 |api: &&Api| Some(api.signing_name) == signing_name && api.protocols.contains(&protocol);
             target.api = APIS.iter().copied().find(is_meant);
-        } else if let Err(refusal) = target.route(services, head, b"") {
-            target.routing = Routing::Refused(refusal);
+        } else if let Err(refusal) = target.resolve(services, head, b"")
+            && refusal.body.kind == "UnsupportedFeatureException"
+        {
+            target.routing = Routing::Unserved(refusal);
         }
         Some(target)
     }
 
     /// Returns the route, and looks for it in the body if it is not known yet.
-    pub(crate) fn route(
+    pub(crate) fn resolve(
         &mut self,
         services: Services,
         head: &Parts,
@@ -81,8 +83,8 @@ impl Target {
     ) -> Result<&'static Route, ApiError> {
         let route = match &self.routing {
             Routing::Found(route) => *route,
-            Routing::NeedsBody => find_route(services, self.protocol, head, body)?,
-            Routing::Refused(refusal) => return Err(refusal.clone()),
+            Routing::Unknown => find_route(services, self.protocol, head, body)?,
+            Routing::Unserved(refusal) => return Err(refusal.clone()),
         };
         (self.api, self.routing) = (Some(route.api), Routing::Found(route));
         Ok(route)
@@ -113,7 +115,7 @@ impl Target {
     pub(crate) fn error(&self, head: &Parts, error: &ApiError, request_id: &str) -> Response {
         let ApiError { status, body } = error;
         // The status is all that a client shows of a refused HEAD, and it takes 400 for a bucket in another region.
-        let is_unserved_head = head.method == Method::HEAD && matches!(self.routing, Routing::Refused(_));
+        let is_unserved_head = head.method == Method::HEAD && matches!(self.routing, Routing::Unserved(_));
         let reply = ErrorReply {
             status: if is_unserved_head { StatusCode::NOT_IMPLEMENTED } else { *status },
             kind: &body.kind,

@@ -8,7 +8,7 @@ use serde_json::json;
 use stowline_testkit::postgres::{self, Postgres};
 use stowline_testkit::{wait_for, wait_for_some};
 
-use crate::harness::{Cluster, Home, assert_one_line, pluck, toolbox};
+use crate::harness::{Cluster, Home, assert_one_line, exchange, pluck, toolbox};
 
 const KEY: &str = "0123456789abcdef0123456789abcdef";
 
@@ -58,6 +58,28 @@ fn a_follower_serves_clients_and_agents_and_takes_over_from_a_leader_that_shuts_
     assert!(leads(&second));
     assert_eq!(second.wait_until_connected("node", true), node);
     assert_eq!(second.task(&task)["containers"], before["containers"]);
+}
+
+#[test]
+fn a_follower_answers_in_the_protocol_of_the_request_with_a_leader_and_without() {
+    let Some(mut database) = Postgres::start() else { return };
+    let [first, second] = [(); 2].map(|()| replica(&database.url(), &["--lease-time", "10m"]));
+    assert!(leads(&first) && !leads(&second));
+    let ask = |target: &str| exchange(&second.address, &second.head(target, b""), b"").unwrap();
+    let (status, reply) = ask("sts.GetCallerIdentity");
+    assert!(status == 200 && reply.contains(":root</Arn>"), "{reply}");
+    let (status, reply) = ask("sts.GetSessionToken");
+    assert!(
+        status == 400 && reply.contains("<Message>Stowline does not support GetSessionToken."),
+        "{reply}"
+    );
+
+    database.stop();
+    first.server.signal(Signal::SIGKILL);
+    wait_for("the leader to be gone", || TcpStream::connect(&first.address).is_err());
+    let (status, reply) = ask("sts.GetCallerIdentity");
+    assert!(status == 503 && reply.contains("<Type>Receiver</Type><Code>ServerException</Code>"), "{reply}");
+    second.refuses("ExecuteCommand", "{}", "UnsupportedFeatureException", "ExecuteCommand");
 }
 
 #[test]

@@ -5,6 +5,8 @@
 //! its version and its target prefix, if any. Each other line has an operation. For REST it goes on with the method, the
 //! URI pattern, and any headers that tell the operation from another with that pattern.
 
+use std::sync::LazyLock;
+
 use crate::protocol::Protocol;
 
 static CATALOGUE: &str = include_str!("generated/catalogue.txt");
@@ -71,8 +73,10 @@ fn entries(text: &'static str) -> impl Iterator<Item = Entry> {
     text.split(PARAGRAPH_END).filter_map(Entry::parse)
 }
 
+/// Returns every API. Only an unsigned request needs this, and the list is kept so that strangers cost little.
 pub fn all() -> impl Iterator<Item = Entry> {
-    entries(CATALOGUE)
+    static ALL: LazyLock<Vec<Entry>> = LazyLock::new(|| entries(CATALOGUE).collect());
+    ALL.iter().copied()
 }
 
 /// Returns the APIs that have this signing name. The search is binary, so it brings few pages into memory.
