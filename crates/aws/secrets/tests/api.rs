@@ -168,3 +168,49 @@ fn a_read_only_key_sees_names_but_no_values() {
         viewer.refuses(target, &request, "AccessDeniedException", "");
     }
 }
+
+#[test]
+fn requests_that_race_with_one_token_agree_on_one_value() {
+    let server = TestServer::start(SERVICES);
+    let api: &Api = &server;
+    create(api, "db", "first");
+    for round in 0..20 {
+        let token = format!("{round:032}");
+        let put_value = |value: &str| {
+            let request = json!({"SecretId": "db", "ClientRequestToken": token, "SecretString": value});
+            api.send("secretsmanager.PutSecretValue", request.to_string().as_bytes()).unwrap().0
+        };
+        let values = ["a", "b", "a", "b"];
+        let statuses = std::thread::scope(|scope| {
+            values.map(|value| scope.spawn(move || put_value(value))).map(|thread| thread.join().unwrap())
+        });
+        let stored = manager(api, "GetSecretValue", json!({"SecretId": "db"}));
+        assert_eq!(statuses, values.map(|value| if stored["SecretString"] == value { 200 } else { 400 }));
+    }
+}
+
+#[test]
+fn a_value_is_read_whole_or_not_found_while_its_parameter_is_deleted_and_made_again() {
+    let server = TestServer::start(SERVICES);
+    let api: &Api = &server;
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            for round in 0..100 {
+                let value = round.to_string();
+                ssm(
+                    api,
+                    "PutParameter",
+                    json!({"Name": "a", "Type": "String", "Value": value, "Description": value}),
+                );
+                ssm(api, "DeleteParameter", json!({"Name": "a"}));
+            }
+        });
+        while !writer.is_finished() {
+            let (status, reply) = api.send("AmazonSSM.GetParameterHistory", br#"{"Name": "a"}"#).unwrap();
+            let version = &reply["Parameters"][0];
+            let is_whole =
+                status == 200 && version["Value"].is_string() && version["Value"] == version["Description"];
+            assert!(is_whole || reply["__type"] == "ParameterNotFound", "{reply}");
+        }
+    });
+}

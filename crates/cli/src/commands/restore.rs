@@ -171,5 +171,7 @@ fn key_from_before_rotation(directory: &Path, summary: &Summary) -> Option<PathB
 }
 
 pub(crate) async fn execute(args: Args) -> Result<ExitCode> {
+    // A migration of an older backup logs what its owner should review.
+    crate::terminal::start_logging(tracing::level_filters::LevelFilter::WARN);
     restore(args).map(|()| ExitCode::SUCCESS)
 }

@@ -27,6 +27,7 @@ mod feeds;
 mod files;
 mod firelens;
 mod formats;
+mod formats_secrets;
 mod groups;
 mod guard;
 mod harness;

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use stowline_apitest::secrets::{ELSEWHERE, create, manager, put, ssm};
 
+use crate::formats_secrets;
 use crate::harness::{Api, Cluster, Home, assert_one_line, pluck, shell, text};
 use crate::secrets::{launch, with_secrets};
 
@@ -86,22 +87,8 @@ fn a_registry_login_is_taken_neither_from_a_similar_secret_nor_from_the_namesake
 
 #[test]
 fn an_upgrade_records_the_arns_that_were_guessed_and_does_so_once() {
-    let mut cluster = with_host_processes();
-    create(&cluster, "db", 7);
+    let mut cluster = Cluster::start(formats_secrets::data_directory(), &["up", "--allow-host-processes"]);
     let arn = |suffix: &str| format!("{ELSEWHERE}:db-{suffix}");
-    let mut app = exiting_with(&format!("{}:::", arn("AbCdE1")));
-    app["repositoryCredentials"] = json!({"credentialsParameter": arn("AbCdE2")});
-    app["logConfiguration"] =
-        json!({"logDriver": "splunk", "secretOptions": [{"name": "a", "valueFrom": arn("AbCdE3")}]});
-    app["environment"] = json!([{"name": "FETCH", "value": arn("AbCdE4")}]);
-    for container in [app, exiting_with(&arn("master"))] {
-        cluster.register(&[container], json!({"executionRoleArn": "arn:aws:iam::123456789012:role/run"}));
-    }
-    cluster.server.kill();
-    let store = rusqlite::Connection::open(cluster.home.path("stowline/stowline.db")).unwrap();
-    assert_eq!(store.execute("DELETE FROM records WHERE key LIKE '%former-arns-recorded'", []).unwrap(), 1);
-    drop(store);
-    cluster.restart();
     let recorded = ["AbCdE1", "AbCdE2", "AbCdE3", "AbCdE4"].map(|suffix| arn(suffix) + "\n").concat();
     assert_eq!(cluster.home.ok(&["secret", "former-arn", "db"]), recorded);
     cluster.server.wait_to_print(&format!("{} --remove", arn("AbCdE1")));

@@ -15,6 +15,7 @@ mod shelves;
 mod typed_records;
 
 use rows::Rows;
+use tracing::subscriber::NoSubscriber;
 
 use crate::database::Session;
 use crate::sql::Dialect;
@@ -52,7 +53,10 @@ pub(crate) fn preview<T>(
     read: impl FnOnce(&mut dyn Session) -> Result<T, Error>,
 ) -> Result<T, Error> {
     session.batch("BEGIN")?;
-    let result = state(session, from, STEPS.len()).and_then(|()| read(session));
+    // The steps log nothing, since what they do is undone.
+    let migrated =
+        tracing::subscriber::with_default(NoSubscriber::new(), || state(session, from, STEPS.len()));
+    let result = migrated.and_then(|()| read(session));
     // A session that cannot roll back is not reusable, and closing it rolls back.
     let _ = session.batch("ROLLBACK");
     result
