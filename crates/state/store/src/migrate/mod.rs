@@ -27,6 +27,7 @@ type Step = fn(&mut Rows<'_>) -> Result<(), Error>;
 /// Entry N lists the steps that lead from format N to format N + 1, in the order in which they run.
 const STEPS: [&[Step]; schema::FORMAT_VERSION as usize] = [&[], &[], TO_FORMAT_3];
 
+/// `former_arns` reads the rows that `shelves` makes, and reads definitions and launches as format 2 had them.
 const TO_FORMAT_3: &[Step] =
     &[shelves::migrate, former_arns::migrate, typed_records::migrate, service_templates::migrate];
 
