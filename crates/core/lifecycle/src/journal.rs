@@ -25,6 +25,7 @@ pub struct Assignment {
     pub cluster: String,
     pub region: String,
     pub spec: Arc<TaskSpec>,
+    #[serde(default)]
     pub origin: Origin,
     /// This has one entry for each container.
     pub runtimes: Vec<RuntimeKind>,
