@@ -29,10 +29,10 @@ SAMPLES = {
 }
 
 
-def client(stowline, service, **settings):
+def client(stowline, service, session=None, **settings):
     """Makes a client that sends whatever it is given to this server, with no prefix on the host's name."""
     options = {"retries": {"total_max_attempts": 1}, "proxies": {}, "inject_host_prefix": False}
-    made = botocore.session.Session().create_client(
+    made = (session or botocore.session.Session()).create_client(
         service,
         region_name="us-east-1",
         endpoint_url=stowline.url,
@@ -72,23 +72,31 @@ def is_plain(operation):
 
 def test_a_sample_operation_of_every_service_is_refused_by_name(start):
     stowline, faults, unsampled = start("server"), [], []
-    for service in botocore.session.Session().get_available_services():
-        made, dice = client(stowline, service), random.Random(service)
+    for number, service in enumerate(botocore.session.Session().get_available_services()):
+        if number % 50 == 0:
+            # A session is slow to make, but keeps every model that it has read.
+            session = botocore.session.Session()
+        made, dice = client(stowline, service, session), random.Random(service)
         model = made.meta.service_model
         names = [name for name in model.operation_names if is_plain(model.operation_model(name))]
-        if not names:
+        # The endpoint rules of signin ignore the address that its client is given.
+        if not names or service == "signin":
             unsampled.append(service)
             continue
         operation = model.operation_model(SAMPLES.get(service) or dice.choice(names))
         shape = operation.input_shape
         drawn = Values(dice, model.resolved_protocol, is_request=True).message(shape)
-        request = to_python(shape, {name: drawn[name] for name in drawn if name in shape.required_members})
+        required = {name: drawn[name] for name in drawn if name in shape.required_members}
+        # botocore has rules of its own for some texts, such as those that become part of a host's name.
+        request = {
+            name: "x" if type(value) is str else value for name, value in to_python(shape, required).items()
+        }
         try:
             call = getattr(made, botocore.xform_name(operation.name))
             assert_unsupported(refusal(call, **request), operation.name)
         except Exception as fault:
-            faults.append((service, operation.name, str(fault)[:200]))
-    assert faults == []
+            faults.append(f"{service} {operation.name}: {str(fault)[:200]!r}")
+    assert not faults, "\n".join(faults)
     assert len(unsampled) < 10, unsampled
 
 

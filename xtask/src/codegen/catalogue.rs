@@ -1,6 +1,6 @@
 //! Writes the catalogue of every service. `wire`'s module `catalogue` reads it, and describes its format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use anyhow::{Result, ensure};
@@ -12,6 +12,8 @@ use super::Metadata;
 pub(super) struct Summary {
     metadata: Metadata,
     operations: BTreeMap<String, Operation>,
+    /// The endpoint rules may make a client sign for a name other than the model's.
+    signing_names: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -48,13 +50,11 @@ pub(super) fn generate(services: &BTreeMap<String, Summary>) -> Result<String> {
             *sharing.entry((service.metadata.signing_name(), operation.route())).or_default() += 1;
         }
     }
-    let mut services = Vec::from_iter(services);
-    services.sort_by_key(|(_, service)| service.metadata.signing_name());
 
-    let mut paragraphs = Vec::new();
-    for (name, Summary { metadata, operations }) in services {
+    let mut paragraphs = BTreeSet::new();
+    for (name, Summary { metadata, operations, signing_names }) in services {
         let (signing_name, protocols) = (metadata.signing_name(), metadata.protocols()?.join(","));
-        let mut text = format!("{signing_name} {name} {protocols} {}", metadata.api_version);
+        let mut text = format!("{name} {protocols} {}", metadata.api_version);
         text.extend(metadata.target_prefix.iter().map(|prefix| format!(" {prefix}")));
         // Of two operations that no request tells apart, the reader takes the first.
         let mut operations = Vec::from_iter(operations);
@@ -79,7 +79,9 @@ pub(super) fn generate(services: &BTreeMap<String, Summary>) -> Result<String> {
             text.is_ascii(),
             "{name} has a name that is not ASCII, so the catalogue could not be searched by bytes"
         );
-        paragraphs.push(text + "\n");
+        for signing_name in signing_names.iter().map(String::as_str).chain([signing_name]) {
+            paragraphs.insert(format!("{signing_name} {text}\n"));
+        }
     }
-    Ok(paragraphs.join("\n"))
+    Ok(Vec::from_iter(paragraphs).join("\n"))
 }

@@ -1,9 +1,9 @@
 //! Every API of the pinned botocore, with the names of its operations, so that any request can be refused by name.
 //!
-//! The catalogue is one text, which is searched where it lies in the program's file. It has a paragraph for each API,
-//! in the order of their signing names. A paragraph's first line has the signing name, the API's name, its protocols,
-//! its version and its target prefix, if any. Each other line has an operation. For REST it goes on with the method, the
-//! URI pattern, and any headers that tell the operation from another with that pattern.
+//! The catalogue is one text, which is searched where it lies in the program's file. It has a paragraph for each
+//! signing name of each API, in the order of those names. A paragraph's first line has the signing name, the API's
+//! name, its protocols, its version and its target prefix, if any. Each other line has an operation. For REST it goes
+//! on with the method, the URI pattern, and any headers that tell the operation from another with that pattern.
 
 use std::sync::LazyLock;
 
