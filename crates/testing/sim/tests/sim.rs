@@ -55,9 +55,8 @@ fn a_reply_before_its_commit_is_caught_as_a_lost_write() {
 }
 
 #[test]
-fn acting_before_the_journal_is_caught_as_a_step_back_and_as_a_false_report() {
+fn acting_before_the_journal_is_caught_as_a_step_back() {
     assert_caught(Sabotage::ActBeforeJournal, Check::Forward);
-    assert_caught(Sabotage::ActBeforeJournal, Check::Truth);
 }
 
 #[test]

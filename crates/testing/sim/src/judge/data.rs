@@ -32,7 +32,8 @@ impl Stateful {
     }
 
     pub(super) fn is_bound_to(&self, node: usize) -> bool {
-        self.homes.len() == 1 && self.homes.contains(&node)
+        let has_choice = self.inherited.contains(&node) && self.inherited.len() > self.inherited_to_keep;
+        self.homes.len() == 1 && self.homes.contains(&node) && !has_choice
     }
 }
 
@@ -99,6 +100,10 @@ pub(super) fn has_written(judge: &mut Judge, node: usize, id: TaskId) {
         key.and_then(|key| judge.stateful.get_mut(&key)).filter(|stateful| stateful.storage == Storage::Node)
     {
         stateful.homes.insert(node);
+        // A task that was placed since shows that the service has kept this node.
+        if judge.tasks[&(node, id)].is_guarded && stateful.inherited.remove(&node) {
+            stateful.inherited_to_keep = stateful.inherited_to_keep.saturating_sub(1);
+        }
     }
 }
 
