@@ -63,7 +63,7 @@ pub enum Error {
 
 impl Error {
     /// Tells whether the database is unavailable or busy, so that it is worth trying again.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Away(_) | Self::DiskFull(_) => true,
             Self::Database(cause) => matches!(

@@ -61,7 +61,7 @@ fn clear(
     let read =
         crate::migrate::preview(&mut place.connect()?, found.store, |old| StoredCredentials::read(old));
     let replaced = match read {
-        Err(error) if error.is_passing() => return Err(error),
+        Err(error) if error.is_transient() => return Err(error),
         read => read.ok(),
     };
     let tables = [schema::TABLES, logs::TABLES, &["lease", "stowline_format"]].concat().join(", ");

@@ -15,7 +15,7 @@ use crate::{LONG, Server, connect, counters, identity, lead, set_counter};
 fn refused(url: &str, words: &str) {
     let error = Postgres::connect(url, Default::default(), &identity("other")).err().expect("it is refused");
     let message = error.to_string();
-    assert!(message.contains(words) && !message.contains(PASSWORD) && !error.is_passing(), "{message}");
+    assert!(message.contains(words) && !message.contains(PASSWORD) && !error.is_transient(), "{message}");
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn a_wrong_login_or_database_is_named_and_nothing_is_written() {
         Postgres::connect(&url(&[free_port()]), Default::default(), &identity("x"))
             .err()
             .unwrap()
-            .is_passing()
+            .is_transient()
     );
 }
 
@@ -126,7 +126,7 @@ fn calls_fail_as_passing_while_the_database_is_down_and_then_reconnect() {
         postgres.renew(epoch, LONG).err(),
         reader.audit(None, None, 1).err(),
     ] {
-        assert!(error.as_ref().is_some_and(Error::is_passing), "{error:?}");
+        assert!(error.as_ref().is_some_and(Error::is_transient), "{error:?}");
     }
     server.start_again();
     assert!(postgres.renew(epoch, LONG).unwrap() && reader.audit(None, None, 1).is_ok());

@@ -105,7 +105,7 @@ fn a_commit_left_in_doubt_cannot_land_after_the_next_load() {
     let relay = Relay::to(server.port());
     let (_, mut store) = lead(&connect(&url(&[relay.port])), LONG);
     relay.hold_at("COMMIT");
-    assert!(store.commit(&set_counter(666)).unwrap_err().is_passing());
+    assert!(store.commit(&set_counter(666)).unwrap_err().is_transient());
     let open = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'stowline' AND backend_xid IS NOT NULL";
     assert_eq!(server.sql(open), "1");
     assert_eq!(store.load().unwrap().records, []);
