@@ -68,7 +68,7 @@ pub fn refusal(head: &Parts, error: ApiError) -> Response {
     target.error(head, &error, &trace.id)
 }
 
-/// Takes in the body first, since closing on unread bytes would lose the reply.
+/// Reads the body and then refuses the request, since closing on unread bytes would lose the reply.
 pub async fn refuse(request: Request, error: ApiError) -> Response {
     let (head, mut body) = request.into_parts();
     // Such a client sends its body only once the server begins to read.
@@ -84,23 +84,23 @@ pub(crate) async fn intercept(State(leader): State<Arc<Leader>>, request: Reques
     let (mut head, body) = request.into_parts();
     recognise(leader.services, &mut head, |_| None);
     let extensions = &head.extensions;
-    let (Some(target), Some(trace), Some(&source)) =
+    let (Some(target), Some(trace), Some(&client)) =
         (extensions.get::<Target>(), extensions.get::<Trace>(), extensions.get())
     else {
         return next.run(Request::from_parts(head, body)).await;
     };
     let (target, trace, head) = (target.clone(), trace.clone(), Arc::new(head));
-    let exchange = Exchange { leader, head: Arc::clone(&head), source, target, trace, caller: None };
+    let exchange = Exchange { leader, head: Arc::clone(&head), client, target, trace, caller: None };
     // In a task of its own, a request runs to its end even if the client hangs up.
     let answered = tokio::spawn(exchange.answer(body)).await;
     answered.unwrap_or_else(|_| refusal(&head, ApiError::server("The server met an internal fault.")))
 }
 
-/// One request on its way through the leader.
+/// An exchange is one request on its way through the leader.
 struct Exchange {
     leader: Arc<Leader>,
     head: Arc<Parts>,
-    source: ClientAddress,
+    client: ClientAddress,
     target: Target,
     trace: Trace,
     /// The caller is known once the signature has been verified.
@@ -118,8 +118,8 @@ impl Exchange {
 
     async fn serve(&mut self, body: Body) -> Result<Response, ApiError> {
         let (route, principal, body) = self.receive(body).await?;
-        let caller = self.caller.insert(Caller::new(principal, self.source, self.trace.id.clone()));
-        let _place = self.leader.admission.enter()?;
+        let caller = self.caller.insert(Caller::new(principal, self.client, self.trace.id.clone()));
+        let _permit = self.leader.admission.enter()?;
         let request = self.target.codec().decode_request(route.name, &self.head, &body.bytes);
         let request = request.map_err(|error| ApiError::new("SerializationException", error))?;
         let reply = caller.call(&self.leader, route, &request).await?;

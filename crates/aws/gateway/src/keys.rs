@@ -19,7 +19,7 @@ pub trait AdminKeyStore: Send + Sync {
     fn save(&self, key: &AccessKey) -> Result<(), BoxError>;
 }
 
-/// The key in the server's data directory.
+/// The admin key is the one in the server's data directory.
 pub struct AdminKey {
     key: RwLock<AccessKey>,
     store: Arc<dyn AdminKeyStore>,
@@ -45,7 +45,7 @@ impl AdminKey {
         }
     }
 
-    /// Makes a new key and gives its id. This blocks.
+    /// Makes a new key and returns its id. This blocks.
     pub fn replace(&self) -> Result<String, ApiError> {
         let (held, key) = (self.key.upgradable_read(), AccessKey::random());
         self.store.save(&key).map_err(ApiError::server)?;
@@ -54,8 +54,8 @@ impl AdminKey {
     }
 }
 
-/// Finds a key by its id. This does not wait for the store: nobody knows a new key before it is durable, and a revocation may
-/// as well begin early.
+/// Finds a key by its id. This does not wait for the store: nobody knows a new key before it is durable, and
+/// a revocation may as well begin early.
 pub fn find(leader: &Leader, id: &str) -> Result<Option<(Principal, AccessKey)>, ApiError> {
     let admin = leader.admin_key.key.read().clone();
     if admin.access_key_id == id {

@@ -16,7 +16,7 @@ use crate::{ApiError, Leader};
 const ROWS_PER_STEP: usize = 200;
 const BYTES_PER_STEP: usize = 1 << 20;
 
-/// A table that a [`Service`](crate::Service) owns.
+/// This is a table that a [`Service`](crate::Service) owns.
 pub struct RegisteredTable {
     pub(crate) table_type: TableType,
     pub(crate) reseal: fn(&Leader) -> BoxFuture<'_, Result<(), ApiError>>,
@@ -28,7 +28,7 @@ impl RegisteredTable {
     }
 }
 
-/// The cold rows that one view has asked for, and then their bodies.
+/// This holds the cold rows that one view has asked for, and then their bodies.
 #[derive(Default)]
 pub struct ColdRows {
     requested: Vec<u64>,

@@ -11,11 +11,11 @@ use stowline_wire::{APIS, Api};
 
 use crate::{ApiError, Route, Services};
 
-/// What a request asks for, as far as that is known. It travels in the request's extensions.
+/// A target is what a request asks for, as far as that is known. It travels in the request's extensions.
 #[derive(Clone)]
 pub(crate) struct Target {
     protocol: Protocol,
-    /// The served API that the request is for. Before a form is read, its signing name is all that tells.
+    /// This is the served API that the request is for. Until a form is read, only its signing name tells.
     pub(crate) api: Option<&'static Api>,
     pub(crate) routing: Routing,
 }

@@ -32,12 +32,12 @@ pub struct Trace {
     route: Option<&'static Route>,
     /// The name has the API and the operation. What is not served is called unknown, so clients cannot add names.
     name: (&'static str, &'static str),
-    source: Option<IpAddr>,
+    client: Option<IpAddr>,
     began: Instant,
 }
 
 #[derive(Default)]
-struct Ending<'a> {
+struct LogFields<'a> {
     key: Option<&'a str>,
     key_name: Option<&'a str>,
     error: Option<&'a str>,
@@ -47,18 +47,18 @@ struct Ending<'a> {
 }
 
 impl Trace {
-    /// `id` is the one that a forwarding server gave.
-    pub(crate) fn begin(target: &Target, source: Option<&ClientAddress>, id: Option<String>) -> Self {
-        let (id, source) = (id.unwrap_or_else(entry::request_id), source.map(|source| source.0));
-        let mut trace = Self { id, route: None, name: ("unknown", "Unknown"), source, began: Instant::now() };
+    /// Begins a trace. `id` is the request id that a forwarding server gave, if any.
+    pub(crate) fn begin(target: &Target, client: Option<&ClientAddress>, id: Option<String>) -> Self {
+        let (id, client) = (id.unwrap_or_else(entry::request_id), client.map(|client| client.0));
+        let mut trace = Self { id, route: None, name: ("unknown", "Unknown"), client, began: Instant::now() };
         trace.name_after(target);
         trace
     }
 
     /// Begins the trace of an operation that the console calls.
-    pub fn within(route: &'static Route, source: ClientAddress) -> Self {
+    pub fn within(route: &'static Route, client: ClientAddress) -> Self {
         let (id, name) = (entry::request_id(), (route.api.name, route.name));
-        Self { id, route: Some(route), name, source: Some(source.0), began: Instant::now() }
+        Self { id, route: Some(route), name, client: Some(client.0), began: Instant::now() }
     }
 
     /// Takes what is known of the request by now. A form's operation is known only once its body has been read.
@@ -71,7 +71,7 @@ impl Trace {
         }
     }
 
-    /// This server has answered. `key` is given once its signature has been found to hold.
+    /// Logs and counts a request that this server has answered. `key` is given if its signature was verified.
     pub fn answered(&self, key: Option<&Principal>, error: Option<&ApiError>) {
         let status = error.map_or(StatusCode::OK, |error| error.status);
         let kind = error.map(|error| error.body.kind.as_str());
@@ -84,49 +84,50 @@ impl Trace {
             Some(_) => "refused",
         };
         EVENTS.request(self.name, outcome, self.began.elapsed());
-        let is_told = status.is_server_error()
+        let shows_reason = status.is_server_error()
             || (is_denied && key.is_some())
             || tracing::enabled!(target: REQUEST_LOG, tracing::Level::DEBUG);
-        let ending = Ending {
+        let fields = LogFields {
             key: key.map(|key| key.access_key_id.as_str()),
             key_name: key.map(|key| key.name.as_str()),
             error: kind,
-            reason: error.filter(|_| is_told).map(|error| error.body.message.as_str()),
+            reason: error.filter(|_| shows_reason).map(|error| error.body.message.as_str()),
             forwarded: None,
             is_denied,
         };
-        self.log(status, &ending);
+        self.log(status, &fields);
     }
 
-    /// The leader has answered, and counts the request itself. Only its success vouches for the key.
+    /// Logs a request that the leader has answered, and has counted itself. The key is logged only after a
+    /// success, which shows that it was verified.
     pub fn forwarded(&self, head: &Parts, status: StatusCode) {
         EVENTS.forwarded_requests.inc();
         let key = sigv4::key_id(head).ok().filter(|_| status.is_success());
-        self.log(status, &Ending { key, forwarded: Some(true), ..Ending::default() });
+        self.log(status, &LogFields { key, forwarded: Some(true), ..LogFields::default() });
     }
 
-    fn log(&self, status: StatusCode, ending: &Ending<'_>) {
+    fn log(&self, status: StatusCode, fields: &LogFields<'_>) {
         macro_rules! line {
             ($level:ident) => {
                 tracing::$level!(
                     target: REQUEST_LOG,
                     request_id = self.id,
                     operation = format!("{}:{}", self.name.0, self.name.1),
-                    key = ending.key,
-                    key_name = ending.key_name,
-                    source = self.source.map(tracing::field::display),
+                    key = fields.key,
+                    key_name = fields.key_name,
+                    source = self.client.map(tracing::field::display),
                     status = status.as_u16(),
                     duration_ms = self.began.elapsed().as_micros() as f64 / 1000.0,
-                    forwarded = ending.forwarded,
-                    error = ending.error,
-                    reason = ending.reason,
+                    forwarded = fields.forwarded,
+                    error = fields.error,
+                    reason = fields.reason,
                     "request"
                 )
             };
         }
         if status.is_server_error() {
             line!(warn);
-        } else if ending.is_denied || self.route.is_some_and(|route| route.access.is_audited()) {
+        } else if fields.is_denied || self.route.is_some_and(|route| route.access.is_audited()) {
             line!(info);
         } else {
             line!(debug);

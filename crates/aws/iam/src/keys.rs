@@ -64,7 +64,7 @@ pub(crate) async fn list(leader: &Leader, _: &Caller, _: ListAccessKeys) -> Repl
     Ok(Keys { keys })
 }
 
-/// The data directory's key is replaced, so that no cluster is ever without an admin.
+/// Revokes a key. The data directory's key is replaced, so that no cluster is ever without an admin.
 pub(crate) async fn revoke(
     leader: &Leader,
     caller: &Caller,

@@ -39,7 +39,7 @@ impl<'a> ValueFrom<'a> {
         if parameter.is_some() || !Arn::is_meant(text) {
             return Ok(Self::Parameter(text));
         }
-        let resource = arn(text, "secretsmanager").and_then(|(_, it)| it.strip_prefix("secret:"));
+        let resource = arn(text, "secretsmanager").and_then(|(_, resource)| resource.strip_prefix("secret:"));
         let resource = resource.ok_or("is not the ARN of a parameter or of a secret")?;
         let mut parts = resource.split(':').map(|part| Some(part).filter(|part| !part.is_empty()));
         let [name, key, stage, version] = std::array::from_fn(|_| parts.next().flatten());

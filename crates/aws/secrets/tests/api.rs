@@ -159,9 +159,9 @@ fn a_read_only_key_sees_names_but_no_values() {
     let request = json!({"Name": "db", "Names": ["db"], "Path": "/", "SecretId": "db"});
     let parameters = ["Parameter", "Parameters", "ParameterHistory", "ParametersByPath"];
     for target in parameters
-        .map(|it| format!("AmazonSSM.Get{it}"))
+        .map(|name| format!("AmazonSSM.Get{name}"))
         .iter()
-        .map(|it| &**it)
+        .map(|name| &**name)
         .chain(["secretsmanager.GetSecretValue"])
     {
         server.call(target, request.clone());

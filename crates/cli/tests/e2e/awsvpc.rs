@@ -46,7 +46,7 @@ fn containers(arn: &str) -> Vec<Value> {
 #[track_caller]
 fn pause(arn: &str) -> Value {
     let mut found = containers(arn);
-    found.retain(|it| text(&it["Name"]).contains("-internalecspause-"));
+    found.retain(|container| text(&container["Name"]).contains("-internalecspause-"));
     assert_eq!(found.len(), 1);
     found.remove(0)
 }
@@ -141,7 +141,8 @@ fn an_agent_that_is_killed_at_each_step_of_a_start_leaves_one_pause_container() 
         &cluster,
         &[toolbox("web", &["serve", "80"], json!({})), toolbox("client", &["pause"], check)],
     );
-    let running = |all: Vec<Value>| all.iter().filter(|it| it["State"]["Running"] == true).count();
+    let running =
+        |all: Vec<Value>| all.iter().filter(|container| container["State"]["Running"] == true).count();
     for (made, started) in [(1, 0), (1, 1), (2, 1), (3, 2)] {
         wait_for("the next step", || containers(&arn).len() >= made && running(containers(&arn)) >= started);
         agent.kill();
@@ -191,7 +192,10 @@ fn a_node_without_docker_takes_no_awsvpc_task_and_a_simulated_one_gives_each_an_
     let _nodes = cluster.simulate(json!([{}]));
     let tasks = [(); 2].map(|()| cluster.task_is(&launch(&cluster, &app), "RUNNING"));
     let addresses = BTreeSet::from(tasks.each_ref().map(|task| detail(task, "privateIPv4Address")));
-    assert!(addresses.len() == 2 && addresses.iter().all(|it| it.starts_with("10.")), "{addresses:?}");
+    assert!(
+        addresses.len() == 2 && addresses.iter().all(|address| address.starts_with("10.")),
+        "{addresses:?}"
+    );
 }
 
 /// A script stands in for the driver, so no container can start with these GPUs.

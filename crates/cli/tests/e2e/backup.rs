@@ -16,7 +16,7 @@ use crate::harness::{Cluster, Home, assert_one_line, merged, pluck, text, toolbo
 
 const SECRET: &str = "open sesame";
 
-/// Every file below a directory, with its bytes.
+/// Returns every file below a directory, with its bytes.
 pub(crate) fn files_in(directory: impl AsRef<Path>) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     paths
@@ -161,7 +161,7 @@ fn a_backup_that_fails_leaves_the_earlier_file() {
     ] {
         assert_one_line(cluster.home.run(&["backup", &path]), 1, words);
     }
-    // The last table to be copied, so the reply has begun when the server fails.
+    // Definitions are the last table to be copied, so the reply has begun when the server fails.
     let bulk = json!({"environment": [{"name": "BULK", "value": "x".repeat(30_000)}]});
     (0..4).for_each(|_| drop(cluster.register(&[toolbox("app", &["pause"], bulk.clone())], json!({}))));
     let database = rusqlite::Connection::open(cluster.home.path("stowline/stowline.db")).unwrap();
@@ -280,7 +280,8 @@ fn restoring_an_old_backup_stops_no_container_and_repeats_no_task() {
     assert_eq!(pluck(&stranded(&[]), "taskArn"), arns(&[&unknown, &on_new_node]));
     assert!(cluster.home.ok(&["tasks", "stranded", "--all", "--stop"]).starts_with("Stopping 2 tasks"));
     for task in [&unknown, &on_new_node] {
-        let runs = || engine::inspect(&container(task)).is_some_and(|it| it["State"]["Running"] == true);
+        let runs =
+            || engine::inspect(&container(task)).is_some_and(|state| state["State"]["Running"] == true);
         wait_for("a stranded task to stop", || !runs());
     }
     assert_eq!(stranded(&[]), json!([]));

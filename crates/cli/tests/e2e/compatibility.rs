@@ -10,7 +10,7 @@ use stowline_wire::{Api, ECS_PREFIX, LOGS_PREFIX, SECRETS_MANAGER_PREFIX, SSM_PR
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md");
 const COMMAND: &str = "STOWLINE_REWRITE=1 cargo test --test e2e compatibility";
-/// A definition that sets every member.
+/// This definition sets every member.
 pub(crate) const EVERYTHING: &str = include_str!("../../../core/definition/tests/samples/everything.json");
 
 const SERVICES: [(&str, &str); 4] = [
@@ -24,7 +24,7 @@ const WORKING: &str = "working";
 const ECHOED: &str = "echoed only";
 const REFUSED: &str = "refused";
 
-/// The path of every member under a generated structure, each before its own members.
+/// Returns the path of every member under a generated structure, each before its own members.
 fn members(shape: &Shape, prefix: &str) -> Vec<String> {
     let member = |(name, shape): &(&str, &Shape)| {
         [vec![format!("{prefix}{name}")], members(shape, &format!("{prefix}{name}."))].concat()
@@ -41,7 +41,7 @@ fn fields() -> Vec<String> {
     members(requests.iter().find(|(name, _)| *name == "RegisterTaskDefinition").unwrap().1, "")
 }
 
-/// The nearest row of the table that holds for every use of the member.
+/// Returns the nearest row of the table that holds for every use of the member.
 fn ruling(path: &str) -> Option<&'static Field> {
     let covers =
         |field: &&Field| field.covers_every_use() && format!("{path}.").starts_with(&(field.path() + "."));
@@ -63,17 +63,23 @@ fn field_row(path: &str) -> String {
     };
     let notes: Vec<_> = FIELDS.iter().filter(|field| field.path() == path).map(note).collect();
     let shown = path.split_once('.').filter(|(list, _)| ["containerDefinitions", "volumes"].contains(list));
-    format!("| `{}` | {} | {} |\n", shown.map_or(path, |it| it.1), status(ruling(path)), notes.join("; "))
+    format!(
+        "| `{}` | {} | {} |\n",
+        shown.map_or(path, |(_, rest)| rest),
+        status(ruling(path)),
+        notes.join("; ")
+    )
 }
 
-/// Each place under a shape that has a ruling, such as `a.b` for a member or `a.b=C` for a value.
+/// Returns each place under a shape that has a ruling, such as `a.b` for a member or `a.b=C` for a value.
 fn ruled(service: &Api, shape: &Shape, path: &str) -> Vec<(String, &'static Ruling)> {
     match *shape {
         Shape::Scalar => Vec::new(),
         Shape::List(item) | Shape::Map(item) => ruled(service, item, path),
-        Shape::Enumeration(name, values) => {
-            values.iter().filter_map(|it| Some((format!("{path}={it}"), service.ruling(name, it)?))).collect()
-        }
+        Shape::Enumeration(name, values) => values
+            .iter()
+            .filter_map(|value| Some((format!("{path}={value}"), service.ruling(name, value)?)))
+            .collect(),
         Shape::Structure(name, members) => {
             let of_member = |&(member, shape): &(&str, &Shape)| {
                 let path = if path.is_empty() { member.to_owned() } else { format!("{path}.{member}") };
@@ -97,7 +103,8 @@ fn members_section() -> String {
          | no effect | The request is served without it, and that is [reported](api.md#members-that-have-no-effect). It is stored and described wherever AWS describes it. |\n\
          | not needed | It has nothing to do here, so nothing is reported. It is also stored and described wherever AWS describes it. |\n",
     );
-    let quoted = |names: BTreeSet<&str>| Vec::from_iter(names.iter().map(|it| format!("`{it}`"))).join(", ");
+    let quoted =
+        |names: BTreeSet<&str>| Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(", ");
     for (title, prefix) in SERVICES {
         let service = Api::with_prefix(prefix).unwrap();
         write!(section, "\n### {title}\n\n| Member | Operations | Status | Note |\n|---|---|---|---|\n")
@@ -150,8 +157,11 @@ fn page() -> String {
     page += "\n## Other services\n\nThese operations are working, at the same address. Every other one is refused.\n\n\
              | Service | Operations |\n|---|---|\n";
     for &(service, prefix) in SERVICES[1..].iter().chain(&[("STS", "sts")]) {
-        let names: Vec<_> =
-            served.iter().filter(|it| it.0 == prefix).map(|it| format!("`{}`", it.1)).collect();
+        let names: Vec<_> = served
+            .iter()
+            .filter(|(served_prefix, _)| *served_prefix == prefix)
+            .map(|(_, name)| format!("`{name}`"))
+            .collect();
         writeln!(page, "| {service} | {} |", names.join(", ")).unwrap();
     }
     page += &members_section();
@@ -180,35 +190,37 @@ fn the_page_is_what_the_code_says() {
     let written = std::fs::read_to_string(PAGE).unwrap().replace("\r\n", "\n");
     assert!(written == page(), "docs/compatibility.md is out of date; run `{COMMAND}`");
     for (_, prefix) in SERVICES {
-        let served: BTreeSet<_> =
-            crate::harness::operations().filter(|it| it.0 == prefix).map(|it| it.1).collect();
-        let generated = Api::with_prefix(prefix).unwrap().requests.iter().map(|it| it.0).collect();
+        let served: BTreeSet<_> = crate::harness::operations()
+            .filter(|(served_prefix, _)| *served_prefix == prefix)
+            .map(|(_, name)| name)
+            .collect();
+        let generated = Api::with_prefix(prefix).unwrap().requests.iter().map(|(name, _)| *name).collect();
         assert_eq!(served, generated, "an operation with no generated shape would escape the rulings");
     }
     assert!(FIELDS.iter().all(|field| fields().contains(&field.path())), "a row of FIELDS names no member");
 }
 
-/// Takes a member out, wherever it is set. Gives whether it was.
+/// Removes a member wherever it is set, and returns whether it was.
 fn remove(value: &mut Value, path: &str) -> bool {
     match (value, path.split_once('.')) {
         (Value::Array(items), _) => {
             items.iter_mut().filter_map(|item| remove(item, path).then_some(())).count() > 0
         }
         (Value::Object(members), Some((name, rest))) => {
-            members.get_mut(name).is_some_and(|it| remove(it, rest))
+            members.get_mut(name).is_some_and(|member| remove(member, rest))
         }
         (Value::Object(members), None) => members.remove(path).is_some(),
         _ => false,
     }
 }
 
-/// So a member that a later model adds cannot pass for working by having no row in `FIELDS`.
+/// This keeps a member that a later model adds from passing for working by having no row in `FIELDS`.
 #[test]
 fn a_field_is_called_working_only_if_it_changes_what_is_run_or_where() {
     let planned =
         |definition: Value| plan(&serde_json::from_value(definition).unwrap(), None, &[], &[]).unwrap();
     let everything: Value = serde_json::from_str(EVERYTHING).unwrap();
-    // Its own mode is the default, and the only one that allows all the rest.
+    // The sample's network mode is the default, and the only one that allows all its other members.
     let on_the_host = crate::harness::merged(everything.clone(), json!({"networkMode": "host"}));
     for path in fields() {
         let matters = [&everything, &on_the_host].into_iter().any(|whole| {
@@ -216,7 +228,7 @@ fn a_field_is_called_working_only_if_it_changes_what_is_run_or_where() {
             assert!(remove(&mut without, &path), "the sample does not set {path}");
             planned(without) != planned(whole.clone())
         });
-        // Tags are the API's, and a constraint in a definition has only one possible type.
+        // Tags are handled by the API, and a constraint in a definition has only one possible type.
         let acts_elsewhere = path.starts_with("tags") || path == "placementConstraints.type";
         assert!(matters || acts_elsewhere || status(ruling(&path)) != WORKING, "{path} changes nothing");
     }

@@ -28,7 +28,7 @@ impl Page {
     }
 
     #[track_caller]
-    fn says(&self, status: u16, words: &str) {
+    fn assert_shows(&self, status: u16, words: &str) {
         assert!(self.status == status && self.body.contains(words), "{}\n{}", self.head, self.body);
     }
 }
@@ -39,7 +39,7 @@ pub(crate) struct Browser {
     host: String,
     origin: Option<String>,
     pub(crate) cookie: String,
-    /// The path of its session, which takes the place of `/console`.
+    /// This is the path of the browser's session, which takes the place of `/console`.
     pub(crate) root: String,
     token: String,
 }
@@ -136,8 +136,8 @@ fn a_link_signs_in_once_and_with_the_key_that_asked_for_it() {
     let preview = browser.get(path);
     assert!(preview.status == 200 && !preview.head.contains("set-cookie"));
     assert_eq!(browser.sign_in(form).header("location"), browser.url(HOME));
-    browser.get(HOME).says(200, "<b>viewer</b><small>Role: read-only</small>");
-    Browser::new(&cluster.address).send("POST", SIGN_IN, form).says(403, "has been used");
+    browser.get(HOME).assert_shows(200, "<b>viewer</b><small>Role: read-only</small>");
+    Browser::new(&cluster.address).send("POST", SIGN_IN, form).assert_shows(403, "has been used");
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn a_key_signs_in_only_with_its_secret_and_is_led_only_to_the_console() {
     let detour = browser.get(&format!("{HOME}/nodes?state=active"));
     let next = detour.header("location").strip_prefix("/console/sign-in?").unwrap();
     for form in [String::new(), format!("id={}", cluster.key.access_key_id), with_key(&cluster) + "x"] {
-        browser.send("POST", SIGN_IN, &form).says(403, "No access key has that id and secret");
+        browser.send("POST", SIGN_IN, &form).assert_shows(403, "No access key has that id and secret");
     }
 
     let page = browser.sign_in(&format!("{}&{next}", with_key(&cluster)));
@@ -187,18 +187,18 @@ fn a_form_needs_its_own_session_s_token_and_the_console_s_origin() {
     let ([browser, other], scale) =
         ([(); 2].map(|()| Browser::signed_in(&cluster)), format!("{HOME}/services/web/scale"));
     for token in [String::new(), other.token] {
-        Browser { token, ..browser.clone() }.post(&scale, "count=1").says(403, "another session");
+        Browser { token, ..browser.clone() }.post(&scale, "count=1").assert_shows(403, "another session");
     }
     let other_port = format!("http://{}:1", cluster.address.split(':').next().unwrap());
     for origin in [None, Some("null"), Some("http://site.example"), Some(&other_port)] {
         let foreign = Browser { origin: origin.map(str::to_owned), ..browser.clone() };
-        foreign.post(&scale, "count=1").says(403, "Origin");
-        foreign.send("POST", SIGN_IN, &with_key(&cluster)).says(403, "Origin");
+        foreign.post(&scale, "count=1").assert_shows(403, "Origin");
+        foreign.send("POST", SIGN_IN, &with_key(&cluster)).assert_shows(403, "Origin");
     }
     assert_eq!(browser.get(&format!("{scale}?count=1&csrf={}", browser.token)).status, 404);
     assert_eq!(browser.send("PUT", &scale, "").status, 405);
-    browser.post(&scale, &format!("count=1&more={}", "x".repeat(20_000))).says(413, "limited to");
-    browser.post(&scale, "count=many").says(400, "must be a whole number");
+    browser.post(&scale, &format!("count=1&more={}", "x".repeat(20_000))).assert_shows(413, "limited to");
+    browser.post(&scale, "count=many").assert_shows(400, "must be a whole number");
     assert_eq!(desired_count(&cluster), 0);
     assert_eq!(browser.post(&scale, "count=1").status, 303);
     assert_eq!(desired_count(&cluster), 1);
@@ -300,13 +300,15 @@ fn a_key_that_is_limited_to_one_cluster_sees_and_changes_no_other() {
     for page in
         ["", "/services", "/services/web", "/tasks", "/nodes", "/search?name=web", "/placement?service=web"]
     {
-        browser.get(&format!("{HOME}{page}")).says(403, "limited to the clusters lab");
+        browser.get(&format!("{HOME}{page}")).assert_shows(403, "limited to the clusters lab");
     }
-    browser.post(&format!("{HOME}/services/web/scale"), "count=1").says(403, "limited to the clusters lab");
+    browser
+        .post(&format!("{HOME}/services/web/scale"), "count=1")
+        .assert_shows(403, "limited to the clusters lab");
     let denied = r#"stowline_requests_total{api="ecs",operation="UpdateService",outcome="denied"}"#;
     assert_eq!(metric(&cluster, denied), Some(1.0));
-    browser.get(&format!("{HOME}/add-node")).says(403, "may not make");
-    browser.post(&format!("{HOME}/add-node"), "linux=unread").says(403, "may not make");
+    browser.get(&format!("{HOME}/add-node")).assert_shows(403, "may not make");
+    browser.post(&format!("{HOME}/add-node"), "linux=unread").assert_shows(403, "may not make");
     assert_eq!(desired_count(&cluster), 0);
 }
 
@@ -314,9 +316,9 @@ fn a_key_that_is_limited_to_one_cluster_sees_and_changes_no_other() {
 fn only_a_sound_post_makes_a_join_token_and_a_node_joins_with_it() {
     let cluster = Cluster::start(Home::without_docker(), &["server"]);
     let (browser, page) = (Browser::signed_in(&cluster), format!("{HOME}/add-node"));
-    browser.get(&page).says(200, "Make a token");
-    browser.post(&page, "linux=powershell&windows=powershell").says(400, "format for Linux");
-    browser.post(&page, "linux=shell&windows=powershell&attributes=a+b%3Dc").says(400, "a b");
+    browser.get(&page).assert_shows(200, "Make a token");
+    browser.post(&page, "linux=powershell&windows=powershell").assert_shows(400, "format for Linux");
+    browser.post(&page, "linux=shell&windows=powershell&attributes=a+b%3Dc").assert_shows(400, "a b");
     let tokens = || cluster.call("Stowline_V1.ListJoinTokens", json!({}))["tokens"].take();
     assert_eq!(tokens(), json!([]));
 
@@ -354,9 +356,9 @@ fn nodes_are_paged_and_filtered() {
     let node = cluster.instance(&cluster.instances("").pop().unwrap());
     browser
         .get(&format!("{HOME}/nodes?filter={}", &text(&node["ec2InstanceId"])[1..]))
-        .says(200, last_part(text(&node["containerInstanceArn"])));
-    browser.get(&format!("{HOME}/nodes?state=disconnected")).says(200, "No node matches");
-    browser.get(&format!("{HOME}/nodes?filter=attribute:a+==")).says(200, "Invalid filter");
+        .assert_shows(200, last_part(text(&node["containerInstanceArn"])));
+    browser.get(&format!("{HOME}/nodes?state=disconnected")).assert_shows(200, "No node matches");
+    browser.get(&format!("{HOME}/nodes?filter=attribute:a+==")).assert_shows(200, "Invalid filter");
 }
 
 #[test]
@@ -381,7 +383,7 @@ fn a_follower_serves_the_console_under_its_own_name_and_a_session_survives_the_l
     assert_eq!([&stays, &leaves].map(Browser::is_signed_in), [true, false]);
 }
 
-/// The body of a page of the default cluster, as its admin sees it.
+/// Returns the body of a page of the default cluster, as its admin sees it.
 pub(crate) fn page(api: &Api, path: &str) -> String {
     Browser::signed_in(api).get(&format!("{HOME}{path}")).body
 }

@@ -29,8 +29,8 @@ fn neither_the_cookie_nor_the_address_of_a_session_opens_the_console_alone() {
     }
 
     // Whoever is passed an address signs in as themselves, and comes to the same page.
-    let detour = other.send("GET", &format!("{}/clusters/default/nodes?state=active", owner.root), "");
-    let query = detour.header("location").strip_prefix("/console/sign-in?").unwrap();
+    let redirect = other.send("GET", &format!("{}/clusters/default/nodes?state=active", owner.root), "");
+    let query = redirect.header("location").strip_prefix("/console/sign-in?").unwrap();
     let arrival = other.send("POST", SIGN_IN, &format!("{}&{query}", with_key(&cluster)));
     let page = arrival.header("location");
     assert!(page.ends_with("/clusters/default/nodes?state=active") && !page.contains(id), "{page}");

@@ -144,7 +144,7 @@ fn a_new_task_waits_for_the_leftover_that_holds_its_port_and_no_other_does() {
     let cluster = Cluster::start(Home::new(), &["server", "--lost-after", "6s"]);
     let (mut agent, _) = cluster.agent("node", &[]);
     let port = json!({"stopTimeout": 120, "portMappings": [{"containerPort": 80, "hostPort": stowline_testkit::free_port()}]});
-    // As process 1 with no handler, it does not hear the stop signal.
+    // As process 1 with no handler, the shell ignores the stop signal.
     let definition = cluster.register(&[shell("app", image, "sleep 600", port)], json!({}));
     let first = cluster.run(&definition);
     let leftover = cluster.task_is(&first, "RUNNING");

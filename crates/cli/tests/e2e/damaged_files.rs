@@ -11,14 +11,14 @@ use stowline_testkit::wait_for;
 use crate::harness::{Cluster, Home, Process, exchange, loopback_address, pluck, shell, text};
 use crate::monitoring::metric;
 
-/// What a sound file can turn into.
-fn spoilt(sound: &[u8]) -> [Vec<u8>; 4] {
+/// Returns four damaged versions of a file.
+fn damaged_versions(sound: &[u8]) -> [Vec<u8>; 4] {
     let rubbish = (0..sound.len()).map(|at| (at * 151 + 128) as u8).collect();
     [Vec::new(), sound[..1].to_vec(), sound[..sound.len() / 2 + 1].to_vec(), rubbish]
 }
 
-/// The status that `doctor` gives to the file.
-fn verdict(home: &Home, directory: &str, file: &str) -> Value {
+/// Returns the status that `doctor` gives to the file.
+fn doctor_status(home: &Home, directory: &str, file: &str) -> Value {
     let report: Value =
         serde_json::from_str(&home.run(&["doctor", "--json", "--data-dir", directory]).out).unwrap();
     let is_about = |check: &&Value| check["name"] == "files" && text(&check["detail"]).contains(file);
@@ -40,9 +40,9 @@ fn doctor_sees_an_emptied_key_file() {
     let mut cluster = Cluster::start(Home::without_docker(), &["server"]);
     let directory = cluster.home.path("stowline");
     stop(&mut cluster);
-    assert_eq!(verdict(&cluster.home, &directory, "store.key"), Value::Null);
+    assert_eq!(doctor_status(&cluster.home, &directory, "store.key"), Value::Null);
     cluster.home.file("stowline/store.key", "");
-    assert_ne!(verdict(&cluster.home, &directory, "store.key"), Value::Null);
+    assert_ne!(doctor_status(&cluster.home, &directory, "store.key"), Value::Null);
 }
 
 #[test]
@@ -53,15 +53,15 @@ fn a_damaged_store_is_refused_untouched_and_its_remedy_works() {
     cluster.home.ok(&["backup", &backup]);
     stop(&mut cluster);
     let path = format!("{directory}/stowline.db");
-    assert_eq!(verdict(&cluster.home, &directory, "stowline.db"), Value::Null);
+    assert_eq!(doctor_status(&cluster.home, &directory, "stowline.db"), Value::Null);
     assert!(!Path::new(&format!("{path}-wal")).exists());
-    for bytes in spoilt(&fs::read(&path).unwrap()) {
+    for bytes in damaged_versions(&fs::read(&path).unwrap()) {
         fs::write(&path, &bytes).unwrap();
         let refused = cluster.home.run(&["server", "--listen", &loopback_address()]);
         let says_why =
             refused.err.contains("stowline.db is damaged") && refused.err.contains("stowline restore");
         assert!(refused.code == Some(1) && says_why, "{}", refused.err);
-        assert_eq!(verdict(&cluster.home, &directory, "stowline.db"), "failed");
+        assert_eq!(doctor_status(&cluster.home, &directory, "stowline.db"), "failed");
         assert!(fs::read(&path).unwrap() == bytes);
     }
     cluster.home.ok(&["restore", &backup, "--replace"]);
@@ -85,13 +85,13 @@ fn a_damaged_admin_key_or_ca_comes_back_from_the_store() {
     let sound = names.map(|name| fs::read(format!("{directory}/{name}")).unwrap());
     for kind in 0..4 {
         for (name, sound) in names.iter().zip(&sound) {
-            fs::write(format!("{directory}/{name}"), &spoilt(sound)[kind]).unwrap();
-            assert_eq!(verdict(&home, &directory, name), "failed");
+            fs::write(format!("{directory}/{name}"), &damaged_versions(sound)[kind]).unwrap();
+            assert_eq!(doctor_status(&home, &directory, name), "failed");
         }
         serve();
         assert!(names.map(|name| fs::read(format!("{directory}/{name}")).unwrap()) == sound);
     }
-    assert_eq!(verdict(&home, &directory, "admin-key.json"), "warning");
+    assert_eq!(doctor_status(&home, &directory, "admin-key.json"), "warning");
 }
 
 #[test]
@@ -110,8 +110,8 @@ fn damaged_logs_are_set_aside_and_their_readers_are_told() {
     let mut task = run(&cluster);
     for kind in 0..4 {
         stop(&mut cluster);
-        fs::write(&path, &spoilt(&fs::read(&path).unwrap())[kind]).unwrap();
-        assert_eq!(verdict(&cluster.home, &directory, "logs.db"), "failed");
+        fs::write(&path, &damaged_versions(&fs::read(&path).unwrap())[kind]).unwrap();
+        assert_eq!(doctor_status(&cluster.home, &directory, "logs.db"), "failed");
         cluster.restart();
         let shown = cluster.home.run(&["logs", &task]);
         assert!(shown.err.contains("the log store was found damaged"), "{}", shown.err);
@@ -120,7 +120,7 @@ fn damaged_logs_are_set_aside_and_their_readers_are_told() {
         cluster.wait_until_connected("node", true);
         task = run(&cluster);
     }
-    assert_eq!(verdict(&cluster.home, &directory, "logs.db.damaged"), "warning");
+    assert_eq!(doctor_status(&cluster.home, &directory, "logs.db.damaged"), "warning");
     assert!(metric(&cluster, "stowline_log_store_reset_time_seconds") > Some(0.0));
 }
 
@@ -138,7 +138,7 @@ fn damage_amid_stored_logs_is_found_by_a_write_and_groups_keep_their_settings() 
     let mut bytes = fs::read(&path).unwrap();
     bytes[(page as usize - 1) * 4096..][..4096].fill(0xaa);
     fs::write(&path, bytes).unwrap();
-    assert_eq!(verdict(&cluster.home, &cluster.home.path("stowline"), "logs.db"), "failed");
+    assert_eq!(doctor_status(&cluster.home, &cluster.home.path("stowline"), "logs.db"), "failed");
     cluster.restart();
     let create = || cluster.send("Logs_20140328.CreateLogStream", stream.to_string().as_bytes()).unwrap();
     wait_for("a sound log store", || create().0 == 200);
@@ -176,7 +176,7 @@ fn an_agent_refuses_damaged_state_and_makes_its_caches_again() {
         let has_joined = || {
             status::read(directory.as_ref())
                 .unwrap()
-                .is_some_and(|it| matches!(it.state, State::Connected { .. }))
+                .is_some_and(|status| matches!(status.state, State::Connected { .. }))
         };
         wait_for("the agent to join", has_joined);
         agent.signal(Signal::SIGTERM);
@@ -189,17 +189,17 @@ fn an_agent_refuses_damaged_state_and_makes_its_caches_again() {
             "{}",
             refused.err
         );
-        assert_eq!(verdict(&cluster.home, &directory, name), "failed");
+        assert_eq!(doctor_status(&cluster.home, &directory, name), "failed");
     };
     stop(&mut agent);
     let [journal, spare, location] =
         ["agent.db", "node.json", "location.json"].map(|name| fs::read(path(name)).unwrap());
-    for bytes in spoilt(&location) {
+    for bytes in damaged_versions(&location) {
         fs::write(path("location.json"), bytes).unwrap();
         refuses("location.json");
     }
     fs::write(path("location.json"), location).unwrap();
-    for bytes in &spoilt(&journal)[1..] {
+    for bytes in &damaged_versions(&journal)[1..] {
         fs::write(path("agent.db"), bytes).unwrap();
         refuses("agent.db");
     }
@@ -215,9 +215,9 @@ fn an_agent_refuses_damaged_state_and_makes_its_caches_again() {
     fs::create_dir_all(path("runtime/docker")).unwrap();
     for name in caches.iter().chain(&["status.json"]) {
         fs::write(path(name), &spare[..spare.len() / 2]).unwrap();
-        assert_eq!(verdict(&cluster.home, &directory, name), "failed");
+        assert_eq!(doctor_status(&cluster.home, &directory, name), "failed");
     }
     stop(&mut start());
-    assert_eq!(caches.map(|name| verdict(&cluster.home, &directory, name)), ["warning"; 3]);
+    assert_eq!(caches.map(|name| doctor_status(&cluster.home, &directory, name)), ["warning"; 3]);
     assert_eq!(cluster.instances(""), [node]);
 }

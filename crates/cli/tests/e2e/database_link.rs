@@ -10,9 +10,9 @@ use stowline_testkit::{OWN_ADDRESS, in_own_network};
 use crate::harness::{Cluster, Finished, Home, assert_one_line};
 use crate::replicas::replica;
 
-const CURE: &str = "add sslmode=disable";
+const ADVICE: &str = "add sslmode=disable";
 
-/// A user with a backup. Restoring it is the quickest command that opens a store.
+/// A client is a user with a backup, since restoring one is the quickest command that opens a store.
 struct Client {
     home: Home,
     backup: String,
@@ -119,9 +119,9 @@ fn off_loopback_the_password_goes_only_to_a_verified_database() {
     let log = database.directory().join("log");
     let has_logged_in = || fs::read_to_string(&log).unwrap().contains("method=password");
 
-    client.is_refused(&url, &[], CURE);
-    assert_one_line(client.run(&["server", "--listen", "127.0.0.1:0"], &url, &[]), 1, CURE);
-    client.is_refused(&database.url(), &[("PGHOSTADDR", OWN_ADDRESS)], CURE);
+    client.is_refused(&url, &[], ADVICE);
+    assert_one_line(client.run(&["server", "--listen", "127.0.0.1:0"], &url, &[]), 1, ADVICE);
+    client.is_refused(&database.url(), &[("PGHOSTADDR", OWN_ADDRESS)], ADVICE);
     assert!(!has_logged_in());
     client.connects(&format!("{url}?sslmode=disable"), &[]);
     assert!(has_logged_in());
@@ -147,9 +147,9 @@ fn a_database_that_declines_tls_is_refused_on_loopback_too_once_tls_is_asked_for
     let (mut client, url) = (Client::new(), database.url());
     client.make_certificates();
     let ca = client.home.path("ca.crt");
-    client.is_refused(&format!("{url}?sslrootcert={ca}"), &[], CURE);
+    client.is_refused(&format!("{url}?sslrootcert={ca}"), &[], ADVICE);
     for variable in [("PGSSLMODE", "verify-full"), ("PGSSLROOTCERT", &ca), ("PGREQUIRESSL", "1")] {
-        client.is_refused(&url, &[variable], CURE);
+        client.is_refused(&url, &[variable], ADVICE);
     }
     client.is_refused(&url, &[("PGCHANNELBINDING", "require")], "channel binding");
     client.is_refused(&url, &[("PGREQUIREAUTH", "scram-sha-256")], "PGREQUIREAUTH");

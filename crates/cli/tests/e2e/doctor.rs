@@ -7,7 +7,8 @@ use stowline_testkit::{docker_available, wait_for};
 
 use crate::harness::{Cluster, Home, loopback_address, text, toolbox};
 
-/// The exit code, and by name each check as `status: detail`. All that are not well must have a fix.
+/// Returns the exit code, and each check by name as `status: detail`. Every check that is not ok must have a
+/// fix.
 fn doctor(home: &Home, flags: &[&str]) -> (i32, BTreeMap<String, String>) {
     let finished = home.run(&[&["doctor", "--json"], flags].concat());
     let report: Value = serde_json::from_str(&finished.out).unwrap();
@@ -21,7 +22,8 @@ fn doctor(home: &Home, flags: &[&str]) -> (i32, BTreeMap<String, String>) {
 #[track_caller]
 fn assert_finds(home: &Home, code: i32, expected: &[(&str, &str)]) {
     let found = doctor(home, &[]);
-    let holds = |(name, start): &(&str, &str)| found.1.get(*name).is_some_and(|it| it.starts_with(start));
+    let holds =
+        |(name, start): &(&str, &str)| found.1.get(*name).is_some_and(|check| check.starts_with(start));
     assert!(found.0 == code && expected.iter().all(holds), "{found:#?}");
 }
 
@@ -48,7 +50,7 @@ fn it_finds_silent_nodes_stuck_services_and_variables_that_lead_elsewhere() {
     let (url, token, directory) = (cluster.url(), cluster.token(), cluster.home.path("stowline/agent"));
     let agent = cluster.home.spawn(&["agent", "--server", &url, "--token", &token, "--data-dir", &directory]);
     wait_for("the agent", || {
-        doctor(&cluster.home, &[]).1.get("agent").is_some_and(|it| it.starts_with("ok: is connected"))
+        doctor(&cluster.home, &[]).1.get("agent").is_some_and(|check| check.starts_with("ok: is connected"))
     });
     let well =
         ["server", "key", "clock", "version", "nodes", "services", "aws variables"].map(|name| (name, "ok"));

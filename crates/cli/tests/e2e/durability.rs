@@ -12,15 +12,17 @@ use crate::harness::{Api, Cluster, Home, toolbox};
 
 const WRITERS: usize = 6;
 
-/// A write that was acknowledged, as the read that shows it: `pointer` into its reply leads to `value`.
-struct Promise {
+/// An acknowledged write is kept as the read that shows it: `pointer` into that read's reply leads to
+/// `value`.
+struct AcknowledgedWrite {
     operation: &'static str,
     request: Value,
     pointer: &'static str,
     value: Value,
 }
 
-/// `None` if the server is gone or, starved of CPU, has lost its lease. Neither acknowledges anything.
+/// Returns `None` if the server is gone or, starved of CPU, has lost its lease. Neither acknowledges
+/// anything.
 fn send(api: &Api, operation: &str, request: &Value) -> Option<Value> {
     let (status, reply) = api.send(operation, request.to_string().as_bytes()).ok()?;
     assert!(status == 200 || status >= 500, "{operation} {request}: {reply}");
@@ -31,7 +33,7 @@ fn ask(api: &Api, operation: &str, request: &Value) -> Value {
     wait_for_some(operation, || send(api, operation, request))
 }
 
-impl Promise {
+impl AcknowledgedWrite {
     fn check(&self, api: &Api) {
         let reply = ask(api, self.operation, &self.request);
         assert_eq!(reply.pointer(self.pointer), Some(&self.value), "{}: {reply}", self.request);
@@ -39,19 +41,19 @@ impl Promise {
 }
 
 /// Inserts and updates rows of several tables. It ends at the first write that is not acknowledged.
-fn write(api: &Api, name: &str, kind: usize, keep: &mut dyn FnMut(Promise)) -> Option<()> {
+fn write(api: &Api, name: &str, kind: usize, keep: &mut dyn FnMut(AcknowledgedWrite)) -> Option<()> {
     let send = |operation, request: &Value| send(api, operation, request);
-    let mut promise =
-        |operation, request, pointer, value| keep(Promise { operation, request, pointer, value });
+    let mut written =
+        |operation, request, pointer, value| keep(AcknowledgedWrite { operation, request, pointer, value });
     match kind % 3 {
         0 => {
             let run = json!({"taskDefinition": "load", "clientToken": name});
             let arn = send("RunTask", &run)?["tasks"][0]["taskArn"].take();
             let describe = json!({"tasks": [arn.as_str()?]});
-            promise("DescribeTasks", describe.clone(), "/tasks/0/taskArn", arn.clone());
-            promise("RunTask", run, "/tasks/0/taskArn", arn.clone());
+            written("DescribeTasks", describe.clone(), "/tasks/0/taskArn", arn.clone());
+            written("RunTask", run, "/tasks/0/taskArn", arn.clone());
             send("StopTask", &json!({"task": arn, "reason": name}))?;
-            promise("DescribeTasks", describe, "/tasks/0/stoppedReason", json!(name));
+            written("DescribeTasks", describe, "/tasks/0/stoppedReason", json!(name));
         }
         1 => {
             let containers = [toolbox(name, &["pause"], json!({}))];
@@ -60,7 +62,7 @@ fn write(api: &Api, name: &str, kind: usize, keep: &mut dyn FnMut(Promise)) -> O
                 &json!({"family": "shared", "containerDefinitions": containers}),
             )?;
             let describe = json!({"taskDefinition": reply["taskDefinition"]["taskDefinitionArn"]});
-            promise(
+            written(
                 "DescribeTaskDefinition",
                 describe,
                 "/taskDefinition/containerDefinitions/0/name",
@@ -70,7 +72,7 @@ fn write(api: &Api, name: &str, kind: usize, keep: &mut dyn FnMut(Promise)) -> O
         _ => {
             send("AmazonSSM.PutParameter", &json!({"Name": name, "Type": "SecureString", "Value": name}))?;
             let get = json!({"Name": name, "WithDecryption": true});
-            promise("AmazonSSM.GetParameter", get, "/Parameter/Value", json!(name));
+            written("AmazonSSM.GetParameter", get, "/Parameter/Value", json!(name));
         }
     }
     Some(())
@@ -88,8 +90,8 @@ fn kill_under_load(mut cluster: Cluster) {
         let deadline = Instant::now() + DEADLINE;
         let writer = |writer: usize| {
             let mut promises = Vec::new();
-            let mut keep = |promise| {
-                promises.push(promise);
+            let mut keep = |written| {
+                promises.push(written);
                 replies.fetch_add(1, Ordering::Relaxed);
             };
             for n in (0..).take_while(|_| !killed.load(Ordering::Relaxed) && Instant::now() < deadline) {
@@ -105,12 +107,12 @@ fn kill_under_load(mut cluster: Cluster) {
             writers.into_iter().flat_map(|writer| writer.join().unwrap()).collect()
         });
         cluster.restart();
-        promises.iter().for_each(|promise| promise.check(&api));
+        promises.iter().for_each(|written| written.check(&api));
         all.extend(promises);
         println!("{} kills, {} promises kept", round + 1, all.len());
     }
     // A later round must not have written over an earlier one.
-    all.iter().for_each(|promise| promise.check(&api));
+    all.iter().for_each(|written| written.check(&api));
 }
 
 #[test]

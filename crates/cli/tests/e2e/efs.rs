@@ -10,7 +10,7 @@ use crate::harness::{Cluster, shell, text};
 
 const INSIDE: i32 = 7;
 
-/// A file system with the directory `team`, and a link beside it that leads out. Each has an exit code.
+/// Makes a file system with the directory `team`, and a link beside it that leads out. Each has an exit code.
 fn prepare() -> (Cluster, String) {
     let cluster = Cluster::server();
     for (directory, code) in [("efs/team", INSIDE), ("outside", 66)] {

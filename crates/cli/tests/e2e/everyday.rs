@@ -21,7 +21,7 @@ fn short(arn: &Value) -> &str {
     &text(arn).rsplit('/').next().unwrap()[..8]
 }
 
-/// The service `web`, with its tasks running.
+/// Starts a cluster with the service `web`, and waits until its tasks run.
 fn serving(fleet: Value, tasks: &str) -> (Cluster, Process) {
     let cluster =
         Cluster::start(Home::new(), &["server", "--settle-time", "0s", "--deactivation-delay", "0s"]);
@@ -210,8 +210,9 @@ fn a_task_is_stopped_by_a_short_id_and_its_reason_stays_text() {
         assert!(home.ok(&[command, &["--json"]].concat()).is_ascii());
     }
     assert_eq!(json_of(home, &["tasks", "show", short(&old)])["task"]["stoppedReason"], HOSTILE);
-    let new =
-        wait_for_some("a replacement", || json_of(home, &["tasks"]).get(0).map(|it| it["taskArn"].clone()));
+    let new = wait_for_some("a replacement", || {
+        json_of(home, &["tasks"]).get(0).map(|task| task["taskArn"].clone())
+    });
     follower.wait_to_print(&format!("web  has started 1 task: (task {}).", short(&new)));
     assert_eq!(follower.out().matches("has started").count(), 1);
     assert!(home.ok(&["services", "show", "web"]).contains(&format!("\n{}  web:1", short(&new))));

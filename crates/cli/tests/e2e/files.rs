@@ -7,7 +7,7 @@ use crate::harness::{Cluster, Finished, Home, assert_one_line, merged, toolbox};
 #[track_caller]
 fn assert_exits(Finished { code, out, err }: Finished, expected: i32, words: &[&str]) {
     let printed = out + &err;
-    assert!(code == Some(expected) && words.iter().all(|it| printed.contains(it)), "{code:?} {printed}");
+    assert!(code == Some(expected) && words.iter().all(|word| printed.contains(word)), "{code:?} {printed}");
 }
 
 fn definition(home: &Home, container: Value, task: Value) -> String {
@@ -23,7 +23,7 @@ fn described(cluster: &Cluster, name: &str) -> Value {
 fn a_container_list_is_checked_alone_and_deployed_with_the_flags_of_its_task() {
     let cluster = Cluster::server();
     let mounts = ["data", "site", "files", "scratch"]
-        .map(|it| json!({"sourceVolume": it, "containerPath": format!("/{it}")}));
+        .map(|name| json!({"sourceVolume": name, "containerPath": format!("/{name}")}));
     let secrets = [json!({"name": "KEY", "valueFrom": "/shop/key"})];
     let list = json!([{"name": "app", "image": "shop", "mountPoints": mounts, "secrets": secrets}]);
     let (home, file) = (&cluster.home, cluster.home.file("list.json", list));
@@ -40,7 +40,7 @@ fn a_container_list_is_checked_alone_and_deployed_with_the_flags_of_its_task() {
                 --volume=data=shared --volume=site=/srv/site --volume=files=fs-1:/team --volume=scratch";
     home.ok(&Vec::from_iter(["deploy", &file, "--detach"].into_iter().chain(task.split(' '))));
     let shop = described(&cluster, "shop:1");
-    let members = ["memory", "cpu", "networkMode", "executionRoleArn"].map(|it| &shop[it]);
+    let members = ["memory", "cpu", "networkMode", "executionRoleArn"].map(|member| &shop[member]);
     assert_eq!(members, ["512", "256", "awsvpc", "role"]);
     let volumes = json!([
         {"name": "data", "dockerVolumeConfiguration": {"scope": "shared", "autoprovision": true}},

@@ -31,7 +31,7 @@ fn output(cluster: &Cluster, task: &str, container: &str) -> String {
     cluster.home.ok(&["logs", task, "--container", container])
 }
 
-/// The node's side of one of a container's mounts.
+/// Returns the node's side of one of a container's mounts.
 fn mounted(container: &Value, destination: &str) -> String {
     let mounts = container["Mounts"].as_array().unwrap();
     let mount = mounts.iter().find(|mount| mount["Destination"] == destination);
@@ -43,7 +43,7 @@ struct Receiver(UnixListener);
 struct Batch {
     tag: String,
     chunk: rmpv::Value,
-    /// Each with its time in seconds as the member `time`.
+    /// Each record has its time in seconds as the member `time`.
     records: Vec<Value>,
 }
 
@@ -92,7 +92,7 @@ impl Batch {
     }
 }
 
-/// Acknowledges every batch before the one that ends with `last`, and gives that one.
+/// Acknowledges every batch before the one that ends with `last`, and returns that one.
 fn take_until(stream: &mut UnixStream, lines: &mut Vec<String>, last: &str) -> Batch {
     loop {
         let batch = Batch::read(stream);
@@ -136,8 +136,9 @@ fn a_router_gets_each_line_though_it_starts_late_and_both_sides_restart() {
     let batch = take_until(&mut stream, &mut lines, "ready");
     lines.extend(batch.lines());
     batch.acknowledge(&mut stream);
-    let written =
-        (1..=20000).map(|it| it.to_string()).chain([format!("{}7", "0".repeat(69999)), "ready".into()]);
+    let written = (1..=20000)
+        .map(|number| number.to_string())
+        .chain([format!("{}7", "0".repeat(69999)), "ready".into()]);
     assert!(lines.into_iter().eq(written));
 
     cluster.call("StopTask", json!({"task": task}));
@@ -181,7 +182,10 @@ fn a_router_of_any_user_has_its_file_and_secrets_and_cannot_hold_up_a_stop() {
     let variables = output(&cluster, &task, "app");
     let address = text(&router["NetworkSettings"]["Networks"]["bridge"]["IPAddress"]);
     for line in [format!("FLUENT_HOST={address}"), "FLUENT_PORT=24224".to_owned()] {
-        assert!(variables.lines().any(|it| it == line) && !variables.contains("hunter2"), "{variables}");
+        assert!(
+            variables.lines().any(|variable| variable == line) && !variables.contains("hunter2"),
+            "{variables}"
+        );
     }
     cluster.server.wait_to_print("has stopped without the last output of container app");
 }

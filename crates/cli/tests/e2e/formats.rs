@@ -66,7 +66,7 @@ fn a_server_and_its_agent_carry_on_from_format_1() {
     );
 }
 
-/// `fixtures/make.sh` says what these hold.
+/// Returns the path of a fixture. `fixtures/make.sh` says what each one holds.
 fn format_2(name: &str) -> String {
     format!("{}/tests/fixtures/server-2/{name}", env!("CARGO_MANIFEST_DIR"))
 }

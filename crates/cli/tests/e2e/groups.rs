@@ -9,8 +9,8 @@ use stowline_testkit::{docker_available, wait_for, wait_for_some};
 
 use crate::harness::{Cluster, Home, assert_one_line, example, merged, pluck, text, toolbox};
 
-/// Each machine is a file that holds the request which made it. A file named `before-VERB` or
-/// `after-VERB` is run at that point.
+/// This driver only records. Each machine is a file that holds the request which made it. A file named
+/// `before-VERB` or `after-VERB` is run at that point.
 const RECORDER: &str = r#"#!/bin/sh
 cd "$(dirname "$0")" || exit
 request=$(cat)
@@ -65,7 +65,8 @@ impl Cluster {
                 json!({"autoScalingGroupArn": self.node_group(name)["arn"], "managedScaling": scaling});
             self.call("CreateCapacityProvider", json!({"name": name, "autoScalingGroupProvider": bound}));
         }
-        let strategy: Vec<_> = groups.iter().map(|it| json!({"capacityProvider": it, "weight": 1})).collect();
+        let strategy: Vec<_> =
+            groups.iter().map(|name| json!({"capacityProvider": name, "weight": 1})).collect();
         let request = json!({"cluster": "default", "capacityProviders": groups, "defaultCapacityProviderStrategy": strategy});
         self.call("PutClusterCapacityProviders", request);
     }
@@ -80,11 +81,12 @@ impl Cluster {
 
     pub(crate) fn wait_for_machines(&self, name: &str, states: &[&str]) -> Value {
         wait_for_some(&format!("{name} to be {states:?}"), || {
-            Some(self.node_group(name)["machines"].take()).filter(|it| pluck(it, "state") == json!(states))
+            Some(self.node_group(name)["machines"].take())
+                .filter(|machines| pluck(machines, "state") == json!(states))
         })
     }
 
-    /// The requests that made the machines which the recorder has.
+    /// Returns the launch requests of the machines that the recording driver has.
     pub(crate) fn recorded(&self) -> Vec<Value> {
         let files = fs::read_dir(self.home.path("machines")).unwrap();
         let texts = files.filter_map(|file| fs::read_to_string(file.unwrap().path()).ok());
@@ -97,7 +99,7 @@ fn token_in(launch: &Value) -> &str {
     line.unwrap().trim_matches('"')
 }
 
-/// Terminates a group's hosts, however the test ends.
+/// This guard terminates a group's hosts, however the test ends.
 struct Hosts<'a>(&'a Cluster, &'a str);
 
 impl Drop for Hosts<'_> {
@@ -126,7 +128,7 @@ fn a_service_makes_the_local_driver_start_real_nodes_which_go_when_it_is_scaled_
     let hosts = || containers(&format!("stowline.host.group={name}"));
     assert!(cluster.instances("").is_empty() && hosts().is_empty());
 
-    // Two of these fill a node.
+    // Two of these tasks fill a node.
     let definition =
         cluster.register(&[toolbox("app", &["pause"], json!({"memory": 250, "stopTimeout": 2}))], json!({}));
     cluster.call(
@@ -241,7 +243,7 @@ fn explain_and_why_tell_of_a_wait_for_a_group() {
     for name in [&cluster.run(&definition), "web"] {
         let told = wait_for_some("a waiting task", || {
             Some(cluster.home.ok(&["why", name]))
-                .filter(|it| it.contains("It is waiting for a node of group rack"))
+                .filter(|answer| answer.contains("It is waiting for a node of group rack"))
         });
         assert!(told.starts_with("Waiting: ") && told.contains("It fails if it has no node in "), "{told}");
     }

@@ -12,7 +12,8 @@ const NFT: &str = "/usr/sbin/nft";
 const STAND_IN: &str = "--metadata-address=203.0.113.254";
 const WARNING: &str = "containers can reach this machine's instance metadata";
 
-/// A home whose agents are told nothing about the guard. Only for a test that has its own network.
+/// Returns a home whose agents are told nothing about the guard. Only a test that has its own network may use
+/// it.
 fn bare_home() -> Home {
     let mut home = Home::without_docker();
     home.variables.retain(|(name, _)| name != "STOWLINE_BLOCK_INSTANCE_METADATA");

@@ -87,7 +87,7 @@ impl Drop for Process {
     }
 }
 
-/// A user's home: it holds their files, their default data directory and their temporary one.
+/// A user's home holds their files, their default data directory and their temporary one.
 pub(crate) struct Home {
     directory: TempDir,
     pub(crate) variables: Vec<(String, String)>,
@@ -146,7 +146,7 @@ impl Home {
         self.spawn(arguments).finish()
     }
 
-    /// An agent whose data directory and host name are `name`.
+    /// Starts an agent whose data directory and host name are `name`.
     pub(crate) fn agent(&self, url: &str, name: &str, flags: &[&str]) -> Process {
         let directory = self.path(name);
         self.spawn(
@@ -154,7 +154,7 @@ impl Home {
         )
     }
 
-    /// The standard output of a command that must succeed.
+    /// Returns the standard output of a command that must succeed.
     pub(crate) fn ok(&self, arguments: &[&str]) -> String {
         let Finished { code, out, err } = self.run(arguments);
         assert_eq!(code, Some(0), "{out}{err}");
@@ -181,7 +181,7 @@ impl Drop for Home {
     }
 }
 
-/// A server in a home's default data directory.
+/// A cluster is a server in a home's default data directory.
 pub(crate) struct Cluster {
     pub(crate) api: Api,
     pub(crate) server: Process,
@@ -197,7 +197,7 @@ impl std::ops::Deref for Cluster {
     }
 }
 
-/// An address of its own, so that nothing can take the port while a server restarts.
+/// Returns a loopback address for one server alone, so that nothing can take the port while it restarts.
 pub(crate) fn loopback_address() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     let [_, high, middle, low] = std::process::id().to_be_bytes();
@@ -210,7 +210,7 @@ pub(crate) fn is_healthy(address: &str) -> bool {
 }
 
 impl Cluster {
-    /// `arguments` begins with `server` or `up`.
+    /// Starts a server. `arguments` begins with `server` or `up`.
     pub(crate) fn start(home: Home, arguments: &[&str]) -> Self {
         let address = loopback_address();
         let arguments = [arguments, &["--listen", &address]].concat();
@@ -246,7 +246,7 @@ impl Cluster {
         wait_for_some(&filter, || self.instances(&filter).pop())
     }
 
-    /// Starts, or starts again, the agent whose host name is `name`. Gives its instance's ARN too.
+    /// Starts, or starts again, the agent whose host name is `name`. Returns its instance's ARN too.
     pub(crate) fn agent(&self, name: &str, flags: &[&str]) -> (Process, String) {
         let token = ["--token", &self.token()];
         let token = if Path::new(&self.home.path(name)).exists() { &[] } else { &token[..] };
@@ -254,7 +254,7 @@ impl Cluster {
         (agent, self.wait_until_connected(name, true))
     }
 
-    /// As `agent`, with its engine at `docker_host`, which may be that of an `EngineRelay`.
+    /// Works like `agent`, with the engine at `docker_host`, which may be that of an `EngineRelay`.
     pub(crate) fn agent_on(&mut self, docker_host: &str, name: &str, flags: &[&str]) -> (Process, String) {
         self.home.set(("DOCKER_HOST", docker_host));
         let agent = self.agent(name, flags);
@@ -270,7 +270,8 @@ impl Cluster {
     }
 }
 
-/// Gives the target prefix and the name of every operation that is served. An API with no prefix gives its own name.
+/// Returns the target prefix and the name of every operation that is served. An API with no prefix gives its
+/// own name.
 pub(crate) fn operations() -> impl Iterator<Item = (&'static str, &'static str)> {
     stowline_server::SERVICES.routes().map(|route| {
         (

@@ -16,7 +16,7 @@ fn start_task(cluster: &Cluster) -> Value {
 
 fn runs(task: &Value) -> bool {
     engine::inspect(text(&task["containers"][0]["runtimeId"]))
-        .is_some_and(|it| it["State"]["Running"] == true)
+        .is_some_and(|state| state["State"]["Running"] == true)
 }
 
 fn stranded(cluster: &Cluster) -> Value {
@@ -42,7 +42,7 @@ fn restart_agent(cluster: &Cluster, agent: &mut Process, name: &str) {
 
 fn copy(home: &Home, from: &str, to: &str) {
     assert!(
-        Command::new("cp").arg("-a").args([from, to].map(|it| home.path(it))).status().unwrap().success()
+        Command::new("cp").arg("-a").args([from, to].map(|name| home.path(name))).status().unwrap().success()
     );
 }
 
@@ -51,7 +51,7 @@ fn stop_cleanly(cluster: &mut Cluster) {
     cluster.server.wait_to_end();
 }
 
-/// `lose` gets the cluster with its server killed. What the server wrote after its clean stop must go.
+/// `lose` is called while the server is killed, and must remove what the server wrote after its clean stop.
 fn a_task_outlives_the_writes_that_are_lost(lose: impl Fn(&Home)) {
     if !docker_available() {
         return;
@@ -140,7 +140,8 @@ fn a_clean_stop_leaves_no_write_ahead_log() {
         cluster.call("ListTasks", json!({"desiredStatus": "STOPPED"}));
         cluster.home.ok(&["backup", &cluster.home.path("backup")]);
         stop_cleanly(&mut cluster);
-        let names = fs::read_dir(cluster.home.path("stowline")).unwrap().map(|it| it.unwrap().file_name());
+        let names =
+            fs::read_dir(cluster.home.path("stowline")).unwrap().map(|entry| entry.unwrap().file_name());
         let logs = Vec::from_iter(names.filter(|name| name.to_string_lossy().ends_with("-wal")));
         assert!(logs.is_empty(), "{command}: {logs:?}");
     }
@@ -159,12 +160,14 @@ fn a_copy_is_refused_or_joins_as_a_new_node_even_while_the_original_is_away() {
     copy(&cluster.home, "node", "copy");
 
     let refused = cluster.home.agent(&cluster.url(), "copy", &["--token", &cluster.token()]).finish();
-    let says_why = ["that node's containers", "location.json"].iter().all(|it| refused.err.contains(it));
+    let says_why =
+        ["that node's containers", "location.json"].iter().all(|words| refused.err.contains(words));
     assert!(refused.code == Some(1) && says_why && runs(&task), "{}", refused.err);
     engine::remove(text(&task["containers"][0]["runtimeId"]));
     for flags in [&[][..], &["--token", "stow1_spent"]] {
         let refused = cluster.home.agent(&cluster.url(), "copy", flags).finish();
-        let says_why = ["is a copy", "the original is", "--token"].iter().all(|it| refused.err.contains(it));
+        let says_why =
+            ["is a copy", "the original is", "--token"].iter().all(|words| refused.err.contains(words));
         assert!(refused.code == Some(1) && says_why, "{}", refused.err);
     }
     let mut copy = cluster.home.agent(&cluster.url(), "copy", &["--token", &cluster.token()]);
@@ -241,8 +244,9 @@ fn a_directory_that_moves_to_another_disk_is_the_same_node_unless_its_engine_dif
     let replace_engine = |name: &str| {
         let path = cluster.home.path(&format!("{name}/location.json"));
         let read = || serde_json::from_slice::<Value>(&fs::read(&path).unwrap()).unwrap();
-        let mut location =
-            wait_for_some("the engine's id", || Some(read()).filter(|it| !it["engine"].is_null()));
+        let mut location = wait_for_some("the engine's id", || {
+            Some(read()).filter(|location| !location["engine"].is_null())
+        });
         location["engine"]["id"] = json!("another");
         fs::write(&path, location.to_string()).unwrap();
     };
@@ -281,7 +285,7 @@ fn a_node_gets_back_in_past_its_own_half_open_link() {
     wait_for("every thread to stop, so that none takes the journal's lock", || {
         let threads = fs::read_dir(format!("/proc/{}/task", frozen.id())).unwrap().flatten();
         threads
-            .filter_map(|it| fs::read_to_string(it.path().join("stat")).ok())
+            .filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok())
             .all(|stat| stat.contains(") T "))
     });
     drop(journal);
@@ -311,15 +315,20 @@ fn the_containers_of_a_damaged_emptied_or_deleted_journal_are_stranded() {
     let mut old = Value::Null;
     for fault in ["damaged", "emptied", "deleted"] {
         let listed = || cluster.call("ListTasks", json!({"serviceName": "web"}))["taskArns"][0].clone();
-        let arn =
-            wait_for_some("a task", || Some(listed()).filter(|it| !it.is_null() && *it != old["taskArn"]));
+        let arn = wait_for_some("a task", || {
+            Some(listed()).filter(|listed| !listed.is_null() && *listed != old["taskArn"])
+        });
         old = cluster.task_is(text(&arn), "RUNNING");
         let job =
             cluster.call("StartTask", json!({"taskDefinition": definition, "containerInstances": [node]}));
         let job = cluster.task_is(text(&job["tasks"][0]["taskArn"]), "RUNNING");
         agent.kill();
         cluster.wait_until_connected("node", false);
-        job["containers"].as_array().unwrap().iter().for_each(|it| engine::kill(text(&it["runtimeId"])));
+        job["containers"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .for_each(|container| engine::kill(text(&container["runtimeId"])));
         wait_for("the job to end", || !runs(&job));
 
         if fault == "damaged" {

@@ -9,7 +9,7 @@ use stowline_testkit::{Registry, busybox, busybox_image, engine, unique};
 use crate::harness::{Cluster, Home, Process, merged, pluck, text};
 use crate::services::{IDLE, arn, inspect};
 
-/// An image that no registry has. It is removed when dropped, which must be after its containers.
+/// A local image is in no registry. It is removed when dropped, which must be after its containers.
 pub(crate) struct LocalImage {
     pub(crate) name: String,
     id: String,
@@ -46,13 +46,13 @@ impl Drop for LocalImage {
     }
 }
 
-/// Moves the tag to a new build that works, and gives its digest.
+/// Moves the tag to a new build that works, and returns its digest.
 fn push(registry: &Registry) -> String {
     registry.publish_with("app:live", &json!({"Cmd": ["sh", "-c", IDLE]}));
     registry.digest("app:live")
 }
 
-/// Its agent pulls for every task, as ECS's does.
+/// Starts a cluster whose agent pulls for every task, as ECS's does.
 fn cluster() -> (Cluster, Process) {
     let mut home = Home::new();
     home.set(("ECS_IMAGE_PULL_BEHAVIOR", "default"));
@@ -65,7 +65,7 @@ fn container(name: &str, image: &str, more: Value) -> Value {
     merged(json!({"name": name, "image": image, "memory": 64}), more)
 }
 
-/// The digests that the service's first containers report, once the engine has agreed.
+/// Returns the digests that the service's first containers report, after checking them against the engine.
 fn digests(cluster: &Cluster) -> BTreeSet<String> {
     let digest = |task: &Value| {
         let digest = text(&task["containers"][0]["imageDigest"]).to_owned();
@@ -76,7 +76,7 @@ fn digests(cluster: &Cluster) -> BTreeSet<String> {
     cluster.deployed("web").iter().map(digest).collect()
 }
 
-/// The digests that the service's current revision shows, one for each container.
+/// Returns the digests that the service's current revision shows, one for each container.
 fn described_digests(cluster: &Cluster) -> Value {
     let arns = pluck(&cluster.service("web")["currentServiceRevisions"], "arn");
     let described = cluster.call("DescribeServiceRevisions", json!({"serviceRevisionArns": arns}));

@@ -19,7 +19,7 @@ use crate::replicas::{leads, replica};
 const NEW_KEY: &str = "fedcba9876543210fedcba9876543210";
 const ANY_PORT: [&str; 3] = ["server", "--listen", "127.0.0.1:0"];
 
-/// Stores one of each thing that is sealed, and gives a key that is one of them.
+/// Stores one of each thing that is sealed, and returns a client whose access key is one of them.
 fn fill(server: &Cluster) -> Api {
     for value in ["older", "newer"] {
         let request = json!({"Name": "db", "Type": "SecureString", "Value": value, "Overwrite": true});
@@ -39,9 +39,9 @@ fn assert_readable(api: &Api) {
     );
 }
 
-/// The start of each long run of Base64, which is how a sealed value is stored. Digests are in hex.
+/// Returns the start of each long run of Base64, which is how a sealed value is stored. Digests are in hex.
 fn sealed_in(text: &str) -> BTreeSet<String> {
-    let runs = text.split(|it: char| !it.is_ascii_alphanumeric() && !"+/=".contains(it));
+    let runs = text.split(|character: char| !character.is_ascii_alphanumeric() && !"+/=".contains(character));
     let sealed = runs.filter(|run| run.len() >= 56 && run.matches(char::is_uppercase).count() > 8);
     sealed.map(|run| run[..32].to_owned()).collect()
 }
@@ -157,7 +157,7 @@ fn a_rotation_that_a_crash_cuts_short_is_finished_at_the_next_start() {
     server.server.kill();
     assert_eq!(sealed_rows(&server).intersection(&before).count(), 1);
 
-    // As if the crash had come before the files were moved, too.
+    // The files are put back as if the crash had also come before they were moved.
     let (key, next) = (server.home.path("stowline/store.key"), server.home.path("stowline/store.key.new"));
     fs::rename(&key, &next).unwrap();
     fs::rename(kept_key(&server.home.path("stowline")), &key).unwrap();
@@ -189,7 +189,7 @@ fn servers_on_postgresql_rotate_under_a_client_that_sees_no_failure() {
     let start = || replica(&url, &["--lease-time", "10m"]);
     let (leader, follower) = (start(), start());
     let ci = fill(&leader);
-    let clients = [&leader, &follower].map(|it| Api { address: it.address.clone(), ..ci.clone() });
+    let clients = [&leader, &follower].map(|server| Api { address: server.address.clone(), ..ci.clone() });
     let dump = || database.client("pg_dump").arg(postgres::USER).output().unwrap().stdout;
     let sealed = || sealed_in(&String::from_utf8(dump()).unwrap());
     let (before, is_done) = (sealed(), AtomicBool::new(false));
@@ -228,7 +228,7 @@ fn servers_on_postgresql_rotate_under_a_client_that_sees_no_failure() {
     });
     assert!(sealed().is_disjoint(&before));
 
-    // A server that missed it goes on forwarding, and takes the key once it is there.
+    // A server that missed the rotation goes on forwarding, and takes the key once it is there.
     absent.server.signal(Signal::SIGCONT);
     absent.server.wait_to_print("copy the new key file to");
     assert_readable(&absent);

@@ -73,11 +73,13 @@ fn a_slow_client_is_dropped_and_holds_up_nobody() {
     assert!(rest(half_body).contains("RequestTimeoutException"));
     assert_eq!((rest(silent), rest(half_head)), (String::new(), String::new()));
 
-    // It asks for ever and reads nothing, so only the server can end this.
-    let mut deaf = open(&cluster, "");
-    deaf.set_write_timeout(Some(DEADLINE)).unwrap();
+    // This client sends requests for ever and reads nothing, so only the server can end the connection.
+    let mut never_reading = open(&cluster, "");
+    never_reading.set_write_timeout(Some(DEADLINE)).unwrap();
     let requests = "GET /healthz HTTP/1.1\r\nhost: a\r\n\r\n".repeat(1000);
-    let error = std::iter::repeat_with(|| deaf.write_all(requests.as_bytes())).find_map(Result::err).unwrap();
+    let error = std::iter::repeat_with(|| never_reading.write_all(requests.as_bytes()))
+        .find_map(Result::err)
+        .unwrap();
     assert!(
         matches!(error.kind(), std::io::ErrorKind::ConnectionReset | std::io::ErrorKind::BrokenPipe),
         "{error}"
@@ -97,7 +99,7 @@ fn a_command_does_not_take_a_busy_server_for_an_absent_one() {
         let mut stream = open(&cluster, "GET /healthz HTTP/1.1\r\nhost: a\r\n\r\n");
         (status_line(&mut stream) == "HTTP/1.1 200").then_some(stream)
     });
-    // Finding none, `run` would start a server of its own.
+    // If `run` found no server, it would start one of its own.
     let task = json!({"family": "a", "containerDefinitions": [toolbox("a", &["echo", "a"], json!({}))]});
     let run = cluster.home.run(&["run", &cluster.home.file("task.json", task)]);
     assert!(run.code != Some(0) && run.err.contains("cannot serve: Rate exceeded"), "{}", run.err);

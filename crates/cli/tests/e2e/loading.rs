@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::compatibility::EVERYTHING;
 use crate::harness::{Cluster, Finished, Home, assert_one_line, example, toolbox};
 
-/// The flags that the collected definitions need, by file.
+/// These are the flags that the collected definitions need, by file.
 const FLAGS: &[(&str, &[&str])] = &[
     ("adot-daemon.json", &["--var=command=--config=/etc/a.yaml"]),
     ("adot-ec2-sidecar.json", &["--var=command=\"--config\", \"/etc/a.yaml\""]),
@@ -57,9 +57,9 @@ const FLAGS: &[(&str, &[&str])] = &[
     ),
 ];
 
-/// The collected files that break a rule themselves, and what is said of each.
+/// These collected files break a rule themselves. Each is paired with its error.
 const EXCEPTIONS: &[(&str, &str)] = &[
-    // It is an excerpt, with an ellipsis in the place of a member, which JSON does not allow.
+    // This file is an excerpt, with an ellipsis in the place of a member, which JSON does not allow.
     ("patterns-healthcheck.json", "invalid JSON: unexpected token"),
 ];
 
@@ -78,7 +78,7 @@ fn assert_holds(got: &Value, sent: &Value, path: &str) {
     }
 }
 
-/// Registers the request, and gives what is then described, with its tags.
+/// Registers the request, and returns what is then described, with its tags.
 fn described(cluster: &Cluster, request: &Value) -> Value {
     let arn = &cluster.call("RegisterTaskDefinition", request.clone())["taskDefinition"]["taskDefinitionArn"];
     let mut reply =
@@ -98,14 +98,14 @@ fn every_member_of_the_model_is_loaded_registered_and_described() {
     assert_holds(&serde_json::from_str(&printed.out).unwrap(), &sent, "");
 }
 
-/// Definitions from public projects, which are not part of the repository. None is run.
+/// The definitions come from public projects, and are not part of the repository. None is run.
 #[test]
 fn collected_definitions_load_and_are_described_as_they_were_sent() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/task-definitions");
     let Ok(files) = folder.read_dir() else { return eprintln!("skipped: no collected definitions") };
     let cluster = Cluster::server();
     for path in files.map(|file| file.unwrap().path()).filter(|path| !path.ends_with("index.tsv")) {
-        let flags = FLAGS.iter().find(|(name, _)| path.ends_with(name)).map_or(&[][..], |it| it.1);
+        let flags = FLAGS.iter().find(|(name, _)| path.ends_with(name)).map_or(&[][..], |(_, flags)| flags);
         let Finished { code, out, err } =
             cluster.home.run(&[&["check", "--print", path.to_str().unwrap()], flags].concat());
         if let Some((_, cause)) = EXCEPTIONS.iter().find(|(name, _)| path.ends_with(name)) {
@@ -113,10 +113,11 @@ fn collected_definitions_load_and_are_described_as_they_were_sent() {
             continue;
         }
         assert!(code == Some(0) && !out.is_empty() && !err.contains("warning: --"), "{err}");
-        // A file that is a plain request can be held against the answer itself.
+        // A file that is a plain request can be compared with the answer itself.
         let written = serde_json::from_slice::<Value>(&std::fs::read(&path).unwrap()).ok();
-        let written =
-            written.filter(|it| flags.is_empty() && it["family"].is_string() && it["status"].is_null());
+        let written = written.filter(|written| {
+            flags.is_empty() && written["family"].is_string() && written["status"].is_null()
+        });
         for sent in serde_json::Deserializer::from_str(&out).into_iter().map(Result::unwrap) {
             let got = described(&cluster, &sent);
             assert_holds(&got, &sent, path.to_str().unwrap());

@@ -34,12 +34,14 @@ fn put_megabytes(api: &Api, group: &str, at: i64, count: usize) {
     (0..count).for_each(|_| put(api, group, at, &vec!["x".repeat(50_000); 20]));
 }
 
-/// The messages of every page. Only the first request has `first`.
+/// Returns the messages of every page. Only the first request has `first`.
 fn filter(api: &Api, group: &str, each: Value, first: Value) -> Vec<String> {
     let (mut request, mut messages) = (merged(each.clone(), first), Vec::new());
     loop {
         let page = call(api, "FilterLogEvents", group, request);
-        messages.extend(page["events"].as_array().unwrap().iter().map(|it| text(&it["message"]).to_owned()));
+        messages.extend(
+            page["events"].as_array().unwrap().iter().map(|event| text(&event["message"]).to_owned()),
+        );
         if page["nextToken"].is_null() {
             return messages;
         }
@@ -119,11 +121,11 @@ fn a_filter_can_give_the_newest_first_and_its_token_keeps_the_direction() {
     assert!(filter(&cluster, "g", each, json!({})).iter().eq(newest_first.iter().rev()));
 }
 
-/// A server whose data directory is on a disk of 40 MiB, which only its own mount namespace has.
+/// This is a server whose data directory is on a disk of 40 MiB, which only its own mount namespace has.
 struct SmallDisk {
     api: Api,
     server: Process,
-    /// Keeps the namespace while the server restarts.
+    /// This process keeps the namespace while the server restarts.
     holder: Process,
     home: Home,
 }
@@ -146,7 +148,7 @@ impl SmallDisk {
         Some(Self { api: Api { address, key }, server, holder, home })
     }
 
-    /// The disk, as this process can reach it.
+    /// Returns the path by which this process can reach the disk.
     fn root(home: &Home, holder: &Process) -> String {
         format!("/proc/{}/root{}", holder.id(), home.path("disk"))
     }

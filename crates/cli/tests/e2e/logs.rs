@@ -27,8 +27,8 @@ fn up() -> Cluster {
     Cluster::start(Home::without_docker(), &["up", HOST_PROCESSES[0]])
 }
 
-/// Shell text that waits for a file of the home.
-fn gate(cluster: &Cluster, name: &str) -> String {
+/// Returns shell text that waits for a file in the home.
+fn wait_for_file(cluster: &Cluster, name: &str) -> String {
     format!("until [ -e {} ]; do sleep 0.05; done", cluster.home.path(name))
 }
 
@@ -75,7 +75,7 @@ fn a_container_writes_on_while_the_server_hangs() {
     let cluster = Cluster::start(Home::without_docker(), &["server"]);
     let _agent = cluster.agent("node", &[HOST_PROCESSES[0], "--cleanup-wait", "0s"]);
     let done = cluster.home.path("done");
-    let script = format!("{}; seq 3000; : > {done}", gate(&cluster, "go"));
+    let script = format!("{}; seq 3000; : > {done}", wait_for_file(&cluster, "go"));
     let task = cluster.launch(&[shell("app", HOST, &script, stored(json!({})))]);
     cluster.task_is(&task, "RUNNING");
     cluster.server.signal(Signal::SIGSTOP);
@@ -91,9 +91,9 @@ fn stored_and_unstored_containers_are_merged_by_time_and_stay_text() {
     let [first, second] = ["first", "second"].map(|name| cluster.home.path(name));
     let app = format!(
         "echo one; sleep 0.05; : > {first}; {}; printf 'three\\033[2J\\n' >&2; sleep 999",
-        gate(&cluster, "second")
+        wait_for_file(&cluster, "second")
     );
-    let side = format!("{}; echo two; sleep 0.05; : > {second}; sleep 999", gate(&cluster, "first"));
+    let side = format!("{}; echo two; sleep 0.05; : > {second}; sleep 999", wait_for_file(&cluster, "first"));
     let task =
         cluster.launch(&[shell("app", HOST, &app, stored(json!({}))), shell("side", HOST, &side, json!({}))]);
     let logs = |flags: &[&str]| cluster.home.ok(&[&["logs", &task], flags].concat());

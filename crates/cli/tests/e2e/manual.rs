@@ -13,7 +13,8 @@ fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
-/// The text outside fences, and then inside one with its language first, by turns.
+/// Splits a page at its code fences. The parts alternate between prose and code, and code begins with its
+/// language.
 fn parts(page: &Path) -> Vec<String> {
     fs::read_to_string(page).unwrap().split("```").map(str::to_owned).collect()
 }
@@ -22,7 +23,7 @@ fn prose(page: &Path) -> String {
     parts(page).into_iter().step_by(2).collect()
 }
 
-/// As GitHub makes them, which numbers a heading that comes again.
+/// Returns a page's anchors as GitHub makes them, with a number on a heading that repeats.
 fn anchors(page: &Path) -> BTreeSet<String> {
     let mut anchors = BTreeSet::new();
     for heading in prose(page).lines().filter(|line| line.starts_with('#')) {
@@ -39,7 +40,7 @@ fn pages_in(folder: &Path) -> Vec<PathBuf> {
     files.filter(|path| path.extension().is_some_and(|extension| extension == "md")).collect()
 }
 
-/// Each relative link's file and anchor.
+/// Returns each relative link's file and anchor.
 fn links(page: &Path) -> Vec<(PathBuf, Option<String>)> {
     let text = prose(page);
     let outside_code: String = text.lines().flat_map(|line| line.split('`').step_by(2)).collect();
@@ -68,7 +69,7 @@ fn every_link_leads_to_a_file_and_a_heading_and_the_readme_to_every_page() {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-/// Stands in for the build, and waits where a page tells its reader to.
+/// This prelude stands in for the build, and waits where a page tells its reader to.
 const PRELUDE: &str = r#"
 set -eo pipefail
 exec 2>&1
@@ -96,7 +97,7 @@ fn script(page: &str) -> String {
     blocks.flat_map(str::lines).map(line).collect()
 }
 
-/// Runs a script in one shell, in a stand-in for a checkout, and gives what it printed.
+/// Runs a script in one shell, in a stand-in for a checkout, and returns what it printed.
 fn follow(home: Home, script: &str) -> String {
     let (bin, checkout) = (home.path("bin"), PathBuf::from(home.path("checkout")));
     [Path::new(&bin), &checkout].iter().for_each(|folder| fs::create_dir(folder).unwrap());
@@ -126,7 +127,7 @@ fn assert_in_order(printed: &str, phrases: &[&str]) {
     });
 }
 
-/// The one that `cargo xtask interop` and `cargo xtask lint-python` install.
+/// Returns the AWS CLI that `cargo xtask interop` and `cargo xtask lint-python` install.
 fn aws_cli() -> Option<PathBuf> {
     let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")))?;

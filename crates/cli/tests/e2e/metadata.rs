@@ -11,7 +11,7 @@ use crate::harness::{Cluster, Home, exchange, merged, pluck, shell, text};
 
 const VARIABLE: &str = "ECS_CONTAINER_METADATA_URI_V4";
 
-/// The address and the path.
+/// Splits a URL into its address and its path.
 fn split(url: &str) -> (&str, &str) {
     let rest = url.strip_prefix("http://").unwrap();
     rest.split_at(rest.find('/').unwrap())
@@ -33,10 +33,13 @@ fn document(url: &str) -> Value {
 
 fn url_of(container: &Value) -> Option<String> {
     let variables = engine::inspect(text(&container["runtimeId"])).unwrap()["Config"]["Env"].take();
-    variables.as_array()?.iter().find_map(|it| Some(text(it).strip_prefix(VARIABLE)?[1..].to_owned()))
+    variables
+        .as_array()?
+        .iter()
+        .find_map(|variable| Some(text(variable).strip_prefix(VARIABLE)?[1..].to_owned()))
 }
 
-/// Launches a host process that writes down its URL, and gives that.
+/// Launches a host process that writes down its metadata URL, and returns that URL.
 fn host_process(cluster: &Cluster, name: &str) -> String {
     let path = cluster.home.path(name);
     let script = format!("echo ${VARIABLE} > {path}; exec sleep 1000");

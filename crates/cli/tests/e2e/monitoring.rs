@@ -135,7 +135,9 @@ fn a_json_log_holds_only_objects_and_no_secret() {
 
     cluster.server.wait_to_print("serving the ECS API");
     let (token, log) = (token(&cluster), cluster.server.err());
-    assert!(lines(&log).iter().any(|it| it["level"] == "WARN" && text(&it["message"]).contains("Docker")));
+    assert!(
+        lines(&log).iter().any(|line| line["level"] == "WARN" && text(&line["message"]).contains("Docker"))
+    );
     assert!(["hunter2", &ci.key.secret_access_key, &token].iter().all(|secret| !log.contains(secret)));
     let second = cluster.home.run(&["server", "--log-format", "json", "--listen", "127.0.0.1:0"]);
     assert!(second.code == Some(1) && lines(&second.err)[0]["level"] == "ERROR", "{}", second.err);

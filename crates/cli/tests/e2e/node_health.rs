@@ -54,19 +54,19 @@ fn health(cluster: &Cluster, node: &str) -> Value {
 }
 
 fn wait_for_health(cluster: &Cluster, node: &str, status: &str) -> Value {
-    wait_for_some(status, || Some(health(cluster, node)).filter(|it| it["overallStatus"] == status))
+    wait_for_some(status, || Some(health(cluster, node)).filter(|found| found["overallStatus"] == status))
 }
 
 fn feed(cluster: &Cluster) -> String {
     cluster.call("Stowline_V1.DescribeFeeds", json!({}))["traefik"].to_string()
 }
 
-/// How the task's address in the feed ends.
+/// Returns the end of the task's address in the feed.
 fn port_of(cluster: &Cluster, task: &str) -> String {
     format!(":{}\"", cluster.task(task)["containers"][0]["networkBindings"][0]["hostPort"])
 }
 
-/// `state` is what is said of the task's node.
+/// Asserts that the service shows as degraded. `state` is what is said of the task's node.
 #[track_caller]
 fn assert_degraded(cluster: &Cluster, task: &str, state: &str) {
     let says = |arguments: &[&str], words: &[&str]| assert_says(&cluster.home.run(arguments).out, words);
@@ -121,7 +121,7 @@ fn assert_impaired(cluster: &Cluster, node: &str, reason: &str) {
     );
 }
 
-fn check_every_surface(take_away: fn(&EngineRelay)) {
+fn assert_impairment_is_shown_everywhere(take_away: fn(&EngineRelay)) {
     let Some(image) = busybox_image() else { return };
     let (mut cluster, relay) = (server(Home::new(), "1h"), EngineRelay::start());
     let ((_sick, sick), (_well, well)) =
@@ -164,12 +164,12 @@ fn check_every_surface(take_away: fn(&EngineRelay)) {
 
 #[test]
 fn a_node_whose_engine_is_dead_is_impaired_everywhere_until_it_is_back() {
-    check_every_surface(EngineRelay::kill);
+    assert_impairment_is_shown_everywhere(EngineRelay::kill);
 }
 
 #[test]
 fn a_node_whose_engine_is_frozen_is_impaired_everywhere_until_it_is_back() {
-    check_every_surface(EngineRelay::freeze);
+    assert_impairment_is_shown_everywhere(EngineRelay::freeze);
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn the_service_tasks_of_an_impaired_node_are_replaced_and_stopped_when_its_engin
         relay.resume();
         wait_for_health(&cluster, &sick, "OK");
         wait_for("the old container to stop", || {
-            engine::inspect(text(&container)).is_none_or(|it| it["State"]["Running"] == false)
+            engine::inspect(text(&container)).is_none_or(|state| state["State"]["Running"] == false)
         });
     }
 }

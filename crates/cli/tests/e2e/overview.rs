@@ -1,4 +1,4 @@
-//! A cluster in sum, short names, and why things wait.
+//! A cluster's overview, short names, and why things wait.
 
 use serde_json::{Value, json};
 use stowline_testkit::{wait_for, wait_for_some};

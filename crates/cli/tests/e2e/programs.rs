@@ -8,7 +8,7 @@ use stowline_trust::certificate::Fingerprint;
 
 use crate::harness::{Cluster, Home, assert_one_line};
 
-/// The headers of a PE file for x86-64, and then `body`.
+/// Returns the headers of a PE file for x86-64, and then `body`.
 fn windows_program(body: &str) -> Vec<u8> {
     [&b"MZ"[..], &[0; 58], b"\x40\0\0\0PE\0\0\x64\x86", body.as_bytes()].concat()
 }
@@ -17,7 +17,7 @@ fn digest(bytes: &[u8]) -> String {
     Fingerprint::of(bytes).to_string()
 }
 
-/// The body, if the answer is a 200.
+/// Returns the body, if the answer is a 200.
 fn get(cluster: &Cluster, path: &str) -> Option<Vec<u8>> {
     let (mut stream, mut reply) = (TcpStream::connect(&cluster.address).unwrap(), Vec::new());
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();

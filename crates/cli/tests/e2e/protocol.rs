@@ -40,7 +40,7 @@ fn every_operation_answers_an_empty_request_in_kind_or_says_that_it_is_unsupport
         let unsupported = reply["__type"] == "UnsupportedFeatureException";
         assert!(!unsupported || text(&reply["message"]).contains(operation), "{reply}");
         assert_eq!(
-            crate::harness::operations().any(|it| it == (ECS_PREFIX, operation)),
+            crate::harness::operations().any(|served| served == (ECS_PREFIX, operation)),
             !unsupported,
             "{operation}"
         );

@@ -48,7 +48,7 @@ fn a_follower_serves_clients_and_agents_and_takes_over_from_a_leader_that_shuts_
     assert!(
         ["hunter2", &ci.key.secret_access_key, &first.key.secret_access_key]
             .iter()
-            .all(|it| !dump.contains(it))
+            .all(|secret| !dump.contains(secret))
     );
 
     first.server.signal(Signal::SIGTERM);

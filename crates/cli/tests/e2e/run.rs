@@ -174,7 +174,7 @@ fn a_job_whose_output_cannot_be_written_does_not_pass_for_a_success() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write the output"));
 }
 
-/// A definition whose containers print their variables in capitals, so that no value is in the output.
+/// Writes a definition whose containers print their variables in capitals, so that no value is in the output.
 fn with_secrets(home: &Home, containers: &[(&str, Value)]) -> String {
     let script = r#"for name in DB USER_NAME KEY LEVEL MODE EMPTY; do
         if printenv $name >/dev/null; then echo "$name $(printenv $name | tr a-z A-Z)."; fi; done"#;

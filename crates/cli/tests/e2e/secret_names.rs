@@ -13,12 +13,12 @@ fn with_host_processes() -> Cluster {
     Cluster::start(Home::without_docker(), &["up", "--allow-host-processes"])
 }
 
-/// A container that exits with the value of its secret.
+/// Returns a container that exits with the value of its secret.
 fn exiting_with(from: &str) -> Value {
     shell("app", "stowline://host", "exit $CODE", with_secrets(&[("CODE", from)]))
 }
 
-/// The value that a task gets, or why it gets none.
+/// Returns the value that a task gets, or why it gets none.
 fn delivered(api: &Api, from: &str) -> Result<i64, String> {
     let task = api.task_is(&launch(api, &[exiting_with(from)]), "STOPPED");
     task["containers"][0]["exitCode"].as_i64().ok_or_else(|| text(&task["stoppedReason"]).to_owned())
@@ -125,7 +125,7 @@ fn parameter_store_gives_a_secret_by_reference() {
     };
     let found = get(name);
     assert_eq!(
-        ["Name", "Value", "Type", "ARN"].map(|it| text(&found[it])),
+        ["Name", "Value", "Type", "ARN"].map(|member| text(&found[member])),
         [name, "8", "SecureString", &arn]
     );
     let previous = get(&format!("{name}:AWSPREVIOUS"));

@@ -9,7 +9,7 @@ use stowline_testkit::{Registry, busybox_image, docker_available, wait_for, wait
 use crate::harness::{Cluster, Home, after, merged, shell, text, toolbox};
 use crate::secrets::{launch, with_secrets};
 
-/// A container that writes its secret to the file `got`.
+/// Returns a container that writes its secret to the file `got`.
 fn saving(home: &Home, from: &str) -> Value {
     let script = format!("printf %s \"$V\" > {}", home.path("got"));
     shell("app", "stowline://host", &script, with_secrets(&[("V", from)]))
@@ -124,7 +124,7 @@ fn no_reason_or_log_quotes_a_login_that_the_registry_repeats() {
     assert!(shown.contains("Basic <password>") && !shown.contains(&registry.logins()[0][6..]), "{task:#}");
 }
 
-/// Its container `app` is created once the file `go` exists.
+/// Writes a definition whose container `app` is created once the file `go` exists.
 fn waiting_definition(home: &Home) -> String {
     let script =
         format!("touch {}; until [ -e {} ]; do sleep 0.05; done", home.path("began"), home.path("go"));

@@ -52,7 +52,7 @@ pub(crate) fn launch(api: &Api, containers: &[Value]) -> String {
     api.run(&api.register(containers, json!({"executionRoleArn": "arn:aws:iam::123456789012:role/run"})))
 }
 
-/// The files under `path` that hold these bytes.
+/// Returns the files under `path` that hold these bytes.
 fn holding(path: &Path, wanted: &str) -> Vec<String> {
     if let Ok(entries) = std::fs::read_dir(path) {
         return entries.flatten().flat_map(|entry| holding(&entry.path(), wanted)).collect();
@@ -152,7 +152,10 @@ fn a_missing_secret_stops_the_task_before_any_container_starts_and_says_what_to_
         let task = cluster.task_is(&launch(&cluster, &[app, first]), "STOPPED");
         let reason = text(&task["stoppedReason"]);
         let expected = ["ResourceInitializationError: ", "secret DB of container app", words];
-        assert!(expected.iter().all(|it| reason.contains(it)) && !reason.contains("hunter2"), "{reason}");
+        assert!(
+            expected.iter().all(|words| reason.contains(words)) && !reason.contains("hunter2"),
+            "{reason}"
+        );
         assert_eq!(
             (&task["stopCode"], pluck(&task["containers"], "runtimeId")),
             (&json!("TaskFailedToStart"), json!([null, null]))
@@ -160,14 +163,14 @@ fn a_missing_secret_stops_the_task_before_any_container_starts_and_says_what_to_
     }
 }
 
-/// What a node with this key is told when it asks for the secrets of a task's first container.
+/// Returns what a node with this key is told when it asks for the secrets of a task's first container.
 pub(crate) fn ask_as_node(api: &Api, task: &str, key: &str) -> String {
     let url = format!("ws://{}/agent/secrets/{}/0/create", api.address, task.rsplit('/').next().unwrap());
     let request = tungstenite::ClientRequestBuilder::new(url.parse().unwrap());
     let request = request.with_header("authorization", format!("Bearer {key}"));
     let stream = std::net::TcpStream::connect(&api.address).unwrap();
     tungstenite::client(request, stream)
-        .map_or_else(|error| error.to_string(), |(mut it, _)| it.read().unwrap().to_string())
+        .map_or_else(|error| error.to_string(), |(mut socket, _)| socket.read().unwrap().to_string())
 }
 
 #[test]
@@ -214,7 +217,7 @@ fn a_credential_helper_logs_in_and_a_missing_one_holds_up_no_public_image() {
     home.set(("PATH", &format!("{}:{}", home.path(""), std::env::var("PATH").unwrap())));
     let cluster = Cluster::start(home, &["up"]);
     let tasks = [&private, &public, &other]
-        .map(|it| cluster.launch(&[shell("app", &it.publish("app"), "exit 7", json!({}))]));
+        .map(|registry| cluster.launch(&[shell("app", &registry.publish("app"), "exit 7", json!({}))]));
     let [first, second, third] = tasks.map(|arn| cluster.task_is(&arn, "STOPPED")["containers"][0].take());
     assert_eq!([&first["exitCode"], &second["exitCode"]], [7, 7], "{first} {second}");
     let reason = text(&third["reason"]);

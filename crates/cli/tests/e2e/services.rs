@@ -10,14 +10,14 @@ pub(crate) use stowline_apitest::said;
 
 pub(crate) const INVALID: &str = "InvalidParameterException";
 
-/// A script that runs until it is asked to stop.
+/// This script runs until it is asked to stop.
 pub(crate) const IDLE: &str = "trap exit TERM; sleep 600 & wait";
 
 pub(crate) fn arn(task: &Value) -> &str {
     text(&task["taskArn"])
 }
 
-/// What the engine knows of a task's first container.
+/// Returns what the engine knows of a task's first container.
 pub(crate) fn inspect(task: &Value) -> Value {
     engine::inspect(text(&task["containers"][0]["runtimeId"])).unwrap()
 }

@@ -24,7 +24,12 @@ fn as_root() -> bool {
 
 fn runtime_ids(cluster: &Cluster, arn: &str) -> Vec<String> {
     let task = cluster.task_is(arn, "RUNNING");
-    task["containers"].as_array().unwrap().iter().map(|it| text(&it["runtimeId"]).to_owned()).collect()
+    task["containers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|container| text(&container["runtimeId"]).to_owned())
+        .collect()
 }
 
 fn nanoseconds_used(containers: &[String]) -> f64 {
@@ -68,17 +73,20 @@ fn tasks_share_a_busy_processor_in_proportion_to_their_cpu() {
 
 fn reported(task: &Value) -> BTreeSet<(String, u64)> {
     let all = task["containers"].as_array().unwrap().iter();
-    let all = all.flat_map(|it| it["networkBindings"].as_array().unwrap());
-    all.map(|it| (text(&it["bindIP"]).to_owned(), it["hostPort"].as_u64().unwrap())).collect()
+    let all = all.flat_map(|container| container["networkBindings"].as_array().unwrap());
+    all.map(|binding| (text(&binding["bindIP"]).to_owned(), binding["hostPort"].as_u64().unwrap())).collect()
 }
 
-/// What the engine has bound for all of a task's containers, the pause container too.
+/// Returns what the engine has bound for all of a task's containers, the pause container too.
 fn bound(arn: &str) -> BTreeSet<(String, u64)> {
     let mut all = BTreeSet::new();
     for id in engine::containers(&format!("com.amazonaws.ecs.task-arn={arn}")) {
         let ports = engine::inspect(&id).unwrap()["NetworkSettings"]["Ports"].take();
-        let ports = ports.as_object().into_iter().flatten().filter_map(|(_, it)| it.as_array()).flatten();
-        all.extend(ports.map(|it| (text(&it["HostIp"]).to_owned(), text(&it["HostPort"]).parse().unwrap())));
+        let ports =
+            ports.as_object().into_iter().flatten().filter_map(|(_, bindings)| bindings.as_array()).flatten();
+        all.extend(ports.map(|binding| {
+            (text(&binding["HostIp"]).to_owned(), text(&binding["HostPort"]).parse().unwrap())
+        }));
     }
     all
 }
@@ -141,7 +149,7 @@ fn an_awsvpc_port_stays_private_and_every_binding_that_is_made_is_reported() {
     }
 }
 
-/// docker-crate 113.
+/// This guards against docker-crate's issue 113.
 #[test]
 fn a_health_check_that_hangs_leaves_no_zombie_and_runs_no_further_command() {
     let Some(image) = busybox_image().filter(|_| as_root()) else { return };

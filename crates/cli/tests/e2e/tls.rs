@@ -10,14 +10,14 @@ use stowline_trust::certificate::{self, Fingerprint};
 
 use crate::harness::{Home, Process, assert_one_line, example, text};
 
-/// A server whose data directory has a name that shells must quote.
-struct Secure {
+/// This TLS server's data directory has a name that shells must quote.
+struct TlsServer {
     process: Process,
     url: String,
     directory: String,
 }
 
-impl Secure {
+impl TlsServer {
     fn start(home: &Home, name: &str, arguments: &[&str]) -> Self {
         let directory = home.path(&format!("{name}'s data"));
         let listen = format!("--listen=127.0.0.1:{}", stowline_testkit::free_port());
@@ -48,7 +48,7 @@ fn joins(home: &Home, url: &str, name: &str, flags: &[&str]) -> Process {
     agent
 }
 
-/// Writes a CA, and a certificate from it for `localhost` with its key. Gives the three paths.
+/// Writes a CA, and a certificate from it for `localhost` with its key. Returns the three paths.
 fn operator_files(home: &Home, name: &str, last_year: i32) -> [String; 3] {
     let mut ca = CertificateParams::default();
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -64,14 +64,14 @@ fn operator_files(home: &Home, name: &str, last_year: i32) -> [String; 3] {
 #[test]
 fn a_node_joins_by_the_tokens_fingerprint_and_later_needs_no_token() {
     let home = Home::without_docker();
-    let mut server = Secure::start(&home, "one", &["server", "--tls"]);
+    let mut server = TlsServer::start(&home, "one", &["server", "--tls"]);
     let token = server.token(&home);
     let ca = certificate::read(server.ca_file().as_ref()).unwrap();
     assert_eq!(token.split('_').nth(2).unwrap(), Fingerprint::of(&ca[0]).to_string());
     drop(joins(&home, &server.url, "node", &["--token", &token]));
 
     server.process.kill();
-    let server = Secure::start(&home, "one", &["server", "--tls"]);
+    let server = TlsServer::start(&home, "one", &["server", "--tls"]);
     let _agent = joins(&home, &server.url, "node", &[]);
     let output = home.ok(&["run", &example("ordered-start.json"), "--data-dir", &server.directory]);
     assert!(!output.is_empty(), "a task's output comes over a second TLS connection");
@@ -83,10 +83,10 @@ fn a_node_joins_by_the_tokens_fingerprint_and_later_needs_no_token() {
 #[test]
 fn a_server_that_is_not_the_expected_one_is_refused_in_one_line_and_gets_no_token() {
     let home = Home::without_docker();
-    let [ours, other] = ["ours", "other"].map(|name| Secure::start(&home, name, &["server", "--tls"]));
+    let [ours, other] = ["ours", "other"].map(|name| TlsServer::start(&home, name, &["server", "--tls"]));
     let (token, other_ca) = (ours.token(&home), other.ca_file());
     let (bare, _) = token.rsplit_once('_').unwrap();
-    let plain = Secure::start(&home, "plain", &["server"]);
+    let plain = TlsServer::start(&home, "plain", &["server"]);
     for (url, flags, words) in [
         (&*other.url, &["--token", &token][..], "not the one that the join token names"),
         (&ours.url, &["--token", &token, "--ca-file", &other_ca], "does not hold the CA"),
@@ -111,7 +111,7 @@ fn a_server_that_is_not_the_expected_one_is_refused_in_one_line_and_gets_no_toke
 #[test]
 fn a_node_that_has_joined_outlives_a_change_of_ca_and_takes_the_new_one_from_a_token() {
     let home = Home::without_docker();
-    let mut server = Secure::start(&home, "one", &["server", "--tls"]);
+    let mut server = TlsServer::start(&home, "one", &["server", "--tls"]);
     let agent = joins(&home, &server.url, "node", &["--token", &server.token(&home)]);
     server.process.kill();
     fs::remove_file(format!("{}/ca-key.pem", server.directory)).unwrap();
@@ -122,7 +122,7 @@ fn a_node_that_has_joined_outlives_a_change_of_ca_and_takes_the_new_one_from_a_t
         "is missing",
     );
     fs::remove_file(server.ca_file()).unwrap();
-    let renewed = Secure::start(&home, "one", &arguments);
+    let renewed = TlsServer::start(&home, "one", &arguments);
     agent.wait_to_print("cannot trust");
     assert!(agent.err().contains("keeps trying"));
     assert_one_line(home.run(&["bootstrap", "verify", "--data-dir", &home.path("node")]), 1, "cannot trust");
@@ -137,7 +137,7 @@ fn a_node_that_has_joined_outlives_a_change_of_ca_and_takes_the_new_one_from_a_t
 #[test]
 fn silent_connections_delay_nobody_and_are_dropped() {
     let home = Home::without_docker();
-    let server = Secure::start(&home, "one", &["server", "--tls"]);
+    let server = TlsServer::start(&home, "one", &["server", "--tls"]);
     let mut silent: Vec<_> = (0..50).map(|_| TcpStream::connect(server.address()).unwrap()).collect();
     server.token(&home);
     silent[0].set_read_timeout(Some(stowline_testkit::DEADLINE)).unwrap();
@@ -149,7 +149,7 @@ fn up_and_the_cli_work_with_the_operators_certificate_and_its_name_is_checked() 
     let mut home = Home::without_docker();
     let [ca, cert, key] = operator_files(&home, "corp", 2999);
     let server =
-        Secure::start(&home, "one", &["up", "--tls-cert", &cert, "--tls-key", &key, "--tls-ca", &ca]);
+        TlsServer::start(&home, "one", &["up", "--tls-cert", &cert, "--tls-key", &key, "--tls-ca", &ca]);
     let token = server.token(&home);
     let by_address = server.url.replace("localhost", "127.0.0.1");
     assert_one_line(home.agent(&by_address, "node", &["--token", &token]).finish(), 1, "host name");
@@ -173,7 +173,7 @@ fn a_self_signed_certificate_is_its_own_ca() {
         (CertificateParams::new(["localhost".to_owned()]).unwrap(), KeyPair::generate().unwrap());
     own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let both = home.file("both.pem", own.self_signed(&key).unwrap().pem() + &key.serialize_pem());
-    let server = Secure::start(&home, "one", &["server", "--tls-cert", &both, "--tls-key", &both]);
+    let server = TlsServer::start(&home, "one", &["server", "--tls-cert", &both, "--tls-key", &both]);
     joins(&home, &server.url, "node", &["--token", &server.token(&home)]);
 }
 
@@ -200,7 +200,8 @@ fn a_certificate_that_clients_would_refuse_stops_the_server() {
 #[test]
 fn env_quotes_the_bundle_for_each_shell_and_a_token_names_the_advertised_url() {
     let home = Home::new();
-    let server = Secure::start(&home, "one", &["server", "--tls", "--advertise-url=https://ecs.test:8470"]);
+    let server =
+        TlsServer::start(&home, "one", &["server", "--tls", "--advertise-url=https://ecs.test:8470"]);
     let env = |flag| home.ok(&["env", "--data-dir", &server.directory, flag]);
     let script = format!("{}printf %s \"$AWS_CA_BUNDLE\"", env("--shell=sh"));
     let evaluated = std::process::Command::new("sh").env_clear().args(["-c", &script]).output().unwrap();
@@ -216,7 +217,7 @@ fn env_quotes_the_bundle_for_each_shell_and_a_token_names_the_advertised_url() {
 #[test]
 fn render_learns_the_ca_from_the_server_or_a_file_and_never_guesses() {
     let home = Home::new();
-    let [ours, other] = ["ours", "other"].map(|name| Secure::start(&home, name, &["server", "--tls"]));
+    let [ours, other] = ["ours", "other"].map(|name| TlsServer::start(&home, name, &["server", "--tls"]));
     let (token, ca) = (ours.token(&home), fs::read_to_string(ours.ca_file()).unwrap());
     let render = |url: &str, flags: &[&str]| {
         home.run(

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Home, Process, assert_one_line};
 
-/// Far past the tests' deadline, so a verdict that comes at all did not come by waiting.
-const PATIENT: &str = "1h";
+/// This is far past the tests' deadline, so a verdict that comes at all did not come by waiting.
+const LONG_TIMEOUT: &str = "1h";
 
 fn verify(home: &Home, timeout: &str) -> Process {
     home.spawn(&["bootstrap", "verify", "--data-dir", &home.path("node"), "--timeout", timeout])
@@ -17,7 +17,7 @@ fn verify(home: &Home, timeout: &str) -> Process {
 fn it_passes_only_while_the_agent_lives_and_is_connected() {
     let mut cluster = Cluster::start(Home::without_docker(), &["server"]);
     assert_one_line(verify(&cluster.home, "0s").finish(), 1, "no agent has started");
-    let waiting = verify(&cluster.home, PATIENT);
+    let waiting = verify(&cluster.home, LONG_TIMEOUT);
     let (mut agent, arn) = cluster.agent("node", &[]);
     assert!(waiting.finish().out.contains(arn.rsplit('/').next().unwrap()));
     let told = cluster.home.ok(&["bootstrap", "verify", "--json", "--data-dir", &cluster.home.path("node")]);
@@ -44,7 +44,7 @@ fn a_refusal_or_a_bad_setting_ends_the_wait_with_its_reason() {
         ("--config", "reserved-memory = 999999999", "MiB are reserved"),
     ] {
         let cluster = Cluster::start(Home::without_docker(), &["server"]);
-        let waiting = verify(&cluster.home, PATIENT);
+        let waiting = verify(&cluster.home, LONG_TIMEOUT);
         cluster.home.agent(&cluster.url(), "node", &[flag, &cluster.home.file("settings", content)]).finish();
         assert_one_line(waiting.finish(), 1, words);
     }
@@ -57,7 +57,7 @@ fn an_earlier_runs_failure_does_not_fail_the_next() {
     home.agent(&cluster.url(), "node", &["--token=wrong"]).finish();
     let status = std::fs::File::open(home.path("node/status.json")).unwrap();
     status.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
-    let waiting = verify(home, PATIENT);
+    let waiting = verify(home, LONG_TIMEOUT);
     assert_one_line(verify(home, "1s").finish(), 1, "the last one failed");
     let _agent = home.agent(&cluster.url(), "node", &["--token", &cluster.token()]);
     assert_eq!(waiting.finish().code, Some(0));

@@ -24,7 +24,7 @@ fn with_processes() -> Cluster {
 fn why(cluster: &Cluster, name: &str, phrases: &[&str]) -> String {
     let name = name.rsplit_once('/').map_or(name, |(_, id)| &id[..8]);
     let told = wait_for_some(phrases[0], || {
-        Some(cluster.home.ok(&["why", name])).filter(|it| it.contains(phrases[0]))
+        Some(cluster.home.ok(&["why", name])).filter(|answer| answer.contains(phrases[0]))
     });
     println!("{told}");
     assert_in_order(&told, phrases);
@@ -272,7 +272,7 @@ fn a_health_check_whose_program_is_missing_is_quoted_with_advice() {
     cluster.task_is(&task, "STOPPED");
 }
 
-/// amazon-ecs-agent 334.
+/// This guards against amazon-ecs-agent's issue 334.
 #[test]
 fn a_child_that_is_killed_for_memory_is_named_unless_the_container_succeeds() {
     let Some(image) = busybox_image() else { return };

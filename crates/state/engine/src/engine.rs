@@ -178,8 +178,8 @@ impl Engine {
         }
     }
 
-    /// Does as [`Engine::decide`] does, for a step that only reads. If it panics, nothing can be half changed, so only this
-    /// request fails.
+    /// Works like [`Engine::decide`], for a step that only reads. If it panics, nothing can be half changed,
+    /// so only this request fails.
     pub fn view<T, F>(&self, look: F) -> impl Future<Output = Result<T, Unavailable>> + use<T, F>
     where
         F: FnOnce(&Control, Timestamp) -> T,
@@ -205,7 +205,7 @@ impl Engine {
         &self,
         read: impl FnOnce(&Reader) -> Result<T, stowline_store::Error> + Send + 'static,
     ) -> Result<T, Unavailable> {
-        let (reader, _place) = (Arc::clone(&self.reader), self.reads.acquire().await);
+        let (reader, _permit) = (Arc::clone(&self.reader), self.reads.acquire().await);
         let result = tokio::task::spawn_blocking(move || read(&reader)).await;
         result
             .map_err(|error| Unavailable(error.to_string()))?

@@ -14,7 +14,7 @@ pub struct StoredKey {
     id: String,
     name: String,
     role: StoredRole,
-    /// The clusters that the key is limited to, or `None` if it is for all of them.
+    /// The key is limited to these clusters, or is for all of them if this is `None`.
     clusters: Option<Vec<String>>,
     created_at: Timestamp,
     sealed: String,

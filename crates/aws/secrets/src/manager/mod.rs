@@ -61,7 +61,8 @@ impl Secret {
 
     fn find(control: &Control, id: &Option<String>, with_former: bool) -> Result<Arc<Self>, ApiError> {
         let id = validated(required_text(id.clone(), "SecretId"))?;
-        let ending = value_from::arn(&id, "secretsmanager").and_then(|(_, it)| it.strip_prefix("secret:"));
+        let ending =
+            value_from::arn(&id, "secretsmanager").and_then(|(_, resource)| resource.strip_prefix("secret:"));
         let found = ending.map_or_else(
             || Self::named(control, &id),
             |ending| Self::by_ending(control, ending, with_former),

@@ -37,9 +37,10 @@ pub(crate) fn arn(leader: &Leader, name: &str) -> String {
 /// Splits a name or an ARN into the parameter's name and the version that follows it.
 pub(crate) fn split(reference: &str) -> (&str, Option<&str>) {
     let reference = reference.trim_matches(' ');
-    let resource = value_from::arn(reference, "ssm").and_then(|(_, it)| it.strip_prefix("parameter"));
+    let resource =
+        value_from::arn(reference, "ssm").and_then(|(_, resource)| resource.strip_prefix("parameter"));
     // `parameter/${name}` is a common way to build an ARN, also for names that begin with a slash.
-    let resource = resource.map(|it| if it.starts_with("//") { &it[1..] } else { it });
+    let resource = resource.map(|path| if path.starts_with("//") { &path[1..] } else { path });
     let name = resource.unwrap_or(reference);
     name.split_once(':').map_or((name, None), |(name, selector)| (name, Some(selector)))
 }

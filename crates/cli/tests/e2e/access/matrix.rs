@@ -18,8 +18,8 @@ const SECRETS: &str = "secretsmanager";
 const STS: &str = "sts";
 const ROLES: [&str; 3] = ["read-only", "deployer", "admin"];
 
-/// The least role; whether a key that is limited to some other cluster than `default` gets in; the target
-/// prefix; and the operations.
+/// Each row has the least role, whether a key that is limited to a cluster other than `default` is allowed,
+/// the target prefix and the operations.
 const OPERATIONS: &[(&str, bool, &str, &str)] = &[
     (
         "read-only",
@@ -108,7 +108,7 @@ const OPERATIONS: &[(&str, bool, &str, &str)] = &[
     ),
 ];
 
-/// A server with one real node, and that node's key.
+/// Starts a server with one real node, and returns that node's key too.
 fn with_node() -> (Cluster, Process, String) {
     let cluster = Cluster::start(Home::without_docker(), &["server"]);
     let (agent, _) = cluster.agent("node", &[]);
@@ -117,7 +117,7 @@ fn with_node() -> (Cluster, Process, String) {
     (cluster, agent, key)
 }
 
-/// The kind of error, or nothing for a success.
+/// Returns the kind of error, which is empty for a success.
 fn outcome(address: &str, head: &http::request::Parts, body: &[u8]) -> String {
     match exchange(address, head, body).unwrap() {
         (200, _) => String::new(),
@@ -165,7 +165,7 @@ fn each_operation_lets_in_exactly_the_roles_that_it_should() {
                 let kind = ask(api);
                 assert_eq!(kind != "AccessDeniedException", allowed, "{target} as {role}: {kind}");
                 assert!(
-                    !["Signature", "Unrecognized", "Server"].iter().any(|it| kind.contains(it)),
+                    !["Signature", "Unrecognized", "Server"].iter().any(|word| kind.contains(word)),
                     "{target}: {kind}"
                 );
             }
@@ -205,10 +205,11 @@ fn status_of(address: &str, path: &str, headers: &http::HeaderMap) -> u16 {
 #[test]
 fn each_route_lets_in_exactly_the_credential_that_it_should() {
     let task = "0".repeat(32);
-    // The path; the status for everyone else; and the one credential that fares better, with its status.
+    // Each row has a path, the status that most callers get, and the one credential that gets another, with
+    // that status.
     let routes = [
         ("/", 303, None),
-        // Only a session opens these, and the others are sent to sign in.
+        // Only a session opens these routes. Other callers are sent to sign in.
         ("/console", 303, None),
         ("/console/", 303, None),
         ("/console/clusters/default", 303, None),
@@ -218,7 +219,7 @@ fn each_route_lets_in_exactly_the_credential_that_it_should() {
         ("/programs", 200, None),
         ("/programs/linux-x86_64.sha256", 200, None),
         ("/feeds/default/traefik", 401, Some(("feed", 200))),
-        // Its first message holds the credential.
+        // The link's first message holds the credential.
         ("/agent/link", 101, None),
         ("/agent/stream/guess", 404, None),
         ("/exec/guess", 404, None),

@@ -30,17 +30,17 @@ fn send(api: &Api, operation: &str, request: Value) -> TcpStream {
     stream
 }
 
-/// What is left of a reply, or `None` if it is still open.
+/// Returns what is left of a reply, or `None` if it is still open.
 fn rest(mut stream: &TcpStream) -> Option<String> {
     let mut bytes = Vec::new();
     let is_open = stream.read_to_end(&mut bytes).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
     (!is_open).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// All that one key can hold open.
+/// This is all that one key can hold open.
 struct Open {
     exec: Process,
-    /// The command's directory in `/proc`.
+    /// This is the command's directory in `/proc`.
     command: String,
     ticket_url: String,
     stream: TcpStream,

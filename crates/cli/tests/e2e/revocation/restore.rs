@@ -33,7 +33,7 @@ fn revoke(cluster: &Cluster, key: &str) {
     cluster.call("Stowline_V1.RevokeAccessKey", json!({"key": key}));
 }
 
-/// Restores while the server is stopped, after `meanwhile`. Gives what the command printed.
+/// Restores while the server is stopped, after `meanwhile`. Returns what the command printed.
 fn restore(cluster: &mut Cluster, file: &str, meanwhile: impl FnOnce(&Home)) -> String {
     cluster.server.signal(Signal::SIGTERM);
     cluster.server.wait_to_end();
@@ -49,7 +49,7 @@ fn carries_every_kind(mut cluster: Cluster) {
     let (mut agent, node) = cluster.agent("stolen", &[]);
     let task = cluster.launch(&[toolbox("app", &["pause"], json!({}))]);
     cluster.task_is(&task, "RUNNING");
-    // It never hears that it was deregistered.
+    // The agent never hears that it was deregistered.
     agent.kill();
     let _other = cluster.agent("honest", &[]);
     let [kept, revoked] = ["kept", "leaked"].map(|name| cluster.with_key(name, "deployer", None));

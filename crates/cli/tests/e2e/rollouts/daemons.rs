@@ -11,13 +11,13 @@ fn daemon() -> Value {
     json!({"schedulingStrategy": "DAEMON"})
 }
 
-/// Deploys again, and gives the most nodes that were without a running daemon at one time.
+/// Deploys again, and returns the most nodes that were without a running daemon at one time.
 fn most_down_at_once(cluster: &Cluster, name: &str) -> usize {
     let old = cluster.deployed(name);
     cluster.force(name);
     let new = cluster.deployed(name);
     let gap = |old: &Value| {
-        let successor = new.iter().find(|it| it["containerInstanceArn"] == old["containerInstanceArn"]);
+        let successor = new.iter().find(|task| task["containerInstanceArn"] == old["containerInstanceArn"]);
         time(&cluster.task(arn(old)), "stoppingAt")..=time(successor.unwrap(), "createdAt")
     };
     let gaps = Vec::from_iter(old.iter().map(gap));

@@ -21,7 +21,7 @@ fn sized(cluster: &Cluster, memory: u32, more: Value) -> String {
     cluster.register(&[toolbox("app", &["pause"], json!({"memory": memory}))], more)
 }
 
-/// A definition of one host process.
+/// Registers a definition of one host process.
 fn scripted(cluster: &Cluster, script: &str, more: Value) -> String {
     cluster.register(&[shell("app", HOST, script, more)], json!({}))
 }
@@ -134,7 +134,7 @@ fn a_healthy_task_resets_the_breaker_unless_it_is_told_not_to_or_dies_soon() {
         ("resets", json!({}), alternating("resets"), "SUCCESSFUL", 3),
         ("keeps", json!({"resetOnHealthyTask": false}), alternating("keeps"), "ROLLBACK_SUCCESSFUL", 3),
         ("strict", at_first_failure, alternating("strict"), "ROLLBACK_SUCCESSFUL", 1),
-        // Its tasks outlive the settle time of five seconds.
+        // This service's tasks outlive the settle time of five seconds.
         ("crashes", json!({}), "sleep 6; exit 1".to_owned(), "ROLLBACK_SUCCESSFUL", 3),
     ];
     let good = scripted(&cluster, "exec sleep 600", json!({}));

@@ -15,7 +15,7 @@ fn a_handover_outlasts_a_silent_engine_and_a_restart_of_the_server() {
     let Some(image) = busybox_image() else { return };
     let (mut data, mut cluster, relay) = (Data::new(), server(), EngineRelay::start());
     let (_first, home) = cluster.agent_on(&relay.address(), "first", &[]);
-    // It ignores SIGTERM, so the test decides when it ends.
+    // The container ignores SIGTERM, so the test decides when it ends.
     let stubborn = json!({"command": ["sleep", "600"], "stopTimeout": 120});
     cluster.create("db", &data.register(&cluster, image, stubborn), json!({"desiredCount": 1}));
     // This task is given up, which shows when the engine has been silent for long enough.

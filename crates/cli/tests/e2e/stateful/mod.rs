@@ -16,14 +16,14 @@ use crate::harness::{Api, Cluster, Home, assert_one_line, merged, shell, text};
 use crate::services::{IDLE, INVALID, arn, inspect, said};
 
 const LABEL: &str = "stateful-test";
-/// It takes a while to stop, so a successor that does not wait for it is seen beside it.
+/// This script takes a while to stop, so a successor that does not wait for it is seen beside it.
 const WRITER: &str = "trap 'sleep 1; exit' TERM; sleep 600 & wait";
 
-/// A volume, and the engine's record of the containers that have used it.
+/// This holds a volume, and the engine's record of the containers that have used it.
 struct Data {
     name: String,
     sweep: CleanupGuard,
-    /// When each run of a container began and ended.
+    /// This records when each run of a container began and ended.
     runs: BTreeMap<SystemTime, Option<SystemTime>>,
 }
 

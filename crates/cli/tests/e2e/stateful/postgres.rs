@@ -20,13 +20,14 @@ use crate::harness::{loopback_address, shell, text};
 use crate::image_pins::LocalImage;
 use crate::services::{IDLE, arn, inspect, said};
 
-/// Debian's directory for the newest release.
+/// Returns Debian's directory for the newest release of PostgreSQL.
 fn installation() -> Option<PathBuf> {
     let releases = fs::read_dir("/usr/lib/postgresql").ok()?.flatten().map(|release| release.path());
     releases.filter(|release| release.join("bin/initdb").exists()).max()
 }
 
-/// This machine's PostgreSQL, with a new database in `/data`. The engine copies that into an empty volume.
+/// Builds an image of this machine's PostgreSQL, with a new database in `/data`. The engine copies that into
+/// an empty volume.
 fn image(installation: &Path) -> LocalImage {
     let parts = ["bin/postgres", "bin/initdb", "lib/plpgsql.so", "lib/dict_snowball.so"];
     let mut files = BTreeSet::from(parts.map(|part| installation.join(part)));
@@ -42,19 +43,20 @@ fn image(installation: &Path) -> LocalImage {
     LocalImage::build(&Vec::from_iter(files), &script)
 }
 
-/// Reaches whichever server listens in a directory of sockets.
+/// A client reaches whichever server listens in a directory of sockets.
 #[derive(Clone)]
 struct Client {
     program: PathBuf,
     sockets: String,
 }
 
-/// PostgreSQL does not act on SIGTERM until its sessions have ended, so this holds a handover half way.
+/// An open session holds a handover half way, since PostgreSQL does not act on SIGTERM until its sessions
+/// have ended.
 struct Session(Child);
 
 impl Drop for Session {
     fn drop(&mut self) {
-        // Waiting closes its input, at which it ends.
+        // Waiting closes psql's input, which makes it exit.
         let _ = self.0.wait();
     }
 }
@@ -91,7 +93,7 @@ impl Client {
     }
 }
 
-/// The rows that the client has been told are safe.
+/// The ledger holds the rows that the client has been told are safe.
 struct Ledger {
     client: Client,
     attempts: Receiver<Option<u32>>,

@@ -53,9 +53,9 @@ fn a_family_always_runs_the_revision_that_is_its_newest_at_the_launch() {
 
 const TOKEN: &str = "a-token-in-doubt";
 
-/// A relay to PostgreSQL that leaves one commit in doubt, and delays a look-up of the token across that commit.
+/// This relay to PostgreSQL leaves one commit in doubt, and delays a look-up of the token across that commit.
 #[derive(Default)]
-struct Doubt {
+struct CommitRelay {
     /// The first request looks the token up and then writes it. The third sighting is the retry's look-up.
     sightings: AtomicU32,
     holds_commit: AtomicBool,
@@ -81,18 +81,18 @@ fn each_chunk(mut from: &TcpStream, mut to: &TcpStream, mut before: impl FnMut(&
     let _ = to.shutdown(Shutdown::Write);
 }
 
-impl Doubt {
+impl CommitRelay {
     fn start(database: u16) -> (Arc<Self>, u16) {
-        let (doubt, listener) = (Arc::new(Self::default()), TcpListener::bind("127.0.0.1:0").unwrap());
-        let (own, port) = (Arc::clone(&doubt), listener.local_addr().unwrap().port());
+        let (commit_relay, listener) = (Arc::new(Self::default()), TcpListener::bind("127.0.0.1:0").unwrap());
+        let (own, port) = (Arc::clone(&commit_relay), listener.local_addr().unwrap().port());
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (doubt, database) =
+                let (commit_relay, database) =
                     (Arc::clone(&own), TcpStream::connect(("127.0.0.1", database)).unwrap());
-                thread::spawn(move || doubt.relay(&client, &database));
+                thread::spawn(move || commit_relay.relay(&client, &database));
             }
         });
-        (doubt, port)
+        (commit_relay, port)
     }
 
     fn relay(&self, client: &TcpStream, database: &TcpStream) {
@@ -129,7 +129,7 @@ impl Doubt {
 #[test]
 fn a_retry_after_a_doubtful_commit_launches_nothing_more() {
     let Some(database) = Postgres::start() else { return };
-    let (doubt, port) = Doubt::start(database.port());
+    let (commit_relay, port) = CommitRelay::start(database.port());
     let cluster = replica(&(postgres::url(&[port]) + "?sslmode=disable"), &["--lease-time", "10m"]);
     let _nodes = cluster.simulate(json!([{"count": 1}]));
     let definition = cluster.register(&[toolbox("app", &["pause"], json!({}))], json!({}));
@@ -142,16 +142,16 @@ fn a_retry_after_a_doubtful_commit_launches_nothing_more() {
 
     thread::scope(|scope| {
         let first = scope.spawn(send);
-        until(&doubt.holds_commit);
+        until(&commit_relay.holds_commit);
         let retry = scope.spawn(send);
         // These round trips let the retry queue up behind the first request. A late retry must pass too.
         assert!((0..50).all(|_| is_healthy(&cluster.address)));
-        doubt.may_cut.store(true, SeqCst);
+        commit_relay.may_cut.store(true, SeqCst);
         assert_eq!(first.join().unwrap(), 500);
-        wait_for("the retry", || doubt.holds_look_up.load(SeqCst) || retry.is_finished());
-        doubt.may_commit.store(true, SeqCst);
+        wait_for("the retry", || commit_relay.holds_look_up.load(SeqCst) || retry.is_finished());
+        commit_relay.may_commit.store(true, SeqCst);
         wait_for("the reload", has_a_node);
-        doubt.may_answer.store(true, SeqCst);
+        commit_relay.may_answer.store(true, SeqCst);
     });
     let task = cluster.call("RunTask", request)["tasks"][0]["taskArn"].take();
     assert_eq!(cluster.all("ListTasks", json!({}), "taskArns"), json!([task]));

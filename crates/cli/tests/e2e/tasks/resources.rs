@@ -10,7 +10,7 @@ fn a_fargate_task_may_open_65535_files_where_the_engine_allows_it_and_runs_anywa
     let Some(image) = busybox_image() else { return };
     let cluster = Cluster::server();
     let _agent = cluster.agent("node", &[]);
-    // Gives the limits that the engine was asked for, or nothing if the container did not run.
+    // Returns the limits that the engine was asked for, or nothing if the container did not run.
     let limits = |nofile: Option<u32>, launch_type: &str| -> Option<Value> {
         let own = nofile.map(|limit| json!([{"name": "nofile", "softLimit": limit, "hardLimit": limit}]));
         let task = json!({"networkMode": "awsvpc", "requiresCompatibilities": [launch_type]});

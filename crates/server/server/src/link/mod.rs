@@ -39,12 +39,12 @@ impl Service for NodeLinks {
     }
 }
 
-/// The longest time between two heartbeats of an agent.
+/// This is the longest time between two heartbeats of an agent.
 pub(crate) struct Heartbeat(pub(crate) Duration);
 
-/// What the agent is told. Where another server can take over, a small fleet can afford to ask every
-/// second, and so leaves a frozen leader sooner.
-fn pace(leader: &Leader) -> Duration {
+/// Returns the heartbeat interval to give an agent. Where another server can take over, a small fleet can
+/// afford one a second, and so leaves a frozen leader sooner.
+fn heartbeat_interval(leader: &Leader) -> Duration {
     match leader.engine.lease.is_leased() {
         true => Duration::from_millis(leader.engine.links.count().max(1000) as u64)
             .min(leader.state::<Heartbeat>().0),
@@ -52,14 +52,14 @@ fn pace(leader: &Leader) -> Duration {
     }
 }
 
-fn audited(at: Timestamp, instance: &Instance, operation: &str, source: ClientAddress) -> AuditEntry {
+fn audit_entry(at: Timestamp, instance: &Instance, operation: &str, client: ClientAddress) -> AuditEntry {
     AuditEntry {
         at,
         actor: instance.id.to_string(),
         actor_name: instance.facts.host_name.clone(),
         operation: format!("stowline:{operation}"),
         subjects: vec![format!("cluster={}", instance.cluster)],
-        source: source.0.to_string(),
+        source: client.0.to_string(),
         request_id: entry::request_id(),
     }
 }
@@ -68,7 +68,7 @@ fn invalid(message: impl ToString) -> Refusal {
     Refusal { code: RefusalCode::Invalid, message: message.to_string() }
 }
 
-fn greeting(text: &str) -> Result<AgentHello, Refusal> {
+fn parse_hello(text: &str) -> Result<AgentHello, Refusal> {
     let hello = match serde_json::from_str(text) {
         Ok(AgentMessage::Hello(hello)) => *hello,
         Ok(_) => return Err(invalid("the first message must be a hello")),
@@ -86,11 +86,11 @@ async fn admit(
     leader: &Leader,
     link: LinkId,
     hello: &str,
-    source: ClientAddress,
+    client: ClientAddress,
 ) -> Result<Welcome, Refusal> {
-    let greeting = greeting(hello)?;
+    let greeting = parse_hello(hello)?;
     leader.engine.reloaded().await;
-    let heartbeat = pace(leader);
+    let heartbeat = heartbeat_interval(leader);
     let admitted = leader.engine.decide(|control, now| {
         let is_new = control.instance_with_key(&greeting.key_digest).is_none();
         let rewound_at = control.rewound_at();
@@ -103,7 +103,7 @@ async fn admit(
         }
         let welcome = welcome?;
         if let Some(instance) = control.any_instance(welcome.instance).filter(|_| is_new) {
-            control.audit(audited(now, &instance.record, "Join", source));
+            control.audit(audit_entry(now, &instance.record, "Join", client));
         }
         let (region, task_arn_prefix) = (leader.arns.region.clone(), leader.arns.task(&welcome.cluster, ""));
         Ok(Welcome { region, task_arn_prefix, ..welcome })
@@ -113,31 +113,32 @@ async fn admit(
 
 async fn accept(
     State(leader): State<Arc<Leader>>,
-    Extension(source): Extension<ClientAddress>,
+    Extension(client): Extension<ClientAddress>,
     request: Request,
 ) -> Response {
-    socket::accept(request, move |socket| serve(leader, socket, source)).await
+    socket::accept(request, move |socket| serve(leader, socket, client)).await
 }
 
-async fn serve(leader: Arc<Leader>, mut socket: Socket, source: ClientAddress) {
+async fn serve(leader: Arc<Leader>, mut socket: Socket, client: ClientAddress) {
     let Ok(Some(Message::Text(hello))) = timeout(HELLO_TIMEOUT, socket.receive()).await else { return };
     let (link, inbox) = leader.engine.links.open();
-    // Boxed, so that the handshake's large state is not carried for the life of the link.
-    let intact = match Box::pin(admit(&leader, link, &hello, source)).await {
+    // The future is boxed so that the handshake's large state is not carried for the life of the link.
+    let is_writable = match Box::pin(admit(&leader, link, &hello, client)).await {
         Ok(welcome) => {
             drop(hello);
             let instance = welcome.instance;
             tracing::debug!(%instance, "an agent connected");
-            let mut heard = Instant::now();
-            let intact = socket.send(&[ServerMessage::Welcome(welcome).into()]).await
-                && relay(&leader, &mut socket, (link, instance), inbox, source, &mut heard).await;
+            let mut last_heard = Instant::now();
+            let is_writable = socket.send(&[ServerMessage::Welcome(welcome).into()]).await
+                && exchange_messages(&leader, &mut socket, (link, instance), inbox, client, &mut last_heard)
+                    .await;
             tracing::debug!(%instance, "an agent disconnected");
             drop(
-                leader
-                    .engine
-                    .decide(|control, now| control.disconnect(link, instance, now.before(heard.elapsed()))),
+                leader.engine.decide(|control, now| {
+                    control.disconnect(link, instance, now.before(last_heard.elapsed()))
+                }),
             );
-            intact
+            is_writable
         }
         Err(refusal) => {
             tracing::warn!("refused an agent: {:.300}", refusal.message.escape_debug().to_string());
@@ -145,24 +146,25 @@ async fn serve(leader: Arc<Leader>, mut socket: Socket, source: ClientAddress) {
         }
     };
     leader.engine.links.close(link);
-    if intact {
+    if is_writable {
         socket.close().await;
     }
 }
 
-/// Keeps `heard` at when the agent last spoke. Returns whether the socket can still be written to.
-async fn relay(
+/// Passes messages both ways, and keeps `last_heard` at when the agent last sent one. Returns whether the
+/// socket can still be written to.
+async fn exchange_messages(
     leader: &Leader,
     socket: &mut Socket,
     (link, instance): (LinkId, InstanceId),
     mut inbox: Inbox,
-    source: ClientAddress,
-    heard: &mut Instant,
+    client: ClientAddress,
+    last_heard: &mut Instant,
 ) -> bool {
-    let patience = leader.state::<Heartbeat>().0 * MISSED_HEARTBEATS;
-    *heard = Instant::now();
-    // Moved on only when it fires, which is far less often than the agent speaks.
-    let mut silence = pin!(sleep_until(*heard + patience));
+    let silence_limit = leader.state::<Heartbeat>().0 * MISSED_HEARTBEATS;
+    *last_heard = Instant::now();
+    // The timer is reset only when it fires, which is far less often than the agent sends a message.
+    let mut silence = pin!(sleep_until(*last_heard + silence_limit));
     loop {
         let mut messages = Vec::new();
         let received = tokio::select! {
@@ -181,21 +183,22 @@ async fn relay(
                 if socket.send(&messages).await { continue } else { return false }
             }
             () = &mut silence => {
-                if heard.elapsed() >= patience {
+                if last_heard.elapsed() >= silence_limit {
                     break;
                 }
-                silence.as_mut().reset(*heard + patience);
+                silence.as_mut().reset(*last_heard + silence_limit);
                 continue;
             }
         };
         let Some(received) = received else { break };
-        *heard = Instant::now();
+        *last_heard = Instant::now();
         let Message::Text(text) = received else { continue };
         match serde_json::from_str(&text) {
             Ok(AgentMessage::Leave) => {
                 drop(leader.engine.decide(|control, now| {
-                    let entry =
-                        control.any_instance(instance).map(|it| audited(now, &it.record, "Leave", source));
+                    let entry = control
+                        .any_instance(instance)
+                        .map(|found| audit_entry(now, &found.record, "Leave", client));
                     let ((), left) = control.noting_change(|control| control.leave(link, instance, now));
                     entry.filter(|_| left).into_iter().for_each(|entry| control.audit(entry));
                 }));

@@ -35,7 +35,7 @@ pub(super) async fn accept<F: Future<Output = ()> + Send>(
     let reply = create_response_with_body(&request, Default::default);
     let (mut head, _) = request.into_parts();
     let upgrade = head.extensions.get::<OnUpgrade>().cloned();
-    // So that a bad handshake is refused here as on every other route.
+    // Axum's extractor runs only so that a bad handshake is refused here as on every other route.
     if let Err(refusal) = WebSocketUpgrade::from_request_parts(&mut head, &()).await {
         return refusal.into_response();
     }
@@ -56,12 +56,13 @@ pub(super) async fn accept<F: Future<Output = ()> + Send>(
 }
 
 impl Socket {
-    /// `None` once the connection has ended. It is safe to cancel.
+    /// Returns the next message, or `None` once the connection has ended. It is safe to cancel.
     pub(super) async fn receive(&mut self) -> Option<Message> {
         self.0.next().await?.ok().filter(|message| !message.is_close())
     }
 
-    /// Sends them in one write. After `false`, half a message may have gone, so the socket must be dropped.
+    /// Sends the messages in one write. After `false`, half a message may have gone, so the socket must be
+    /// dropped.
     pub(super) async fn send(&mut self, messages: &[Box<ServerMessage>]) -> bool {
         let mut bytes = Vec::new();
         for message in messages {

@@ -20,15 +20,18 @@ fn sample(shape: &Shape, other_than: Option<&str>) -> Value {
 
 /// For each use of a refusal under the shape, a value that has only that, and the name that is refused.
 fn refused(service: &Api, shape: &Shape) -> Vec<(Value, &'static str)> {
-    let refusal = |shape, name| service.ruling(shape, name).filter(|it| it.status == Status::Refused);
+    let refusal = |shape, name| service.ruling(shape, name).filter(|ruling| ruling.status == Status::Refused);
     match *shape {
         Shape::Scalar | Shape::Map(_) => Vec::new(),
-        Shape::List(item) => {
-            refused(service, item).into_iter().map(|(it, name)| (json!([it]), name)).collect()
-        }
-        Shape::Enumeration(name, values) => {
-            values.iter().filter(|value| refusal(name, value).is_some()).map(|&it| (json!(it), it)).collect()
-        }
+        Shape::List(item) => refused(service, item)
+            .into_iter()
+            .map(|(refused_item, name)| (json!([refused_item]), name))
+            .collect(),
+        Shape::Enumeration(name, values) => values
+            .iter()
+            .filter(|value| refusal(name, value).is_some())
+            .map(|&value| (json!(value), value))
+            .collect(),
         Shape::Structure(name, members) => {
             let of_member = |&(member, shape): &(&'static str, &Shape)| {
                 let inner = match refusal(name, member) {

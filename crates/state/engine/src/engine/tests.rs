@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::{Engine, LocalLease, Retention, Unavailable};
 
-/// An engine, and a connection of the test's own to its database.
+/// Starts an engine, and opens a connection of the test's own to its database.
 async fn start() -> (TempDir, Arc<Engine>, Connection) {
     start_with(LocalLease::permanent(), Control::tick).await
 }
