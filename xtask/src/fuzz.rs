@@ -68,7 +68,9 @@ impl Target {
                     let (names, values): (Vec<_>, Vec<_>) =
                         line.split('`').skip(1).step_by(2).partition(|word| word.starts_with("ECS_"));
                     seeds.extend(
-                        names.iter().flat_map(|name| values.iter().map(move |it| format!("{name}={it}\n"))),
+                        names
+                            .iter()
+                            .flat_map(|name| values.iter().map(move |value| format!("{name}={value}\n"))),
                     );
                     seeds.extend(line.starts_with("export ").then(|| line.to_owned()));
                 }

@@ -25,7 +25,7 @@ fn the_overview_sums_the_fleet_and_lists_only_services_that_are_not_steady() {
             Some(cluster.call("Stowline_V1.DescribeOverview", json!({}))).filter(holds)
         })
     };
-    let overview = overview_when(&|it| it["runningTasks"] == 2 && it["unsteadyCount"] == 1);
+    let overview = overview_when(&|reply| reply["runningTasks"] == 2 && reply["unsteadyCount"] == 1);
     let big = json!({
         "name": "big", "condition": "blocked", "desired": 5, "running": 2, "pending": 0,
         "summary": "cannot place 3 tasks",
@@ -36,7 +36,7 @@ fn the_overview_sums_the_fleet_and_lists_only_services_that_are_not_steady() {
     assert_eq!(pluck(&overview["fleet"], "memory"), memory);
 
     cluster.call("UpdateService", json!({"service": "big", "desiredCount": 0}));
-    assert_eq!(overview_when(&|it| it["unsteadyCount"] == 0)["runningTasks"], 0);
+    assert_eq!(overview_when(&|reply| reply["unsteadyCount"] == 0)["runningTasks"], 0);
 }
 
 #[test]
