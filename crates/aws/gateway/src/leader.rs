@@ -45,8 +45,6 @@ pub enum StartError {
     Engine(#[from] stowline_engine::StartError),
     #[error(transparent)]
     Service(#[from] BoxError),
-    #[error("cannot bring the store up to date: {0}")]
-    Migration(String),
 }
 
 /// Every handler is given the leader. A service's own state is behind [`Leader::state`].
@@ -126,13 +124,6 @@ impl Term {
     ) -> Result<Self, StartError> {
         let leader = Arc::new(blocking(move || Leader::load(&context, store()?, lease)).await?);
         let services = leader.services.0;
-        let prepared = leader
-            .engine
-            .decide(|control, _| services.iter().try_for_each(|service| service.prepare(&leader, control)));
-        if let Err(error) = prepared.await.unwrap_or_else(|error| Err(error.into())) {
-            leader.engine.stop().await;
-            return Err(StartError::Migration(error.body.message));
-        }
         let mut router = Router::new();
         for service in services {
             router = router.merge(service.http());

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use axum::Router;
-use stowline_control::Control;
 use stowline_engine::vault::Keyring;
 use stowline_store::Store;
 
@@ -34,11 +33,6 @@ pub trait Service: Send + Sync {
 
     /// Adds the state that the service keeps for one term of leadership. It may block.
     fn open(&self, _opening: &mut Opening<'_>) -> Result<(), BoxError> {
-        Ok(())
-    }
-
-    /// Brings the cluster state up to date, before the term's first request.
-    fn prepare(&self, _leader: &Leader, _control: &mut Control) -> Result<(), ApiError> {
         Ok(())
     }
 

@@ -76,7 +76,9 @@ impl Control {
         if let Some(deployment) = service.deployment_mut(owner.deployment) {
             deployment.pins.images.extend(new);
             deployment.pins.last_unpinned = deployment.pins.last_unpinned.max(newest);
-            self.pending.history.push((owner.service, History::Revision(sequence, revision(deployment))));
+            self.pending
+                .history
+                .push((owner.service, History::Revision(sequence, Box::new(revision(deployment)))));
         }
         self.save_service(service);
     }

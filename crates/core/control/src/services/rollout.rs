@@ -113,7 +113,7 @@ impl Control {
             created_at: now,
             finished_at: None,
         };
-        self.pending.history.push((key, History::Revision(sequence, revision(target))));
+        self.pending.history.push((key, History::Revision(sequence, Box::new(revision(target)))));
         self.pending.history.push((key, History::ServiceDeployment(Box::new(rollout.clone()))));
         rollout
     }
@@ -222,7 +222,7 @@ impl Control {
                 service.history += 1;
                 self.pending
                     .history
-                    .push((service.key, History::Revision(service.history, revision(&target))));
+                    .push((service.key, History::Revision(service.history, Box::new(revision(&target)))));
                 service.earlier.insert(0, std::mem::replace(&mut service.primary, target));
                 service.service_deployment.status = ServiceDeploymentStatus::RollingBack;
                 service.service_deployment.rollback = Some(Rollback { to, at: now });

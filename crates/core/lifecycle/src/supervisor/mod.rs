@@ -72,6 +72,10 @@ pub enum Effect {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every barrier is the large one, so a box would save nothing"
+)]
 pub enum Barrier {
     /// The driver submits the change at once. The barrier passes when the change is durable.
     Journal(Change),

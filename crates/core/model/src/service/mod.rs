@@ -211,7 +211,7 @@ pub enum History {
     Event(ServiceEvent),
     /// A service deployment replaces the entry with the same sequence number.
     ServiceDeployment(Box<ServiceDeployment>),
-    Revision(u64, ServiceRevision),
+    Revision(u64, Box<ServiceRevision>),
     /// The service's whole history is deleted.
     Forget,
 }

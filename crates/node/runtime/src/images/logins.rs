@@ -86,7 +86,7 @@ impl StoredLogin {
         };
         let (identitytoken, registrytoken) = (given(&self.identitytoken), given(&self.registrytoken));
         let usable = password.is_some() || identitytoken.is_some() || registrytoken.is_some();
-        Ok(usable.then(|| Credentials { username, password, identitytoken, registrytoken }))
+        Ok(usable.then_some(Credentials { username, password, identitytoken, registrytoken }))
     }
 }
 

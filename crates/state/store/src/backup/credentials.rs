@@ -48,6 +48,7 @@ pub(super) struct AccessKey {
 
 /// A stored row that may hold credentials.
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "most holders are records, so a box would save nothing")]
 pub(super) enum Holder {
     AccessKey(AccessKey),
     Record(Record),

@@ -63,7 +63,7 @@ fn store(host: &mut Host, change: Change) {
         }
         Change::Add(record) => drop(host.journal.insert(record.assignment.task, record)),
         Change::Advance(task, progress) => {
-            drop(host.journal.entry(task).and_modify(|record| record.progress = progress))
+            host.journal.entry(task).and_modify(|record| record.progress = progress);
         }
         Change::Remove(task) => drop(host.journal.remove(&task)),
     }
