@@ -164,7 +164,7 @@ async fn relay(
     to_client: &mut SplitSink<WebSocket, Message>,
 ) -> Result<(), ApiError> {
     let open = |ticket| ServerMessage::OpenExec { ticket, task: session.task };
-    let silence = "did not answer; one from an earlier release cannot run commands, and must be upgraded";
+    let silence = "did not answer";
     let mut node = node_streams::open(leader, session.instance, open, silence).await?;
     node.send(Message::text(serde_json::to_string(&session.order)?)).await.map_err(ApiError::server)?;
     let (mut to_node, mut from_node) = node.split();

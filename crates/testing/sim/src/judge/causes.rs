@@ -46,22 +46,13 @@ fn find(scene: &Scene, control: &Control, task: &Task) -> Option<&'static str> {
             && (other.task.stop.is_none() || gives_way)
     };
     let has_rival = state.tasks.iter().filter_map(|&id| control.task(id)).any(is_rival);
-    // A stateful service stops a task on a draining node before it starts the next, perhaps in this very batch.
-    let is_moved_now = |peer: &&LaunchedTask| {
-        peer.task.id != task.id
-            && peer.task.stop.is_some()
-            && scene.store.task(peer.task.id).is_some_and(|stored| stored.stop.is_none())
-            && control.any_instance(peer.task.instance).is_some_and(|node| node.record.draining)
-    };
-    let peers = state.tasks.iter().filter_map(|&id| control.task(id));
-    let moved = if stateful.is_some() { peers.filter(is_moved_now).count() } else { 0 };
     let causes = [
         (service.status != ServiceStatus::Active, "its service was deleted"),
         (truth.was_unhealthy, "it failed its health check"),
         (records.any(|record| is_superseded(scene, truth, record)), "a deployment replaces it"),
         (builds::runs_other_build(truth, service), "it runs another build than its deployment"),
         (
-            !is_daemon && staying.len() + moved >= service.settings.desired as usize,
+            !is_daemon && staying.len() >= service.settings.desired as usize,
             "its service has enough without it",
         ),
         (instance.draining && !is_with_data, "its node drains"),

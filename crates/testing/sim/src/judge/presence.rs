@@ -48,11 +48,6 @@ impl Judge {
         self.listening.short_jumps += if span < shortest_gap() { span } else { 0 };
     }
 
-    /// Returns the sum of the forward jumps of the server's clock.
-    pub(crate) const fn clock_jumps(&self) -> u64 {
-        self.listening.jumps
-    }
-
     /// Returns true time plus every forward jump of the server's clock.
     pub(super) fn elapsed(&self, now: u64) -> u64 {
         now + self.listening.jumps

@@ -11,11 +11,8 @@ use super::{Client, Outcome, TOKEN, join_token};
 use crate::cloud;
 use crate::judge::{Claim, node_of};
 use crate::node::Node;
-use crate::scene::{MINUTE, Name, Scene, trace};
+use crate::scene::{Name, Scene, trace};
 use crate::tally::Path;
-
-/// The server watches a deleted group for this much longer than a launch can take to land and be listed.
-const LATE_LAUNCH_MARGIN: u64 = 9 * MINUTE;
 
 pub(crate) fn repair(
     scene: &mut Scene,
@@ -34,9 +31,6 @@ pub(crate) fn repair(
             .for_each(|node| client.renew_token(node));
         let held = Vec::from_iter(client.control.groups().filter(|group| group.held).cloned());
         outcomes.extend(held.into_iter().map(|group| client.confirm(group)));
-    }
-    if client.scene.judge.clock_jumps() >= LATE_LAUNCH_MARGIN {
-        client.remove_machines_of_forgotten_groups(nodes);
     }
     for service in client.services() {
         let is_gone =
@@ -75,16 +69,6 @@ impl Client<'_> {
                 || scene.store.machines().all(|machine| machine.client_token != vm.client_token)
         });
         for index in Vec::from_iter(unknown.map(|(index, _)| index)) {
-            trace!(scene, "client removes m{index} by hand");
-            cloud::destroy(scene, nodes, index);
-        }
-    }
-
-    /// A clock that jumps forward makes the server stop watching a deleted group before a late launch has landed.
-    fn remove_machines_of_forgotten_groups(&mut self, nodes: &mut [Node]) {
-        let scene = &mut *self.scene;
-        let forgotten = scene.cloud.launched().filter(|(_, vm)| scene.store.group(&vm.group).is_none());
-        for index in Vec::from_iter(forgotten.map(|(index, _)| index)) {
             trace!(scene, "client removes m{index} by hand");
             cloud::destroy(scene, nodes, index);
         }
