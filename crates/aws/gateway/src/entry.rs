@@ -50,9 +50,9 @@ pub fn recognise(services: Services, head: &mut Parts, id: impl FnOnce(&Parts) -
     true
 }
 
-/// Returns the error for a recognised request whose head shows that no leader would serve it.
-pub fn unserved(head: &Parts) -> Option<ApiError> {
-    match &head.extensions.get::<Target>()?.routing {
+/// Returns the error for a recognised request whose head shows that this server does not serve it.
+pub fn unserved(extensions: &http::Extensions) -> Option<ApiError> {
+    match &extensions.get::<Target>()?.routing {
         Routing::Unserved(error) => Some(error.clone()),
         Routing::Found(_) | Routing::Unknown => None,
     }

@@ -129,10 +129,12 @@ impl Term {
             router = router.merge(service.http());
             tokio::spawn(leader.closing.clone().run_until_cancelled_owned(service.run(Arc::clone(&leader))));
         }
-        let router =
-            router.layer(axum::middleware::from_fn_with_state(Arc::clone(&leader), entry::intercept));
+        // The layer goes around the whole router, since inside a route its replies would get that route's `Allow`.
+        let router = Router::new()
+            .fallback_service(router.with_state(Arc::clone(&leader)))
+            .layer(axum::middleware::from_fn_with_state(Arc::clone(&leader), entry::intercept));
         crate::metrics::EVENTS.terms.inc();
-        Ok(Self { router: router.with_state(Arc::clone(&leader)), leader })
+        Ok(Self { router, leader })
     }
 
     /// Commits what is pending, if the lease still holds, and closes the links.

@@ -9,7 +9,7 @@ use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, EXPECT};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use stowline_gateway::trace::Trace;
@@ -127,12 +127,8 @@ async fn dispatch_operations(
         Some(head.headers.get(FORWARDED_ID).filter(|_| forwarded.is_some())?.to_str().ok()?.to_owned())
     };
     let is_operation = entry::recognise(proxy.context.services, &mut head, forwarded_id);
-    let (unserved, request) = (entry::unserved(&head), Request::from_parts(head, body));
-    match unserved {
-        Some(error) => entry::refuse(request, error).await,
-        None if is_operation => dispatch(&proxy, request, forwarded).await,
-        None => next.run(request).await,
-    }
+    let request = Request::from_parts(head, body);
+    if is_operation { dispatch(&proxy, request, forwarded).await } else { next.run(request).await }
 }
 
 async fn dispatch_by_path(State(proxy): State<Arc<LeaderProxy>>, request: Request) -> Response {
@@ -151,6 +147,12 @@ async fn dispatch(proxy: &LeaderProxy, mut request: Request, forwarded: Option<C
     let mut problem = "No server leads; the servers' logs say why.".to_owned();
     loop {
         let status = statuses.borrow_and_update().clone();
+        // The leader may be of a later release, and serve more. An upload that waits for a go-ahead is not fetched.
+        let asks_leader =
+            matches!(status, LeaderStatus::Following { .. }) && !request.headers().contains_key(EXPECT);
+        if !asks_leader && entry::unserved(request.extensions()).is_some() {
+            break;
+        }
         let dial = async {
             match &status {
                 // A second hop could be a loop.
@@ -197,5 +199,7 @@ async fn dispatch(proxy: &LeaderProxy, mut request: Request, forwarded: Option<C
                    --advertise-url, give each its own --peer-address."
             .to_owned();
     }
-    entry::refuse(request, unavailable(&format!("{problem} Nothing was done."))).await
+    let error = entry::unserved(request.extensions())
+        .unwrap_or_else(|| unavailable(&format!("{problem} Nothing was done.")));
+    entry::refuse(request, error).await
 }

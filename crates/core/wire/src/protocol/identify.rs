@@ -118,10 +118,14 @@ impl Protocol {
         let named = |api: &Entry, name: &str| {
             Some(OperationName { api: api.name, operation: api.operations().find(|known| *known == name)? })
         };
+        // Some clients leave out the namespace that a few prefixes begin with, such as CloudTrail's.
         let by_prefix = |prefix: &str, name: &str| {
             candidates(head)
                 .iter()
-                .filter(|api| api.target_prefix == Some(prefix))
+                .filter(|api| {
+                    api.target_prefix
+                        .is_some_and(|own| own == prefix || own.rsplit('.').next() == Some(prefix))
+                })
                 .find_map(|api| named(api, name))
         };
         match self {

@@ -8,7 +8,7 @@ use stowline_lifecycle::journal::Change;
 use stowline_lifecycle::link::Session;
 use stowline_lifecycle::roster::{Order, Roster};
 use stowline_model::id::TaskId;
-use stowline_model::link::{AgentMessage, Hello, PROTOCOL_VERSION, RefusalCode, Welcome};
+use stowline_model::link::{AgentMessage, Hello, PROTOCOL_VERSION, RefusalCode, StateKind, Welcome};
 use stowline_model::node::NodeFacts;
 use stowline_model::observation::{
     ContainerObservation, ContainerStatus, Health, RuntimeKind, Stop, StopCode, TaskNetwork, TaskObservation,
@@ -89,7 +89,7 @@ impl Node for Simulated {
             seen: None,
             session: Some(self.session_number),
             health: Default::default(),
-            subscriptions: Default::default(),
+            subscriptions: StateKind::ALL.into(),
             facts: self.facts.clone(),
         }))
     }

@@ -92,7 +92,7 @@ pub(crate) fn exit_on_stop_signal() -> io::Result<()> {
     on_console_event(exit)
 }
 
-/// Returns the child a hidden console. A terminal's Ctrl-C then misses it, and its own reaches nobody else.
+/// Gives the child a hidden console. A terminal's Ctrl-C then misses it, and its own reaches nobody else.
 pub(crate) fn own_group(command: &mut Command) {
     command.creation_flags(CREATE_NO_WINDOW);
 }

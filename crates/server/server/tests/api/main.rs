@@ -4,3 +4,4 @@
 
 mod access;
 mod members;
+mod protocols;
