@@ -4,7 +4,7 @@ use stowline_control::Resource as Tagged;
 use stowline_gateway::ApiError;
 use stowline_gateway::resource::{CLUSTER, Context, Kind, Resource, as_arn, shared};
 
-use crate::arns::{self, EcsArns};
+use crate::arns::{self, EcsArns, SERVICE_DEPLOYMENT, SERVICE_REVISION};
 
 fn in_cluster(cluster: &str, reference: &str, arn: impl FnOnce() -> String) -> Option<Resource> {
     (!reference.is_empty())
@@ -41,10 +41,14 @@ pub(crate) const SERVICE_OR_ITS_CLUSTER: Kind = |context, reference| match arns:
 /// A request names a service's deployment or revision, which is looked up in the cluster that its ARN names.
 pub(crate) const UNDER_SERVICE: Kind = |context, arn| match arn {
     "" => CLUSTER(context, ""),
-    _ => Ok(Some(Resource {
-        arn: arn.to_owned(),
-        cluster: Some(arn.split('/').nth(1).unwrap_or_default().to_owned()),
-    })),
+    _ => {
+        // The handlers' own parser reads the ARN, so that both see the same cluster. No cluster has an empty name.
+        let parsed = [SERVICE_DEPLOYMENT, SERVICE_REVISION]
+            .into_iter()
+            .find_map(|kind| arns::under_service(arn, kind).ok());
+        let cluster = parsed.map_or("", |[cluster, ..]| cluster);
+        Ok(Some(Resource { arn: arn.to_owned(), cluster: Some(cluster.to_owned()) }))
+    }
 };
 
 /// A request names anything that has tags, by its ARN.

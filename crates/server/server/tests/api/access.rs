@@ -48,6 +48,26 @@ fn a_service_arn_is_judged_by_its_own_cluster_where_the_handler_follows_it() {
 }
 
 #[test]
+fn a_cluster_in_an_arns_region_does_not_stand_for_the_one_in_its_resource() {
+    let server = TestServer::start(SERVICES);
+    let key = server.with_key("limited", "admin", Some(&["default"]));
+    let arn = |resource: &str| format!("arn:aws:ecs:x/default/:000000000000:{resource}");
+    for (target, request) in [
+        ("StopServiceDeployment", json!({"serviceDeploymentArn": arn("service-deployment/lab/web/1")})),
+        (
+            "DescribeServiceDeployments",
+            json!({"serviceDeploymentArns": [arn("service-deployment/lab/web/1")]}),
+        ),
+        ("DescribeServiceRevisions", json!({"serviceRevisionArns": [arn("service-revision/lab/web/1")]})),
+        ("ListServiceDeployments", json!({"service": arn("service/lab/web")})),
+        ("ListTagsForResource", json!({"resourceArn": arn("service/lab/web")})),
+        ("ListTasks", json!({"cluster": arn("cluster/lab")})),
+    ] {
+        key.refuses(target, request, DENIED, "limited to the clusters default");
+    }
+}
+
+#[test]
 fn a_denial_names_the_operation_and_its_resource_even_for_a_bad_request() {
     let server = TestServer::start(SERVICES);
     let viewer = server.with_key("viewer", "read-only", None);
