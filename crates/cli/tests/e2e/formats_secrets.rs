@@ -142,6 +142,25 @@ fn a_database_of_format_2_keeps_them() {
 }
 
 #[test]
+fn a_server_with_the_wrong_key_leaves_the_database_to_the_last_release() {
+    let Some(postgres) = database() else { return };
+    let (home, state) = (Home::without_docker(), "SELECT store, logs, epoch FROM stowline_format, lease");
+    let (before, wrong) = (postgres.sql(state), home.file("wrong.key", "0".repeat(64)));
+    let refused =
+        home.run(&["server", "--listen", "127.0.0.1:0", "--store", &postgres.url(), "--key-file", &wrong]);
+    assert_one_line(refused, 1, "encrypted under a key that");
+    assert_eq!(postgres.sql(state), before);
+}
+
+#[test]
+fn no_statement_timeout_limits_the_size_of_a_database_that_can_be_upgraded() {
+    let Some(postgres) = database() else { return };
+    postgres
+        .sql("ALTER TABLE stowline_format ADD CHECK (current_setting('statement_timeout') = '0') NOT VALID");
+    server_on(&postgres).call("ListClusters", json!({}));
+}
+
+#[test]
 fn a_backup_of_store_format_2_brings_them_into_either_database() {
     let (home, restore) = (Home::without_docker(), ["restore", &fixture("backup")]);
     let restored = home.run(&[&restore[..], &["--key-file", &fixture("store.key")]].concat());

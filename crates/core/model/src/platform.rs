@@ -63,7 +63,7 @@ impl OsType {
         }
     }
 
-    /// Returns tCP ports that tasks may not bind unless the node says otherwise.
+    /// Returns the TCP ports that tasks may not bind unless the node says otherwise.
     pub const fn reserved_tcp_ports(self) -> &'static [u16] {
         match self {
             Self::Linux => &[22, 2375, 2376, 51678, 51679],

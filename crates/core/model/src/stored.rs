@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
-    #[error("a stored record is damaged: {0}")]
-    Damaged(#[from] serde_json::Error),
+    #[error("a stored record is damaged, or was written by a newer release: {row}: {cause}")]
+    Damaged { row: String, cause: serde_json::Error },
     #[error(
         "the stored row {row} has the member {member}, which this release does not know and would drop; \
          it is untouched, so run the newer release on it"
@@ -29,8 +29,9 @@ pub fn parse<T: DeserializeOwned>(json: &str) -> Result<(T, Option<String>), ser
 
 /// Parses a row that must have no unknown member. `name` names the row in the error.
 pub fn decode<T: DeserializeOwned>(json: &str, name: impl FnOnce() -> String) -> Result<T, DecodeError> {
-    match parse(json)? {
-        (row, None) => Ok(row),
-        (_, Some(member)) => Err(DecodeError::UnknownMember { row: name(), member }),
+    match parse(json) {
+        Ok((row, None)) => Ok(row),
+        Ok((_, Some(member))) => Err(DecodeError::UnknownMember { row: name(), member }),
+        Err(cause) => Err(DecodeError::Damaged { row: name(), cause }),
     }
 }

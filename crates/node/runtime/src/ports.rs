@@ -154,7 +154,7 @@ impl Runtimes {
         self.dynamic_ports.reserve(task, ports);
     }
 
-    /// Returns up what was reserved or picked for a task that has stopped. Removing it does that too.
+    /// Releases what was reserved or picked for a task that has stopped. Removing the task does that too.
     pub fn free_ports(&self, task: TaskId) {
         self.dynamic_ports.free(task);
     }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use stowline_control::Limits;
+use stowline_engine::vault::KeySettings;
 use stowline_groups::program::Program;
 use stowline_trust::ServerUrl;
 
@@ -82,6 +83,15 @@ impl Config {
             clients: ClientLimits::default(),
             logs: stowline_logs::Settings::default(),
             drivers: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn key_settings(&self) -> KeySettings<'_> {
+        KeySettings {
+            data_dir: &self.data_dir,
+            key_file: self.key_file.as_deref(),
+            is_shared: self.store.is_some(),
+            replace_key: self.replace_key,
         }
     }
 }

@@ -7,7 +7,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use stowline_engine::vault::{self, ADMIN_KEY, CHECK, KEY_FILE, KeySettings, Keyring, RESTORED};
+use stowline_engine::vault::{self, ADMIN_KEY, CHECK, KEY_FILE, Keyring, RESTORED};
 use stowline_files::Damage;
 use stowline_gateway::BoxError;
 use stowline_gateway::keys::AdminKeyStore;
@@ -50,13 +50,7 @@ impl Credentials {
     /// Opens the credentials. This and every other method blocks.
     pub(crate) fn open(config: &Config, constants: Constants) -> Result<Self, Error> {
         let (directory, is_shared) = (config.data_dir.clone(), config.store.is_some());
-        let settings = KeySettings {
-            data_dir: &directory,
-            key_file: config.key_file.as_deref(),
-            is_shared,
-            replace_key: config.replace_key,
-        };
-        let keyring = Arc::new(Keyring::open(settings, constants.clone())?);
+        let keyring = Arc::new(Keyring::open(config.key_settings(), constants.clone())?);
         let this = Self { keyring, constants, directory, is_shared };
         if this.is_shared && this.directory.join("stowline.db").exists() {
             let (stored, own) = (this.stored_admin_key()?, this.admin_key_in_file()?);

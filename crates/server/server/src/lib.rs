@@ -21,31 +21,32 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use stowline_control::Limits;
 use stowline_engine::{LocalLease, Retention, blocking, vault};
 use stowline_files::Damage;
 use stowline_gateway::admission::Admission;
-pub use stowline_gateway::admission::ClientLimits;
-pub use stowline_gateway::trace::REQUEST_LOG;
 use stowline_gateway::{Arns, PublicEndpoint, ServerContext, Term};
-pub use stowline_logs::Settings as LogSettings;
 use stowline_model::id::StoreIdentity;
-use stowline_store::{Postgres, Store};
+use stowline_store::{Environment, Postgres, Store};
 use stowline_trust::certificate::FileError;
 use stowline_trust::{data_dir, random};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-pub use crate::config::{Config, StoreUrl};
 use crate::credentials::Credentials;
 use crate::leader_proxy::LeaderProxy;
 use crate::leadership::{Candidate, Holder, LeaderStatus};
 use crate::listener::Listener;
 use crate::programs::Programs;
+use crate::tls::Tls;
+pub use stowline_control::Limits;
+pub use stowline_gateway::admission::ClientLimits;
+pub use stowline_gateway::trace::REQUEST_LOG;
+pub use stowline_logs::Settings as LogSettings;
+
+pub use crate::config::{Config, StoreUrl};
 pub use crate::services::SERVICES;
 pub use crate::tls::CertificateFiles;
-use crate::tls::Tls;
 
 /// At shutdown, requests that are under way get this long to finish.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -103,7 +104,13 @@ fn open(config: &Config) -> Result<(Database, Credentials, Option<Arc<Tls>>), St
         Some(url) => {
             let lock = data_dir::lock(&config.data_dir)?;
             let lock = lock.ok_or_else(|| stowline_store::Error::InUse(config.data_dir.clone()))?;
-            let database = Postgres::connect(&url.0, stowline_store::Environment::of_process(), &fresh)?;
+            // An upgrade deposes the leader and cannot be undone, so a server that could not then lead makes none.
+            if let Some(check) =
+                Postgres::constant_before_upgrade(&url.0, Environment::of_process(), vault::CHECK)?
+            {
+                config.key_settings().verify(&check)?;
+            }
+            let database = Postgres::connect(&url.0, Environment::of_process(), &fresh)?;
             (database.constants(), Database::Postgres(database, lock))
         }
     };

@@ -40,7 +40,7 @@ pub(crate) fn check_images(request: &ecs::RegisterTaskDefinitionRequest) -> Resu
     Ok(())
 }
 
-/// Returns advice for a task that cannot be placed. The Node flags help only where the node was started for
+/// Returns advice for a task that cannot be placed. The node flags help only where the node was started for
 /// this run.
 pub(super) fn for_placement(
     definition: &ecs::TaskDefinition,

@@ -226,7 +226,7 @@ impl World {
         self.control.task(task).map_or(TaskStatus::Stopped, |live| live.task.observation.status)
     }
 
-    /// Returns cPU, memory and the number of ports that tasks hold.
+    /// Returns the CPU, memory and the number of ports that tasks hold.
     pub(crate) fn remaining(&self, node: Node) -> (u32, u32, usize) {
         let left = self.control.cluster(CLUSTER).unwrap().fleet.remaining(node.id).unwrap();
         (left.cpu.0, left.memory.0, left.ports.len())

@@ -33,6 +33,29 @@ pub struct KeySettings<'a> {
     pub replace_key: bool,
 }
 
+impl KeySettings<'_> {
+    fn path(self) -> PathBuf {
+        self.key_file.map_or_else(|| self.data_dir.join(KEY_FILE), Path::to_owned)
+    }
+
+    fn explain(self, error: Error) -> Box<Error> {
+        let is_missing = self.is_shared && self.key_file.is_none() && !self.path().exists();
+        Box::new(if is_missing && matches!(error, Error::Unreadable { .. }) {
+            Error::NoKeyFile
+        } else {
+            error
+        })
+    }
+
+    /// Fails if [`Keyring::open`] would refuse the key of the store whose constant [`CHECK`] is given.
+    pub fn verify(self, check: &str) -> Result<(), Error> {
+        match key_file::find(&self.path(), check) {
+            Err(error) if !self.replace_key => Err(Error::LostKey(self.explain(error))),
+            _ => Ok(()),
+        }
+    }
+}
+
 pub struct Keyring {
     pub vault: Arc<Vault>,
     constants: Constants,
@@ -50,19 +73,12 @@ pub struct Keyring {
 
 impl Keyring {
     pub fn open(settings: KeySettings<'_>, constants: Constants) -> Result<Self, Error> {
-        let KeySettings { data_dir, key_file, is_shared, replace_key } = settings;
-        let path = key_file.map_or_else(|| data_dir.join(KEY_FILE), Path::to_owned);
-        let is_generated = key_file.is_none() && !is_shared;
-        let named = |error| match error {
-            Error::Unreadable { .. } if is_shared && key_file.is_none() && !path.exists() => {
-                Box::new(Error::NoKeyFile)
-            }
-            error => Box::new(error),
-        };
+        let KeySettings { key_file, is_shared, replace_key, .. } = settings;
+        let (path, is_generated) = (settings.path(), key_file.is_none() && !is_shared);
         let fresh = || match key_file::read(&path) {
             Err(Error::Unreadable { .. }) if is_generated && !path.exists() => key_file::make(&path),
             Err(Error::Short(_)) if is_generated && replace_key => key_file::make(&path),
-            read => read.map_err(|error| Error::NoFirstKey(named(error))),
+            read => read.map_err(|error| Error::NoFirstKey(settings.explain(error))),
         };
         let check = match constants.get(CHECK)? {
             Some(check) => check,
@@ -79,7 +95,7 @@ impl Keyring {
                 constants.put(CHECK, &key.seal(CHECK, b""))?;
                 key
             }
-            Err(error) => return Err(Error::LostKey(named(error))),
+            Err(error) => return Err(Error::LostKey(settings.explain(error))),
         };
         let vault = Arc::new(Vault::new(key));
         let (sync_lock, rotating) = Default::default();

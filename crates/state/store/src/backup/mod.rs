@@ -58,9 +58,7 @@ fn export(
 ) -> Result<(), Error> {
     if session.dialect() == Dialect::Postgres {
         // The receiver sets the pace.
-        session.batch(
-            "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '5min'",
-        )?;
+        session.batch(crate::postgres::LONG_TRANSACTION)?;
     }
     for &table in tables {
         let columns = session.columns(table)?;

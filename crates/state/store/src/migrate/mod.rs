@@ -35,7 +35,11 @@ const TO_FORMAT_3: &[Step] =
 pub(crate) fn state(session: &mut dyn Session, from: usize, to: usize) -> Result<(), Error> {
     let statements = match session.dialect() {
         Dialect::Sqlite => schema::SQLITE,
-        Dialect::Postgres => schema::POSTGRES,
+        Dialect::Postgres => {
+            // A step reads as many rows as the store has, at the pace at which it can parse them.
+            session.batch(crate::postgres::LONG_TRANSACTION)?;
+            schema::POSTGRES
+        }
     };
     for format in from..to {
         session.batch(statements[format])?;
@@ -47,17 +51,24 @@ pub(crate) fn state(session: &mut dyn Session, from: usize, to: usize) -> Result
     Ok(())
 }
 
-/// Lets `read` see a store of the format `from` in the current format, and leaves the store as it was.
+/// Lets `read` see the records of a store of the format `from` in the current format, and leaves the store as it was.
 pub(crate) fn preview<T>(
     session: &mut dyn Session,
     from: usize,
     read: impl FnOnce(&mut dyn Session) -> Result<T, Error>,
 ) -> Result<T, Error> {
     session.batch("BEGIN")?;
+    // Emptying the large tables keeps this quick, whatever the size of the store.
+    let emptied = match session.dialect() {
+        _ if from >= STEPS.len() => Ok(()),
+        Dialect::Sqlite => session
+            .batch("DELETE FROM tasks; DELETE FROM launches; DELETE FROM history; DELETE FROM receipts"),
+        Dialect::Postgres => session.batch("TRUNCATE tasks, launches, history, receipts"),
+    };
     // The steps log nothing, since what they do is undone.
-    let migrated =
-        tracing::subscriber::with_default(NoSubscriber::new(), || state(session, from, STEPS.len()));
-    let result = migrated.and_then(|()| read(session));
+    let migrate =
+        |()| tracing::subscriber::with_default(NoSubscriber::new(), || state(session, from, STEPS.len()));
+    let result = emptied.and_then(migrate).and_then(|()| read(session));
     // A session that cannot roll back is not reusable, and closing it rolls back.
     let _ = session.batch("ROLLBACK");
     result

@@ -16,6 +16,8 @@ pub(super) enum Selection<'a> {
     /// The launches that have a task which has not ended.
     LiveLaunches,
     Tasks,
+    /// The tasks that have not ended.
+    LiveTasks,
     Receipts,
     /// The history of one kind: `event`, `rollout` or `revision`.
     History(&'a str),
@@ -35,6 +37,7 @@ impl Selection<'_> {
                 ("launches", &["key"], is_live, Vec::new())
             }
             Self::Tasks => ("tasks", &["key"], "TRUE", Vec::new()),
+            Self::LiveTasks => ("tasks", &["key"], "ended_at IS NULL", Vec::new()),
             Self::Receipts => ("receipts", &["cluster", "client_token"], "TRUE", Vec::new()),
             Self::History(kind) => {
                 ("history", &["service", "kind", "sequence"], "kind = $1", vec![kind.into()])

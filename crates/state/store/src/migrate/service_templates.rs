@@ -76,10 +76,8 @@ fn running_builds(rows: &mut Rows<'_>) -> Result<Builds, Error> {
         Ok(())
     })?;
     let mut builds = Builds::new();
-    rows.read(Selection::Tasks, |task| {
-        let Some((deployment, names)) =
-            launches.get(&task["launch"].as_u64()).filter(|_| task["ended_at"].is_null())
-        else {
+    rows.read(Selection::LiveTasks, |task| {
+        let Some((deployment, names)) = launches.get(&task["launch"].as_u64()) else {
             return Ok(());
         };
         let seen: Option<Vec<ContainerObservation>> = from_value(task["observation"]["containers"].clone())?;

@@ -1,5 +1,7 @@
 //! Makes or upgrades the tables.
 
+use std::time::Duration;
+
 use stowline_model::id::StoreIdentity;
 
 use super::hosts::Hosts;
@@ -10,7 +12,10 @@ use crate::sql::Dialect;
 use crate::{Error, integer, key, logs, migrate, schema, text};
 
 /// Servers that start together take turns. The key is "Stowline" in ASCII.
-const BEGIN: &str = "BEGIN; SELECT pg_advisory_xact_lock(x'53746f776c696e65'::bigint)";
+const TRY_LOCK: &str = "SELECT 1 WHERE pg_try_advisory_xact_lock(x'53746f776c696e65'::bigint)";
+const LOCK_POLL: Duration = Duration::from_millis(20);
+/// The table of constants came with this format of the store.
+const FIRST_WITH_CONSTANTS: usize = 2;
 
 /// This query leaves out the tables that extensions bring, which are nobody's data.
 const TABLES: &str = "
@@ -35,7 +40,11 @@ impl Formats {
 /// Begins a transaction that no other migration runs beside. Gives `None` for an empty database, and
 /// writes nothing.
 pub(super) fn inspect(session: &mut dyn Session, place: &Hosts) -> Result<Option<Formats>, Error> {
-    session.batch(BEGIN)?;
+    session.batch("BEGIN")?;
+    // Another server's migration may outlast any timeout. The database ends its transaction if it stalls.
+    while session.query(TRY_LOCK, &[])?.is_empty() {
+        std::thread::sleep(LOCK_POLL);
+    }
     let encoding = session.query("SELECT current_setting('server_encoding')", &[])?.concat();
     let encoding = text(&encoding, 0)?;
     if !["UTF8", "SQL_ASCII"].contains(&encoding) {
@@ -55,6 +64,20 @@ pub(super) fn inspect(session: &mut dyn Session, place: &Hosts) -> Result<Option
     refuse_newer(place, store, Formats::current().store)?;
     refuse_newer(format!("the log store in {place}"), logs, Formats::current().logs)?;
     Ok(Some(Formats { store: store as usize, logs: logs as usize }))
+}
+
+pub(super) fn constant_before_upgrade(
+    session: &mut dyn Session,
+    place: &Hosts,
+    name: &str,
+) -> Result<Option<String>, Error> {
+    if inspect(session, place)?
+        .is_none_or(|found| found == Formats::current() || found.store < FIRST_WITH_CONSTANTS)
+    {
+        return Ok(None);
+    }
+    let rows = session.query("SELECT value FROM constants WHERE name = $1", &[name.into()])?;
+    rows.first().map(|row| text(row, 0).map(str::to_owned)).transpose()
 }
 
 pub(super) fn upgrade(session: &mut dyn Session, from: Option<Formats>, to: Formats) -> Result<(), Error> {

@@ -30,6 +30,10 @@ use crate::database::{Access, Connector, Database, Session, finish};
 use crate::pool::Pool;
 use crate::{Backend, Constants, Error, Store};
 
+/// Lifts the session's timeouts for a transaction whose length grows with the store.
+pub(crate) const LONG_TRANSACTION: &str =
+    "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '5min'";
+
 /// A shared PostgreSQL database. Its calls are bounded in time whatever the database does, and reconnect by
 /// themselves.
 #[derive(Clone)]
@@ -54,6 +58,19 @@ impl Postgres {
             writes: Arc::default(),
             hosts,
         })
+    }
+
+    /// Reads a constant of a database that [`Postgres::connect`] would upgrade, and changes nothing. A database of
+    /// the current format gives `None`.
+    pub fn constant_before_upgrade(
+        url: &str,
+        environment: Environment,
+        name: &str,
+    ) -> Result<Option<String>, Error> {
+        let hosts = Hosts::new(url, environment)?;
+        let mut session = hosts.connect()?;
+        let found = migrate::constant_before_upgrade(&mut session, &hosts, name);
+        finish(&mut session, found)
     }
 
     /// Opens the store for an epoch, which has one store at a time. Once another epoch has begun, the store's

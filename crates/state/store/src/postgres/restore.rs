@@ -57,6 +57,7 @@ fn clear(
     }
     session.batch(&format!("{}; LOCK TABLE lease", fence::block_writes(epoch)))?;
     let epoch = unused(session)?;
+    session.batch(super::LONG_TRANSACTION)?;
     // The store may be damaged, so it is read on a connection whose failure does not end the restore.
     let read =
         crate::migrate::preview(&mut place.connect()?, found.store, |old| StoredCredentials::read(old));
