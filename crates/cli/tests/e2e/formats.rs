@@ -6,6 +6,7 @@ use std::fs;
 use rusqlite::Connection;
 use serde_json::{Value, json};
 use stowline_testkit::postgres::{Postgres, USER};
+use stowline_testkit::wait_for_some;
 
 use crate::harness::{Api, Cluster, Home, loopback_address, pluck, text};
 
@@ -222,6 +223,31 @@ fn a_deployment_of_format_2_is_planned_again_and_pinned_to_the_build_that_runs()
         json!([spec["open_files"], spec["public"], spec["containers"][0]["advertised"], template["drain"]]),
         json!([65535, true, true, "server_delay"])
     );
+}
+
+#[test]
+fn a_service_whose_stored_plan_lacks_the_secrets_of_its_definition_gets_them() {
+    let add_secret = r#"UPDATE records SET body = json_set(body, '$.revision.definition', '' || json_set(
+        body ->> '$.revision.definition', '$.containerDefinitions[0].secrets', json('[{"name":"DB","valueFrom":"/absent"}]')
+    )) WHERE key = 'revision/job/1'"#;
+    let cluster = server_with_every_member(add_secret);
+    let token = cluster.home.ok(&["token", "create", "--cluster", "lab"]);
+    let _agent = cluster.home.agent(&cluster.url(), "new", &["--token", token.trim()]);
+    cluster.call("UpdateService", json!({"cluster": "lab", "service": "back", "desiredCount": 2}));
+    let task = wait_for_some("a task that has left PENDING on the new node", || {
+        let nodes = cluster
+            .call("ListContainerInstances", json!({"cluster": "lab", "filter": "agentConnected == true"}));
+        let node = nodes["containerInstanceArns"][0].as_str()?;
+        let listed = |status| {
+            let request = json!({"cluster": "lab", "containerInstance": node, "family": "job", "desiredStatus": status});
+            cluster.call("ListTasks", request)["taskArns"][0].take()
+        };
+        let arn = ["STOPPED", "RUNNING"].map(listed).into_iter().find(Value::is_string)?;
+        let task =
+            cluster.call("DescribeTasks", json!({"cluster": "lab", "tasks": [arn]}))["tasks"][0].take();
+        (task["lastStatus"] != "PENDING").then_some(task)
+    });
+    assert!(task["stoppedReason"].as_str().is_some_and(|reason| reason.contains("/absent")), "{task:#}");
 }
 
 #[test]

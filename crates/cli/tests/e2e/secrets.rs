@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use stowline_apitest::secrets::{ELSEWHERE, FIRST, create, manager, paged, put, ssm};
-use stowline_testkit::{Registry, busybox_image, engine, unique, wait_for_some};
+use stowline_testkit::{Registry, busybox_image, engine, unique};
 use tokio_tungstenite::tungstenite;
 
 use crate::harness::{Api, Cluster, Home, after, merged, pluck, shell, text, toolbox};
@@ -240,32 +240,4 @@ fn the_agent_removes_an_image_once_its_task_has_been_cleaned_up() {
     assert_eq!(task["containers"][0]["exitCode"], 7);
     cluster.server.wait_to_print(&format!("removed the unused image {image}"));
     assert_eq!(engine::inspect_image(&image), None);
-}
-
-#[test]
-fn a_service_stored_before_secrets_were_delivered_gets_them() {
-    let mut cluster = Cluster::start(Home::without_docker(), &["server"]);
-    let app = toolbox("app", &["pause"], with_secrets(&[("DB", "/absent")]));
-    let definition =
-        cluster.register(&[app], json!({"executionRoleArn": "arn:aws:iam::123456789012:role/run"}));
-    cluster.call(
-        "CreateService",
-        json!({"serviceName": "web", "taskDefinition": definition, "desiredCount": 1}),
-    );
-    cluster.server.kill();
-    // That release left the member out of a service's plan.
-    let store = rusqlite::Connection::open(cluster.home.path("stowline/stowline.db")).unwrap();
-    let member = r#","secrets":{"DB":"/absent"}"#;
-    let forget = "UPDATE records SET body = replace(body, ?1, '') WHERE instr(body, ?1)";
-    assert_eq!(store.execute(forget, [member]).unwrap(), 1);
-    drop(store);
-    cluster.restart();
-    let _agent = cluster.agent("node", &[]);
-    let arn = wait_for_some("a task", || {
-        let listed =
-            |status| cluster.call("ListTasks", json!({"desiredStatus": status}))["taskArns"][0].clone();
-        ["STOPPED", "RUNNING"].map(listed).into_iter().find(Value::is_string)
-    });
-    let task = cluster.task_when(text(&arn), |task| task["lastStatus"] != "PENDING");
-    assert!(task["stoppedReason"].as_str().is_some_and(|reason| reason.contains("/absent")), "{task:#}");
 }
