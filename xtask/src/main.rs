@@ -3,6 +3,7 @@
 mod bench;
 mod codegen;
 mod dist;
+mod first_build;
 mod fuzz;
 mod layers;
 mod sim;
@@ -23,6 +24,7 @@ enum Task {
         check: bool,
     },
     Dist(dist::Args),
+    FirstBuild(first_build::Args),
     Fuzz(fuzz::Args),
     /// Installs outside programs and runs them against the real binary.
     Interop {
@@ -54,6 +56,7 @@ fn main() -> anyhow::Result<()> {
         Task::Codegen { check } => codegen::run(check),
         Task::Interop { suite, pytest } => suites::run(suite, &pytest),
         Task::Dist(args) => dist::run(args),
+        Task::FirstBuild(args) => first_build::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),
         Task::ShapeTable => codegen::print_table(),
         Task::Sim(args) => sim::run(&args),
