@@ -240,7 +240,7 @@ fn a_service_whose_stored_plan_lacks_the_secrets_of_its_definition_gets_them() {
         let node = nodes["containerInstanceArns"][0].as_str()?;
         let listed = |status| {
             let request = json!({"cluster": "lab", "containerInstance": node, "family": "job", "desiredStatus": status});
-            cluster.call("ListTasks", request)["taskArns"][0].take()
+            cluster.call("ListTasks", request)["taskArns"][0].clone()
         };
         let arn = ["STOPPED", "RUNNING"].map(listed).into_iter().find(Value::is_string)?;
         let task =
