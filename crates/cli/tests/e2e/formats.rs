@@ -228,7 +228,8 @@ fn a_deployment_of_format_2_is_planned_again_and_pinned_to_the_build_that_runs()
 #[test]
 fn a_service_whose_stored_plan_lacks_the_secrets_of_its_definition_gets_them() {
     let add_secret = r#"UPDATE records SET body = json_set(body, '$.revision.definition', '' || json_set(
-        body ->> '$.revision.definition', '$.containerDefinitions[0].secrets', json('[{"name":"DB","valueFrom":"/absent"}]')
+        body ->> '$.revision.definition', '$.containerDefinitions[0].image', 'stowline://toolbox',
+        '$.containerDefinitions[0].secrets', json('[{"name":"DB","valueFrom":"/absent"}]')
     )) WHERE key = 'revision/job/1'"#;
     let cluster = server_with_every_member(add_secret);
     let token = cluster.home.ok(&["token", "create", "--cluster", "lab"]);
