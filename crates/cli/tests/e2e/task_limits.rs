@@ -149,7 +149,6 @@ fn an_awsvpc_port_stays_private_and_every_binding_that_is_made_is_reported() {
     }
 }
 
-/// This guards against docker-crate's issue 113.
 #[test]
 fn a_health_check_that_hangs_leaves_no_zombie_and_runs_no_further_command() {
     let Some(image) = busybox_image().filter(|_| as_root()) else { return };

@@ -272,7 +272,6 @@ fn a_health_check_whose_program_is_missing_is_quoted_with_advice() {
     cluster.task_is(&task, "STOPPED");
 }
 
-/// This guards against amazon-ecs-agent's issue 334.
 #[test]
 fn a_child_that_is_killed_for_memory_is_named_unless_the_container_succeeds() {
     let Some(image) = busybox_image() else { return };

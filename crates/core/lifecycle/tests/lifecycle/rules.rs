@@ -48,7 +48,6 @@ fn user_stop() -> Event {
     Event::Stop(Stop { code: StopCode::UserInitiated, reason: "enough".to_owned() })
 }
 
-/// This case is from amazon-ecs-agent's issue 2579.
 #[test]
 fn a_failure_passes_down_a_chain_and_the_reason_names_its_root() {
     let chain = |essential: bool| {
@@ -89,7 +88,6 @@ fn a_container_that_never_started_meets_no_condition() {
     }
 }
 
-/// This case is from containers-roadmap's issue 2379.
 #[test]
 fn a_dependency_that_never_turns_healthy_is_named_and_then_times_out() {
     for (timeout, ends_at, limit) in
@@ -116,7 +114,6 @@ fn a_dependency_that_never_turns_healthy_is_named_and_then_times_out() {
     }
 }
 
-/// This case is from amazon-ecs-agent's issue 2800.
 #[test]
 fn a_failed_upfront_pull_stops_the_task_without_waiting() {
     let mut world = world(json!({"config": {"pullUpfront": true}, "containers": [
@@ -127,7 +124,6 @@ fn a_failed_upfront_pull_stops_the_task_without_waiting() {
     assert_eq!(world.truth_of("prep").stops, [3000]);
 }
 
-/// This case is from amazon-ecs-agent's issue 474.
 #[test]
 fn every_kind_of_edge_orders_the_shutdown() {
     for (key, edge) in
@@ -144,7 +140,6 @@ fn every_kind_of_edge_orders_the_shutdown() {
     }
 }
 
-/// This case is from directus's issue 20542.
 #[test]
 fn a_check_that_passes_during_set_up_releases_no_waiter_unless_early_probes_are_asked_for() {
     let health = [(0, "HEALTHY"), (4, "UNHEALTHY"), (5, "HEALTHY")]

@@ -172,7 +172,6 @@ async fn containers_that_the_journal_does_not_know_are_removed() {
     agent.shutdown().await;
 }
 
-/// This case is from amazon-ecs-agent's issue 1667.
 #[tokio::test]
 async fn a_task_that_is_slow_to_stop_holds_up_no_other() {
     let server = Server::new().await;
